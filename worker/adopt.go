@@ -1,0 +1,104 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/trace"
+)
+
+// adoptWait bounds how long New waits to hear from the shims that it adopts, which may be frozen.
+const adoptWait = 5 * time.Second
+
+// adoptAll takes over what earlier workers left. One unreadable attempt does not hold up the rest.
+func (w *Worker) adoptAll() error {
+	entries, err := os.ReadDir(w.liveDir())
+	if err != nil {
+		return err
+	}
+	var heard []<-chan struct{}
+	for _, entry := range entries {
+		id, ok := parseID(entry.Name())
+		if !ok {
+			continue
+		}
+		a := w.newAttempt(id)
+		heard = append(heard, a.Changed())
+		if err := a.adopt(); err != nil {
+			w.log.Error("cannot adopt an attempt", "attempt", id, "error", err)
+			heard = heard[:len(heard)-1]
+		}
+	}
+	tooLong := time.After(adoptWait)
+	for _, changed := range heard {
+		select {
+		case <-changed:
+		case <-tooLong:
+			return nil
+		}
+	}
+	return nil
+}
+
+func (a *Attempt) adopt() (err error) {
+	w := a.worker
+	if a.manifest, err = w.readManifest(a.id); errors.Is(err, errNewer) {
+		return err
+	} else if err != nil { // its shim may be well, so go on without
+		w.log.Error("cannot read an attempt's manifest", "attempt", a.id, "error", err)
+	}
+	if a.root, err = os.OpenRoot(w.attemptDir(a.id)); err != nil {
+		a.freeResources()
+		return err
+	}
+	if dir, err := a.root.Open("."); err == nil {
+		a.conn, _ = dial(dir) // nobody listens if the shim is gone
+		_ = dir.Close()
+	}
+	close(a.connected)
+	if w.tracer != nil {
+		if journal, err := trace.ResumeJournal(a.root, a.publishTrace); err != nil {
+			w.log.Error("cannot read an attempt's trace", "attempt", a.id, "error", err)
+		} else if a.events = journal; a.conn != nil {
+			a.startTracing(journal, false)
+		}
+	}
+	if err := w.register(a); err != nil {
+		return err
+	}
+	go a.supervise()
+	return nil
+}
+
+// load opens an attempt that is no longer live.
+func (w *Worker) load(id ID) (_ *Attempt, err error) {
+	a := w.newAttempt(id)
+	if a.root, err = os.OpenRoot(w.attemptDir(id)); !id.valid() || errors.Is(err, fs.ErrNotExist) {
+		a.closeFiles()
+		return nil, fmt.Errorf("%w: %v", ErrNotFound, id)
+	} else if err != nil {
+		return nil, err
+	}
+	defer a.closeFiles()
+	var found record
+	if err := control.ReadRecord(a.root, &found); err != nil {
+		return nil, err
+	}
+	if err := checkVersion(found.Version); err != nil {
+		return nil, fmt.Errorf("%v: %w", id, err)
+	}
+	if found.Exit == nil {
+		if _, err := os.Stat(w.livePath(id)); err == nil {
+			return nil, fmt.Errorf("%v may be running, but not under this worker: %w", id, ErrClosed)
+		}
+		found = a.salvage() // a power cut took its manifest
+	}
+	close(a.connected)
+	a.finish(found)
+	close(a.released)
+	return a, nil
+}

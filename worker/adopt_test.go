@@ -1,0 +1,125 @@
+package worker
+
+import (
+	"errors"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestOneWorkerToADirectory(t *testing.T) {
+	w := newWorker(t)
+	if _, err := New(Config{Dir: w.dir}); err == nil || !strings.Contains(err.Error(), "another worker") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestALaterWorkerAdopts(t *testing.T) {
+	w := newWorker(t)
+	wait, open := gate()
+	a := startReady(t, w, sh(wait+"ls; exit 7"))
+	must(0, w.Close())
+	if _, err := a.Wait(t.Context()); !errors.Is(err, ErrClosed) {
+		t.Errorf("a wait after Close: %v", err)
+	}
+
+	w = workerIn(t, w.dir)
+	if running := w.Running(); len(running) != 1 || running[0].Status().State != Started {
+		t.Fatalf("adopted %v", running)
+	}
+	a = must(w.Attempt(a.ID()))
+	open(a)
+	status := must(a.Wait(t.Context()))
+	if expect(t, status, "stopped exited 7"); readAll(t, a, OutputOptions{}) != "ready\ngate\n" || status.Usage.Network != nil {
+		t.Errorf("%+v", status)
+	}
+	want := []string{"exec sh", "exec mkfifo", "exit mkfifo 0", "interrupted", "exec ls", "exit ls 0", "exit sh 7"}
+	if got := story(events(t, a, TraceOptions{})); !slices.Equal(got, want) {
+		t.Errorf("the trace: %q", got)
+	}
+}
+
+func TestEndingsWithNoWorker(t *testing.T) {
+	wait, open := gate()
+	for want, c := range map[string]struct {
+		spec Spec
+		end  func(a *Attempt, shim int)
+	}{
+		"stopped exited 7":       {sh(wait + "exit 7"), func(a *Attempt, _ int) { open(a) }},
+		"stopped oom-killed 137": {limited(wait+"tail /dev/zero; sleep 600", Limits{MemoryBytes: 32 << 20}), func(a *Attempt, _ int) { open(a) }},
+		"failed lost":            {sh(wait), func(_ *Attempt, shim int) { syscall.Kill(shim, syscall.SIGKILL) }},
+	} {
+		t.Run(want, func(t *testing.T) {
+			w := newWorker(t)
+			a := startReady(t, w, c.spec)
+			shim := shimOf(t, w)
+			must(0, w.Close())
+			c.end(a, shim)
+			awaitShimExit(a)
+
+			w = workerIn(t, w.dir)
+			a = must(w.Attempt(a.ID()))
+			if expect(t, a.Status(), want); readAll(t, a, OutputOptions{}) != "ready\n" || a.Status().StartedAt.IsZero() {
+				t.Errorf("%+v", a.Status())
+			}
+		})
+	}
+}
+
+func awaitShimExit(a *Attempt) {
+	watcher := Attempt{root: must(a.openDir())}
+	defer watcher.closeFiles()
+	watcher.awaitShim()
+}
+
+func TestATimeoutNeedsNoWorker(t *testing.T) {
+	w := newWorker(t)
+	a := must(w.Start(with(sh("sleep 600"), func(s *Spec) { s.Timeout = 500 * time.Millisecond })))
+	must(0, w.Close())
+	awaitShimExit(a)
+	expect(t, must(workerIn(t, w.dir).Attempt(a.ID())).Status(), "stopped timed-out 143")
+}
+
+func TestNothingIsLeftOver(t *testing.T) {
+	dir := t.TempDir()
+	must(0, workerIn(t, dir).Close()) // so that whatever the runtime opens once is open
+	// The collector must not close what was forgotten.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	descriptors, mounts := len(must(os.ReadDir("/proc/self/fd"))), must(os.ReadFile("/proc/self/mountinfo"))
+
+	w := workerIn(t, dir)
+	var clients sync.WaitGroup
+	for range 4 {
+		clients.Go(func() {
+			for i := range 10 {
+				a := must(w.Start(Spec{Program: []string{"echo", "no-such-program"}[i%2]}))
+				readAll(t, a, OutputOptions{})
+				events(t, a, TraceOptions{})
+			}
+		})
+	}
+	clients.Wait()
+	must(0, w.Close())
+
+	if now := len(must(os.ReadDir("/proc/self/fd"))); now > descriptors {
+		t.Errorf("%d descriptors became %d", descriptors, now)
+	}
+	if now := must(os.ReadFile("/proc/self/mountinfo")); !slices.Equal(now, mounts) {
+		t.Errorf("the mounts became\n%s", now)
+	}
+	for _, path := range w.cgroups.Root.Dirs() {
+		if err := unix.Access(path, unix.F_OK); err == nil {
+			t.Errorf("%s is left", path)
+		}
+	}
+	if left := must(os.ReadDir(w.liveDir())); len(left) > 0 {
+		t.Errorf("left: %v", left)
+	}
+}

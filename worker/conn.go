@@ -1,0 +1,54 @@
+package worker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+)
+
+// socketPath goes through a descriptor, because a socket's address holds only 107 bytes.
+func socketPath(dir *os.File) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), control.SocketName)
+}
+
+func listen(dir *os.File) (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	listener := os.NewFile(uintptr(fd), control.SocketName)
+	if err := errors.Join(unix.Bind(fd, &unix.SockaddrUnix{Name: socketPath(dir)}), unix.Listen(fd, 16)); err != nil {
+		_ = listener.Close()
+		return nil, fmt.Errorf("make the control socket: %w", err)
+	}
+	return listener, nil
+}
+
+// shimConn is a connection to a shim.
+type shimConn struct {
+	socket  net.Conn
+	reports *json.Decoder // for one goroutine
+	sending sync.Mutex
+}
+
+func dial(dir *os.File) (*shimConn, error) {
+	socket, err := net.Dial("unix", socketPath(dir))
+	if err != nil {
+		return nil, err
+	}
+	return &shimConn{socket: socket, reports: json.NewDecoder(socket)}, nil
+}
+
+// send has no result, since a broken connection shows to the goroutine that reads reports.
+func (c *shimConn) send(message any) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	_ = json.NewEncoder(c.socket).Encode(message) //nolint:errchkjson // see above
+}

@@ -1,0 +1,102 @@
+package worker
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+	"github.com/jobd/jobd/worker/internal/trace"
+)
+
+// Host tells what a worker found that it can do.
+type Host struct {
+	// Cgroups is "v2", "hybrid" or "none".
+	Cgroups string
+	// RunAs is the account that jobs run as by default: nobody, or without root the worker's own.
+	RunAs string
+
+	// Each of these is nil if the feature works, and otherwise says why it does not.
+	Isolation, Tracing                        error
+	CPULimit, MemoryLimit, IOLimit, PidsLimit error
+}
+
+// Host returns what this host can enforce.
+func (w *Worker) Host() Host { return w.host }
+
+// Check returns the [ErrInvalid] or [ErrUnsupported] that [Worker.Start] would refuse spec with.
+func (w *Worker) Check(spec Spec) error {
+	_, err := w.check(&spec)
+	return err
+}
+
+func (w *Worker) check(spec *Spec) (account, error) {
+	if err := spec.validate(); err != nil {
+		return account{}, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	for _, feature := range []struct {
+		name    string
+		wanted  bool
+		missing error
+	}{
+		{"a CPU limit", spec.Limits.CPUs > 0, w.host.CPULimit},
+		{"a memory limit", spec.Limits.MemoryBytes > 0, w.host.MemoryLimit},
+		{"an I/O limit", spec.Limits.IOBytesPerSecond > 0, w.host.IOLimit},
+		{"a pids limit", spec.Limits.Pids > 0, w.host.PidsLimit},
+		{"a private network", spec.Network == Private, w.host.Isolation},
+		{"a private /tmp", spec.Tmp == Private, w.host.Isolation},
+	} {
+		if feature.wanted && feature.missing != nil {
+			return account{}, fmt.Errorf("%w %s: %w", ErrUnsupported, feature.name, feature.missing)
+		}
+	}
+	return findAccount(cmp.Or(spec.RunAs, w.host.RunAs))
+}
+
+// probeHost tries each feature, and keeps those that work.
+func (w *Worker) probeHost(cgroupParent string) error {
+	w.host = Host{Cgroups: "none", RunAs: ownAccountName(), Isolation: w.probeIsolation()}
+	if w.host.Isolation != nil && os.Geteuid() == 0 {
+		return fmt.Errorf("as root, jobs run only in namespaces, which this host refuses; grant CAP_SYS_ADMIN or run without root: %w", w.host.Isolation)
+	}
+	if err := w.openCgroups(cgroupParent); err != nil {
+		if cgroupParent != "" {
+			return err
+		}
+		h := &w.host
+		err = fmt.Errorf("no cgroups: %w", err)
+		h.CPULimit, h.MemoryLimit, h.IOLimit, h.PidsLimit, h.Tracing = err, err, err, err, err
+		return nil
+	}
+	w.host.Cgroups = "v2"
+	if w.cgroups.Hybrid() {
+		w.host.Cgroups = "hybrid"
+	}
+	missing := w.cgroups.Missing
+	w.host.CPULimit, w.host.MemoryLimit, w.host.PidsLimit = missing[cgroup.CPU], missing[cgroup.Memory], missing[cgroup.Pids]
+	if w.host.IOLimit = missing[cgroup.IO]; w.host.IOLimit == nil {
+		if w.disks, w.host.IOLimit = cgroup.Disks(w.dir); w.host.IOLimit == nil {
+			w.host.IOLimit = w.cgroups.CountIO(w.disks)
+		}
+	}
+	if w.tracer, w.host.Tracing = trace.New(); errors.Is(w.host.Tracing, os.ErrPermission) && os.Geteuid() != 0 {
+		w.host.Tracing = errors.New("eBPF needs root")
+	}
+	return nil
+}
+
+func (w *Worker) probeIsolation() error {
+	probe := exec.Command(w.shim, "probe", w.dir)
+	probe.SysProcAttr = &syscall.SysProcAttr{}
+	sandbox.Namespaces(probe.SysProcAttr, true)
+	output, err := probe.CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("no namespaces: %s", cmp.Or(string(bytes.TrimSpace(output)), err.Error()))
+	}
+	return nil
+}

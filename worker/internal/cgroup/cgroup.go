@@ -1,0 +1,171 @@
+// Package cgroup limits, measures and kills groups of processes.
+//
+// Every group lives in the unified (v2) hierarchy, which gives placement at birth, cgroup.kill and
+// an id for eBPF. On hybrid hosts it also has a directory in each v1 controller's hierarchy.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// Controller is a kind of resource, by its v2 name.
+type Controller string
+
+// The controllers that jobs are limited by.
+const (
+	CPU    Controller = "cpu"
+	Memory Controller = "memory"
+	IO     Controller = "io"
+	Pids   Controller = "pids"
+)
+
+var controllers = []Controller{CPU, Memory, IO, Pids}
+
+// Limits caps a group. 0 is unlimited.
+type Limits struct {
+	CPUs   float64
+	Memory int64
+	IO     int64    // bytes a second, for reads and writes each
+	Disks  []string // the MAJOR:MINOR that IO applies to
+	Pids   int64
+}
+
+// Usage is what a group has consumed. What the host does not count is 0.
+type Usage struct {
+	CPU         time.Duration `json:"cpu"`
+	Throttled   time.Duration `json:"throttled,omitempty"`
+	PeakMemory  int64         `json:"peak_memory,omitempty"`
+	ReadBytes   int64         `json:"read_bytes,omitempty"`
+	WriteBytes  int64         `json:"write_bytes,omitempty"`
+	ForksDenied int64         `json:"forks_denied,omitempty"`
+}
+
+// backend is what differs between v1 and v2 controllers.
+type backend interface {
+	// settings returns the writes that impose limits, in order.
+	settings(Limits) []setting
+	usage(*Group) Usage
+	oomKills(memory *os.Root) int64
+	// watchLimit returns how often a group has run out of memory since the call. Each time,
+	// and at other times too, it calls alarm, if that is not nil.
+	watchLimit(memory *os.Root, alarm func()) (count func() int64, err error)
+}
+
+type setting struct {
+	controller  Controller
+	file, value string
+	optional    bool // some kernels lack the file, and with it the need for it
+}
+
+// Paths says where a group is. It is stored with each attempt.
+type Paths struct {
+	Unified string                `json:"unified"`
+	V1      map[Controller]string `json:"v1,omitempty"`
+}
+
+// Child returns the paths of a group beneath p.
+func (p Paths) Child(name string) Paths {
+	child := Paths{V1: maps.Clone(p.V1)}
+	if p.Unified != "" {
+		child.Unified = filepath.Join(p.Unified, name)
+	}
+	for controller, dir := range p.V1 {
+		child.V1[controller] = filepath.Join(dir, name)
+	}
+	return child
+}
+
+// Without returns p less the directories that it shares with other. The result is only for removal.
+func (p Paths) Without(other Paths) Paths {
+	rest := Paths{V1: maps.Clone(p.V1)}
+	if p.Unified != other.Unified {
+		rest.Unified = p.Unified
+	}
+	maps.DeleteFunc(rest.V1, func(controller Controller, dir string) bool { return dir == other.V1[controller] })
+	return rest
+}
+
+// Dirs returns the group's directories, the unified one first.
+func (p Paths) Dirs() []string {
+	dirs := []string{p.Unified}
+	for _, controller := range controllers {
+		if dir, ok := p.V1[controller]; ok {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+func (p Paths) dir(controller Controller) string {
+	if dir, ok := p.V1[controller]; ok {
+		return dir
+	}
+	return p.Unified
+}
+
+func (p Paths) backend() backend {
+	if len(p.V1) > 0 {
+		return v1{}
+	}
+	return v2{}
+}
+
+// Create makes the group, if it is missing, and imposes limits on it.
+func (p Paths) Create(limits Limits) error {
+	for _, dir := range p.Dirs() {
+		if err := mkdir(dir); err != nil {
+			return err
+		}
+	}
+	for _, s := range p.backend().settings(limits) {
+		err := write(filepath.Join(p.dir(s.controller), s.file), s.value)
+		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
+			return fmt.Errorf("set the %s limit: %w", s.controller, err)
+		}
+	}
+	return nil
+}
+
+// Remove kills whatever is in the group and deletes it. A group that is gone already is no error.
+func (p Paths) Remove() error {
+	if group, err := (Paths{Unified: p.Unified}).Open(); err == nil {
+		defer group.Close()
+		if err := errors.Join(group.Kill(), group.WaitEmpty()); err != nil {
+			return err
+		}
+	}
+	return p.rmdir()
+}
+
+func (p Paths) rmdir() (err error) {
+	for _, dir := range p.Dirs() {
+		if e := os.Remove(dir); !errors.Is(e, fs.ErrNotExist) {
+			err = errors.Join(err, e)
+		}
+	}
+	return err
+}
+
+func mkdir(dir string) error {
+	if err := os.Mkdir(dir, 0o755); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// write differs from os.WriteFile in not creating the file, which would turn ENOENT into EACCES.
+func write(path, value string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = file.WriteString(value)
+	return err
+}

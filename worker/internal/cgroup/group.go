@@ -1,0 +1,127 @@
+package cgroup
+
+import (
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Group is an open cgroup. It works through descriptors, so later mounts do not hide it.
+type Group struct {
+	paths Paths
+	dirs  map[string]*os.Root // by path
+}
+
+// Open opens a group that exists.
+func (p Paths) Open() (*Group, error) {
+	g := &Group{paths: p, dirs: map[string]*os.Root{}}
+	for _, path := range p.Dirs() {
+		if g.dirs[path] != nil { // controllers can share a hierarchy
+			continue
+		}
+		dir, err := os.OpenRoot(path)
+		if err != nil {
+			g.Close()
+			return nil, err
+		}
+		g.dirs[path] = dir
+	}
+	return g, nil
+}
+
+// Close releases the group's descriptors.
+func (g *Group) Close() {
+	for _, dir := range g.dirs {
+		_ = dir.Close()
+	}
+}
+
+func (g *Group) unified() *os.Root                 { return g.dirs[g.paths.Unified] }
+func (g *Group) of(controller Controller) *os.Root { return g.dirs[g.paths.dir(controller)] }
+
+// Entry is the way into a group for a process that is about to be made.
+type Entry struct {
+	Unified *os.File   // for CLONE_INTO_CGROUP
+	Tasks   []*os.File // the child writes 0 to each of these before it runs its program
+}
+
+// Entry opens the way into the group.
+func (g *Group) Entry() (e Entry, err error) {
+	if e.Unified, err = g.unified().Open("."); err != nil {
+		return e, err
+	}
+	for _, path := range g.paths.V1 {
+		// Moving one thread by "tasks" avoids the global lock that "cgroup.procs" takes.
+		tasks, err := g.dirs[path].OpenFile("tasks", os.O_WRONLY, 0)
+		if err != nil {
+			e.Close()
+			return Entry{}, err
+		}
+		e.Tasks = append(e.Tasks, tasks)
+	}
+	return e, nil
+}
+
+// Close releases the entry's descriptors.
+func (e Entry) Close() {
+	for _, file := range append(e.Tasks, e.Unified) {
+		_ = file.Close()
+	}
+}
+
+// Kill sends SIGKILL to every process in the group.
+func (g *Group) Kill() error {
+	return g.unified().WriteFile("cgroup.kill", []byte("1"), 0)
+}
+
+// WaitEmpty returns once the group holds no process.
+func (g *Group) WaitEmpty() error {
+	events, err := g.unified().Open("cgroup.events")
+	if err != nil {
+		return err
+	}
+	defer events.Close()
+	for buf := make([]byte, 256); ; {
+		n, _ := events.ReadAt(buf, 0)
+		if field(string(buf[:n]), "populated") == 0 {
+			return nil
+		}
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(events.Fd()), Events: unix.POLLPRI}}, -1)
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// Usage reads the group's counters.
+func (g *Group) Usage() Usage {
+	usage := g.paths.backend().usage(g)
+	usage.CPU = time.Duration(field(read(g.unified(), "cpu.stat"), "usage_usec")) * time.Microsecond
+	usage.ForksDenied = field(read(g.of(Pids), "pids.events"), "max")
+	return usage
+}
+
+// read returns a file's text, or nothing where the controller or the kernel lacks it.
+func read(dir *os.Root, name string) string {
+	data, _ := dir.ReadFile(name)
+	return string(data)
+}
+
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	return n
+}
+
+// field returns the number on the line "KEY NUMBER".
+func field(text, key string) int64 {
+	for line := range strings.Lines(text) {
+		if value, ok := strings.CutPrefix(line, key+" "); ok {
+			return number(value)
+		}
+	}
+	return 0
+}

@@ -1,0 +1,189 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Tree is the part of the host's cgroups that one worker owns:
+//
+//	PARENT/NAME/jobs/...   the jobs
+//	PARENT/NAME/shims      their shims, outside every job limit
+//	PARENT/NAME/owner      this process, if it had to leave PARENT
+//
+// v2 enables controllers only beneath a group that holds no process, hence the last.
+type Tree struct {
+	Root Paths
+	// Missing says, for each controller that cannot be used, why.
+	Missing map[Controller]error
+
+	left    string   // the group that this process moved out of, if any
+	enabled []string // the controllers that it enabled there
+}
+
+// NewTree makes or reopens the tree called name, beneath parent. Without a parent it goes beneath
+// this process's own group or, if v2 forbids that because others share the group, at the top.
+func NewTree(parent, name string) (_ *Tree, err error) {
+	unified, v1, err := findHierarchies()
+	if err != nil {
+		return nil, err
+	}
+	base, err := unified.under(parent)
+	if err != nil {
+		return nil, err
+	}
+	pure := len(v1) == 0
+	if pure && parent == "" && slices.ContainsFunc(occupants(base), func(pid string) bool { return pid != self() }) {
+		base = unified.top
+	}
+	t := &Tree{Root: Paths{Unified: filepath.Join(base, name), V1: map[Controller]string{}}, Missing: map[Controller]error{}}
+	defer func() {
+		if err != nil {
+			_ = t.Close()
+		}
+	}()
+	if err := mkdir(t.Root.Unified); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(filepath.Join(t.Root.Unified, "cgroup.kill")); err != nil {
+		return nil, errors.New("this kernel has no cgroup.kill, which came with Linux 5.14")
+	}
+	if err := errors.Join(mkdir(t.Shims()), mkdir(t.Jobs().Unified)); err != nil {
+		return nil, err
+	}
+	if !pure {
+		t.addV1(v1, parent, name)
+		return t, nil
+	}
+	return t, t.enableV2(base)
+}
+
+// Jobs returns the parent of all jobs' groups.
+func (t *Tree) Jobs() Paths { return t.Root.Child("jobs") }
+
+// Shims returns the unified group for shims.
+func (t *Tree) Shims() string { return filepath.Join(t.Root.Unified, "shims") }
+
+// Hybrid reports whether limits go through v1 controllers.
+func (t *Tree) Hybrid() bool { return len(t.Root.V1) > 0 }
+
+// CountIO has a hybrid host count the I/O on disks, which it does only once a limit was set on them.
+func (t *Tree) CountIO(disks []string) error {
+	if _, ok := t.Root.V1[IO]; !ok {
+		return nil
+	}
+	return t.Jobs().Create(Limits{Disks: disks})
+}
+
+func (t *Tree) addV1(hierarchies map[Controller]hierarchy, parent, name string) {
+	for _, controller := range controllers {
+		h, mounted := hierarchies[controller]
+		if !mounted {
+			t.Missing[controller] = fmt.Errorf("the %s controller is not mounted", controller.V1Name())
+			continue
+		}
+		base, err := h.under(parent)
+		if err == nil {
+			err = os.MkdirAll(filepath.Join(base, name, "jobs"), 0o755)
+		}
+		if err != nil {
+			t.Missing[controller] = err
+			continue
+		}
+		t.Root.V1[controller] = filepath.Join(base, name)
+	}
+}
+
+func (t *Tree) enableV2(base string) error {
+	if slices.Equal(occupants(base), []string{self()}) {
+		owner := filepath.Join(t.Root.Unified, "owner")
+		if err := errors.Join(mkdir(owner), moveSelf(owner)); err != nil {
+			return err
+		}
+		t.left = base
+	}
+	before := words(base, "cgroup.subtree_control")
+	for _, controller := range controllers {
+		name := string(controller)
+		switch {
+		case slices.Contains(before, name):
+		case !slices.Contains(words(base, "cgroup.controllers"), name):
+			t.Missing[controller] = fmt.Errorf("the %s controller is not delegated to %s", name, base)
+		case len(occupants(base)) > 0:
+			t.Missing[controller] = fmt.Errorf("other processes share %s", base)
+		default:
+			if err := control(base, "+"+name); err != nil {
+				t.Missing[controller] = err
+			} else {
+				t.enabled = append(t.enabled, name)
+			}
+		}
+		if t.Missing[controller] == nil {
+			if err := errors.Join(control(t.Root.Unified, "+"+name), control(t.Jobs().Unified, "+"+name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Close removes the tree, and puts this process back where it was. It fails while jobs are in it.
+func (t *Tree) Close() error {
+	if err := removeWork(t.Root); err != nil {
+		return err
+	}
+	if t.left != "" {
+		for _, name := range words(t.Root.Unified, "cgroup.subtree_control") {
+			_ = control(t.Root.Unified, "-"+name) // a failure shows in moveSelf
+		}
+		for _, name := range t.enabled {
+			_ = control(t.left, "-"+name)
+		}
+		if err := moveSelf(t.left); err != nil {
+			return err
+		}
+	}
+	return RemoveTree(t.Root)
+}
+
+// RemoveTree removes a tree that an earlier process left. It fails while anything runs in it.
+func RemoveTree(root Paths) error {
+	if err := removeWork(root); err != nil {
+		return err
+	}
+	return errors.Join(root.Child("owner").rmdir(), root.rmdir())
+}
+
+func removeWork(root Paths) error {
+	if err := root.Child("jobs").rmdir(); err != nil {
+		return err
+	}
+	return root.Child("shims").Remove() // with no job left, any shim is on its way out
+}
+
+// occupants returns the processes that keep controllers from being enabled beneath a group. Those
+// of the host's root group, which alone has no type, do not.
+func occupants(dir string) []string {
+	if len(words(dir, "cgroup.type")) == 0 {
+		return nil
+	}
+	return words(dir, "cgroup.procs")
+}
+
+func self() string { return strconv.Itoa(os.Getpid()) }
+
+func moveSelf(dir string) error { return write(filepath.Join(dir, "cgroup.procs"), self()) }
+
+func control(dir, change string) error {
+	return write(filepath.Join(dir, "cgroup.subtree_control"), change)
+}
+
+func words(dir, name string) []string {
+	data, _ := os.ReadFile(filepath.Join(dir, name))
+	return strings.Fields(string(data))
+}

@@ -1,0 +1,96 @@
+package cgroup
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type v1 struct{}
+
+func (v1) settings(l Limits) (all []setting) {
+	if l.CPUs > 0 { // a new group's period is cpuPeriod already
+		all = append(all, setting{CPU, "cpu.cfs_quota_us", decimal(cpuQuota(l.CPUs)), false})
+	}
+	if l.Memory > 0 {
+		all = append(all,
+			setting{Memory, "memory.limit_in_bytes", decimal(l.Memory), false},
+			setting{Memory, "memory.memsw.limit_in_bytes", decimal(l.Memory), true},
+			setting{Memory, "memory.swappiness", "0", false})
+	}
+	for _, disk := range l.Disks {
+		rate := disk + " " + decimal(l.IO)
+		all = append(all, setting{IO, "blkio.throttle.read_bps_device", rate, false}, setting{IO, "blkio.throttle.write_bps_device", rate, false})
+	}
+	if l.Pids > 0 {
+		all = append(all, setting{Pids, "pids.max", decimal(l.Pids), false})
+	}
+	return all
+}
+
+func (v1) usage(g *Group) Usage {
+	usage := Usage{
+		Throttled:  time.Duration(field(read(g.of(CPU), "cpu.stat"), "throttled_time")),
+		PeakMemory: number(read(g.of(Memory), "memory.max_usage_in_bytes")),
+	}
+	for line := range strings.Lines(read(g.of(IO), "blkio.throttle.io_service_bytes")) {
+		if disk, counter, _ := strings.Cut(line, " "); !stacked(disk) {
+			usage.ReadBytes += field(counter, "Read")
+			usage.WriteBytes += field(counter, "Write")
+		}
+	}
+	return usage
+}
+
+func (v1) oomKills(memory *os.Root) int64 {
+	return field(read(memory, "memory.oom_control"), "oom_kill")
+}
+
+// watchLimit counts OOM notifications, which a group gets for its ancestors' limits too. The watch
+// lasts as long as the process.
+func (v1) watchLimit(memory *os.Root, alarm func()) (func() int64, error) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	events := os.NewFile(uintptr(fd), "OOM events")
+	control, err := memory.Open("memory.oom_control")
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	if err := memory.WriteFile("cgroup.event_control", fmt.Append(nil, fd, control.Fd()), 0); err != nil {
+		return nil, err
+	}
+	raw, err := events.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex // guards total, and makes reading and adding one step
+	var total int64
+	count := func() int64 {
+		mu.Lock()
+		defer mu.Unlock()
+		_ = raw.Control(func(fd uintptr) {
+			var fresh [8]byte
+			if _, err := unix.Read(int(fd), fresh[:]); err == nil {
+				total += int64(binary.NativeEndian.Uint64(fresh[:]))
+			}
+		})
+		return total
+	}
+	if alarm != nil {
+		go raw.Read(func(uintptr) bool { //nolint:errcheck // events is never closed
+			if count() > 0 {
+				alarm()
+			}
+			return false
+		})
+	}
+	return count, nil
+}

@@ -1,0 +1,60 @@
+package cgroup
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const cpuPeriod = 100_000 // microseconds
+
+func cpuQuota(cpus float64) int64 { return int64(math.Round(cpus * cpuPeriod)) }
+
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }
+
+type v2 struct{}
+
+func (v2) settings(l Limits) []setting {
+	all := []setting{{Memory, "memory.oom.group", "1", true}}
+	if l.CPUs > 0 {
+		all = append(all, setting{CPU, "cpu.max", fmt.Sprint(cpuQuota(l.CPUs), cpuPeriod), false})
+	}
+	if l.Memory > 0 {
+		all = append(all, setting{Memory, "memory.max", decimal(l.Memory), false}, setting{Memory, "memory.swap.max", "0", true})
+	}
+	for _, disk := range l.Disks {
+		all = append(all, setting{IO, "io.max", fmt.Sprintf("%s rbps=%d wbps=%[2]d", disk, l.IO), false})
+	}
+	if l.Pids > 0 {
+		all = append(all, setting{Pids, "pids.max", decimal(l.Pids), false})
+	}
+	return all
+}
+
+func (v2) usage(g *Group) Usage {
+	usage := Usage{
+		Throttled:  time.Duration(field(read(g.unified(), "cpu.stat"), "throttled_usec")) * time.Microsecond,
+		PeakMemory: number(read(g.unified(), "memory.peak")),
+	}
+	for line := range strings.Lines(read(g.unified(), "io.stat")) {
+		disk, counters, _ := strings.Cut(line, " ")
+		if !stacked(disk) {
+			counters = strings.NewReplacer(" ", "\n", "=", " ").Replace(counters)
+			usage.ReadBytes += field(counters, "rbytes")
+			usage.WriteBytes += field(counters, "wbytes")
+		}
+	}
+	return usage
+}
+
+func (v2) oomKills(memory *os.Root) int64 { return field(read(memory, "memory.events"), "oom_kill") }
+
+// watchLimit never raises the alarm: with memory.oom.group the kernel ends the whole job itself.
+func (v2) watchLimit(memory *os.Root, _ func()) (func() int64, error) {
+	total := func() int64 { return field(read(memory, "memory.events.local"), "oom") }
+	before := total()
+	return func() int64 { return total() - before }, nil
+}

@@ -1,0 +1,113 @@
+// Package control defines what a worker and a shim say to each other, and what a shim leaves on
+// disk.
+//
+// Both sides send JSON values over the attempt's unix socket. The worker that started a shim first
+// sends a [Launch]; any worker then sends [Command]s. The shim sends its whole [Report] to each new
+// connection and after each change. Shims outlive upgrades, so within a [Version] fields may only
+// be added, and a worker must go on speaking every earlier version.
+package control
+
+import (
+	"time"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/ringlog"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// Version is that of the messages and of the record.
+const Version = 1
+
+// A shim inherits these descriptors.
+const (
+	DirFD      = 3 // the attempt's directory, with an exclusive flock that shows the shim is alive
+	ListenerFD = 4 // the socket, on which the worker's first connection is waiting
+)
+
+// Names within an attempt's directory.
+const (
+	SocketName = "control"
+	OutputName = "output"
+	RecordName = "record"
+)
+
+// The streams of the output log.
+const (
+	Stdout = 1
+	Stderr = 2
+)
+
+// Launch tells a new shim what to run.
+type Launch struct {
+	Version     int
+	Cgroup      *cgroup.Paths // nil on a host without cgroups
+	Timeout     time.Duration
+	Grace       time.Duration // after a timeout
+	OutputLimit int64
+	MergeStderr bool
+	HoldOutput  time.Duration // how long to hold for a reader that is absent; 0 never holds
+
+	// One of these selects the launching half.
+	Process *sandbox.Config
+}
+
+// Command has one field set.
+type Command struct {
+	Stop *Stop `json:"stop,omitempty"`
+	Hold *Hold `json:"hold,omitempty"`
+}
+
+// Cause is why a job was told to end.
+type Cause string
+
+// The causes.
+const (
+	Cancelled Cause = "cancelled"
+	Shutdown  Cause = "shutdown"
+	TimedOut  Cause = "timed-out"
+)
+
+// Stop ends the job. Of several, the first cause and the earliest deadline hold.
+type Stop struct {
+	Cause Cause         `json:"cause"`
+	Grace time.Duration `json:"grace"`
+}
+
+// Hold tells where the reader that the job waits for stands, or that it has gone.
+type Hold struct {
+	Offset int64 `json:"offset"`
+	Absent bool  `json:"absent,omitempty"`
+}
+
+// Report is all that a shim knows. Times are Unix nanoseconds.
+type Report struct {
+	Version   int            `json:"version"`
+	StartedAt int64          `json:"started_at,omitempty"`
+	Stopping  Cause          `json:"stopping,omitempty"`
+	Output    ringlog.Extent `json:"output"`
+	Exit      *Exit          `json:"exit,omitempty"`
+}
+
+// Exit is how an attempt ended. Once it is reported, no process is left and all output is stored.
+type Exit struct {
+	At         int64             `json:"at"`
+	Code       int               `json:"code"`
+	Signal     int               `json:"signal,omitempty"`
+	OOM        *OOM              `json:"oom,omitempty"`
+	StartError *StartError       `json:"start_error,omitempty"`
+	Lost       bool              `json:"lost,omitempty"` // set by a worker that found the shim gone
+	Usage      cgroup.Usage      `json:"usage"`
+	Obstacles  sandbox.Obstacles `json:"obstacles,omitzero"`
+}
+
+// OOM says that the kernel killed one of the job's processes.
+type OOM struct {
+	Level int `json:"level"` // as [cgroup.OOMWatch.Level]
+}
+
+// StartError says why the program never ran.
+type StartError struct {
+	Message       string `json:"message"`
+	NotFound      bool   `json:"not_found,omitempty"`
+	NotExecutable bool   `json:"not_executable,omitempty"`
+}

@@ -1,0 +1,52 @@
+package control
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// recordRoom is the space that is set aside for a record.
+const recordRoom = 16 << 10
+
+// ReserveRecord makes an empty record, so that writing one later needs no free space.
+func ReserveRecord(dir *os.Root) error {
+	file, err := dir.OpenFile(RecordName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := unix.Fallocate(int(file.Fd()), 0, 0, recordRoom); !errors.Is(err, unix.EOPNOTSUPP) {
+		return os.NewSyscallError("reserve the exit record", err)
+	}
+	_, err = file.Write(make([]byte, recordRoom))
+	return err
+}
+
+// WriteRecord overwrites the record in place with a line of JSON: a [Report], perhaps with more
+// fields. Whatever follows that line means nothing.
+func WriteRecord(dir *os.Root, record any) error {
+	file, err := dir.OpenFile(RecordName, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(record), file.Close())
+}
+
+// ReadRecord fills in record, or leaves it alone if none was written.
+func ReadRecord(dir *os.Root, record any) error {
+	data, err := dir.ReadFile(RecordName)
+	if errors.Is(err, os.ErrNotExist) || err == nil && (len(data) == 0 || data[0] == 0) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := json.NewDecoder(bytes.NewReader(data)).Decode(record); err != nil {
+		return fmt.Errorf("the record in %s is damaged: %w", dir.Name(), err)
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package ringlog
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+)
+
+type readBuffer [headerSize + MaxChunk]byte
+
+var readBuffers = sync.Pool{New: func() any { return new(readBuffer) }}
+
+// segment reads the chunks of one file in order.
+type segment struct {
+	file   *os.File
+	start  int64
+	cursor int64       // the file position of the next chunk
+	buffer *readBuffer // nil while idle
+	ahead  []byte      // the part of buffer from cursor on
+}
+
+func (l Log) openSegment(start int64) (*segment, error) {
+	file, err := l.Dir.Open(l.segmentName(start))
+	if err != nil {
+		return nil, err
+	}
+	// A preamble that is not ours is damage, which the chunks' CRCs will show.
+	var head [preamble]byte
+	if _, err := file.ReadAt(head[:], 0); err == nil && string(head[:len(magic)]) == magic && head[len(magic)] > version {
+		_ = file.Close()
+		return nil, fmt.Errorf("%s has format version %d, which needs a newer release", file.Name(), head[len(magic)])
+	}
+	return &segment{file: file, start: start, cursor: int64(preamble)}, nil
+}
+
+// peek returns the next chunk, or io.EOF if no sound one follows.
+func (s *segment) peek() (Chunk, error) {
+	if chunk, ok := decode(s.ahead); ok {
+		return chunk, nil
+	}
+	if s.buffer == nil {
+		s.buffer = readBuffers.Get().(*readBuffer)
+	}
+	n, err := s.file.ReadAt(s.buffer[:], s.cursor)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return Chunk{}, err
+	}
+	s.ahead = s.buffer[:n]
+	if chunk, ok := decode(s.ahead); ok {
+		return chunk, nil
+	}
+	return Chunk{}, io.EOF
+}
+
+// skip moves past the chunk that peek returned.
+func (s *segment) skip(chunk Chunk) {
+	size := headerSize + len(chunk.Data)
+	s.cursor += int64(size)
+	s.ahead = s.ahead[size:]
+}
+
+// idle gives the buffer back, so that a reader which waits holds none.
+func (s *segment) idle() {
+	if s.buffer != nil {
+		readBuffers.Put(s.buffer)
+		s.buffer, s.ahead = nil, nil
+	}
+}
+
+func (s *segment) close() {
+	s.idle()
+	_ = s.file.Close()
+}
+
+// scan visits the sound chunks of a segment until visit returns false.
+func (l Log) scan(start int64, visit func(Chunk) bool) error {
+	s, err := l.openSegment(start)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	for {
+		chunk, err := s.peek()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil || !visit(chunk) {
+			return err
+		}
+		s.skip(chunk)
+	}
+}
+
+// Recover finds the extent of a log whose writer is gone, from its files alone.
+func (l Log) Recover() (Extent, error) {
+	starts, err := l.segments()
+	if err != nil || len(starts) == 0 {
+		return Extent{}, err
+	}
+	end := starts[len(starts)-1]
+	err = l.scan(end, func(chunk Chunk) bool {
+		end = chunk.End()
+		return true
+	})
+	return Extent{End: end, Stored: end}, err
+}

@@ -1,0 +1,93 @@
+package ringlog
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"slices"
+)
+
+// Tail describes the last part of a log.
+type Tail struct {
+	Count  int64
+	Lines  bool  // count lines rather than bytes
+	Stream uint8 // count only this stream; 0 counts all
+}
+
+// FindTail returns the offset at which a tail begins. If the log has no more than the tail, that
+// is 0, so that a reader hears of whatever was overwritten.
+func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
+	if tail.Count == 0 {
+		return written.End, nil
+	}
+	starts, err := l.segments()
+	if err != nil {
+		return 0, err
+	}
+	// The tail begins just after a unit (a byte, or a newline) that has `need` units after it.
+	need, seenLast := tail.Count, false
+	for _, start := range slices.Backward(starts) {
+		var units int64
+		var unterminated, nonEmpty bool
+		err := l.scan(start, func(chunk Chunk) bool {
+			if data := tail.counted(chunk, written); len(data) > 0 {
+				units += tail.units(data)
+				unterminated, nonEmpty = data[len(data)-1] != '\n', true
+			}
+			return true
+		})
+		if nonEmpty && !seenLast {
+			seenLast = true
+			if tail.Lines && unterminated {
+				need--
+			}
+		}
+		if err == nil && units > need {
+			var offset int64
+			if offset, err = l.offsetAfter(start, units-need, tail, written); err == nil {
+				return offset, nil
+			}
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		need -= units
+	}
+	return 0, nil
+}
+
+// offsetAfter returns the offset that follows the nth unit of a segment.
+func (l Log) offsetAfter(start, n int64, tail Tail, written Extent) (offset int64, err error) {
+	err = l.scan(start, func(chunk Chunk) bool {
+		data := tail.counted(chunk, written)
+		if units := tail.units(data); units < n {
+			n -= units
+			return true
+		}
+		length := int(n)
+		if tail.Lines {
+			for length = 0; n > 0; n-- {
+				length += bytes.IndexByte(data[length:], '\n') + 1
+			}
+		}
+		offset = chunk.Offset + int64(length)
+		return false
+	})
+	return offset, err
+}
+
+func (t Tail) counted(chunk Chunk, written Extent) []byte {
+	if chunk.Offset >= written.End || (t.Stream != 0 && chunk.Stream != t.Stream) {
+		return nil
+	}
+	return chunk.Data
+}
+
+func (t Tail) units(data []byte) int64 {
+	if t.Lines {
+		return int64(bytes.Count(data, []byte{'\n'}))
+	}
+	return int64(len(data))
+}

@@ -1,0 +1,165 @@
+package ringlog
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	minSegment = 1 << 10
+	maxSegment = 16 << 20
+	maxReserve = 256 << 20
+)
+
+// Writer appends to a log. It is for one goroutine at a time.
+type Writer struct {
+	log         Log
+	limit       int64
+	segmentSize int64
+	keepFrom    int64
+	written     Extent
+	starts      []int64  // the segments on disk
+	file        *os.File // the last segment, or nil if the next chunk needs a new one
+	fileSize    int64
+	header      []byte
+}
+
+// NewWriter begins a log that keeps at least the last limit bytes, or all of them if limit is 0.
+func (l Log) NewWriter(limit int64) *Writer {
+	if limit == 0 {
+		limit = math.MaxInt64
+	}
+	return &Writer{log: l, limit: limit, segmentSize: min(max(limit/8, minSegment), maxSegment), keepFrom: math.MaxInt64}
+}
+
+// ResumeWriter is NewWriter for a log that an earlier writer began.
+func (l Log) ResumeWriter(limit int64) (w *Writer, err error) {
+	w = l.NewWriter(limit)
+	if w.written, err = l.Recover(); err != nil {
+		return nil, err
+	}
+	if w.starts, err = l.segments(); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Extent returns how far the log has been written.
+func (w *Writer) Extent() Extent { return w.written }
+
+// KeepFrom protects the bytes from offset on against being overwritten, whatever the limit.
+func (w *Writer) KeepFrom(offset int64) { w.keepFrom = offset }
+
+// Append adds up to MaxChunk bytes. What the disk has no room for is dropped, and readers are told.
+func (w *Writer) Append(stream uint8, data []byte) {
+	if len(data) == 0 {
+		return
+	}
+	chunk := Chunk{Offset: w.written.End, Stream: stream, Time: time.Now(), Data: data, afterDrop: w.written.Stored < w.written.End}
+	w.written.End = chunk.End()
+	if w.store(chunk) == nil {
+		w.written.Stored = chunk.End()
+		w.trim()
+	}
+}
+
+func (w *Writer) store(chunk Chunk) error {
+	if w.file == nil || w.fileSize >= w.segmentSize {
+		if err := w.roll(chunk); err != nil {
+			return err
+		}
+	} else if err := checkRoom(w.file, chunk); err != nil {
+		return err
+	}
+	w.header = w.header[:0]
+	if w.fileSize == 0 {
+		w.header = append(append(w.header, magic...), version)
+	}
+	w.header = chunk.appendHeader(w.header)
+	n, err := unix.Pwritev(int(w.file.Fd()), [][]byte{w.header, chunk.Data}, w.fileSize)
+	if err == nil && n < len(w.header)+len(chunk.Data) {
+		err = io.ErrShortWrite
+	}
+	if err == nil { // otherwise the next chunk overwrites the torn one
+		w.fileSize += int64(n)
+	}
+	return err
+}
+
+// roll begins a segment for chunk.
+func (w *Writer) roll(chunk Chunk) error {
+	dir, err := w.log.Dir.Open(".")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := checkRoom(dir, chunk); err != nil {
+		return err
+	}
+	file, err := w.log.Dir.OpenFile(w.log.segmentName(chunk.Offset), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	w.Close()
+	w.file, w.fileSize = file, 0
+	if len(w.starts) == 0 || w.starts[len(w.starts)-1] != chunk.Offset {
+		w.starts = append(w.starts, chunk.Offset)
+	}
+	return nil
+}
+
+// checkRoom refuses a chunk that would eat into the reserve: 256 MiB, or a quarter of a small disk.
+func checkRoom(on *os.File, chunk Chunk) error {
+	var disk unix.Statfs_t
+	if err := unix.Fstatfs(int(on.Fd()), &disk); err != nil {
+		return err
+	}
+	size, free := int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize
+	if size > 0 && free-int64(len(chunk.Data)) < min(size/4, maxReserve) { // ramfs reports no size
+		return unix.ENOSPC
+	}
+	return nil
+}
+
+func (w *Writer) trim() {
+	oldest := min(w.written.Stored-w.limit, w.keepFrom)
+	for len(w.starts) > 1 && w.starts[1] <= oldest {
+		_ = w.log.Dir.Remove(w.log.segmentName(w.starts[0])) // a leftover only costs space
+		w.starts = w.starts[1:]
+	}
+}
+
+// Close releases the writer's file.
+func (w *Writer) Close() {
+	if w.file != nil {
+		_ = w.file.Close()
+		w.file = nil
+	}
+}
+
+// Sync makes the log durable from offset on. It may run beside the writer.
+func (l Log) Sync(offset int64) error {
+	starts, err := l.segments()
+	for i, start := range starts {
+		if i+1 == len(starts) || starts[i+1] > offset {
+			err = errors.Join(err, l.sync(l.segmentName(start)))
+		}
+	}
+	return errors.Join(err, l.sync("."))
+}
+
+func (l Log) sync(name string) error {
+	file, err := l.Dir.Open(name)
+	if errors.Is(err, os.ErrNotExist) { // overwritten meanwhile
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}

@@ -1,0 +1,121 @@
+package sandbox
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// script is a list of system calls for a forked child to make, the last of them an execve.
+//
+// os/exec cannot join v1 cgroups or give up every privilege between fork and exec, and a second
+// Go process to do so would itself be subject to the job's memory and pids limits.
+type script struct {
+	calls []call
+	pins  runtime.Pinner // what the calls point to
+}
+
+type call struct {
+	what   string // completes "cannot ..."
+	number uintptr
+	args   [5]uintptr
+}
+
+// callError is the failure of one of a script's calls.
+type callError struct {
+	call  call
+	errno syscall.Errno
+}
+
+func (e *callError) Error() string { return fmt.Sprintf("cannot %s: %v", e.call.what, e.errno) }
+func (e *callError) Unwrap() error { return e.errno }
+
+func (s *script) add(what string, number uintptr, args ...uintptr) {
+	c := call{what: what, number: number}
+	copy(c.args[:], args)
+	s.calls = append(s.calls, c)
+}
+
+// pin returns the address of something that stays in place until the script has run.
+func pin[T any](s *script, p *T) uintptr {
+	s.pins.Pin(p)
+	return uintptr(unsafe.Pointer(p))
+}
+
+func (s *script) text(text string) uintptr { return pin(s, &append([]byte(text), 0)[0]) }
+
+func (s *script) texts(texts []string) uintptr {
+	list := make([]uintptr, len(texts)+1)
+	for i, text := range texts {
+		list[i] = s.text(text)
+	}
+	return pin(s, &list[0])
+}
+
+// cloneArgs is the kernel's struct clone_args.
+type cloneArgs struct {
+	flags, _, _, _, exitSignal, _, _, _, _, _, cgroup uint64
+}
+
+// failure is what a child that could not finish its script sends back.
+type failure struct{ index, errno uintptr }
+
+// run forks a child, in cgroup if that is not nil, and returns once it has executed its program.
+// The child begins with all signals blocked. The calling goroutine must be locked to its thread.
+func (s *script) run(cgroup *os.File) (pid int, err error) {
+	defer s.pins.Unpin()
+	report, reportEnd, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	defer report.Close()
+
+	clone := call{number: unix.SYS_CLONE, args: [5]uintptr{uintptr(unix.SIGCHLD)}}
+	if cgroup != nil { // only then, because containers often forbid clone3
+		args := &cloneArgs{flags: unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup.Fd())}
+		clone = call{number: unix.SYS_CLONE3, args: [5]uintptr{pin(s, args), unsafe.Sizeof(*args)}}
+	}
+	var all, before unix.Sigset_t
+	all.Val[0] = ^all.Val[0]
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before) // cannot fail with these arguments
+	child, errno := fork(&clone, s.calls, reportEnd.Fd())
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	_ = reportEnd.Close()
+	if errno != 0 {
+		return 0, fmt.Errorf("cannot make a process: %w", errno)
+	}
+
+	var failed failure
+	if _, err := io.ReadFull(report, unsafe.Slice((*byte)(unsafe.Pointer(&failed)), unsafe.Sizeof(failed))); err != nil {
+		return int(child), nil //nolint:nilerr // the exec closed the pipe
+	}
+	return 0, &callError{s.calls[failed.index], syscall.Errno(failed.errno)}
+}
+
+// fork returns only in the parent. The child has no Go runtime behind it, so it must not allocate,
+// grow its stack, or call anything but raw system calls.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func fork(clone *call, calls []call, report uintptr) (uintptr, syscall.Errno) {
+	pid, _, errno := syscall.RawSyscall6(clone.number, clone.args[0], clone.args[1], 0, 0, 0, 0)
+	if errno != 0 || pid != 0 {
+		return pid, errno
+	}
+	var failed failure
+	for i := 0; i < len(calls) && failed.errno == 0; i++ {
+		c := &calls[i]
+		_, _, errno = syscall.RawSyscall6(c.number, c.args[0], c.args[1], c.args[2], c.args[3], c.args[4], 0)
+		failed = failure{uintptr(i), uintptr(errno)}
+	}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, report, uintptr(unsafe.Pointer(&failed)), unsafe.Sizeof(failed), 0, 0, 0)
+	for {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 127, 0, 0, 0, 0, 0)
+	}
+}

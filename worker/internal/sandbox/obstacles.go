@@ -1,0 +1,66 @@
+package sandbox
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Obstacles are the signs, after a job has failed, that the sandbox was in its way.
+type Obstacles struct {
+	Denied     string `json:"denied,omitempty"`     // a path of the job's that its account may not use
+	Unwritable string `json:"unwritable,omitempty"` // its working directory, if it may not write there
+	NotInTmp   string `json:"not_in_tmp,omitempty"` // a path of the job's that its private /tmp lacks
+	TmpBytes   int64  `json:"tmp_bytes,omitempty"`  // what it left in its private /tmp
+	Network    bool   `json:"network,omitempty"`    // it tried to reach something beyond its loopback
+}
+
+// maxPath bounds the paths in Obstacles, which must fit the exit record.
+const maxPath = 256
+
+// Obstacles inspects what the job asked for and what it left behind.
+func (c *Config) Obstacles() (o Obstacles) {
+	_ = c.asJob(func() error { // without the job's permissions there is nothing to say
+		for _, path := range append([]string{c.Program, c.WorkDir}, c.Args...) {
+			if !strings.HasPrefix(path, "/") || len(path) > maxPath {
+				continue
+			}
+			err := access(path, unix.R_OK)
+			if errors.Is(err, fs.ErrPermission) && o.Denied == "" {
+				o.Denied = path
+			}
+			if errors.Is(err, fs.ErrNotExist) && c.PrivateTmp && strings.HasPrefix(path, "/tmp/") && o.NotInTmp == "" {
+				o.NotInTmp = path
+			}
+		}
+		if o.Denied == "" && len(c.WorkDir) <= maxPath && errors.Is(access(c.WorkDir, unix.W_OK), fs.ErrPermission) {
+			o.Unwritable = c.WorkDir
+		}
+		return nil
+	})
+	if tmp := new(unix.Statfs_t); c.PrivateTmp && unix.Statfs("/tmp", tmp) == nil {
+		o.TmpBytes = int64(tmp.Blocks-tmp.Bfree) * tmp.Bsize
+	}
+	o.Network = c.PrivateNetwork && foundNoPeer()
+	return o
+}
+
+// foundNoPeer reports whether this network namespace has counted a packet with no route, or one
+// for a local port where nothing listens (a resolver or a database on the host, say).
+func foundNoPeer() bool {
+	data, _ := os.ReadFile("/proc/self/net/snmp")
+	lines := strings.Split(string(data), "\n")
+	for i := 0; i+1 < len(lines); i += 2 { // a line of names, then a line of values
+		values := strings.Fields(lines[i+1])
+		for j, name := range strings.Fields(lines[i]) {
+			if slices.Contains([]string{"OutNoRoutes", "AttemptFails", "NoPorts"}, name) && j < len(values) && values[j] != "0" {
+				return true
+			}
+		}
+	}
+	return false
+}

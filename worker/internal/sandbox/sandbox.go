@@ -1,0 +1,103 @@
+// Package sandbox is the launching half of the process runtime. It runs in the shim: it turns the
+// shim's fresh namespaces into what a job may see, and starts the job in them without privilege.
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+)
+
+// JobDir is where an isolated job finds its own directory.
+const JobDir = "/run/job"
+
+// Config describes a job's process and its surroundings.
+type Config struct {
+	Program string
+	Args    []string
+	Env     map[string]string
+	WorkDir string   // as the job sees it
+	Account *Account // nil keeps the shim's own
+
+	// The rest holds only if the shim was started with Namespaces.
+	Isolated       bool
+	Dir            string   // the host directory to show at JobDir
+	Hidden         []string // host directories to cover
+	PrivateTmp     bool
+	PrivateNetwork bool
+}
+
+// SetDefault sets an environment variable that the job has not set itself.
+func (c *Config) SetDefault(name, value string) {
+	if _, set := c.Env[name]; !set {
+		c.Env[name] = value
+	}
+}
+
+func (c *Config) environment() (list []string) {
+	for name, value := range c.Env {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}
+
+// Account is a Unix account.
+type Account struct {
+	UID, GID int
+	Groups   []uint32
+}
+
+// Namespaces asks for the shim to be born in new namespaces. Without root they belong to a user
+// namespace in which the caller's ids are the only ones.
+func Namespaces(attr *syscall.SysProcAttr, privateNetwork bool) {
+	// The cgroup namespace is made later, by the job's process, so that its root is the job's group.
+	attr.Cloneflags = unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+	if privateNetwork {
+		attr.Cloneflags |= unix.CLONE_NEWNET
+	}
+	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
+		attr.Cloneflags |= unix.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP}
+	}
+}
+
+// Prepare sets up the namespaces. group, which may be nil, is the job's cgroup.
+func (c *Config) Prepare(group *cgroup.Paths) error {
+	if !c.Isolated {
+		return nil
+	}
+	if os.Getpid() != 1 { // these would be the host's mounts
+		return fmt.Errorf("the shim has pid %d, so it is not in namespaces of its own", os.Getpid())
+	}
+	if err := c.mount(group); err != nil {
+		return err
+	}
+	if c.PrivateNetwork {
+		if err := raiseLoopback(); err != nil {
+			return fmt.Errorf("bring up the loopback interface: %w", err)
+		}
+	}
+	return nil
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}

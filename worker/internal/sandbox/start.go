@@ -1,0 +1,97 @@
+package sandbox
+
+import (
+	"errors"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+)
+
+// Start runs the job's main process, in group if that is not nil. The calling goroutine must stay
+// locked to its thread, since the job is killed if that thread ends. A [*ProgramError] means that
+// the program itself is at fault.
+func (c *Config) Start(group *cgroup.Group, stdout, stderr *os.File) (pid int, err error) {
+	var path string
+	if err := c.asJob(func() error { path, err = c.findProgram(); return err }); err != nil {
+		return 0, err
+	}
+	if c.Account != nil { // or it could not open /dev/stdout
+		if err := errors.Join(stdout.Chown(c.Account.UID, c.Account.GID), stderr.Chown(c.Account.UID, c.Account.GID)); err != nil {
+			return 0, err
+		}
+	}
+	var entry cgroup.Entry
+	if group != nil {
+		if entry, err = group.Entry(); err != nil {
+			return 0, err
+		}
+		defer entry.Close()
+	}
+
+	// The cgroups come first, so that all that follows is counted, and then the cgroup namespace,
+	// whose root is wherever the process stands.
+	s := new(script)
+	for _, tasks := range entry.Tasks {
+		s.add("join the job's cgroup", unix.SYS_WRITE, tasks.Fd(), s.text("0"), 1)
+	}
+	if c.Isolated {
+		s.add("make a cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	}
+	detach(s, stdout, stderr)
+	c.dropPrivilege(s)
+	// The directory and the program are reached with the job's permissions, not the shim's.
+	s.add("enter "+c.WorkDir, unix.SYS_CHDIR, s.text(c.WorkDir))
+	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(s, new(uint64)), 0, 8)
+	s.add("execute "+path, unix.SYS_EXECVE, s.text(path), s.texts(append([]string{c.Program}, c.Args...)), s.texts(c.environment()))
+
+	pid, err = s.run(entry.Unified)
+	if failed, ok := errors.AsType[*callError](err); ok && failed.call.number == unix.SYS_EXECVE {
+		return 0, execError(path, failed.errno)
+	}
+	return pid, err
+}
+
+// detach leaves the process nothing of the shim's but its stdin, which is /dev/null.
+func detach(s *script, stdout, stderr *os.File) {
+	s.add("start a session", unix.SYS_SETSID)
+	s.add("set stdout", unix.SYS_DUP3, stdout.Fd(), 1)
+	s.add("set stderr", unix.SYS_DUP3, stderr.Fd(), 2)
+	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	// Go's handlers must not run in the child, and an ignored signal would outlast the exec.
+	byDefault := pin(s, new([4]uint64))
+	for signal := unix.Signal(1); signal <= 64; signal++ {
+		if signal != unix.SIGKILL && signal != unix.SIGSTOP {
+			s.add("reset a signal", unix.SYS_RT_SIGACTION, uintptr(signal), byDefault, 0, 8)
+		}
+	}
+	// Go raised the soft limit, which breaks programs that use select.
+	if files := new(unix.Rlimit); unix.Getrlimit(unix.RLIMIT_NOFILE, files) == nil {
+		files.Cur = min(1024, files.Max)
+		s.add("limit open files", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, pin(s, files))
+	}
+}
+
+func (c *Config) dropPrivilege(s *script) {
+	// The bounding set goes while the process still has the capability to change it.
+	for capability := uintptr(0); c.Isolated; capability++ {
+		if _, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); err != nil {
+			break
+		}
+		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+	}
+	// Groups go before the user, since only root may change them.
+	if a := c.Account; a != nil {
+		uid, gid := uintptr(a.UID), uintptr(a.GID)
+		s.add("set groups", unix.SYS_SETGROUPS, uintptr(len(a.Groups)), pin(s, &a.Groups[0]))
+		s.add("set the group", unix.SYS_SETRESGID, gid, gid, gid)
+		s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
+	}
+	// A change of user leaves the inheritable set, and in a user namespace there was no change.
+	s.add("clear capabilities", unix.SYS_CAPSET, pin(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(s, new([2]unix.CapUserData)))
+	s.add("disable setuid programs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	// This is last because a change of user clears it.
+	s.add("tie the job to its shim", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
+}

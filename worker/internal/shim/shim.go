@@ -1,0 +1,174 @@
+// Package shim supervises one attempt. It owns the job's pipes, log, deadline and exit record, so
+// that the worker can crash or be replaced without the job noticing.
+package shim
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/notify"
+	"github.com/jobd/jobd/worker/internal/ringlog"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// launcher is the half of the shim that belongs to a runtime.
+type launcher interface {
+	// Prepare runs once the shim has opened all that it needs, and may hide any path from it.
+	Prepare(group *cgroup.Paths) error
+	// Start returns the pid of a child of the shim, whose exit is the job's.
+	Start(group *cgroup.Group, stdout, stderr *os.File) (pid int, err error)
+	// Obstacles is asked after a job that did not succeed.
+	Obstacles() sandbox.Obstacles
+}
+
+// maxMessage bounds a start error, which must fit the exit record.
+const maxMessage = 1 << 10
+
+type shim struct {
+	launch   control.Launch
+	launcher launcher
+	dir      *os.Root
+	report   notify.Value[control.Report]
+	spool    *spool
+	job      supervisor
+}
+
+// Run supervises the attempt that this process was started for, to its end. The calling goroutine
+// must be locked to its thread.
+func Run() error {
+	unix.Umask(0o022)
+	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)); err != nil {
+		return err
+	}
+	s := &shim{job: newSupervisor()}
+	signal.Notify(s.job.signals)
+	signal.Notify(s.job.children, unix.SIGCHLD)
+
+	var err error
+	if s.dir, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(control.DirFD)); err != nil {
+		return fmt.Errorf("this program is for jobd to start: %w", err)
+	}
+	server, err := newServer(&s.report)
+	if err != nil {
+		return err
+	}
+	first, err := server.accept()
+	if err != nil {
+		return err
+	}
+	commands := json.NewDecoder(first)
+	if err := commands.Decode(&s.launch); err != nil {
+		return fmt.Errorf("read the launch message: %w", err)
+	}
+	s.launcher = s.launch.Process
+	s.report.Set(control.Report{Version: control.Version})
+	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
+	go server.serve(first, commands, s.obey)
+
+	// The record is written before the worker is told, and synced after: the worker stores the
+	// result durably itself.
+	final := s.run()
+	err = control.WriteRecord(s.dir, final)
+	s.report.Set(final)
+	err = errors.Join(err, s.spool.sync(), s.syncRecord())
+	server.flush()
+	return err
+}
+
+func (s *shim) obey(command control.Command) {
+	if command.Stop != nil {
+		s.job.requestStop(*command.Stop)
+	}
+	if command.Hold != nil {
+		s.spool.hold(*command.Hold)
+	}
+}
+
+// run runs the job and returns its last report.
+func (s *shim) run() control.Report {
+	var exit control.Exit
+	if err := s.start(); err != nil {
+		s.job.killRest()
+		exit.StartError = startError(err)
+	} else {
+		exit = s.job.wait(&s.launch, func(cause control.Cause) {
+			s.report.Update(func(r *control.Report) { r.Stopping = cause })
+		})
+	}
+	s.spool.drain()
+	report := s.report.Get()
+	if exit.StartError != nil || exit.OOM != nil || exit.Code != 0 && report.Stopping == "" {
+		exit.Obstacles = s.launcher.Obstacles()
+	}
+	exit.At = time.Now().UnixNano()
+	report.Exit = &exit
+	return report
+}
+
+func (s *shim) start() error {
+	if s.launch.Version != control.Version {
+		return fmt.Errorf("jobd speaks version %d and jobd-shim %d; restart jobd to finish the upgrade", s.launch.Version, control.Version)
+	}
+	if err := s.job.open(s.launch.Cgroup); err != nil {
+		return err
+	}
+	if err := s.launcher.Prepare(s.launch.Cgroup); err != nil {
+		return err
+	}
+	stdout, err := s.spool.pipe(control.Stdout)
+	if err != nil {
+		return err
+	}
+	defer stdout.Close()
+	stderr := stdout
+	if !s.launch.MergeStderr {
+		if stderr, err = s.spool.pipe(control.Stderr); err != nil {
+			return err
+		}
+		defer stderr.Close()
+	}
+	// From here on the job may have run, and must never be taken for one that did not.
+	now := time.Now().UnixNano()
+	if err := control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: now}); err != nil {
+		return err
+	}
+	if s.job.main, err = s.launcher.Start(s.job.group, stdout, stderr); err != nil {
+		return err
+	}
+	s.report.Update(func(r *control.Report) { r.StartedAt = now })
+	return nil
+}
+
+func startError(err error) *control.StartError {
+	message := err.Error()
+	program, ok := errors.AsType[*sandbox.ProgramError](err)
+	return &control.StartError{
+		Message:       message[:min(len(message), maxMessage)],
+		NotFound:      ok && program.Missing,
+		NotExecutable: ok && !program.Missing,
+	}
+}
+
+func (s *shim) syncRecord() error {
+	record, err := s.dir.Open(control.RecordName)
+	if err != nil {
+		return err
+	}
+	defer record.Close()
+	return record.Sync()
+}
+
+// Probe sets up a sandbox around dir and runs nothing in it, to learn whether this host allows that.
+func Probe(dir string) error {
+	config := sandbox.Config{Isolated: true, Dir: dir, PrivateTmp: true, PrivateNetwork: true}
+	return config.Prepare(nil)
+}

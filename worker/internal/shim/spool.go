@@ -1,0 +1,163 @@
+package shim
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/notify"
+	"github.com/jobd/jobd/worker/internal/ringlog"
+)
+
+const (
+	syncDelay = 5 * time.Second
+	// inFlight is kept behind a holding reader's offset: what it was sent may not have reached it.
+	inFlight = 16 << 20
+	// defaultPipe is the kernel's pipe size. Only a job that fills it gets a larger one.
+	defaultPipe = 64 << 10
+)
+
+// spool copies the job's pipes into its log.
+type spool struct {
+	log      ringlog.Log
+	limit    int64
+	patience time.Duration
+	report   *notify.Value[control.Report]
+	pipes    []*os.File
+	pumps    sync.WaitGroup
+
+	mu        sync.Mutex // guards the rest
+	moved     sync.Cond  // signals a change of holding, heldAt or draining
+	writer    *ringlog.Writer
+	holding   bool
+	heldAt    int64
+	absence   *time.Timer // runs while the holding reader is absent
+	draining  bool
+	synced    int64
+	syncTimer *time.Timer // runs while there is output to sync
+}
+
+func newSpool(log ringlog.Log, launch *control.Launch, report *notify.Value[control.Report]) *spool {
+	s := &spool{log: log, limit: launch.OutputLimit, patience: launch.HoldOutput, report: report, writer: log.NewWriter(launch.OutputLimit)}
+	s.moved.L = &s.mu
+	if s.patience > 0 && s.limit > 0 {
+		s.holding = true
+		s.writer.KeepFrom(0)
+		s.hold(control.Hold{Absent: true})
+	}
+	return s
+}
+
+// pipe returns the job's end of a new pipe into stream.
+func (s *spool) pipe(stream uint8) (*os.File, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	if err := unix.SetNonblock(ends[0], true); err != nil { // the job's end must block
+		return nil, err
+	}
+	ours := os.NewFile(uintptr(ends[0]), "pipe")
+	s.pipes = append(s.pipes, ours)
+	s.pumps.Go(func() { s.pump(ours, ends[0], stream) })
+	return os.NewFile(uintptr(ends[1]), "pipe"), nil
+}
+
+func (s *spool) pump(pipe *os.File, fd int, stream uint8) {
+	buf := make([]byte, defaultPipe)
+	for source := io.Reader(pipe); ; {
+		n, err := source.Read(buf)
+		s.append(stream, buf[:n])
+		if n == defaultPipe && len(buf) == defaultPipe {
+			buf = make([]byte, ringlog.MaxChunk)
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, ringlog.MaxChunk) // it works without
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			// The job is gone, but may have passed its pipe to a process outside. So take what is
+			// there, and do not wait for the end of the file.
+			left, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+			_ = pipe.SetReadDeadline(time.Time{})
+			source = io.LimitReader(pipe, int64(left))
+		} else if err != nil {
+			return
+		}
+	}
+}
+
+func (s *spool) append(stream uint8, data []byte) {
+	if len(data) == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.holding && !s.draining && s.writer.Extent().End-s.heldAt >= s.limit {
+		s.moved.Wait()
+	}
+	s.writer.Append(stream, data)
+	s.report.Update(func(r *control.Report) { r.Output = s.writer.Extent() })
+	if s.syncTimer == nil {
+		s.syncTimer = time.AfterFunc(syncDelay, func() { _ = s.sync() }) // the last sync reports errors
+	}
+}
+
+func (s *spool) hold(hold control.Hold) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case !s.holding:
+	case !hold.Absent:
+		if s.absence != nil {
+			s.absence.Stop()
+			s.absence = nil
+		}
+		s.heldAt = hold.Offset
+		s.writer.KeepFrom(hold.Offset - inFlight)
+		s.moved.Broadcast()
+	case s.absence == nil:
+		s.absence = time.AfterFunc(s.patience, s.release)
+	}
+}
+
+func (s *spool) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holding = false
+	s.writer.KeepFrom(math.MaxInt64)
+	s.moved.Broadcast()
+}
+
+// drain stores what is left in the pipes of a job that has ended. That no longer waits for a
+// holding reader, and overwrites nothing of that reader's either.
+func (s *spool) drain() {
+	s.mu.Lock()
+	s.draining = true
+	s.moved.Broadcast()
+	s.mu.Unlock()
+	for _, pipe := range s.pipes {
+		_ = pipe.SetReadDeadline(time.Unix(1, 0))
+	}
+	s.pumps.Wait()
+}
+
+func (s *spool) sync() error {
+	s.mu.Lock()
+	from, until := s.synced, s.writer.Extent().Stored
+	s.syncTimer = nil
+	s.mu.Unlock()
+	if from == until {
+		return nil
+	}
+	if err := s.log.Sync(from); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.synced = max(s.synced, until)
+	return nil
+}

@@ -1,0 +1,195 @@
+package shim
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/control"
+)
+
+// An OOM alarm comes before the kill, and also for the kill of a sibling. So the counter is read
+// again at growing intervals, up to the longest.
+const (
+	firstOOMCheck = time.Millisecond
+	lastOOMCheck  = 10 * time.Second
+)
+
+// supervisor owns the job's processes. Only its channels are for other goroutines.
+type supervisor struct {
+	signals  chan os.Signal
+	children chan os.Signal // apart from signals, so that a flood of those cannot crowd it out
+	stops    chan control.Stop
+	ended    chan struct{}
+
+	group  *cgroup.Group    // nil without cgroups
+	oom    *cgroup.OOMWatch // likewise
+	main   int
+	status *unix.WaitStatus // set once main is reaped
+}
+
+func newSupervisor() supervisor {
+	return supervisor{
+		signals:  make(chan os.Signal, 16),
+		children: make(chan os.Signal, 1),
+		stops:    make(chan control.Stop),
+		ended:    make(chan struct{}),
+	}
+}
+
+func (s *supervisor) open(paths *cgroup.Paths) (err error) {
+	if paths == nil {
+		return nil
+	}
+	if s.group, err = paths.Open(); err != nil {
+		return err
+	}
+	s.oom, err = s.group.WatchOOM(1)
+	return err
+}
+
+func (s *supervisor) requestStop(stop control.Stop) {
+	select {
+	case s.stops <- stop:
+	case <-s.ended:
+	}
+}
+
+// wait returns once all of the job's processes are gone. It calls stopping, once, if the job is
+// told to end while its main process lives.
+func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) control.Exit {
+	var timeout, kill, checkOOM <-chan time.Time
+	var killAt time.Time
+	var oomDelay time.Duration
+	var alarm <-chan struct{}
+	if launch.Timeout > 0 {
+		timeout = time.After(launch.Timeout)
+	}
+	if s.oom != nil {
+		alarm = s.oom.Alarm
+	}
+	stop := func(stop control.Stop) {
+		if s.reap(unix.WNOHANG); s.status != nil { // it ended by itself first
+			return
+		}
+		if killAt.IsZero() {
+			stopping(stop.Cause)
+			if stop.Grace > 0 {
+				s.signalAll(unix.SIGTERM)
+				s.signalAll(unix.SIGCONT)
+			}
+		}
+		if at := time.Now().Add(stop.Grace); killAt.IsZero() || at.Before(killAt) {
+			killAt, kill = at, time.After(stop.Grace)
+		}
+	}
+	for s.status == nil {
+		select {
+		case <-s.children:
+			s.reap(unix.WNOHANG)
+		case signal := <-s.signals:
+			s.forward(signal.(unix.Signal))
+		case request := <-s.stops:
+			stop(request)
+		case <-timeout:
+			stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace})
+		case <-kill:
+			s.killAll()
+		case <-alarm:
+			oomDelay, checkOOM = firstOOMCheck, time.After(firstOOMCheck)
+		case <-checkOOM:
+			if oomDelay *= 2; s.oom.Killed() {
+				s.killAll()
+			} else if oomDelay < lastOOMCheck {
+				checkOOM = time.After(oomDelay)
+			}
+		}
+	}
+	s.killRest()
+	return s.exit()
+}
+
+// killRest kills and reaps whatever is left. Orphans come to the shim, so that is every process.
+func (s *supervisor) killRest() {
+	close(s.ended)
+	for left := s.reap(unix.WNOHANG); left; left = s.reap(0) {
+		s.killAll()
+	}
+}
+
+// reap collects the children that have ended, and reports whether any are left. Without WNOHANG it
+// first waits for one.
+func (s *supervisor) reap(options int) (left bool) {
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, options|unix.WALL, nil)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case err != nil || pid == 0:
+			return err == nil
+		case pid == s.main && s.status == nil:
+			s.status = &status
+		}
+		options = unix.WNOHANG
+	}
+}
+
+// forward passes on a signal that was sent to the shim, unless the shim itself caused it.
+func (s *supervisor) forward(signal unix.Signal) {
+	if signal != unix.SIGCHLD && signal != unix.SIGURG && signal != unix.SIGPIPE {
+		_ = unix.Kill(s.main, signal)
+	}
+}
+
+// signalAll signals the whole pid namespace if the shim has one, or else the job's process group.
+func (s *supervisor) signalAll(signal unix.Signal) {
+	if os.Getpid() == 1 {
+		_ = unix.Kill(-1, signal)
+	} else if s.main > 0 && s.status == nil {
+		_ = unix.Kill(-s.main, signal)
+	}
+}
+
+func (s *supervisor) killAll() {
+	if s.group != nil && s.group.Kill() == nil {
+		return
+	}
+	s.signalAll(unix.SIGKILL)
+	// With neither a cgroup nor a namespace, a process that left the group is reached once its
+	// parents have died and it has become the shim's child.
+	lists, _ := filepath.Glob("/proc/self/task/*/children")
+	for _, list := range lists {
+		children, _ := os.ReadFile(list)
+		for child := range strings.FieldsSeq(string(children)) {
+			if pid, err := strconv.Atoi(child); err == nil {
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
+	}
+}
+
+func (s *supervisor) exit() control.Exit {
+	exit := control.Exit{Code: s.status.ExitStatus()}
+	if s.status.Signaled() {
+		exit.Signal = int(s.status.Signal())
+		exit.Code = 128 + exit.Signal
+	}
+	if s.group == nil {
+		var children unix.Rusage
+		_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &children)
+		exit.Usage.CPU = time.Duration(children.Utime.Nano() + children.Stime.Nano())
+		return exit
+	}
+	exit.Usage = s.group.Usage()
+	if s.oom.Killed() {
+		exit.OOM = &control.OOM{Level: s.oom.Level()}
+	}
+	return exit
+}

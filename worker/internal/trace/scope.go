@@ -1,0 +1,110 @@
+package trace
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/notify"
+)
+
+const closeWait = 2 * time.Second
+
+// Scope is the tracing of one cgroup.
+type Scope struct {
+	tracer  *Tracer
+	id      uint64
+	journal *Journal
+	links   []io.Closer
+
+	delivered notify.Value[uint64]
+}
+
+// Network counts IP bytes.
+type Network struct {
+	Received int64 `json:"received"`
+	Sent     int64 `json:"sent"`
+}
+
+// Watch sends the events of the v2 cgroup at dir to journal.
+func (t *Tracer) Watch(dir string, journal *Journal) (*Scope, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(dir, &stat); err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	s := &Scope{tracer: t, id: stat.Ino, journal: journal}
+	t.mu.Lock()
+	t.scopes[s.id] = s
+	t.mu.Unlock()
+	if err := s.attach(dir); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Scope) attach(dir string) error {
+	probes := &s.tracer.probes
+	if err := probes.Scopes.Put(s.id, probesScope{}); err != nil {
+		return err
+	}
+	for attach, program := range map[ebpf.AttachType]*ebpf.Program{
+		ebpf.AttachCGroupInetIngress: probes.CountReceived, ebpf.AttachCGroupInetEgress: probes.CountSent,
+	} {
+		attached, err := link.AttachCgroup(link.CgroupOptions{Path: dir, Attach: attach, Program: program})
+		if err != nil {
+			return fmt.Errorf("attach the network counter: %w", err)
+		}
+		s.links = append(s.links, attached)
+	}
+	return nil
+}
+
+func (s *Scope) counters() (counters probesScope) {
+	_ = s.tracer.probes.Scopes.Lookup(s.id, &counters) // there from Watch to Close
+	return counters
+}
+
+// Network returns the bytes counted since Watch.
+func (s *Scope) Network() Network {
+	counters := s.counters()
+	return Network{Received: int64(counters.Received), Sent: int64(counters.Sent)}
+}
+
+func (s *Scope) deliver(raw *probesExecEvent) {
+	s.journal.countDrops(int64(raw.Event.Dropped))
+	s.journal.append(decode(raw))
+	s.delivered.Update(func(n *uint64) { *n++ })
+}
+
+// Close ends the tracing, once the journal has every event so far. Events that take too long to
+// come, behind a flood from other jobs, count as dropped.
+func (s *Scope) Close() {
+	t := s.tracer
+	counters := s.counters()
+	_ = t.probes.Scopes.Delete(s.id)
+	closeAll(s.links)
+	s.await(counters.Events - counters.Dropped)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.scopes, s.id)
+	s.journal.countDrops(int64(counters.Events) - int64(s.delivered.Get()))
+}
+
+func (s *Scope) await(events uint64) {
+	for tooLong := time.After(closeWait); ; {
+		delivered, changed := s.delivered.Watch()
+		if delivered >= events {
+			return
+		}
+		select {
+		case <-changed:
+		case <-tooLong:
+			return
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package worker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/trace"
+)
+
+// A worker's directory holds:
+//
+//	cgroups.json       a treeList
+//	live/ID            a manifest, from before the attempt's cgroup is made until it is removed
+//	attempts/ID/
+//	  record           a record
+//	  control          the shim's socket
+//	  shim.log         the shim's stderr
+//	  output-*         the job's log
+//	  trace-*          its journal
+//	  files/           its JOB_DIR
+const (
+	filesName   = "files"
+	shimLogName = "shim.log"
+)
+
+func (w *Worker) attemptsDir() string     { return filepath.Join(w.dir, "attempts") }
+func (w *Worker) liveDir() string         { return filepath.Join(w.dir, "live") }
+func (w *Worker) attemptDir(id ID) string { return filepath.Join(w.attemptsDir(), id.String()) }
+func (w *Worker) livePath(id ID) string   { return filepath.Join(w.liveDir(), id.String()) }
+
+// manifest is what a later worker needs in order to adopt an attempt.
+type manifest struct {
+	Version     int           `json:"version"`
+	Cgroup      *cgroup.Paths `json:"cgroup,omitempty"`
+	MemoryLimit int64         `json:"memory_limit,omitempty"`
+	OutputLimit int64         `json:"output_limit,omitempty"`
+	Timeout     time.Duration `json:"timeout,omitempty"`
+}
+
+// record is all that is known of an attempt. The shim writes its report, and the worker that sees
+// the attempt end adds the rest.
+type record struct {
+	control.Report
+	Manifest manifest       `json:"manifest"`
+	Trace    trace.Summary  `json:"trace"`
+	Network  *trace.Network `json:"network,omitempty"`
+}
+
+func (w *Worker) readManifest(id ID) (m manifest, err error) {
+	data, err := os.ReadFile(w.livePath(id))
+	if err != nil || len(data) == 0 { // if empty, the worker died before it made anything else
+		return m, err
+	}
+	if err := json.Unmarshal(data, &m); err != nil {
+		return m, err
+	}
+	return m, checkVersion(m.Version)
+}
+
+var errNewer = errors.New("a newer release wrote it")
+
+func checkVersion(version int) error {
+	if version > control.Version {
+		return fmt.Errorf("%w, in format version %d", errNewer, version)
+	}
+	return nil
+}
+
+// removeAll also removes the directories that a job made read-only, as Go's module cache is, which
+// matters without root. Neither step follows a link out of dir.
+func removeAll(dir string) error {
+	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = root.Chmod(path, 0o700) // a failure shows in RemoveAll
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}

@@ -1,0 +1,106 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+)
+
+// In each of these a grandchild does the work, to show that limits are inherited.
+
+func TestCPULimit(t *testing.T) {
+	status, _ := run(t, newWorker(t), limited(`timeout 2 sh -c 'while :; do :; done'; true`, Limits{CPUs: 0.05}))
+	expect(t, status, "stopped exited 0")
+	allowed := (status.EndedAt.Sub(status.StartedAt) + time.Second) / 20
+	if usage := status.Usage; usage.ThrottledTime == 0 || usage.CPUTime == 0 || usage.CPUTime > allowed {
+		t.Errorf("%+v, but the limit allows %v", usage, allowed)
+	}
+}
+
+func TestMemoryLimit(t *testing.T) {
+	w := newWorker(t)
+	status, _ := run(t, w, limited(`sh -c 'tail /dev/zero; true'; true`, Limits{MemoryBytes: 32 << 20}))
+	expect(t, status, "stopped oom-killed 137")
+	if peak := status.Usage.PeakMemoryBytes; peak < 30<<20 || peak > 33<<20 || !status.Obstacles.MemoryLimit {
+		t.Errorf("%+v", status)
+	}
+	if !strings.Contains(status.Message, `killed "tail"`) || !strings.Contains(status.Message, "limit of 32MiB") {
+		t.Error(status.Message)
+	}
+
+	a := startReady(t, w, limited("echo ready; sleep 600", Limits{MemoryBytes: 32 << 20}))
+	file, want := a.manifest.Cgroup.Unified+"/memory.swap.max", "0\n"
+	if dir, v1 := a.manifest.Cgroup.V1[cgroup.Memory]; v1 {
+		file, want = dir+"/memory.memsw.limit_in_bytes", "33554432\n"
+	}
+	if got := string(must(os.ReadFile(file))); got != want || a.Status().Usage.PeakMemoryBytes == 0 {
+		t.Errorf("%s is %q; live usage %+v", file, got, a.Status().Usage)
+	}
+}
+
+func TestOOMByAnOuterLimit(t *testing.T) {
+	w := newWorker(t)
+	must(0, w.cgroups.Root.Create(cgroup.Limits{Memory: 96 << 20}))
+	wait, open := gate()
+	bystander := startReady(t, w, sh(wait))
+	status, _ := run(t, w, limited("tail /dev/zero; sleep 600", Limits{MemoryBytes: 512 << 20}))
+	if expect(t, status, "stopped oom-killed 137"); status.Obstacles.MemoryLimit || !strings.Contains(status.Message, "whole service") {
+		t.Errorf("%+v", status)
+	}
+	open(bystander)
+	expect(t, must(bystander.Wait(t.Context())), "stopped exited 0")
+}
+
+func TestPidsLimit(t *testing.T) {
+	w := newWorker(t)
+	status, output := run(t, w, limited(`sh -c 'for i in $(seq 20); do sleep 600 & echo forked; done'; exit 1`, Limits{Pids: 6}))
+	if forked := strings.Count(output, "forked"); forked != 4 || !status.Obstacles.PidsLimit {
+		t.Errorf("%d forks, %+v", forked, status)
+	}
+	status, _ = run(t, w, Spec{Program: "true", Limits: Limits{Pids: 1}})
+	expect(t, status, "stopped exited 0")
+}
+
+func TestIOLimit(t *testing.T) {
+	w := newWorker(t)
+	need(t, w.Host().IOLimit)
+	for name, script := range map[string]string{
+		"write": "dd if=/dev/zero of=file bs=64k count=32 oflag=direct",
+		"read":  "dd if=file of=/dev/null bs=64k iflag=direct",
+	} {
+		wait, open := gate()
+		a := startReady(t, w, limited(wait+"sh -c '"+script+"; true'", Limits{IOBytesPerSecond: 1 << 20}))
+		file := must(os.OpenFile(a.Dir()+"/file", os.O_CREATE|os.O_WRONLY|os.O_SYNC, 0o666))
+		must(file.Write(make([]byte, 2<<20)))
+		must(0, errors.Join(file.Chmod(0o666), file.Close()))
+		opened := time.Now()
+		open(a)
+		status := must(a.Wait(t.Context()))
+		moved := map[string]int64{"write": status.Usage.IOWriteBytes, "read": status.Usage.IOReadBytes}[name]
+		// The kernel counts no throttled time for I/O. A slow machine can only make this longer.
+		if took := status.EndedAt.Sub(opened); moved < 2<<20 || took < 1500*time.Millisecond {
+			t.Errorf("%s: %d bytes in %v at 1 MiB/s: %s", name, moved, took, readAll(t, a, OutputOptions{}))
+		}
+	}
+}
+
+func TestIOLimitIsRefusedWithoutADisk(t *testing.T) {
+	base := mount(t, "tmpfs", "")
+	for _, name := range []string{"lower", "upper", "work", "jobs"} {
+		must(0, os.Mkdir(base+"/"+name, 0o755))
+	}
+	overlay := mount(t, "overlay", fmt.Sprintf("lowerdir=%s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", base))
+	for reason, dir := range map[string]string{"in memory (tmpfs)": base + "/jobs", "on an overlay": overlay} {
+		w := workerIn(t, dir)
+		if _, err := w.Start(limited("true", Limits{IOBytesPerSecond: 1 << 20})); !errors.Is(err, ErrUnsupported) || !strings.Contains(err.Error(), reason) {
+			t.Errorf("want %q, got %v", reason, err)
+		}
+		status, _ := run(t, w, sh("true"))
+		expect(t, status, "stopped exited 0")
+	}
+}

@@ -1,0 +1,191 @@
+package worker
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+)
+
+const inNamespace = "JOBD_TEST_IN_NAMESPACE"
+
+// TestMain puts jobd-shim on PATH, and runs the tests in a mount namespace of their own.
+func TestMain(m *testing.M) {
+	if os.Getenv(inNamespace) != "" {
+		goleak.VerifyTestMain(m)
+	}
+	if err := rerun(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func rerun() error {
+	bin := os.Getenv("JOBD_TEST_BIN")
+	if bin == "" {
+		var err error
+		if bin, err = os.MkdirTemp("", "shim"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(bin)
+		if output, err := exec.Command("go", "build", "-o", bin, "./cmd/jobd-shim").CombinedOutput(); err != nil {
+			return fmt.Errorf("%w: %s", err, output)
+		}
+	}
+	tests := exec.Command("/proc/self/exe", os.Args[1:]...)
+	tests.Env = append(os.Environ(), inNamespace+"=1", "PATH="+bin+":"+os.Getenv("PATH"))
+	tests.Stdout, tests.Stderr = os.Stdout, os.Stderr
+	if os.Geteuid() == 0 {
+		tests.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
+	}
+	return tests.Run()
+}
+
+// need skips a test that this machine cannot run, except in CI, which must run them all.
+func need(t *testing.T, missing error) {
+	t.Helper()
+	if missing != nil && os.Getenv("CI") == "true" {
+		t.Fatal(missing)
+	} else if missing != nil {
+		t.Skip(missing)
+	}
+}
+
+func needRoot(t *testing.T) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		need(t, errors.New("this test needs root"))
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newWorker(t *testing.T) *Worker { return workerIn(t, t.TempDir()) }
+
+func workerIn(t *testing.T, dir string) *Worker {
+	t.Helper()
+	needRoot(t)
+	w := must(New(Config{Dir: dir, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}))
+	t.Cleanup(func() {
+		for _, a := range w.Running() {
+			a.send(killCommand)
+			<-a.released
+		}
+		if err := w.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	h := w.Host()
+	need(t, errors.Join(h.CPULimit, h.MemoryLimit, h.PidsLimit, h.Tracing))
+	return w
+}
+
+func mount(t *testing.T, kind, options string) string {
+	t.Helper()
+	needRoot(t)
+	dir := t.TempDir()
+	if err := unix.Mount(kind, dir, kind, 0, options); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { unix.Unmount(dir, unix.MNT_DETACH) })
+	return dir
+}
+
+func sh(script string) Spec { return Spec{Program: "sh", Args: []string{"-c", script}} }
+
+func with(spec Spec, change func(*Spec)) Spec {
+	change(&spec)
+	return spec
+}
+
+func limited(script string, limits Limits) Spec {
+	return with(sh(script), func(s *Spec) { s.Limits = limits })
+}
+
+// run returns a job's final status and its output.
+func run(t *testing.T, w *Worker, spec Spec) (Status, string) {
+	t.Helper()
+	a := must(w.Start(spec))
+	output := readAll(t, a, OutputOptions{})
+	return must(a.Wait(t.Context())), output
+}
+
+func readAll(t *testing.T, a *Attempt, options OutputOptions) string {
+	t.Helper()
+	r := must(a.Output(t.Context(), options))
+	defer r.Close()
+	data, err := io.ReadAll(r)
+	if err != nil {
+		t.Errorf("after %d bytes: %v", len(data), err)
+	}
+	return string(data)
+}
+
+// startReady starts a job and returns once it has written a line.
+func startReady(t *testing.T, w *Worker, spec Spec) *Attempt {
+	t.Helper()
+	a := must(w.Start(spec))
+	r := must(a.Output(t.Context(), OutputOptions{}))
+	defer r.Close()
+	if _, err := bufio.NewReader(r).ReadString('\n'); err != nil {
+		t.Fatalf("%v; the job: %+v", err, a.Status())
+	}
+	awaitState(a, Started)
+	return a
+}
+
+func awaitState(a *Attempt, state State) {
+	for changed := a.Changed(); a.Status().State < state; changed = a.Changed() {
+		<-changed
+	}
+}
+
+// gate returns a shell command that blocks until the attempt's open is called.
+func gate() (wait string, open func(*Attempt)) {
+	return "mkfifo gate; echo ready; read _ <gate; ", func(a *Attempt) {
+		if err := os.WriteFile(filepath.Join(a.Dir(), "gate"), []byte("\n"), 0); err != nil {
+			panic(err)
+		}
+	}
+}
+
+func outcome(s Status) string {
+	text := fmt.Sprint(s.State, " ", s.Reason)
+	if s.ExitCode != nil {
+		text += fmt.Sprint(" ", *s.ExitCode)
+	}
+	return text
+}
+
+func expect(t *testing.T, s Status, want string) {
+	t.Helper()
+	if got := outcome(s); got != want {
+		t.Errorf("got %q (%s), want %q", got, s.Message, want)
+	}
+}
+
+// processes returns the command lines on this host that contain text.
+func processes(text string) (found []string) {
+	for _, path := range must(filepath.Glob("/proc/[0-9]*/cmdline")) {
+		line, _ := os.ReadFile(path)
+		if command := strings.ReplaceAll(string(line), "\x00", " "); strings.Contains(command, text) {
+			found = append(found, command)
+		}
+	}
+	return found
+}

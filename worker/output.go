@@ -1,0 +1,185 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/ringlog"
+)
+
+// Stream is one of a job's two outputs.
+type Stream int
+
+// The streams.
+const (
+	Stdout Stream = control.Stdout
+	Stderr Stream = control.Stderr
+)
+
+// GapCause says why some output cannot be read.
+type GapCause int
+
+// The causes.
+const (
+	Overwritten = GapCause(ringlog.Overwritten) // newer output took its place
+	DiskFull    = GapCause(ringlog.Dropped)     // the disk was nearly full, or refused the write
+	Damaged     = GapCause(ringlog.Damaged)     // it does not read back, as after a power cut
+)
+
+func (c GapCause) String() string { return name(int(c), "overwritten", "disk full", "damaged") }
+
+// Chunk is a piece of output or, when Missed is not 0, a gap in it.
+type Chunk struct {
+	// Offset counts the bytes before the chunk, on both streams together.
+	Offset int64
+	Stream Stream
+	Time   time.Time
+	// Data is valid until the reader is next used.
+	Data []byte
+
+	Missed int64
+	Cause  GapCause
+}
+
+// GapError is what [OutputReader.Read] returns at a gap. Reading can go on after it.
+type GapError struct {
+	Offset, Missed int64
+	Cause          GapCause
+}
+
+func (e *GapError) Error() string {
+	return fmt.Sprintf("%d bytes of output are missing at offset %d (%v)", e.Missed, e.Offset, e.Cause)
+}
+
+// OutputOptions selects output. The zero value is both streams, from the first byte to the job's end.
+type OutputOptions struct {
+	// At most one of these sets where to begin.
+	Offset               int64
+	TailBytes, TailLines *int64
+
+	Stream   Stream // 0 is both
+	NoFollow bool   // end at what has been written so far
+	Hold     bool   // be the reader that [Spec.HoldOutput] waits for
+}
+
+// OutputReader reads an attempt's output. It costs the job nothing and takes a fixed amount of
+// memory, however slow it is.
+type OutputReader struct {
+	ctx      context.Context //nolint:containedctx // Read has no other way to get one
+	attempt  *Attempt
+	options  OutputOptions
+	dir      *os.Root
+	chunks   *ringlog.Reader
+	snapshot ringlog.Extent // at the opening
+	heldAt   int64
+	unread   []byte
+}
+
+// Output opens a reader, which stops with an error when ctx ends.
+func (a *Attempt) Output(ctx context.Context, options OutputOptions) (*OutputReader, error) {
+	dir, err := a.openDir()
+	if err != nil {
+		return nil, err
+	}
+	r := &OutputReader{ctx: ctx, attempt: a, options: options, dir: dir, snapshot: a.view.Get().Output}
+	log := ringlog.Log{Dir: dir, Name: control.OutputName}
+	offset, err := options.start(log, r.snapshot)
+	if err != nil {
+		_ = dir.Close()
+		return nil, err
+	}
+	r.chunks = log.NewReader(offset)
+	if options.Hold {
+		r.hold()
+	}
+	return r, nil
+}
+
+func (a *Attempt) openDir() (*os.Root, error) {
+	dir, err := os.OpenRoot(a.worker.attemptDir(a.id))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %v", ErrNotFound, a.id)
+	}
+	return dir, err
+}
+
+func (o OutputOptions) start(log ringlog.Log, written ringlog.Extent) (int64, error) {
+	count := o.TailBytes
+	if o.TailLines != nil {
+		count = o.TailLines
+	}
+	switch {
+	case o.Offset < 0 || count != nil && *count < 0:
+		return 0, errors.New("an offset or a tail cannot be negative")
+	case count == nil:
+		return o.Offset, nil
+	}
+	return log.FindTail(ringlog.Tail{Count: *count, Lines: o.TailLines != nil, Stream: uint8(o.Stream)}, written)
+}
+
+// Offset returns the position that [OutputReader.Next] has reached.
+func (r *OutputReader) Offset() int64 { return r.chunks.Offset() }
+
+// Next waits for the next chunk. It returns io.EOF after the last.
+func (r *OutputReader) Next() (Chunk, error) {
+	for {
+		if err := r.ctx.Err(); err != nil {
+			return Chunk{}, err
+		}
+		if r.options.Hold && r.Offset()-r.heldAt > r.attempt.manifest.OutputLimit/4 && r.attempt.manifest.OutputLimit > 0 {
+			r.hold()
+		}
+		view, changed := r.attempt.view.Watch()
+		if r.options.NoFollow {
+			view.Output = r.snapshot
+		}
+		c, err := r.chunks.Next(view.Output)
+		switch {
+		case errors.Is(err, io.EOF) && view.Exit == nil && !r.options.NoFollow:
+			if err := r.attempt.await(r.ctx, changed); err != nil {
+				return Chunk{}, err
+			}
+		case err != nil:
+			return Chunk{}, err
+		case c.Missed > 0 || r.options.Stream == 0 || r.options.Stream == Stream(c.Stream):
+			return Chunk{Offset: c.Offset, Stream: Stream(c.Stream), Time: c.Time, Data: c.Data, Missed: c.Missed, Cause: GapCause(c.Loss)}, nil
+		}
+	}
+}
+
+func (r *OutputReader) hold() {
+	r.heldAt = r.Offset()
+	r.attempt.send(control.Command{Hold: &control.Hold{Offset: r.heldAt}})
+}
+
+// Read gives the same output as plain bytes, with a [*GapError] at each gap.
+func (r *OutputReader) Read(p []byte) (int, error) {
+	if len(r.unread) == 0 {
+		chunk, err := r.Next()
+		if err != nil {
+			return 0, err
+		}
+		if chunk.Missed > 0 {
+			return 0, &GapError{Offset: chunk.Offset, Missed: chunk.Missed, Cause: chunk.Cause}
+		}
+		r.unread = chunk.Data
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
+}
+
+// Close releases the reader. To interrupt one from another goroutine, end its context instead.
+func (r *OutputReader) Close() error {
+	if r.options.Hold {
+		r.attempt.send(control.Command{Hold: &control.Hold{Absent: true}})
+	}
+	r.unread = nil
+	r.chunks.Close()
+	return r.dir.Close()
+}

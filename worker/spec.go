@@ -1,0 +1,144 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+var (
+	// ErrInvalid is the error for a [Spec] that no host could run.
+	ErrInvalid = errors.New("invalid job")
+	// ErrUnsupported is the error for a [Spec] that asks for what this host cannot enforce.
+	ErrUnsupported = errors.New("this host cannot enforce")
+)
+
+// ID names an attempt.
+type ID struct {
+	Job     string // up to 64 letters, digits, hyphens and underscores
+	Attempt int    // from 1
+}
+
+func (id ID) String() string { return id.Job + "." + strconv.Itoa(id.Attempt) }
+
+var validJob = regexp.MustCompile(`^[\w-]{1,64}$`)
+
+func (id ID) valid() bool { return validJob.MatchString(id.Job) && id.Attempt > 0 }
+
+func parseID(text string) (ID, bool) {
+	job, attempt, _ := strings.Cut(text, ".")
+	number, _ := strconv.Atoi(attempt)
+	id := ID{job, number}
+	return id, id.valid()
+}
+
+// Spec describes an attempt. Only Program is required.
+type Spec struct {
+	// ID defaults to the first attempt of a job with a random name. No ID runs twice.
+	ID ID
+	// Runtime defaults to [Process].
+	Runtime Runtime
+
+	// Program is a path, or a name to look up in the job's PATH. No shell is implied.
+	Program string
+	Args    []string
+	// Env is added to PATH, HOME, LANG, JOB_ID, JOB_ATTEMPT and JOB_DIR. It may not set JOB_*.
+	Env map[string]string
+	// WorkDir is an absolute path. It defaults to JOB_DIR, an empty directory of the attempt's own.
+	WorkDir string
+	// RunAs is a Unix account other than root. It defaults to [Host.RunAs].
+	RunAs string
+
+	Limits  Limits
+	Timeout time.Duration
+	Network Sharing
+	Tmp     Sharing
+
+	// MergeStderr gives both streams one pipe, and so an exact order. It is all read as [Stdout].
+	MergeStderr bool
+	// HoldOutput makes the job wait rather than overwrite what the reader with
+	// [OutputOptions.Hold] has not read, until that reader has been absent for this long.
+	HoldOutput time.Duration
+}
+
+// Limits caps an attempt, with all its processes. 0 is unlimited.
+type Limits struct {
+	CPUs             float64 // cores' worth of time
+	MemoryBytes      int64   // with no swap
+	IOBytesPerSecond int64   // reads and writes each, on the disks behind / and JOB_DIR
+	Pids             int64   // processes and threads
+	OutputBytes      int64   // at least this much of the latest output is kept
+}
+
+// Sharing says whether a job gets the host's network or /tmp, or one of its own. The zero value is
+// Private where the host allows that.
+type Sharing int
+
+// The choices.
+const (
+	Private Sharing = iota + 1
+	Shared
+)
+
+const (
+	// maxString and maxStrings keep a job within what execve takes with the usual 8 MiB stack.
+	maxString  = 128<<10 - 1
+	maxStrings = 1 << 20
+)
+
+func (s *Spec) validate() error {
+	switch {
+	case s.ID != ID{} && !s.ID.valid():
+		return fmt.Errorf("%q is not an attempt's id", s.ID)
+	case s.Program == "":
+		return errors.New("it names no program")
+	case s.WorkDir != "" && !filepath.IsAbs(s.WorkDir):
+		return fmt.Errorf("the working directory %.100q is not an absolute path", s.WorkDir)
+	case s.Timeout < 0 || s.HoldOutput < 0:
+		return errors.New("a time is negative")
+	case min(s.Network, s.Tmp) < 0 || max(s.Network, s.Tmp) > Shared:
+		return errors.New("the network or /tmp is neither private nor shared")
+	}
+	texts := append([]string{s.Program, s.WorkDir, s.RunAs}, s.Args...)
+	for name, value := range s.Env {
+		if name == "" || strings.Contains(name, "=") || strings.HasPrefix(name, "JOB_") {
+			return fmt.Errorf("the variable name %.100q is empty, contains = or starts with JOB_", name)
+		}
+		texts = append(texts, name+"="+value)
+	}
+	total := 0
+	for _, text := range texts {
+		switch total += len(text) + 9; { // each also takes a terminator and a pointer
+		case len(text) > maxString:
+			return fmt.Errorf("%.40q... is longer than the limit of 128 KiB for one argument or variable", text)
+		case total > maxStrings:
+			return errors.New("the arguments and environment are larger than the limit of 1 MiB")
+		case strings.ContainsRune(text, 0) || !utf8.ValidString(text):
+			return fmt.Errorf("%.40q contains a NUL byte or is not UTF-8", text)
+		}
+	}
+	return s.Limits.validate()
+}
+
+func (l Limits) validate() error {
+	for _, limit := range []struct {
+		name, bounds     string
+		value, low, high float64
+	}{
+		{"CPU", "0.01 to 100,000 cores", l.CPUs, 0.01, 100_000},
+		{"memory", "at least 1 MiB (1048576 bytes)", float64(l.MemoryBytes), 1 << 20, 1 << 62},
+		{"I/O", "at least 4 KiB (4096 bytes) a second", float64(l.IOBytesPerSecond), 4 << 10, 1 << 62},
+		{"pids", "1 to 4,194,304", float64(l.Pids), 1, 4 << 20},
+		{"output", "at least 1 KiB (1024 bytes)", float64(l.OutputBytes), 1 << 10, 1 << 62},
+	} {
+		if inRange := limit.value >= limit.low && limit.value <= limit.high; !inRange && limit.value != 0 {
+			return fmt.Errorf("the %s limit is %v, but must be %s, or 0 for none", limit.name, limit.value, limit.bounds)
+		}
+	}
+	return nil
+}

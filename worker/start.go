@@ -1,0 +1,169 @@
+package worker
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/driver"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+	"github.com/jobd/jobd/worker/internal/trace"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+func errStartedTwice(id ID) error {
+	return fmt.Errorf("%w: %v has been started before", ErrTransition, id)
+}
+
+// Start launches an attempt, and returns as soon as its shim has it; [Attempt.Changed] tells when
+// it runs. After an error nothing ran and nothing is left. A program that turns out to be missing
+// is no error here: the attempt ends with [StartFailed].
+func (w *Worker) Start(spec Spec) (*Attempt, error) {
+	account, err := w.check(&spec)
+	if err != nil {
+		return nil, err
+	}
+	a := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1}))
+	a.manifest = manifest{Version: control.Version, MemoryLimit: spec.Limits.MemoryBytes, OutputLimit: spec.Limits.OutputBytes, Timeout: spec.Timeout}
+	if w.cgroups != nil {
+		a.manifest.Cgroup = new(w.cgroups.Jobs().Child(a.id.String()))
+	}
+	plan, err := a.plan(&spec, account)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(w.attemptDir(a.id)); err == nil {
+		return nil, errStartedTwice(a.id)
+	}
+	if err := w.register(a); err != nil {
+		return nil, err
+	}
+	if err := a.launch(plan, spec.Limits); err != nil {
+		a.finish(record{Report: control.Report{Exit: &control.Exit{StartError: &control.StartError{Message: err.Error()}}}})
+		close(a.connected)
+		w.release(a)
+		return nil, err
+	}
+	close(a.connected)
+	go a.supervise()
+	return a, nil
+}
+
+func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
+	isolated := a.worker.host.Isolation == nil
+	plan := &driver.Plan{
+		Job: sandbox.Config{
+			Program: spec.Program, Args: slices.Clone(spec.Args), WorkDir: spec.WorkDir, Account: account.ids,
+			Env:      map[string]string{"PATH": defaultPath, "LANG": "C.UTF-8", "JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
+			Isolated: isolated, Dir: a.Dir(), Hidden: a.worker.hidden,
+			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared,
+		},
+		Home: account.home,
+		Launch: control.Launch{
+			Version: control.Version, Cgroup: a.manifest.Cgroup, Timeout: spec.Timeout, Grace: DefaultGrace,
+			OutputLimit: spec.Limits.OutputBytes, MergeStderr: spec.MergeStderr, HoldOutput: spec.HoldOutput,
+		},
+	}
+	maps.Copy(plan.Job.Env, spec.Env)
+	plan.Shim.Setsid = true // so that a terminal's signals to the worker miss it
+	return plan, driver.Open(cmp.Or(spec.Runtime, Process())).Prepare(plan)
+}
+
+// launch makes what the attempt needs, in an order that lets a later worker clean up after a crash
+// at any point.
+func (a *Attempt) launch(plan *driver.Plan, limits Limits) (err error) {
+	w := a.worker
+	if err := os.Mkdir(w.attemptDir(a.id), 0o700); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			a.stopTracing()
+			a.freeResources()
+			a.closeFiles()
+			err = errors.Join(err, os.RemoveAll(w.attemptDir(a.id)))
+		}
+	}()
+	if a.root, err = os.OpenRoot(w.attemptDir(a.id)); err != nil {
+		return err
+	}
+	if err := errors.Join(writeJSON(w.livePath(a.id), a.manifest), control.ReserveRecord(a.root), a.makeFiles(plan.Job.Account)); err != nil {
+		return err
+	}
+	if group := a.manifest.Cgroup; group != nil {
+		caps := cgroup.Limits{CPUs: limits.CPUs, Memory: limits.MemoryBytes, IO: limits.IOBytesPerSecond, Pids: limits.Pids}
+		if caps.IO > 0 {
+			caps.Disks = w.disks
+		}
+		if err := group.Create(caps); err != nil {
+			return err
+		}
+		a.startTracing(trace.NewJournal(a.root, a.publishTrace), true)
+	}
+	if err := a.spawnShim(plan); err != nil {
+		return fmt.Errorf("start %s: %w", w.shim, err)
+	}
+	a.conn.send(plan.Launch) // if the shim has died, supervise finds out
+	return nil
+}
+
+func (a *Attempt) makeFiles(owner *sandbox.Account) error {
+	if err := a.root.Mkdir(filesName, 0o700); err != nil || owner == nil {
+		return err
+	}
+	return a.root.Lchown(filesName, owner.UID, owner.GID)
+}
+
+// spawnShim takes the lock and makes the first connection before the shim exists, so there is no
+// moment at which a live shim looks dead or cannot be reached.
+func (a *Attempt) spawnShim(plan *driver.Plan) error {
+	dir, err := a.root.Open(".")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return err
+	}
+	listener, err := listen(dir)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if a.conn, err = dial(dir); err != nil {
+		return err
+	}
+	stderr, err := os.Create(filepath.Join(a.root.Name(), shimLogName))
+	if err != nil {
+		return err
+	}
+	defer stderr.Close()
+	if tree := a.worker.cgroups; tree != nil {
+		shims, err := os.Open(tree.Shims())
+		if err != nil {
+			return err
+		}
+		defer shims.Close()
+		plan.Shim.UseCgroupFD, plan.Shim.CgroupFD = true, int(shims.Fd())
+	}
+	shim := &exec.Cmd{
+		Path: a.worker.shim, Args: []string{"jobd-shim"}, Dir: "/", Env: []string{"GOMAXPROCS=2"},
+		Stderr: stderr, ExtraFiles: []*os.File{control.DirFD - 3: dir, control.ListenerFD - 3: listener},
+		SysProcAttr: &plan.Shim,
+	}
+	err = shim.Start()
+	a.shim = shim.Process
+	return err
+}

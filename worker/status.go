@@ -1,0 +1,178 @@
+package worker
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/docker/go-units"
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/trace"
+)
+
+// Status is how an attempt stands. The fields from Reason on are set once State is final.
+type Status struct {
+	State       State
+	StartedAt   time.Time // zero if the program never ran
+	Usage       Usage
+	OutputBytes int64 // all that it wrote, kept or not
+
+	Reason  Reason
+	EndedAt time.Time
+	// ExitCode is nil if the attempt never ran or was lost. After a signal it is 128 + Signal.
+	ExitCode *int
+	Signal   syscall.Signal
+	// Message says in a sentence how it ended.
+	Message      string
+	StartFailure StartFailure
+	Obstacles    Obstacles
+}
+
+// Succeeded reports whether the job exited with 0 of its own accord.
+func (s Status) Succeeded() bool { return s.Reason == Exited && s.ExitCode != nil && *s.ExitCode == 0 }
+
+// StartFailure tells apart the causes of [StartFailed] that a shell does. It is 0 for any other.
+type StartFailure int
+
+// The causes.
+const (
+	ProgramNotFound StartFailure = iota + 1
+	ProgramNotExecutable
+)
+
+// Usage is what an attempt has consumed. What the host does not count is 0.
+type Usage struct {
+	CPUTime         time.Duration
+	ThrottledTime   time.Duration // how long the CPU limit held it back
+	PeakMemoryBytes int64
+	IOReadBytes     int64
+	IOWriteBytes    int64
+	// Network is nil unless one worker traced the attempt from its start.
+	Network *NetworkUsage
+}
+
+// NetworkUsage counts IP bytes, loopback included.
+type NetworkUsage struct {
+	ReceivedBytes, SentBytes int64
+}
+
+// Obstacles are the signs, after a failure, that a limit or the sandbox was in the job's way.
+type Obstacles struct {
+	MemoryLimit bool   // it ran into its own memory limit
+	PidsLimit   bool   // it was refused a process or thread
+	Network     bool   // it tried to reach something that its private network does not have
+	Denied      string // a path that it was given and that its account may not use
+	Unwritable  string // its working directory, if its account may not write there
+	NotInTmp    string // a path that it was given and that its private /tmp lacks
+	TmpBytes    int64  // the memory that the files in its private /tmp took
+}
+
+// Status returns how the attempt stands now.
+func (a *Attempt) Status() Status {
+	var usage Usage
+	if a.view.Get().Exit == nil {
+		usage = a.liveUsage()
+	}
+	r := a.view.Get() // again, since the counters vanish soon after the end
+	status := Status{State: r.state(), OutputBytes: r.Output.End, Usage: usage}
+	if r.StartedAt != 0 {
+		status.StartedAt = time.Unix(0, r.StartedAt)
+	}
+	if r.Exit != nil {
+		r.describeEnd(&status)
+	}
+	return status
+}
+
+func (a *Attempt) liveUsage() Usage {
+	var counters cgroup.Usage
+	if paths := a.manifest.Cgroup; paths != nil {
+		if group, err := paths.Open(); err == nil {
+			defer group.Close()
+			counters = group.Usage()
+		}
+	}
+	if scope := a.network.Load(); scope != nil {
+		return newUsage(counters, new(scope.Network()))
+	}
+	return newUsage(counters, nil)
+}
+
+func newUsage(c cgroup.Usage, network *trace.Network) Usage {
+	usage := Usage{CPUTime: c.CPU, ThrottledTime: c.Throttled, PeakMemoryBytes: c.PeakMemory, IOReadBytes: c.ReadBytes, IOWriteBytes: c.WriteBytes}
+	if network != nil {
+		usage.Network = &NetworkUsage{ReceivedBytes: network.Received, SentBytes: network.Sent}
+	}
+	return usage
+}
+
+func (r record) state() State {
+	switch {
+	case r.Exit != nil && (r.Exit.Lost || r.Exit.StartError != nil):
+		return Failed
+	case r.Exit != nil:
+		return Stopped
+	case r.Stopping != "":
+		return Stopping
+	case r.StartedAt != 0:
+		return Started
+	default:
+		return Created
+	}
+}
+
+func (r record) describeEnd(s *Status) {
+	exit, seen := r.Exit, r.Exit.Obstacles
+	s.EndedAt, s.Usage = time.Unix(0, exit.At), newUsage(exit.Usage, r.Network)
+	if s.State == Stopped {
+		s.ExitCode, s.Signal = new(exit.Code), syscall.Signal(exit.Signal)
+	}
+	ending := fmt.Sprintf("exited with code %d", exit.Code)
+	if exit.Signal != 0 {
+		ending = fmt.Sprintf("was ended by signal %d (%v)", exit.Signal, s.Signal)
+	}
+	switch {
+	case exit.Lost:
+		s.Reason, s.Message = Lost, "its shim or its machine vanished, so how it ended is not known"
+	case exit.StartError != nil:
+		s.Reason, s.Message = StartFailed, exit.StartError.Message
+		if exit.StartError.NotFound {
+			s.StartFailure = ProgramNotFound
+		} else if exit.StartError.NotExecutable {
+			s.StartFailure = ProgramNotExecutable
+		}
+	case exit.OOM != nil:
+		s.Reason, s.Message, s.ExitCode = OOMKilled, r.describeOOM(), new(128+int(unix.SIGKILL))
+	case r.Stopping == control.TimedOut:
+		s.Reason, s.Message = TimedOut, fmt.Sprintf("ran out of its %v, and %s", r.Manifest.Timeout, ending)
+	case r.Stopping == control.Shutdown:
+		s.Reason, s.Message = Shutdown, "was stopped for a shutdown, and "+ending
+	case r.Stopping != "":
+		s.Reason, s.Message = Cancelled, "was stopped, and "+ending
+	case exit.Signal != 0:
+		s.Reason, s.Message = Signaled, ending
+	default:
+		s.Reason, s.Message = Exited, ending
+	}
+	if !s.Succeeded() {
+		s.Obstacles = Obstacles{
+			MemoryLimit: exit.OOM != nil && exit.OOM.Level == 0, PidsLimit: exit.Usage.ForksDenied > 0,
+			Network: seen.Network, Denied: seen.Denied, Unwritable: seen.Unwritable, NotInTmp: seen.NotInTmp, TmpBytes: seen.TmpBytes,
+		}
+	}
+}
+
+func (r record) describeOOM() string {
+	victim := "one of its processes"
+	if event := r.Trace.Victim; event != nil {
+		victim = fmt.Sprintf("%q (pid %d)", event.Command, event.PID)
+	}
+	limit := "the host, or a cgroup that holds the whole service, ran out of memory"
+	if r.Exit.OOM.Level == 0 {
+		limit = "the job reached its memory limit of " + units.BytesSize(float64(r.Manifest.MemoryLimit))
+	}
+	return fmt.Sprintf("the kernel killed %s because %s", victim, limit)
+}

@@ -1,0 +1,156 @@
+package worker
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/ringlog"
+	"github.com/jobd/jobd/worker/internal/trace"
+)
+
+// supervise follows the shim to the attempt's end, or until the worker closes.
+func (a *Attempt) supervise() {
+	defer a.worker.release(a)
+	defer a.closeFiles()
+	report := a.follow()
+	if report.Exit == nil && a.detached.Load() {
+		a.stopTracing()
+		return
+	}
+	final := record{Report: report}
+	if report.Exit == nil {
+		a.awaitShim()
+		final = a.salvage()
+	}
+	a.conclude(final)
+	a.freeResources()
+}
+
+// follow publishes the shim's reports until the last one, or until the connection ends.
+func (a *Attempt) follow() control.Report {
+	for a.conn != nil {
+		var report control.Report
+		if a.conn.reports.Decode(&report) != nil {
+			break
+		}
+		if report.Exit != nil {
+			return report
+		}
+		a.publish(record{Report: report})
+	}
+	return control.Report{}
+}
+
+// awaitShim returns once the shim has exited.
+func (a *Attempt) awaitShim() {
+	if a.shim != nil {
+		_, _ = a.shim.Wait() // its exit status says nothing of the job's
+		a.shim = nil
+	} else if dir, err := a.root.Open("."); err == nil {
+		defer dir.Close()
+		for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_SH), unix.EINTR) { //nolint:revive // retried until it has the lock
+		}
+	}
+}
+
+// salvage returns the result of an attempt whose shim is gone: what the shim recorded, or Lost.
+func (a *Attempt) salvage() record {
+	var found record
+	if err := control.ReadRecord(a.root, &found); err != nil {
+		a.worker.log.Error("cannot read an attempt's record", "attempt", a.id, "error", err)
+		found = record{Report: control.Report{StartedAt: time.Now().UnixNano()}} // it may have run
+	}
+	if found.Exit != nil {
+		return found
+	}
+	found.Version, found.Exit = control.Version, &control.Exit{Lost: true, At: time.Now().UnixNano()}
+	if group := a.manifest.Cgroup; group != nil {
+		if err := group.Remove(); err != nil {
+			a.worker.log.Error("cannot end a lost attempt's processes", "attempt", a.id, "error", err)
+		}
+	}
+	stored, err := ringlog.Log{Dir: a.root, Name: control.OutputName}.Recover()
+	if found.Output = a.view.Get().Output; stored.End > found.Output.End {
+		found.Output = stored
+	}
+	said, _ := a.root.ReadFile(shimLogName)
+	a.worker.log.Warn("a shim vanished", "attempt", a.id, "stderr", string(said), "log_error", err)
+	return found
+}
+
+// conclude adds what only the worker knows to the result, stores it and shows it.
+func (a *Attempt) conclude(final record) {
+	if final.Manifest.Version == 0 { // or an earlier worker got this far
+		if scope := a.network.Load(); scope != nil {
+			final.Network = new(scope.Network())
+		}
+		a.stopTracing()
+		final.Manifest, final.Trace = a.manifest, a.journal.Get()
+		if err := control.WriteRecord(a.root, final); err != nil {
+			a.worker.log.Error("cannot complete an attempt's record", "attempt", a.id, "error", err)
+		}
+	}
+	a.stopTracing()
+	a.finish(final)
+}
+
+// startTracing has no error, since outcomes never depend on the trace.
+func (a *Attempt) startTracing(journal *trace.Journal, fromStart bool) {
+	a.events = journal
+	if a.worker.tracer == nil || a.manifest.Cgroup == nil {
+		return
+	}
+	var err error
+	if a.scope, err = a.worker.tracer.Watch(a.manifest.Cgroup.Unified, journal); err != nil {
+		a.worker.log.Warn("cannot trace an attempt", "attempt", a.id, "error", err)
+		journal.Interrupt()
+	} else if fromStart {
+		a.network.Store(a.scope)
+	}
+}
+
+func (a *Attempt) stopTracing() {
+	a.network.Store(nil)
+	if a.scope != nil {
+		a.scope.Close()
+		a.scope = nil
+	}
+	if a.events != nil {
+		a.events.Close()
+	}
+}
+
+// freeResources removes the cgroup and waits for the shim. What it cannot remove stays listed for
+// the next worker.
+func (a *Attempt) freeResources() {
+	var err error
+	if group := a.manifest.Cgroup; group != nil {
+		err = group.Remove()
+	}
+	if a.root != nil {
+		a.awaitShim()
+	}
+	if err == nil {
+		err = os.Remove(a.worker.livePath(a.id))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		a.worker.log.Error("cannot clean up after an attempt", "attempt", a.id, "error", err)
+	}
+}
+
+func (a *Attempt) closeFiles() {
+	if a.conn != nil {
+		_ = a.conn.socket.Close()
+	}
+	if a.shim != nil {
+		_ = a.shim.Release()
+	}
+	if a.root != nil {
+		_ = a.root.Close()
+	}
+}
