@@ -1,8 +1,8 @@
 version: v2
 plugins:
-  - local: .tools/bin/protoc-gen-go
+  - local: [go, tool, -modfile=.tools/codegen/go.mod, protoc-gen-go]
     out: gen
     opt: paths=source_relative
-  - local: .tools/bin/protoc-gen-connect-go
+  - local: [go, tool, -modfile=.tools/codegen/go.mod, protoc-gen-connect-go]
     out: gen
     opt: [paths=source_relative, simple]

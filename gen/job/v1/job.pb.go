@@ -912,7 +912,7 @@ type JobStatus struct {
 	Signal int32 `protobuf:"varint,4,opt,name=signal,proto3" json:"signal,omitempty"`
 	// True only if it exited with 0 of its own accord.
 	Succeeded bool `protobuf:"varint,5,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
-	// How it ended, in words, with any default that stood in its way.
+	// How it ended, in words.
 	Message      string       `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	StartFailure StartFailure `protobuf:"varint,7,opt,name=start_failure,json=startFailure,proto3,enum=job.v1.StartFailure" json:"start_failure,omitempty"`
 	// The attempt that this status describes, from 1.
@@ -923,7 +923,10 @@ type JobStatus struct {
 	// How many bytes it wrote, whether or not they are still kept.
 	OutputBytes int64 `protobuf:"varint,12,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
 	// Where the job's own directory lies on the server.
-	Directory     string `protobuf:"bytes,13,opt,name=directory,proto3" json:"directory,omitempty"`
+	Directory string `protobuf:"bytes,13,opt,name=directory,proto3" json:"directory,omitempty"`
+	// After a failure: each limit or default that seems to have been in its way, with the jobc flag
+	// that changes it.
+	Hints         []string `protobuf:"bytes,14,rep,name=hints,proto3" json:"hints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1047,6 +1050,13 @@ func (x *JobStatus) GetDirectory() string {
 		return x.Directory
 	}
 	return ""
+}
+
+func (x *JobStatus) GetHints() []string {
+	if x != nil {
+		return x.Hints
+	}
+	return nil
 }
 
 type Job struct {
@@ -2419,7 +2429,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x8b\x04\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xa1\x04\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -2435,7 +2445,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12#\n" +
 	"\x05usage\x18\v \x01(\v2\r.job.v1.UsageR\x05usage\x12!\n" +
 	"\foutput_bytes\x18\f \x01(\x03R\voutputBytes\x12\x1c\n" +
-	"\tdirectory\x18\r \x01(\tR\tdirectoryB\f\n" +
+	"\tdirectory\x18\r \x01(\tR\tdirectory\x12\x14\n" +
+	"\x05hints\x18\x0e \x03(\tR\x05hintsB\f\n" +
 	"\n" +
 	"_exit_code\"\xc2\x01\n" +
 	"\x03Job\x12\x0e\n" +

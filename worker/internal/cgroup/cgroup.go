@@ -119,7 +119,8 @@ func (p Paths) backend() backend {
 // Create makes the group, if it is missing, and imposes limits on it.
 func (p Paths) Create(limits Limits) error {
 	for _, dir := range p.Dirs() {
-		if err := mkdir(dir); err != nil {
+		// Whatever the umask, a job may read its own limits.
+		if err := errors.Join(mkdir(dir), os.Chmod(dir, 0o755)); err != nil {
 			return err
 		}
 	}

@@ -82,7 +82,7 @@ func (c *Config) findProgram() (string, error) {
 func checkExecutable(path string) error {
 	err := access(path, unix.X_OK)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return &ProgramError{true, path + " does not exist on the server"}
+		return &ProgramError{true, path + " does not exist on the server; check the path"}
 	}
 	if info, _ := os.Stat(path); info != nil && info.IsDir() {
 		err = unix.EISDIR

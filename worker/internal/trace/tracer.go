@@ -2,7 +2,7 @@
 // their network bytes.
 package trace
 
-//go:generate bpf2go -cc clang-14 -strip llvm-strip-14 -target bpfel -type exec_event -tags linux probes probes.c -- -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
+//go:generate go tool -modfile=../../../.tools/codegen/go.mod bpf2go -cc clang-14 -strip llvm-strip-14 -target bpfel -type exec_event -tags linux probes probes.c -- -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
 
 import (
 	"fmt"

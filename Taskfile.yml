@@ -1,0 +1,67 @@
+version: "3"
+
+vars:
+  BUF: go tool -modfile=.tools/buf/go.mod buf
+  LINT: go tool -modfile=.tools/golangci-lint/go.mod golangci-lint
+  GENERATED: gen/job/v1/*.go gen/job/v1/*/*.go worker/internal/trace/probes_bpfel.*
+
+tasks:
+  default:
+    silent: true
+    cmd: ./task --list
+
+  build:
+    desc: Build jobd, jobd-shim and jobc into bin/
+    env: { CGO_ENABLED: 0 }
+    cmd: go build -o bin/ ./server/cmd/jobd ./worker/cmd/jobd-shim ./client/cmd/jobc
+
+  demo:
+    desc: Run a job on a scratch server, through jobc and through curl
+    deps: [build]
+    cmd: e2e/demo bin
+
+  test:
+    desc: Install what is missing, and run every check
+    cmds:
+      - task: lint
+      - task: check-generated
+      - task: test:host
+      - task: test:vm
+
+  test:host:
+    desc: Run the unit and end-to-end tests on this machine's kernel
+    deps: [prerequisites]
+    cmd: go test -race -count=1 -timeout=20m {{.CLI_ARGS | default "./..."}}
+
+  test:vm:
+    desc: Run the cgroup and eBPF tests on pure cgroup v2, in QEMU
+    deps: [prerequisites, build]
+    cmd: e2e/vm/run {{.CLI_ARGS}}
+
+  lint:
+    desc: Lint the Go code and the schema
+    cmds:
+      - "{{.LINT}} run"
+      - "{{.BUF}} lint"
+      - "{{.BUF}} format --diff --exit-code"
+      - go mod tidy -diff
+
+  generate:
+    desc: Regenerate the API's Go code and the eBPF object
+    deps: [prerequisites]
+    cmds:
+      - "{{.BUF}} generate"
+      - go generate ./...
+
+  check-generated:
+    desc: Fail if the generated files were not current
+    vars:
+      BEFORE: { sh: "cat {{.GENERATED}} | sha256sum" }
+    cmds:
+      - task: generate
+      - test "$(cat {{.GENERATED}} | sha256sum)" = "{{.BEFORE}}" || { echo "The generated files were stale; commit the new ones." >&2; exit 1; }
+
+  prerequisites:
+    internal: true
+    run: once
+    cmd: e2e/prerequisites

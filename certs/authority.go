@@ -1,0 +1,103 @@
+// Package certs makes and loads the certificates by which jobd and its clients know each other.
+package certs
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// clockSkew lets a new certificate work on a machine whose clock is somewhat behind.
+const clockSkew = time.Hour
+
+// Pair is a certificate, or a chain that begins with it, and its private key, both in PEM.
+type Pair struct {
+	Cert, Key []byte
+}
+
+// Authority issues certificates. Its keys are P-256, which is quick and which browsers accept.
+type Authority struct {
+	cert *x509.Certificate
+	key  crypto.Signer
+}
+
+// NewAuthority makes the pair of a new root authority.
+func NewAuthority(lifetime time.Duration) (Pair, error) {
+	return new(Authority).issue(lifetime, &x509.Certificate{
+		// Browsers and TLS libraries confuse authorities that share a name.
+		Subject:               pkix.Name{CommonName: "jobd CA " + rand.Text()[:8]},
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+		BasicConstraintsValid: true, IsCA: true, MaxPathLenZero: true,
+	})
+}
+
+// LoadAuthority opens an authority's pair.
+func LoadAuthority(pair Pair) (*Authority, error) {
+	loaded, err := tls.X509KeyPair(pair.Cert, pair.Key)
+	if err != nil {
+		return nil, err
+	}
+	key, signs := loaded.PrivateKey.(crypto.Signer)
+	if !signs || !loaded.Leaf.IsCA {
+		return nil, errors.New("the certificate is not an authority's")
+	}
+	return &Authority{cert: loaded.Leaf, key: key}, nil
+}
+
+// IssueClient makes a pair that identifies a user, and that cannot serve.
+func (a *Authority) IssueClient(name string, lifetime time.Duration) (Pair, error) {
+	if err := CheckName(name); err != nil {
+		return Pair{}, err
+	}
+	return a.issue(lifetime, &x509.Certificate{
+		Subject:  pkix.Name{CommonName: name},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+}
+
+// IssueServer makes a pair that serves under the given names and addresses, and is no user's.
+func (a *Authority) IssueServer(hosts []string, lifetime time.Duration) (Pair, error) {
+	template := &x509.Certificate{
+		Subject:  pkix.Name{CommonName: "jobd server"},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	return a.issue(lifetime, template)
+}
+
+// issue signs template for a new key. The zero Authority signs it with that key.
+func (a *Authority) issue(lifetime time.Duration, template *x509.Certificate) (Pair, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Pair{}, err
+	}
+	if a.cert == nil {
+		a = &Authority{cert: template, key: key}
+	}
+	now := time.Now()
+	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(lifetime)
+	cert, err := x509.CreateCertificate(rand.Reader, template, a.cert, key.Public(), a.key)
+	if err != nil {
+		return Pair{}, fmt.Errorf("issue a certificate for %q: %w", template.Subject.CommonName, err)
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	return Pair{
+		Cert: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
+		Key:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),
+	}, err
+}

@@ -1,0 +1,96 @@
+// Package client talks to jobd over gRPC. Its followers and waiters carry on across a restart of
+// the server.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobd/jobd/certs"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/gen/job/v1/jobv1connect"
+)
+
+// DefaultAddress is where jobd listens unless it is told otherwise.
+const DefaultAddress = "localhost:8080"
+
+// Config sets up a [Client].
+type Config struct {
+	// Bundle holds the user's certificate, and the server's address if that is not the default.
+	Bundle certs.Bundle
+	// Patience is how long to try to get back to a server that went away. The default is a minute.
+	Patience time.Duration
+	// OnOutage, if set, is called when such an effort begins.
+	OnOutage func(error)
+}
+
+// Client is safe for concurrent use. Its errors are [*connect.Error]s.
+type Client struct {
+	// JobServiceClient has the plain RPCs, which are tried once.
+	jobv1connect.JobServiceClient
+
+	config    Config
+	transport *transport
+}
+
+// New returns a client. It connects at the first call.
+func New(config Config) (*Client, error) {
+	address := cmp.Or(config.Bundle.Address, DefaultAddress)
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return nil, fmt.Errorf("the server's address must be HOST:PORT: %w", err)
+	}
+	secure, err := config.Bundle.ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{address: address, tls: secure}
+	secure.VerifyConnection = func(tls.ConnectionState) error { t.reached.Store(true); return nil }
+	t.http = &http.Transport{
+		TLSClientConfig: secure.Clone(), Protocols: new(http.Protocols),
+		DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSHandshakeTimeout: connectTimeout,
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+	}
+	t.http.Protocols.SetHTTP2(true)
+	config.Patience = cmp.Or(config.Patience, time.Minute)
+	return &Client{jobv1connect.NewJobServiceClient(t, "https://"+address, connect.WithGRPC()), config, t}, nil
+}
+
+// Close closes the connections that no call is using.
+func (c *Client) Close() { c.transport.http.CloseIdleConnections() }
+
+// Wait returns a job once it has ended.
+func (c *Client) Wait(ctx context.Context, id string) (job *jobv1.Job, err error) {
+	err = c.persist(ctx, func() error {
+		response, err := c.WaitJob(ctx, &jobv1.WaitJobRequest{Id: id})
+		job = response.GetJob()
+		return err
+	})
+	return job, err
+}
+
+// ExitCode returns the code that stands for a final status in a shell: the job's own where that
+// tells the story, 124 after a timeout, 127 and 126 for a program that is missing or cannot be
+// executed, 143 for a stop that would otherwise look like a success, and 125 for the rest.
+func ExitCode(status *jobv1.JobStatus) int {
+	switch reason := status.GetReason(); {
+	case reason == jobv1.EndReason_END_REASON_CANCELLED, reason == jobv1.EndReason_END_REASON_SHUTDOWN:
+		return int(cmp.Or(status.GetExitCode(), 143))
+	case reason == jobv1.EndReason_END_REASON_TIMED_OUT:
+		return 124
+	case status.GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_FOUND:
+		return 127
+	case status.GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_EXECUTABLE:
+		return 126
+	case status.GetSucceeded():
+		return 0
+	default:
+		return int(cmp.Or(status.GetExitCode(), 125))
+	}
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/client"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// connection comes from the flags, then the environment, then config.toml, then the bundle.
+type connection struct {
+	ServerHostname string `toml:"server_hostname" env:"JOBC_SERVER_HOSTNAME" placeholder:"HOST" help:"The server (default: the bundle's, else localhost)."`
+	ServerPort     uint16 `toml:"server_port" env:"JOBC_SERVER_PORT" placeholder:"PORT" help:"Its port (default: the bundle's, else 8080)."`
+	CertsDir       string `toml:"certs_dir" env:"JOBC_CERTS_DIR" placeholder:"DIR" help:"A bundle (default: the one from jobc login, else a local server's)."`
+	ClientCert     string `toml:"client_cert" env:"JOBC_CLIENT_CERT" placeholder:"FILE" help:"In place of the bundle's client.crt."`
+	ClientKey      string `toml:"client_key" env:"JOBC_CLIENT_KEY" placeholder:"FILE" help:"In place of its client.key."`
+	CACert         string `toml:"ca_cert" env:"JOBC_CA_CERT" name:"ca-cert" placeholder:"FILE" help:"In place of its ca.crt."`
+}
+
+func userDir(variable, underHome, name string) string {
+	home, _ := os.UserHomeDir()
+	return filepath.Join(cmp.Or(os.Getenv(variable), filepath.Join(cmp.Or(home, "/"), underHome)), name)
+}
+
+func configDir() string { return userDir("XDG_CONFIG_HOME", ".config", "jobc") }
+
+func readConfig() (c connection, err error) {
+	path := filepath.Join(configDir(), "config.toml")
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return c, nil
+	} else if err != nil {
+		return c, err
+	}
+	defer file.Close()
+	err = toml.NewDecoder(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))).DisallowUnknownFields().Decode(&c)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return c, fmt.Errorf("%s:%d: unknown key %q; the keys are the connection flags of jobc --help, with _ for -", path, line, unknown.Errors[0].Key()[0])
+	} else if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := bad.Position()
+		return c, fmt.Errorf("%s:%d: %w", path, line, err)
+	} else if err != nil {
+		return c, fmt.Errorf("%s: %w", path, err)
+	}
+	return c, nil
+}
+
+func (c *connection) bundle() (certs.Bundle, error) {
+	file, err := readConfig()
+	if err != nil {
+		return certs.Bundle{}, err
+	}
+	files := certs.Files{Dir: c.CertsDir, CA: c.CACert, Cert: c.ClientCert, Key: c.ClientKey}
+	if files.Dir == "" { // a bundle that is given outranks all of the file's
+		files = certs.Files{Dir: file.CertsDir, CA: cmp.Or(c.CACert, file.CACert), Cert: cmp.Or(c.ClientCert, file.ClientCert), Key: cmp.Or(c.ClientKey, file.ClientKey)}
+	}
+	if files.Dir == "" && (files.CA == "" || files.Cert == "" || files.Key == "") {
+		if files.Dir, err = findBundle(); err != nil {
+			return certs.Bundle{}, err
+		}
+	}
+	bundle, err := files.Load()
+	if err != nil {
+		return bundle, fmt.Errorf("cannot read your certificates: %w; jobd certs issue makes a bundle", err)
+	}
+	host, port, err := net.SplitHostPort(cmp.Or(bundle.Address, client.DefaultAddress))
+	if err != nil {
+		return bundle, fmt.Errorf("%s must hold HOST:PORT: %w", filepath.Join(files.Dir, "address"), err)
+	}
+	if net.ParseIP(host).IsUnspecified() { // a local server that listens everywhere
+		host = "localhost"
+	}
+	if given := cmp.Or(c.ServerPort, file.ServerPort); given != 0 {
+		port = strconv.Itoa(int(given))
+	}
+	bundle.Address = net.JoinHostPort(cmp.Or(c.ServerHostname, file.ServerHostname, host), port)
+	return bundle, nil
+}
+
+func findBundle() (string, error) {
+	local := userDir("XDG_STATE_HOME", ".local/state", "jobd/certs")
+	if os.Geteuid() == 0 {
+		local = "/var/lib/jobd/certs"
+	}
+	for _, dir := range []string{configDir(), local} {
+		if _, err := os.Stat(filepath.Join(dir, "client.crt")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("there is no certificate in %s or %s; get a bundle from the server (jobd certs issue), then run jobc login DIR", configDir(), local)
+}
+
+type loginCommand struct {
+	Dir string `arg:"" help:"A bundle from jobd certs issue, or a server's certs directory."`
+}
+
+func (loginCommand) Help() string {
+	return "Example:\n\n  jobc login ./bundle --server-hostname build1.example.com"
+}
+
+func (l *loginCommand) Run(ctx context.Context, c *connection) error {
+	c.CertsDir = l.Dir
+	bundle, err := c.bundle()
+	if err != nil {
+		return err
+	}
+	server, err := client.New(client.Config{Bundle: bundle})
+	if err != nil {
+		return err
+	}
+	if err := bundle.Save(configDir()); err != nil {
+		return err
+	}
+	if info, err := server.GetInfo(ctx, &jobv1.GetInfoRequest{}); err != nil {
+		notice("installed the bundle in %s, but %s", configDir(), describeError(err))
+	} else {
+		notice("you are %s on %s", info.GetUser(), bundle.Address)
+	}
+	return nil
+}

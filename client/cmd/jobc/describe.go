@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+const (
+	lastLines = 10
+	lastBytes = 2 << 10
+)
+
+// sheet is a list of labelled values.
+type sheet struct{ *tabwriter.Writer }
+
+func newSheet() sheet { return sheet{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)} }
+
+// add writes a row for each value that is not empty.
+func (s sheet) add(label string, values ...string) {
+	for _, value := range values {
+		if value != "" {
+			fmt.Fprintf(s, "%s:\t%s\n", label, printable(value))
+		}
+	}
+}
+
+type describeCommand struct {
+	ID string `arg:"" help:"The job."`
+}
+
+func (describeCommand) Help() string { return "Example:\n\n  jobc describe 3f2a9c1e" }
+
+func (c *describeCommand) Run(ctx context.Context, s *session) error {
+	response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: c.ID})
+	if err != nil {
+		return err
+	} else if s.json {
+		return printJSON(response)
+	}
+	job := response.GetJob()
+	request, status := job.GetRequest(), job.GetStatus()
+	out := newSheet()
+	out.add("ID", job.GetId())
+	out.add("Name", request.GetName())
+	out.add("Status", statusLine(status))
+	out.add("Outcome", status.GetMessage())
+	out.add("Hint", status.GetHints()...)
+	out.add("Command", commandLine(request))
+	out.add("Workdir", request.GetWorkdir())
+	for _, name := range slices.Sorted(maps.Keys(request.GetEnv())) {
+		out.add("Env", name+"="+quote(request.GetEnv()[name]))
+	}
+	out.add("Owner", job.GetOwner())
+	out.add("Sandbox", fmt.Sprintf("run as %s, network %s, /tmp %s", request.GetRunAs(), word(request.GetNetwork(), "NETWORK_"), word(request.GetTmp(), "TMP_")))
+	out.add("Limits", describeLimits(request.GetLimits()))
+	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
+		out.add("Timeout", timeout.String())
+	}
+	out.add("Created", clock(job.GetCreatedAt()))
+	out.add("Started", clock(status.GetStartedAt()))
+	out.add("Ended", clock(status.GetEndedAt()))
+	out.add("Ran for", runTime(status))
+	describeUsage(out, status.GetUsage())
+	out.add("Directory", status.GetDirectory())
+	out.add("Output", byteCount(status.GetOutputBytes()))
+	if err := out.Flush(); err != nil || status.GetOutputBytes() == 0 {
+		return err
+	}
+	return printLastLines(ctx, s, job.GetId())
+}
+
+func describeUsage(out sheet, usage *jobv1.Usage) {
+	if usage == nil {
+		return
+	}
+	cpu := span(usage.GetCpuTime().AsDuration())
+	if throttled := usage.GetThrottledTime().AsDuration(); throttled > 0 {
+		cpu += ", and throttled for " + span(throttled)
+	}
+	out.add("CPU time", cpu)
+	if peak := usage.GetPeakMemoryBytes(); peak > 0 {
+		out.add("Peak memory", byteCount(peak))
+	}
+	if read, written := usage.GetIoReadBytes(), usage.GetIoWriteBytes(); read+written > 0 {
+		out.add("Disk I/O", byteCount(read)+" read, "+byteCount(written)+" written")
+	}
+	if network := usage.GetNetwork(); network != nil {
+		out.add("Network", byteCount(network.GetReceivedBytes())+" received, "+byteCount(network.GetSentBytes())+" sent")
+	}
+}
+
+func describeLimits(l *jobv1.Limits) string {
+	var parts []string
+	add := func(name string, set bool, value any) {
+		if !set {
+			value = "unlimited"
+		}
+		parts = append(parts, fmt.Sprint(name, " ", value))
+	}
+	add("cpus", l.GetCpus() > 0, l.GetCpus())
+	add("memory", l.GetMemoryBytes() > 0, byteCount(l.GetMemoryBytes()))
+	add("io", l.GetIoBytesPerSecond() > 0, byteCount(l.GetIoBytesPerSecond())+"/s")
+	add("pids", l.GetPids() > 0, l.GetPids())
+	add("output", l.GetOutputBytes() > 0, byteCount(l.GetOutputBytes()))
+	return strings.Join(parts, ", ")
+}
+
+func printLastLines(ctx context.Context, s *session, id string) error {
+	var text strings.Builder
+	request := &jobv1.StreamJobOutputRequest{Id: id, NoFollow: true, Start: &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: lastBytes}}
+	for message, err := range s.Output(ctx, request) {
+		if err != nil {
+			return err
+		}
+		if text.Write(message.GetOutput()); message.GetGap() != nil {
+			fmt.Fprintf(&text, "\n[%s]\n", describeGap(message.GetGap()))
+		}
+	}
+	lines := slices.Collect(strings.Lines(text.String()))
+	fmt.Println()
+	for _, line := range lines[max(0, len(lines)-lastLines):] {
+		fmt.Println("  |", printable(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")))
+	}
+	return nil
+}
+
+type infoCommand struct{}
+
+func (infoCommand) Help() string { return "Example:\n\n  jobc info --json" }
+
+func (infoCommand) Run(ctx context.Context, s *session) error {
+	info, err := s.GetInfo(ctx, &jobv1.GetInfoRequest{})
+	if err != nil {
+		return err
+	} else if s.json {
+		return printJSON(info)
+	}
+	onOff := map[bool]string{true: "on", false: "off"}
+	out := newSheet()
+	out.add("Server", "jobd "+info.GetVersion()+" on "+info.GetHostname())
+	out.add("You are", info.GetUser())
+	out.add("Jobs run as", info.GetRunAs())
+	out.add("Default limits", describeLimits(info.GetDefaultLimits()))
+	out.add("Cgroups", info.GetCgroups())
+	out.add("Isolation", onOff[info.GetIsolation()])
+	out.add("Tracing", onOff[info.GetTracing()])
+	out.add("Warning", info.GetWarnings()...)
+	return out.Flush()
+}

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"al.essio.dev/pkg/shellescape"
+	"github.com/docker/go-units"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// print writes a result: line or, with --json, message.
+func (s *session) print(message proto.Message, line string) error {
+	if s.json {
+		return printJSON(message)
+	}
+	_, err := fmt.Println(line)
+	return err
+}
+
+func printJSON(message proto.Message) error {
+	data, err := protojson.Marshal(message)
+	if err == nil {
+		_, err = fmt.Printf("%s\n", data)
+	}
+	return err
+}
+
+// printable escapes whatever could control a terminal or break a table.
+func printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}
+
+func quote(text string) string { return printable(shellescape.Quote(text)) }
+
+func commandLine(request *jobv1.RunJobRequest) string {
+	return printable(shellescape.QuoteCommand(append([]string{request.GetProgram()}, request.GetArgs()...)))
+}
+
+// clip makes text printable, and no longer than width.
+func clip(text string, width int) string {
+	if runes := []rune(printable(text)); len(runes) > width {
+		return string(runes[:width-3]) + "..."
+	}
+	return printable(text)
+}
+
+// word turns END_REASON_OOM_KILLED into oom-killed.
+func word(value fmt.Stringer, prefix string) string {
+	return strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(value.String(), prefix), "_", "-"))
+}
+
+func reasonWord(reason jobv1.EndReason) string { return word(reason, "END_REASON_") }
+
+func statusLine(status *jobv1.JobStatus) string {
+	line := strings.TrimPrefix(status.GetState().String(), "JOB_STATE_")
+	if status.ExitCode != nil {
+		line += fmt.Sprint(" ", status.GetExitCode())
+	}
+	if reason := status.GetReason(); reason != jobv1.EndReason_END_REASON_UNSPECIFIED && reason != jobv1.EndReason_END_REASON_EXITED {
+		line += " (" + reasonWord(reason) + ")"
+	}
+	return line
+}
+
+func clock(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Local().Format(time.DateTime)
+}
+
+// runTime returns how long a job ran or has run, or nothing if that is not known.
+func runTime(status *jobv1.JobStatus) string {
+	switch {
+	case status.GetStartedAt() == nil || status.GetReason() == jobv1.EndReason_END_REASON_LOST:
+		return ""
+	case status.GetEndedAt() == nil:
+		return span(max(0, time.Since(status.GetStartedAt().AsTime())))
+	default:
+		return span(status.GetEndedAt().AsTime().Sub(status.GetStartedAt().AsTime()))
+	}
+}
+
+func span(d time.Duration) string {
+	if d >= time.Minute {
+		return d.Round(time.Second).String()
+	}
+	return d.Round(time.Millisecond).String()
+}
+
+func byteCount(n int64) string { return units.BytesSize(float64(n)) }

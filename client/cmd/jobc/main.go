@@ -1,0 +1,118 @@
+// Command jobc runs commands on a jobd server.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"unicode/utf8"
+
+	"connectrpc.com/connect"
+	"github.com/alecthomas/kong"
+
+	"github.com/jobd/jobd/client"
+)
+
+// ownFailure is the exit code for whatever is not a job's doing.
+const ownFailure = 125
+
+type cli struct {
+	Run      runCommand      `cmd:"" help:"Run a command, show its output, and exit as it did."`
+	Start    startCommand    `cmd:"" help:"Start a command, and print its id."`
+	Status   statusCommand   `cmd:"" help:"Print how a job stands, in one line."`
+	Stream   streamCommand   `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
+	Stop     stopCommand     `cmd:"" help:"End a job."`
+	Wait     waitCommand     `cmd:"" help:"Wait for jobs, and exit as the first unsuccessful one did."`
+	List     listCommand     `cmd:"" aliases:"ls" help:"List jobs, newest first."`
+	Describe describeCommand `cmd:"" help:"Explain a job: outcome, command, times, usage and last lines."`
+	Trace    traceCommand    `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
+	Rm       removeCommand   `cmd:"" help:"Delete jobs that have ended, with their output and files."`
+	Info     infoCommand     `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
+	Login    loginCommand    `cmd:"" help:"Install a certificate bundle and its server's address."`
+
+	Connection connection       `embed:"" group:"Connection"`
+	JSON       bool             `help:"Print the API's own JSON, one message to a line."`
+	Version    kong.VersionFlag `help:"Print the version."`
+}
+
+// session is what a command runs with.
+type session struct {
+	*client.Client
+	json bool
+}
+
+// exitCode ends jobc quietly with that code.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
+
+func main() {
+	err := execute(os.Args[1:])
+	if code, ok := errors.AsType[exitCode](err); ok {
+		os.Exit(int(code))
+	} else if err != nil {
+		notice("%s", describeError(err))
+		os.Exit(ownFailure)
+	}
+}
+
+func execute(args []string) error {
+	for _, arg := range args {
+		if !utf8.ValidString(arg) {
+			return fmt.Errorf("the argument %q is not UTF-8, which the API requires; have sh -c and printf make those bytes", arg)
+		}
+	}
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	var flags cli
+	parser := kong.Must(&flags, kong.Name("jobc"), kong.Vars{"version": version()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Description("jobc runs commands on a jobd server. An ID may be cut to its first 8 characters."),
+		kong.BindFor(context.Background()), kong.Bind(&flags.Connection),
+		kong.BindToProvider(func() (*session, error) {
+			bundle, err := flags.Connection.bundle()
+			if err != nil {
+				return nil, err
+			}
+			c, err := client.New(client.Config{Bundle: bundle, OnOutage: func(err error) { notice("%s; trying again", errorText(err)) }})
+			return &session{c, flags.JSON}, err
+		}))
+	command, err := parser.Parse(args)
+	if err != nil {
+		return fmt.Errorf("%w (see jobc --help)", err)
+	}
+	return command.Run()
+}
+
+func errorText(err error) string {
+	if coded, ok := errors.AsType[*connect.Error](err); ok {
+		return coded.Message()
+	}
+	return err.Error()
+}
+
+// describeError adds, to an error's text, what to do about it with jobc.
+func describeError(err error) string {
+	switch text := errorText(err); {
+	case errors.Is(err, client.ErrUnreachable):
+		return text + "; start it with jobd serve, or check --server-hostname and --server-port"
+	case connect.CodeOf(err) == connect.CodeNotFound:
+		return text + "; jobc list shows the jobs"
+	default:
+		return text
+	}
+}
+
+// notice writes one line to stderr.
+func notice(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "jobc:", printable(fmt.Sprintf(format, args...)))
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}

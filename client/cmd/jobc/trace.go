@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type traceCommand struct {
+	ID       string `arg:"" help:"The job."`
+	NoFollow bool   `help:"Stop at what has been recorded so far."`
+}
+
+func (traceCommand) Help() string {
+	return "Process ids are those that the job sees; 1 is its shim.\n\nExample:\n\n  jobc trace 3f2a9c1e"
+}
+
+func (c *traceCommand) Run(ctx context.Context, s *session) error {
+	header := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS")
+	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{Id: c.ID, NoFollow: c.NoFollow}) {
+		if err == nil && (s.json || message.GetEvent() != nil) {
+			err = s.print(message, header+eventLine(message.GetEvent()))
+			header = ""
+		}
+		if err != nil {
+			return err
+		}
+		explainEnd(c.ID, message.GetStatus())
+	}
+	return nil
+}
+
+func eventLine(e *jobv1.TraceEvent) string {
+	at := e.GetTime().AsTime().Local().Format("15:04:05.000")
+	detail := quote(e.GetCommand())
+	switch e.GetKind() {
+	case jobv1.TraceEvent_KIND_DROPPED:
+		return fmt.Sprintf("[%d events were dropped]", e.GetDropped())
+	case jobv1.TraceEvent_KIND_INTERRUPTED:
+		return fmt.Sprintf("[jobd was not tracing for a time before %s]", at)
+	case jobv1.TraceEvent_KIND_EXEC:
+		args := e.GetArgs()
+		detail = commandLine(&jobv1.RunJobRequest{Program: e.GetPath(), Args: args[min(1, len(args)):]})
+	case jobv1.TraceEvent_KIND_EXIT:
+		if e.GetSignal() != 0 {
+			detail += fmt.Sprint(": signal ", e.GetSignal())
+		} else {
+			detail += fmt.Sprint(": code ", e.GetExitCode())
+		}
+	default:
+	}
+	return fmt.Sprintf("%s %7d %7d  %-8s  %s", at, e.GetPid(), e.GetParentPid(), word(e.GetKind(), "KIND_"), detail)
+}

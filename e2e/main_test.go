@@ -1,0 +1,119 @@
+// Package e2e tests the built binaries from outside, on real cgroups.
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// bin holds the binaries. daemon is the jobd to test: under -race, one that is built with it.
+var bin, daemon string
+
+func TestMain(m *testing.M) {
+	if err := runTests(m); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func runTests(m *testing.M) error {
+	if bin = os.Getenv("JOBD_TEST_BIN"); bin == "" {
+		bin = must(os.MkdirTemp("", "jobd-bin"))
+		defer os.RemoveAll(bin)
+		err := build("CGO_ENABLED=0", "-o", bin, "../server/cmd/jobd", "../worker/cmd/jobd-shim", "../client/cmd/jobc")
+		if err := errors.Join(err, os.Chmod(bin, 0o755)); err != nil {
+			return err
+		}
+	}
+	daemon = filepath.Join(bin, "jobd")
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		daemon += "-race"
+		if err := build("CGO_ENABLED=1", "-race", "-o", daemon, "../server/cmd/jobd"); err != nil {
+			return err
+		}
+	}
+	if m.Run() != 0 {
+		return errors.New("tests failed")
+	}
+	return nil
+}
+
+func build(env string, args ...string) error {
+	command := exec.Command("go", append([]string{"build"}, args...)...)
+	command.Env = append(os.Environ(), env)
+	if output, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return nil
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// need skips a test that this machine cannot run, except in CI, which must run them all.
+func need(t *testing.T, met bool, what string) {
+	t.Helper()
+	if !met && os.Getenv("CI") == "true" {
+		t.Fatal("this test needs " + what)
+	} else if !met {
+		t.Skip("this test needs " + what)
+	}
+}
+
+// hostOnly skips, in the VM, a test that is heavy or has nothing to do with the kernel.
+func hostOnly(t *testing.T) {
+	if testing.Short() {
+		t.Skip()
+	}
+}
+
+// eventually waits for what a black box gives no event for. problem returns "" once all is well.
+func eventually(t *testing.T, problem func() string) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
+		if text := problem(); text == "" {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatal(text)
+		}
+	}
+}
+
+// openDir makes a directory that jobs and other accounts can see.
+func openDir(t *testing.T) string {
+	t.Helper()
+	need(t, os.Geteuid() == 0, "root")
+	dir := must(os.MkdirTemp("/var/lib", "jobd-test"))
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	must(0, os.Chmod(dir, 0o755))
+	return dir
+}
+
+func writeFile(t *testing.T, path, text string) string {
+	t.Helper()
+	must(0, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)))
+	return path
+}
+
+// processes returns the command lines on this host that contain text.
+func processes(text string) (found []string) {
+	for _, path := range must(filepath.Glob("/proc/[0-9]*/cmdline")) {
+		line, _ := os.ReadFile(path)
+		if command := strings.ReplaceAll(string(line), "\x00", " "); strings.Contains(command, text) {
+			found = append(found, command)
+		}
+	}
+	return found
+}

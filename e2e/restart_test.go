@@ -1,0 +1,145 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+func TestRunCarriesOnAcrossACrash(t *testing.T) {
+	s := serve(t)
+	run := s.background("run", "sh", "-c", "seq 5; "+gate+"seq 5; exit 7").expect(sequence(5) + "ready\n")
+	id := s.newest()
+	trace := s.background("trace", id).expect("TIME")
+	s.crash()
+	s.restart()
+	s.jobc("status", id).want(0, "STARTED\n", "")
+	s.open(id)
+	run.finish().want(7, sequence(5), "jobc: lost the connection.*\n")
+	trace.finish().want(0, holding("seq 5", "was not tracing", "seq 5", "sh: code 7"), anything)
+}
+
+func TestWhatHappensWhileJobdIsDown(t *testing.T) {
+	s := serve(t)
+	finishes := s.submit("sh", "-c", gate+"echo bye; exit 3")
+	shims := s.cgroupRoots()[0] + "/shims/cgroup.procs"
+	survivor := string(must(os.ReadFile(shims)))
+	lost := s.submit("sh", "-c", gate)
+	s.background("stream", lost).expect("ready\n").Process.Kill()
+	s.crash()
+	for pid := range strings.Lines(string(must(os.ReadFile(shims)))) {
+		if pid != survivor {
+			must(0, syscall.Kill(must(strconv.Atoi(strings.TrimSpace(pid))), syscall.SIGKILL))
+		}
+	}
+	s.open(finishes)
+	eventually(t, func() string { return string(must(os.ReadFile(shims))) })
+
+	s.restart()
+	s.jobc("wait", finishes).want(3, "STOPPED 3\n", "")
+	s.jobc("stream", finishes).want(0, "ready\nbye\n", "")
+	s.jobc("wait", lost).want(125, `FAILED \(lost\)\n`, anything)
+	s.jobc("stream", lost).want(0, "ready\n", anything)
+	s.stop()
+	s.wantNoCgroups()
+}
+
+func TestShutdown(t *testing.T) {
+	s := (&server{config: "on_shutdown = 'keep'\n[pools.default]\nslots = 1"}).start(t)
+	run := s.background("run", "sh", "-c", gate).expect("ready\n")
+	id, queued := s.newest(), s.submit("echo", "kept")
+	s.stop()
+	s.restart("--on-shutdown", "stop")
+	s.jobc("status", id).want(0, "STARTED\n", "")
+	s.stop()
+	s.wantNoCgroups()
+	s.restart()
+	run.finish().want(143, "", holding(`\(shutdown\)`))
+	s.jobc("stream", queued).want(0, "kept\n", "")
+}
+
+func TestNothingIsLeftOver(t *testing.T) {
+	hostOnly(t)
+	s := (&server{binary: filepath.Join(bin, "jobd")}).start(t)
+	marks := openDir(t)
+	must(0, os.Chmod(marks, 0o777))
+	mounts := func() string { return string(must(os.ReadFile("/proc/self/mountinfo"))) }
+	descriptors := func() int { return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.process.Process.Pid)))) }
+	mountsBefore, descriptorsBefore := mounts(), descriptors()
+
+	c := s.client()
+	var submitted atomic.Int32
+	var acknowledged sync.Map
+	// submit runs jobs until there have been so many, or the server fails.
+	submit := func(until int32) *sync.WaitGroup {
+		var clients sync.WaitGroup
+		for range 8 {
+			clients.Go(func() {
+				for n := submitted.Add(1); n <= until; n = submitted.Add(1) {
+					request := &jobv1.RunJobRequest{Program: "sh", Args: []string{"-c", "echo ran | tee -a " + marks + "/$JOB_ID"}}
+					if n%10 == 0 {
+						request.Program = "no-such-program"
+					}
+					job, err := c.RunJob(t.Context(), request)
+					if err != nil {
+						return
+					}
+					acknowledged.Store(job.GetId(), request.Program == "sh")
+				}
+			})
+		}
+		return &clients
+	}
+	settled := func() {
+		for id, runs := range acknowledged.Range {
+			var last *jobv1.JobStatus
+			for message, err := range c.Output(t.Context(), &jobv1.StreamJobOutputRequest{Id: id.(string)}) {
+				last = must(message, err).GetStatus()
+			}
+			if mark, _ := os.ReadFile(fmt.Sprint(marks, "/", id)); last.GetSucceeded() != runs || (string(mark) == "ran\n") != runs {
+				t.Fatalf("%s left %q: %v", id, mark, last)
+			}
+		}
+		eventually(t, func() string {
+			for _, root := range s.cgroupRoots() {
+				if left := must(filepath.Glob(root + "/jobs/*-*")); len(left) > 0 {
+					return fmt.Sprint("left: ", left)
+				}
+			}
+			// Besides, there are this client's connection, and two files for each of the store's readers.
+			if now := descriptors(); now > descriptorsBefore+1+2*4 {
+				return fmt.Sprint(descriptorsBefore, " descriptors became ", now)
+			}
+			return ""
+		})
+	}
+
+	submit(2000).Wait()
+	settled()
+	clients := submit(4000)
+	eventually(t, func() string { return map[bool]string{false: "too few jobs"}[submitted.Load() > 2100] })
+	s.crash()
+	clients.Wait()
+	s.restart()
+	settled()
+
+	s.signal(syscall.SIGQUIT) // which lists the goroutines
+	dump := s.stderr.String()
+	if ours := regexp.MustCompile(`created by \S*/jobd/\S*`).FindAllString(dump, -1); len(ours) != 1 || strings.Contains(dump, "internal/api.") {
+		t.Errorf("want only the tracer's goroutine, got %q", ours)
+	}
+	s.restart()
+	s.stop()
+	if s.wantNoCgroups(); mounts() != mountsBefore {
+		t.Errorf("the mounts became\n%s", mounts())
+	}
+}

@@ -1,0 +1,54 @@
+// Command jobd runs Linux commands for other people and programs.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/jobd/jobd/server/internal/config"
+)
+
+type cli struct {
+	Serve   serveCommand     `cmd:"" help:"Run the server."`
+	Certs   certsCommand     `cmd:"" help:"Manage the certificates of jobd's own authority."`
+	Config  string           `placeholder:"FILE" env:"JOBD_CONFIG" help:"The settings file (default: /etc/jobd/jobd.toml, if it exists)."`
+	Version kong.VersionFlag `env:"-" help:"Print the version."`
+}
+
+func main() {
+	var flags cli
+	parser := kong.Must(&flags, kong.Name("jobd"), kong.DefaultEnvars("JOBD"), kong.Vars{"version": version()},
+		kong.Description("jobd runs Linux commands under limits, for clients with a certificate."))
+	command, err := parser.Parse(os.Args[1:])
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "jobd: %v (see jobd --help)\n", err)
+		os.Exit(2)
+	}
+	if err := command.Run(config.Source{Path: flags.Config, Flags: flags.Serve.Settings, Given: givenKeys(command)}); err != nil {
+		fmt.Fprintln(os.Stderr, "jobd:", err)
+		os.Exit(1)
+	}
+}
+
+// givenKeys returns the file's keys for the flags that the command line or the environment set.
+func givenKeys(command *kong.Context) (keys []string) {
+	for _, flag := range command.Flags() {
+		typed := slices.ContainsFunc(command.Path, func(step *kong.Path) bool { return step.Flag == flag })
+		if typed || slices.ContainsFunc(flag.Envs, func(name string) bool { return os.Getenv(name) != "" }) {
+			keys = append(keys, strings.ReplaceAll(flag.Name, "-", "_"))
+		}
+	}
+	return keys
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}

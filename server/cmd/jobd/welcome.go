@@ -1,0 +1,36 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/jobd/jobd/server/internal/pki"
+)
+
+// printWelcome tells, at the first start, how to connect.
+func printWelcome(w io.Writer, stateDir, address string) {
+	if host, port, _ := net.SplitHostPort(address); net.ParseIP(host).IsUnspecified() {
+		address = net.JoinHostPort("localhost", port)
+	}
+	dir := shellescape.Quote(string(pki.In(stateDir)))
+	fmt.Fprintf(w, "jobd made its certificates in %s. To connect as %s:\n\n", dir, pki.Admin)
+	if user := os.Getenv("SUDO_USER"); user != "" && user != "root" && os.Geteuid() == 0 {
+		self, _ := os.Executable()
+		fmt.Fprintf(w, "  sudo %s certs issue %s --state-dir %s --out ~/jobd-admin\n", shellescape.Quote(self), pki.Admin, shellescape.Quote(stateDir))
+		dir = "~/jobd-admin"
+	}
+	fmt.Fprintf(w, `  jobc login %[1]s
+  jobc run -- echo hello
+
+or:
+
+  curl --cacert %[1]s/ca.crt --cert %[1]s/client.crt --key %[1]s/client.key \
+    -H 'Content-Type: application/json' -d '{"program": "echo", "args": ["hello"]}' \
+    https://%[2]s/job.v1.JobService/RunJob
+
+`, dir, address)
+}

@@ -1,0 +1,88 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	defaultPath  = "/etc/jobd/jobd.toml"
+	defaultSlots = 1024
+)
+
+// Source is where a configuration comes from.
+type Source struct {
+	Path  string   // of the file; if empty, the usual one is read if it exists
+	Flags Settings // from the command line, the environment and the defaults
+	Given []string // the keys of those that are not defaults
+}
+
+// Load reads the file, and lays the given flags over it.
+func (s Source) Load() (*Config, error) {
+	c := &Config{Settings: s.Flags}
+	c.Pools.Default = Pool{Slots: defaultSlots, Runtime: "process"}
+	if err := decodeFile(cmp.Or(s.Path, defaultPath), c); err != nil && (s.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
+		return nil, err
+	}
+	for field, flag := range reflect.ValueOf(s.Flags).Fields() {
+		if slices.Contains(s.Given, field.Tag.Get("toml")) {
+			reflect.ValueOf(&c.Settings).Elem().FieldByIndex(field.Index).Set(flag)
+		}
+	}
+	return c, c.complete()
+}
+
+func decodeFile(path string, c *Config) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	text := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	err = toml.NewDecoder(text).DisallowUnknownFields().Decode(c)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return fmt.Errorf("%s:%d: %s", path, line, describeUnknown(reflect.TypeFor[Config](), unknown.Errors[0].Key()))
+	}
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := bad.Position()
+		return fmt.Errorf("%s:%d: %s", path, line, strings.TrimPrefix(bad.Error(), "toml: "))
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// describeUnknown finds the part of a dotted key that table lacks, and the nearest one that it has.
+func describeUnknown(table reflect.Type, key []string) string {
+	for _, part := range key {
+		if table.Kind() == reflect.Map {
+			table = table.Elem()
+			continue
+		}
+		if table.Kind() != reflect.Struct {
+			break
+		}
+		distance := func(field reflect.StructField) int {
+			return levenshtein.ComputeDistance(strings.ToLower(part), field.Tag.Get("toml"))
+		}
+		fields := slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return f.Tag.Get("toml") == "" })
+		nearest := slices.MinFunc(fields, func(a, b reflect.StructField) int { return distance(a) - distance(b) })
+		if distance(nearest) > 0 {
+			return fmt.Sprintf("unknown key %q; the nearest valid key there is %q", strings.Join(key, "."), nearest.Tag.Get("toml"))
+		}
+		table = nearest.Type
+	}
+	return fmt.Sprintf("unknown key %q", strings.Join(key, "."))
+}

@@ -1,0 +1,69 @@
+package scheduler
+
+import (
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/worker"
+)
+
+// holdPatience is how long a job with hold_output waits for a reader that is absent.
+const holdPatience = time.Minute
+
+// The API's enums have the same numbers as the worker's. A test holds them to that.
+
+func newSpec(r *jobv1.RunJobRequest) worker.Spec {
+	limits := r.GetLimits()
+	spec := worker.Spec{
+		Program: r.GetProgram(), Args: r.GetArgs(), Env: r.GetEnv(), WorkDir: r.GetWorkdir(), RunAs: r.GetRunAs(),
+		Timeout: r.GetTimeout().AsDuration(), Network: worker.Sharing(r.GetNetwork()), Tmp: worker.Sharing(r.GetTmp()),
+		MergeStderr: r.GetMergeStderr(),
+		Limits: worker.Limits{
+			CPUs: limits.GetCpus(), MemoryBytes: limits.GetMemoryBytes(), IOBytesPerSecond: limits.GetIoBytesPerSecond(),
+			Pids: limits.GetPids(), OutputBytes: limits.GetOutputBytes(),
+		},
+	}
+	if r.GetHoldOutput() {
+		spec.HoldOutput = holdPatience
+	}
+	return spec
+}
+
+func newStatus(job *jobv1.Job, s worker.Status, dir string) *jobv1.JobStatus {
+	status := &jobv1.JobStatus{
+		State: jobv1.JobState(s.State), Reason: jobv1.EndReason(s.Reason), StartFailure: jobv1.StartFailure(s.StartFailure),
+		Signal: int32(s.Signal), Succeeded: s.Succeeded(), Attempt: job.GetStatus().GetAttempt(),
+		Message: s.Message, Hints: hints(job.GetRequest(), s),
+		StartedAt: timestamp(s.StartedAt), EndedAt: timestamp(s.EndedAt), OutputBytes: s.OutputBytes,
+		Directory: strings.ToValidUTF8(dir, "\uFFFD"),
+	}
+	if s.ExitCode != nil {
+		status.ExitCode = new(int32(*s.ExitCode))
+	}
+	if !s.StartedAt.IsZero() && s.Reason != worker.Lost {
+		status.Usage = newUsage(s.Usage)
+	}
+	return status
+}
+
+func newUsage(u worker.Usage) *jobv1.Usage {
+	usage := &jobv1.Usage{
+		CpuTime: durationpb.New(u.CPUTime), ThrottledTime: durationpb.New(u.ThrottledTime),
+		PeakMemoryBytes: u.PeakMemoryBytes, IoReadBytes: u.IOReadBytes, IoWriteBytes: u.IOWriteBytes,
+	}
+	if u.Network != nil {
+		usage.Network = &jobv1.NetworkUsage{ReceivedBytes: u.Network.ReceivedBytes, SentBytes: u.Network.SentBytes}
+	}
+	return usage
+}
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}

@@ -1,0 +1,41 @@
+package scheduler
+
+import "sync"
+
+// watchers wakes those who wait for a job to change. The zero value is ready to use.
+type watchers struct {
+	mu   sync.Mutex
+	jobs map[string]map[chan struct{}]bool
+}
+
+// watch returns a channel that gets a value after each change of a job, until stop is called.
+func (w *watchers) watch(id string) (_ <-chan struct{}, stop func()) {
+	changed := make(chan struct{}, 1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.jobs == nil {
+		w.jobs = map[string]map[chan struct{}]bool{}
+	}
+	if w.jobs[id] == nil {
+		w.jobs[id] = map[chan struct{}]bool{}
+	}
+	w.jobs[id][changed] = true
+	return changed, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if delete(w.jobs[id], changed); len(w.jobs[id]) == 0 {
+			delete(w.jobs, id)
+		}
+	}
+}
+
+func (w *watchers) wake(id string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for changed := range w.jobs[id] {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+}
