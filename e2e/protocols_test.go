@@ -139,7 +139,7 @@ func TestRawOutputNeverHidesAGap(t *testing.T) {
 	id := s.submit("--output-limit", "8K", "sh", "-c", gate+"head -c 64M /dev/zero")
 	c, url := s.httpClient(false), "https://"+s.address+"/v1/jobs/"+id+"/output"
 	get := func(query string) *http.Response {
-		response := must(c.Get(url + query)) //nolint:bodyclose // at the end of the test
+		response := must(c.Get(url + query))
 		t.Cleanup(func() { response.Body.Close() })
 		return response
 	}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	_ "modernc.org/sqlite"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -142,4 +145,21 @@ func TestNothingIsLeftOver(t *testing.T) {
 	if s.wantNoCgroups(); mounts() != mountsBefore {
 		t.Errorf("the mounts became\n%s", mounts())
 	}
+}
+
+// A crash between the store's claim and the launch is too narrow to hit at will, so this leaves
+// that state behind by hand.
+func TestAClaimedJobRunsOnlyIfItCannotHaveRun(t *testing.T) {
+	hostOnly(t)
+	s := (&server{config: "[pools.default]\nslots = 1"}).start(t)
+	s.submit("sleep", "600")
+	sameBoot, otherBoot := s.submit("echo", "once"), s.submit("echo", "perhaps")
+	s.stop()
+	db := must(sql.Open("sqlite", s.state+"/jobd.db"))
+	must(db.Exec(`UPDATE jobs SET state = 1 WHERE state = 6`))
+	must(db.Exec(`UPDATE attempts SET boot_id = $1 WHERE job = 2`, strings.TrimSpace(string(must(os.ReadFile("/proc/sys/kernel/random/boot_id"))))))
+	must(0, db.Close())
+	s.restart()
+	s.jobc("stream", sameBoot).want(0, "once\n", "")
+	s.jobc("stream", otherBoot).want(0, "", `jobc: job .* \(lost\).*\n`)
 }

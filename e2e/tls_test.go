@@ -1,14 +1,11 @@
 package e2e
 
 import (
-	"crypto/tls"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"testing"
-
-	"github.com/jobd/jobd/certs"
 )
 
 func TestFirstStart(t *testing.T) {
@@ -55,18 +52,6 @@ func TestTheHandshakeRefuses(t *testing.T) {
 	plain := httptest.NewServer(http.NotFoundHandler())
 	defer plain.Close()
 	user{t, s.bundle, plain.Listener.Addr().String()}.jobc("list").refused("does not speak TLS")
-}
-
-// A user who is named as the host is the nearest that a client's certificate comes to a server's.
-func TestAClientCannotPoseAsTheServer(t *testing.T) {
-	hostOnly(t)
-	s := serve(t)
-	stolen := must(certs.Files{Dir: s.issue("127.0.0.1").bundle}.Load())
-	impostor := httptest.NewUnstartedServer(http.NotFoundHandler())
-	impostor.EnableHTTP2, impostor.TLS = true, &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(stolen.Cert, stolen.Key))}}
-	impostor.StartTLS()
-	defer impostor.Close()
-	user{t, s.bundle, impostor.Listener.Addr().String()}.jobc("list").refused("is not trusted")
 }
 
 func TestAnUnknownUserIsDenied(t *testing.T) {

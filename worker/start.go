@@ -103,7 +103,7 @@ func (a *Attempt) launch(plan *driver.Plan, limits Limits) (err error) {
 		return err
 	}
 	if group := a.manifest.Cgroup; group != nil {
-		caps := cgroup.Limits{CPUs: limits.CPUs, Memory: limits.MemoryBytes, IO: limits.IOBytesPerSecond, Pids: limits.Pids}
+		caps := cgroup.Limits{CPUs: limits.CPUs, Memory: limits.MemoryBytes, IO: limits.IOBytesPerSecond, Pids: limits.Pids, Indivisible: true}
 		if caps.IO > 0 {
 			caps.Disks = w.disks
 		}

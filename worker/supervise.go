@@ -53,7 +53,7 @@ func (a *Attempt) awaitShim() {
 		a.shim = nil
 	} else if dir, err := a.root.Open("."); err == nil {
 		defer dir.Close()
-		for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_SH), unix.EINTR) { //nolint:revive // retried until it has the lock
+		for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_SH), unix.EINTR) { // retried until it has the lock
 		}
 	}
 }

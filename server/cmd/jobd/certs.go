@@ -74,7 +74,7 @@ func handToSudoUser(path string, isNew bool) error {
 	uid, badUID := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, badGID := strconv.Atoi(os.Getenv("SUDO_GID"))
 	if badUID != nil || badGID != nil || os.Geteuid() != 0 {
-		return nil //nolint:nilerr // not under sudo
+		return nil // not under sudo
 	}
 	dir, err := os.OpenRoot(path)
 	if err != nil {

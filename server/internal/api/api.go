@@ -47,5 +47,6 @@ func New(config Config) http.Handler {
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, options))
 	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, options))
 	mux.HandleFunc("GET /v1/jobs/{id}/output", s.serveOutput)
+	mux.HandleFunc("GET /v1/jobs/{id}/trace", s.serveTrace)
 	return s.authorize(mux)
 }

@@ -3,9 +3,8 @@ package api
 import (
 	"errors"
 	"net/http"
-	"net/url"
+	"slices"
 	"strconv"
-	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/worker"
@@ -17,17 +16,14 @@ var errGap = errors.New("output is missing")
 // given in the headers, and a later one cuts the response short.
 func (s *service) serveOutput(w http.ResponseWriter, r *http.Request) {
 	body := rawBody{w: w}
-	err := forClient(r.Context(), s.Logger, s.sendOutput(&body, r))
-	switch {
-	case err != nil && !body.begun:
-		writeError(w, r, err)
-	case err != nil || body.cut || body.missed > 0:
-		panic(http.ErrAbortHandler) // so that the client does not take what it got for the whole
+	err := s.sendOutput(&body, r)
+	if s.endPlain(w, r, body.begun, err); body.cut || body.missed > 0 {
+		panic(http.ErrAbortHandler)
 	}
 }
 
 func (s *service) sendOutput(body *rawBody, r *http.Request) error {
-	request, err := parseOutputQuery(r.URL.RawQuery)
+	request, err := parseOutputQuery(r)
 	if err != nil {
 		return err
 	}
@@ -56,39 +52,31 @@ func (s *service) sendOutput(body *rawBody, r *http.Request) error {
 	return err
 }
 
-func parseOutputQuery(raw string) (*jobv1.StreamJobOutputRequest, error) {
-	query, err := url.ParseQuery(raw)
-	if err != nil {
-		return nil, invalid("the query: %v", err)
-	}
+func parseOutputQuery(r *http.Request) (*jobv1.StreamJobOutputRequest, error) {
 	request := &jobv1.StreamJobOutputRequest{}
-	for key := range query {
-		value := strings.ToLower(query.Get(key))
-		number, notNumber := strconv.ParseInt(value, 10, 64)
-		follow, notBool := strconv.ParseBool(value)
-		stream, isStream := map[string]jobv1.OutputStream{
-			"both": 0, "stdout": jobv1.OutputStream_OUTPUT_STREAM_STDOUT, "stderr": jobv1.OutputStream_OUTPUT_STREAM_STDERR,
-		}[value]
-		position := notNumber == nil && request.Start == nil
-		switch {
-		case value == "" && (key == "offset" || key == "stream" || key == "follow"):
-		case key == "offset" && position:
-			request.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: number}
-		case key == "tail_bytes" && position:
-			request.Start = &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: number}
-		case key == "tail_lines" && position:
-			request.Start = &jobv1.StreamJobOutputRequest_TailLines{TailLines: number}
-		case key == "attempt" && notNumber == nil && number == int64(int32(number)):
-			request.Attempt = int32(number)
-		case key == "stream" && isStream:
-			request.Stream = stream
-		case key == "follow" && notBool == nil:
-			request.NoFollow = !follow
-		default:
-			return nil, invalid("cannot use %.40q=%.40q; the parameters are stream=stdout|stderr|both, follow=true|false, attempt=N, and one of offset=N, tail_bytes=N and tail_lines=N", key, value)
+	start := func(set func(int64)) parameter {
+		return func(text string) error {
+			n, err := strconv.ParseInt(text, 10, 64)
+			if err != nil || request.Start != nil {
+				return errors.New("a number, and only one of offset, tail_bytes and tail_lines")
+			}
+			set(n)
+			return nil
 		}
 	}
-	return request, nil
+	return request, parseQuery(r, map[string]parameter{
+		"attempt": number(&request.Attempt), "follow": notFollow(&request.NoFollow),
+		"offset":     start(func(n int64) { request.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: n} }),
+		"tail_bytes": start(func(n int64) { request.Start = &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: n} }),
+		"tail_lines": start(func(n int64) { request.Start = &jobv1.StreamJobOutputRequest_TailLines{TailLines: n} }),
+		"stream": func(text string) error {
+			stream := slices.Index([]string{"both", worker.Stdout: "stdout", worker.Stderr: "stderr"}, text)
+			if request.Stream = jobv1.OutputStream(stream); stream < 0 {
+				return errors.New("stdout, stderr or both")
+			}
+			return nil
+		},
+	})
 }
 
 // rawBody writes chunks to a response.
@@ -122,10 +110,8 @@ func (b *rawBody) begin() {
 		return
 	}
 	b.begun = true
+	setContentType(b.w, "application/octet-stream")
 	header := b.w.Header()
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Cache-Control", "no-store")
 	header.Set("Jobd-Offset", strconv.FormatInt(b.offset, 10))
 	if b.missed > 0 {
 		header.Set("Jobd-Missed-Bytes", strconv.FormatInt(b.missed, 10))

@@ -34,6 +34,8 @@ type Limits struct {
 	IO     int64    // bytes a second, for reads and writes each
 	Disks  []string // the MAJOR:MINOR that IO applies to
 	Pids   int64
+	// Indivisible has the OOM killer take all of the group's processes if it takes one, where it can.
+	Indivisible bool
 }
 
 // Usage is what a group has consumed. What the host does not count is 0.

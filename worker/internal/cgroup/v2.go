@@ -17,8 +17,10 @@ func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
 type v2 struct{}
 
-func (v2) settings(l Limits) []setting {
-	all := []setting{{Memory, "memory.oom.group", "1", true}}
+func (v2) settings(l Limits) (all []setting) {
+	if l.Indivisible {
+		all = append(all, setting{Memory, "memory.oom.group", "1", true})
+	}
 	if l.CPUs > 0 {
 		all = append(all, setting{CPU, "cpu.max", fmt.Sprint(cpuQuota(l.CPUs), cpuPeriod), false})
 	}

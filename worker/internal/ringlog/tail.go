@@ -14,7 +14,7 @@ type Tail struct {
 	Stream uint8 // count only this stream; 0 counts all
 }
 
-// FindTail returns the offset at which a tail begins. If the log has no more than the tail, that
+// FindTail returns the offset at which a tail begins. If the log holds less than that, that
 // is 0, so that a reader hears of whatever was overwritten.
 func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 	if tail.Count == 0 {
@@ -24,8 +24,11 @@ func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	// The tail begins just after a unit (a byte, or a newline) that has `need` units after it.
+	// Find the unit that has `need` more after it: the newline before the tail, or its first byte.
 	need, seenLast := tail.Count, false
+	if !tail.Lines {
+		need--
+	}
 	for _, start := range slices.Backward(starts) {
 		var units int64
 		var unterminated, nonEmpty bool
@@ -44,7 +47,7 @@ func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 		}
 		if err == nil && units > need {
 			var offset int64
-			if offset, err = l.offsetAfter(start, units-need, tail, written); err == nil {
+			if offset, err = l.offsetByUnit(start, units-need, tail, written); err == nil {
 				return offset, nil
 			}
 		}
@@ -58,15 +61,15 @@ func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 	return 0, nil
 }
 
-// offsetAfter returns the offset that follows the nth unit of a segment.
-func (l Log) offsetAfter(start, n int64, tail Tail, written Extent) (offset int64, err error) {
+// offsetByUnit returns the offset of the nth byte of a segment, or that after its nth newline.
+func (l Log) offsetByUnit(start, n int64, tail Tail, written Extent) (offset int64, err error) {
 	err = l.scan(start, func(chunk Chunk) bool {
 		data := tail.counted(chunk, written)
 		if units := tail.units(data); units < n {
 			n -= units
 			return true
 		}
-		length := int(n)
+		length := int(n) - 1
 		if tail.Lines {
 			for length = 0; n > 0; n-- {
 				length += bytes.IndexByte(data[length:], '\n') + 1

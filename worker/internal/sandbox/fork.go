@@ -92,7 +92,7 @@ func (s *script) run(cgroup *os.File) (pid int, err error) {
 
 	var failed failure
 	if _, err := io.ReadFull(report, unsafe.Slice((*byte)(unsafe.Pointer(&failed)), unsafe.Sizeof(failed))); err != nil {
-		return int(child), nil //nolint:nilerr // the exec closed the pipe
+		return int(child), nil // the exec closed the pipe
 	}
 	return 0, &callError{s.calls[failed.index], syscall.Errno(failed.errno)}
 }

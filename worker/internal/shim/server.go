@@ -33,7 +33,7 @@ func (s *server) accept() (*os.File, error) {
 	var err error
 	if waitErr := s.listener.Read(func(listener uintptr) bool {
 		fd, _, err = unix.Accept4(int(listener), unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
-		return err != unix.EAGAIN //nolint:errorlint // a bare errno
+		return err != unix.EAGAIN
 	}); waitErr != nil {
 		return nil, waitErr
 	}
@@ -73,7 +73,7 @@ func (s *server) send(conn *os.File, gone <-chan struct{}) {
 	defer s.sending.Unlock()
 	for encoder := json.NewEncoder(conn); ; {
 		report, changed := s.report.Watch()
-		if encoder.Encode(report) != nil || report.Exit != nil {
+		if err := encoder.Encode(report); err != nil || report.Exit != nil {
 			return
 		}
 		select {

@@ -1,0 +1,76 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobd/jobd/certs"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/gen/job/v1/jobv1connect"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// flaky sends one piece of output or one gap, and breaks the stream.
+type flaky struct {
+	jobv1connect.UnimplementedJobServiceHandler
+}
+
+func (flaky) StreamJobOutput(_ context.Context, request *jobv1.StreamJobOutputRequest, stream *connect.ServerStream[jobv1.StreamJobOutputResponse]) error {
+	stream.Send(map[int64]*jobv1.StreamJobOutputResponse{
+		0:  {Offset: 3},
+		3:  {Offset: 3, Output: []byte("ab")},
+		5:  {Offset: 5, Gap: &jobv1.OutputGap{Bytes: 10}},
+		15: {Offset: 15, Output: []byte("c")},
+		16: {Offset: 16, Status: &jobv1.JobStatus{}},
+	}[request.GetOffset()])
+	panic(http.ErrAbortHandler)
+}
+
+func serve(t *testing.T, patience time.Duration) (*httptest.Server, *Client) {
+	root := must(certs.NewAuthority(time.Hour))
+	authority := must(certs.LoadAuthority(root))
+	_, handler := jobv1connect.NewJobServiceHandler(flaky{})
+	server := httptest.NewUnstartedServer(handler)
+	server.EnableHTTP2 = true
+	server.TLS = must(certs.Bundle{Pair: must(authority.IssueServer([]string{"127.0.0.1"}, time.Hour)), CA: root.Cert}.ServerConfig())
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	bundle := certs.Bundle{Pair: must(authority.IssueClient("admin", time.Hour)), CA: root.Cert, Address: server.Listener.Addr().String()}
+	return server, must(New(Config{Bundle: bundle, Patience: patience}))
+}
+
+func TestOutputResumesAfterEachKindOfMessage(t *testing.T) {
+	_, c := serve(t, time.Minute)
+	var output string
+	var missed int64
+	for message, err := range c.Output(t.Context(), &jobv1.StreamJobOutputRequest{Start: &jobv1.StreamJobOutputRequest_TailLines{TailLines: 1}}) {
+		output, missed = output+string(must(message, err).GetOutput()), missed+message.GetGap().GetBytes()
+	}
+	if output != "abc" || missed != 10 {
+		t.Errorf("got %q, missed %d", output, missed)
+	}
+}
+
+func TestPatienceRunsOut(t *testing.T) {
+	server, c := serve(t, 100*time.Millisecond)
+	if _, err := c.Wait(t.Context(), "id"); connect.CodeOf(err) != connect.CodeUnimplemented {
+		t.Errorf("an error of the server's own: %v", err)
+	}
+	server.Close()
+	if _, err := c.Wait(t.Context(), "id"); !errors.Is(err, ErrUnreachable) || !strings.Contains(err.Error(), "gave up after 100ms") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,72 @@
+package api
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// parameter takes the value of a query parameter, or says what it should have been.
+type parameter func(text string) error
+
+// parseQuery refuses unknown parameters, as the RPCs refuse unknown fields. An empty one is absent.
+func parseQuery(r *http.Request, known map[string]parameter) error {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return invalid("the query: %v", err)
+	}
+	for key := range query {
+		take, value := known[key], strings.ToLower(query.Get(key))
+		if take == nil {
+			return invalid("unknown parameter %.40q; there are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+		if value == "" {
+			continue
+		}
+		if err := take(value); err != nil {
+			return invalid("%s is %.40q; give %v", key, value, err)
+		}
+	}
+	return nil
+}
+
+func number[T int32 | int64](into *T) parameter {
+	return func(text string) error {
+		n, err := strconv.ParseInt(text, 10, 64)
+		if *into = T(n); err != nil || int64(*into) != n {
+			return errors.New("a number")
+		}
+		return nil
+	}
+}
+
+func notFollow(into *bool) parameter {
+	return func(text string) error {
+		follow, err := strconv.ParseBool(text)
+		if *into = !follow; err != nil {
+			return errors.New("true or false")
+		}
+		return nil
+	}
+}
+
+// setContentType also keeps a browser from taking a job's text for anything else.
+func setContentType(w http.ResponseWriter, contentType string) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+}
+
+// endPlain reports a plain route's error. Once the response has begun, it can only be cut short, so
+// that the client does not take what it got for the whole.
+func (s *service) endPlain(w http.ResponseWriter, r *http.Request, begun bool, err error) {
+	if err = forClient(r.Context(), s.Logger, err); err != nil && begun {
+		panic(http.ErrAbortHandler)
+	} else if err != nil {
+		writeError(w, r, err)
+	}
+}

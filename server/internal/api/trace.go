@@ -1,0 +1,106 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/worker"
+)
+
+var eventKinds = map[worker.EventKind]jobv1.TraceEvent_Kind{
+	worker.EventExec:        jobv1.TraceEvent_KIND_EXEC,
+	worker.EventExit:        jobv1.TraceEvent_KIND_EXIT,
+	worker.EventOOMKill:     jobv1.TraceEvent_KIND_OOM_KILL,
+	worker.EventDropped:     jobv1.TraceEvent_KIND_DROPPED,
+	worker.EventInterrupted: jobv1.TraceEvent_KIND_INTERRUPTED,
+}
+
+func newTraceEvent(e worker.Event) *jobv1.TraceEvent {
+	event := &jobv1.TraceEvent{
+		Kind: eventKinds[e.Kind], Sequence: e.Sequence, Pid: int32(e.PID), ParentPid: int32(e.ParentPID),
+		Command: e.Command, Path: e.Path, Args: e.Args, Signal: int32(e.Signal), Dropped: e.Dropped,
+	}
+	if !e.Time.IsZero() {
+		event.Time = timestamppb.New(e.Time)
+	}
+	if e.Kind == worker.EventExit {
+		event.ExitCode = new(int32(e.ExitCode))
+	}
+	return event
+}
+
+func (s *service) StreamJobTrace(ctx context.Context, request *jobv1.StreamJobTraceRequest, stream *connect.ServerStream[jobv1.StreamJobTraceResponse]) error {
+	return s.sendTrace(ctx, request, stream.Send)
+}
+
+// sendTrace may first send nil, which stands for the headers.
+func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRequest, send func(*jobv1.StreamJobTraceResponse) error) error {
+	if request.GetAfter() < 0 {
+		return invalid("a sequence number cannot be negative")
+	}
+	job, err := s.findAttempt(ctx, request.GetId(), request.GetAttempt())
+	if err != nil {
+		return err
+	}
+	number, follow, traced := job.GetStatus().GetAttempt(), !request.GetNoFollow(), request.GetAfter() > 0
+	missing := s.Defaults.Host.Tracing // if so, there is only what an earlier jobd recorded
+	if missing == nil {
+		if err := send(nil); err != nil {
+			return err
+		}
+	}
+	attempt, err := s.Scheduler.Attempt(ctx, job, follow && missing == nil)
+	if err != nil {
+		return err
+	}
+	if attempt != nil {
+		for event, err := range attempt.Trace(ctx, worker.TraceOptions{After: request.GetAfter(), NoFollow: !follow || missing != nil}) {
+			if traced = true; err == nil {
+				err = send(&jobv1.StreamJobTraceResponse{Attempt: number, Event: newTraceEvent(event)})
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	if !traced && missing != nil {
+		return errorf(connect.CodeFailedPrecondition, "this server does not trace jobs: %v", missing)
+	}
+	status, err := s.lastStatus(ctx, job, follow)
+	if err != nil {
+		return err
+	}
+	return send(&jobv1.StreamJobTraceResponse{Attempt: number, Status: status})
+}
+
+// serveTrace sends the messages of StreamJobTrace as lines of JSON.
+func (s *service) serveTrace(w http.ResponseWriter, r *http.Request) {
+	request, begun := &jobv1.StreamJobTraceRequest{Id: r.PathValue("id")}, false
+	err := parseQuery(r, map[string]parameter{
+		"attempt": number(&request.Attempt), "after": number(&request.After), "follow": notFollow(&request.NoFollow),
+	})
+	if err == nil {
+		request.NoFollow = request.NoFollow || r.Method == http.MethodHead
+		err = s.sendTrace(r.Context(), request, func(message *jobv1.StreamJobTraceResponse) error {
+			if !begun {
+				begun = true
+				setContentType(w, "application/x-ndjson")
+			}
+			if message != nil {
+				line, err := protojson.Marshal(message)
+				if err != nil {
+					return err
+				}
+				fmt.Fprintf(w, "%s\n", line) // a failure shows in the flush
+			}
+			return http.NewResponseController(w).Flush()
+		})
+	}
+	s.endPlain(w, r, begun, err)
+}

@@ -1,0 +1,31 @@
+package scheduler
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/worker"
+)
+
+func TestTheEnumsAgree(t *testing.T) {
+	same := func(ours fmt.Stringer, theirs, prefix string) {
+		if name := prefix + strings.ToUpper(strings.NewReplacer("-", "_", " ", "_").Replace(ours.String())); name != theirs && !strings.HasSuffix(theirs, "UNSPECIFIED") {
+			t.Errorf("%s has the number of %s", name, theirs)
+		}
+	}
+	for number, name := range jobv1.JobState_name {
+		same(worker.State(number), name, "JOB_STATE_")
+	}
+	for number, name := range jobv1.EndReason_name {
+		same(worker.Reason(number), name, "END_REASON_")
+	}
+	for number, name := range jobv1.OutputGap_Cause_name {
+		same(worker.GapCause(number), name, "CAUSE_")
+	}
+	spec := newSpec(&jobv1.RunJobRequest{Network: jobv1.Network_NETWORK_HOST, Tmp: jobv1.Tmp_TMP_PRIVATE})
+	if spec.Network != worker.Shared || spec.Tmp != worker.Private {
+		t.Errorf("got %+v", spec)
+	}
+}
