@@ -61,7 +61,7 @@ func TestStartFailures(t *testing.T) {
 		obstacles Obstacles
 	}{
 		{Spec{Program: "no-such-program"}, ProgramNotFound, "not in the job's PATH", Obstacles{}},
-		{Spec{Program: "true", Env: map[string]string{"PATH": "/none"}}, ProgramNotFound, "(/none)", Obstacles{}},
+		{Spec{Program: "true", Env: map[string]string{"PATH": "/none"}}, ProgramNotFound, "not in the job's PATH", Obstacles{}},
 		{Spec{Program: "/tmp/script"}, ProgramNotFound, "does not exist", Obstacles{NotInTmp: "/tmp/script"}},
 		{Spec{Program: files + "/crlf"}, ProgramNotFound, "Windows line endings", Obstacles{}},
 		{Spec{Program: files + "/bom"}, ProgramNotExecutable, "must begin with #!", Obstacles{}},

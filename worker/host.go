@@ -29,7 +29,7 @@ type Host struct {
 // Host returns what this host can enforce.
 func (w *Worker) Host() Host { return w.host }
 
-// Check returns the [ErrInvalid] or [ErrUnsupported] that [Worker.Start] would refuse spec with.
+// Check returns the [ErrInvalid], [ErrNotAllowed] or [ErrUnsupported] that [Worker.Start] would refuse spec with.
 func (w *Worker) Check(spec Spec) error {
 	_, err := w.check(&spec)
 	return err
@@ -39,15 +39,19 @@ func (w *Worker) check(spec *Spec) (account, error) {
 	if err := spec.validate(); err != nil {
 		return account{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
+	if err := spec.checkAllowList(); err != nil {
+		return account{}, err
+	}
+	totals := spec.Group.Totals
 	for _, feature := range []struct {
 		name    string
 		wanted  bool
 		missing error
 	}{
-		{"a CPU limit", spec.Limits.CPUs > 0, w.host.CPULimit},
-		{"a memory limit", spec.Limits.MemoryBytes > 0, w.host.MemoryLimit},
+		{"a CPU limit", spec.Limits.CPUs > 0 || totals.CPUs > 0, w.host.CPULimit},
+		{"a memory limit", spec.Limits.MemoryBytes > 0 || totals.MemoryBytes > 0, w.host.MemoryLimit},
 		{"an I/O limit", spec.Limits.IOBytesPerSecond > 0, w.host.IOLimit},
-		{"a pids limit", spec.Limits.Pids > 0, w.host.PidsLimit},
+		{"a pids limit", spec.Limits.Pids > 0 || totals.Pids > 0, w.host.PidsLimit},
 		{"a private network", spec.Network == Private, w.host.Isolation},
 		{"a private /tmp", spec.Tmp == Private, w.host.Isolation},
 	} {

@@ -37,11 +37,12 @@ func (w *Worker) livePath(id ID) string   { return filepath.Join(w.liveDir(), id
 
 // manifest is what a later worker needs in order to adopt an attempt.
 type manifest struct {
-	Version     int           `json:"version"`
-	Cgroup      *cgroup.Paths `json:"cgroup,omitempty"`
-	MemoryLimit int64         `json:"memory_limit,omitempty"`
-	OutputLimit int64         `json:"output_limit,omitempty"`
-	Timeout     time.Duration `json:"timeout,omitempty"`
+	Version      int                   `json:"version"`
+	Cgroup       *cgroup.Paths         `json:"cgroup,omitempty"`
+	MemoryLimits [control.Levels]int64 `json:"memory_limits"`
+	Group        string                `json:"group,omitempty"`
+	OutputLimit  int64                 `json:"output_limit,omitempty"`
+	Timeout      time.Duration         `json:"timeout,omitempty"`
 }
 
 // record is all that is known of an attempt. The shim writes its report, and the worker that sees

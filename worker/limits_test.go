@@ -43,17 +43,39 @@ func TestMemoryLimit(t *testing.T) {
 	}
 }
 
-func TestOOMByAnOuterLimit(t *testing.T) {
+func TestAnOOMSaysWhoseLimitItWas(t *testing.T) {
 	w := newWorker(t)
-	must(0, w.cgroups.Root.Create(cgroup.Limits{Memory: 96 << 20}))
 	wait, open := gate()
-	bystander := startReady(t, w, sh(wait))
-	status, _ := run(t, w, limited("tail /dev/zero; sleep 600", Limits{MemoryBytes: 512 << 20}))
-	if expect(t, status, "stopped oom-killed 137"); status.Obstacles.MemoryLimit || !strings.Contains(status.Message, "whole service") {
-		t.Errorf("%+v", status)
+	bystander := startReady(t, w, with(sh(wait), func(s *Spec) { s.Group.Name = "ann" }))
+	hog := func(job, group int64, want string) {
+		t.Helper()
+		spec := limited("tail /dev/zero; sleep 600", Limits{MemoryBytes: job << 20})
+		spec.Group = Group{"ann", Totals{MemoryBytes: group << 20}}
+		status, _ := run(t, w, spec)
+		if expect(t, status, "stopped oom-killed 137"); !strings.Contains(status.Message, want) || status.Obstacles.MemoryLimit != (job < 512) {
+			t.Errorf("want %q: %+v", want, status)
+		}
 	}
+	hog(32, 48, "the job reached its memory limit of 32MiB")
+	hog(512, 48, `the jobs of "ann" together reached their memory limit of 48MiB`)
+	must(0, w.setTotals(Totals{MemoryBytes: 64 << 20}))
+	hog(512, 256, "the service's memory limit of 64MiB")
+	must(0, errors.Join(w.setTotals(Totals{}), w.cgroups.Root.Create(cgroup.Limits{Memory: 96 << 20})))
+	hog(512, 0, "the host, or a cgroup around")
 	open(bystander)
 	expect(t, must(bystander.Wait(t.Context())), "stopped exited 0")
+}
+
+func TestAGroupSharesItsTotals(t *testing.T) {
+	w := newWorker(t)
+	in := func(name, script string) Spec {
+		return with(limited(script, Limits{CPUs: 2}), func(s *Spec) { s.Group = Group{name, Totals{CPUs: 0.5, Pids: 3}} })
+	}
+	startReady(t, w, in("../a", "sleep 600 & echo ready; wait"))
+	for name, want := range map[string]string{"../a": "stopped exited 2", "../b": "stopped exited 0"} {
+		status, _ := run(t, w, in(name, "/bin/true; exit"))
+		expect(t, status, want)
+	}
 }
 
 func TestPidsLimit(t *testing.T) {

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -14,6 +15,8 @@ import (
 var (
 	// ErrInvalid is the error for a [Spec] that no host could run.
 	ErrInvalid = errors.New("invalid job")
+	// ErrNotAllowed is the error for a [Spec] whose environment could get around its allow-list.
+	ErrNotAllowed = errors.New("not allowed")
 	// ErrUnsupported is the error for a [Spec] that asks for what this host cannot enforce.
 	ErrUnsupported = errors.New("this host cannot enforce")
 )
@@ -53,8 +56,15 @@ type Spec struct {
 	WorkDir string
 	// RunAs is a Unix account other than root. It defaults to [Host.RunAs].
 	RunAs string
+	// Allow, unless it is nil, lists the absolute paths of the programs that Program may be, and
+	// of directories that it may be in. It is checked as the job would resolve the path, and only
+	// root may be able to change any step of that. Env may then set nothing that makes a program
+	// load or run other code, such as PATH or LD_PRELOAD.
+	Allow []string
 
-	Limits  Limits
+	Limits Limits
+	// Group holds the attempt together with the others that name it.
+	Group   Group
 	Timeout time.Duration
 	Network Sharing
 	Tmp     Sharing
@@ -75,7 +85,24 @@ type Limits struct {
 	OutputBytes      int64   // at least this much of the latest output is kept
 }
 
-// Sharing says whether a job gets the host's network or /tmp, or one of its own. The zero value is
+// Totals caps several attempts together. 0 is unlimited.
+type Totals struct {
+	CPUs        float64
+	MemoryBytes int64
+	Pids        int64
+}
+
+func (t Totals) limits() Limits {
+	return Limits{CPUs: t.CPUs, MemoryBytes: t.MemoryBytes, Pids: t.Pids}
+}
+
+// Group is a set of attempts, such as one user's. Each start sets its totals anew.
+type Group struct {
+	Name   string // any text
+	Totals Totals
+}
+
+// Sharing says whether a job gets the host's network, or its /tmp and /var/tmp, or its own. The zero value is
 // Private where the host allows that.
 type Sharing int
 
@@ -122,7 +149,7 @@ func (s *Spec) validate() error {
 			return fmt.Errorf("%.40q contains a NUL byte or is not UTF-8", text)
 		}
 	}
-	return s.Limits.validate()
+	return cmp.Or(s.Limits.validate(), s.Group.Totals.limits().validate())
 }
 
 func (l Limits) validate() error {

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/driver"
 	"github.com/jobd/jobd/worker/internal/sandbox"
@@ -36,9 +35,12 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 		return nil, err
 	}
 	a := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1}))
-	a.manifest = manifest{Version: control.Version, MemoryLimit: spec.Limits.MemoryBytes, OutputLimit: spec.Limits.OutputBytes, Timeout: spec.Timeout}
+	a.manifest = manifest{
+		Version: control.Version, OutputLimit: spec.Limits.OutputBytes, Timeout: spec.Timeout, Group: spec.Group.Name,
+		MemoryLimits: [...]int64{control.JobLevel: spec.Limits.MemoryBytes, control.GroupLevel: spec.Group.Totals.MemoryBytes, control.WorkerLevel: w.totals.MemoryBytes},
+	}
 	if w.cgroups != nil {
-		a.manifest.Cgroup = new(w.cgroups.Jobs().Child(a.id.String()))
+		a.manifest.Cgroup = new(w.cgroups.Jobs().Child(groupDir(spec.Group.Name)).Child(a.id.String()))
 	}
 	plan, err := a.plan(&spec, account)
 	if err != nil {
@@ -50,7 +52,7 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	if err := w.register(a); err != nil {
 		return nil, err
 	}
-	if err := a.launch(plan, spec.Limits); err != nil {
+	if err := a.launch(plan, &spec); err != nil {
 		a.finish(record{Report: control.Report{Exit: &control.Exit{StartError: &control.StartError{Message: err.Error()}}}})
 		close(a.connected)
 		w.release(a)
@@ -65,7 +67,7 @@ func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
 	isolated := a.worker.host.Isolation == nil
 	plan := &driver.Plan{
 		Job: sandbox.Config{
-			Program: spec.Program, Args: slices.Clone(spec.Args), WorkDir: spec.WorkDir, Account: account.ids,
+			Program: spec.Program, Args: slices.Clone(spec.Args), WorkDir: spec.WorkDir, Account: account.ids, Allow: spec.Allow,
 			Env:      map[string]string{"PATH": defaultPath, "LANG": "C.UTF-8", "JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
 			Isolated: isolated, Dir: a.Dir(), Hidden: a.worker.hidden,
 			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared,
@@ -83,7 +85,7 @@ func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
 
 // launch makes what the attempt needs, in an order that lets a later worker clean up after a crash
 // at any point.
-func (a *Attempt) launch(plan *driver.Plan, limits Limits) (err error) {
+func (a *Attempt) launch(plan *driver.Plan, spec *Spec) (err error) {
 	w := a.worker
 	if err := os.Mkdir(w.attemptDir(a.id), 0o700); err != nil {
 		return err
@@ -102,12 +104,8 @@ func (a *Attempt) launch(plan *driver.Plan, limits Limits) (err error) {
 	if err := errors.Join(writeJSON(w.livePath(a.id), a.manifest), control.ReserveRecord(a.root), a.makeFiles(plan.Job.Account)); err != nil {
 		return err
 	}
-	if group := a.manifest.Cgroup; group != nil {
-		caps := cgroup.Limits{CPUs: limits.CPUs, Memory: limits.MemoryBytes, IO: limits.IOBytesPerSecond, Pids: limits.Pids, Indivisible: true}
-		if caps.IO > 0 {
-			caps.Disks = w.disks
-		}
-		if err := group.Create(caps); err != nil {
+	if a.manifest.Cgroup != nil {
+		if err := w.createCgroup(*a.manifest.Cgroup, spec); err != nil {
 			return err
 		}
 		a.startTracing(trace.NewJournal(a.root, a.publishTrace), true)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 	"github.com/jobd/jobd/worker/internal/trace"
 )
 
@@ -34,13 +35,14 @@ type Status struct {
 // Succeeded reports whether the job exited with 0 of its own accord.
 func (s Status) Succeeded() bool { return s.Reason == Exited && s.ExitCode != nil && *s.ExitCode == 0 }
 
-// StartFailure tells apart the causes of [StartFailed] that a shell does. It is 0 for any other.
+// StartFailure tells apart the causes of [StartFailed] that lie with the program. It is 0 for any other.
 type StartFailure int
 
 // The causes.
 const (
-	ProgramNotFound StartFailure = iota + 1
-	ProgramNotExecutable
+	ProgramNotFound      = StartFailure(sandbox.NotFound)
+	ProgramNotExecutable = StartFailure(sandbox.NotExecutable)
+	ProgramNotAllowed    = StartFailure(sandbox.NotAllowed) // by [Spec.Allow]
 )
 
 // Usage is what an attempt has consumed. What the host does not count is 0.
@@ -139,11 +141,7 @@ func (r record) describeEnd(s *Status) {
 		s.Reason, s.Message = Lost, "its shim or its machine vanished, so how it ended is not known"
 	case exit.StartError != nil:
 		s.Reason, s.Message = StartFailed, exit.StartError.Message
-		if exit.StartError.NotFound {
-			s.StartFailure = ProgramNotFound
-		} else if exit.StartError.NotExecutable {
-			s.StartFailure = ProgramNotExecutable
-		}
+		s.StartFailure = StartFailure(exit.StartError.Fault)
 	case exit.OOM != nil:
 		s.Reason, s.Message, s.ExitCode = OOMKilled, r.describeOOM(), new(128+int(unix.SIGKILL))
 	case r.Stopping == control.TimedOut:
@@ -159,7 +157,7 @@ func (r record) describeEnd(s *Status) {
 	}
 	if !s.Succeeded() {
 		s.Obstacles = Obstacles{
-			MemoryLimit: exit.OOM != nil && exit.OOM.Level == 0, PidsLimit: exit.Usage.ForksDenied > 0,
+			MemoryLimit: exit.OOM != nil && exit.OOM.Level == control.JobLevel, PidsLimit: exit.Usage.ForksDenied > 0,
 			Network: seen.Network, Denied: seen.Denied, Unwritable: seen.Unwritable, NotInTmp: seen.NotInTmp, TmpBytes: seen.TmpBytes,
 		}
 	}
@@ -170,9 +168,13 @@ func (r record) describeOOM() string {
 	if event := r.Trace.Victim; event != nil {
 		victim = fmt.Sprintf("%q (pid %d)", event.Command, event.PID)
 	}
-	limit := "the host, or a cgroup that holds the whole service, ran out of memory"
-	if r.Exit.OOM.Level == 0 {
-		limit = "the job reached its memory limit of " + units.BytesSize(float64(r.Manifest.MemoryLimit))
+	limit := "the host, or a cgroup around the whole service, ran out of memory"
+	if level := r.Exit.OOM.Level; level >= 0 && level < control.Levels {
+		limit = [...]string{
+			control.JobLevel:    "the job reached its",
+			control.GroupLevel:  fmt.Sprintf("the jobs of %q together reached their", r.Manifest.Group),
+			control.WorkerLevel: "all jobs together reached the service's",
+		}[level] + " memory limit of " + units.BytesSize(float64(r.Manifest.MemoryLimits[level]))
 	}
 	return fmt.Sprintf("the kernel killed %s because %s", victim, limit)
 }

@@ -37,7 +37,9 @@ type Config struct {
 	// cgroups. The default is this process's own. On pure cgroup v2 the process then moves into a
 	// child of that cgroup until Close or, if others share it, the jobs go to the top level.
 	CgroupParent string
-	// Hidden lists directories, besides Dir, that jobs must not see.
+	// Totals caps all attempts together, as far as the host can; see [Worker.Host].
+	Totals Totals
+	// Hidden lists files and directories, besides Dir, that jobs must not see.
 	Hidden []string
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
@@ -53,6 +55,8 @@ type Worker struct {
 	cgroups   *cgroup.Tree  // nil if the host has none for us
 	disks     []string      // what I/O limits apply to
 	tracer    *trace.Tracer // nil if the host has no eBPF for us
+	totals    Totals
+	groups    groups
 
 	busy      sync.WaitGroup // one for each entry of live
 	closeOnce sync.Once
@@ -77,6 +81,9 @@ func New(config Config) (_ *Worker, err error) {
 		}
 	}()
 	if err := w.probeHost(config.CgroupParent); err != nil {
+		return nil, err
+	}
+	if err := w.setTotals(config.Totals); err != nil {
 		return nil, err
 	}
 	if err := w.adoptAll(); err != nil {

@@ -52,6 +52,8 @@ type Usage struct {
 type backend interface {
 	// settings returns the writes that impose limits, in order.
 	settings(Limits) []setting
+	// unlimited returns the writes that lift the CPU, memory and pids limits.
+	unlimited() []setting
 	usage(*Group) Usage
 	oomKills(memory *os.Root) int64
 	// watchLimit returns how often a group has run out of memory since the call. Each time,
@@ -95,7 +97,10 @@ func (p Paths) Without(other Paths) Paths {
 
 // Dirs returns the group's directories, the unified one first.
 func (p Paths) Dirs() []string {
-	dirs := []string{p.Unified}
+	var dirs []string
+	if p.Unified != "" {
+		dirs = append(dirs, p.Unified)
+	}
 	for _, controller := range controllers {
 		if dir, ok := p.V1[controller]; ok {
 			dirs = append(dirs, dir)
@@ -126,7 +131,17 @@ func (p Paths) Create(limits Limits) error {
 			return err
 		}
 	}
-	for _, s := range p.backend().settings(limits) {
+	return p.apply(p.backend().settings(limits))
+}
+
+// Update changes the limits of a group that may have others, and may be in use.
+func (p Paths) Update(limits Limits) error {
+	// v1 will not move one of its two memory limits past the other, so they are lifted first.
+	return p.apply(append(p.backend().unlimited(), p.backend().settings(limits)...))
+}
+
+func (p Paths) apply(settings []setting) error {
+	for _, s := range settings {
 		err := write(filepath.Join(p.dir(s.controller), s.file), s.value)
 		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
 			return fmt.Errorf("set the %s limit: %w", s.controller, err)

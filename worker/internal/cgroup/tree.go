@@ -12,7 +12,7 @@ import (
 
 // Tree is the part of the host's cgroups that one worker owns:
 //
-//	PARENT/NAME/jobs/...   the jobs
+//	PARENT/NAME/jobs/GROUP/JOB
 //	PARENT/NAME/shims      their shims, outside every job limit
 //	PARENT/NAME/owner      this process, if it had to leave PARENT
 //
@@ -65,6 +65,18 @@ func NewTree(parent, name string) (_ *Tree, err error) {
 
 // Jobs returns the parent of all jobs' groups.
 func (t *Tree) Jobs() Paths { return t.Root.Child("jobs") }
+
+// AddGroup makes a group for jobs' groups, if it is missing.
+func (t *Tree) AddGroup(name string) (Paths, error) {
+	group := t.Jobs().Child(name)
+	if err := group.Create(Limits{}); err != nil {
+		return group, err
+	}
+	if enabled := words(t.Jobs().Unified, "cgroup.subtree_control"); len(enabled) > 0 {
+		return group, control(group.Unified, "+"+strings.Join(enabled, " +"))
+	}
+	return group, nil
+}
 
 // Shims returns the unified group for shims.
 func (t *Tree) Shims() string { return filepath.Join(t.Root.Unified, "shims") }
@@ -160,6 +172,14 @@ func RemoveTree(root Paths) error {
 }
 
 func removeWork(root Paths) error {
+	for _, jobs := range root.Child("jobs").Dirs() {
+		entries, _ := os.ReadDir(jobs)
+		for _, entry := range entries {
+			if entry.IsDir() {
+				_ = os.Remove(filepath.Join(jobs, entry.Name())) // a failure shows next
+			}
+		}
+	}
 	if err := root.Child("jobs").rmdir(); err != nil {
 		return err
 	}

@@ -33,6 +33,13 @@ func (v1) settings(l Limits) (all []setting) {
 	return all
 }
 
+func (v1) unlimited() []setting {
+	return []setting{
+		{CPU, "cpu.cfs_quota_us", "-1", true}, {Pids, "pids.max", "max", true},
+		{Memory, "memory.memsw.limit_in_bytes", "-1", true}, {Memory, "memory.limit_in_bytes", "-1", true},
+	}
+}
+
 func (v1) usage(g *Group) Usage {
 	usage := Usage{
 		Throttled:  time.Duration(field(read(g.of(CPU), "cpu.stat"), "throttled_time")),

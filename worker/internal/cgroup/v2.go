@@ -36,6 +36,10 @@ func (v2) settings(l Limits) (all []setting) {
 	return all
 }
 
+func (v2) unlimited() []setting {
+	return []setting{{CPU, "cpu.max", "max", true}, {Memory, "memory.max", "max", true}, {Pids, "pids.max", "max", true}}
+}
+
 func (v2) usage(g *Group) Usage {
 	usage := Usage{
 		Throttled:  time.Duration(field(read(g.unified(), "cpu.stat"), "throttled_usec")) * time.Microsecond,

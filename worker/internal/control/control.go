@@ -102,12 +102,19 @@ type Exit struct {
 
 // OOM says that the kernel killed one of the job's processes.
 type OOM struct {
-	Level int `json:"level"` // as [cgroup.OOMWatch.Level]
+	Level int `json:"level"` // whose limit was hit; none of the levels means the host's
 }
+
+// The cgroups that hold a job, from the nearest.
+const (
+	JobLevel = iota
+	GroupLevel
+	WorkerLevel
+	Levels
+)
 
 // StartError says why the program never ran.
 type StartError struct {
-	Message       string `json:"message"`
-	NotFound      bool   `json:"not_found,omitempty"`
-	NotExecutable bool   `json:"not_executable,omitempty"`
+	Message string        `json:"message"`
+	Fault   sandbox.Fault `json:"fault,omitempty"`
 }

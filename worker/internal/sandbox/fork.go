@@ -18,12 +18,21 @@ import (
 type script struct {
 	calls []call
 	pins  runtime.Pinner // what the calls point to
+	// The child tells of a failure through this pipe, which its exec closes.
+	report, reportEnd *os.File
+}
+
+func newScript() (s *script, err error) {
+	s = new(script)
+	s.report, s.reportEnd, err = os.Pipe()
+	return s, err
 }
 
 type call struct {
-	what   string // completes "cannot ..."
-	number uintptr
-	args   [5]uintptr
+	what     string // completes "cannot ..."
+	number   uintptr
+	args     [5]uintptr
+	optional bool // the script goes on if it fails
 }
 
 // callError is the failure of one of a script's calls.
@@ -39,6 +48,12 @@ func (s *script) add(what string, number uintptr, args ...uintptr) {
 	c := call{what: what, number: number}
 	copy(c.args[:], args)
 	s.calls = append(s.calls, c)
+}
+
+// try adds a call that may fail.
+func (s *script) try(number uintptr, args ...uintptr) {
+	s.add("", number, args...)
+	s.calls[len(s.calls)-1].optional = true
 }
 
 // pin returns the address of something that stays in place until the script has run.
@@ -69,11 +84,7 @@ type failure struct{ index, errno uintptr }
 // The child begins with all signals blocked. The calling goroutine must be locked to its thread.
 func (s *script) run(cgroup *os.File) (pid int, err error) {
 	defer s.pins.Unpin()
-	report, reportEnd, err := os.Pipe()
-	if err != nil {
-		return 0, err
-	}
-	defer report.Close()
+	defer s.report.Close()
 
 	clone := call{number: unix.SYS_CLONE, args: [5]uintptr{uintptr(unix.SIGCHLD)}}
 	if cgroup != nil { // only then, because containers often forbid clone3
@@ -83,15 +94,15 @@ func (s *script) run(cgroup *os.File) (pid int, err error) {
 	var all, before unix.Sigset_t
 	all.Val[0] = ^all.Val[0]
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before) // cannot fail with these arguments
-	child, errno := fork(&clone, s.calls, reportEnd.Fd())
+	child, errno := fork(&clone, s.calls, s.reportEnd.Fd())
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
-	_ = reportEnd.Close()
+	_ = s.reportEnd.Close()
 	if errno != 0 {
 		return 0, fmt.Errorf("cannot make a process: %w", errno)
 	}
 
 	var failed failure
-	if _, err := io.ReadFull(report, unsafe.Slice((*byte)(unsafe.Pointer(&failed)), unsafe.Sizeof(failed))); err != nil {
+	if _, err := io.ReadFull(s.report, unsafe.Slice((*byte)(unsafe.Pointer(&failed)), unsafe.Sizeof(failed))); err != nil {
 		return int(child), nil // the exec closed the pipe
 	}
 	return 0, &callError{s.calls[failed.index], syscall.Errno(failed.errno)}
@@ -112,7 +123,9 @@ func fork(clone *call, calls []call, report uintptr) (uintptr, syscall.Errno) {
 	for i := 0; i < len(calls) && failed.errno == 0; i++ {
 		c := &calls[i]
 		_, _, errno = syscall.RawSyscall6(c.number, c.args[0], c.args[1], c.args[2], c.args[3], c.args[4], 0)
-		failed = failure{uintptr(i), uintptr(errno)}
+		if !c.optional {
+			failed = failure{uintptr(i), uintptr(errno)}
+		}
 	}
 	_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, report, uintptr(unsafe.Pointer(&failed)), unsafe.Sizeof(failed), 0, 0, 0)
 	for {

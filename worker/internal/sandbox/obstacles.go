@@ -33,7 +33,7 @@ func (c *Config) Obstacles() (o Obstacles) {
 			if errors.Is(err, fs.ErrPermission) && o.Denied == "" {
 				o.Denied = path
 			}
-			if errors.Is(err, fs.ErrNotExist) && c.PrivateTmp && strings.HasPrefix(path, "/tmp/") && o.NotInTmp == "" {
+			if errors.Is(err, fs.ErrNotExist) && c.PrivateTmp && (strings.HasPrefix(path, "/tmp/") || strings.HasPrefix(path, "/var/tmp/")) && o.NotInTmp == "" {
 				o.NotInTmp = path
 			}
 		}

@@ -13,10 +13,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ProgramError says that a job's program is missing or cannot be executed.
+// Fault is what is wrong with a job's program.
+type Fault int
+
+// The faults. Their numbers are stored.
+const (
+	NotFound Fault = iota + 1
+	NotExecutable
+	NotAllowed
+)
+
+// ProgramError says why a job's program cannot run.
 type ProgramError struct {
-	Missing bool
-	text    string
+	Fault Fault
+	text  string
 }
 
 func (e *ProgramError) Error() string { return e.text }
@@ -62,33 +72,49 @@ func (c *Config) findProgram() (string, error) {
 	if err := access(c.WorkDir+"/", unix.X_OK); err != nil {
 		return "", fmt.Errorf("cannot enter %s: %w", c.WorkDir, err)
 	}
-	if strings.Contains(c.Program, "/") {
-		path := c.absolute(c.Program)
-		return path, checkExecutable(path)
+	path, err := c.search()
+	if err == nil && c.Allow != nil {
+		path, err = c.allowedPath(path)
 	}
-	search := c.Env["PATH"]
-	failure := error(&ProgramError{true, fmt.Sprintf("%s is not in the job's PATH (%s)", c.Program, search)})
-	for _, dir := range filepath.SplitList(search) {
+	if err != nil {
+		return "", err
+	}
+	return path, checkExecutable(path)
+}
+
+// search prefers a file that is executable to an earlier one that is not.
+func (c *Config) search() (found string, err error) {
+	if strings.Contains(c.Program, "/") {
+		return c.absolute(c.Program), nil
+	}
+	for _, dir := range filepath.SplitList(c.Env["PATH"]) {
 		path := c.absolute(dir) + "/" + c.Program
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
-			if failure = checkExecutable(path); failure == nil {
-				return path, nil
+			if found = path; access(path, unix.X_OK) == nil {
+				break
 			}
 		}
 	}
-	return "", failure
+	if found == "" { // the message leaves PATH out, since its readers may not see the job's variables
+		return "", &ProgramError{NotFound, c.Program + " is not in the job's PATH"}
+	}
+	return found, nil
+}
+
+func missing(path string) error {
+	return &ProgramError{NotFound, path + " does not exist on the server; check the path"}
 }
 
 func checkExecutable(path string) error {
 	err := access(path, unix.X_OK)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return &ProgramError{true, path + " does not exist on the server; check the path"}
+		return missing(path)
 	}
 	if info, _ := os.Stat(path); info != nil && info.IsDir() {
 		err = unix.EISDIR
 	}
 	if err != nil {
-		return &ProgramError{false, fmt.Sprintf("cannot execute %s: %v", path, err)}
+		return &ProgramError{NotExecutable, fmt.Sprintf("cannot execute %s: %v", path, err)}
 	}
 	return nil
 }
@@ -97,10 +123,10 @@ func checkExecutable(path string) error {
 func execError(path string, errno syscall.Errno) error {
 	switch errno {
 	case unix.ENOENT:
-		return &ProgramError{true, path + " names an interpreter that does not exist; check its #! line, also for Windows line endings"}
+		return &ProgramError{NotFound, path + " names an interpreter that does not exist; check its #! line, also for Windows line endings"}
 	case unix.ENOEXEC:
-		return &ProgramError{false, path + " is not a program for this machine; a script must begin with #!, with no byte-order mark before it"}
+		return &ProgramError{NotExecutable, path + " is not a program for this machine; a script must begin with #!, with no byte-order mark before it"}
 	default:
-		return &ProgramError{false, fmt.Sprintf("cannot execute %s: %v", path, errno)}
+		return &ProgramError{NotExecutable, fmt.Sprintf("cannot execute %s: %v", path, errno)}
 	}
 }

@@ -23,11 +23,12 @@ type Config struct {
 	Env     map[string]string
 	WorkDir string   // as the job sees it
 	Account *Account // nil keeps the shim's own
+	Allow   []string // the programs, and directories of programs, that it may be; nil is any
 
 	// The rest holds only if the shim was started with Namespaces.
 	Isolated       bool
 	Dir            string   // the host directory to show at JobDir
-	Hidden         []string // host directories to cover
+	Hidden         []string // host files and directories to cover
 	PrivateTmp     bool
 	PrivateNetwork bool
 }

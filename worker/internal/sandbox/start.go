@@ -31,9 +31,13 @@ func (c *Config) Start(group *cgroup.Group, stdout, stderr *os.File) (pid int, e
 		defer entry.Close()
 	}
 
+	s, err := newScript()
+	if err != nil {
+		return 0, err
+	}
+
 	// The cgroups come first, so that all that follows is counted, and then the cgroup namespace,
 	// whose root is wherever the process stands.
-	s := new(script)
 	for _, tasks := range entry.Tasks {
 		s.add("join the job's cgroup", unix.SYS_WRITE, tasks.Fd(), s.text("0"), 1)
 	}
@@ -59,7 +63,12 @@ func detach(s *script, stdout, stderr *os.File) {
 	s.add("start a session", unix.SYS_SETSID)
 	s.add("set stdout", unix.SYS_DUP3, stdout.Fd(), 1)
 	s.add("set stderr", unix.SYS_DUP3, stderr.Fd(), 2)
-	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	// They go now and not at the exec, or a working directory of /proc/self/fd/N would lead out.
+	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 3, s.reportEnd.Fd()-1)
+	s.add("close descriptors", unix.SYS_CLOSE_RANGE, s.reportEnd.Fd()+1, math.MaxUint32)
+	// This fails where the kernel, or a container around jobd, has no keyrings to give. The filter
+	// keeps the job from using any either way.
+	s.try(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING)
 	// Go's handlers must not run in the child, and an ignored signal would outlast the exec.
 	byDefault := pin(s, new([4]uint64))
 	for signal := unix.Signal(1); signal <= 64; signal++ {
@@ -92,6 +101,11 @@ func (c *Config) dropPrivilege(s *script) {
 	// A change of user leaves the inheritable set, and in a user namespace there was no change.
 	s.add("clear capabilities", unix.SYS_CAPSET, pin(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(s, new([2]unix.CapUserData)))
 	s.add("disable setuid programs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	// The filter needs that, and forbids some of the calls above.
+	filter := seccompFilter()
+	pin(s, &filter[0])
+	s.add("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0,
+		pin(s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
 	// This is last because a change of user clears it.
 	s.add("tie the job to its shim", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 }

@@ -150,12 +150,11 @@ func (s *shim) start() error {
 
 func startError(err error) *control.StartError {
 	message := err.Error()
-	program, ok := errors.AsType[*sandbox.ProgramError](err)
-	return &control.StartError{
-		Message:       message[:min(len(message), maxMessage)],
-		NotFound:      ok && program.Missing,
-		NotExecutable: ok && !program.Missing,
+	failure := &control.StartError{Message: message[:min(len(message), maxMessage)]}
+	if program, ok := errors.AsType[*sandbox.ProgramError](err); ok {
+		failure.Fault = program.Fault
 	}
+	return failure
 }
 
 func (s *shim) syncRecord() error {

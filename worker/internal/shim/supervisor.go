@@ -50,7 +50,7 @@ func (s *supervisor) open(paths *cgroup.Paths) (err error) {
 	if s.group, err = paths.Open(); err != nil {
 		return err
 	}
-	s.oom, err = s.group.WatchOOM(1)
+	s.oom, err = s.group.WatchOOM(control.Levels)
 	return err
 }
 

@@ -40,7 +40,7 @@ func setUp(t *testing.T, oldKernel bool) *fixture {
 		f.journal.Close()
 		must(0, errors.Join(f.dir.Close(), f.group.Remove(), tree.Close()))
 	})
-	must(0, f.group.Create(cgroup.Limits{Memory: 32 << 20}))
+	must(0, f.group.Create(cgroup.Limits{Memory: 32 << 20, Indivisible: true}))
 	f.scope = must(f.tracer.Watch(f.group.Unified, f.journal))
 	return f
 }
