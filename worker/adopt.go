@@ -56,7 +56,12 @@ func (a *Attempt) adopt() (err error) {
 		return err
 	}
 	if dir, err := a.root.Open("."); err == nil {
-		a.conn, _ = dial(dir) // nobody listens if the shim is gone
+		if a.conn, err = dial(dir); err != nil && shimLives(a.root) {
+			w.log.Error("cannot reach a shim: its job's output will show when it ends, and a stop will kill it", "attempt", a.id, "error", err)
+			var last record
+			_ = control.ReadRecord(a.root, &last) // salvage reads it again
+			a.publish(record{Report: control.Report{StartedAt: last.StartedAt}})
+		}
 		_ = dir.Close()
 	}
 	close(a.connected)

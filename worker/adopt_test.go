@@ -74,9 +74,19 @@ func TestEndingsWithNoWorker(t *testing.T) {
 }
 
 func awaitShimExit(a *Attempt) {
-	watcher := Attempt{root: must(a.openDir())}
-	defer watcher.closeFiles()
-	watcher.awaitShim()
+	dir := must(a.openDir())
+	defer dir.Close()
+	lockShared(dir, 0)
+}
+
+func TestAShimThatCannotBeReached(t *testing.T) {
+	w := newWorker(t)
+	id := startReady(t, w, sh("echo ready; sleep 600")).ID()
+	must(0, errors.Join(w.Close(), os.Remove(w.attemptDir(id)+"/control")))
+	must(0, workerIn(t, w.dir).Close())
+	a := must(workerIn(t, w.dir).Attempt(id))
+	expect(t, a.Status(), "started none")
+	expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 137")
 }
 
 func TestATimeoutNeedsNoWorker(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,8 +31,12 @@ type Attempt struct {
 	connected chan struct{} // closed once conn is set, or never will be
 	done      chan struct{} // closed once view has an exit
 	released  chan struct{} // closed once the worker has let go: after the end, or at Close
-	detached  atomic.Bool
+	detached  chan struct{} // closed at Close
 	conn      *shimConn
+	forced    atomic.Pointer[control.Stop] // a stop that had to go around the shim
+
+	holdMu  sync.Mutex // guards holders, and keeps the messages about them in order
+	holders int
 
 	// These belong to the goroutine that launches or adopts the attempt, then to supervise.
 	root   *os.Root
@@ -41,7 +46,7 @@ type Attempt struct {
 }
 
 func (w *Worker) newAttempt(id ID) *Attempt {
-	a := &Attempt{worker: w, id: id, connected: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{})}
+	a := &Attempt{worker: w, id: id, connected: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}), detached: make(chan struct{})}
 	a.state.Set(Created)
 	return a
 }
@@ -101,12 +106,18 @@ func (a *Attempt) Stop(ctx context.Context, grace time.Duration) (Status, error)
 func (a *Attempt) send(command control.Command) {
 	if <-a.connected; a.conn != nil {
 		a.conn.send(command)
+	} else if command.Stop != nil && a.manifest.Cgroup != nil {
+		if group, err := a.manifest.Cgroup.Open(); err == nil {
+			defer group.Close()
+			a.forced.CompareAndSwap(nil, command.Stop)
+			_ = group.Kill() // the job's state shows whether it worked
+		}
 	}
 }
 
 // detach leaves the attempt to its shim.
 func (a *Attempt) detach() {
-	a.detached.Store(true)
+	close(a.detached)
 	if <-a.connected; a.conn != nil {
 		_ = a.conn.socket.Close()
 	}

@@ -34,8 +34,12 @@ func within(cpus, parent float64) float64 {
 	return cpus
 }
 
+func (w *Worker) fitCPUs(cpus float64) float64 {
+	return within(within(cpus, w.totals.CPUs), w.cgroups.MaxCPUs)
+}
+
 func (w *Worker) setTotals(totals Totals) error {
-	if err := totals.limits().validate(); err != nil {
+	if err := totals.limits().Check(); err != nil {
 		return fmt.Errorf("the totals: %w", err)
 	}
 	if w.host.CPULimit != nil {
@@ -50,18 +54,19 @@ func (w *Worker) setTotals(totals Totals) error {
 	if w.totals = totals; w.cgroups == nil {
 		return nil
 	}
+	totals.CPUs = w.fitCPUs(totals.CPUs)
 	return w.cgroups.Jobs().Update(totals.cgroup())
 }
 
 // createCgroup makes an attempt's cgroup, and brings that of its group up to date.
 func (w *Worker) createCgroup(paths cgroup.Paths, spec *Spec) error {
 	totals := spec.Group.Totals
-	totals.CPUs = within(totals.CPUs, w.totals.CPUs)
+	totals.CPUs = w.fitCPUs(totals.CPUs)
 	if err := w.groups.set(w.cgroups, spec.Group.Name, totals); err != nil {
 		return fmt.Errorf("%w new totals for the jobs of %q while those that are running exceed them: %w", ErrUnsupported, spec.Group.Name, err)
 	}
 	limits := cgroup.Limits{
-		CPUs:   within(within(spec.Limits.CPUs, totals.CPUs), w.totals.CPUs),
+		CPUs:   w.fitCPUs(within(spec.Limits.CPUs, totals.CPUs)),
 		Memory: spec.Limits.MemoryBytes, IO: spec.Limits.IOBytesPerSecond, Pids: spec.Limits.Pids, Indivisible: true,
 	}
 	if limits.IO > 0 {

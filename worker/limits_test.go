@@ -111,6 +111,23 @@ func TestIOLimit(t *testing.T) {
 	}
 }
 
+func TestAnIOLimitDelaysNoKill(t *testing.T) {
+	if !testing.Short() {
+		t.Skip("only in the VM, since a failure would leave a write stuck on this machine's disk")
+	}
+	w := newWorker(t)
+	need(t, w.Host().IOLimit)
+	slow := Limits{IOBytesPerSecond: 4 << 10}
+	wait, open := gate()
+	writer := startReady(t, w, limited(wait+"exec dd if=/dev/zero of=file bs=32M count=1 oflag=direct", slow))
+	for open(writer); writer.Status().Usage.PeakMemoryBytes < 32<<20; { // until it has its buffer to write
+		time.Sleep(10 * time.Millisecond)
+	}
+	if status := must(writer.Stop(t.Context(), 200*time.Millisecond)); status.Reason != Cancelled { // else in two hours
+		t.Errorf("%+v", status)
+	}
+}
+
 func TestIOLimitIsRefusedWithoutADisk(t *testing.T) {
 	base := mount(t, "tmpfs", "")
 	for _, name := range []string{"lower", "upper", "work", "jobs"} {

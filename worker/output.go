@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/jobd/jobd/worker/internal/control"
@@ -77,6 +78,7 @@ type OutputReader struct {
 	chunks   *ringlog.Reader
 	snapshot ringlog.Extent // at the opening
 	heldAt   int64
+	release  func()
 	unread   []byte
 }
 
@@ -95,9 +97,23 @@ func (a *Attempt) Output(ctx context.Context, options OutputOptions) (*OutputRea
 	}
 	r.chunks = log.NewReader(offset)
 	if options.Hold {
+		r.release = a.Hold()
 		r.hold()
 	}
 	return r, nil
+}
+
+// Hold counts as the presence of the reader that [Spec.HoldOutput] waits for, until release is
+// called. It is for a caller who is there but, for now, has no reader open.
+func (a *Attempt) Hold() (release func()) {
+	count := func(change int) {
+		a.holdMu.Lock()
+		defer a.holdMu.Unlock()
+		a.holders += change
+		a.send(control.Command{Hold: &control.Hold{Absent: a.holders == 0}})
+	}
+	count(+1)
+	return sync.OnceFunc(func() { count(-1) })
 }
 
 func (a *Attempt) openDir() (*os.Root, error) {
@@ -131,10 +147,11 @@ func (r *OutputReader) Next() (Chunk, error) {
 		if err := r.ctx.Err(); err != nil {
 			return Chunk{}, err
 		}
-		if r.options.Hold && r.Offset()-r.heldAt > r.attempt.manifest.OutputLimit/4 && r.attempt.manifest.OutputLimit > 0 {
+		view, changed := r.attempt.view.Watch()
+		// The shim hears of progress now and then, and at once if it is waiting for some.
+		if read, limit := r.Offset()-r.heldAt, r.attempt.manifest.OutputLimit; r.options.Hold && (view.Held && read > 0 || limit > 0 && read > limit/4) {
 			r.hold()
 		}
-		view, changed := r.attempt.view.Watch()
 		if r.options.NoFollow {
 			view.Output = r.snapshot
 		}
@@ -154,7 +171,7 @@ func (r *OutputReader) Next() (Chunk, error) {
 
 func (r *OutputReader) hold() {
 	r.heldAt = r.Offset()
-	r.attempt.send(control.Command{Hold: &control.Hold{Offset: r.heldAt}})
+	r.attempt.send(control.Command{Hold: &control.Hold{Offset: new(r.heldAt)}})
 }
 
 // Read gives the same output as plain bytes, with a [*GapError] at each gap.
@@ -177,7 +194,7 @@ func (r *OutputReader) Read(p []byte) (int, error) {
 // Close releases the reader. To interrupt one from another goroutine, end its context instead.
 func (r *OutputReader) Close() error {
 	if r.options.Hold {
-		r.attempt.send(control.Command{Hold: &control.Hold{Absent: true}})
+		r.release()
 	}
 	r.unread = nil
 	r.chunks.Close()

@@ -145,6 +145,31 @@ func TestHold(t *testing.T) {
 			t.Errorf("got %d of %d, missed %v", got, status.OutputBytes, missed)
 		}
 	})
+	t.Run("one holder's leaving does not end another's hold", func(t *testing.T) {
+		a := held(zeros(20<<20), 500*time.Millisecond)
+		release := a.Hold()
+		defer release()
+		must(a.Output(t.Context(), OutputOptions{Hold: true})).Close()
+		select {
+		case <-a.Done():
+		case <-time.After(time.Second):
+		}
+		if got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{Hold: true}))); got != 20<<20 {
+			t.Errorf("got %d, missed %v", got, missed)
+		}
+	})
+	t.Run("the holder gets more than the disk holds", func(t *testing.T) {
+		w := workerIn(t, mount(t, "tmpfs", "size=8m"))
+		for range 3 { // nor does what one job leaves starve the next
+			a := must(w.Start(with(zeros(20<<20), func(s *Spec) { s.HoldOutput = time.Hour })))
+			if got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{Hold: true}))); got != 20<<20 {
+				t.Errorf("got %d, missed %v", got, missed)
+			}
+			if got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{}))); got+missed[Overwritten] != 20<<20 {
+				t.Errorf("a later reader got %d, missed %v", got, missed)
+			}
+		}
+	})
 	t.Run("an absent holder is given up on", func(t *testing.T) {
 		a := held(zeros(4<<20), 50*time.Millisecond)
 		must(a.Output(t.Context(), OutputOptions{Hold: true})).Close()

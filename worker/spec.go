@@ -149,10 +149,11 @@ func (s *Spec) validate() error {
 			return fmt.Errorf("%.40q contains a NUL byte or is not UTF-8", text)
 		}
 	}
-	return cmp.Or(s.Limits.validate(), s.Group.Totals.limits().validate())
+	return cmp.Or(s.Limits.Check(), s.Group.Totals.limits().Check())
 }
 
-func (l Limits) validate() error {
+// Check says which limit is out of range.
+func (l Limits) Check() error {
 	for _, limit := range []struct {
 		name, bounds     string
 		value, low, high float64

@@ -17,14 +17,12 @@ import (
 func (a *Attempt) supervise() {
 	defer a.worker.release(a)
 	defer a.closeFiles()
-	report := a.follow()
-	if report.Exit == nil && a.detached.Load() {
-		a.stopTracing()
-		return
-	}
-	final := record{Report: report}
-	if report.Exit == nil {
-		a.awaitShim()
+	final := record{Report: a.follow()}
+	if final.Exit == nil {
+		if !a.outliveShim() {
+			a.stopTracing()
+			return
+		}
 		final = a.salvage()
 	}
 	a.conclude(final)
@@ -46,16 +44,42 @@ func (a *Attempt) follow() control.Report {
 	return control.Report{}
 }
 
-// awaitShim returns once the shim has exited.
-func (a *Attempt) awaitShim() {
-	if a.shim != nil {
-		_, _ = a.shim.Wait() // its exit status says nothing of the job's
-		a.shim = nil
-	} else if dir, err := a.root.Open("."); err == nil {
-		defer dir.Close()
-		for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_SH), unix.EINTR) { // retried until it has the lock
-		}
+// outliveShim waits for a shim that no longer reports to exit. It reports false if the worker closes first.
+func (a *Attempt) outliveShim() bool {
+	if !shimLives(a.root) {
+		return true
 	}
+	select {
+	case <-a.detached:
+		return false
+	default:
+	}
+	gone := make(chan struct{})
+	go func() { // it cannot be interrupted, but ends with the shim
+		lockShared(a.root, 0)
+		close(gone)
+	}()
+	select {
+	case <-gone:
+		return true
+	case <-a.detached:
+		return false
+	}
+}
+
+func shimLives(dir *os.Root) bool { return !lockShared(dir, unix.LOCK_NB) }
+
+// lockShared takes and drops the lock that a shim holds for its life. It reports false if that would block.
+func lockShared(root *os.Root, flags int) bool {
+	dir, err := root.Open(".")
+	if err != nil {
+		return true
+	}
+	defer dir.Close()
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(dir.Fd()), unix.LOCK_SH|flags)
+	}
+	return !errors.Is(err, unix.EWOULDBLOCK)
 }
 
 // salvage returns the result of an attempt whose shim is gone: what the shim recorded, or Lost.
@@ -66,6 +90,9 @@ func (a *Attempt) salvage() record {
 		found = record{Report: control.Report{StartedAt: time.Now().UnixNano()}} // it may have run
 	}
 	if found.Exit != nil {
+		if stop := a.forced.Load(); stop != nil && found.Stopping == "" && found.Exit.Signal == int(unix.SIGKILL) {
+			found.Stopping = stop.Cause
+		}
 		return found
 	}
 	found.Version, found.Exit = control.Version, &control.Exit{Lost: true, At: time.Now().UnixNano()}
@@ -132,8 +159,11 @@ func (a *Attempt) freeResources() {
 	if group := a.manifest.Cgroup; group != nil {
 		err = group.Remove()
 	}
-	if a.root != nil {
-		a.awaitShim()
+	if a.shim != nil {
+		_, _ = a.shim.Wait() // its exit status says nothing of the job's
+		a.shim = nil
+	} else if a.root != nil {
+		lockShared(a.root, 0)
 	}
 	if err == nil {
 		err = os.Remove(a.worker.livePath(a.id))

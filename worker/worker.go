@@ -132,13 +132,20 @@ func (w *Worker) openDir(config Config) (err error) {
 
 // Attempt returns an attempt that this worker or an earlier one started.
 func (w *Worker) Attempt(id ID) (*Attempt, error) {
-	w.mu.Lock()
-	a := w.live[id]
-	w.mu.Unlock()
-	if a != nil {
+	if a := w.liveAttempt(id); a != nil {
 		return a, nil
 	}
-	return w.load(id)
+	loaded, err := w.load(id)
+	if a := w.liveAttempt(id); a != nil { // it began meanwhile, and what was loaded is half made
+		return a, nil
+	}
+	return loaded, err
+}
+
+func (w *Worker) liveAttempt(id ID) *Attempt {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.live[id]
 }
 
 // Running returns the attempts that have not ended, adopted ones included, in no order.
@@ -158,10 +165,7 @@ func (w *Worker) Remove(id ID) error {
 	if !id.valid() {
 		return nil
 	}
-	w.mu.Lock()
-	a := w.live[id]
-	w.mu.Unlock()
-	if a != nil {
+	if a := w.liveAttempt(id); a != nil {
 		if state := a.view.Get().state(); !state.Final() {
 			return fmt.Errorf("%w: %v is %v, so it cannot be removed", ErrTransition, id, state)
 		}

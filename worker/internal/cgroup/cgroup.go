@@ -152,7 +152,14 @@ func (p Paths) apply(settings []setting) error {
 
 // Remove kills whatever is in the group and deletes it. A group that is gone already is no error.
 func (p Paths) Remove() error {
-	if group, err := (Paths{Unified: p.Unified}).Open(); err == nil {
+	if err := p.rmdir(); err == nil || p.Unified == "" { // which is enough for a job that has ended
+		return err
+	}
+	group, err := p.Open()
+	if err != nil {
+		group, err = Paths{Unified: p.Unified}.Open()
+	}
+	if err == nil {
 		defer group.Close()
 		if err := errors.Join(group.Kill(), group.WaitEmpty()); err != nil {
 			return err

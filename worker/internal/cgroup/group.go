@@ -73,9 +73,19 @@ func (e Entry) Close() {
 	}
 }
 
-// Kill sends SIGKILL to every process in the group.
+// Kill sends SIGKILL to every process in the group. It lifts the I/O limit too, since a process
+// cannot die before the I/O that it has begun is done.
 func (g *Group) Kill() error {
-	return g.unified().WriteFile("cgroup.kill", []byte("1"), 0)
+	err := g.unified().WriteFile("cgroup.kill", []byte("1"), 0)
+	for file, unlimited := range map[string]string{
+		"io.max": " rbps=max wbps=max", "blkio.throttle.read_bps_device": " 0", "blkio.throttle.write_bps_device": " 0",
+	} {
+		for line := range strings.Lines(read(g.of(IO), file)) {
+			disk, _, _ := strings.Cut(line, " ")
+			_ = g.of(IO).WriteFile(file, []byte(disk+unlimited), 0) // at worst, it dies later
+		}
+	}
+	return err
 }
 
 // WaitEmpty returns once the group holds no process.

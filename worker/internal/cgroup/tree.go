@@ -21,6 +21,8 @@ type Tree struct {
 	Root Paths
 	// Missing says, for each controller that cannot be used, why.
 	Missing map[Controller]error
+	// MaxCPUs, unless it is 0, is an ancestor's CPU limit, which v1 lets no group beneath exceed.
+	MaxCPUs float64
 
 	left    string   // the group that this process moved out of, if any
 	enabled []string // the controllers that it enabled there
@@ -108,6 +110,12 @@ func (t *Tree) addV1(hierarchies map[Controller]hierarchy, parent, name string) 
 			continue
 		}
 		t.Root.V1[controller] = filepath.Join(base, name)
+		for dir := base; controller == CPU && t.MaxCPUs == 0 && len(dir) >= len(h.top); dir = filepath.Dir(dir) {
+			if quota := number(strings.Join(words(dir, "cpu.cfs_quota_us"), "")); quota > 0 {
+				period := number(strings.Join(words(dir, "cpu.cfs_period_us"), ""))
+				t.MaxCPUs = float64(quota*cpuPeriod/period) / cpuPeriod
+			}
+		}
 	}
 }
 

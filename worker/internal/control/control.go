@@ -73,10 +73,10 @@ type Stop struct {
 	Grace time.Duration `json:"grace"`
 }
 
-// Hold tells where the reader that the job waits for stands, or that it has gone.
+// Hold tells that the reader whom the job waits for is there, and perhaps where, or that it has gone.
 type Hold struct {
-	Offset int64 `json:"offset"`
-	Absent bool  `json:"absent,omitempty"`
+	Offset *int64 `json:"offset,omitempty"`
+	Absent bool   `json:"absent,omitempty"`
 }
 
 // Report is all that a shim knows. Times are Unix nanoseconds.
@@ -85,6 +85,7 @@ type Report struct {
 	StartedAt int64          `json:"started_at,omitempty"`
 	Stopping  Cause          `json:"stopping,omitempty"`
 	Output    ringlog.Extent `json:"output"`
+	Held      bool           `json:"held,omitempty"` // the job is waiting for a Hold
 	Exit      *Exit          `json:"exit,omitempty"`
 }
 

@@ -38,8 +38,9 @@ const (
 
 // Extent says how far a log has been written.
 type Extent struct {
-	End    int64 `json:"end"`    // all bytes that the writer was given
-	Stored int64 `json:"stored"` // the end of the last chunk written; the rest was dropped
+	Start  int64 `json:"start,omitempty"` // what lies before this was overwritten
+	End    int64 `json:"end"`             // all bytes that the writer was given
+	Stored int64 `json:"stored"`          // the end of the last chunk written; the rest was dropped
 }
 
 // Loss says why bytes cannot be read.

@@ -38,6 +38,9 @@ func (r *Reader) Next(written Extent) (Chunk, error) {
 		if errors.Is(err, io.EOF) {
 			var oldest bool
 			if oldest, err = r.advance(); errors.Is(err, io.EOF) {
+				if r.offset < written.Start {
+					return r.gap(written.Start, Overwritten), nil
+				}
 				return r.gap(written.Stored, Damaged), nil
 			}
 			if oldest && r.current.start > r.offset {

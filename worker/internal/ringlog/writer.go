@@ -26,6 +26,7 @@ type Writer struct {
 	starts      []int64  // the segments on disk
 	file        *os.File // the last segment, or nil if the next chunk needs a new one
 	fileSize    int64
+	tight       bool
 	header      []byte
 }
 
@@ -52,8 +53,15 @@ func (l Log) ResumeWriter(limit int64) (w *Writer, err error) {
 // Extent returns how far the log has been written.
 func (w *Writer) Extent() Extent { return w.written }
 
-// KeepFrom protects the bytes from offset on against being overwritten, whatever the limit.
+// KeepFrom protects the bytes from offset on against being overwritten, whatever the limit, until
+// Release. Meanwhile the writer may use half of the disk's reserve, since its owner can [Writer.Evict].
 func (w *Writer) KeepFrom(offset int64) { w.keepFrom = offset }
+
+// Release undoes KeepFrom.
+func (w *Writer) Release() { w.keepFrom = math.MaxInt64 }
+
+// Tight reports whether the last Append found the disk down to its reserve.
+func (w *Writer) Tight() bool { return w.tight }
 
 // Append adds up to MaxChunk bytes. What the disk has no room for is dropped, and readers are told.
 func (w *Writer) Append(stream uint8, data []byte) {
@@ -64,7 +72,7 @@ func (w *Writer) Append(stream uint8, data []byte) {
 	w.written.End = chunk.End()
 	if w.store(chunk) == nil {
 		w.written.Stored = chunk.End()
-		w.trim()
+		w.trim(min(w.written.Stored-w.limit, w.keepFrom))
 	}
 }
 
@@ -73,7 +81,7 @@ func (w *Writer) store(chunk Chunk) error {
 		if err := w.roll(chunk); err != nil {
 			return err
 		}
-	} else if err := checkRoom(w.file, chunk); err != nil {
+	} else if err := w.checkRoom(w.file, chunk); err != nil {
 		return err
 	}
 	w.header = w.header[:0]
@@ -98,7 +106,7 @@ func (w *Writer) roll(chunk Chunk) error {
 		return err
 	}
 	defer dir.Close()
-	if err := checkRoom(dir, chunk); err != nil {
+	if err := w.checkRoom(dir, chunk); err != nil {
 		return err
 	}
 	file, err := w.log.Dir.OpenFile(w.log.segmentName(chunk.Offset), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -114,23 +122,40 @@ func (w *Writer) roll(chunk Chunk) error {
 }
 
 // checkRoom refuses a chunk that would eat into the reserve: 256 MiB, or a quarter of a small disk.
-func checkRoom(on *os.File, chunk Chunk) error {
+func (w *Writer) checkRoom(on *os.File, chunk Chunk) error {
 	var disk unix.Statfs_t
 	if err := unix.Fstatfs(int(on.Fd()), &disk); err != nil {
 		return err
 	}
-	size, free := int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize
-	if size > 0 && free-int64(len(chunk.Data)) < min(size/4, maxReserve) { // ramfs reports no size
+	size, free := int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize-int64(len(chunk.Data))
+	reserve := min(size/4, maxReserve)
+	w.tight = size > 0 && free < reserve // ramfs reports no size
+	if w.tight && (w.keepFrom == math.MaxInt64 || free < reserve/2) {
 		return unix.ENOSPC
 	}
 	return nil
 }
 
-func (w *Writer) trim() {
-	oldest := min(w.written.Stored-w.limit, w.keepFrom)
-	for len(w.starts) > 1 && w.starts[1] <= oldest {
+// trim removes the segments that end by until, except the last.
+func (w *Writer) trim(until int64) {
+	for len(w.starts) > 1 && w.starts[1] <= until {
 		_ = w.log.Dir.Remove(w.log.segmentName(w.starts[0])) // a leftover only costs space
-		w.starts = w.starts[1:]
+		w.starts, w.written.Start = w.starts[1:], w.starts[1]
+	}
+}
+
+// Evict frees disk at the limit's expense: the segments that end by until or, if there are none, all.
+func (w *Writer) Evict(until int64) {
+	if len(w.starts) > 1 && w.starts[1] <= until {
+		w.trim(until)
+		return
+	}
+	w.trim(math.MaxInt64)
+	if w.file != nil {
+		_ = w.file.Truncate(0) // a reader that has it open would keep its space
+		_ = w.log.Dir.Remove(w.log.segmentName(w.starts[0]))
+		w.Close()
+		w.starts, w.written.Start = nil, w.written.Stored
 	}
 }
 

@@ -95,15 +95,22 @@ func (s *shim) obey(command control.Command) {
 
 // run runs the job and returns its last report.
 func (s *shim) run() control.Report {
-	var exit control.Exit
-	if err := s.start(); err != nil {
-		s.job.killRest()
-		exit.StartError = startError(err)
-	} else {
-		exit = s.job.wait(&s.launch, func(cause control.Cause) {
-			s.report.Update(func(r *control.Report) { r.Stopping = cause })
-		})
+	exit := control.Exit{StartError: startError(s.prepare())}
+	if exit.StartError == nil {
+		// An exec can be slow, under an I/O limit for one, so stops and the deadline are served already.
+		ended := make(chan control.Exit)
+		go func() {
+			ended <- s.job.wait(&s.launch, func(cause control.Cause) {
+				s.report.Update(func(r *control.Report) { r.Stopping = cause })
+			})
+		}()
+		pid, err := s.start()
+		s.job.started <- pid
+		if exit = <-ended; err != nil {
+			exit.StartError = startError(err)
+		}
 	}
+	close(s.job.ended)
 	s.spool.drain()
 	report := s.report.Get()
 	if exit.StartError != nil || exit.OOM != nil || exit.Code != 0 && report.Stopping == "" {
@@ -114,41 +121,46 @@ func (s *shim) run() control.Report {
 	return report
 }
 
-func (s *shim) start() error {
+func (s *shim) prepare() error {
 	if s.launch.Version != control.Version {
 		return fmt.Errorf("jobd speaks version %d and jobd-shim %d; restart jobd to finish the upgrade", s.launch.Version, control.Version)
 	}
 	if err := s.job.open(s.launch.Cgroup); err != nil {
 		return err
 	}
-	if err := s.launcher.Prepare(s.launch.Cgroup); err != nil {
-		return err
-	}
+	return s.launcher.Prepare(s.launch.Cgroup)
+}
+
+// start returns the pid of the job's main process, or 0.
+func (s *shim) start() (pid int, err error) {
 	stdout, err := s.spool.pipe(control.Stdout)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer stdout.Close()
 	stderr := stdout
 	if !s.launch.MergeStderr {
 		if stderr, err = s.spool.pipe(control.Stderr); err != nil {
-			return err
+			return 0, err
 		}
 		defer stderr.Close()
 	}
 	// From here on the job may have run, and must never be taken for one that did not.
 	now := time.Now().UnixNano()
 	if err := control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: now}); err != nil {
-		return err
+		return 0, err
 	}
-	if s.job.main, err = s.launcher.Start(s.job.group, stdout, stderr); err != nil {
-		return err
+	if pid, err = s.launcher.Start(s.job.group, stdout, stderr); err != nil {
+		return 0, err
 	}
 	s.report.Update(func(r *control.Report) { r.StartedAt = now })
-	return nil
+	return pid, nil
 }
 
 func startError(err error) *control.StartError {
+	if err == nil {
+		return nil
+	}
 	message := err.Error()
 	failure := &control.StartError{Message: message[:min(len(message), maxMessage)]}
 	if program, ok := errors.AsType[*sandbox.ProgramError](err); ok {

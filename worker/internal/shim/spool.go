@@ -3,7 +3,6 @@ package shim
 import (
 	"errors"
 	"io"
-	"math"
 	"os"
 	"sync"
 	"time"
@@ -46,7 +45,7 @@ type spool struct {
 func newSpool(log ringlog.Log, launch *control.Launch, report *notify.Value[control.Report]) *spool {
 	s := &spool{log: log, limit: launch.OutputLimit, patience: launch.HoldOutput, report: report, writer: log.NewWriter(launch.OutputLimit)}
 	s.moved.L = &s.mu
-	if s.patience > 0 && s.limit > 0 {
+	if s.patience > 0 {
 		s.holding = true
 		s.writer.KeepFrom(0)
 		s.hold(control.Hold{Absent: true})
@@ -96,29 +95,42 @@ func (s *spool) append(stream uint8, data []byte) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.holding && !s.draining && s.writer.Extent().End-s.heldAt >= s.limit {
+	for s.holding && !s.draining && s.mustWait() {
+		s.report.Update(func(r *control.Report) { r.Held = true })
 		s.moved.Wait()
 	}
+	if s.holding && s.writer.Tight() && s.heldAt >= s.writer.Extent().End {
+		s.writer.Evict(s.heldAt - inFlight)
+	}
 	s.writer.Append(stream, data)
-	s.report.Update(func(r *control.Report) { r.Output = s.writer.Extent() })
+	s.report.Update(func(r *control.Report) { r.Output, r.Held = s.writer.Extent(), false })
 	if s.syncTimer == nil {
 		s.syncTimer = time.AfterFunc(syncDelay, func() { _ = s.sync() }) // the last sync reports errors
 	}
+}
+
+// mustWait reports whether more output could cost the holding reader some: because the ring is full
+// of what it has not had, or because the disk is, and the ring must be emptied first.
+func (s *spool) mustWait() bool {
+	unread := s.writer.Extent().End - s.heldAt
+	return s.limit > 0 && unread >= s.limit || s.writer.Tight() && unread > 0
 }
 
 func (s *spool) hold(hold control.Hold) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case !s.holding:
+	case s.patience == 0:
 	case !hold.Absent:
 		if s.absence != nil {
 			s.absence.Stop()
 			s.absence = nil
 		}
-		s.heldAt = hold.Offset
-		s.writer.KeepFrom(hold.Offset - inFlight)
-		s.moved.Broadcast()
+		if hold.Offset != nil { // one who comes back is waited for again
+			s.holding, s.heldAt = true, *hold.Offset
+			s.writer.KeepFrom(s.heldAt - inFlight)
+			s.moved.Broadcast()
+		}
 	case s.absence == nil:
 		s.absence = time.AfterFunc(s.patience, s.release)
 	}
@@ -128,7 +140,7 @@ func (s *spool) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.holding = false
-	s.writer.KeepFrom(math.MaxInt64)
+	s.writer.Release()
 	s.moved.Broadcast()
 }
 

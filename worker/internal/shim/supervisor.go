@@ -26,12 +26,15 @@ type supervisor struct {
 	signals  chan os.Signal
 	children chan os.Signal // apart from signals, so that a flood of those cannot crowd it out
 	stops    chan control.Stop
+	started  chan int // gets main, or 0 if there will be none
 	ended    chan struct{}
 
 	group  *cgroup.Group    // nil without cgroups
 	oom    *cgroup.OOMWatch // likewise
 	main   int
 	status *unix.WaitStatus // set once main is reaped
+	killAt time.Time        // set once there is a stop
+	kill   <-chan time.Time
 }
 
 func newSupervisor() supervisor {
@@ -39,6 +42,7 @@ func newSupervisor() supervisor {
 		signals:  make(chan os.Signal, 16),
 		children: make(chan os.Signal, 1),
 		stops:    make(chan control.Stop),
+		started:  make(chan int),
 		ended:    make(chan struct{}),
 	}
 }
@@ -62,44 +66,36 @@ func (s *supervisor) requestStop(stop control.Stop) {
 }
 
 // wait returns once all of the job's processes are gone. It calls stopping, once, if the job is
-// told to end while its main process lives.
+// told to end before its main process has.
 func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) control.Exit {
-	var timeout, kill, checkOOM <-chan time.Time
-	var killAt time.Time
+	var timeout, checkOOM <-chan time.Time
 	var oomDelay time.Duration
 	var alarm <-chan struct{}
+	var children, signals chan os.Signal // these wait until main is known
 	if launch.Timeout > 0 {
 		timeout = time.After(launch.Timeout)
 	}
 	if s.oom != nil {
 		alarm = s.oom.Alarm
 	}
-	stop := func(stop control.Stop) {
-		if s.reap(unix.WNOHANG); s.status != nil { // it ended by itself first
-			return
-		}
-		if killAt.IsZero() {
-			stopping(stop.Cause)
-			if stop.Grace > 0 {
-				s.signalAll(unix.SIGTERM)
-				s.signalAll(unix.SIGCONT)
-			}
-		}
-		if at := time.Now().Add(stop.Grace); killAt.IsZero() || at.Before(killAt) {
-			killAt, kill = at, time.After(stop.Grace)
-		}
-	}
 	for s.status == nil {
 		select {
-		case <-s.children:
+		case s.main = <-s.started:
+			if s.main == 0 {
+				s.killRest()
+				return control.Exit{}
+			}
+			children, signals = s.children, s.signals
+			s.press()
+		case <-children:
 			s.reap(unix.WNOHANG)
-		case signal := <-s.signals:
+		case signal := <-signals:
 			s.forward(signal.(unix.Signal))
 		case request := <-s.stops:
-			stop(request)
+			s.stop(request, stopping)
 		case <-timeout:
-			stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace})
-		case <-kill:
+			s.stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace}, stopping)
+		case <-s.kill:
 			s.killAll()
 		case <-alarm:
 			oomDelay, checkOOM = firstOOMCheck, time.After(firstOOMCheck)
@@ -115,9 +111,36 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 	return s.exit()
 }
 
+func (s *supervisor) stop(request control.Stop, stopping func(control.Cause)) {
+	if s.main != 0 {
+		if s.reap(unix.WNOHANG); s.status != nil { // it ended by itself first
+			return
+		}
+	}
+	first := s.killAt.IsZero()
+	if at := time.Now().Add(request.Grace); first || at.Before(s.killAt) {
+		s.killAt, s.kill = at, time.After(request.Grace)
+	}
+	if first {
+		stopping(request.Cause)
+		s.press()
+	}
+}
+
+// press sends the signal that a stop calls for by now, if there is a stop and a process.
+func (s *supervisor) press() {
+	switch {
+	case s.main == 0 || s.killAt.IsZero():
+	case time.Now().Before(s.killAt):
+		s.signalAll(unix.SIGTERM)
+		s.signalAll(unix.SIGCONT)
+	default:
+		s.killAll()
+	}
+}
+
 // killRest kills and reaps whatever is left. Orphans come to the shim, so that is every process.
 func (s *supervisor) killRest() {
-	close(s.ended)
 	for left := s.reap(unix.WNOHANG); left; left = s.reap(0) {
 		s.killAll()
 	}
