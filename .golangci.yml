@@ -57,7 +57,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - path: _test\.go
-        linters: [errcheck]
+        linters: [errcheck, bodyclose] # which cannot see through must
 
 issues:
   max-issues-per-linter: 0

@@ -53,6 +53,9 @@ func LoadAuthority(pair Pair) (*Authority, error) {
 	return &Authority{cert: loaded.Leaf, key: key}, nil
 }
 
+// Certificate returns the authority's own certificate.
+func (a *Authority) Certificate() *x509.Certificate { return a.cert }
+
 // IssueClient makes a pair that identifies a user, and that cannot serve.
 func (a *Authority) IssueClient(name string, lifetime time.Duration) (Pair, error) {
 	if err := CheckName(name); err != nil {

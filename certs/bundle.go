@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -112,11 +113,48 @@ func (b Bundle) parse() (tls.Certificate, *x509.CertPool, error) {
 	if err != nil {
 		return own, nil, fmt.Errorf("the certificate and its key: %w", err)
 	}
+	roots, err := Parse(b.CA)
+	if err != nil {
+		return own, nil, fmt.Errorf("the CA file: %w", err)
+	}
 	trusted := x509.NewCertPool()
-	if !trusted.AppendCertsFromPEM(b.CA) {
-		return own, nil, errors.New("the CA file holds no certificate in PEM")
+	for _, root := range roots {
+		trusted.AddCert(root)
 	}
 	return own, trusted, nil
+}
+
+// Parse returns the certificates in a PEM text. There must be one, and none may be damaged.
+func Parse(text []byte) (all []*x509.Certificate, _ error) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			cert, err := x509.ParseCertificate(block.Bytes)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, cert)
+		}
+	}
+	switch {
+	case len(all) < bytes.Count(text, []byte("-----BEGIN CERTIFICATE-----")): // pem.Decode skips those
+		return nil, errors.New("one of its certificates is cut short or damaged")
+	case len(all) == 0:
+		return nil, errors.New("it holds no certificate in PEM")
+	}
+	return all, nil
+}
+
+// ReadFile returns the certificates in a PEM file.
+func ReadFile(path string) ([]*x509.Certificate, error) {
+	text, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	all, err := Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return all, nil
 }
 
 // ServerConfig returns a TLS 1.3 configuration that requires a client certificate.

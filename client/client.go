@@ -33,8 +33,9 @@ type Config struct {
 
 // Client is safe for concurrent use. Its errors are [*connect.Error]s.
 type Client struct {
-	// JobServiceClient has the plain RPCs, which are tried once.
+	// These have the plain RPCs, which are tried once.
 	jobv1connect.JobServiceClient
+	jobv1connect.UserServiceClient
 
 	config    Config
 	transport *transport
@@ -59,7 +60,8 @@ func New(config Config) (*Client, error) {
 	}
 	t.http.Protocols.SetHTTP2(true)
 	config.Patience = cmp.Or(config.Patience, time.Minute)
-	return &Client{jobv1connect.NewJobServiceClient(t, "https://"+address, connect.WithGRPC()), config, t}, nil
+	url, grpc := "https://"+address, connect.WithGRPC()
+	return &Client{jobv1connect.NewJobServiceClient(t, url, grpc), jobv1connect.NewUserServiceClient(t, url, grpc), config, t}, nil
 }
 
 // Close closes the connections that no call is using.
@@ -86,7 +88,7 @@ func ExitCode(status *jobv1.JobStatus) int {
 		return 124
 	case status.GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_FOUND:
 		return 127
-	case status.GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_EXECUTABLE:
+	case status.GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_EXECUTABLE, status.GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED:
 		return 126
 	case status.GetSucceeded():
 		return 0

@@ -16,16 +16,41 @@ import (
 const (
 	firstPause   = 50 * time.Millisecond
 	longestPause = time.Second
+	// presenceDelay spares short jobs a call. It is well within the minute that a job waits.
+	presenceDelay = 2 * time.Second
 )
 
 // Output yields a job's output and gaps, and last its status. After a broken connection it resumes
 // with no byte lost or repeated.
 func (c *Client) Output(ctx context.Context, request *jobv1.StreamJobOutputRequest) iter.Seq2[*jobv1.StreamJobOutputResponse, error] {
-	return follow(ctx, c, c.StreamJobOutput, request, func(next *jobv1.StreamJobOutputRequest, got *jobv1.StreamJobOutputResponse) bool {
+	output := follow(ctx, c, c.StreamJobOutput, request, func(next *jobv1.StreamJobOutputRequest, got *jobv1.StreamJobOutputResponse) bool {
 		next.Attempt = got.GetAttempt()
 		next.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: got.GetOffset() + int64(len(got.GetOutput())) + got.GetGap().GetBytes()}
 		return got.GetStatus() != nil
 	})
+	if !request.GetHold() {
+		return output
+	}
+	return func(yield func(*jobv1.StreamJobOutputResponse, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer time.AfterFunc(presenceDelay, func() { c.stayPresent(ctx, request.GetId()) }).Stop()
+		output(yield)
+	}
+}
+
+// stayPresent keeps a job waiting for its holder, even if the connection breaks while that is
+// too stalled to notice.
+func (c *Client) stayPresent(ctx context.Context, id string) {
+	for ctx.Err() == nil {
+		if _, err := c.WaitJob(ctx, &jobv1.WaitJobRequest{Id: id, Hold: true}); connect.CodeOf(err) != connect.CodeUnavailable {
+			return
+		}
+		select {
+		case <-time.After(longestPause):
+		case <-ctx.Done():
+		}
+	}
 }
 
 // Trace yields a job's events, and last its status. It resumes as [Client.Output] does.

@@ -2,7 +2,11 @@ package e2e
 
 import (
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"syscall"
@@ -51,6 +55,11 @@ func TestRunBehavesLikeTheCommand(t *testing.T) {
 		run.pipe.Close()
 		run.finish().want(141, anything, "")
 		s.jobc("status", s.newest()).want(0, `STOPPED 143 \(cancelled\)\n`, "")
+	})
+	t.Run("so does a write that fails", func(*testing.T) {
+		command := exec.Command("sh", "-c", bin+"/jobc run yes >/dev/full")
+		command.Env = s.command().Env
+		execute(t, command).refused("no space left on device, so job .* was stopped")
 	})
 	t.Run("Ctrl-C stops the job, and a second kills it", func(*testing.T) {
 		run := s.background("run", "sh", "-c", "trap 'echo TERM' TERM; echo ready; while :; do sleep 1 & wait; done").expect("ready\n")
@@ -177,10 +186,16 @@ func TestLoginAndClientSettings(t *testing.T) {
 	jobc("", "run", "echo", "hello").want(0, "hello\n", "")
 
 	config := home + "/.config/jobc/config.toml"
-	writeFile(t, config, "\ufeff# saved on Windows\r\n\r\nSERVER_PORT = 1\r\n")
-	jobc("", "list").refused(":1: ")
-	jobc("JOBC_SERVER_PORT=2", "list").refused(":2: ")
-	jobc("JOBC_SERVER_PORT=2", "list", "--server-port", "3").refused(":3: ")
+	var ports [3]string
+	for i := range ports {
+		plain := httptest.NewServer(http.NotFoundHandler())
+		defer plain.Close()
+		_, ports[i], _ = net.SplitHostPort(plain.Listener.Addr().String())
+	}
+	writeFile(t, config, "\ufeff# saved on Windows\r\n\r\nSERVER_PORT = "+ports[0]+"\r\n")
+	jobc("", "list").refused(":" + ports[0] + " ")
+	jobc("JOBC_SERVER_PORT="+ports[1], "list").refused(":" + ports[1] + " ")
+	jobc("JOBC_SERVER_PORT="+ports[1], "list", "--server-port", ports[2]).refused(":" + ports[2] + " ")
 	writeFile(t, config, "\nport = 1\n")
 	jobc("", "list").refused(`config.toml:2: unknown key "port"`)
 }

@@ -133,17 +133,33 @@ func TestAStalledFollowerHoldsNothingUp(t *testing.T) {
 	}
 }
 
-func TestASmallDisk(t *testing.T) {
+func serveOnASmallDisk(t *testing.T) *server {
 	state := t.TempDir()
 	s := (&server{state: state, wrapper: []string{"unshare", "-m", "sh", "-c", `mount -t tmpfs -o size=8m tmpfs ` + state + ` && exec "$@"`, "-"}}).start(t)
 	s.bundle = fmt.Sprintf("/proc/%d/root%s/certs", s.process.Process.Pid, state)
+	return s
+}
+
+func TestAJobThatFillsTheDiskCanBeRemoved(t *testing.T) {
+	s := serveOnASmallDisk(t)
+	id := s.submit("sh", "-c", "cat /dev/zero >hog; exit 3")
+	s.jobc("wait", id).want(3, "STOPPED 3\n", "")
+	s.jobc("start", "true").refused("disk is full")
+	s.jobc("rm", id).want(0, "", "")
+	s.jobc("run", "echo", "room again").want(0, "room again\n", "")
+}
+
+func TestASmallDisk(t *testing.T) {
+	s := serveOnASmallDisk(t)
 	id := s.submit("sh", "-c", "head -c 50M /dev/zero; exit 3")
 	s.jobc("wait", id).want(3, "STOPPED 3\n", "")
 	if r := s.jobc("stream", id).want(125, anything, holding("disk was full")); len(r.stdout) < 4<<20 || accounted(r) != 50<<20 {
 		t.Errorf("got %d bytes, and %s", len(r.stdout), r.stderr)
 	}
 	s.jobc("rm", id).want(0, "", "")
-	s.jobc("run", "echo", "room again").want(0, "room again\n", "")
+	if r := s.jobc("run", "head", "-c", "20M", "/dev/zero").want(0, anything, ""); len(r.stdout) != 20<<20 {
+		t.Errorf("run got %d bytes", len(r.stdout))
+	}
 }
 
 func TestEcho(t *testing.T) {

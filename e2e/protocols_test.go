@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -35,14 +36,38 @@ func (u user) httpClient(http2 bool) *http.Client {
 	return &http.Client{Transport: transport}
 }
 
-// protocols returns a plain Connect client for each of the three.
-func (u user) protocols() map[string]jobv1connect.JobServiceClient {
+// protocol is a plain Connect client.
+type protocol struct {
+	jobv1connect.JobServiceClient
+	jobv1connect.UserServiceClient
+	http *http.Client
+	url  string
+}
+
+func (u user) protocols() map[string]protocol {
 	url := "https://" + u.address
-	return map[string]jobv1connect.JobServiceClient{
-		"gRPC":     jobv1connect.NewJobServiceClient(u.httpClient(true), url, connect.WithGRPC()),
-		"gRPC-Web": jobv1connect.NewJobServiceClient(u.httpClient(false), url, connect.WithGRPCWeb()),
-		"JSON":     jobv1connect.NewJobServiceClient(u.httpClient(true), url, connect.WithProtoJSON()),
+	with := func(c *http.Client, option connect.ClientOption) protocol {
+		return protocol{jobv1connect.NewJobServiceClient(c, url, option), jobv1connect.NewUserServiceClient(c, url, option), c, url}
 	}
+	return map[string]protocol{
+		"gRPC": with(u.httpClient(true), connect.WithGRPC()), "gRPC-Web": with(u.httpClient(false), connect.WithGRPCWeb()), "JSON": with(u.httpClient(true), connect.WithProtoJSON()),
+	}
+}
+
+// plain calls a plain route, and returns its error.
+func (p protocol) plain(method, path string) error {
+	response := must(p.http.Do(must(http.NewRequest(method, p.url+path, nil))))
+	defer response.Body.Close()
+	var failure struct {
+		Code    connect.Code
+		Message string
+	}
+	if body := must(io.ReadAll(response.Body)); response.StatusCode < 300 {
+		return nil
+	} else if err := json.Unmarshal(body, &failure); err != nil {
+		return fmt.Errorf("%s: %s", response.Status, body)
+	}
+	return connect.NewError(failure.Code, errors.New(failure.Message))
 }
 
 func TestConnectsClientInEachProtocol(t *testing.T) {
@@ -143,14 +168,14 @@ func TestRawOutputNeverHidesAGap(t *testing.T) {
 		t.Cleanup(func() { response.Body.Close() })
 		return response
 	}
-	stalled := get("") //nolint:bodyclose // likewise
+	stalled := get("")
 	s.open(id)
 	s.jobc("wait", id)
 	if got, err := io.Copy(io.Discard, stalled.Body); err == nil {
 		t.Errorf("an overtaken reader ended cleanly after %d bytes", got)
 	}
 
-	late := get("") //nolint:bodyclose // likewise
+	late := get("")
 	start := late.Header.Get("Jobd-Offset")
 	if got, err := io.Copy(io.Discard, late.Body); err == nil || late.Header.Get("Jobd-Missed-Bytes") != start || fmt.Sprint(64<<20+6-got) != start {
 		t.Errorf("got %d bytes, %v, %v", got, err, late.Header)

@@ -114,7 +114,7 @@ func TestNothingIsLeftOver(t *testing.T) {
 		}
 		eventually(t, func() string {
 			for _, root := range s.cgroupRoots() {
-				if left := must(filepath.Glob(root + "/jobs/*-*")); len(left) > 0 {
+				if left := must(filepath.Glob(root + "/jobs/*/*-*")); len(left) > 0 {
 					return fmt.Sprint("left: ", left)
 				}
 			}
@@ -137,8 +137,8 @@ func TestNothingIsLeftOver(t *testing.T) {
 
 	s.signal(syscall.SIGQUIT) // which lists the goroutines
 	dump := s.stderr.String()
-	if ours := regexp.MustCompile(`created by \S*/jobd/\S*`).FindAllString(dump, -1); len(ours) != 1 || strings.Contains(dump, "internal/api.") {
-		t.Errorf("want only the tracer's goroutine, got %q", ours)
+	if ours := regexp.MustCompile(`created by \S*/jobd/\S*`).FindAllString(dump, -1); len(ours) != 2 || strings.Contains(dump, "ServeHTTP") {
+		t.Errorf("want only the tracer's goroutine and the one that rechecks calls, got %q", ours)
 	}
 	s.restart()
 	s.stop()

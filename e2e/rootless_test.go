@@ -24,6 +24,7 @@ func TestWithoutRoot(t *testing.T) {
 	s.jobc("trace", s.newest()).refused("does not trace")
 	s.jobc("run", "--memory", "64M", "true").refused("cannot enforce a memory limit")
 	s.jobc("run", "--run-as", "daemon", "true").refused("without root")
+	s.jobc("user", "set", "ann", "--role", "viewer").refused("one user only")
 
 	readOnly := s.submit("mkdir", "-p", "-m", "500", "a/b")
 	s.jobc("wait", readOnly).want(0, anything, "")

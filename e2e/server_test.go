@@ -30,6 +30,7 @@ type server struct {
 	wrapper []string // a command that sets something up and then executes its arguments
 	account *syscall.Credential
 
+	configFile     string
 	process        *exec.Cmd
 	exited         chan struct{}
 	stdout, stderr *syncBuffer
@@ -49,7 +50,8 @@ func (s *server) start(t *testing.T) *server {
 	need(t, os.Geteuid() == 0, "root")
 	s.t, s.state = t, cmp.Or(s.state, t.TempDir())
 	s.bundle, s.address = cmp.Or(s.bundle, filepath.Join(s.state, "certs")), "127.0.0.1:0"
-	s.args = append(s.args, "--state-dir", s.state, "--config", writeFile(t, openDir(t)+"/jobd.toml", s.config))
+	s.configFile = writeFile(t, openDir(t)+"/jobd.toml", s.config)
+	s.args = append(s.args, "--state-dir", s.state, "--config", s.configFile)
 	t.Cleanup(func() {
 		if s.process != nil {
 			s.stop()

@@ -55,9 +55,14 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	out.add("Command", commandLine(request))
 	out.add("Workdir", request.GetWorkdir())
 	for _, name := range slices.Sorted(maps.Keys(request.GetEnv())) {
-		out.add("Env", name+"="+quote(request.GetEnv()[name]))
+		if job.GetEnvHidden() {
+			out.add("Env", name+" (its value is hidden)")
+		} else {
+			out.add("Env", name+"="+quote(request.GetEnv()[name]))
+		}
 	}
 	out.add("Owner", job.GetOwner())
+	out.add("Pool", request.GetPool())
 	out.add("Sandbox", fmt.Sprintf("run as %s, network %s, /tmp %s", request.GetRunAs(), word(request.GetNetwork(), "NETWORK_"), word(request.GetTmp(), "TMP_")))
 	out.add("Limits", describeLimits(request.GetLimits()))
 	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
@@ -142,10 +147,16 @@ func (infoCommand) Run(ctx context.Context, s *session) error {
 	} else if s.json {
 		return printJSON(info)
 	}
+	self, err := s.GetSelf(ctx, &jobv1.GetSelfRequest{})
+	if err != nil {
+		return err
+	}
 	onOff := map[bool]string{true: "on", false: "off"}
 	out := newSheet()
 	out.add("Server", "jobd "+info.GetVersion()+" on "+info.GetHostname())
 	out.add("You are", info.GetUser())
+	out.add("Your role", word(self.GetUser().GetPolicy().GetRole(), "ROLE_"))
+	out.add("Your policy", describePolicy(self.GetUser().GetPolicy()))
 	out.add("Jobs run as", info.GetRunAs())
 	out.add("Default limits", describeLimits(info.GetDefaultLimits()))
 	out.add("Cgroups", info.GetCgroups())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 	"unicode/utf8"
 
 	"connectrpc.com/connect"
@@ -30,6 +31,7 @@ type cli struct {
 	Trace    traceCommand    `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
 	Rm       removeCommand   `cmd:"" help:"Delete jobs that have ended, with their output and files."`
 	Info     infoCommand     `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
+	User     userCommand     `cmd:"" help:"Manage users, as an admin."`
 	Login    loginCommand    `cmd:"" help:"Install a certificate bundle and its server's address."`
 
 	Connection connection       `embed:"" group:"Connection"`
@@ -98,7 +100,7 @@ func describeError(err error) string {
 	switch text := errorText(err); {
 	case errors.Is(err, client.ErrUnreachable):
 		return text + "; start it with jobd serve, or check --server-hostname and --server-port"
-	case connect.CodeOf(err) == connect.CodeNotFound:
+	case connect.CodeOf(err) == connect.CodeNotFound && strings.HasPrefix(text, "no such job"):
 		return text + "; jobc list shows the jobs"
 	default:
 		return text

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"strings"
@@ -25,6 +26,7 @@ type jobFlags struct {
 	Timeout     duration `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"5m" help:"How long it may run."`
 
 	Name        string   `placeholder:"N" help:"A label for the job."`
+	Pool        string   `placeholder:"NAME" help:"The pool whose slots it takes (default: default)."`
 	Env         []string `short:"e" sep:"none" placeholder:"K[=V]" help:"Set a variable, or pass on your own."`
 	Workdir     string   `placeholder:"DIR" help:"Where on the server to run (default: $$JOB_DIR, the job's own empty directory)."`
 	RunAs       string   `placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
@@ -46,7 +48,7 @@ func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
 	network, badNetwork := choice("--network", f.Network, "NETWORK_", jobv1.Network_value, "none or host")
 	tmp, badTmp := choice("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
 	request := &jobv1.RunJobRequest{
-		Program: command[0], Args: command[1:], Name: f.Name, Env: map[string]string{}, Workdir: f.Workdir, RunAs: f.RunAs,
+		Program: command[0], Args: command[1:], Name: f.Name, Pool: f.Pool, Env: map[string]string{}, Workdir: f.Workdir, RunAs: f.RunAs,
 		Network: jobv1.Network(network), Tmp: jobv1.Tmp(tmp), MergeStderr: f.MergeStderr,
 		Limits: &jobv1.Limits{Cpus: f.CPUs, MemoryBytes: (*int64)(f.Memory), IoBytesPerSecond: (*int64)(f.IO), Pids: f.Pids, OutputBytes: (*int64)(f.OutputLimit)},
 	}
@@ -120,13 +122,15 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 
 	out := newOutputPrinter(s, false)
 	status, err := out.copy(ctx, &jobv1.StreamJobOutputRequest{Id: job.GetId(), Hold: true})
-	switch {
-	case errors.Is(err, syscall.EPIPE): // as the command itself would have ended
+	if _, cannotWrite := errors.AsType[*fs.PathError](err); cannotWrite { // as the command itself would have ended
 		if _, err := s.StopJob(ctx, &jobv1.StopJobRequest{Id: job.GetId()}); err != nil {
 			return err
 		}
-		return exitCode(128 + syscall.SIGPIPE)
-	case err != nil:
+		if errors.Is(err, syscall.EPIPE) {
+			return exitCode(128 + syscall.SIGPIPE)
+		}
+		return fmt.Errorf("%w, so job %.8s was stopped", err, job.GetId())
+	} else if err != nil {
 		return fmt.Errorf("%s; job %.8s may still be running", errorText(err), job.GetId())
 	}
 	if explainEnd(job.GetId(), status); out.missed {

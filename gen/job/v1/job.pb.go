@@ -168,6 +168,8 @@ const (
 	StartFailure_START_FAILURE_UNSPECIFIED    StartFailure = 0
 	StartFailure_START_FAILURE_NOT_FOUND      StartFailure = 1
 	StartFailure_START_FAILURE_NOT_EXECUTABLE StartFailure = 2
+	// Its owner's allow-list lacks the program, or its owner may no longer start jobs.
+	StartFailure_START_FAILURE_NOT_ALLOWED StartFailure = 3
 )
 
 // Enum value maps for StartFailure.
@@ -176,11 +178,13 @@ var (
 		0: "START_FAILURE_UNSPECIFIED",
 		1: "START_FAILURE_NOT_FOUND",
 		2: "START_FAILURE_NOT_EXECUTABLE",
+		3: "START_FAILURE_NOT_ALLOWED",
 	}
 	StartFailure_value = map[string]int32{
 		"START_FAILURE_UNSPECIFIED":    0,
 		"START_FAILURE_NOT_FOUND":      1,
 		"START_FAILURE_NOT_EXECUTABLE": 2,
+		"START_FAILURE_NOT_ALLOWED":    3,
 	}
 )
 
@@ -583,7 +587,9 @@ type RunJobRequest struct {
 	MergeStderr bool `protobuf:"varint,11,opt,name=merge_stderr,json=mergeStderr,proto3" json:"merge_stderr,omitempty"`
 	// Makes the job wait rather than overwrite output that the reader which sets `hold` has not
 	// had, until that reader has been absent for a minute.
-	HoldOutput    bool `protobuf:"varint,12,opt,name=hold_output,json=holdOutput,proto3" json:"hold_output,omitempty"`
+	HoldOutput bool `protobuf:"varint,12,opt,name=hold_output,json=holdOutput,proto3" json:"hold_output,omitempty"`
+	// The default is "default" or, if the user may not use that, the first of their pools.
+	Pool          string `protobuf:"bytes,13,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -700,6 +706,13 @@ func (x *RunJobRequest) GetHoldOutput() bool {
 		return x.HoldOutput
 	}
 	return false
+}
+
+func (x *RunJobRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
 }
 
 type RunJobResponse struct {
@@ -1065,8 +1078,10 @@ type Job struct {
 	Owner     string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	// The request, with the server's defaults filled in.
-	Request       *RunJobRequest `protobuf:"bytes,4,opt,name=request,proto3" json:"request,omitempty"`
-	Status        *JobStatus     `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
+	Request *RunJobRequest `protobuf:"bytes,4,opt,name=request,proto3" json:"request,omitempty"`
+	Status  *JobStatus     `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
+	// Set if the values in request.env were emptied. Only the owner and admins see them.
+	EnvHidden     bool `protobuf:"varint,6,opt,name=env_hidden,json=envHidden,proto3" json:"env_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1134,6 +1149,13 @@ func (x *Job) GetStatus() *JobStatus {
 		return x.Status
 	}
 	return nil
+}
+
+func (x *Job) GetEnvHidden() bool {
+	if x != nil {
+		return x.EnvHidden
+	}
+	return false
 }
 
 type StopJobRequest struct {
@@ -1363,8 +1385,10 @@ func (x *QueryJobResponse) GetJob() *Job {
 }
 
 type WaitJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// While this call lasts, the reader that a job with hold_output waits for counts as present.
+	Hold          bool `protobuf:"varint,2,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1404,6 +1428,13 @@ func (x *WaitJobRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *WaitJobRequest) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
 }
 
 // The first five fields repeat those of job.status.
@@ -1693,7 +1724,7 @@ type StreamJobOutputRequest struct {
 	Stream OutputStream                   `protobuf:"varint,6,opt,name=stream,proto3,enum=job.v1.OutputStream" json:"stream,omitempty"`
 	// Ends at what has been written so far.
 	NoFollow bool `protobuf:"varint,7,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
-	// Marks the reader that a job with hold_output waits for.
+	// Marks the reader that a job with hold_output waits for. Only its owner may.
 	Hold          bool `protobuf:"varint,8,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2279,7 +2310,7 @@ type GetInfoResponse struct {
 	Isolation bool `protobuf:"varint,5,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	// Whether jobs are traced with eBPF.
 	Tracing bool `protobuf:"varint,6,opt,name=tracing,proto3" json:"tracing,omitempty"`
-	// The account that jobs run as by default.
+	// The account that the caller's jobs run as by default.
 	RunAs         string  `protobuf:"bytes,7,opt,name=run_as,json=runAs,proto3" json:"run_as,omitempty"`
 	DefaultLimits *Limits `protobuf:"bytes,8,opt,name=default_limits,json=defaultLimits,proto3" json:"default_limits,omitempty"`
 	// What this host cannot enforce, and why.
@@ -2396,7 +2427,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\r_memory_bytesB\x16\n" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
-	"\r_output_bytes\"\xd7\x03\n" +
+	"\r_output_bytes\"\xeb\x03\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -2411,7 +2442,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	" \x01(\tR\x05runAs\x12!\n" +
 	"\fmerge_stderr\x18\v \x01(\bR\vmergeStderr\x12\x1f\n" +
 	"\vhold_output\x18\f \x01(\bR\n" +
-	"holdOutput\x1a6\n" +
+	"holdOutput\x12\x12\n" +
+	"\x04pool\x18\r \x01(\tR\x04pool\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"g\n" +
@@ -2448,14 +2480,16 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tdirectory\x18\r \x01(\tR\tdirectory\x12\x14\n" +
 	"\x05hints\x18\x0e \x03(\tR\x05hintsB\f\n" +
 	"\n" +
-	"_exit_code\"\xc2\x01\n" +
+	"_exit_code\"\xe1\x01\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
 	"\n" +
 	"created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12/\n" +
 	"\arequest\x18\x04 \x01(\v2\x15.job.v1.RunJobRequestR\arequest\x12)\n" +
-	"\x06status\x18\x05 \x01(\v2\x11.job.v1.JobStatusR\x06status\"Q\n" +
+	"\x06status\x18\x05 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x1d\n" +
+	"\n" +
+	"env_hidden\x18\x06 \x01(\bR\tenvHidden\"Q\n" +
 	"\x0eStopJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"<\n" +
@@ -2471,9 +2505,10 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tsucceeded\x18\x05 \x01(\bR\tsucceeded\x12\x1d\n" +
 	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03jobB\f\n" +
 	"\n" +
-	"_exit_code\" \n" +
+	"_exit_code\"4\n" +
 	"\x0eWaitJobRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xe9\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04hold\x18\x02 \x01(\bR\x04hold\"\xe9\x01\n" +
 	"\x0fWaitJobResponse\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -2582,11 +2617,12 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x15END_REASON_OOM_KILLED\x10\x05\x12\x18\n" +
 	"\x14END_REASON_TIMED_OUT\x10\x06\x12\x1b\n" +
 	"\x17END_REASON_START_FAILED\x10\a\x12\x13\n" +
-	"\x0fEND_REASON_LOST\x10\b*l\n" +
+	"\x0fEND_REASON_LOST\x10\b*\x8b\x01\n" +
 	"\fStartFailure\x12\x1d\n" +
 	"\x19START_FAILURE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17START_FAILURE_NOT_FOUND\x10\x01\x12 \n" +
-	"\x1cSTART_FAILURE_NOT_EXECUTABLE\x10\x02*F\n" +
+	"\x1cSTART_FAILURE_NOT_EXECUTABLE\x10\x02\x12\x1d\n" +
+	"\x19START_FAILURE_NOT_ALLOWED\x10\x03*F\n" +
 	"\aNetwork\x12\x17\n" +
 	"\x13NETWORK_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fNETWORK_NONE\x10\x01\x12\x10\n" +

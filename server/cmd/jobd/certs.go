@@ -1,92 +1,116 @@
 package main
 
 import (
+	"cmp"
+	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
 	"os"
-	"strconv"
+	"slices"
+	"strings"
+	"text/tabwriter"
 	"time"
 
-	"al.essio.dev/pkg/shellescape"
-
+	"github.com/jobd/jobd/certs"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/pki"
 )
 
 type certsCommand struct {
-	StateDir string       `placeholder:"DIR" help:"The server's state directory."`
-	Issue    issueCommand `cmd:"" help:"Make a user's bundle: ca.crt, client.crt, client.key and the server's address."`
+	StateDir string        `placeholder:"DIR" help:"The server's state directory."`
+	Issue    issueCommand  `cmd:"" help:"Make a user's bundle (ca.crt, client.crt, client.key and the server's address), or a server's."`
+	Renew    renewCommand  `cmd:"" help:"Make a successor to a user's certificate, or to the server's."`
+	List     listCommand   `cmd:"" aliases:"ls" help:"List the certificates that were issued or revoked."`
+	Revoke   revokeCommand `cmd:"" help:"Refuse a user's certificates from now on, and end their open calls."`
+	Export   exportCommand `cmd:"" help:"Turn a bundle into a .p12 file, for a browser."`
 }
 
-func (c *certsCommand) dir(source config.Source) (pki.Dir, error) {
+func (c *certsCommand) load(source config.Source) (*config.Config, pki.Dir, error) {
 	source.Flags.StateDir = c.StateDir
 	settings, err := source.Load()
 	if err != nil {
-		return "", err
+		return nil, "", err
 	}
-	return pki.In(settings.StateDir), nil
+	return settings, pki.In(settings.StateDir), nil
 }
 
-type issueCommand struct {
-	Name     string        `arg:"" help:"The user's name."`
-	Out      string        `required:"" env:"-" placeholder:"DIR" help:"Where to write it."`
-	Address  string        `env:"-" placeholder:"HOST:PORT" help:"How the user reaches the server (default: where it last listened)."`
-	ValidFor time.Duration `env:"-" placeholder:"DURATION" help:"How long it lasts, such as 720h (default: two years)."`
+// heldBy returns a user's certificates that are not revoked.
+func heldBy(dir pki.Dir, name string) ([]pki.Record, error) {
+	records, err := dir.List()
+	return slices.DeleteFunc(records, func(r pki.Record) bool { return r.Revoked || r.Name() != name }), err
 }
 
-func (issueCommand) Help() string {
-	return "Example:\n\n  sudo jobd certs issue admin --out ~/jobd-admin"
-}
+type listCommand struct{}
 
-func (c *issueCommand) Run(parent *certsCommand, source config.Source) error {
-	dir, err := parent.dir(source)
+func (listCommand) Help() string { return "Example:\n\n  sudo jobd certs list" }
+
+func (listCommand) Run(parent *certsCommand, source config.Source) error {
+	_, dir, err := parent.load(source)
 	if err != nil {
 		return err
 	}
-	if c.ValidFor == 0 {
-		c.ValidFor = pki.Lifetime
-	}
-	bundle, err := dir.Issue(c.Name, c.ValidFor)
-	if err != nil {
-		return err
-	}
-	if c.Address != "" {
-		if _, _, err := net.SplitHostPort(c.Address); err != nil {
-			return fmt.Errorf("--address must be HOST:PORT: %w", err)
+	records, err := dir.List()
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ID\tSTATUS\tEXPIRES\tKIND\tNAME")
+	for _, r := range records {
+		status, kind, name := "valid", "user", cmp.Or(r.Name(), "-")
+		if r.Revoked {
+			status = "revoked"
+		} else if time.Now().After(r.NotAfter) {
+			status = "expired"
 		}
-		bundle.Address = c.Address
+		if r.IsCA {
+			kind = "authority"
+		} else if r.Serves() {
+			kind, name = "server", fmt.Sprintf("%q", strings.Join(pki.Hosts(r.Certificate), " "))
+		}
+		fmt.Fprintf(table, "%.12s\t%s\t%s\t%s\t%s\n", pki.ID(r.Certificate), status, r.NotAfter.Local().Format(time.DateOnly), kind, name)
 	}
-	_, before := os.Lstat(c.Out)
-	if err := bundle.Save(c.Out); err != nil {
-		return err
-	}
-	if err := handToSudoUser(c.Out, errors.Is(before, fs.ErrNotExist)); err != nil {
-		return err
-	}
-	fmt.Fprintf(os.Stderr, "Wrote the bundle. Its user installs it with: jobc login %s\n", shellescape.Quote(c.Out))
-	return nil
+	return errors.Join(table.Flush(), err)
 }
 
-// handToSudoUser lets whoever ran sudo read the bundle that they asked for.
-func handToSudoUser(path string, isNew bool) error {
-	uid, badUID := strconv.Atoi(os.Getenv("SUDO_UID"))
-	gid, badGID := strconv.Atoi(os.Getenv("SUDO_GID"))
-	if badUID != nil || badGID != nil || os.Geteuid() != 0 {
-		return nil // not under sudo
-	}
-	dir, err := os.OpenRoot(path)
+type revokeCommand struct {
+	Name string `arg:"" optional:"" help:"The user, all of whose certificates from this jobd are revoked."`
+	ID   string `env:"-" placeholder:"ID" help:"In place of a name: one certificate, from jobd certs list."`
+	Cert string `env:"-" placeholder:"FILE" help:"In place of a name: a certificate from any authority, or an intermediate authority's."`
+}
+
+func (revokeCommand) Help() string {
+	return "Their jobs run on, and their entry stays; jobc user rm removes it.\n\nExample:\n\n  sudo jobd certs revoke alice@example.com"
+}
+
+func (c *revokeCommand) Run(parent *certsCommand, source config.Source) error {
+	_, dir, err := parent.load(source)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	names := []string{"ca.crt", "client.crt", "client.key", "address"}
-	if isNew {
-		names = append(names, ".")
+	chosen, failure := c.choose(dir)
+	for _, cert := range chosen {
+		if err := dir.Revoke(cert); err != nil {
+			return err
+		}
+		fmt.Printf("Revoked %.12s\n", pki.ID(cert))
 	}
-	for _, name := range names {
-		err = errors.Join(err, dir.Lchown(name, uid, gid))
+	return failure
+}
+
+// choose can return both certificates and an error, if some records are unreadable.
+func (c *revokeCommand) choose(dir pki.Dir) (chosen []*x509.Certificate, _ error) {
+	if given := slices.DeleteFunc([]string{c.Name, c.ID, c.Cert}, func(s string) bool { return s == "" }); len(given) != 1 {
+		return nil, errors.New("give one of a user's name, --id and --cert")
 	}
-	return err
+	if c.Cert != "" {
+		chain, err := certs.ReadFile(c.Cert)
+		return chain[:min(1, len(chain))], err
+	}
+	records, err := dir.List()
+	for _, r := range records {
+		if c.Name != "" && r.Name() == c.Name || len(c.ID) >= 8 && strings.HasPrefix(pki.ID(r.Certificate), strings.ToLower(c.ID)) && !r.Serves() {
+			chosen = append(chosen, r.Certificate)
+		}
+	}
+	if len(chosen) == 0 && err == nil {
+		err = fmt.Errorf("jobd certs list has no user's certificate by %q; for one from another authority, give --cert FILE", c.Name+c.ID)
+	}
+	return chosen, err
 }

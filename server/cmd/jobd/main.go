@@ -15,6 +15,7 @@ import (
 
 type cli struct {
 	Serve   serveCommand     `cmd:"" help:"Run the server."`
+	Check   checkCommand     `cmd:"" help:"Validate the settings, and report what this host can enforce."`
 	Certs   certsCommand     `cmd:"" help:"Manage the certificates of jobd's own authority."`
 	Config  string           `placeholder:"FILE" env:"JOBD_CONFIG" help:"The settings file (default: /etc/jobd/jobd.toml, if it exists)."`
 	Version kong.VersionFlag `env:"-" help:"Print the version."`

@@ -2,24 +2,26 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/certs"
 	"github.com/jobd/jobd/server/internal/api"
+	"github.com/jobd/jobd/server/internal/audit"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/pki"
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
@@ -38,15 +40,18 @@ func (serveCommand) Help() string {
 
 // daemon is a running server.
 type daemon struct {
-	*config.Config
-	log        *slog.Logger
-	firstStart bool
-	listener   net.Listener
-	tls        *tls.Config
-	store      *store.Store
-	worker     *worker.Worker
-	defaults   *api.Defaults
-	scheduler  *scheduler.Scheduler
+	*config.Config // as it was at the start
+	source         config.Source
+	watched        []*watched
+	policy         atomic.Pointer[policy.Policy]
+	log            *slog.Logger
+	firstStart     bool
+	listener       net.Listener
+	trust          *pki.Trust
+	store          *store.Store
+	worker         *worker.Worker
+	audit          audit.Log
+	scheduler      *scheduler.Scheduler
 }
 
 func (serveCommand) Run(source config.Source) (err error) {
@@ -55,11 +60,16 @@ func (serveCommand) Run(source config.Source) (err error) {
 	context.AfterFunc(ctx, stop)                         // a second signal ends jobd at once; the next start adopts what is left
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a closed stdout must not end it
 
-	d := &daemon{}
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, unix.SIGHUP)
+
+	d := &daemon{source: source}
+	d.watched = append(d.watched, watch("config", d.reloadConfig, source.File()))
 	if d.Config, err = source.Load(); err != nil {
 		return err
 	}
 	d.log = newLogger(d.Debug)
+	d.audit = audit.New(filepath.Join(d.StateDir, "audit.log"), d.log)
 	lock, err := lockState(d.StateDir)
 	if err != nil {
 		return err
@@ -69,11 +79,14 @@ func (serveCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	defer d.listener.Close()
-	if d.store, err = store.Open(context.WithoutCancel(ctx), filepath.Join(d.StateDir, "jobd.db")); err != nil {
+	if d.store, err = store.Open(context.WithoutCancel(ctx), databasePath(d.StateDir)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.store.Close()) }()
-	if d.worker, err = worker.New(worker.Config{Dir: filepath.Join(d.StateDir, "worker"), CgroupParent: d.CgroupParent, Hidden: []string{d.StateDir}, Logger: d.log}); err != nil {
+	if d.worker, err = worker.New(worker.Config{
+		Dir: filepath.Join(d.StateDir, "worker"), CgroupParent: d.CgroupParent, Totals: d.Totals(),
+		Hidden: []string{d.StateDir, serverFiles(d.Config).Key}, Logger: d.log,
+	}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.worker.Close()) }()
@@ -81,7 +94,20 @@ func (serveCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	defer d.scheduler.Close()
+	var reloading sync.WaitGroup
+	defer reloading.Wait()
+	defer stop()
+	reloading.Go(func() { d.keepLoaded(ctx, hangups) })
 	return d.serve(ctx)
+}
+
+func databasePath(stateDir string) string { return filepath.Join(stateDir, "jobd.db") }
+
+func serverFiles(c *config.Config) certs.Files {
+	if c.ServerCert == "" {
+		return pki.In(c.StateDir).ServerFiles()
+	}
+	return certs.Files{CA: c.CACert, Cert: c.ServerCert, Key: c.ServerKey}
 }
 
 func newLogger(debug bool) *slog.Logger {
@@ -114,31 +140,32 @@ func (d *daemon) listen(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("%w; --host and --port choose another address", err)
 	}
-	files := certs.Files{CA: d.CACert, Cert: d.ServerCert, Key: d.ServerKey}
-	if own := pki.In(d.StateDir); d.ServerCert == "" {
+	own, files := pki.In(d.StateDir), serverFiles(d.Config)
+	if d.ServerCert == "" {
 		if d.firstStart, err = own.Ensure(d.Host); err != nil {
 			return err
 		}
 		if err := own.SetAddress(d.listener.Addr().String()); err != nil {
 			d.log.Warn("cannot note the address for local clients", "error", err)
 		}
-		files = own.ServerFiles()
 	}
-	bundle, err := files.Load()
-	if err == nil {
-		d.tls, err = bundle.ServerConfig()
+	d.watched = append(d.watched, watch("certificates", func() error { return d.trust.Reload() }, files.CA, files.Cert, files.Key))
+	if d.trust, err = pki.NewTrust(files, own); err != nil && d.ServerCert == "" {
+		return fmt.Errorf("%w; jobd certs renew --server makes a new one", err)
 	}
 	return err
 }
 
 func (d *daemon) schedule(ctx context.Context) (err error) {
-	if d.defaults, err = api.NewDefaults(d.worker, d.Limits(), d.RunAs); err != nil {
+	p, err := policy.New(d.Config, d.worker, d.store)
+	if err != nil {
 		return err
 	}
-	for _, warning := range d.defaults.Warnings {
+	for _, warning := range p.Warnings {
 		d.log.Warn(warning)
 	}
-	settings := scheduler.Config{Store: d.store, Worker: d.worker, Slots: d.Pools.Default.Slots, Logger: d.log}
+	d.use(p)
+	settings := scheduler.Config{Store: d.store, Worker: d.worker, Policy: d.policy.Load, Audit: d.audit, Logger: d.log}
 	if d.Echo {
 		settings.Echo = os.Stdout
 	}
@@ -150,31 +177,26 @@ func (d *daemon) schedule(ctx context.Context) (err error) {
 func (d *daemon) serve(ctx context.Context) error {
 	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer endRequests(api.ErrShuttingDown)
-	server := &http.Server{
-		Handler:     api.New(api.Config{Store: d.store, Scheduler: d.scheduler, Defaults: d.defaults, Version: version(), Logger: d.log}),
-		TLSConfig:   d.tls,
-		BaseContext: func(net.Listener) context.Context { return requests },
-		ErrorLog:    slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
-
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       5 * time.Minute,
-	}
+	server := api.NewServer(requests, api.Config{
+		Store: d.store, Scheduler: d.scheduler, Policy: d.policy.Load, Trust: d.trust, Audit: d.audit, Version: version(), Logger: d.log,
+	})
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.ServeTLS(d.listener, "", "") }()
 	if d.firstStart {
 		printWelcome(os.Stdout, d.StateDir, d.listener.Addr().String())
 	}
-	d.log.Info("listening", "address", d.listener.Addr().String(), "state_dir", d.StateDir, "cgroups", d.defaults.Host.Cgroups)
+	d.log.Info("listening", "address", d.listener.Addr().String(), "state_dir", d.StateDir, "cgroups", d.worker.Host().Cgroups)
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
 	}
 
-	d.log.Info("shutting down", "jobs", d.OnShutdown)
+	onShutdown := d.policy.Load().Config.OnShutdown
+	d.log.Info("shutting down", "jobs", onShutdown)
 	d.scheduler.Drain()
-	if d.OnShutdown == "keep" {
+	if onShutdown == "keep" {
 		endRequests(api.ErrShuttingDown)
 	} else if err := d.worker.Shutdown(requests); err != nil {
 		return err

@@ -1,17 +1,23 @@
-// Package api serves JobService, health, reflection and the plain routes, behind one check of who
-// is calling.
+// Package api serves the RPCs, health, reflection and the plain routes, behind one check of who is
+// calling.
 package api
 
 import (
+	"context"
 	"log/slog"
 	"math"
+	"net"
 	"net/http"
+	"time"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect"
 
 	"github.com/jobd/jobd/gen/job/v1/jobv1connect"
+	"github.com/jobd/jobd/server/internal/audit"
+	"github.com/jobd/jobd/server/internal/pki"
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
 	"github.com/jobd/jobd/server/internal/store"
 )
@@ -23,30 +29,74 @@ const maxRequest = 4 << 20
 type Config struct {
 	Store     *store.Store
 	Scheduler *scheduler.Scheduler
-	Defaults  *Defaults
+	Policy    func() *policy.Policy // the one in force
+	Trust     *pki.Trust
+	Audit     audit.Log
 	Version   string
 	Logger    *slog.Logger
 }
 
-type service struct{ Config }
+type service struct {
+	Config
+	calls calls
+}
 
-// New returns the handler for the server's port.
-func New(config Config) http.Handler {
-	s := &service{config}
+// NewServer returns the server for the port. Its requests end with ctx.
+func NewServer(ctx context.Context, config Config) *http.Server {
+	s, connections := &service{Config: config}, &connections{Config: config}
+	go s.recheckCalls(ctx)
+	return &http.Server{
+		Handler:     s.authenticate(connections.limit(s.checkOrigin(s.router()))),
+		TLSConfig:   config.Trust.ServerConfig(),
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: connections.add,
+		ConnState:   connections.change,
+		ErrorLog:    slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
+
+		MaxHeaderBytes:    64 << 10,
+		ReadHeaderTimeout: 10 * time.Second, // and the handshake's
+		ReadTimeout:       time.Minute,
+		IdleTimeout:       5 * time.Minute,
+		HTTP2:             &http.HTTP2Config{SendPingTimeout: time.Minute}, // so that a client that vanished gives back its streams
+	}
+}
+
+// rpcs routes all the RPCs, with no check.
+func (s *service) rpcs() http.Handler {
 	options := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequest),
 		// Clients accept gzip by default, and it would cost ten times the CPU of all the rest.
 		connect.WithCompressMinBytes(math.MaxInt),
 		connect.WithCodec(strictJSON("json")), connect.WithCodec(strictJSON("json; charset=utf-8")),
-		connect.WithInterceptors(errorInterceptor{config.Logger}),
+		connect.WithInterceptors(errorInterceptor{s}),
 	)
-	reflector := grpcreflect.NewStaticReflector(jobv1connect.JobServiceName, grpchealth.HealthV1ServiceName)
+	reflector := grpcreflect.NewStaticReflector(jobv1connect.JobServiceName, jobv1connect.UserServiceName, grpchealth.HealthV1ServiceName)
 	mux := http.NewServeMux()
 	mux.Handle(jobv1connect.NewJobServiceHandler(s, options))
+	mux.Handle(jobv1connect.NewUserServiceHandler(s, options))
 	mux.Handle(grpchealth.NewHandler(grpchealth.NewStaticChecker(jobv1connect.JobServiceName), options))
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, options))
 	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, options))
-	mux.HandleFunc("GET /v1/jobs/{id}/output", s.serveOutput)
-	mux.HandleFunc("GET /v1/jobs/{id}/trace", s.serveTrace)
-	return s.authorize(mux)
+	return mux
+}
+
+// routes returns the plain routes, with no check.
+func (s *service) routes() map[string]http.HandlerFunc {
+	return map[string]http.HandlerFunc{
+		"GET /v1/jobs/{id}/output": s.serveOutput,
+		"GET /v1/jobs/{id}/trace":  s.serveTrace,
+	}
+}
+
+// router serves what has a rule, and nothing else.
+func (s *service) router() http.Handler {
+	mux, rpcs, routes := http.NewServeMux(), s.rpcs(), s.routes()
+	for pattern, rule := range rules {
+		handler := rpcs
+		if route, ok := routes[pattern]; ok {
+			handler = route
+		}
+		mux.Handle(pattern, s.authorize(rule, handler))
+	}
+	return mux
 }

@@ -6,23 +6,61 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/server/internal/pki"
+	"github.com/jobd/jobd/server/internal/policy"
 )
+
+// caller is who makes a request.
+type caller struct {
+	policy.User
+	peer          pki.Peer
+	path, address string
+}
 
 type callerKey struct{}
 
-func callerOf(ctx context.Context) string { return ctx.Value(callerKey{}).(string) }
+func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*caller) }
 
-// authorize wraps the whole port, so that no stream or route can miss it.
-func (s *service) authorize(next http.Handler) http.Handler {
+// authenticate wraps the whole port, so that no stream or route can miss it.
+func (s *service) authenticate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		name, err := certs.Identity(r.TLS.VerifiedChains[0][0])
-		if err != nil || name != "admin" {
-			s.Logger.Warn("denied a request", "user", name, "path", r.URL.Path)
-			writeError(w, r, errorf(connect.CodePermissionDenied, "this server does not know the user %q", name))
+		c := &caller{path: r.URL.Path, address: r.RemoteAddr}
+		r = r.WithContext(context.WithValue(r.Context(), callerKey{}, c))
+		var err error
+		if c.peer, err = s.Trust.Identify(r.TLS); err != nil {
+			err = connect.NewError(connect.CodeUnauthenticated, err)
+		} else {
+			c.User, err = s.Policy().Find(r.Context(), c.peer.Name, c.peer.Own)
+		}
+		if err != nil {
+			w.Header().Set("Connection", "close")
+			s.refuse(w, r, err)
 			return
 		}
-		s.Logger.Debug("request", "user", name, "path", r.URL.Path)
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, name)))
+		s.Logger.Debug("request", "user", c.GetName(), "path", r.URL.Path)
+		next.ServeHTTP(w, r)
 	})
+}
+
+// authorize lets a call in by its rule, and keeps track of it while it lasts.
+func (s *service) authorize(rule rule, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := rule.check(callerOf(r.Context()).User); err != nil {
+			s.refuse(w, r, err)
+			return
+		}
+		tracked, done, err := s.calls.add(w, r, rule, int(s.Policy().Config.MaxUserStreams))
+		if err != nil {
+			s.refuse(w, r, err)
+			return
+		}
+		defer done()
+		next.ServeHTTP(w, tracked)
+	})
+}
+
+// audit records an action of the caller's.
+func (c Config) audit(ctx context.Context, action string, details ...any) {
+	caller := callerOf(ctx)
+	c.Audit.Record(caller.peer.Name, action, append(details, "from", caller.address)...)
 }

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 
 	"connectrpc.com/connect"
 
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
@@ -24,6 +24,12 @@ var codes = []struct {
 }{
 	{store.ErrNotFound, connect.CodeNotFound},
 	{worker.ErrNotFound, connect.CodeNotFound},
+	{store.ErrNoUser, connect.CodeNotFound},
+	{policy.ErrDenied, connect.CodePermissionDenied},
+	{worker.ErrNotAllowed, connect.CodePermissionDenied},
+	{policy.ErrInvalid, connect.CodeInvalidArgument},
+	{policy.ErrReadOnly, connect.CodeFailedPrecondition},
+	{store.ErrTooMany, connect.CodeResourceExhausted},
 	{store.ErrAmbiguous, connect.CodeInvalidArgument},
 	{worker.ErrInvalid, connect.CodeInvalidArgument},
 	{worker.ErrUnsupported, connect.CodeFailedPrecondition},
@@ -44,11 +50,29 @@ func invalid(format string, args ...any) error {
 	return errorf(connect.CodeInvalidArgument, format, args...)
 }
 
-// forClient gives an error its code. The text of an unexpected one goes only to the log.
-func forClient(ctx context.Context, log *slog.Logger, err error) error {
+// audited wraps the error for a denial that has its record already.
+type audited struct{ error }
+
+// forClient gives an error its code, and records it if it is a denial.
+func (c Config) forClient(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
+	} else if done, ok := errors.AsType[audited](err); ok {
+		return done.error
 	}
+	err = c.coded(ctx, err)
+	if code := connect.CodeOf(err); code == connect.CodePermissionDenied || code == connect.CodeUnauthenticated || code == connect.CodeResourceExhausted {
+		c.auditDenial(ctx, err.Error())
+	}
+	return err
+}
+
+func (c Config) auditDenial(ctx context.Context, reason string, details ...any) {
+	c.audit(ctx, "deny", append(details, "call", fmt.Sprintf("%.200s", callerOf(ctx).path), "reason", fmt.Sprintf("%.500s", reason))...)
+}
+
+// coded keeps the text of an unexpected error for the log.
+func (c Config) coded(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -60,22 +84,22 @@ func forClient(ctx context.Context, log *slog.Logger, err error) error {
 			return connect.NewError(known.code, err)
 		}
 	}
-	log.Error("a request failed", "error", err)
+	c.Logger.Error("a request failed", "error", err)
 	return errorf(connect.CodeInternal, "the server met an error; its log has the details")
 }
 
-type errorInterceptor struct{ log *slog.Logger }
+type errorInterceptor struct{ *service }
 
 func (i errorInterceptor) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
 		response, err := next(ctx, request)
-		return response, forClient(ctx, i.log, err)
+		return response, i.forClient(ctx, err)
 	}
 }
 
 func (i errorInterceptor) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
-		return forClient(ctx, i.log, next(ctx, conn))
+		return i.forClient(ctx, next(ctx, conn))
 	}
 }
 
@@ -85,7 +109,7 @@ func (errorInterceptor) WrapStreamingClient(next connect.StreamingClientFunc) co
 
 var errorWriter = connect.NewErrorWriter()
 
-// writeError answers in the request's own protocol or, on a plain route, in Connect's JSON.
-func writeError(w http.ResponseWriter, r *http.Request, err error) {
-	_ = errorWriter.Write(w, r, err) // fails only if the client has gone
+// refuse answers in the request's own protocol or, on a plain route, in Connect's JSON.
+func (c Config) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	_ = errorWriter.Write(w, r, c.forClient(r.Context(), err)) // fails only if the client has gone
 }

@@ -21,6 +21,14 @@ func (s *service) findAttempt(ctx context.Context, id string, attempt int32) (*j
 	return job, err
 }
 
+// checkHolder keeps a reader from stalling another's job, or from letting its output be overwritten.
+func checkHolder(ctx context.Context, job *jobv1.Job, hold bool) error {
+	if hold && job.GetOwner() != callerOf(ctx).GetName() {
+		return errorf(connect.CodePermissionDenied, "only a job's owner may hold its output")
+	}
+	return nil
+}
+
 // lastStatus returns the status that ends a stream.
 func (s *service) lastStatus(ctx context.Context, job *jobv1.Job, follow bool) (_ *jobv1.JobStatus, err error) {
 	if follow && !worker.State(job.GetStatus().GetState()).Final() {
@@ -86,6 +94,9 @@ func (s *service) StreamJobOutput(ctx context.Context, request *jobv1.StreamJobO
 	}
 	job, err := s.findAttempt(ctx, request.GetId(), request.GetAttempt())
 	if err != nil {
+		return err
+	}
+	if err := checkHolder(ctx, job, options.Hold); err != nil {
 		return err
 	}
 	if err := stream.Send(nil); err != nil { // the headers, since the job may stay silent

@@ -64,9 +64,10 @@ func setContentType(w http.ResponseWriter, contentType string) {
 // endPlain reports a plain route's error. Once the response has begun, it can only be cut short, so
 // that the client does not take what it got for the whole.
 func (s *service) endPlain(w http.ResponseWriter, r *http.Request, begun bool, err error) {
-	if err = forClient(r.Context(), s.Logger, err); err != nil && begun {
+	if err != nil && begun {
+		_ = s.forClient(r.Context(), err) // for the logs
 		panic(http.ErrAbortHandler)
 	} else if err != nil {
-		writeError(w, r, err)
+		s.refuse(w, r, err)
 	}
 }

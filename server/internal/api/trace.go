@@ -49,7 +49,7 @@ func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRe
 		return err
 	}
 	number, follow, traced := job.GetStatus().GetAttempt(), !request.GetNoFollow(), request.GetAfter() > 0
-	missing := s.Defaults.Host.Tracing // if so, there is only what an earlier jobd recorded
+	missing := s.Policy().Host.Tracing // if so, there is only what an earlier jobd recorded
 	if missing == nil {
 		if err := send(nil); err != nil {
 			return err

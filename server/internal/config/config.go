@@ -3,32 +3,40 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/docker/go-units"
+	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker"
 )
 
-// Settings are the flags of jobd serve. Each is also a key of the file, with _ for -.
+// Settings are the flags of jobd serve. Each is also a key of the file, with _ for -. Those
+// marked restart are not reloaded.
 type Settings struct {
-	Host       string `toml:"host" default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 is all of them."`
-	Port       uint16 `toml:"port" default:"8080" help:"Port to listen on; 0 picks a free one."`
-	StateDir   string `toml:"state_dir" placeholder:"DIR" help:"Holds jobs, output and certificates (default: /var/lib/jobd for root, else $$XDG_STATE_HOME/jobd)."`
+	Host       string `toml:"host" restart:"" default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 is all of them."`
+	Port       uint16 `toml:"port" restart:"" default:"8080" help:"Port to listen on; 0 picks a free one."`
+	StateDir   string `toml:"state_dir" restart:"" placeholder:"DIR" help:"Holds jobs, output and certificates (default: /var/lib/jobd for root, else $$XDG_STATE_HOME/jobd)."`
 	OnShutdown string `toml:"on_shutdown" default:"stop" placeholder:"stop|keep" help:"At SIGINT or SIGTERM, stop running jobs (the default), or keep them for the next start."`
-	Debug      bool   `toml:"debug" help:"Log every request and change of state."`
-	Echo       bool   `toml:"echo" help:"Copy all job output to stdout, marked by job and stream."`
+	Debug      bool   `toml:"debug" restart:"" help:"Log every request and change of state."`
+	Echo       bool   `toml:"echo" restart:"" help:"Copy all job output to stdout, marked by job and stream."`
 
-	CgroupParent string `toml:"cgroup_parent" placeholder:"CGROUP" help:"An existing cgroup to put jobs beneath, such as /jobs.slice (default: jobd's own)."`
+	CgroupParent string `toml:"cgroup_parent" restart:"" placeholder:"CGROUP" help:"An existing cgroup to put jobs beneath, such as /jobs.slice (default: jobd's own)."`
 
-	ServerCert string `toml:"server_cert" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"The server's certificate, with any intermediates."`
-	ServerKey  string `toml:"server_key" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"Its key."`
-	CACert     string `toml:"ca_cert" name:"ca-cert" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"The authorities of client certificates."`
+	Allow       []string `toml:"allow" sep:"none" placeholder:"NAME:/PATH:/PATH" help:"The only programs and directories that a user may run. One with no role becomes an operator."`
+	AllowOrigin []string `toml:"allow_origin" placeholder:"https://HOST" help:"A web origin whose pages may call this server with their visitor's certificate."`
+
+	ServerCert string `toml:"server_cert" restart:"" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"The server's certificate, with any intermediates."`
+	ServerKey  string `toml:"server_key" restart:"" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"Its key."`
+	CACert     string `toml:"ca_cert" restart:"" name:"ca-cert" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"The authorities of client certificates."`
 
 	CPUMaxPercent float64 `toml:"cpu_max_percent" group:"Each job's defaults (0 is unlimited)" default:"100" help:"CPU time; 100 is one core."`
 	MemoryMaxMB   uint32  `toml:"memory_max_mb" group:"Each job's defaults (0 is unlimited)" default:"512" help:"Memory, in MiB."`
@@ -36,20 +44,23 @@ type Settings struct {
 	PidsMax       uint32  `toml:"pids_max" group:"Each job's defaults (0 is unlimited)" default:"1024" help:"Processes and threads."`
 	OutputLimit   Size    `toml:"output_limit" group:"Each job's defaults (0 is unlimited)" default:"1G" help:"How much of the latest output is kept."`
 	RunAs         string  `toml:"run_as" group:"Each job's defaults (0 is unlimited)" placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
+
+	TotalCPUs   float64 `toml:"total_cpus" restart:"" name:"total-cpus" group:"All jobs together (0 is unlimited)" default:"0" help:"Cores' worth of CPU time."`
+	TotalMemory *Size   `toml:"total_memory" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory (default: 90% of the host's)."`
+	TotalPids   *uint32 `toml:"total_pids" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads (default: half of what the kernel allows)."`
+
+	MaxConnections     uint32 `toml:"max_connections" group:"The port" default:"10000" help:"Open connections."`
+	MaxUserConnections uint32 `toml:"max_user_connections" group:"The port" default:"2048" help:"Open connections of one user."`
+	MaxUserStreams     uint32 `toml:"max_user_streams" group:"The port" default:"4096" help:"Open streams and waits of one user and, apart from those, other calls."`
+	MaxUserQueued      uint32 `toml:"max_user_queued" group:"The port" default:"200000" help:"Queued jobs of one user."`
 }
 
 // Config is the settings, with the tables that only the file has.
 type Config struct {
 	Settings
-	Pools struct {
-		Default Pool `toml:"default"`
-	} `toml:"pools"`
-}
-
-// Pool is a group of slots for jobs.
-type Pool struct {
-	Slots   int    `toml:"slots"`
-	Runtime string `toml:"runtime"`
+	Users  map[string]Entry `toml:"users"`
+	Groups map[string]Entry `toml:"groups"`
+	Pools  map[string]Pool  `toml:"pools"`
 }
 
 // Size is a number of bytes, written as 512M, 512MiB or 1.5g.
@@ -73,18 +84,39 @@ func (s *Settings) Limits() worker.Limits {
 	}
 }
 
+// Totals returns the limits of all jobs together.
+func (s *Settings) Totals() worker.Totals {
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // it cannot fail
+	totals := worker.Totals{CPUs: s.TotalCPUs, MemoryBytes: int64(host.Totalram) * int64(host.Unit) / 10 * 9, Pids: min(sysctl("pid_max"), sysctl("threads-max")) / 2}
+	if s.TotalMemory != nil {
+		totals.MemoryBytes = int64(*s.TotalMemory)
+	}
+	if s.TotalPids != nil {
+		totals.Pids = int64(*s.TotalPids)
+	}
+	return totals
+}
+
+func sysctl(name string) int64 {
+	text, _ := os.ReadFile("/proc/sys/kernel/" + name)
+	n, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	return n // 0, and so no limit, if it is hidden
+}
+
 // complete checks the settings, and fills in those whose defaults depend on the caller.
 func (c *Config) complete() (err error) {
 	c.OnShutdown = strings.ToLower(c.OnShutdown)
-	switch pool := c.Pools.Default; {
+	switch {
 	case c.OnShutdown != "stop" && c.OnShutdown != "keep":
 		return fmt.Errorf("--on-shutdown is %q, but must be stop or keep", c.OnShutdown)
 	case (c.ServerCert == "") != (c.ServerKey == "") || (c.ServerCert == "") != (c.CACert == ""):
 		return errors.New("--server-cert, --server-key and --ca-cert go together")
-	case pool.Slots < 1:
-		return errors.New("pools.default.slots must be at least 1")
-	case !strings.EqualFold(pool.Runtime, worker.Process().Name()):
-		return fmt.Errorf("pools.default.runtime is %q, but the only runtime is process", pool.Runtime)
+	case min(c.MaxConnections, c.MaxUserConnections, c.MaxUserStreams, c.MaxUserQueued) == 0:
+		return errors.New("the port's limits (--max-connections and the like) must be at least 1")
+	}
+	if err := cmp.Or(c.completePools(), c.completeUsers(), c.completeOrigins()); err != nil {
+		return err
 	}
 	if c.StateDir == "" {
 		if c.StateDir, err = defaultStateDir(); err != nil {
@@ -93,6 +125,44 @@ func (c *Config) complete() (err error) {
 	}
 	c.StateDir, err = filepath.Abs(c.StateDir)
 	return err
+}
+
+func (c *Config) completeUsers() error {
+	for kind, entries := range map[string]map[string]Entry{"users": c.Users, "groups": c.Groups} {
+		for name, entry := range entries {
+			if err := entry.check(); err != nil {
+				return fmt.Errorf("%s.%q: %w", kind, name, err)
+			}
+		}
+	}
+	for _, flag := range c.Allow {
+		name, paths, err := parseAllow(flag)
+		if err != nil {
+			return err
+		}
+		entry := c.Users[name]
+		if !entry.Flagged { // a flag outranks the file
+			entry.Allow = nil
+		}
+		entry.Allow, entry.Flagged = append(entry.Allow, paths...), true
+		c.Users[name] = entry
+	}
+	return nil
+}
+
+// completeOrigins spells each origin as a browser would.
+func (c *Config) completeOrigins() error {
+	given := c.AllowOrigin
+	c.AllowOrigin = nil
+	for _, origin := range given {
+		origin = strings.TrimSuffix(strings.ToLower(origin), "/")
+		parsed, err := url.Parse(origin)
+		if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || origin != parsed.Scheme+"://"+parsed.Host || strings.Contains(origin, "*") {
+			return fmt.Errorf("--allow-origin is %q, but must be one exact origin, such as https://app.example.com", origin)
+		}
+		c.AllowOrigin = append(c.AllowOrigin, strings.TrimSuffix(origin, map[string]string{"http": ":80", "https": ":443"}[parsed.Scheme]))
+	}
+	return nil
 }
 
 func defaultStateDir() (string, error) {

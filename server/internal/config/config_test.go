@@ -13,7 +13,7 @@ func load(t *testing.T, text string, given ...string) (*Config, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Source{Path: path, Flags: Settings{Host: "flag", Port: 1, OnShutdown: "stop", StateDir: "/state"}, Given: given}.Load()
+	return Source{Path: path, Flags: Settings{Host: "flag", Port: 1, OnShutdown: "stop", StateDir: "/state", MaxConnections: 1, MaxUserConnections: 1, MaxUserStreams: 1, MaxUserQueued: 1}, Given: given}.Load()
 }
 
 func TestGivenFlagsOutrankTheFile(t *testing.T) {
@@ -26,7 +26,7 @@ func TestGivenFlagsOutrankTheFile(t *testing.T) {
 func TestAFileAsWindowsSavesIt(t *testing.T) {
 	const clean = "on_shutdown = 'keep'\noutput_limit = 4096\n[pools.default]\nslots = 2\n"
 	want, err := load(t, clean)
-	if err != nil || want.Pools.Default.Slots != 2 || want.OutputLimit != 4096 {
+	if err != nil || *want.Pools["default"].Slots != 2 || want.OutputLimit != 4096 {
 		t.Fatalf("got %+v, %v", want, err)
 	}
 	for name, text := range map[string]string{

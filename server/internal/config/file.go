@@ -16,10 +16,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const (
-	defaultPath  = "/etc/jobd/jobd.toml"
-	defaultSlots = 1024
-)
+const defaultPath = "/etc/jobd/jobd.toml"
 
 // Source is where a configuration comes from.
 type Source struct {
@@ -28,11 +25,18 @@ type Source struct {
 	Given []string // the keys of those that are not defaults
 }
 
+// File returns the path of the file, which may not exist.
+func (s Source) File() string { return cmp.Or(s.Path, defaultPath) }
+
 // Load reads the file, and lays the given flags over it.
 func (s Source) Load() (*Config, error) {
-	c := &Config{Settings: s.Flags}
-	c.Pools.Default = Pool{Slots: defaultSlots, Runtime: "process"}
-	if err := decodeFile(cmp.Or(s.Path, defaultPath), c); err != nil && (s.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
+	c := &Config{Settings: s.Flags, Users: map[string]Entry{}}
+	for _, value := range reflect.ValueOf(&c.Settings).Elem().Fields() {
+		if value.Kind() == reflect.Slice || value.Kind() == reflect.Pointer {
+			value.SetZero() // or the file's value would be written through to the flag's
+		}
+	}
+	if err := decodeFile(s.File(), c); err != nil && (s.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
 	}
 	for field, flag := range reflect.ValueOf(s.Flags).Fields() {
@@ -41,6 +45,17 @@ func (s Source) Load() (*Config, error) {
 		}
 	}
 	return c, c.complete()
+}
+
+// NeedRestart returns the keys that differ from those of a running server, and that it cannot change.
+func (c *Config) NeedRestart(running *Config) (keys []string) {
+	for field, value := range reflect.ValueOf(c.Settings).Fields() {
+		_, fixed := field.Tag.Lookup("restart")
+		if fixed && !reflect.DeepEqual(value.Interface(), reflect.ValueOf(running.Settings).FieldByIndex(field.Index).Interface()) {
+			keys = append(keys, field.Tag.Get("toml"))
+		}
+	}
+	return keys
 }
 
 func decodeFile(path string, c *Config) error {
@@ -77,7 +92,7 @@ func describeUnknown(table reflect.Type, key []string) string {
 		distance := func(field reflect.StructField) int {
 			return levenshtein.ComputeDistance(strings.ToLower(part), field.Tag.Get("toml"))
 		}
-		fields := slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return f.Tag.Get("toml") == "" })
+		fields := slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return len(f.Tag.Get("toml")) < 2 })
 		nearest := slices.MinFunc(fields, func(a, b reflect.StructField) int { return distance(a) - distance(b) })
 		if distance(nearest) > 0 {
 			return fmt.Sprintf("unknown key %q; the nearest valid key there is %q", strings.Join(key, "."), nearest.Tag.Get("toml"))

@@ -1,7 +1,9 @@
-// Package pki keeps the authority that jobd makes for itself, in the state directory's certs/.
+// Package pki keeps the authority that jobd makes for itself, in the state directory's certs/, and
+// decides whose certificate still stands.
 package pki
 
 import (
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -45,14 +47,21 @@ func (d Dir) Ensure(listenHost string) (madeAdmin bool, err error) {
 	if _, err := d.ensure("ca", func() (certs.Pair, error) { return certs.NewAuthority(authorityLifetime) }); err != nil {
 		return false, err
 	}
-	authority, _, err := d.authority()
-	if err != nil {
+	if _, err := d.ensure("server", func() (certs.Pair, error) {
+		b, err := d.IssueServer(LocalHosts(listenHost), Lifetime)
+		return b.Pair, err
+	}); err != nil {
 		return false, err
 	}
-	if _, err := d.ensure("server", func() (certs.Pair, error) { return authority.IssueServer(localHosts(listenHost), Lifetime) }); err != nil {
-		return false, err
-	}
-	return d.ensure("client", func() (certs.Pair, error) { return authority.IssueClient(Admin, Lifetime) })
+	return d.ensure("client", func() (certs.Pair, error) {
+		b, err := d.Issue(Admin, Lifetime)
+		return b.Pair, err
+	})
+}
+
+// Install replaces the pair of that name, "server" or "client".
+func (d Dir) Install(name string, pair certs.Pair) error {
+	return pair.Save(d.path(name+".crt"), d.path(name+".key"))
 }
 
 func (d Dir) ensure(name string, issue func() (certs.Pair, error)) (made bool, err error) {
@@ -63,7 +72,7 @@ func (d Dir) ensure(name string, issue func() (certs.Pair, error)) (made bool, e
 	if err != nil {
 		return false, err
 	}
-	return true, pair.Save(d.path(name+".crt"), d.path(name+".key"))
+	return true, d.Install(name, pair)
 }
 
 // authority returns the authority, and its certificate in PEM.
@@ -74,15 +83,19 @@ func (d Dir) authority() (*certs.Authority, []byte, error) {
 	} else if err != nil {
 		return nil, nil, err
 	}
-	authority, err := certs.LoadAuthority(own.Pair)
-	if err != nil {
-		return nil, nil, fmt.Errorf("the authority in %s: %w", d, err)
+	// The file may hold other authorities too, in any order.
+	err = errors.New("ca.crt holds no certificate in PEM")
+	for block, rest := pem.Decode(own.CA); block != nil; block, rest = pem.Decode(rest) {
+		var authority *certs.Authority
+		if authority, err = certs.LoadAuthority(certs.Pair{Cert: pem.EncodeToMemory(block), Key: own.Key}); err == nil {
+			return authority, own.CA, nil
+		}
 	}
-	return authority, own.CA, nil
+	return nil, nil, fmt.Errorf("the authority in %s: %w", d, err)
 }
 
-// localHosts returns the names and addresses by which this machine is likely to be reached.
-func localHosts(listenHost string) []string {
+// LocalHosts returns the names and addresses by which this machine is likely to be reached.
+func LocalHosts(listenHost string) []string {
 	hostname, _ := os.Hostname()
 	hosts := []string{"localhost", "127.0.0.1", "::1", hostname, listenHost}
 	addresses, _ := net.InterfaceAddrs() // without them, the names still work
@@ -91,9 +104,7 @@ func localHosts(listenHost string) []string {
 			hosts = append(hosts, network.IP.String())
 		}
 	}
-	hosts = slices.DeleteFunc(hosts, func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() })
-	slices.Sort(hosts)
-	return slices.Compact(hosts)
+	return slices.DeleteFunc(hosts, func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() })
 }
 
 // SetAddress notes where the server listens, for local clients and for the bundles to come.
@@ -102,16 +113,31 @@ func (d Dir) SetAddress(address string) error {
 }
 
 // Issue makes a user's bundle.
-func (d Dir) Issue(name string, lifetime time.Duration) (b certs.Bundle, err error) {
+func (d Dir) Issue(name string, lifetime time.Duration) (certs.Bundle, error) {
+	return d.issue(func(a *certs.Authority) (certs.Pair, error) { return a.IssueClient(name, lifetime) })
+}
+
+// IssueServer makes a server's bundle.
+func (d Dir) IssueServer(hosts []string, lifetime time.Duration) (certs.Bundle, error) {
+	hosts = slices.Compact(slices.Sorted(slices.Values(hosts)))
+	return d.issue(func(a *certs.Authority) (certs.Pair, error) { return a.IssueServer(hosts, lifetime) })
+}
+
+// issue records a certificate before anyone has it, so that each can be revoked by its name.
+func (d Dir) issue(sign func(*certs.Authority) (certs.Pair, error)) (b certs.Bundle, err error) {
 	authority, ca, err := d.authority()
 	if err != nil {
 		return b, err
 	}
-	if b.Pair, err = authority.IssueClient(name, lifetime); err != nil {
+	if b.Pair, err = sign(authority); err != nil {
+		return b, err
+	}
+	made, err := certs.Parse(b.Cert)
+	if err != nil {
 		return b, err
 	}
 	b.CA, b.Address = ca, d.publicAddress()
-	return b, nil
+	return b, d.record(issuedDir, made[0])
 }
 
 func (d Dir) publicAddress() string {
@@ -124,4 +150,10 @@ func (d Dir) publicAddress() string {
 		return net.JoinHostPort(hostname, port)
 	}
 	return address
+}
+
+// CheckAuthority says why nothing can be issued here.
+func (d Dir) CheckAuthority() error {
+	_, _, err := d.authority()
+	return err
 }

@@ -1,72 +1,88 @@
-package api
+// Package policy says who the users are, and what each may do and ask for.
+package policy
 
 import (
 	"cmp"
 	"fmt"
-
-	"google.golang.org/protobuf/proto"
+	"maps"
+	"slices"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
 
 const hybridIO = "on this host (cgroup v1) I/O limits and counters cover reads, and direct and synced writes, but not buffered writes"
 
-// Defaults is what a job gets unless it asks otherwise, less what the host cannot enforce.
-type Defaults struct {
-	Host     worker.Host
-	Limits   *jobv1.Limits
-	RunAs    string
+// Policy is one config, fitted to the host. A reload makes a new one.
+type Policy struct {
+	Users
+	Config *config.Config
+	Host   worker.Host
+	// Warnings says what the host cannot enforce.
 	Warnings []string
+
+	worker *worker.Worker
+	limits worker.Limits // the defaults, less those that cannot be enforced
 }
 
-// NewDefaults fits the configured defaults to the worker's host.
-func NewDefaults(w *worker.Worker, limits worker.Limits, runAs string) (*Defaults, error) {
-	host := w.Host()
-	d := &Defaults{Host: host, RunAs: cmp.Or(runAs, host.RunAs)}
-	limits.CPUs = enforceable(d, "CPU", limits.CPUs, host.CPULimit)
-	limits.MemoryBytes = enforceable(d, "memory", limits.MemoryBytes, host.MemoryLimit)
-	limits.IOBytesPerSecond = enforceable(d, "I/O", limits.IOBytesPerSecond, host.IOLimit)
-	limits.Pids = enforceable(d, "pids", limits.Pids, host.PidsLimit)
-	if host.Cgroups == "hybrid" && host.IOLimit == nil {
-		d.Warnings = append(d.Warnings, hybridIO)
+// New checks a config against the worker's host.
+func New(c *config.Config, w *worker.Worker, db *store.Store) (*Policy, error) {
+	host, limits := w.Host(), c.Limits()
+	p := &Policy{Users: NewUsers(c, db), Config: c, Host: host, worker: w}
+	limits.CPUs = enforceable(p, "CPU", limits.CPUs, host.CPULimit)
+	limits.MemoryBytes = enforceable(p, "memory", limits.MemoryBytes, host.MemoryLimit)
+	limits.IOBytesPerSecond = enforceable(p, "I/O", limits.IOBytesPerSecond, host.IOLimit)
+	limits.Pids = enforceable(p, "pids", limits.Pids, host.PidsLimit)
+	if p.limits = limits; host.Cgroups == "hybrid" && host.IOLimit == nil {
+		p.Warnings = append(p.Warnings, hybridIO)
 	}
 	if host.Isolation != nil {
-		d.Warnings = append(d.Warnings, fmt.Sprintf("jobs are not isolated, and see the host's processes, network and /tmp, and jobd's state: %v", host.Isolation))
+		p.Warnings = append(p.Warnings, fmt.Sprintf("jobs are not isolated, and see the host's processes, network and /tmp, and jobd's state: %v", host.Isolation))
 	}
 	if host.Tracing != nil {
-		d.Warnings = append(d.Warnings, fmt.Sprintf("jobs are not traced: %v", host.Tracing))
+		p.Warnings = append(p.Warnings, fmt.Sprintf("jobs are not traced: %v", host.Tracing))
 	}
-	d.Limits = &jobv1.Limits{
-		Cpus: &limits.CPUs, MemoryBytes: &limits.MemoryBytes, IoBytesPerSecond: &limits.IOBytesPerSecond,
-		Pids: &limits.Pids, OutputBytes: &limits.OutputBytes,
-	}
-	if err := w.Check(worker.Spec{Program: "true", Limits: limits, RunAs: d.RunAs}); err != nil {
+	if err := w.Check(worker.Spec{Program: "true", Limits: limits, RunAs: c.RunAs}); err != nil {
 		return nil, fmt.Errorf("no job could run with these defaults: %w", err)
 	}
-	return d, nil
+	return p, p.Check()
 }
 
-func enforceable[T int64 | float64](d *Defaults, name string, limit T, missing error) T {
+func enforceable[T int64 | float64](p *Policy, name string, limit T, missing error) T {
 	if missing == nil {
 		return limit
 	}
-	d.Warnings = append(d.Warnings, fmt.Sprintf("%s limits are not enforced: %v", name, missing))
+	p.Warnings = append(p.Warnings, fmt.Sprintf("%s limits are not enforced: %v", name, missing))
 	return 0
 }
 
-// apply fills in what a request leaves open. It returns warnings about what the request named.
-func (d *Defaults) apply(request *jobv1.RunJobRequest) (warnings []string) {
-	if request.GetLimits().GetIoBytesPerSecond() > 0 && d.Host.Cgroups == "hybrid" {
-		warnings = append(warnings, hybridIO)
+// Doubts says what in a valid entry would not work, as the host stands.
+func (p *Policy) Doubts(entry *jobv1.Policy) (doubts []string) {
+	spec := worker.Spec{Program: "true", Limits: ceilingsOf(entry), RunAs: cmp.Or(entry.GetRunAs(), p.Config.RunAs)}
+	User{&jobv1.User{Policy: entry}}.Confine(&spec)
+	if err := p.worker.Check(spec); err != nil {
+		doubts = append(doubts, fmt.Sprintf("their jobs would be refused: %v", err))
 	}
-	limits := proto.CloneOf(d.Limits)
-	proto.Merge(limits, request.GetLimits())
-	request.Limits, request.RunAs = limits, cmp.Or(request.GetRunAs(), d.RunAs)
-	network, tmp := jobv1.Network_NETWORK_NONE, jobv1.Tmp_TMP_PRIVATE
-	if d.Host.Isolation != nil {
-		network, tmp = jobv1.Network_NETWORK_HOST, jobv1.Tmp_TMP_HOST
+	for _, path := range entry.GetAllow() {
+		if err := worker.CheckAllowEntry(path); err != nil {
+			doubts = append(doubts, fmt.Sprintf("%q in allow allows nothing: %v", path, err))
+		}
 	}
-	request.Network, request.Tmp = cmp.Or(request.GetNetwork(), network), cmp.Or(request.GetTmp(), tmp)
-	return warnings
+	return doubts
+}
+
+// ConfigDoubts is Doubts for each of the config's entries.
+func (p *Policy) ConfigDoubts() (doubts []string) {
+	add := func(kind string, entries map[string]config.Entry) {
+		for _, name := range slices.Sorted(maps.Keys(entries)) {
+			for _, doubt := range p.Doubts(entries[name].Policy()) {
+				doubts = append(doubts, fmt.Sprintf("%s.%q: %s", kind, name, doubt))
+			}
+		}
+	}
+	add("groups", p.Config.Groups)
+	add("users", p.Config.Users)
+	return doubts
 }

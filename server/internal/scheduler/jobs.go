@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
@@ -24,18 +25,20 @@ func stateOf(job *jobv1.Job) worker.State { return worker.State(job.GetStatus().
 
 // Submit stores a job whose request has its defaults filled in. If there is a slot, it returns once
 // the job has started or failed to.
-func (s *Scheduler) Submit(ctx context.Context, owner string, request *jobv1.RunJobRequest) (*jobv1.Job, error) {
-	if err := s.config.Worker.Check(newSpec(request)); err != nil {
+func (s *Scheduler) Submit(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest) (*jobv1.Job, error) {
+	spec := newSpec(request)
+	owner.Confine(&spec)
+	if err := s.config.Worker.Check(spec); err != nil {
 		return nil, err
 	}
 	job := &jobv1.Job{
-		Id: uuid.NewString(), Owner: owner, CreatedAt: timestamppb.Now(), Request: request,
+		Id: uuid.NewString(), Owner: owner.GetName(), CreatedAt: timestamppb.Now(), Request: request,
 		Status: &jobv1.JobStatus{State: jobv1.JobState_JOB_STATE_QUEUED, Attempt: 1},
 	}
-	if err := s.config.Store.Create(ctx, job); err != nil {
+	if err := s.config.Store.Create(ctx, job, int64(s.config.Policy().Config.MaxUserQueued)); err != nil {
 		return nil, err
 	}
-	s.dispatch()
+	s.Dispatch()
 	// The job is stored, so its submitter must get its id whatever happens now.
 	ctx, cancel := context.WithTimeout(ctx, launchWait)
 	defer cancel()
@@ -71,28 +74,42 @@ func (s *Scheduler) Wait(ctx context.Context, id string) (*jobv1.Job, error) {
 
 // Stop ends a job, and returns it once it has ended.
 func (s *Scheduler) Stop(ctx context.Context, id string, grace time.Duration) (*jobv1.Job, error) {
+	changed, stop := s.watchers.watch(id)
+	defer stop()
 	for {
-		job, err := s.await(ctx, id, func(state worker.State) bool { return state != worker.Created })
-		switch {
-		case err != nil || stateOf(job).Final():
-			return job, err
-		case stateOf(job) == worker.Queued:
-			status := worker.Status{State: worker.Stopped, Reason: worker.Cancelled, Message: "was stopped before it ran", EndedAt: time.Now()}
-			if err := s.config.Store.Advance(ctx, id, jobv1.JobState_JOB_STATE_QUEUED, newStatus(job, status, "")); err != nil && !errors.Is(err, store.ErrStale) {
-				return nil, err
-			}
-			s.watchers.wake(id)
-		default:
-			attempt, err := s.config.Worker.Attempt(attemptID(job))
-			if err == nil {
-				_, err = attempt.Stop(ctx, grace)
-			}
-			if err != nil && !errors.Is(err, worker.ErrTransition) { // that means it has just ended
-				return nil, err
-			}
-			return s.Wait(ctx, id)
+		row, err := s.config.Store.Get(ctx, id)
+		if err != nil || stateOf(row.Job).Final() {
+			return row.Job, err
+		}
+		if err := s.tryStop(ctx, row.Job, grace); err != nil {
+			return nil, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
+}
+
+// tryStop may find that the job has moved on. Its watchers are woken in any case.
+func (s *Scheduler) tryStop(ctx context.Context, job *jobv1.Job, grace time.Duration) error {
+	if stateOf(job) == worker.Queued {
+		defer s.watchers.wake(job.GetId())
+		status := worker.Status{State: worker.Stopped, Reason: worker.Cancelled, Message: "was stopped before it ran", EndedAt: time.Now()}
+		if err := s.config.Store.Advance(ctx, job.GetId(), jobv1.JobState_JOB_STATE_QUEUED, newStatus(job, status, "")); !errors.Is(err, store.ErrStale) {
+			return err
+		}
+		return nil
+	}
+	attempt, err := s.config.Worker.Attempt(attemptID(job))
+	if err != nil {
+		return nil // it is being launched, or about to be found lost
+	}
+	if _, err = attempt.Stop(ctx, grace); errors.Is(err, worker.ErrTransition) { // it has just ended
+		return nil
+	}
+	return err
 }
 
 // Remove deletes a job that has ended. The files go first, so that a crash leaves none unowned.

@@ -1,12 +1,15 @@
 package scheduler
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
@@ -21,12 +24,14 @@ func failed(reason worker.Reason, message string) *worker.Status {
 
 // launch returns a job's new attempt, or else its final status.
 func (s *Scheduler) launch(job store.Row) (*worker.Attempt, *worker.Status) {
-	spec := newSpec(job.GetRequest())
-	spec.ID = attemptID(job.Job)
-	attempt, err := s.config.Worker.Start(spec)
+	attempt, err := s.start(job)
 	if err == nil {
 		s.echo(attempt, worker.OutputOptions{})
 		return attempt, nil
+	} else if errors.Is(err, policy.ErrDenied) || errors.Is(err, worker.ErrNotAllowed) {
+		status := failed(worker.StartFailed, err.Error())
+		status.StartFailure = worker.ProgramNotAllowed
+		return nil, status
 	}
 	s.config.Logger.Error("cannot launch a job", "job", job.GetId(), "error", errors.Join(job.Damage, err))
 	message := "the server could not launch it; the server's log says why"
@@ -39,6 +44,18 @@ func (s *Scheduler) launch(job store.Row) (*worker.Attempt, *worker.Status) {
 		message = store.ErrFull.Error()
 	}
 	return nil, failed(worker.StartFailed, message)
+}
+
+// start goes by the owner's entry as it is now, which may be long after the job was submitted.
+func (s *Scheduler) start(job store.Row) (*worker.Attempt, error) {
+	owner, err := s.config.Policy().Find(context.WithoutCancel(s.closed), job.GetOwner(), true)
+	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
+		return nil, err
+	}
+	spec := newSpec(job.GetRequest())
+	spec.ID = attemptID(job.Job)
+	owner.Confine(&spec)
+	return s.config.Worker.Start(spec)
 }
 
 // resume is launch for a job that an earlier jobd had claimed.
@@ -100,7 +117,9 @@ func (s *Scheduler) record(job store.Row, status worker.Status, dir string) {
 			return
 		}
 	}
-	job.Status = next
+	if job.Status = next; status.StartFailure == worker.ProgramNotAllowed {
+		s.config.Audit.Record(job.GetOwner(), "deny", "job", job.GetId(), "reason", status.Message)
+	}
 	s.watchers.wake(job.GetId())
 	if status.State.Final() {
 		s.config.Logger.Info("job ended", "job", job.GetId(), "reason", status.Reason, "message", status.Message)

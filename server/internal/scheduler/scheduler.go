@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jobd/jobd/server/internal/audit"
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
@@ -24,7 +26,8 @@ const retryDelay = time.Second
 type Config struct {
 	Store  *store.Store
 	Worker *worker.Worker
-	Slots  int       // how many jobs run at once
+	Policy func() *policy.Policy // the one in force
+	Audit  audit.Log
 	Echo   io.Writer // gets a copy of all output, unless it is nil
 	Logger *slog.Logger
 }
@@ -40,8 +43,8 @@ type Scheduler struct {
 	launches sync.WaitGroup // jobs that are claimed and not yet with the worker
 	runs     sync.WaitGroup // goroutines that follow a job
 
-	mu       sync.Mutex // guards the rest, and is held while jobs are claimed
-	running  int
+	mu       sync.Mutex     // guards the rest, and is held while jobs are claimed
+	running  map[string]int // by pool
 	draining bool
 }
 
@@ -55,28 +58,34 @@ func New(ctx context.Context, config Config) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Scheduler{config: config, bootID: strings.TrimSpace(string(bootID))}
+	s := &Scheduler{config: config, running: map[string]int{}, bootID: strings.TrimSpace(string(bootID))}
 	s.closed, s.close = context.WithCancel(context.WithoutCancel(ctx))
 	s.mu.Lock()
 	for _, job := range active {
 		s.run(job, s.resume)
 	}
 	s.mu.Unlock()
-	s.dispatch()
+	s.Dispatch()
 	return s, nil
 }
 
-// dispatch starts queued jobs while there are slots.
-func (s *Scheduler) dispatch() {
+// Dispatch starts queued jobs while there are slots.
+func (s *Scheduler) Dispatch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for !s.draining && s.running < s.config.Slots {
-		job, err := s.config.Store.Claim(s.closed, s.bootID)
+	for name, pool := range s.config.Policy().Config.Pools {
+		s.fill(name, *pool.Slots)
+	}
+}
+
+func (s *Scheduler) fill(pool string, slots int) {
+	for !s.draining && s.running[pool] < slots {
+		job, err := s.config.Store.Claim(s.closed, pool, s.bootID)
 		if errors.Is(err, store.ErrNotFound) {
 			return
 		} else if err != nil {
 			s.config.Logger.Error("cannot take a job from the queue", "error", err)
-			time.AfterFunc(retryDelay, s.dispatch)
+			time.AfterFunc(retryDelay, s.Dispatch)
 			return
 		}
 		s.watchers.wake(job.GetId())
@@ -86,20 +95,21 @@ func (s *Scheduler) dispatch() {
 
 // run holds a slot for a job until its result is stored. s.mu must be held.
 func (s *Scheduler) run(job store.Row, obtain func(store.Row) (*worker.Attempt, *worker.Status)) {
-	s.running++
+	s.running[job.GetRequest().GetPool()]++
 	s.launches.Add(1)
 	s.runs.Go(func() {
 		attempt, failure := obtain(job)
 		s.launches.Done()
+		s.watchers.wake(job.GetId()) // for a stop that came during the launch
 		if failure != nil {
 			s.record(job, *failure, "")
 		} else {
 			s.follow(job, attempt)
 		}
 		s.mu.Lock()
-		s.running--
+		s.running[job.GetRequest().GetPool()]--
 		s.mu.Unlock()
-		s.dispatch()
+		s.Dispatch()
 	})
 }
 

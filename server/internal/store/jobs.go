@@ -20,6 +20,8 @@ var (
 	ErrNotFound = errors.New("no such job")
 	// ErrAmbiguous is the error for a prefix that several ids have.
 	ErrAmbiguous = errors.New("more than one job's id starts with")
+	// ErrTooMany is the error for a job whose owner has too many queued.
+	ErrTooMany = errors.New("too many queued jobs")
 	// ErrStale is the error for a change to a job that has moved on since it was read.
 	ErrStale = errors.New("the job has changed")
 )
@@ -69,8 +71,8 @@ func (s *Store) each(ctx context.Context, visit func(Row) bool, clause string, a
 	return rows.Err()
 }
 
-// Create stores a new job.
-func (s *Store) Create(ctx context.Context, job *jobv1.Job) error {
+// Create stores a new job, unless its owner has maxQueued jobs queued.
+func (s *Store) Create(ctx context.Context, job *jobv1.Job, maxQueued int64) error {
 	request, err := proto.Marshal(job.GetRequest())
 	if err != nil {
 		return err
@@ -79,10 +81,16 @@ func (s *Store) Create(ctx context.Context, job *jobv1.Job) error {
 	if err != nil {
 		return err
 	}
-	return s.write(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		var seq int64
-		err := tx.QueryRowContext(ctx, `INSERT INTO jobs (id, owner, created_at, attempt, state, request) VALUES ($1, $2, $3, $4, $5, $6) RETURNING seq`,
-			job.GetId(), job.GetOwner(), job.GetCreatedAt().AsTime().UnixNano(), job.GetStatus().GetAttempt(), job.GetStatus().GetState(), request).Scan(&seq)
+	return s.admit(ctx, func(ctx context.Context, tx *sql.Tx) error {
+		var seq, queued int64
+		err := tx.QueryRowContext(ctx, `INSERT INTO owners VALUES ($1, 1) ON CONFLICT (name) DO UPDATE SET queued = queued + 1 RETURNING queued`, job.GetOwner()).Scan(&queued)
+		if err != nil {
+			return err
+		} else if queued > maxQueued {
+			return fmt.Errorf("%w: the limit is %d for one user (the server's --max-user-queued)", ErrTooMany, maxQueued)
+		}
+		err = tx.QueryRowContext(ctx, `INSERT INTO jobs (id, owner, pool, created_at, attempt, state, request) VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING seq`,
+			job.GetId(), job.GetOwner(), job.GetRequest().GetPool(), job.GetCreatedAt().AsTime().UnixNano(), job.GetStatus().GetAttempt(), job.GetStatus().GetState(), request).Scan(&seq)
 		if err == nil {
 			_, err = tx.ExecContext(ctx, `INSERT INTO attempts (job, number, status) VALUES ($1, $2, $3)`, seq, job.GetStatus().GetAttempt(), status)
 		}
@@ -130,11 +138,11 @@ func (s *Store) Active(ctx context.Context) (active []Row, err error) {
 	return active, err
 }
 
-// Claim moves the oldest queued job to CREATED. It returns ErrNotFound if none is queued.
-func (s *Store) Claim(ctx context.Context, bootID string) (row Row, err error) {
-	err = s.write(ctx, func(ctx context.Context, tx *sql.Tx) error {
+// Claim moves a pool's oldest queued job to CREATED. It returns ErrNotFound if none is queued.
+func (s *Store) Claim(ctx context.Context, pool, bootID string) (row Row, err error) {
+	err = s.admit(ctx, func(ctx context.Context, tx *sql.Tx) error {
 		const queued = jobv1.JobState_JOB_STATE_QUEUED
-		if row, err = scanRow(tx.QueryRowContext(ctx, selectRows+`WHERE state = $1 ORDER BY seq LIMIT 1`, queued)); err != nil {
+		if row, err = scanRow(tx.QueryRowContext(ctx, selectRows+`WHERE state = $1 AND pool = $2 ORDER BY seq LIMIT 1`, queued, pool)); err != nil {
 			return err
 		}
 		row.BootID, row.Status.State = bootID, jobv1.JobState_JOB_STATE_CREATED
@@ -166,6 +174,11 @@ func advance(ctx context.Context, tx *sql.Tx, id string, from jobv1.JobState, to
 		return ErrStale
 	} else if err != nil {
 		return err
+	}
+	if from == jobv1.JobState_JOB_STATE_QUEUED {
+		if _, err := tx.ExecContext(ctx, `UPDATE owners SET queued = queued - 1 WHERE name = (SELECT owner FROM jobs WHERE seq = $1)`, seq); err != nil {
+			return err
+		}
 	}
 	_, err = tx.ExecContext(ctx, `UPDATE attempts SET status = $1 WHERE job = $2 AND number = $3`, status, seq, to.GetAttempt())
 	return err

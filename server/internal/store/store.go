@@ -26,8 +26,9 @@ const readers = 4
 
 // Store is an open database.
 type Store struct {
-	writer *sql.DB // one connection, so that writers queue here and never meet SQLITE_BUSY
-	reader *sql.DB
+	writer  *sql.DB // one connection, so that writers queue here and never meet SQLITE_BUSY
+	reader  *sql.DB
+	ballast ballast
 }
 
 // Open opens the database at an absolute path, making or migrating it as needed.
@@ -49,7 +50,11 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		writer: connect(1, "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)"),
 		reader: connect(readers, "query_only(ON)"),
 	}
-	if err := s.migrate(ctx); err != nil {
+	if s.ballast.file, err = os.OpenFile(path+"-ballast", os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
+		s.ballast.fill()
+		err = s.migrate(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", path, err), s.Close())
 	}
 	return s, nil
@@ -75,10 +80,28 @@ func (s *Store) migrate(ctx context.Context) error {
 }
 
 // Close closes the database.
-func (s *Store) Close() error { return errors.Join(s.reader.Close(), s.writer.Close()) }
+func (s *Store) Close() error {
+	return errors.Join(s.reader.Close(), s.writer.Close(), s.ballast.file.Close())
+}
+
+// admit is write for a change that takes on new work, which a nearly full disk must refuse.
+func (s *Store) admit(ctx context.Context, change func(context.Context, *sql.Tx) error) error {
+	if !s.ballast.fill() {
+		return ErrFull
+	}
+	return s.transact(ctx, change)
+}
 
 // write runs change in a transaction. It ignores the end of ctx, so its result tells what happened.
 func (s *Store) write(ctx context.Context, change func(context.Context, *sql.Tx) error) error {
+	for {
+		if err := s.transact(ctx, change); !errors.Is(err, ErrFull) || !s.ballast.release() {
+			return err
+		}
+	}
+}
+
+func (s *Store) transact(ctx context.Context, change func(context.Context, *sql.Tx) error) error {
 	ctx = context.WithoutCancel(ctx)
 	tx, err := s.writer.BeginTx(ctx, nil)
 	if err == nil {

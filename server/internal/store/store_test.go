@@ -34,7 +34,7 @@ func open(t *testing.T, jobs ...string) *Store {
 		must(0, s.Create(t.Context(), &jobv1.Job{
 			Id: id, Owner: owner, CreatedAt: timestamppb.Now(),
 			Request: &jobv1.RunJobRequest{Program: "true"}, Status: &jobv1.JobStatus{State: queued, Attempt: 1},
-		}))
+		}, 10))
 	}
 	return s
 }
@@ -74,7 +74,7 @@ func TestFind(t *testing.T) {
 
 func TestClaimsGoInOrderAndChangesAreFenced(t *testing.T) {
 	s := open(t, "ann/z", "ann/a")
-	if row := must(s.Claim(t.Context(), "boot")); row.GetId() != "z" || must(s.Active(t.Context()))[0].BootID != "boot" {
+	if row := must(s.Claim(t.Context(), "", "boot")); row.GetId() != "z" || must(s.Active(t.Context()))[0].BootID != "boot" {
 		t.Fatalf("claimed %v", row)
 	}
 	for i, c := range []struct {

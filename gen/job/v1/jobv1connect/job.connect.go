@@ -58,7 +58,8 @@ const (
 // JobServiceClient is a client for the job.v1.JobService service.
 type JobServiceClient interface {
 	// Stores a job and starts it as soon as there is a slot. A job that cannot start is no error
-	// here: it ends with END_REASON_START_FAILED.
+	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
+	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
@@ -235,7 +236,8 @@ func (c *jobServiceClient) GetInfo(ctx context.Context, req *v1.GetInfoRequest) 
 // JobServiceHandler is an implementation of the job.v1.JobService service.
 type JobServiceHandler interface {
 	// Stores a job and starts it as soon as there is a slot. A job that cannot start is no error
-	// here: it ends with END_REASON_START_FAILED.
+	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
+	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type userCommand struct {
+	List userListCommand   `cmd:"" aliases:"ls" help:"List the users and what they may do."`
+	Set  userSetCommand    `cmd:"" help:"Add a user, or change one."`
+	Rm   userRemoveCommand `cmd:"" help:"Remove a user, and end their open calls."`
+}
+
+type userListCommand struct{}
+
+func (userListCommand) Help() string { return "Example:\n\n  jobc user list" }
+
+func (userListCommand) Run(ctx context.Context, s *session) error {
+	response, err := s.ListUsers(ctx, &jobv1.ListUsersRequest{})
+	if err != nil {
+		return err
+	} else if s.json {
+		return printJSON(response)
+	}
+	return printUsers(response.GetUsers()...)
+}
+
+func printUsers(users ...*jobv1.User) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tROLE\tSOURCE\tPOLICY")
+	for _, user := range users {
+		role, policy := word(user.GetPolicy().GetRole(), "ROLE_"), describePolicy(user.GetPolicy())
+		if user.GetProblem() != "" {
+			role, policy = "-", "denied: "+user.GetProblem()
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable(user.GetName()), role, word(user.GetSource(), "SOURCE_"), printable(policy))
+	}
+	return table.Flush()
+}
+
+// policyKey returns a field's key in the server's file.
+func policyKey(field protoreflect.FieldDescriptor) string {
+	key, _, _ := strings.Cut(string(field.Name()), "_bytes")
+	return key
+}
+
+// describePolicy lists the fields that are set, but for the role.
+func describePolicy(p *jobv1.Policy) string {
+	var parts []string
+	message := p.ProtoReflect()
+	for i := range message.Descriptor().Fields().Len() {
+		if field := message.Descriptor().Fields().Get(i); message.Has(field) && field.Name() != "role" {
+			parts = append(parts, policyKey(field)+"="+describeField(field, message.Get(field)))
+		}
+	}
+	return strings.Join(parts, " ")
+}
+
+func describeField(field protoreflect.FieldDescriptor, value protoreflect.Value) string {
+	switch v := value.Interface().(type) {
+	case protoreflect.List:
+		var items []string
+		for i := range v.Len() {
+			items = append(items, describeField(field, v.Get(i)))
+		}
+		return strings.Join(items, ",")
+	case protoreflect.EnumNumber:
+		if known := field.Enum().Values().ByNumber(v); known != nil {
+			return strings.ToLower(strings.SplitN(string(known.Name()), "_", 2)[1])
+		}
+	case int64:
+		if policyKey(field) != string(field.Name()) {
+			return byteCount(v)
+		}
+	}
+	return quote(value.String())
+}
+
+type userSetCommand struct {
+	Name     string   `arg:"" help:"The user, as their certificate names them."`
+	Role     string   `placeholder:"ROLE" help:"admin, operator or viewer."`
+	Scope    string   `placeholder:"own|all" help:"Whose jobs they reach."`
+	Groups   []string `placeholder:"NAME" help:"Groups from the server's file."`
+	Allow    []string `sep:":" placeholder:"PATH" help:"The only programs, and directories of programs, that they may run."`
+	RunAs    string   `placeholder:"ACCOUNT" help:"The Unix account of their jobs."`
+	Networks []string `placeholder:"host" help:"The networks that they may ask for."`
+	Pools    []string `placeholder:"NAME" help:"The only pools that they may use."`
+	HostTmp  *bool    `negatable:"" help:"Whether they may ask for --tmp host."`
+	Unset    []string `placeholder:"FLAG" help:"Flags to put back to their defaults, such as allow or max-memory."`
+
+	MaxCPUs   *float64 `name:"max-cpus" group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Cores."`
+	MaxMemory *size    `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
+	MaxIO     *size    `name:"max-io" group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Disk I/O a second."`
+	MaxPids   *int64   `group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+	MaxOutput *size    `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Kept output."`
+
+	TotalCPUs   *float64 `name:"total-cpus" group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Cores."`
+	TotalMemory *size    `group:"All their jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
+	TotalPids   *int64   `group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+}
+
+func (userSetCommand) Help() string {
+	return "What is not named stays as it is.\n\nExample:\n\n  jobc user set alice@example.com --role operator --allow /usr/bin/:/opt/tools/ --max-memory 4G"
+}
+
+func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
+	role, badRole := choice("--role", c.Role, "ROLE_", jobv1.Role_value, "admin, operator or viewer")
+	scope, badScope := choice("--scope", c.Scope, "SCOPE_", jobv1.Scope_value, "own or all")
+	request := &jobv1.SetUserRequest{Name: c.Name, Entry: &jobv1.Policy{
+		Role: jobv1.Role(role), Scope: jobv1.Scope(scope), Groups: c.Groups, Allow: c.Allow, RunAs: c.RunAs, Pools: c.Pools, HostTmp: c.HostTmp,
+		MaxCpus: c.MaxCPUs, MaxMemoryBytes: (*int64)(c.MaxMemory), MaxIoBytesPerSecond: (*int64)(c.MaxIO), MaxPids: c.MaxPids, MaxOutputBytes: (*int64)(c.MaxOutput),
+		TotalCpus: c.TotalCPUs, TotalMemoryBytes: (*int64)(c.TotalMemory), TotalPids: c.TotalPids,
+	}}
+	for _, list := range [][]string{c.Groups, c.Allow, c.Networks, c.Pools} {
+		if list != nil && len(list) == 0 {
+			return nil, errors.New("a list is empty; --unset puts one back to its default")
+		}
+	}
+	for _, name := range c.Networks {
+		network, err := choice("--networks", name, "NETWORK_", jobv1.Network_value, "none or host")
+		if err != nil {
+			return nil, err
+		}
+		request.Entry.Networks = append(request.Entry.Networks, jobv1.Network(network))
+	}
+	fields, names := request.GetEntry().ProtoReflect().Descriptor().Fields(), map[string]string{}
+	for i := range fields.Len() {
+		names[policyKey(fields.Get(i))] = string(fields.Get(i).Name())
+	}
+	for _, flag := range c.Unset {
+		request.Unset = append(request.Unset, cmp.Or(names[strings.ReplaceAll(strings.ToLower(flag), "-", "_")], flag))
+	}
+	return request, cmp.Or(badRole, badScope)
+}
+
+func (c *userSetCommand) Run(ctx context.Context, s *session) error {
+	request, err := c.request()
+	if err != nil {
+		return err
+	}
+	response, err := s.SetUser(ctx, request)
+	if err != nil {
+		return err
+	}
+	for _, warning := range response.GetWarnings() {
+		notice("%s", warning)
+	}
+	if s.json {
+		return printJSON(response)
+	}
+	return printUsers(response.GetUser())
+}
+
+type userRemoveCommand struct {
+	Name string `arg:"" help:"The user."`
+}
+
+func (userRemoveCommand) Help() string {
+	return "Their running jobs go on, and their queued ones will not start.\n\nExample:\n\n  jobc user rm alice@example.com"
+}
+
+func (c *userRemoveCommand) Run(ctx context.Context, s *session) error {
+	_, err := s.RemoveUser(ctx, &jobv1.RemoveUserRequest{Name: c.Name})
+	return err
+}

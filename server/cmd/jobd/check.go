@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"text/tabwriter"
+	"time"
+
+	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/worker"
+)
+
+type checkCommand struct {
+	config.Settings `embed:""`
+}
+
+func (checkCommand) Help() string {
+	return "It takes the flags of serve, and is safe beside a running server. It exits 1 if serve would refuse to start.\n\nExample:\n\n  sudo jobd check --config new.toml"
+}
+
+func (c *checkCommand) Run(source config.Source) (err error) {
+	source.Flags = c.Settings
+	settings, err := source.Load()
+	if err != nil {
+		return err
+	}
+	scratch, err := scratchNear(settings.StateDir)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	w, err := worker.New(worker.Config{Dir: scratch, CgroupParent: settings.CgroupParent, Totals: settings.Totals(), Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, w.Close()) }()
+	p, err := policy.New(settings, w, nil)
+	if err != nil {
+		return fmt.Errorf("%s: %w", source.File(), err)
+	}
+	certificate, err := describeCertificate(settings)
+	if err != nil {
+		return err
+	}
+
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	file := source.File() + " is valid"
+	if _, err := os.Stat(source.File()); err != nil {
+		file = "there is no " + source.File()
+	}
+	fmt.Fprintf(out, "Config:\t%s; users %d, groups %d, pools %d\n", file, len(settings.Users), len(settings.Groups), len(settings.Pools))
+	fmt.Fprintf(out, "Certificate:\t%s\nCgroups:\t%s\n", certificate, p.Host.Cgroups)
+	for _, feature := range []struct {
+		name    string
+		missing error
+	}{
+		{"Isolation", p.Host.Isolation}, {"CPU limits", p.Host.CPULimit}, {"Memory limits", p.Host.MemoryLimit},
+		{"I/O limits", p.Host.IOLimit}, {"Pids limits", p.Host.PidsLimit}, {"Tracing", p.Host.Tracing},
+	} {
+		fmt.Fprintf(out, "%s:\t%s\n", feature.name, map[bool]string{true: "yes", false: "no"}[feature.missing == nil])
+	}
+	for _, warning := range append(p.Warnings, p.ConfigDoubts()...) {
+		fmt.Fprintf(out, "Warning:\t%s\n", warning)
+	}
+	return out.Flush()
+}
+
+// scratchNear makes a directory on the disk that dir is on, or will be, since I/O limits depend on it.
+func scratchNear(dir string) (string, error) {
+	scratch, err := os.MkdirTemp(dir, ".jobd-check")
+	if errors.Is(err, fs.ErrNotExist) {
+		return scratchNear(filepath.Dir(dir))
+	}
+	return scratch, err
+}
+
+func describeCertificate(c *config.Config) (string, error) {
+	reloader, err := certs.NewReloader(serverFiles(c))
+	if errors.Is(err, fs.ErrNotExist) && c.ServerCert == "" {
+		return "the first start makes one", nil
+	} else if err != nil {
+		return "", err
+	}
+	return "valid until " + reloader.Certificate().NotAfter.Format(time.DateOnly), nil
+}

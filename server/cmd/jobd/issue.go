@@ -1,0 +1,204 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/jobd/jobd/certs"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/pki"
+	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// issueFlags are common to issue and renew.
+type issueFlags struct {
+	Out      string        `env:"-" placeholder:"DIR" help:"Where to write it. Without this, a server's goes into use here."`
+	Address  string        `env:"-" placeholder:"HOST:PORT" help:"How the user reaches the server (default: where it last listened)."`
+	ValidFor time.Duration `env:"-" placeholder:"DURATION" help:"How long it lasts, such as 720h (default: two years)."`
+	Server   bool          `env:"-" help:"Make a server's certificate."`
+	Host     []string      `env:"-" placeholder:"NAME" help:"With --server: another name or address to serve under."`
+}
+
+func (f *issueFlags) Validate() error {
+	if _, _, err := net.SplitHostPort(f.Address); f.Address != "" && err != nil {
+		return fmt.Errorf("--address must be HOST:PORT: %w", err)
+	} else if f.ValidFor < 0 {
+		return errors.New("--valid-for is negative")
+	} else if len(f.Host) > 0 && !f.Server {
+		return errors.New("--host goes with --server")
+	}
+	return nil
+}
+
+type issueCommand struct {
+	Name       string      `arg:"" help:"The user's name or, with --server, the host's."`
+	Role       config.Role `env:"-" placeholder:"ROLE" help:"Also make the user an admin, operator or viewer."`
+	issueFlags `embed:""`
+}
+
+func (issueCommand) Help() string {
+	return "Examples:\n\n  sudo jobd certs issue alice@example.com --role operator --out alice\n  sudo jobd certs issue --server jobs.example.com --host 10.0.0.5"
+}
+
+func (c *issueCommand) Run(parent *certsCommand, source config.Source) error {
+	settings, dir, err := parent.load(source)
+	switch {
+	case err != nil:
+		return err
+	case c.Server && c.Role != 0:
+		return errors.New("a server has no --role")
+	case c.Server && c.Out == "":
+		return c.issueServer(settings, dir, append(pki.LocalHosts(settings.Host), c.Name))
+	case c.Server:
+		return c.issueServer(settings, dir, []string{c.Name})
+	case c.Out == "":
+		return errors.New("give --out DIR, for the bundle")
+	}
+	if err := errors.Join(certs.CheckName(c.Name), dir.CheckAuthority()); err != nil {
+		return err
+	}
+	if err := c.enrol(context.Background(), settings); err != nil {
+		return err
+	}
+	return c.issueUser(dir, c.Name)
+}
+
+// enrol stores the user's role. A running server reads it from there at their first call.
+func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error {
+	db, err := store.Open(ctx, databasePath(settings.StateDir))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	users, role := policy.NewUsers(settings, db), jobv1.Role(c.Role)
+	user, err := users.Find(ctx, c.Name, true)
+	switch {
+	case role == 0 && errors.Is(err, policy.ErrDenied):
+		fmt.Fprintf(os.Stderr, "Note: %v, until an admin gives it a role (--role here, or jobc user set).\n", err)
+		return nil
+	case role == 0 || err == nil && user.Policy.GetRole() == role:
+		return err
+	}
+	_, err = users.Set(ctx, c.Name, &jobv1.Policy{Role: role}, nil)
+	return err
+}
+
+func (f *issueFlags) issueUser(dir pki.Dir, name string) error {
+	bundle, err := dir.Issue(name, cmp.Or(f.ValidFor, pki.Lifetime))
+	if err != nil {
+		return err
+	}
+	if f.Out == "" {
+		fmt.Fprintf(os.Stderr, "Replaced the admin's certificate in %s.\n", dir)
+		return dir.Install("client", bundle.Pair)
+	}
+	bundle.Address = cmp.Or(f.Address, bundle.Address)
+	if err := writeOut(f.Out, func() error { return bundle.Save(f.Out) }, "ca.crt", "client.crt", "client.key", "address"); err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "Wrote the bundle. Its user installs it with: jobc login %s\n", shellescape.Quote(f.Out))
+	return nil
+}
+
+var hostName = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
+
+func (f *issueFlags) issueServer(settings *config.Config, dir pki.Dir, hosts []string) error {
+	hosts = append(hosts, f.Host...)
+	if i := slices.IndexFunc(hosts, func(host string) bool { return net.ParseIP(host) == nil && !hostName.MatchString(host) }); i >= 0 {
+		return fmt.Errorf("%q is neither a host's name nor an IP address", hosts[i])
+	} else if f.Out == "" && settings.ServerCert != "" {
+		return fmt.Errorf("this server uses %s, which jobd does not replace; give --out DIR", settings.ServerCert)
+	}
+	bundle, err := dir.IssueServer(hosts, cmp.Or(f.ValidFor, pki.Lifetime))
+	if err != nil {
+		return err
+	}
+	if f.Out == "" {
+		fmt.Fprintf(os.Stderr, "Replaced the server's certificate in %s. A running jobd takes it up by itself.\n", dir)
+		return dir.Install("server", bundle.Pair)
+	}
+	fmt.Fprintf(os.Stderr, "Writing ca.crt, server.crt and server.key to %s.\n", f.Out)
+	return writeOut(f.Out, func() error {
+		return errors.Join(os.MkdirAll(f.Out, 0o700), os.WriteFile(filepath.Join(f.Out, "ca.crt"), bundle.CA, 0o644), pki.Dir(f.Out).Install("server", bundle.Pair))
+	}, "ca.crt", "server.crt", "server.key")
+}
+
+type renewCommand struct {
+	Name       string `arg:"" optional:"" help:"The user's name. Without --out it must be admin, whose local certificate is replaced."`
+	RevokeOld  bool   `env:"-" help:"Revoke the user's earlier certificates, which otherwise last until they expire."`
+	issueFlags `embed:""`
+}
+
+func (renewCommand) Help() string {
+	return "Examples:\n\n  sudo jobd certs renew alice@example.com --out alice --revoke-old\n  sudo jobd certs renew --server"
+}
+
+func (c *renewCommand) Run(parent *certsCommand, source config.Source) error {
+	settings, dir, err := parent.load(source)
+	switch {
+	case err != nil:
+		return err
+	case c.Server == (c.Name != ""):
+		return errors.New("give either a user's name or --server")
+	case c.Server:
+		current, err := certs.ReadFile(cmp.Or(settings.ServerCert, dir.ServerFiles().Cert))
+		if err != nil {
+			return err
+		}
+		return c.issueServer(settings, dir, pki.Hosts(current[0]))
+	case c.Out == "" && c.Name != pki.Admin:
+		return errors.New("give --out DIR, for the bundle")
+	}
+	old, err := heldBy(dir, c.Name)
+	if err != nil {
+		return err
+	} else if len(old) == 0 && c.Name != pki.Admin {
+		return fmt.Errorf("%q has no certificate to renew, or only revoked ones; jobd certs issue makes a new one", c.Name)
+	}
+	if err := c.issueUser(dir, c.Name); err != nil || !c.RevokeOld {
+		return err
+	}
+	for _, record := range old {
+		err = errors.Join(err, dir.Revoke(record.Certificate))
+	}
+	return err
+}
+
+// writeOut runs write, which puts the named files in a directory, and under sudo gives them, and the
+// directory if it is new, to whoever asked for them.
+func writeOut(path string, write func() error, names ...string) error {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		names = append(names, ".")
+	}
+	if err := write(); err != nil {
+		return err
+	}
+	uid, badUID := strconv.Atoi(os.Getenv("SUDO_UID"))
+	gid, badGID := strconv.Atoi(os.Getenv("SUDO_GID"))
+	if badUID != nil || badGID != nil || os.Geteuid() != 0 {
+		return nil // not under sudo
+	}
+	dir, err := os.OpenRoot(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for _, name := range names {
+		err = errors.Join(err, dir.Lchown(name, uid, gid))
+	}
+	return err
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/jobd/jobd/server/internal/policy"
+)
+
+const (
+	// pollPeriod is how often files are compared. Unlike inotify, that sees through the swapped
+	// links of Kubernetes and certbot, and works on network filesystems.
+	pollPeriod = 500 * time.Millisecond
+	// expiryNotice is how long before its end the server's certificate is warned of, once a day.
+	expiryNotice = 30 * 24 * time.Hour
+)
+
+// watched is a set of files that are loaded together.
+type watched struct {
+	name         string
+	paths        []string
+	reload       func() error
+	loaded, seen string // digests
+}
+
+// watch must be called before the files are first loaded.
+func watch(name string, reload func() error, paths ...string) *watched {
+	w := &watched{name: name, paths: paths, reload: reload}
+	w.loaded = w.digest()
+	return w
+}
+
+func (w *watched) digest() (all string) {
+	for _, path := range w.paths {
+		data, err := os.ReadFile(path)
+		all += fmt.Sprint(sha256.Sum256(data), err)
+	}
+	return all
+}
+
+// changed waits for two looks to agree, so that a file is not taken half written, nor a key without
+// its certificate.
+func (w *watched) changed() bool {
+	before := w.seen
+	w.seen = w.digest()
+	return w.seen == before && w.seen != w.loaded
+}
+
+// keepLoaded reloads files when they change and at each hangup, until ctx ends.
+func (d *daemon) keepLoaded(ctx context.Context, hangups <-chan os.Signal) {
+	d.warnOfExpiry()
+	for polls, days := time.Tick(pollPeriod), time.Tick(24*time.Hour); ; {
+		forced := false
+		select {
+		case <-polls:
+		case <-hangups:
+			forced = true
+		case <-days:
+			d.warnOfExpiry()
+		case <-ctx.Done():
+			return
+		}
+		for _, w := range d.watched {
+			if !w.changed() && !forced {
+				continue
+			}
+			w.loaded = w.seen
+			if err := w.reload(); err != nil {
+				d.log.Error("cannot reload the "+w.name+", so the old stays in force", "error", err)
+			} else {
+				d.log.Info("reloaded the " + w.name)
+			}
+		}
+	}
+}
+
+func (d *daemon) reloadConfig() error {
+	c, err := d.source.Load()
+	if err != nil {
+		return err
+	}
+	next, err := policy.New(c, d.worker, d.store)
+	if err != nil {
+		return err
+	}
+	if keys := c.NeedRestart(d.Config); len(keys) > 0 {
+		d.log.Warn("some changed settings take effect only at the next start", "keys", keys)
+	}
+	d.use(next)
+	d.scheduler.Dispatch() // there may be more slots
+	return nil
+}
+
+func (d *daemon) use(p *policy.Policy) {
+	for _, doubt := range p.ConfigDoubts() {
+		d.log.Warn("an entry will not work as written", "problem", doubt)
+	}
+	d.policy.Store(p)
+}
+
+func (d *daemon) warnOfExpiry() {
+	if end := d.trust.Certificate().NotAfter; time.Until(end) < expiryNotice {
+		d.log.Warn("the server's certificate expires soon; for jobd's own, run jobd certs renew --server", "at", end)
+	}
+}

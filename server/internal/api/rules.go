@@ -1,0 +1,48 @@
+package api
+
+import (
+	rpc "github.com/jobd/jobd/gen/job/v1/jobv1connect"
+	"github.com/jobd/jobd/server/internal/policy"
+)
+
+// rule says who may make a call.
+type rule struct {
+	needs policy.Permission
+	// anyUser, in place of a permission, lets in whomever the server knows.
+	anyUser bool
+	// stream is whether the call lasts, and so counts toward the limit on streams.
+	stream bool
+}
+
+func (r rule) check(user policy.User) error {
+	if r.anyUser {
+		return nil
+	}
+	return user.Require(r.needs)
+}
+
+// rules has one for each RPC and route. Whose jobs a call reaches is settled by [service.find].
+var rules = map[string]rule{
+	rpc.JobServiceRunJobProcedure:          {needs: policy.Start},
+	rpc.JobServiceStopJobProcedure:         {needs: policy.Stop},
+	rpc.JobServiceRemoveJobProcedure:       {needs: policy.Stop},
+	rpc.JobServiceQueryJobProcedure:        {needs: policy.Query},
+	rpc.JobServiceListJobsProcedure:        {needs: policy.Query},
+	rpc.JobServiceWaitJobProcedure:         {needs: policy.Query, stream: true},
+	rpc.JobServiceStreamJobOutputProcedure: {needs: policy.Stream, stream: true},
+	rpc.JobServiceStreamJobTraceProcedure:  {needs: policy.Stream, stream: true},
+	rpc.JobServiceGetInfoProcedure:         {anyUser: true},
+
+	"GET /v1/jobs/{id}/output": {needs: policy.Stream, stream: true},
+	"GET /v1/jobs/{id}/trace":  {needs: policy.Stream, stream: true},
+
+	rpc.UserServiceGetSelfProcedure:    {anyUser: true},
+	rpc.UserServiceListUsersProcedure:  {needs: policy.ManageUsers},
+	rpc.UserServiceSetUserProcedure:    {needs: policy.ManageUsers},
+	rpc.UserServiceRemoveUserProcedure: {needs: policy.ManageUsers},
+
+	"/grpc.health.v1.Health/Check":                                   {anyUser: true},
+	"/grpc.health.v1.Health/Watch":                                   {anyUser: true, stream: true},
+	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      {anyUser: true, stream: true},
+	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": {anyUser: true, stream: true},
+}

@@ -1,0 +1,50 @@
+// Package audit records who did what, and when, as lines of JSON.
+package audit
+
+import (
+	"log/slog"
+	"os"
+)
+
+// version is that of the records' format.
+const version = 1
+
+// Log is safe for concurrent use.
+type Log struct{ *slog.Logger }
+
+// New returns a log that appends to a file, and repeats each record in the server's log.
+func New(path string, server *slog.Logger) Log {
+	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		switch a.Key {
+		case slog.LevelKey:
+			return slog.Int("version", version)
+		case slog.MessageKey:
+			a.Key = "action"
+		}
+		return a
+	}}
+	return Log{slog.New(slog.NewMultiHandler(slog.NewJSONHandler(appender{path, server}, options), server.With("audit", true).Handler()))}
+}
+
+// Record notes a user's action. The details are keys and values, as for slog.
+func (l Log) Record(user, action string, details ...any) {
+	l.Info(action, append([]any{"user", user}, details...)...)
+}
+
+// appender opens its file for each record, so rotating that takes only a rename.
+type appender struct {
+	path   string
+	server *slog.Logger
+}
+
+func (a appender) Write(record []byte) (n int, err error) {
+	file, err := os.OpenFile(a.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err == nil {
+		defer file.Close()
+		n, err = file.Write(record)
+	}
+	if err != nil {
+		a.server.Error("cannot write to the audit log", "error", err)
+	}
+	return n, err
+}

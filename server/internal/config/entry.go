@@ -1,0 +1,105 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// Entry is a user's or a group's table in the file. job.v1.Policy describes the keys.
+type Entry struct {
+	Role     Role      `toml:"role"`
+	Scope    Scope     `toml:"scope"`
+	Groups   []string  `toml:"groups"`
+	Allow    []string  `toml:"allow"`
+	RunAs    string    `toml:"run_as"`
+	Networks []Network `toml:"networks"`
+	Pools    []string  `toml:"pools"`
+	HostTmp  *bool     `toml:"host_tmp"`
+
+	MaxCPUs   *float64 `toml:"max_cpus"`
+	MaxMemory *Size    `toml:"max_memory"`
+	MaxIO     *Size    `toml:"max_io"`
+	MaxPids   *int64   `toml:"max_pids"`
+	MaxOutput *Size    `toml:"max_output"`
+
+	TotalCPUs   *float64 `toml:"total_cpus"`
+	TotalMemory *Size    `toml:"total_memory"`
+	TotalPids   *int64   `toml:"total_pids"`
+
+	// Flagged is whether --allow names the user, which makes an operator of one who has no role.
+	Flagged bool `toml:"-"`
+}
+
+// Policy returns the entry as the API has it.
+func (e Entry) Policy() *jobv1.Policy {
+	p := &jobv1.Policy{
+		Role: jobv1.Role(e.Role), Scope: jobv1.Scope(e.Scope), Groups: slices.Clone(e.Groups), Allow: slices.Clone(e.Allow), RunAs: e.RunAs, HostTmp: e.HostTmp,
+		MaxCpus: e.MaxCPUs, MaxMemoryBytes: (*int64)(e.MaxMemory), MaxIoBytesPerSecond: (*int64)(e.MaxIO), MaxPids: e.MaxPids, MaxOutputBytes: (*int64)(e.MaxOutput),
+		TotalCpus: e.TotalCPUs, TotalMemoryBytes: (*int64)(e.TotalMemory), TotalPids: e.TotalPids,
+	}
+	for _, network := range e.Networks {
+		p.Networks = append(p.Networks, jobv1.Network(network))
+	}
+	for _, pool := range e.Pools {
+		p.Pools = append(p.Pools, strings.ToLower(pool))
+	}
+	return p
+}
+
+// check refuses the empty lists that would read as absent, and so allow more than they seem to.
+func (e Entry) check() error {
+	if e.Allow != nil && len(e.Allow) == 0 || e.Pools != nil && len(e.Pools) == 0 || e.Networks != nil && len(e.Networks) == 0 {
+		return errors.New(`allow, pools and networks cannot be empty lists; leave one out for its default, write networks = ["none"], or give the role viewer`)
+	}
+	return nil
+}
+
+// These are the API's enums, as words in any letter case.
+type (
+	// Role is admin, operator or viewer.
+	Role jobv1.Role
+	// Scope is own or all.
+	Scope jobv1.Scope
+	// Network is none or host.
+	Network jobv1.Network
+)
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (r *Role) UnmarshalText(text []byte) error { return parseWord(r, text, "ROLE_", jobv1.Role_name) }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (s *Scope) UnmarshalText(text []byte) error {
+	return parseWord(s, text, "SCOPE_", jobv1.Scope_name)
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (n *Network) UnmarshalText(text []byte) error {
+	return parseWord(n, text, "NETWORK_", jobv1.Network_name)
+}
+
+func parseWord[T ~int32](into *T, text []byte, prefix string, names map[int32]string) error {
+	var words []string
+	for _, number := range slices.Sorted(maps.Keys(names))[1:] { // 0 is unspecified
+		word := strings.ToLower(strings.TrimPrefix(names[number], prefix))
+		if words = append(words, word); strings.EqualFold(word, string(text)) {
+			*into = T(number)
+			return nil
+		}
+	}
+	return fmt.Errorf("%q is not one of %s", text, strings.Join(words, ", "))
+}
+
+// parseAllow reads NAME:/PATH:/PATH. The name may be a URI, whose "://" starts no path.
+func parseAllow(flag string) (name string, paths []string, _ error) {
+	for i := range flag {
+		if rest := flag[i:]; i > 0 && strings.HasPrefix(rest, ":/") && !strings.HasPrefix(rest, "://") {
+			return flag[:i], strings.Split(rest[1:], ":"), nil
+		}
+	}
+	return "", nil, fmt.Errorf("--allow is %q, but must be a user and absolute paths, such as alice:/usr/bin/:/opt/", flag)
+}

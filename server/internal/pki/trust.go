@@ -1,0 +1,108 @@
+package pki
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobd/jobd/certs"
+)
+
+// Trust decides who is at the other end of a connection.
+type Trust struct {
+	*certs.Reloader
+	dir Dir
+	own atomic.Pointer[x509.Certificate] // jobd's own authority, if it has one
+}
+
+// Peer is the holder of a certificate.
+type Peer struct {
+	Name string
+	// Own is whether jobd's own authority issued it.
+	Own   bool
+	chain []*x509.Certificate
+}
+
+// NewTrust reads the server's files. Revocations are looked up in d.
+func NewTrust(files certs.Files, d Dir) (t *Trust, err error) {
+	t = &Trust{dir: d}
+	t.findOwn()
+	t.Reloader, err = certs.NewReloader(files)
+	return t, err
+}
+
+// Reload reads the server's files again. After an error, what was in force stays so.
+func (t *Trust) Reload() error {
+	err := t.Reloader.Reload()
+	if err == nil {
+		t.findOwn()
+	}
+	return err
+}
+
+func (t *Trust) findOwn() {
+	var own *x509.Certificate
+	if authority, _, err := t.dir.authority(); err == nil {
+		own = authority.Certificate()
+	}
+	t.own.Store(own)
+}
+
+// Identify checks a connection's certificate as things stand now, which may be long after the
+// handshake. The peer has its name, if there is one, even after an error.
+func (t *Trust) Identify(state *tls.ConnectionState) (peer Peer, err error) {
+	if state == nil || len(state.VerifiedChains) == 0 {
+		return peer, errors.New("a client certificate is required")
+	}
+	if peer.Name, err = certs.Identity(state.VerifiedChains[0][0]); err != nil {
+		return peer, err
+	}
+	for _, peer.chain = range state.VerifiedChains {
+		root := peer.chain[len(peer.chain)-1]
+		if err = t.Check(peer); err == nil && !t.Trusts(root) {
+			err = errors.New("this server no longer trusts your certificate's authority")
+		}
+		if err == nil {
+			own := t.own.Load()
+			peer.Own = own != nil && len(peer.chain) == 2 && bytes.Equal(own.RawSubjectPublicKeyInfo, root.RawSubjectPublicKeyInfo)
+			break
+		}
+	}
+	return peer, err
+}
+
+// Check says why a call that a peer has begun may not go on. A change of authorities is no reason,
+// so that replacing them cuts nobody off in mid-stream.
+func (t *Trust) Check(peer Peer) error {
+	for i, cert := range peer.chain {
+		subject := "your certificate"
+		if i > 0 {
+			subject = "an authority of your certificate"
+		}
+		if time.Now().After(cert.NotAfter) {
+			return fmt.Errorf("%s expired at %s", subject, cert.NotAfter.Format(time.RFC3339))
+		} else if t.dir.revoked(cert) {
+			return fmt.Errorf("%s was revoked", subject)
+		}
+	}
+	return nil
+}
+
+// Key is the same for peers that have the same certificates, and so the same standing.
+func (p Peer) Key() string {
+	var key []byte
+	for _, cert := range p.chain {
+		key = append(key, cert.Signature...)
+	}
+	return fmt.Sprint(p.Own, string(key))
+}
+
+// TrustsOwn reports whether jobd has an authority of its own, and accepts its certificates.
+func (t *Trust) TrustsOwn() bool {
+	own := t.own.Load()
+	return own != nil && t.Trusts(own)
+}

@@ -1,0 +1,89 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/config"
+)
+
+// Admit fills in what a request leaves open, and refuses what the user may not ask for. It returns
+// warnings about what the request named.
+func (p *Policy) Admit(u User, request *jobv1.RunJobRequest) (warnings []string, _ error) {
+	if request.GetLimits().GetIoBytesPerSecond() > 0 && p.Host.Cgroups == "hybrid" {
+		warnings = append(warnings, hybridIO)
+	}
+	return warnings, cmp.Or(p.admitLimits(u, request), p.admitSandbox(u, request), p.admitPool(u, request))
+}
+
+func (p *Policy) admitLimits(u User, request *jobv1.RunJobRequest) error {
+	request.Limits = cmp.Or(request.GetLimits(), &jobv1.Limits{})
+	asked, most, defaults := request.GetLimits(), u.GetPolicy(), p.limits
+	size := func(n int64) string { return units.BytesSize(float64(n)) }
+	return cmp.Or(
+		admitLimit(u, "cpus", &asked.Cpus, defaults.CPUs, most.MaxCpus, func(n float64) string { return fmt.Sprint(n) }),
+		admitLimit(u, "memory", &asked.MemoryBytes, defaults.MemoryBytes, most.MaxMemoryBytes, size),
+		admitLimit(u, "io", &asked.IoBytesPerSecond, defaults.IOBytesPerSecond, most.MaxIoBytesPerSecond, size),
+		admitLimit(u, "pids", &asked.Pids, defaults.Pids, most.MaxPids, func(n int64) string { return fmt.Sprint(n) }),
+		admitLimit(u, "output", &asked.OutputBytes, defaults.OutputBytes, most.MaxOutputBytes, size),
+	)
+}
+
+func admitLimit[T int64 | float64](u User, name string, asked **T, standard T, most *T, format func(T) string) error {
+	var ceiling T
+	if most != nil {
+		ceiling = *most
+	} else if !u.IsAdmin() {
+		ceiling = standard
+	}
+	exceeds := func(n T) bool { return ceiling > 0 && (n == 0 || n > ceiling) }
+	switch {
+	case *asked == nil && exceeds(standard):
+		*asked = &ceiling
+	case *asked == nil:
+		*asked = &standard
+	case exceeds(**asked):
+		return deny("the most that you may ask for as a job's %s limit is %s; an admin raises that with max_%[1]s", name, format(ceiling))
+	}
+	return nil
+}
+
+func (p *Policy) admitSandbox(u User, request *jobv1.RunJobRequest) error {
+	may := u.GetPolicy()
+	account, network, tmp := cmp.Or(may.GetRunAs(), p.Config.RunAs, p.Host.RunAs), jobv1.Network_NETWORK_NONE, jobv1.Tmp_TMP_PRIVATE
+	if p.Host.Isolation != nil {
+		network, tmp = jobv1.Network_NETWORK_HOST, jobv1.Tmp_TMP_HOST
+	}
+	request.RunAs, request.Network, request.Tmp = cmp.Or(request.GetRunAs(), account), cmp.Or(request.GetNetwork(), network), cmp.Or(request.GetTmp(), tmp)
+	networks := append([]jobv1.Network{network, jobv1.Network_NETWORK_NONE}, may.GetNetworks()...)
+	switch {
+	case request.GetRunAs() != account && !u.IsAdmin():
+		return deny("your jobs run as %s; an admin changes that with run_as", account)
+	case !slices.Contains(networks, request.GetNetwork()) && (!u.IsAdmin() || len(may.GetNetworks()) > 0):
+		return deny("you may not use that network; an admin allows it with networks")
+	case request.GetTmp() == jobv1.Tmp_TMP_HOST && tmp != jobv1.Tmp_TMP_HOST && !*cmp.Or(may.HostTmp, new(u.IsAdmin())):
+		return deny("you may not use the host's /tmp; an admin allows it with host_tmp")
+	}
+	return nil
+}
+
+func (p *Policy) admitPool(u User, request *jobv1.RunJobRequest) error {
+	allowed := u.GetPolicy().GetPools()
+	if len(allowed) == 0 {
+		allowed = slices.Sorted(maps.Keys(p.Config.Pools))
+	}
+	standard := allowed[max(0, slices.Index(allowed, config.DefaultPool))]
+	request.Pool = strings.ToLower(cmp.Or(request.GetPool(), standard))
+	if _, exists := p.Config.Pools[request.GetPool()]; !exists {
+		return invalid("there is no pool %.70q; you may use %s", request.GetPool(), strings.Join(allowed, ", "))
+	} else if !slices.Contains(allowed, request.GetPool()) {
+		return deny("you may not use the pool %s, only %s", request.GetPool(), strings.Join(allowed, ", "))
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/worker"
+)
+
+const maxEntryBytes = 64 << 10
+
+// resolve lays an entry over its groups. Their lists are joined, and otherwise the first group wins.
+// After an error the user has no policy and no permissions.
+func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Policy, fallback jobv1.Role) (User, error) {
+	user, p := User{&jobv1.User{Name: name, Source: source, Entry: entry}}, &jobv1.Policy{}
+	for _, name := range entry.GetGroups() {
+		group, ok := u.config.Groups[name]
+		if !ok { // to go on without it would lift its restrictions
+			return user, fmt.Errorf("the config has no group %.100q", name)
+		}
+		joined := &jobv1.Policy{}
+		proto.Merge(p, &jobv1.Policy{Allow: group.Allow, Networks: group.Policy().Networks, Pools: group.Policy().Pools})
+		override(joined, group.Policy())
+		override(joined, p)
+		p = joined
+	}
+	override(p, entry)
+	if p.Role = cmp.Or(p.GetRole(), fallback); roles[p.GetRole()] == nil {
+		return user, errors.New("it needs a role: admin, operator or viewer")
+	}
+	if p.GetRole() == jobv1.Role_ROLE_ADMIN && p.GetScope() == jobv1.Scope_SCOPE_OWN {
+		return user, errors.New("an admin's scope is all")
+	}
+	if p.GetRole() == jobv1.Role_ROLE_OPERATOR {
+		p.Scope = cmp.Or(p.GetScope(), jobv1.Scope_SCOPE_OWN)
+	}
+	p.Scope, user.Policy = cmp.Or(p.GetScope(), jobv1.Scope_SCOPE_ALL), p
+	for _, permission := range roles[p.GetRole()] {
+		user.Permissions = append(user.Permissions, string(permission))
+	}
+	return user, nil
+}
+
+// override replaces each field of p that is set in with.
+func override(p, with *jobv1.Policy) {
+	for field, value := range proto.CloneOf(with).ProtoReflect().Range {
+		p.ProtoReflect().Set(field, value)
+	}
+}
+
+// validate checks an entry's own fields.
+func (u Users) validate(p *jobv1.Policy) error {
+	unknownNetwork := slices.ContainsFunc(p.GetNetworks(), func(n jobv1.Network) bool { return n == 0 || jobv1.Network_name[int32(n)] == "" })
+	if len(p.ProtoReflect().GetUnknown()) > 0 || jobv1.Scope_name[int32(p.GetScope())] == "" || unknownNetwork {
+		return errors.New("it has a field or a value that this server does not know")
+	} else if proto.Size(p) > maxEntryBytes {
+		return errors.New("it is larger than the limit of 64 KiB")
+	}
+	for _, path := range p.GetAllow() {
+		if !filepath.IsAbs(path) {
+			return fmt.Errorf("%.100q in allow is not an absolute path", path)
+		}
+	}
+	for _, pool := range p.GetPools() {
+		if _, ok := u.config.Pools[pool]; !ok {
+			return fmt.Errorf("there is no pool %.100q", pool)
+		}
+	}
+	totals := totalsOf(p)
+	return cmp.Or(ceilingsOf(p).Check(), worker.Limits{CPUs: totals.CPUs, MemoryBytes: totals.MemoryBytes, Pids: totals.Pids}.Check())
+}
+
+func ceilingsOf(p *jobv1.Policy) worker.Limits {
+	return worker.Limits{
+		CPUs: p.GetMaxCpus(), MemoryBytes: p.GetMaxMemoryBytes(), IOBytesPerSecond: p.GetMaxIoBytesPerSecond(), Pids: p.GetMaxPids(), OutputBytes: p.GetMaxOutputBytes(),
+	}
+}
+
+func totalsOf(p *jobv1.Policy) worker.Totals {
+	return worker.Totals{CPUs: p.GetTotalCpus(), MemoryBytes: p.GetTotalMemoryBytes(), Pids: p.GetTotalPids()}
+}
+
+// Confine gives a spec the user's allow-list, and puts it with their other jobs.
+func (u User) Confine(spec *worker.Spec) {
+	spec.Allow, spec.Group = u.GetPolicy().GetAllow(), worker.Group{Name: u.GetName(), Totals: totalsOf(u.GetPolicy())}
+}

@@ -1,0 +1,57 @@
+package policy
+
+import (
+	"slices"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// Permission is a kind of call that a role may make.
+type Permission string
+
+// The permissions.
+const (
+	Start       Permission = "job:start"
+	Stop        Permission = "job:stop" // and remove
+	Query       Permission = "job:query"
+	Stream      Permission = "job:stream"
+	ManageUsers Permission = "user:manage"
+)
+
+var roles = map[jobv1.Role][]Permission{
+	jobv1.Role_ROLE_ADMIN:    {Start, Stop, Query, Stream, ManageUsers},
+	jobv1.Role_ROLE_OPERATOR: {Start, Stop, Query, Stream},
+	jobv1.Role_ROLE_VIEWER:   {Query, Stream},
+}
+
+// User is someone whom the server knows.
+type User struct{ *jobv1.User }
+
+// Require returns an [ErrDenied] unless the user has a permission.
+func (u User) Require(p Permission) error {
+	if !slices.Contains(u.GetPermissions(), string(p)) {
+		return deny("%q has the role %s, which lacks the permission %s", u.GetName(), word(u.GetPolicy().GetRole()), p)
+	}
+	return nil
+}
+
+// IsAdmin reports whether the user may do everything.
+func (u User) IsAdmin() bool { return u.GetPolicy().GetRole() == jobv1.Role_ROLE_ADMIN }
+
+// Reach returns the one owner whose jobs exist for the user, or "" if everyone's do.
+func (u User) Reach() string {
+	if u.GetPolicy().GetScope() == jobv1.Scope_SCOPE_ALL {
+		return ""
+	}
+	return u.GetName()
+}
+
+// Redact removes from a job what the user may not see of it.
+func (u User) Redact(job *jobv1.Job) {
+	if u.IsAdmin() || job.GetOwner() == u.GetName() {
+		return
+	}
+	for name := range job.GetRequest().GetEnv() {
+		job.Request.Env[name], job.EnvHidden = "", true
+	}
+}

@@ -1,0 +1,172 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/jobd/jobd/certs"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/pki"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// Users finds users: in the config first, then the built-in admin, then the store.
+type Users struct {
+	config *config.Config
+	store  *store.Store
+	only   string // without root, the one user there can be
+}
+
+// NewUsers joins a config's users with a store's.
+func NewUsers(c *config.Config, db *store.Store) Users {
+	u := Users{config: c, store: db}
+	if os.Geteuid() != 0 {
+		u.only = pki.Admin
+		for name := range c.Users { // Check allows one at most
+			u.only = name
+		}
+	}
+	return u
+}
+
+// Check says what is wrong with the config's users and groups.
+func (u Users) Check() error {
+	if u.only != "" && len(u.config.Users) > 1 {
+		return errors.New("without root jobd serves one user only, since all jobs would share its account")
+	}
+	for name, group := range u.config.Groups {
+		if len(group.Groups) > 0 {
+			return fmt.Errorf("groups.%q: a group cannot be in groups", name)
+		} else if err := u.validate(group.Policy()); err != nil {
+			return fmt.Errorf("groups.%q: %w", name, err)
+		}
+	}
+	for name, entry := range u.config.Users {
+		_, unresolved := u.configured(name, true)
+		if err := cmp.Or(certs.CheckName(name), u.validate(entry.Policy()), unresolved); err != nil {
+			return fmt.Errorf("users.%q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Find returns a user, or an [ErrDenied]. own is whether jobd's own authority vouches for the name.
+func (u Users) Find(ctx context.Context, name string, own bool) (User, error) {
+	var user User
+	var err error
+	switch {
+	case u.only != "" && name != u.only:
+		return User{}, deny("without root this server has one user only, and that is not %q", name)
+	case u.fixed(name):
+		user, err = u.configured(name, own)
+	default:
+		entry, missing := u.store.User(ctx, name)
+		if errors.Is(missing, store.ErrNoUser) {
+			return User{}, deny("this server does not know the user %q", name)
+		} else if missing != nil {
+			return User{}, missing
+		}
+		user, err = u.resolve(name, jobv1.User_SOURCE_STORE, entry, 0)
+	}
+	if err != nil {
+		return User{}, deny("this server has no valid entry for the user %q: %v", name, err)
+	}
+	return user, nil
+}
+
+// fixed reports whether the store has no say about a name. The admin's is never the store's, or
+// another authority's "admin" would get what was meant for jobd's own.
+func (u Users) fixed(name string) bool {
+	_, inConfig := u.config.Users[name]
+	return inConfig || name == pki.Admin
+}
+
+func (u Users) configured(name string, own bool) (User, error) {
+	entry, inConfig := u.config.Users[name]
+	source, fallback := jobv1.User_SOURCE_CONFIG, jobv1.Role_ROLE_UNSPECIFIED
+	switch {
+	case name == pki.Admin && own:
+		fallback = jobv1.Role_ROLE_ADMIN
+	case !inConfig:
+		return User{}, errors.New("the built-in admin exists only under jobd's own authority")
+	case entry.Flagged && name != pki.Admin:
+		fallback = jobv1.Role_ROLE_OPERATOR
+	}
+	if !inConfig {
+		source = jobv1.User_SOURCE_BUILT_IN
+	}
+	return u.resolve(name, source, entry.Policy(), fallback)
+}
+
+// List returns all users by name, those with a problem too.
+func (u Users) List(ctx context.Context) (users []User, _ error) {
+	entries, err := u.store.Users(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names := slices.Concat(slices.Collect(maps.Keys(entries)), slices.Collect(maps.Keys(u.config.Users)), []string{pki.Admin})
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		var user User
+		if u.fixed(name) {
+			user, err = u.configured(name, true)
+		} else {
+			user, err = u.resolve(name, jobv1.User_SOURCE_STORE, entries[name], 0)
+		}
+		if users = append(users, user); err != nil {
+			user.Problem = err.Error()
+		}
+	}
+	return users, nil
+}
+
+func (u Users) writable(name string) error {
+	if err := certs.CheckName(name); err != nil {
+		return invalid("%w", err)
+	} else if u.only != "" {
+		return kinded{ErrReadOnly, errors.New("without root jobd serves one user only")}
+	} else if u.fixed(name) {
+		return kinded{ErrReadOnly, fmt.Errorf("the user %q can be changed only in the server's config file or flags", name)}
+	}
+	return nil
+}
+
+// Set changes a stored user, or adds one: it clears the fields in unset, then sets those in change.
+func (u Users) Set(ctx context.Context, name string, change *jobv1.Policy, unset []string) (user User, _ error) {
+	if err := u.writable(name); err != nil {
+		return user, err
+	}
+	err := u.store.UpdateUser(ctx, name, func(entry *jobv1.Policy) (err error) {
+		fields := entry.ProtoReflect().Descriptor().Fields()
+		for _, key := range unset {
+			field := cmp.Or(fields.ByName(protoreflect.Name(key)), fields.ByJSONName(key))
+			if field == nil {
+				return invalid("a user's entry has no field %.40q", key)
+			}
+			entry.ProtoReflect().Clear(field)
+		}
+		override(entry, change)
+		if user, err = u.resolve(name, jobv1.User_SOURCE_STORE, entry, 0); err != nil {
+			return invalid("%w", err)
+		} else if err := cmp.Or(u.validate(change), u.validate(entry)); err != nil {
+			return invalid("%w", err)
+		}
+		return nil
+	})
+	return user, err
+}
+
+// Remove deletes a stored user.
+func (u Users) Remove(ctx context.Context, name string) error {
+	if err := u.writable(name); err != nil {
+		return err
+	}
+	return u.store.DeleteUser(ctx, name)
+}

@@ -1,0 +1,43 @@
+package store
+
+import (
+	"os"
+	"sync"
+)
+
+const (
+	ballastSize = 1 << 20
+	ballastStep = 128 << 10
+)
+
+// ballast is disk space that is set aside, so that on a full disk results can still be stored and
+// jobs removed.
+type ballast struct {
+	file *os.File
+
+	mu   sync.Mutex // guards size
+	size int64      // how much is known to be allocated
+}
+
+// fill takes back what was given up, and reports whether there was room.
+func (b *ballast) fill() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.size < ballastSize {
+		if _, err := b.file.WriteAt(make([]byte, ballastSize-b.size), b.size); err == nil {
+			b.size = ballastSize
+		} else if info, err := b.file.Stat(); err == nil {
+			b.size = min(info.Size(), ballastSize-1)
+		}
+	}
+	return b.size == ballastSize
+}
+
+// release gives up some space, and reports whether there was any.
+func (b *ballast) release() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	had := b.size > 0
+	b.size = max(0, b.size-ballastStep)
+	return b.file.Truncate(b.size) == nil && had
+}
