@@ -102,6 +102,7 @@ func (w *Worker) load(id ID) (_ *Attempt, err error) {
 		}
 		found = a.salvage() // a power cut took its manifest
 	}
+	a.manifest.Dir = found.Manifest.Dir
 	close(a.connected)
 	a.finish(found)
 	close(a.released)

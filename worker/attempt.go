@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -38,6 +39,9 @@ type Attempt struct {
 	holdMu  sync.Mutex // guards holders, and keeps the messages about them in order
 	holders int
 
+	writing    chan struct{} // holds a value while input is written, and so guards inputsSent
+	inputsSent int64
+
 	// These belong to the goroutine that launches or adopts the attempt, then to supervise.
 	root   *os.Root
 	shim   *os.Process // nil if adopted
@@ -47,6 +51,7 @@ type Attempt struct {
 
 func (w *Worker) newAttempt(id ID) *Attempt {
 	a := &Attempt{worker: w, id: id, connected: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}), detached: make(chan struct{})}
+	a.writing = make(chan struct{}, 1)
 	a.state.Set(Created)
 	return a
 }
@@ -56,7 +61,9 @@ func (a *Attempt) ID() ID { return a.id }
 
 // Dir returns the path on the host of the directory that the job knows as JOB_DIR. The job
 // controls what is in it.
-func (a *Attempt) Dir() string { return filepath.Join(a.worker.attemptDir(a.id), filesName) }
+func (a *Attempt) Dir() string {
+	return cmp.Or(a.manifest.Dir, filepath.Join(a.worker.attemptDir(a.id), filesName))
+}
 
 // Done is closed once the attempt has ended: no process is left and all output is stored.
 func (a *Attempt) Done() <-chan struct{} { return a.done }

@@ -53,6 +53,7 @@ func (w *Worker) check(spec *Spec) (account, error) {
 		{"an I/O limit", spec.Limits.IOBytesPerSecond > 0, w.host.IOLimit},
 		{"a pids limit", spec.Limits.Pids > 0 || totals.Pids > 0, w.host.PidsLimit},
 		{"a private network", spec.Network == Private, w.host.Isolation},
+		{"read-only inputs", len(spec.Inputs) > 0, w.host.Isolation},
 		{"a private /tmp", spec.Tmp == Private, w.host.Isolation},
 	} {
 		if feature.wanted && feature.missing != nil {

@@ -24,7 +24,7 @@ import (
 //	  shim.log         the shim's stderr
 //	  output-*         the job's log
 //	  trace-*          its journal
-//	  files/           its JOB_DIR
+//	  files/           its JOB_DIR, unless the spec gave one
 const (
 	filesName   = "files"
 	shimLogName = "shim.log"
@@ -40,6 +40,8 @@ type manifest struct {
 	Version      int                   `json:"version"`
 	Cgroup       *cgroup.Paths         `json:"cgroup,omitempty"`
 	MemoryLimits [control.Levels]int64 `json:"memory_limits"`
+	Dir          string                `json:"dir,omitempty"`
+	Stdin        bool                  `json:"stdin,omitempty"`
 	Group        string                `json:"group,omitempty"`
 	OutputLimit  int64                 `json:"output_limit,omitempty"`
 	Timeout      time.Duration         `json:"timeout,omitempty"`

@@ -30,9 +30,12 @@ const (
 	Overwritten = GapCause(ringlog.Overwritten) // newer output took its place
 	DiskFull    = GapCause(ringlog.Dropped)     // the disk was nearly full, or refused the write
 	Damaged     = GapCause(ringlog.Damaged)     // it does not read back, as after a power cut
+	Evicted     = GapCause(ringlog.Evicted)     // by [Attempt.ShrinkOutput]
 )
 
-func (c GapCause) String() string { return name(int(c), "overwritten", "disk full", "damaged") }
+func (c GapCause) String() string {
+	return name(int(c), "overwritten", "disk full", "damaged", "evicted")
+}
 
 // Chunk is a piece of output or, when Missed is not 0, a gap in it.
 type Chunk struct {

@@ -30,6 +30,9 @@ func (process) Prepare(plan *driver.Plan) error {
 	job.WorkDir = cmp.Or(job.WorkDir, dir)
 	job.SetDefault("HOME", cmp.Or(plan.Home, dir))
 	job.SetDefault("JOB_DIR", dir)
+	if len(job.Inputs) > 0 {
+		job.SetDefault("JOB_INPUTS", sandbox.InputsDir)
+	}
 	plan.Launch.Process = &job
 	return nil
 }

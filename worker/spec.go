@@ -23,20 +23,20 @@ var (
 
 // ID names an attempt.
 type ID struct {
-	Job     string // up to 64 letters, digits, hyphens and underscores
+	Job     string // up to 64 letters, digits, hyphens, underscores and, after the first, dots
 	Attempt int    // from 1
 }
 
 func (id ID) String() string { return id.Job + "." + strconv.Itoa(id.Attempt) }
 
-var validJob = regexp.MustCompile(`^[\w-]{1,64}$`)
+var validJob = regexp.MustCompile(`^[\w-][\w.-]{0,63}$`)
 
 func (id ID) valid() bool { return validJob.MatchString(id.Job) && id.Attempt > 0 }
 
 func parseID(text string) (ID, bool) {
-	job, attempt, _ := strings.Cut(text, ".")
-	number, _ := strconv.Atoi(attempt)
-	id := ID{job, number}
+	attempt := filepath.Ext(text)
+	number, _ := strconv.Atoi(strings.TrimPrefix(attempt, "."))
+	id := ID{strings.TrimSuffix(text, attempt), number}
 	return id, id.valid()
 }
 
@@ -52,6 +52,14 @@ type Spec struct {
 	Args    []string
 	// Env is added to PATH, HOME, LANG, JOB_ID, JOB_ATTEMPT and JOB_DIR. It may not set JOB_*.
 	Env map[string]string
+	// Vars holds more variables, each without the JOB_ that is put before its name.
+	Vars map[string]string
+	// Dir, if it is set, is the absolute path of a directory to be JOB_DIR. It and all in it are given
+	// to the job's account, so no job may have had it before. The caller hides it from other jobs
+	// (see [Config.Hidden]), and removes it.
+	Dir string
+	// Inputs has host directories, by name, that the job may read as $JOB_INPUTS/NAME.
+	Inputs map[string]string
 	// WorkDir is an absolute path. It defaults to JOB_DIR, an empty directory of the attempt's own.
 	WorkDir string
 	// RunAs is a Unix account other than root. It defaults to [Host.RunAs].
@@ -69,6 +77,10 @@ type Spec struct {
 	Network Sharing
 	Tmp     Sharing
 
+	// Stdin lets [Attempt.Write] feed the job, which otherwise reads /dev/null.
+	Stdin bool
+	// Terminal gives the job one, for all three streams. Its output is read as [Stdout].
+	Terminal *TerminalSize
 	// MergeStderr gives both streams one pipe, and so an exact order. It is all read as [Stdout].
 	MergeStderr bool
 	// HoldOutput makes the job wait rather than overwrite what the reader with
@@ -126,6 +138,8 @@ func (s *Spec) validate() error {
 		return errors.New("it names no program")
 	case s.WorkDir != "" && !filepath.IsAbs(s.WorkDir):
 		return fmt.Errorf("the working directory %.100q is not an absolute path", s.WorkDir)
+	case s.Dir != "" && !filepath.IsAbs(s.Dir):
+		return fmt.Errorf("the directory %.100q is not an absolute path", s.Dir)
 	case s.Timeout < 0 || s.HoldOutput < 0:
 		return errors.New("a time is negative")
 	case min(s.Network, s.Tmp) < 0 || max(s.Network, s.Tmp) > Shared:
@@ -137,6 +151,14 @@ func (s *Spec) validate() error {
 			return fmt.Errorf("the variable name %.100q is empty, contains = or starts with JOB_", name)
 		}
 		texts = append(texts, name+"="+value)
+	}
+	for name, value := range s.Vars {
+		texts = append(texts, "JOB_"+name+"="+value)
+	}
+	for name, dir := range s.Inputs {
+		if !validJob.MatchString(name) || !filepath.IsAbs(dir) {
+			return fmt.Errorf("the input %.100q needs a plain name and an absolute path", name)
+		}
 	}
 	total := 0
 	for _, text := range texts {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -37,6 +38,7 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	a := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1}))
 	a.manifest = manifest{
 		Version: control.Version, OutputLimit: spec.Limits.OutputBytes, Timeout: spec.Timeout, Group: spec.Group.Name,
+		Dir: spec.Dir, Stdin: spec.Stdin || spec.Terminal != nil,
 		MemoryLimits: [...]int64{control.JobLevel: spec.Limits.MemoryBytes, control.GroupLevel: spec.Group.Totals.MemoryBytes, control.WorkerLevel: w.totals.MemoryBytes},
 	}
 	if w.cgroups != nil {
@@ -69,16 +71,23 @@ func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
 		Job: sandbox.Config{
 			Program: spec.Program, Args: slices.Clone(spec.Args), WorkDir: spec.WorkDir, Account: account.ids, Allow: spec.Allow,
 			Env:      map[string]string{"PATH": defaultPath, "LANG": "C.UTF-8", "JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
-			Isolated: isolated, Dir: a.Dir(), Hidden: a.worker.hidden,
+			Isolated: isolated, Dir: a.Dir(), Inputs: spec.Inputs, Hidden: a.worker.hidden,
 			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared,
 		},
 		Home: account.home,
 		Launch: control.Launch{
 			Version: control.Version, Cgroup: a.manifest.Cgroup, Timeout: spec.Timeout, Grace: DefaultGrace,
 			OutputLimit: spec.Limits.OutputBytes, MergeStderr: spec.MergeStderr, HoldOutput: spec.HoldOutput,
+			Stdin: spec.Stdin, Terminal: (*control.Size)(spec.Terminal),
 		},
 	}
+	if spec.Terminal != nil {
+		plan.Job.Env["TERM"] = "xterm-256color"
+	}
 	maps.Copy(plan.Job.Env, spec.Env)
+	for name, value := range spec.Vars {
+		plan.Job.Env["JOB_"+name] = value
+	}
 	plan.Shim.Setsid = true // so that a terminal's signals to the worker miss it
 	return plan, driver.Open(cmp.Or(spec.Runtime, Process())).Prepare(plan)
 }
@@ -117,11 +126,19 @@ func (a *Attempt) launch(plan *driver.Plan, spec *Spec) (err error) {
 	return nil
 }
 
+// makeFiles gives the job its directory. No job has had that yet, so walking it is safe.
 func (a *Attempt) makeFiles(owner *sandbox.Account) error {
-	if err := a.root.Mkdir(filesName, 0o700); err != nil || owner == nil {
-		return err
+	if a.manifest.Dir == "" {
+		if err := a.root.Mkdir(filesName, 0o700); err != nil {
+			return err
+		}
 	}
-	return a.root.Lchown(filesName, owner.UID, owner.GID)
+	return filepath.WalkDir(a.Dir(), func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || owner == nil {
+			return err
+		}
+		return os.Lchown(path, owner.UID, owner.GID)
+	})
 }
 
 // spawnShim takes the lock and makes the first connection before the shim exists, so there is no

@@ -23,11 +23,12 @@ const (
 )
 
 // transitions lists the states that each state can lead to. An observer may miss those between.
+// A job goes back to Queued, with a new attempt, when the caller repeats it.
 var transitions = map[State][]State{
-	Queued:   {Created, Stopped, Failed},
-	Created:  {Started, Stopping, Stopped, Failed},
-	Started:  {Stopping, Stopped, Failed},
-	Stopping: {Stopped, Failed},
+	Queued:   {Created, Started, Stopped, Failed},
+	Created:  {Started, Stopping, Stopped, Failed, Queued},
+	Started:  {Stopping, Stopped, Failed, Queued},
+	Stopping: {Stopped, Failed, Queued},
 }
 
 // CheckTransition returns an [ErrTransition] unless s can lead to next.

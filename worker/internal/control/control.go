@@ -46,6 +46,8 @@ type Launch struct {
 	OutputLimit int64
 	MergeStderr bool
 	HoldOutput  time.Duration // how long to hold for a reader that is absent; 0 never holds
+	Stdin       bool
+	Terminal    *Size
 
 	// One of these selects the launching half.
 	Process *sandbox.Config
@@ -53,8 +55,29 @@ type Launch struct {
 
 // Command has one field set.
 type Command struct {
-	Stop *Stop `json:"stop,omitempty"`
-	Hold *Hold `json:"hold,omitempty"`
+	Stop   *Stop  `json:"stop,omitempty"`
+	Hold   *Hold  `json:"hold,omitempty"`
+	Input  *Input `json:"input,omitempty"`
+	Shrink int64  `json:"shrink,omitempty"` // a lower limit for the output
+}
+
+// Size is a terminal's.
+type Size struct{ Rows, Columns uint16 }
+
+// Input is for the job's stdin.
+type Input struct {
+	Data   []byte `json:"data,omitempty"`
+	Close  bool   `json:"close,omitempty"`
+	Resize *Size  `json:"resize,omitempty"`
+	Count  int64  `json:"count,omitempty"` // is added to Heard
+}
+
+// InputState is how the job's stdin stands.
+type InputState struct {
+	Heard   int64 `json:"heard"`
+	Taken   int64 `json:"taken"`   // bytes, from the start
+	Pending int   `json:"pending"` // those of them that the job has had no room for
+	Closed  bool  `json:"closed,omitempty"`
 }
 
 // Cause is why a job was told to end.
@@ -86,6 +109,7 @@ type Report struct {
 	Stopping  Cause          `json:"stopping,omitempty"`
 	Output    ringlog.Extent `json:"output"`
 	Held      bool           `json:"held,omitempty"` // the job is waiting for a Hold
+	Input     InputState     `json:"input,omitzero"`
 	Exit      *Exit          `json:"exit,omitempty"`
 }
 

@@ -10,6 +10,8 @@
 // The CRC covers the rest of the chunk. The low bits of flags hold the stream; the top bit says
 // that the writer dropped bytes just before this chunk.
 //
+// An empty file NAME.evicted says that the log was cut down to make room for others.
+//
 // Files alone cannot tell a chunk that is still being written from a damaged one, so readers also
 // need the writer's [Extent], which its owner passes on.
 package ringlog
@@ -51,6 +53,7 @@ const (
 	Overwritten Loss = iota + 1
 	Dropped
 	Damaged
+	Evicted
 )
 
 // Chunk is either Data or, when Missed is not 0, a gap.

@@ -39,12 +39,12 @@ func (r *Reader) Next(written Extent) (Chunk, error) {
 			var oldest bool
 			if oldest, err = r.advance(); errors.Is(err, io.EOF) {
 				if r.offset < written.Start {
-					return r.gap(written.Start, Overwritten), nil
+					return r.gap(written.Start, r.log.orEvicted(Overwritten)), nil
 				}
-				return r.gap(written.Stored, Damaged), nil
+				return r.gap(written.Stored, r.log.orEvicted(Damaged)), nil
 			}
 			if oldest && r.current.start > r.offset {
-				loss = Overwritten
+				loss = r.log.orEvicted(Overwritten)
 			}
 			if err == nil {
 				continue

@@ -35,8 +35,10 @@ func (l Log) NewWriter(limit int64) *Writer {
 	if limit == 0 {
 		limit = math.MaxInt64
 	}
-	return &Writer{log: l, limit: limit, segmentSize: min(max(limit/8, minSegment), maxSegment), keepFrom: math.MaxInt64}
+	return &Writer{log: l, limit: limit, segmentSize: segmentSize(limit), keepFrom: math.MaxInt64}
 }
+
+func segmentSize(limit int64) int64 { return min(max(limit/8, minSegment), maxSegment) }
 
 // ResumeWriter is NewWriter for a log that an earlier writer began.
 func (l Log) ResumeWriter(limit int64) (w *Writer, err error) {

@@ -67,6 +67,9 @@ func (c *Config) mount(group *cgroup.Paths) error {
 
 func (c *Config) takeShown(m *mounter, group *cgroup.Paths) []graft {
 	shown := []graft{m.take(c.Dir, JobDir, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
+	for name, dir := range c.Inputs {
+		shown = append(shown, m.take(dir, filepath.Join(InputsDir, name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	}
 	for _, device := range devices {
 		shown = append(shown, m.take(device, device, readOnly)) // which still lets it be written to
 	}

@@ -13,8 +13,11 @@ import (
 	"github.com/jobd/jobd/worker/internal/cgroup"
 )
 
-// JobDir is where an isolated job finds its own directory.
-const JobDir = "/run/job"
+// Where an isolated job finds its own directory, and those that it may only read.
+const (
+	JobDir    = "/run/job"
+	InputsDir = "/run/inputs"
+)
 
 // Config describes a job's process and its surroundings.
 type Config struct {
@@ -27,8 +30,9 @@ type Config struct {
 
 	// The rest holds only if the shim was started with Namespaces.
 	Isolated       bool
-	Dir            string   // the host directory to show at JobDir
-	Hidden         []string // host files and directories to cover
+	Dir            string            // the host directory to show at JobDir
+	Inputs         map[string]string // host directories to show in InputsDir, by name
+	Hidden         []string          // host files and directories to cover
 	PrivateTmp     bool
 	PrivateNetwork bool
 }

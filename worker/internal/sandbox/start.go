@@ -10,17 +10,34 @@ import (
 	"github.com/jobd/jobd/worker/internal/cgroup"
 )
 
+// Stdio holds a job's ends of its streams. Without In, it has the shim's, which is /dev/null.
+type Stdio struct {
+	In, Out, Err *os.File
+	Terminal     bool // all three are one terminal
+}
+
+func (s Stdio) files() []*os.File { return []*os.File{s.In, s.Out, s.Err} }
+
+// Close closes the files that are there.
+func (s Stdio) Close() {
+	for _, file := range s.files() {
+		_ = file.Close()
+	}
+}
+
 // Start runs the job's main process, in group if that is not nil. The calling goroutine must stay
 // locked to its thread, since the job is killed if that thread ends. A [*ProgramError] means that
 // the program itself is at fault.
-func (c *Config) Start(group *cgroup.Group, stdout, stderr *os.File) (pid int, err error) {
+func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	var path string
 	if err := c.asJob(func() error { path, err = c.findProgram(); return err }); err != nil {
 		return 0, err
 	}
-	if c.Account != nil { // or it could not open /dev/stdout
-		if err := errors.Join(stdout.Chown(c.Account.UID, c.Account.GID), stderr.Chown(c.Account.UID, c.Account.GID)); err != nil {
-			return 0, err
+	for _, file := range stdio.files() {
+		if file != nil && c.Account != nil { // or it could not open /dev/stdout
+			if err := file.Chown(c.Account.UID, c.Account.GID); err != nil {
+				return 0, err
+			}
 		}
 	}
 	var entry cgroup.Entry
@@ -44,7 +61,7 @@ func (c *Config) Start(group *cgroup.Group, stdout, stderr *os.File) (pid int, e
 	if c.Isolated {
 		s.add("make a cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	}
-	detach(s, stdout, stderr)
+	detach(s, stdio)
 	c.dropPrivilege(s)
 	// The directory and the program are reached with the job's permissions, not the shim's.
 	s.add("enter "+c.WorkDir, unix.SYS_CHDIR, s.text(c.WorkDir))
@@ -58,11 +75,17 @@ func (c *Config) Start(group *cgroup.Group, stdout, stderr *os.File) (pid int, e
 	return pid, err
 }
 
-// detach leaves the process nothing of the shim's but its stdin, which is /dev/null.
-func detach(s *script, stdout, stderr *os.File) {
+// detach leaves the process nothing of the shim's.
+func detach(s *script, stdio Stdio) {
 	s.add("start a session", unix.SYS_SETSID)
-	s.add("set stdout", unix.SYS_DUP3, stdout.Fd(), 1)
-	s.add("set stderr", unix.SYS_DUP3, stderr.Fd(), 2)
+	for fd, file := range stdio.files() {
+		if file != nil {
+			s.add("set a standard stream", unix.SYS_DUP3, file.Fd(), uintptr(fd))
+		}
+	}
+	if stdio.Terminal {
+		s.add("take the terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
+	}
 	// They go now and not at the exec, or a working directory of /proc/self/fd/N would lead out.
 	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 3, s.reportEnd.Fd()-1)
 	s.add("close descriptors", unix.SYS_CLOSE_RANGE, s.reportEnd.Fd()+1, math.MaxUint32)

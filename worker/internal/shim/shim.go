@@ -25,7 +25,7 @@ type launcher interface {
 	// Prepare runs once the shim has opened all that it needs, and may hide any path from it.
 	Prepare(group *cgroup.Paths) error
 	// Start returns the pid of a child of the shim, whose exit is the job's.
-	Start(group *cgroup.Group, stdout, stderr *os.File) (pid int, err error)
+	Start(group *cgroup.Group, stdio sandbox.Stdio) (pid int, err error)
 	// Obstacles is asked after a job that did not succeed.
 	Obstacles() sandbox.Obstacles
 }
@@ -39,6 +39,8 @@ type shim struct {
 	dir      *os.Root
 	report   notify.Value[control.Report]
 	spool    *spool
+	input    feeder
+	terminal *os.File // the job's side stays open here, so that ours works while the job has it closed
 	job      supervisor
 }
 
@@ -72,6 +74,7 @@ func Run() error {
 	s.launcher = s.launch.Process
 	s.report.Set(control.Report{Version: control.Version})
 	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
+	s.input.report, s.input.terminal, s.input.size = &s.report, s.launch.Terminal != nil, s.launch.Terminal
 	go server.serve(first, commands, s.obey)
 
 	// The record is written before the worker is told, and synced after: the worker stores the
@@ -90,6 +93,12 @@ func (s *shim) obey(command control.Command) {
 	}
 	if command.Hold != nil {
 		s.spool.hold(*command.Hold)
+	}
+	if command.Input != nil {
+		s.input.take(*command.Input)
+	}
+	if command.Shrink > 0 {
+		s.spool.shrink(command.Shrink)
 	}
 }
 
@@ -133,28 +142,49 @@ func (s *shim) prepare() error {
 
 // start returns the pid of the job's main process, or 0.
 func (s *shim) start() (pid int, err error) {
-	stdout, err := s.spool.pipe(control.Stdout)
+	stdio, err := s.openStdio()
+	if stdio.Terminal {
+		s.terminal = stdio.In
+	} else {
+		defer stdio.Close()
+	}
 	if err != nil {
 		return 0, err
-	}
-	defer stdout.Close()
-	stderr := stdout
-	if !s.launch.MergeStderr {
-		if stderr, err = s.spool.pipe(control.Stderr); err != nil {
-			return 0, err
-		}
-		defer stderr.Close()
 	}
 	// From here on the job may have run, and must never be taken for one that did not.
 	now := time.Now().UnixNano()
 	if err := control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: now}); err != nil {
 		return 0, err
 	}
-	if pid, err = s.launcher.Start(s.job.group, stdout, stderr); err != nil {
+	if pid, err = s.launcher.Start(s.job.group, stdio); err != nil {
 		return 0, err
 	}
 	s.report.Update(func(r *control.Report) { r.StartedAt = now })
 	return pid, nil
+}
+
+// openStdio returns the job's ends.
+func (s *shim) openStdio() (stdio sandbox.Stdio, err error) {
+	if s.launch.Terminal != nil {
+		ours, jobs, fd, err := openTerminal()
+		if err != nil {
+			return stdio, err
+		}
+		s.spool.terminal(ours, fd)
+		s.input.connect(ours)
+		return sandbox.Stdio{In: jobs, Out: jobs, Err: jobs, Terminal: true}, nil
+	}
+	if s.launch.Stdin {
+		if stdio.In, err = s.input.pipe(); err != nil {
+			return stdio, err
+		}
+	}
+	if stdio.Out, err = s.spool.pipe(control.Stdout); err != nil || s.launch.MergeStderr {
+		stdio.Err = stdio.Out
+		return stdio, err
+	}
+	stdio.Err, err = s.spool.pipe(control.Stderr)
+	return stdio, err
 }
 
 func startError(err error) *control.StartError {

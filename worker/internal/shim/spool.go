@@ -89,6 +89,36 @@ func (s *spool) pump(pipe *os.File, fd int, stream uint8) {
 	}
 }
 
+// terminal copies from our side of a terminal into stdout.
+func (s *spool) terminal(ours *os.File, fd int) {
+	s.pipes = append(s.pipes, ours)
+	s.pumps.Go(func() {
+		buf := make([]byte, 16<<10)
+		for n, err := 0, error(nil); err == nil; s.append(control.Stdout, buf[:n]) {
+			n, err = ours.Read(buf)
+		}
+		// The job is gone. A terminal does not tell how much it holds, but that is well under this.
+		for left := 1 << 20; left > 0; {
+			n, err := unix.Read(fd, buf)
+			if err != nil || n == 0 {
+				return
+			}
+			s.append(control.Stdout, buf[:n])
+			left -= n
+		}
+	})
+}
+
+func (s *spool) shrink(limit int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.limit == 0 || limit < s.limit {
+		s.limit = limit
+	}
+	s.writer.Shrink(limit)
+	s.report.Update(func(r *control.Report) { r.Output = s.writer.Extent() })
+}
+
 func (s *spool) append(stream uint8, data []byte) {
 	if len(data) == 0 {
 		return

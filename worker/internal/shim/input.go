@@ -1,0 +1,113 @@
+package shim
+
+import (
+	"errors"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/notify"
+)
+
+const endOfTransmission = 4 // Ctrl-D
+
+// feeder writes the job's stdin. Taking input never blocks, so a job that does not read can still
+// be stopped; the worker bounds what is pending.
+type feeder struct {
+	report *notify.Value[control.Report]
+
+	mu       sync.Mutex // guards the rest
+	file     *os.File   // nil until the job is about to start
+	terminal bool
+	size     *control.Size
+	pending  []byte
+	closing  bool
+	writing  bool // a goroutine is at it
+}
+
+// pipe returns the job's end of its stdin.
+func (f *feeder) pipe() (*os.File, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	if err := unix.SetNonblock(ends[1], true); err != nil { // the job's end must block
+		return nil, err
+	}
+	f.connect(os.NewFile(uintptr(ends[1]), "pipe"))
+	return os.NewFile(uintptr(ends[0]), "pipe"), nil
+}
+
+// openTerminal returns both sides of a new terminal, and the descriptor of ours.
+func openTerminal() (ours, jobs *os.File, fd int, err error) {
+	if fd, err = unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err == nil {
+		err = unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)
+	}
+	if err != nil {
+		return nil, nil, 0, os.NewSyscallError("open a terminal", err)
+	}
+	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
+	if errno != 0 {
+		return nil, nil, 0, os.NewSyscallError("open a terminal", errno)
+	}
+	return os.NewFile(uintptr(fd), "terminal"), os.NewFile(peer, "terminal"), fd, nil
+}
+
+func (f *feeder) connect(file *os.File) {
+	f.mu.Lock()
+	f.file = file
+	f.mu.Unlock()
+	f.take(control.Input{})
+}
+
+func (f *feeder) take(input control.Input) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.pending = append(f.pending, input.Data...); input.Close && f.terminal {
+		f.pending = append(f.pending, endOfTransmission)
+	}
+	f.closing = f.closing || input.Close && !f.terminal
+	f.report.Update(func(r *control.Report) {
+		r.Input.Taken, r.Input.Pending = r.Input.Taken+int64(len(input.Data)), len(f.pending)
+		r.Input.Closed = r.Input.Closed || f.closing
+		r.Input.Heard += input.Count
+	})
+	if input.Resize != nil {
+		f.size = input.Resize
+	}
+	if f.file == nil {
+		return
+	}
+	if raw, err := f.file.SyscallConn(); err == nil && f.terminal && f.size != nil {
+		_ = raw.Control(func(fd uintptr) { // a size is only a hint
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: f.size.Rows, Col: f.size.Columns})
+		})
+		f.size = nil
+	}
+	if !f.writing {
+		f.writing = true
+		go f.write()
+	}
+}
+
+func (f *feeder) write() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for len(f.pending) > 0 {
+		data := f.pending
+		f.mu.Unlock()
+		_, err := f.file.Write(data)
+		f.mu.Lock()
+		if f.pending = f.pending[len(data):]; len(f.pending) == 0 || err != nil {
+			f.pending = nil
+		}
+		f.report.Update(func(r *control.Report) {
+			r.Input.Pending, r.Input.Closed = len(f.pending), r.Input.Closed || errors.Is(err, unix.EPIPE)
+		})
+	}
+	if f.writing = false; f.closing {
+		_ = f.file.Close()
+	}
+}
