@@ -40,9 +40,14 @@ func (r *Reloader) Reload() error {
 	if next.roots, err = Parse(bundle.CA); err != nil {
 		return fmt.Errorf("the CA file: %w", err)
 	}
+	if _, err := Parse(bundle.Cert); err != nil {
+		return fmt.Errorf("the server's certificate file: %w", err)
+	}
 	switch own := next.config.Certificates[0].Leaf; {
 	case time.Now().After(own.NotAfter):
 		return fmt.Errorf("the server's certificate expired on %s", own.NotAfter.Format(time.DateOnly))
+	case time.Now().Before(own.NotBefore):
+		return fmt.Errorf("the server's certificate is not valid until %s", own.NotBefore.Format(time.RFC3339))
 	case len(own.ExtKeyUsage) > 0 && !slices.Contains(own.ExtKeyUsage, x509.ExtKeyUsageServerAuth) && !slices.Contains(own.ExtKeyUsage, x509.ExtKeyUsageAny):
 		return errors.New("the server's certificate is not marked for a server's use")
 	}

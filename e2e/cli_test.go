@@ -134,7 +134,7 @@ func TestDefaultsThatAreInTheWayAreNamed(t *testing.T) {
 	for hint, command := range map[string]string{
 		"limit of 32MiB; --memory":       "tail /dev/zero",
 		"/tmp counted as memory.*--tmp":  "dd if=/dev/zero of=/tmp/f bs=1M count=64",
-		"more than 4 .*--pids":           "sh -c sleep${IFS}9|sleep${IFS}9|sleep${IFS}9|sleep${IFS}9",
+		"limit of 4 .*--pids":            "sh -c sleep${IFS}9|sleep${IFS}9|sleep${IFS}9|sleep${IFS}9",
 		"--network none, .*network host": "curl -s http://127.0.0.1:9",
 		"private and empty; --tmp host":  "cat /tmp/input",
 		"as nobody, .*shadow; --run-as":  "cat /etc/shadow",

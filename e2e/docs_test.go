@@ -23,6 +23,7 @@ func runPage(t *testing.T, page string) result {
 }
 
 func TestTheTour(t *testing.T) {
+	hostOnly(t)
 	goroot := strings.TrimSpace(string(must(exec.Command("go", "env", "GOROOT").Output())))
 	reach := exec.Command("test", "-x", goroot+"/bin/go")
 	reach.SysProcAttr = &syscall.SysProcAttr{Credential: nobody}

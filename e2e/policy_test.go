@@ -55,8 +55,14 @@ func TestAllowLists(t *testing.T) {
 
 func TestLimitsNest(t *testing.T) {
 	s := (&server{args: []string{"--total-memory", "96M"}, config: `users.ann = {role = "operator", total_memory = "48M"}`}).start(t)
-	s.issue("ann").jobc("run", "tail", "/dev/zero").want(137, "", holding(`the jobs of "ann" together reached their memory limit of 48MiB`))
+	ann := s.issue("ann")
+	ann.jobc("run", "tail", "/dev/zero").want(137, "", holding(`the jobs of "ann" together reached their memory limit of 48MiB`))
 	s.jobc("run", "tail", "/dev/zero").want(137, "", holding(`the service's memory limit of 96MiB`))
+
+	bob := s.issue("bob", "--role", "operator")
+	bob.submit("sleep", "600")
+	s.jobc("user", "set", "bob", "--total-cpus", "0.5") // less than that job has
+	bob.jobc("run", "true").want(0, "", "")
 }
 
 func TestTheConfigReloads(t *testing.T) {
@@ -90,6 +96,8 @@ func TestCheck(t *testing.T) {
 	for config, want := range map[string]string{
 		"[users.ann]\n\nalow = []":                         `:3: unknown key "users.ann.alow"; the nearest valid key there is "allow"`,
 		"[users.ann]\nrole = 'root'":                       `:2: "root" is not one of admin, operator, viewer`,
+		"users.ann.role = 1":                               "",
+		"users.ann = {role = 'viewer', Role = 'admin'}":    "differ only in letter case",
 		"users.ann.run_as = 'daemon'":                      "needs a role",
 		"users.ann = {role = 'operator', allow = []}":      "cannot be empty",
 		"users.ann = {role = 'operator', groups = ['x']}":  `no group "x"`,

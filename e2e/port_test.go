@@ -68,6 +68,25 @@ func TestEachLimitIsNamed(t *testing.T) {
 	}
 }
 
+func TestUnreadAnswersAreLimited(t *testing.T) {
+	hostOnly(t)
+	s := (&server{binary: bin + "/jobd"}).start(t)
+	for range 3 {
+		s.submit(append([]string{"true"}, strings.Fields(strings.Repeat(strings.Repeat("x", 100_000)+" ", 9))...)...)
+	}
+	c := s.httpClient(true)
+	c.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 16 << 10}
+	for range 100 {
+		response := must(c.Post("https://"+s.address+"/job.v1.JobService/ListJobs", "application/json", strings.NewReader("{}")))
+		defer response.Body.Close()
+		if response.StatusCode == http.StatusTooManyRequests {
+			s.awaitLog("limit of 128 MiB")
+			return
+		}
+	}
+	t.Error("none was refused")
+}
+
 func TestConnectionLimits(t *testing.T) {
 	hostOnly(t)
 	s := (&server{config: team, args: []string{"--max-user-connections", "2", "--max-connections", "6"}}).start(t)

@@ -188,6 +188,23 @@ func TestManagingUsers(t *testing.T) {
 	s.jobc("wait", queued).want(126, anything, holding("does not know the user"))
 }
 
+func TestTheConfigHidesNoStoredEntry(t *testing.T) {
+	hostOnly(t)
+	s := serve(t, "--allow", "vic:/usr/bin/true")
+	vic, sam := s.issue("vic", "--role", "viewer"), s.issue("sam", "--role", "admin")
+	vic.jobc("run", "true").refused("lacks the permission job:start")
+	s.jobc("user", "set", "vic", "--role", "operator", "--run-as", "daemon").want(0, holding("allow=/usr/bin/true run_as=daemon"), "")
+	s.jobc("user", "rm", "vic").refused("would stay")
+
+	writeFile(t, s.configFile, "users.sam.role = 'viewer'")
+	s.awaitLog("(?s)stored entry is not in force.*user=sam.*reloaded the config")
+	s.jobc("user", "list").want(0, holding("sam +viewer +config", "sam +- +store +not in force"), "")
+	s.jobc("user", "rm", "sam").want(0, "", "")
+	writeFile(t, s.configFile, "")
+	s.awaitLog("(?s)reloaded the config.*reloaded the config")
+	sam.jobc("list").refused("does not know")
+}
+
 func TestTheAuditLog(t *testing.T) {
 	hostOnly(t)
 	s := (&server{config: team}).start(t)
@@ -212,7 +229,9 @@ func TestTheAuditLog(t *testing.T) {
 		if must(0, json.Unmarshal([]byte(line), &record)); record.Time == "" || record.Version != 1 {
 			t.Errorf("got %s", line)
 		}
-		got = append(got, strings.TrimSpace(record.User+" "+record.Action+" "+record.Job))
+		if record.Action != "issue" {
+			got = append(got, strings.TrimSpace(record.User+" "+record.Action+" "+record.Job))
+		}
 	}
 	want := []string{
 		"op start " + id, "admin start " + theirs, "op stop " + id, "op remove " + id, "op deny " + theirs,

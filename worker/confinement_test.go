@@ -108,6 +108,9 @@ func TestAJobCannotTouchItsShim(t *testing.T) {
 		if status.Reason != StartFailed {
 			t.Errorf("descriptor %d: %q", fd, output)
 		}
+		if status, _ = run(t, w, Spec{Program: fmt.Sprint("/proc/self/fd/", fd, "/..")}); strings.Contains(status.Message, "is a directory") {
+			t.Errorf("descriptor %d: %s", fd, status.Message)
+		}
 	}
 }
 
@@ -127,11 +130,14 @@ func TestRootFollowsNoPathOfAJobs(t *testing.T) {
 	if status, _ := run(t, w, Spec{Program: "true", WorkDir: dir + "/closed/inner"}); !strings.Contains(status.Message, "permission denied") {
 		t.Errorf("a directory that only root can reach: %+v", status)
 	}
-	a := must(w.Start(sh("ln -s " + dir + " out && ln -s " + dir + "/kept ../job/record")))
+	a := must(w.Start(sh("ln -s " + dir + " out && ln -s " + dir + "/kept record && mkdir -p $(yes d/ | head -n 2000 | tr -d '\\n')")))
 	expect(t, must(a.Wait(t.Context())), "stopped exited 0")
+	var files unix.Rlimit // fewer than its directories are deep
+	must(0, errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &files), unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 500, Max: files.Max})))
+	defer unix.Setrlimit(unix.RLIMIT_NOFILE, &files)
 	must(0, w.Remove(a.ID()))
-	if _, err := os.Stat(dir + "/kept"); err != nil {
-		t.Error(err)
+	if kept := must(os.Stat(dir + "/kept")); kept.Size() != 0 || kept.Mode() != 0o644 || must(os.Stat(dir)).Mode().Perm() != 0o755 || len(must(os.ReadDir(w.attemptsDir()))) != 1 {
+		t.Errorf("got %+v", kept)
 	}
 }
 
@@ -160,12 +166,12 @@ func TestAllowList(t *testing.T) {
 	allow := []string{dir + "/via", dir + "/one", "/bin/true", dir + "/tools/open/listed", dir + "/absent/"}
 	for program, refusal := range map[string]string{
 		"/tools/ok": "", "/tools/sub/../ok": "", "/tools/in": "", "/via/sub/ok": "", "/one": "", "//tools/./ok": "",
-		"/other":                     "the allow-list is",
-		"/tools/../other":            "the allow-list is",
-		"/tools-evil/ok":             "the allow-list is",
+		"/other":                     "not in the allow-list",
+		"/tools/../other":            "not in the allow-list",
+		"/tools-evil/ok":             "not in the allow-list",
 		"/tools/out":                 "which is " + dir + "/other,",
 		"/tools/up/../other":         "which is " + dir + "/other,",
-		"/alias":                     "the allow-list is",
+		"/alias":                     "not in the allow-list",
 		"/tools/loose":               "a job could write to",
 		"/tools/owned":               "a job could write to",
 		"/tools/open/ok":             "a job could write to",
@@ -178,6 +184,9 @@ func TestAllowList(t *testing.T) {
 		if refused := status.StartFailure == ProgramNotAllowed; refused == status.Succeeded() || refused == (refusal == "") || !strings.Contains(status.Message, refusal) {
 			t.Errorf("%s: %s", program, status.Message)
 		}
+	}
+	if status, _ := run(t, w, Spec{Program: dir + "/one/", Allow: allow}); status.Reason != StartFailed {
+		t.Errorf("a name that the program would not know for its own: %+v", status)
 	}
 	for spec, allowed := range map[*Spec]bool{
 		{Program: "true", Allow: allow}:                               true,

@@ -63,7 +63,8 @@ func (w *Worker) createCgroup(paths cgroup.Paths, spec *Spec) error {
 	totals := spec.Group.Totals
 	totals.CPUs = w.fitCPUs(totals.CPUs)
 	if err := w.groups.set(w.cgroups, spec.Group.Name, totals); err != nil {
-		return fmt.Errorf("%w new totals for the jobs of %q while those that are running exceed them: %w", ErrUnsupported, spec.Group.Name, err)
+		w.log.Error("cannot set a group's totals", "group", spec.Group.Name, "error", err)
+		return fmt.Errorf("%w new totals for the jobs of %q while those that are running exceed them", ErrUnsupported, spec.Group.Name)
 	}
 	limits := cgroup.Limits{
 		CPUs:   w.fitCPUs(within(spec.Limits.CPUs, totals.CPUs)),

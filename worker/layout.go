@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -74,24 +73,4 @@ func checkVersion(version int) error {
 		return fmt.Errorf("%w, in format version %d", errNewer, version)
 	}
 	return nil
-}
-
-// removeAll also removes the directories that a job made read-only, as Go's module cache is, which
-// matters without root. Neither step follows a link out of dir.
-func removeAll(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = root.Chmod(path, 0o700) // a failure shows in RemoveAll
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
 }

@@ -28,6 +28,9 @@ func (process) Prepare(plan *driver.Plan) error {
 		sandbox.Namespaces(&plan.Shim, job.PrivateNetwork)
 	}
 	job.WorkDir = cmp.Or(job.WorkDir, dir)
+	if job.Allow != nil { // its directory may come with files, and programs obey those in HOME
+		job.SetDefault("HOME", cmp.Or(plan.Home, "/nonexistent"))
+	}
 	job.SetDefault("HOME", cmp.Or(plan.Home, dir))
 	job.SetDefault("JOB_DIR", dir)
 	if len(job.Inputs) > 0 {

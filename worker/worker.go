@@ -171,7 +171,7 @@ func (w *Worker) Remove(id ID) error {
 		}
 		<-a.released
 	}
-	return removeAll(w.attemptDir(id))
+	return RemoveDir(w.attemptDir(id))
 }
 
 // Shutdown refuses new attempts, and stops the running ones with the reason [Shutdown].

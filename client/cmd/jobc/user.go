@@ -40,7 +40,7 @@ func printUsers(users ...*jobv1.User) error {
 	for _, user := range users {
 		role, policy := word(user.GetPolicy().GetRole(), "ROLE_"), describePolicy(user.GetPolicy())
 		if user.GetProblem() != "" {
-			role, policy = "-", "denied: "+user.GetProblem()
+			role, policy = "-", "not in force: "+user.GetProblem()
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable(user.GetName()), role, word(user.GetSource(), "SOURCE_"), printable(policy))
 	}

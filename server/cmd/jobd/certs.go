@@ -5,13 +5,16 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/server/internal/audit"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/pki"
 )
@@ -32,6 +35,20 @@ func (c *certsCommand) load(source config.Source) (*config.Config, pki.Dir, erro
 		return nil, "", err
 	}
 	return settings, pki.In(settings.StateDir), nil
+}
+
+// auditLocal records what someone did on the server's own machine.
+func auditLocal(dir pki.Dir, action string, details ...any) {
+	failures := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	audit.New(filepath.Dir(string(dir)), failures).Record(cmp.Or(os.Getenv("SUDO_USER"), fmt.Sprint("uid ", os.Geteuid())), action, append(details, "from", "jobd certs")...)
+}
+
+func revoke(dir pki.Dir, cert *x509.Certificate) error {
+	err := dir.Revoke(cert)
+	if err == nil {
+		auditLocal(dir, "revoke", "name", pki.Record{Certificate: cert}.Name(), "certificate", pki.ID(cert))
+	}
+	return err
 }
 
 // heldBy returns a user's certificates that are not revoked.
@@ -86,7 +103,7 @@ func (c *revokeCommand) Run(parent *certsCommand, source config.Source) error {
 	}
 	chosen, failure := c.choose(dir)
 	for _, cert := range chosen {
-		if err := dir.Revoke(cert); err != nil {
+		if err := revoke(dir, cert); err != nil {
 			return err
 		}
 		fmt.Printf("Revoked %.12s\n", pki.ID(cert))

@@ -6,7 +6,9 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 	"text/tabwriter"
 	"time"
 
@@ -25,6 +27,7 @@ func (checkCommand) Help() string {
 }
 
 func (c *checkCommand) Run(source config.Source) (err error) {
+	signal.Ignore(syscall.SIGPIPE) // so that it cleans up after a closed stdout too
 	source.Flags = c.Settings
 	settings, err := source.Load()
 	if err != nil {
@@ -81,10 +84,11 @@ func scratchNear(dir string) (string, error) {
 }
 
 func describeCertificate(c *config.Config) (string, error) {
+	if _, err := os.Stat(serverFiles(c).Cert); errors.Is(err, fs.ErrNotExist) && c.ServerCert == "" {
+		return "the next start makes one", nil
+	}
 	reloader, err := certs.NewReloader(serverFiles(c))
-	if errors.Is(err, fs.ErrNotExist) && c.ServerCert == "" {
-		return "the first start makes one", nil
-	} else if err != nil {
+	if err != nil {
 		return "", err
 	}
 	return "valid until " + reloader.Certificate().NotAfter.Format(time.DateOnly), nil

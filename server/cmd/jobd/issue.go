@@ -59,7 +59,7 @@ func (c *issueCommand) Run(parent *certsCommand, source config.Source) error {
 	switch {
 	case err != nil:
 		return err
-	case c.Server && c.Role != 0:
+	case c.Server && c.Role.Value != 0:
 		return errors.New("a server has no --role")
 	case c.Server && c.Out == "":
 		return c.issueServer(settings, dir, append(pki.LocalHosts(settings.Host), c.Name))
@@ -84,16 +84,18 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 		return err
 	}
 	defer db.Close()
-	users, role := policy.NewUsers(settings, db), jobv1.Role(c.Role)
+	users, role := policy.NewUsers(settings, db), c.Role.Value
 	user, err := users.Find(ctx, c.Name, true)
 	switch {
 	case role == 0 && errors.Is(err, policy.ErrDenied):
 		fmt.Fprintf(os.Stderr, "Note: %v, until an admin gives it a role (--role here, or jobc user set).\n", err)
 		return nil
-	case role == 0 || err == nil && user.Policy.GetRole() == role:
+	case role == 0 || err == nil && user.Policy.GetRole() == role && !settings.Users[c.Name].FlagOnly:
 		return err
 	}
-	_, err = users.Set(ctx, c.Name, &jobv1.Policy{Role: role}, nil)
+	if _, err = users.Set(ctx, c.Name, &jobv1.Policy{Role: role}, nil); err == nil {
+		auditLocal(pki.In(settings.StateDir), "set-user", "name", c.Name, "entry", map[string]string{"role": role.String()})
+	}
 	return err
 }
 
@@ -102,7 +104,7 @@ func (f *issueFlags) issueUser(dir pki.Dir, name string) error {
 	if err != nil {
 		return err
 	}
-	if f.Out == "" {
+	if auditLocal(dir, "issue", "name", name); f.Out == "" {
 		fmt.Fprintf(os.Stderr, "Replaced the admin's certificate in %s.\n", dir)
 		return dir.Install("client", bundle.Pair)
 	}
@@ -173,7 +175,7 @@ func (c *renewCommand) Run(parent *certsCommand, source config.Source) error {
 		return err
 	}
 	for _, record := range old {
-		err = errors.Join(err, dir.Revoke(record.Certificate))
+		err = errors.Join(err, revoke(dir, record.Certificate))
 	}
 	return err
 }

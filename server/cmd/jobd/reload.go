@@ -51,7 +51,7 @@ func (w *watched) changed() bool {
 
 // keepLoaded reloads files when they change and at each hangup, until ctx ends.
 func (d *daemon) keepLoaded(ctx context.Context, hangups <-chan os.Signal) {
-	d.warnOfExpiry()
+	d.warnOfCertificate()
 	for polls, days := time.Tick(pollPeriod), time.Tick(24*time.Hour); ; {
 		forced := false
 		select {
@@ -59,7 +59,7 @@ func (d *daemon) keepLoaded(ctx context.Context, hangups <-chan os.Signal) {
 		case <-hangups:
 			forced = true
 		case <-days:
-			d.warnOfExpiry()
+			d.warnOfCertificate()
 		case <-ctx.Done():
 			return
 		}
@@ -98,10 +98,20 @@ func (d *daemon) use(p *policy.Policy) {
 	for _, doubt := range p.ConfigDoubts() {
 		d.log.Warn("an entry will not work as written", "problem", doubt)
 	}
+	users, _ := p.List(context.Background()) // the store's trouble shows elsewhere
+	for _, user := range users {
+		if user.GetProblem() != "" {
+			d.log.Warn("a stored entry is not in force", "user", user.GetName(), "problem", user.GetProblem())
+		}
+	}
 	d.policy.Store(p)
 }
 
-func (d *daemon) warnOfExpiry() {
+func (d *daemon) warnOfCertificate() {
+	// Jobs have the key covered, but not the one that replaces it while they run.
+	if key, err := os.Stat(serverFiles(d.Config).Key); err == nil && key.Mode()&0o004 != 0 {
+		d.log.Warn("any account may read the server's key; run chmod o-r on it")
+	}
 	if end := d.trust.Certificate().NotAfter; time.Until(end) < expiryNotice {
 		d.log.Warn("the server's certificate expires soon; for jobd's own, run jobd certs renew --server", "at", end)
 	}

@@ -69,7 +69,7 @@ func (serveCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	d.log = newLogger(d.Debug)
-	d.audit = audit.New(filepath.Join(d.StateDir, "audit.log"), d.log)
+	d.audit = audit.New(d.StateDir, d.log)
 	lock, err := lockState(d.StateDir)
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ package api
 import (
 	"context"
 	"log/slog"
-	"math"
 	"net"
 	"net/http"
 	"time"
@@ -57,7 +56,10 @@ func NewServer(ctx context.Context, config Config) *http.Server {
 		ReadHeaderTimeout: 10 * time.Second, // and the handshake's
 		ReadTimeout:       time.Minute,
 		IdleTimeout:       5 * time.Minute,
-		HTTP2:             &http.HTTP2Config{SendPingTimeout: time.Minute}, // so that a client that vanished gives back its streams
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: 250,         // clients then open another connection
+			SendPingTimeout:      time.Minute, // so that one that vanished gives back its streams
+		},
 	}
 }
 
@@ -65,8 +67,9 @@ func NewServer(ctx context.Context, config Config) *http.Server {
 func (s *service) rpcs() http.Handler {
 	options := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequest),
-		// Clients accept gzip by default, and it would cost ten times the CPU of all the rest.
-		connect.WithCompressMinBytes(math.MaxInt),
+		// Clients accept gzip by default, and it would cost ten times the CPU of all the rest. In a
+		// request it would also hide a message's size from the limits.
+		connect.WithCompression("gzip", nil, nil),
 		connect.WithCodec(strictJSON("json")), connect.WithCodec(strictJSON("json; charset=utf-8")),
 		connect.WithInterceptors(errorInterceptor{s}),
 	)

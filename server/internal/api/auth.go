@@ -15,6 +15,7 @@ type caller struct {
 	policy.User
 	peer          pki.Peer
 	path, address string
+	call          *call // once it is let in
 }
 
 type callerKey struct{}

@@ -19,7 +19,7 @@ import (
 const (
 	// recheckPeriod is how long a call can outlast its caller's right to it.
 	recheckPeriod = time.Second
-	// maxUserBytes bounds the memory that one user's requests hold.
+	// maxUserBytes bounds the memory that one user's requests and unread answers hold.
 	maxUserBytes = 128 << 20
 )
 
@@ -41,6 +41,8 @@ type call struct {
 	rule     rule
 	cancel   context.CancelCauseFunc
 	response *http.ResponseController
+	load     *load
+	held     atomic.Int64 // its part of load.bytes
 }
 
 // add enters a call. It returns the request to go on with, and a function to call when that is served.
@@ -61,13 +63,13 @@ func (c *calls) add(w http.ResponseWriter, r *http.Request, rule rule, limit int
 		return nil, nil, errorf(connect.CodeResourceExhausted, "you have too many %s open: the limit is %d (the server's --max-user-streams)", kind, limit)
 	}
 	ctx, cancel := context.WithCancelCause(r.Context())
-	entry, body := &call{caller, rule, cancel, http.NewResponseController(w)}, &meteredBody{ReadCloser: r.Body, load: own}
-	c.open[entry] = true
+	entry := &call{caller: caller, rule: rule, cancel: cancel, response: http.NewResponseController(w), load: own}
+	c.open[entry], caller.call = true, entry
 	own.counts[rule.stream]++
 	r = r.WithContext(ctx)
-	r.Body = body
+	r.Body = meteredBody{r.Body, entry}
 	return r, func() {
-		own.bytes.Add(-body.read.Load())
+		own.bytes.Add(-entry.held.Load())
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.open, entry)
@@ -76,16 +78,23 @@ func (c *calls) add(w http.ResponseWriter, r *http.Request, rule rule, limit int
 	}, nil
 }
 
-type meteredBody struct {
-	io.ReadCloser
-	load *load
-	read atomic.Int64
+// charge counts memory that the call takes or, if bytes is negative, gives back.
+func (c *call) charge(bytes int) error {
+	if held := c.held.Add(int64(bytes)); c.load.bytes.Add(int64(bytes)) > maxUserBytes && held > 4<<10 { // a stop still gets through
+		return errorf(connect.CodeResourceExhausted, "your open requests and unread answers are together larger than the limit of %d MiB", maxUserBytes>>20)
+	}
+	return nil
 }
 
-func (b *meteredBody) Read(p []byte) (int, error) {
+type meteredBody struct {
+	io.ReadCloser
+	call *call
+}
+
+func (b meteredBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if b.read.Add(int64(n)); b.load.bytes.Add(int64(n)) > maxUserBytes && b.read.Load() > 4<<10 { // a stop still gets through
-		return 0, errorf(connect.CodeResourceExhausted, "your open requests are together larger than the limit of %d MiB", maxUserBytes>>20)
+	if tooMuch := b.call.charge(n); tooMuch != nil {
+		return 0, tooMuch
 	}
 	return n, err
 }

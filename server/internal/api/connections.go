@@ -10,13 +10,13 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/server/internal/pki"
 )
 
 // refusalTime is how long a connection past its user's limit is kept, to tell its requests so.
 const refusalTime = 2 * time.Second
 
-// connections counts the open ones, in all and by user.
+// connections counts the open ones, in all and by their user's certificate.
 type connections struct {
 	Config
 
@@ -62,7 +62,7 @@ func (c *connections) change(conn net.Conn, state http.ConnState) {
 		}
 	case state == http.StateActive && entry.user == nil:
 		secure := conn.(*tls.Conn)
-		name, _ := certs.Identity(secure.ConnectionState().PeerCertificates[0]) // a bad one is denied anyway
+		name := pki.ID(secure.ConnectionState().PeerCertificates[0]) // so that a revoked one crowds out only itself
 		if entry.user, entry.refused = &name, c.byUser[name] >= int(c.Policy().Config.MaxUserConnections); entry.refused {
 			time.AfterFunc(refusalTime, func() { _ = secure.NetConn().Close() })
 		} else {

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
@@ -93,6 +95,10 @@ type errorInterceptor struct{ *service }
 func (i errorInterceptor) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
 		response, err := next(ctx, request)
+		if call := callerOf(ctx).call; err == nil {
+			_ = call.response.SetWriteDeadline(time.Now().Add(time.Minute)) // it fails only if the client has gone
+			err = call.charge(proto.Size(response.Any().(proto.Message)))
+		}
 		return response, i.forClient(ctx, err)
 	}
 }

@@ -59,10 +59,10 @@ func (s *service) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jo
 	if err != nil {
 		return nil, err
 	}
-	s.audit(ctx, "start", "job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs())
 	if job.GetStatus().GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED {
 		return nil, audited{errorf(connect.CodePermissionDenied, "%s", job.GetStatus().GetMessage())}
 	}
+	s.audit(ctx, "start", "job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs())
 	return &jobv1.RunJobResponse{Id: job.GetId(), Status: job.GetStatus(), Warnings: warnings}, nil
 }
 

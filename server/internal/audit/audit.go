@@ -4,6 +4,7 @@ package audit
 import (
 	"log/slog"
 	"os"
+	"path/filepath"
 )
 
 // version is that of the records' format.
@@ -12,8 +13,8 @@ const version = 1
 // Log is safe for concurrent use.
 type Log struct{ *slog.Logger }
 
-// New returns a log that appends to a file, and repeats each record in the server's log.
-func New(path string, server *slog.Logger) Log {
+// New returns a log that appends to audit.log in a directory, and repeats each record in the server's log.
+func New(dir string, server *slog.Logger) Log {
 	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		switch a.Key {
 		case slog.LevelKey:
@@ -23,7 +24,7 @@ func New(path string, server *slog.Logger) Log {
 		}
 		return a
 	}}
-	return Log{slog.New(slog.NewMultiHandler(slog.NewJSONHandler(appender{path, server}, options), server.With("audit", true).Handler()))}
+	return Log{slog.New(slog.NewMultiHandler(slog.NewJSONHandler(appender{filepath.Join(dir, "audit.log"), server}, options), server.With("audit", true).Handler()))}
 }
 
 // Record notes a user's action. The details are keys and values, as for slog.

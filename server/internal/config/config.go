@@ -140,9 +140,9 @@ func (c *Config) completeUsers() error {
 		if err != nil {
 			return err
 		}
-		entry := c.Users[name]
+		entry, inFile := c.Users[name]
 		if !entry.Flagged { // a flag outranks the file
-			entry.Allow = nil
+			entry.Allow, entry.FlagOnly = nil, !inFile
 		}
 		entry.Allow, entry.Flagged = append(entry.Allow, paths...), true
 		c.Users[name] = entry

@@ -33,17 +33,19 @@ type Entry struct {
 
 	// Flagged is whether --allow names the user, which makes an operator of one who has no role.
 	Flagged bool `toml:"-"`
+	// FlagOnly is whether nothing else in the config does, so that the store may hold the rest.
+	FlagOnly bool `toml:"-"`
 }
 
 // Policy returns the entry as the API has it.
 func (e Entry) Policy() *jobv1.Policy {
 	p := &jobv1.Policy{
-		Role: jobv1.Role(e.Role), Scope: jobv1.Scope(e.Scope), Groups: slices.Clone(e.Groups), Allow: slices.Clone(e.Allow), RunAs: e.RunAs, HostTmp: e.HostTmp,
+		Role: e.Role.Value, Scope: e.Scope.Value, Groups: slices.Clone(e.Groups), Allow: slices.Clone(e.Allow), RunAs: e.RunAs, HostTmp: e.HostTmp,
 		MaxCpus: e.MaxCPUs, MaxMemoryBytes: (*int64)(e.MaxMemory), MaxIoBytesPerSecond: (*int64)(e.MaxIO), MaxPids: e.MaxPids, MaxOutputBytes: (*int64)(e.MaxOutput),
 		TotalCpus: e.TotalCPUs, TotalMemoryBytes: (*int64)(e.TotalMemory), TotalPids: e.TotalPids,
 	}
 	for _, network := range e.Networks {
-		p.Networks = append(p.Networks, jobv1.Network(network))
+		p.Networks = append(p.Networks, network.Value)
 	}
 	for _, pool := range e.Pools {
 		p.Pools = append(p.Pools, strings.ToLower(pool))
@@ -59,27 +61,35 @@ func (e Entry) check() error {
 	return nil
 }
 
-// These are the API's enums, as words in any letter case.
+// These are the API's enums, as words in any letter case. As integers they would accept numbers too.
 type (
 	// Role is admin, operator or viewer.
-	Role jobv1.Role
+	Role struct {
+		Value jobv1.Role `toml:"-"`
+	}
 	// Scope is own or all.
-	Scope jobv1.Scope
+	Scope struct {
+		Value jobv1.Scope `toml:"-"`
+	}
 	// Network is none or host.
-	Network jobv1.Network
+	Network struct {
+		Value jobv1.Network `toml:"-"`
+	}
 )
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
-func (r *Role) UnmarshalText(text []byte) error { return parseWord(r, text, "ROLE_", jobv1.Role_name) }
+func (r *Role) UnmarshalText(text []byte) error {
+	return parseWord(&r.Value, text, "ROLE_", jobv1.Role_name)
+}
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (s *Scope) UnmarshalText(text []byte) error {
-	return parseWord(s, text, "SCOPE_", jobv1.Scope_name)
+	return parseWord(&s.Value, text, "SCOPE_", jobv1.Scope_name)
 }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (n *Network) UnmarshalText(text []byte) error {
-	return parseWord(n, text, "NETWORK_", jobv1.Network_name)
+	return parseWord(&n.Value, text, "NETWORK_", jobv1.Network_name)
 }
 
 func parseWord[T ~int32](into *T, text []byte, prefix string, names map[int32]string) error {

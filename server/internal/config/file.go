@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -59,13 +60,14 @@ func (c *Config) NeedRestart(running *Config) (keys []string) {
 }
 
 func decodeFile(path string, c *Config) error {
-	file, err := os.Open(path)
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	text := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	err = toml.NewDecoder(text).DisallowUnknownFields().Decode(c)
+	var plain map[string]any
+	if text, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text); err == nil {
+		err = cmp.Or(toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c), toml.Unmarshal(text, &plain), checkCase(plain))
+	}
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
 		return fmt.Errorf("%s:%d: %s", path, line, describeUnknown(reflect.TypeFor[Config](), unknown.Errors[0].Key()))
@@ -75,6 +77,23 @@ func decodeFile(path string, c *Config) error {
 		return fmt.Errorf("%s:%d: %s", path, line, strings.TrimPrefix(bad.Error(), "toml: "))
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// checkCase refuses keys that differ only in letter case, since the decoder takes them for one.
+func checkCase(table map[string]any) error {
+	seen := map[string]string{}
+	for key, value := range table {
+		if other, twice := seen[strings.ToLower(key)]; twice {
+			return fmt.Errorf("the keys %q and %q differ only in letter case", min(key, other), max(key, other))
+		}
+		seen[strings.ToLower(key)] = key
+		if inner, ok := value.(map[string]any); ok {
+			if err := checkCase(inner); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -93,6 +112,9 @@ func describeUnknown(table reflect.Type, key []string) string {
 			return levenshtein.ComputeDistance(strings.ToLower(part), field.Tag.Get("toml"))
 		}
 		fields := slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return len(f.Tag.Get("toml")) < 2 })
+		if len(fields) == 0 {
+			break
+		}
 		nearest := slices.MinFunc(fields, func(a, b reflect.StructField) int { return distance(a) - distance(b) })
 		if distance(nearest) > 0 {
 			return fmt.Sprintf("unknown key %q; the nearest valid key there is %q", strings.Join(key, "."), nearest.Tag.Get("toml"))

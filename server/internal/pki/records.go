@@ -29,9 +29,13 @@ type Record struct {
 }
 
 // ID names a certificate by what was signed. A hash of the whole would not do, since anyone can
-// turn an ECDSA signature into another valid one.
+// turn an ECDSA signature into another valid one. An authority goes by its key, since each
+// certificate for that key vouches for all that it signed.
 func ID(cert *x509.Certificate) string {
 	sum := sha256.Sum256(cert.RawTBSCertificate)
+	if cert.IsCA {
+		sum = sha256.Sum256(cert.RawSubjectPublicKeyInfo)
+	}
 	return hex.EncodeToString(sum[:])
 }
 

@@ -68,13 +68,16 @@ func (u Users) Find(ctx context.Context, name string, own bool) (User, error) {
 	case u.fixed(name):
 		user, err = u.configured(name, own)
 	default:
-		entry, missing := u.store.User(ctx, name)
-		if errors.Is(missing, store.ErrNoUser) {
-			return User{}, deny("this server does not know the user %q", name)
-		} else if missing != nil {
+		switch entry, missing := u.store.User(ctx, name); {
+		case missing == nil:
+			user, err = u.stored(name, entry)
+		case !errors.Is(missing, store.ErrNoUser):
 			return User{}, missing
+		case u.config.Users[name].FlagOnly:
+			user, err = u.configured(name, own)
+		default:
+			return User{}, deny("this server does not know the user %q", name)
 		}
-		user, err = u.resolve(name, jobv1.User_SOURCE_STORE, entry, 0)
 	}
 	if err != nil {
 		return User{}, deny("this server has no valid entry for the user %q: %v", name, err)
@@ -85,8 +88,17 @@ func (u Users) Find(ctx context.Context, name string, own bool) (User, error) {
 // fixed reports whether the store has no say about a name. The admin's is never the store's, or
 // another authority's "admin" would get what was meant for jobd's own.
 func (u Users) fixed(name string) bool {
-	_, inConfig := u.config.Users[name]
-	return inConfig || name == pki.Admin
+	entry, inConfig := u.config.Users[name]
+	return inConfig && !entry.FlagOnly || name == pki.Admin
+}
+
+// stored resolves an entry of the store's, under the list that --allow may give.
+func (u Users) stored(name string, entry *jobv1.Policy) (User, error) {
+	user, err := u.resolve(name, jobv1.User_SOURCE_STORE, entry, 0)
+	if flag := u.config.Users[name]; err == nil && flag.FlagOnly {
+		user.Policy.Allow = flag.Allow
+	}
+	return user, err
 }
 
 func (u Users) configured(name string, own bool) (User, error) {
@@ -113,15 +125,20 @@ func (u Users) List(ctx context.Context) (users []User, _ error) {
 		return nil, err
 	}
 	names := slices.Concat(slices.Collect(maps.Keys(entries)), slices.Collect(maps.Keys(u.config.Users)), []string{pki.Admin})
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		var user User
-		if u.fixed(name) {
-			user, err = u.configured(name, true)
-		} else {
-			user, err = u.resolve(name, jobv1.User_SOURCE_STORE, entries[name], 0)
-		}
+	add := func(user User, err error) {
 		if users = append(users, user); err != nil {
 			user.Problem = err.Error()
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		entry, inStore := entries[name]
+		if u.fixed(name) || !inStore {
+			add(u.configured(name, true))
+		}
+		if u.fixed(name) && inStore {
+			add(User{&jobv1.User{Name: name, Source: jobv1.User_SOURCE_STORE, Entry: entry}}, errors.New("the config's entry hides it, and it applies again if that one goes"))
+		} else if inStore {
+			add(u.stored(name, entry))
 		}
 	}
 	return users, nil
@@ -153,7 +170,7 @@ func (u Users) Set(ctx context.Context, name string, change *jobv1.Policy, unset
 			entry.ProtoReflect().Clear(field)
 		}
 		override(entry, change)
-		if user, err = u.resolve(name, jobv1.User_SOURCE_STORE, entry, 0); err != nil {
+		if user, err = u.stored(name, entry); err != nil {
 			return invalid("%w", err)
 		} else if err := cmp.Or(u.validate(change), u.validate(entry)); err != nil {
 			return invalid("%w", err)
@@ -163,10 +180,14 @@ func (u Users) Set(ctx context.Context, name string, change *jobv1.Policy, unset
 	return user, err
 }
 
-// Remove deletes a stored user.
+// Remove deletes a stored entry, even one that the config hides.
 func (u Users) Remove(ctx context.Context, name string) error {
-	if err := u.writable(name); err != nil {
-		return err
+	if u.config.Users[name].FlagOnly {
+		return kinded{ErrReadOnly, fmt.Errorf("the server's --allow names %q, who would stay, as an operator; take that away first", name)}
 	}
-	return u.store.DeleteUser(ctx, name)
+	err := u.store.DeleteUser(ctx, name)
+	if errors.Is(err, store.ErrNoUser) {
+		return cmp.Or(u.writable(name), err)
+	}
+	return err
 }

@@ -24,7 +24,8 @@ func hints(request *jobv1.RunJobRequest, status worker.Status) (all []string) {
 	add(o.MemoryLimit, "--memory raises the limit")
 	add(o.MemoryLimit && o.TmpBytes > limits.GetMemoryBytes()/4,
 		"%s of files in its private /tmp counted as memory; write to $JOB_DIR, or use --tmp host", units.BytesSize(float64(o.TmpBytes)))
-	add(o.PidsLimit && limits.GetPids() > 0, "it was refused more than %d processes and threads; --pids raises the limit", limits.GetPids())
+	add(o.PidsLimit && limits.GetPids() > 0, "it was refused a process or thread, at its limit of %d (--pids raises it) or else at its user's or the service's total", limits.GetPids())
+	add(o.PidsLimit && limits.GetPids() == 0, "it was refused a process or thread, at its user's or the service's total")
 	add(o.Network, "it tried a connection, and with --network none, the default, it has only a loopback of its own; --network host gives it the server's network")
 	add(o.NotInTmp != "", "%s is not in its /tmp, which by default is private and empty; --tmp host gives it the server's", o.NotInTmp)
 	add(o.Denied != "", "it ran as %s, who may not use %s; --run-as picks another account", request.GetRunAs(), o.Denied)

@@ -136,6 +136,9 @@ func (p Paths) Create(limits Limits) error {
 
 // Update changes the limits of a group that may have others, and may be in use.
 func (p Paths) Update(limits Limits) error {
+	if dir, ok := p.V1[CPU]; ok && limits.CPUs > 0 {
+		capQuotas(dir, cpuQuota(limits.CPUs))
+	}
 	// v1 will not move one of its two memory limits past the other, so they are lifted first.
 	return p.apply(append(p.backend().unlimited(), p.backend().settings(limits)...))
 }

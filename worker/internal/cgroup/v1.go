@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -100,4 +101,16 @@ func (v1) watchLimit(memory *os.Root, alarm func()) (func() int64, error) {
 		})
 	}
 	return count, nil
+}
+
+// capQuotas lowers the CPU limits beneath a group, since v1 refuses it a lower one than theirs.
+func capQuotas(dir string, quota int64) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if child := filepath.Join(dir, entry.Name()); entry.IsDir() {
+			if capQuotas(child, quota); number(strings.Join(words(child, "cpu.cfs_quota_us"), "")) > quota {
+				_ = write(filepath.Join(child, "cpu.cfs_quota_us"), decimal(quota)) // a failure shows at the parent
+			}
+		}
+	}
 }

@@ -34,7 +34,7 @@ func (c *Config) allowedPath(path string) (string, error) {
 	if program != path {
 		path = fmt.Sprintf("%s, which is %s,", path, program)
 	}
-	return "", &ProgramError{NotAllowed, fmt.Sprintf("%s is not allowed: the allow-list is %q", path, c.Allow)}
+	return "", &ProgramError{NotAllowed, path + " is not allowed: it is not in the allow-list"}
 }
 
 // ResolveTrusted follows an absolute path as the kernel would, and returns where it ends. It fails

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -55,8 +54,24 @@ func (c *Config) asJob(f func() error) error {
 	return <-result
 }
 
+// inspect reports whether a path is a directory, and why it cannot be used in a mode. It follows no
+// link of /proc's, since those would be the shim's and lead out of the sandbox.
+func inspect(path string, mode uint32) (isDir bool, err error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	if err != nil {
+		return false, err
+	}
+	defer unix.Close(fd)
+	var file unix.Stat_t
+	if err := unix.Fstat(fd, &file); err != nil {
+		return false, err
+	}
+	return file.Mode&unix.S_IFMT == unix.S_IFDIR, unix.Faccessat2(fd, "", mode, unix.AT_EACCESS|unix.AT_EMPTY_PATH)
+}
+
 func access(path string, mode uint32) error {
-	return unix.Faccessat2(unix.AT_FDCWD, path, mode, unix.AT_EACCESS)
+	_, err := inspect(path, mode)
+	return err
 }
 
 // absolute resolves a path as the job would. It does not clean it: after a link, ".." is not lexical.
@@ -73,13 +88,15 @@ func (c *Config) findProgram() (string, error) {
 		return "", fmt.Errorf("cannot enter %s: %w", c.WorkDir, err)
 	}
 	path, err := c.search()
+	resolved := path
 	if err == nil && c.Allow != nil {
-		path, err = c.allowedPath(path)
+		resolved, err = c.allowedPath(path)
 	}
 	if err != nil {
 		return "", err
 	}
-	return path, checkExecutable(path)
+	// The path must work as it was given too: as "rbash/", a program is not told that it is rbash.
+	return resolved, checkExecutable(path)
 }
 
 // search prefers a file that is executable to an earlier one that is not.
@@ -89,7 +106,7 @@ func (c *Config) search() (found string, err error) {
 	}
 	for _, dir := range filepath.SplitList(c.Env["PATH"]) {
 		path := c.absolute(dir) + "/" + c.Program
-		if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		if isDir, err := inspect(path, unix.F_OK); err == nil && !isDir {
 			if found = path; access(path, unix.X_OK) == nil {
 				break
 			}
@@ -106,11 +123,11 @@ func missing(path string) error {
 }
 
 func checkExecutable(path string) error {
-	err := access(path, unix.X_OK)
+	isDir, err := inspect(path, unix.X_OK)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
 		return missing(path)
 	}
-	if info, _ := os.Stat(path); info != nil && info.IsDir() {
+	if isDir {
 		err = unix.EISDIR
 	}
 	if err != nil {
