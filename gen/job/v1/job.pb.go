@@ -105,31 +105,39 @@ const (
 	EndReason_END_REASON_START_FAILED EndReason = 7
 	// Its shim or its machine vanished.
 	EndReason_END_REASON_LOST EndReason = 8
+	// A job that it waited for did not succeed.
+	EndReason_END_REASON_DEPENDENCY_FAILED EndReason = 9
+	// An outside consumer finished it.
+	EndReason_END_REASON_COMPLETED EndReason = 10
 )
 
 // Enum value maps for EndReason.
 var (
 	EndReason_name = map[int32]string{
-		0: "END_REASON_UNSPECIFIED",
-		1: "END_REASON_EXITED",
-		2: "END_REASON_SIGNALED",
-		3: "END_REASON_CANCELLED",
-		4: "END_REASON_SHUTDOWN",
-		5: "END_REASON_OOM_KILLED",
-		6: "END_REASON_TIMED_OUT",
-		7: "END_REASON_START_FAILED",
-		8: "END_REASON_LOST",
+		0:  "END_REASON_UNSPECIFIED",
+		1:  "END_REASON_EXITED",
+		2:  "END_REASON_SIGNALED",
+		3:  "END_REASON_CANCELLED",
+		4:  "END_REASON_SHUTDOWN",
+		5:  "END_REASON_OOM_KILLED",
+		6:  "END_REASON_TIMED_OUT",
+		7:  "END_REASON_START_FAILED",
+		8:  "END_REASON_LOST",
+		9:  "END_REASON_DEPENDENCY_FAILED",
+		10: "END_REASON_COMPLETED",
 	}
 	EndReason_value = map[string]int32{
-		"END_REASON_UNSPECIFIED":  0,
-		"END_REASON_EXITED":       1,
-		"END_REASON_SIGNALED":     2,
-		"END_REASON_CANCELLED":    3,
-		"END_REASON_SHUTDOWN":     4,
-		"END_REASON_OOM_KILLED":   5,
-		"END_REASON_TIMED_OUT":    6,
-		"END_REASON_START_FAILED": 7,
-		"END_REASON_LOST":         8,
+		"END_REASON_UNSPECIFIED":       0,
+		"END_REASON_EXITED":            1,
+		"END_REASON_SIGNALED":          2,
+		"END_REASON_CANCELLED":         3,
+		"END_REASON_SHUTDOWN":          4,
+		"END_REASON_OOM_KILLED":        5,
+		"END_REASON_TIMED_OUT":         6,
+		"END_REASON_START_FAILED":      7,
+		"END_REASON_LOST":              8,
+		"END_REASON_DEPENDENCY_FAILED": 9,
+		"END_REASON_COMPLETED":         10,
 	}
 )
 
@@ -318,6 +326,58 @@ func (Tmp) EnumDescriptor() ([]byte, []int) {
 	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
+// What follows when an attempt is lost, or is stopped because jobd shuts down.
+type OnLost int32
+
+const (
+	// ON_LOST_FAIL, except through /submission or in an external pool.
+	OnLost_ON_LOST_UNSPECIFIED OnLost = 0
+	OnLost_ON_LOST_FAIL        OnLost = 1
+	// The job is queued again. It may so run more than once.
+	OnLost_ON_LOST_RERUN OnLost = 2
+)
+
+// Enum value maps for OnLost.
+var (
+	OnLost_name = map[int32]string{
+		0: "ON_LOST_UNSPECIFIED",
+		1: "ON_LOST_FAIL",
+		2: "ON_LOST_RERUN",
+	}
+	OnLost_value = map[string]int32{
+		"ON_LOST_UNSPECIFIED": 0,
+		"ON_LOST_FAIL":        1,
+		"ON_LOST_RERUN":       2,
+	}
+)
+
+func (x OnLost) Enum() *OnLost {
+	p := new(OnLost)
+	*p = x
+	return p
+}
+
+func (x OnLost) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OnLost) Descriptor() protoreflect.EnumDescriptor {
+	return file_job_v1_job_proto_enumTypes[5].Descriptor()
+}
+
+func (OnLost) Type() protoreflect.EnumType {
+	return &file_job_v1_job_proto_enumTypes[5]
+}
+
+func (x OnLost) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OnLost.Descriptor instead.
+func (OnLost) EnumDescriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+}
+
 type OutputStream int32
 
 const (
@@ -352,11 +412,11 @@ func (x OutputStream) String() string {
 }
 
 func (OutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[5].Descriptor()
+	return file_job_v1_job_proto_enumTypes[6].Descriptor()
 }
 
 func (OutputStream) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[5]
+	return &file_job_v1_job_proto_enumTypes[6]
 }
 
 func (x OutputStream) Number() protoreflect.EnumNumber {
@@ -365,7 +425,7 @@ func (x OutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputStream.Descriptor instead.
 func (OutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 type OutputGap_Cause int32
@@ -378,6 +438,8 @@ const (
 	OutputGap_CAUSE_DISK_FULL OutputGap_Cause = 2
 	// It was stored but does not read back, as after a power cut.
 	OutputGap_CAUSE_DAMAGED OutputGap_Cause = 3
+	// The server dropped it to keep all jobs' output within its total cap.
+	OutputGap_CAUSE_EVICTED OutputGap_Cause = 4
 )
 
 // Enum value maps for OutputGap_Cause.
@@ -387,12 +449,14 @@ var (
 		1: "CAUSE_OVERWRITTEN",
 		2: "CAUSE_DISK_FULL",
 		3: "CAUSE_DAMAGED",
+		4: "CAUSE_EVICTED",
 	}
 	OutputGap_Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
 		"CAUSE_OVERWRITTEN": 1,
 		"CAUSE_DISK_FULL":   2,
 		"CAUSE_DAMAGED":     3,
+		"CAUSE_EVICTED":     4,
 	}
 )
 
@@ -407,11 +471,11 @@ func (x OutputGap_Cause) String() string {
 }
 
 func (OutputGap_Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[6].Descriptor()
+	return file_job_v1_job_proto_enumTypes[7].Descriptor()
 }
 
 func (OutputGap_Cause) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[6]
+	return &file_job_v1_job_proto_enumTypes[7]
 }
 
 func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
@@ -420,7 +484,7 @@ func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputGap_Cause.Descriptor instead.
 func (OutputGap_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{19, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{28, 0}
 }
 
 type TraceEvent_Kind int32
@@ -467,11 +531,11 @@ func (x TraceEvent_Kind) String() string {
 }
 
 func (TraceEvent_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[7].Descriptor()
+	return file_job_v1_job_proto_enumTypes[8].Descriptor()
 }
 
 func (TraceEvent_Kind) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[7]
+	return &file_job_v1_job_proto_enumTypes[8]
 }
 
 func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
@@ -480,10 +544,11 @@ func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TraceEvent_Kind.Descriptor instead.
 func (TraceEvent_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{22, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{31, 0}
 }
 
-// An absent limit takes the server's default. 0 is unlimited.
+// An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
+// are also reserved for the job, which waits until they are free.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Cores' worth of CPU time, at least 0.01.
@@ -589,7 +654,37 @@ type RunJobRequest struct {
 	// had, until that reader has been absent for a minute.
 	HoldOutput bool `protobuf:"varint,12,opt,name=hold_output,json=holdOutput,proto3" json:"hold_output,omitempty"`
 	// The default is "default" or, if the user may not use that, the first of their pools.
-	Pool          string `protobuf:"bytes,13,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool string `protobuf:"bytes,13,opt,name=pool,proto3" json:"pool,omitempty"`
+	// From -1000 to 1000. Higher goes first, and equals go in the order of submission.
+	Priority int32 `protobuf:"varint,14,opt,name=priority,proto3" json:"priority,omitempty"`
+	// Jobs that must succeed first. If one does not, this ends with END_REASON_DEPENDENCY_FAILED.
+	After []string `protobuf:"bytes,15,rep,name=after,proto3" json:"after,omitempty"`
+	// Jobs that must end first, in any way.
+	AfterAny []string `protobuf:"bytes,16,rep,name=after_any,json=afterAny,proto3" json:"after_any,omitempty"`
+	// Like `after`, unless the job is in `after_any`. Its files appear, read-only, in $JOB_INPUTS/ID.
+	InputFrom []string `protobuf:"bytes,17,rep,name=input_from,json=inputFrom,proto3" json:"input_from,omitempty"`
+	// How often to repeat the job after its own failure, at most 1,000. A stop is no such failure.
+	Retries int32 `protobuf:"varint,18,opt,name=retries,proto3" json:"retries,omitempty"`
+	// The pause before the first repeat, 1s by default. It doubles each time, up to 5 minutes.
+	RetryDelay *durationpb.Duration `protobuf:"bytes,19,opt,name=retry_delay,json=retryDelay,proto3" json:"retry_delay,omitempty"`
+	OnLost     OnLost               `protobuf:"varint,20,opt,name=on_lost,json=onLost,proto3,enum=job.v1.OnLost" json:"on_lost,omitempty"`
+	// It starts no sooner than this long after it is stored, nor before start_at.
+	Delay   *durationpb.Duration   `protobuf:"bytes,21,opt,name=delay,proto3" json:"delay,omitempty"`
+	StartAt *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=start_at,json=startAt,proto3" json:"start_at,omitempty"`
+	// For finding it again. At most 32.
+	Labels map[string]string `protobuf:"bytes,23,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// While the user has a job with this key, the same request returns that job, and another request
+	// is `already_exists`. That makes the call safe to repeat.
+	Key string `protobuf:"bytes,24,opt,name=key,proto3" json:"key,omitempty"`
+	// Makes the job an array.
+	Array *Array `protobuf:"bytes,25,opt,name=array,proto3" json:"array,omitempty"`
+	// The name under which the user PUT files to /v1/uploads. They are moved to the job, and each
+	// attempt finds a copy in $JOB_DIR.
+	Upload string `protobuf:"bytes,26,opt,name=upload,proto3" json:"upload,omitempty"`
+	// Gives the job a stdin that WriteJobInput feeds. Otherwise that is /dev/null.
+	Stdin bool `protobuf:"varint,27,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	// Gives the job a terminal of this size. It implies stdin, and all output is then stdout.
+	Terminal      *TerminalSize `protobuf:"bytes,28,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -715,19 +810,252 @@ func (x *RunJobRequest) GetPool() string {
 	return ""
 }
 
+func (x *RunJobRequest) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *RunJobRequest) GetAfter() []string {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetAfterAny() []string {
+	if x != nil {
+		return x.AfterAny
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetInputFrom() []string {
+	if x != nil {
+		return x.InputFrom
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetRetries() int32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *RunJobRequest) GetRetryDelay() *durationpb.Duration {
+	if x != nil {
+		return x.RetryDelay
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetOnLost() OnLost {
+	if x != nil {
+		return x.OnLost
+	}
+	return OnLost_ON_LOST_UNSPECIFIED
+}
+
+func (x *RunJobRequest) GetDelay() *durationpb.Duration {
+	if x != nil {
+		return x.Delay
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetStartAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartAt
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetArray() *Array {
+	if x != nil {
+		return x.Array
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetStdin() bool {
+	if x != nil {
+		return x.Stdin
+	}
+	return false
+}
+
+func (x *RunJobRequest) GetTerminal() *TerminalSize {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+// An array's members each get $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in `args`.
+// Give either `range` or `items`, for at most 100,000 members.
+type Array struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "1-200", "0-90:10" or "3,5,8-10". Each member's item is its index.
+	Range string `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
+	// Indexes count from 1. A stored request lacks these; each member has its own.
+	Items []string `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
+	// How many members may be under way at once. The default is the pool's CPU count.
+	Parallel int32 `protobuf:"varint,3,opt,name=parallel,proto3" json:"parallel,omitempty"`
+	// Once this many have failed, those that are queued are cancelled. 0 never gives up.
+	MaxFailures   int32 `protobuf:"varint,4,opt,name=max_failures,json=maxFailures,proto3" json:"max_failures,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Array) Reset() {
+	*x = Array{}
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Array) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Array) ProtoMessage() {}
+
+func (x *Array) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Array.ProtoReflect.Descriptor instead.
+func (*Array) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Array) GetRange() string {
+	if x != nil {
+		return x.Range
+	}
+	return ""
+}
+
+func (x *Array) GetItems() []string {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *Array) GetParallel() int32 {
+	if x != nil {
+		return x.Parallel
+	}
+	return 0
+}
+
+func (x *Array) GetMaxFailures() int32 {
+	if x != nil {
+		return x.MaxFailures
+	}
+	return 0
+}
+
+type TerminalSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rows          uint32                 `protobuf:"varint,1,opt,name=rows,proto3" json:"rows,omitempty"`
+	Columns       uint32                 `protobuf:"varint,2,opt,name=columns,proto3" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TerminalSize) Reset() {
+	*x = TerminalSize{}
+	mi := &file_job_v1_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TerminalSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TerminalSize) ProtoMessage() {}
+
+func (x *TerminalSize) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
+func (*TerminalSize) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TerminalSize) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *TerminalSize) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
 type RunJobResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Status *JobStatus             `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
 	// What this host enforces only in part, of the limits that the request named.
-	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Set if an earlier request with this key made the job.
+	Existed       bool `protobuf:"varint,4,opt,name=existed,proto3" json:"existed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunJobResponse) Reset() {
 	*x = RunJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +1067,7 @@ func (x *RunJobResponse) String() string {
 func (*RunJobResponse) ProtoMessage() {}
 
 func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +1080,7 @@ func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunJobResponse.ProtoReflect.Descriptor instead.
 func (*RunJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RunJobResponse) GetId() string {
@@ -776,6 +1104,128 @@ func (x *RunJobResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *RunJobResponse) GetExisted() bool {
+	if x != nil {
+		return x.Existed
+	}
+	return false
+}
+
+type RetryJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Only the members of an array that did not succeed. A job that succeeded is then refused.
+	FailedOnly bool `protobuf:"varint,2,opt,name=failed_only,json=failedOnly,proto3" json:"failed_only,omitempty"`
+	// As in RunJobRequest.
+	Key           string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryJobRequest) Reset() {
+	*x = RetryJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryJobRequest) ProtoMessage() {}
+
+func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
+func (*RetryJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RetryJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RetryJobRequest) GetFailedOnly() bool {
+	if x != nil {
+		return x.FailedOnly
+	}
+	return false
+}
+
+func (x *RetryJobRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type RetryJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the new job.
+	Id            string     `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Status        *JobStatus `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryJobResponse) Reset() {
+	*x = RetryJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryJobResponse) ProtoMessage() {}
+
+func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
+func (*RetryJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RetryJobResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RetryJobResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
 type Usage struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	CpuTime *durationpb.Duration   `protobuf:"bytes,1,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
@@ -792,7 +1242,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +1254,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +1267,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Usage) GetCpuTime() *durationpb.Duration {
@@ -873,7 +1323,7 @@ type NetworkUsage struct {
 
 func (x *NetworkUsage) Reset() {
 	*x = NetworkUsage{}
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1335,7 @@ func (x *NetworkUsage) String() string {
 func (*NetworkUsage) ProtoMessage() {}
 
 func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1348,7 @@ func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkUsage.ProtoReflect.Descriptor instead.
 func (*NetworkUsage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NetworkUsage) GetReceivedBytes() int64 {
@@ -923,7 +1373,7 @@ type JobStatus struct {
 	Reason   EndReason `protobuf:"varint,3,opt,name=reason,proto3,enum=job.v1.EndReason" json:"reason,omitempty"`
 	// The signal that ended its main process.
 	Signal int32 `protobuf:"varint,4,opt,name=signal,proto3" json:"signal,omitempty"`
-	// True only if it exited with 0 of its own accord.
+	// True only if it exited with 0 of its own accord, or was completed with 0.
 	Succeeded bool `protobuf:"varint,5,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
 	// How it ended, in words.
 	Message      string       `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
@@ -939,14 +1389,19 @@ type JobStatus struct {
 	Directory string `protobuf:"bytes,13,opt,name=directory,proto3" json:"directory,omitempty"`
 	// After a failure: each limit or default that seems to have been in its way, with the jobc flag
 	// that changes it.
-	Hints         []string `protobuf:"bytes,14,rep,name=hints,proto3" json:"hints,omitempty"`
+	Hints []string `protobuf:"bytes,14,rep,name=hints,proto3" json:"hints,omitempty"`
+	// Why a queued job has not started, in words. RunJob and QueryJob fill it in.
+	Waiting string `protobuf:"bytes,15,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// Set for an array. That is final when all its members are, with the outcome of the first, by
+	// index, that did not succeed.
+	Array         *ArrayCounts `protobuf:"bytes,16,opt,name=array,proto3" json:"array,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1413,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1426,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *JobStatus) GetState() JobState {
@@ -1072,6 +1527,97 @@ func (x *JobStatus) GetHints() []string {
 	return nil
 }
 
+func (x *JobStatus) GetWaiting() string {
+	if x != nil {
+		return x.Waiting
+	}
+	return ""
+}
+
+func (x *JobStatus) GetArray() *ArrayCounts {
+	if x != nil {
+		return x.Array
+	}
+	return nil
+}
+
+type ArrayCounts struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Size      int32                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	Queued    int32                  `protobuf:"varint,2,opt,name=queued,proto3" json:"queued,omitempty"`
+	Running   int32                  `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	Succeeded int32                  `protobuf:"varint,4,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	// Ended and did not succeed.
+	Failed        int32 `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArrayCounts) Reset() {
+	*x = ArrayCounts{}
+	mi := &file_job_v1_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayCounts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayCounts) ProtoMessage() {}
+
+func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayCounts.ProtoReflect.Descriptor instead.
+func (*ArrayCounts) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ArrayCounts) GetSize() int32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *ArrayCounts) GetQueued() int32 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *ArrayCounts) GetRunning() int32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *ArrayCounts) GetSucceeded() int32 {
+	if x != nil {
+		return x.Succeeded
+	}
+	return 0
+}
+
+func (x *ArrayCounts) GetFailed() int32 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
 type Job struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1081,14 +1627,24 @@ type Job struct {
 	Request *RunJobRequest `protobuf:"bytes,4,opt,name=request,proto3" json:"request,omitempty"`
 	Status  *JobStatus     `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
 	// Set if the values in request.env were emptied. Only the owner and admins see them.
-	EnvHidden     bool `protobuf:"varint,6,opt,name=env_hidden,json=envHidden,proto3" json:"env_hidden,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EnvHidden bool `protobuf:"varint,6,opt,name=env_hidden,json=envHidden,proto3" json:"env_hidden,omitempty"`
+	// Set for a member of an array.
+	Index *int64 `protobuf:"varint,7,opt,name=index,proto3,oneof" json:"index,omitempty"`
+	Item  string `protobuf:"bytes,8,opt,name=item,proto3" json:"item,omitempty"`
+	// The job that RetryJob made this one from.
+	RetryOf string `protobuf:"bytes,9,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
+	// What is set aside for it, or for each member, while it runs.
+	ReservedCpus        float64 `protobuf:"fixed64,10,opt,name=reserved_cpus,json=reservedCpus,proto3" json:"reserved_cpus,omitempty"`
+	ReservedMemoryBytes int64   `protobuf:"varint,11,opt,name=reserved_memory_bytes,json=reservedMemoryBytes,proto3" json:"reserved_memory_bytes,omitempty"`
+	// The latest 100 attempts before the one in `status`, oldest first. QueryJob fills it in.
+	EarlierAttempts []*JobStatus `protobuf:"bytes,12,rep,name=earlier_attempts,json=earlierAttempts,proto3" json:"earlier_attempts,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1656,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1669,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Job) GetId() string {
@@ -1158,6 +1714,48 @@ func (x *Job) GetEnvHidden() bool {
 	return false
 }
 
+func (x *Job) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
+func (x *Job) GetItem() string {
+	if x != nil {
+		return x.Item
+	}
+	return ""
+}
+
+func (x *Job) GetRetryOf() string {
+	if x != nil {
+		return x.RetryOf
+	}
+	return ""
+}
+
+func (x *Job) GetReservedCpus() float64 {
+	if x != nil {
+		return x.ReservedCpus
+	}
+	return 0
+}
+
+func (x *Job) GetReservedMemoryBytes() int64 {
+	if x != nil {
+		return x.ReservedMemoryBytes
+	}
+	return 0
+}
+
+func (x *Job) GetEarlierAttempts() []*JobStatus {
+	if x != nil {
+		return x.EarlierAttempts
+	}
+	return nil
+}
+
 type StopJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1169,7 +1767,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1779,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1792,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -1220,7 +1818,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1830,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1843,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StopJobResponse) GetStatus() *JobStatus {
@@ -1264,7 +1862,7 @@ type QueryJobRequest struct {
 
 func (x *QueryJobRequest) Reset() {
 	*x = QueryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1276,7 +1874,7 @@ func (x *QueryJobRequest) String() string {
 func (*QueryJobRequest) ProtoMessage() {}
 
 func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1289,7 +1887,7 @@ func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobRequest.ProtoReflect.Descriptor instead.
 func (*QueryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *QueryJobRequest) GetId() string {
@@ -1314,7 +1912,7 @@ type QueryJobResponse struct {
 
 func (x *QueryJobResponse) Reset() {
 	*x = QueryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1924,7 @@ func (x *QueryJobResponse) String() string {
 func (*QueryJobResponse) ProtoMessage() {}
 
 func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,7 +1937,7 @@ func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobResponse.ProtoReflect.Descriptor instead.
 func (*QueryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *QueryJobResponse) GetState() JobState {
@@ -1395,7 +1993,7 @@ type WaitJobRequest struct {
 
 func (x *WaitJobRequest) Reset() {
 	*x = WaitJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +2005,7 @@ func (x *WaitJobRequest) String() string {
 func (*WaitJobRequest) ProtoMessage() {}
 
 func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +2018,7 @@ func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobRequest.ProtoReflect.Descriptor instead.
 func (*WaitJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WaitJobRequest) GetId() string {
@@ -1452,7 +2050,7 @@ type WaitJobResponse struct {
 
 func (x *WaitJobResponse) Reset() {
 	*x = WaitJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1464,7 +2062,7 @@ func (x *WaitJobResponse) String() string {
 func (*WaitJobResponse) ProtoMessage() {}
 
 func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +2075,7 @@ func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobResponse.ProtoReflect.Descriptor instead.
 func (*WaitJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WaitJobResponse) GetState() JobState {
@@ -1525,15 +2123,27 @@ func (x *WaitJobResponse) GetJob() *Job {
 type ListJobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The default is 100, the most 1,000. A page of very large jobs holds fewer.
-	PageSize      int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// A job must pass each filter that is set. It may be in any of these states.
+	States []JobState `protobuf:"varint,3,rep,packed,name=states,proto3,enum=job.v1.JobState" json:"states,omitempty"`
+	// Final, and not succeeded.
+	Failed bool              `protobuf:"varint,4,opt,name=failed,proto3" json:"failed,omitempty"`
+	Owner  string            `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	Pool   string            `protobuf:"bytes,6,opt,name=pool,proto3" json:"pool,omitempty"`
+	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Created at or after `since`, and before `until`.
+	Since *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=until,proto3" json:"until,omitempty"`
+	// Lists this array's members, by index. They are otherwise left out.
+	Array         string `protobuf:"bytes,10,opt,name=array,proto3" json:"array,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1545,7 +2155,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1558,7 +2168,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -1575,18 +2185,76 @@ func (x *ListJobsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetStates() []JobState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+func (x *ListJobsRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetArray() string {
+	if x != nil {
+		return x.Array
+	}
+	return ""
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// WatchJobs from here misses no change that came after this page.
+	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +2266,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +2279,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1628,6 +2296,290 @@ func (x *ListJobsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListJobsResponse) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+type WatchJobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From an earlier message or from ListJobs. The default is now. The server keeps the last 100,000
+	// changes, and a cursor before those is `out_of_range`: list again.
+	Cursor string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// Only this job.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Tells of each change of an array's members. Otherwise those come as changes of the array, and
+	// several may come as one.
+	Members       bool `protobuf:"varint,3,opt,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchJobsRequest) Reset() {
+	*x = WatchJobsRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchJobsRequest) ProtoMessage() {}
+
+func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
+func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *WatchJobsRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+func (x *WatchJobsRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *WatchJobsRequest) GetMembers() bool {
+	if x != nil {
+		return x.Members
+	}
+	return false
+}
+
+// The first message has only a cursor, and so may others.
+type WatchJobsResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Cursor string                 `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Id     string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// The state that it entered, and in which attempt.
+	State   JobState `protobuf:"varint,3,opt,name=state,proto3,enum=job.v1.JobState" json:"state,omitempty"`
+	Attempt int32    `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Set in place of a state.
+	Removed bool `protobuf:"varint,5,opt,name=removed,proto3" json:"removed,omitempty"`
+	// As it is now, which may be past that state. Absent if it has been removed.
+	Job           *Job `protobuf:"bytes,6,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchJobsResponse) Reset() {
+	*x = WatchJobsResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchJobsResponse) ProtoMessage() {}
+
+func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
+func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *WatchJobsResponse) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+func (x *WatchJobsResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *WatchJobsResponse) GetState() JobState {
+	if x != nil {
+		return x.State
+	}
+	return JobState_JOB_STATE_UNSPECIFIED
+}
+
+func (x *WatchJobsResponse) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *WatchJobsResponse) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
+func (x *WatchJobsResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+type WriteJobInputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Data  []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// The count of bytes before `data`. With it, a call is safe to repeat. Without it, `data` follows
+	// whatever was written last.
+	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// Ends the input after `data`. To a terminal it sends Ctrl-D.
+	Close         bool          `protobuf:"varint,4,opt,name=close,proto3" json:"close,omitempty"`
+	Resize        *TerminalSize `protobuf:"bytes,5,opt,name=resize,proto3" json:"resize,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteJobInputRequest) Reset() {
+	*x = WriteJobInputRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteJobInputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteJobInputRequest) ProtoMessage() {}
+
+func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteJobInputRequest.ProtoReflect.Descriptor instead.
+func (*WriteJobInputRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *WriteJobInputRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *WriteJobInputRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *WriteJobInputRequest) GetOffset() int64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+func (x *WriteJobInputRequest) GetClose() bool {
+	if x != nil {
+		return x.Close
+	}
+	return false
+}
+
+func (x *WriteJobInputRequest) GetResize() *TerminalSize {
+	if x != nil {
+		return x.Resize
+	}
+	return nil
+}
+
+type WriteJobInputResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The input has ended, or the job has closed it or has ended, so it takes no more.
+	Closed        bool `protobuf:"varint,1,opt,name=closed,proto3" json:"closed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteJobInputResponse) Reset() {
+	*x = WriteJobInputResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteJobInputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteJobInputResponse) ProtoMessage() {}
+
+func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteJobInputResponse.ProtoReflect.Descriptor instead.
+func (*WriteJobInputResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *WriteJobInputResponse) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
 type RemoveJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1637,7 +2589,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1649,7 +2601,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1662,7 +2614,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -1680,7 +2632,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +2644,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,13 +2657,13 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 type StreamJobOutputRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The attempt to read. 0 is the latest.
+	// The attempt to read. 0 is the latest that has begun, and then any that follow it.
 	Attempt int32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Where to begin. The default is the first byte.
 	//
@@ -1725,14 +2677,19 @@ type StreamJobOutputRequest struct {
 	// Ends at what has been written so far.
 	NoFollow bool `protobuf:"varint,7,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
 	// Marks the reader that a job with hold_output waits for. Only its owner may.
-	Hold          bool `protobuf:"varint,8,opt,name=hold,proto3" json:"hold,omitempty"`
+	Hold bool `protobuf:"varint,8,opt,name=hold,proto3" json:"hold,omitempty"`
+	// Goes on from `attempt` to those that follow it.
+	LaterAttempts bool `protobuf:"varint,9,opt,name=later_attempts,json=laterAttempts,proto3" json:"later_attempts,omitempty"`
+	// An array's members come in order, from the one with this index. `attempt` and `offset` apply
+	// to the first of them, and a tail to each.
+	Index         *int64 `protobuf:"varint,10,opt,name=index,proto3,oneof" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StreamJobOutputRequest) Reset() {
 	*x = StreamJobOutputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1744,7 +2701,7 @@ func (x *StreamJobOutputRequest) String() string {
 func (*StreamJobOutputRequest) ProtoMessage() {}
 
 func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1757,7 +2714,7 @@ func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StreamJobOutputRequest) GetId() string {
@@ -1829,6 +2786,20 @@ func (x *StreamJobOutputRequest) GetHold() bool {
 	return false
 }
 
+func (x *StreamJobOutputRequest) GetLaterAttempts() bool {
+	if x != nil {
+		return x.LaterAttempts
+	}
+	return false
+}
+
+func (x *StreamJobOutputRequest) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
 type isStreamJobOutputRequest_Start interface {
 	isStreamJobOutputRequest_Start()
 }
@@ -1853,8 +2824,8 @@ func (*StreamJobOutputRequest_TailBytes) isStreamJobOutputRequest_Start() {}
 
 func (*StreamJobOutputRequest_TailLines) isStreamJobOutputRequest_Start() {}
 
-// A message holds output, a gap or the status. To resume, ask for `attempt` at `offset` plus the
-// length of the output or gap.
+// A message holds output, a gap or the status, or marks where another attempt or member begins. To
+// resume, ask for `index` and `attempt` at `offset` plus the length of the output or gap.
 type StreamJobOutputResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Output  []byte                 `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
@@ -1865,14 +2836,18 @@ type StreamJobOutputResponse struct {
 	Time *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
 	Gap  *OutputGap             `protobuf:"bytes,6,opt,name=gap,proto3" json:"gap,omitempty"`
 	// Set on the last message.
-	Status        *JobStatus `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Status *JobStatus `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
+	// The member, if the request named an array.
+	Index *int64 `protobuf:"varint,8,opt,name=index,proto3,oneof" json:"index,omitempty"`
+	// Where an attempt follows another: how that one ended.
+	PreviousAttempt *JobStatus `protobuf:"bytes,9,opt,name=previous_attempt,json=previousAttempt,proto3" json:"previous_attempt,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StreamJobOutputResponse) Reset() {
 	*x = StreamJobOutputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +2859,7 @@ func (x *StreamJobOutputResponse) String() string {
 func (*StreamJobOutputResponse) ProtoMessage() {}
 
 func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +2872,7 @@ func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StreamJobOutputResponse) GetOutput() []byte {
@@ -1949,6 +2924,20 @@ func (x *StreamJobOutputResponse) GetStatus() *JobStatus {
 	return nil
 }
 
+func (x *StreamJobOutputResponse) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
+func (x *StreamJobOutputResponse) GetPreviousAttempt() *JobStatus {
+	if x != nil {
+		return x.PreviousAttempt
+	}
+	return nil
+}
+
 // Output that cannot be had.
 type OutputGap struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1960,7 +2949,7 @@ type OutputGap struct {
 
 func (x *OutputGap) Reset() {
 	*x = OutputGap{}
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1972,7 +2961,7 @@ func (x *OutputGap) String() string {
 func (*OutputGap) ProtoMessage() {}
 
 func (x *OutputGap) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1985,7 +2974,7 @@ func (x *OutputGap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputGap.ProtoReflect.Descriptor instead.
 func (*OutputGap) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *OutputGap) GetBytes() int64 {
@@ -2005,19 +2994,21 @@ func (x *OutputGap) GetCause() OutputGap_Cause {
 type StreamJobTraceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The attempt to read. 0 is the latest.
+	// This, `later_attempts` and `index` are as for output.
 	Attempt int32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Skips the events up to this sequence number.
 	After int64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
 	// Ends at what has been recorded so far.
-	NoFollow      bool `protobuf:"varint,4,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
+	NoFollow      bool   `protobuf:"varint,4,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
+	LaterAttempts bool   `protobuf:"varint,5,opt,name=later_attempts,json=laterAttempts,proto3" json:"later_attempts,omitempty"`
+	Index         *int64 `protobuf:"varint,6,opt,name=index,proto3,oneof" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StreamJobTraceRequest) Reset() {
 	*x = StreamJobTraceRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2029,7 +3020,7 @@ func (x *StreamJobTraceRequest) String() string {
 func (*StreamJobTraceRequest) ProtoMessage() {}
 
 func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2042,7 +3033,7 @@ func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *StreamJobTraceRequest) GetId() string {
@@ -2073,19 +3064,36 @@ func (x *StreamJobTraceRequest) GetNoFollow() bool {
 	return false
 }
 
+func (x *StreamJobTraceRequest) GetLaterAttempts() bool {
+	if x != nil {
+		return x.LaterAttempts
+	}
+	return false
+}
+
+func (x *StreamJobTraceRequest) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
 type StreamJobTraceResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt int32                  `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Event   *TraceEvent            `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
 	// Set on the last message, which has no event.
-	Status        *JobStatus `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Status *JobStatus `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
+	// As for output. A message that marks a beginning has no event either.
+	Index           *int64     `protobuf:"varint,4,opt,name=index,proto3,oneof" json:"index,omitempty"`
+	PreviousAttempt *JobStatus `protobuf:"bytes,5,opt,name=previous_attempt,json=previousAttempt,proto3" json:"previous_attempt,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StreamJobTraceResponse) Reset() {
 	*x = StreamJobTraceResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +3105,7 @@ func (x *StreamJobTraceResponse) String() string {
 func (*StreamJobTraceResponse) ProtoMessage() {}
 
 func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +3118,7 @@ func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *StreamJobTraceResponse) GetAttempt() int32 {
@@ -2130,6 +3138,20 @@ func (x *StreamJobTraceResponse) GetEvent() *TraceEvent {
 func (x *StreamJobTraceResponse) GetStatus() *JobStatus {
 	if x != nil {
 		return x.Status
+	}
+	return nil
+}
+
+func (x *StreamJobTraceResponse) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
+func (x *StreamJobTraceResponse) GetPreviousAttempt() *JobStatus {
+	if x != nil {
+		return x.PreviousAttempt
 	}
 	return nil
 }
@@ -2157,7 +3179,7 @@ type TraceEvent struct {
 
 func (x *TraceEvent) Reset() {
 	*x = TraceEvent{}
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2169,7 +3191,7 @@ func (x *TraceEvent) String() string {
 func (*TraceEvent) ProtoMessage() {}
 
 func (x *TraceEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2182,7 +3204,7 @@ func (x *TraceEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraceEvent.ProtoReflect.Descriptor instead.
 func (*TraceEvent) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TraceEvent) GetKind() TraceEvent_Kind {
@@ -2270,7 +3292,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2282,7 +3304,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2295,7 +3317,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 type GetInfoResponse struct {
@@ -2321,7 +3343,7 @@ type GetInfoResponse struct {
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +3355,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +3368,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -2427,7 +3449,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\r_memory_bytesB\x16\n" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
-	"\r_output_bytes\"\xeb\x03\n" +
+	"\r_output_bytes\"\xcd\b\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -2443,14 +3465,51 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fmerge_stderr\x18\v \x01(\bR\vmergeStderr\x12\x1f\n" +
 	"\vhold_output\x18\f \x01(\bR\n" +
 	"holdOutput\x12\x12\n" +
-	"\x04pool\x18\r \x01(\tR\x04pool\x1a6\n" +
+	"\x04pool\x18\r \x01(\tR\x04pool\x12\x1a\n" +
+	"\bpriority\x18\x0e \x01(\x05R\bpriority\x12\x14\n" +
+	"\x05after\x18\x0f \x03(\tR\x05after\x12\x1b\n" +
+	"\tafter_any\x18\x10 \x03(\tR\bafterAny\x12\x1d\n" +
+	"\n" +
+	"input_from\x18\x11 \x03(\tR\tinputFrom\x12\x18\n" +
+	"\aretries\x18\x12 \x01(\x05R\aretries\x12:\n" +
+	"\vretry_delay\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryDelay\x12'\n" +
+	"\aon_lost\x18\x14 \x01(\x0e2\x0e.job.v1.OnLostR\x06onLost\x12/\n" +
+	"\x05delay\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x125\n" +
+	"\bstart_at\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\astartAt\x129\n" +
+	"\x06labels\x18\x17 \x03(\v2!.job.v1.RunJobRequest.LabelsEntryR\x06labels\x12\x10\n" +
+	"\x03key\x18\x18 \x01(\tR\x03key\x12#\n" +
+	"\x05array\x18\x19 \x01(\v2\r.job.v1.ArrayR\x05array\x12\x16\n" +
+	"\x06upload\x18\x1a \x01(\tR\x06upload\x12\x14\n" +
+	"\x05stdin\x18\x1b \x01(\bR\x05stdin\x120\n" +
+	"\bterminal\x18\x1c \x01(\v2\x14.job.v1.TerminalSizeR\bterminal\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"g\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
+	"\x05Array\x12\x14\n" +
+	"\x05range\x18\x01 \x01(\tR\x05range\x12\x14\n" +
+	"\x05items\x18\x02 \x03(\tR\x05items\x12\x1a\n" +
+	"\bparallel\x18\x03 \x01(\x05R\bparallel\x12!\n" +
+	"\fmax_failures\x18\x04 \x01(\x05R\vmaxFailures\"<\n" +
+	"\fTerminalSize\x12\x12\n" +
+	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
+	"\acolumns\x18\x02 \x01(\rR\acolumns\"\x81\x01\n" +
 	"\x0eRunJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x1a\n" +
-	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\xa5\x02\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12\x18\n" +
+	"\aexisted\x18\x04 \x01(\bR\aexisted\"T\n" +
+	"\x0fRetryJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
+	"\vfailed_only\x18\x02 \x01(\bR\n" +
+	"failedOnly\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\"M\n" +
+	"\x10RetryJobResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
+	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\xa5\x02\n" +
 	"\x05Usage\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12@\n" +
 	"\x0ethrottled_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rthrottledTime\x12*\n" +
@@ -2461,7 +3520,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xa1\x04\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xe6\x04\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -2478,9 +3537,17 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05usage\x18\v \x01(\v2\r.job.v1.UsageR\x05usage\x12!\n" +
 	"\foutput_bytes\x18\f \x01(\x03R\voutputBytes\x12\x1c\n" +
 	"\tdirectory\x18\r \x01(\tR\tdirectory\x12\x14\n" +
-	"\x05hints\x18\x0e \x03(\tR\x05hintsB\f\n" +
+	"\x05hints\x18\x0e \x03(\tR\x05hints\x12\x18\n" +
+	"\awaiting\x18\x0f \x01(\tR\awaiting\x12)\n" +
+	"\x05array\x18\x10 \x01(\v2\x13.job.v1.ArrayCountsR\x05arrayB\f\n" +
 	"\n" +
-	"_exit_code\"\xe1\x01\n" +
+	"_exit_code\"\x89\x01\n" +
+	"\vArrayCounts\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x05R\x04size\x12\x16\n" +
+	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n" +
+	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
+	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
+	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xcc\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -2489,7 +3556,15 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\arequest\x18\x04 \x01(\v2\x15.job.v1.RunJobRequestR\arequest\x12)\n" +
 	"\x06status\x18\x05 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x1d\n" +
 	"\n" +
-	"env_hidden\x18\x06 \x01(\bR\tenvHidden\"Q\n" +
+	"env_hidden\x18\x06 \x01(\bR\tenvHidden\x12\x19\n" +
+	"\x05index\x18\a \x01(\x03H\x00R\x05index\x88\x01\x01\x12\x12\n" +
+	"\x04item\x18\b \x01(\tR\x04item\x12\x19\n" +
+	"\bretry_of\x18\t \x01(\tR\aretryOf\x12#\n" +
+	"\rreserved_cpus\x18\n" +
+	" \x01(\x01R\freservedCpus\x122\n" +
+	"\x15reserved_memory_bytes\x18\v \x01(\x03R\x13reservedMemoryBytes\x12<\n" +
+	"\x10earlier_attempts\x18\f \x03(\v2\x11.job.v1.JobStatusR\x0fearlierAttemptsB\b\n" +
+	"\x06_index\"Q\n" +
 	"\x0eStopJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"<\n" +
@@ -2517,17 +3592,50 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tsucceeded\x18\x05 \x01(\bR\tsucceeded\x12\x1d\n" +
 	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03jobB\f\n" +
 	"\n" +
-	"_exit_code\"M\n" +
+	"_exit_code\"\xab\x03\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"[\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12(\n" +
+	"\x06states\x18\x03 \x03(\x0e2\x10.job.v1.JobStateR\x06states\x12\x16\n" +
+	"\x06failed\x18\x04 \x01(\bR\x06failed\x12\x14\n" +
+	"\x05owner\x18\x05 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04pool\x18\x06 \x01(\tR\x04pool\x12;\n" +
+	"\x06labels\x18\a \x03(\v2#.job.v1.ListJobsRequest.LabelsEntryR\x06labels\x120\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x14\n" +
+	"\x05array\x18\n" +
+	" \x01(\tR\x05array\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +
 	"\x10ListJobsResponse\x12\x1f\n" +
 	"\x04jobs\x18\x01 \x03(\v2\v.job.v1.JobR\x04jobs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\"\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"T\n" +
+	"\x10WatchJobsRequest\x12\x16\n" +
+	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
+	"\amembers\x18\x03 \x01(\bR\amembers\"\xb6\x01\n" +
+	"\x11WatchJobsResponse\x12\x16\n" +
+	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12&\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\x05R\aattempt\x12\x18\n" +
+	"\aremoved\x18\x05 \x01(\bR\aremoved\x12\x1d\n" +
+	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03job\"\xa6\x01\n" +
+	"\x14WriteJobInputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1b\n" +
+	"\x06offset\x18\x03 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\x14\n" +
+	"\x05close\x18\x04 \x01(\bR\x05close\x12,\n" +
+	"\x06resize\x18\x05 \x01(\v2\x14.job.v1.TerminalSizeR\x06resizeB\t\n" +
+	"\a_offset\"/\n" +
+	"\x15WriteJobInputResponse\x12\x16\n" +
+	"\x06closed\x18\x01 \x01(\bR\x06closed\"\"\n" +
 	"\x10RemoveJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x13\n" +
-	"\x11RemoveJobResponse\"\x86\x02\n" +
+	"\x11RemoveJobResponse\"\xd2\x02\n" +
 	"\x16StreamJobOutputRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x18\n" +
@@ -2538,8 +3646,12 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"tail_lines\x18\x05 \x01(\x03H\x00R\ttailLines\x12,\n" +
 	"\x06stream\x18\x06 \x01(\x0e2\x14.job.v1.OutputStreamR\x06stream\x12\x1b\n" +
 	"\tno_follow\x18\a \x01(\bR\bnoFollow\x12\x12\n" +
-	"\x04hold\x18\b \x01(\bR\x04holdB\a\n" +
-	"\x05start\"\x91\x02\n" +
+	"\x04hold\x18\b \x01(\bR\x04hold\x12%\n" +
+	"\x0elater_attempts\x18\t \x01(\bR\rlaterAttempts\x12\x19\n" +
+	"\x05index\x18\n" +
+	" \x01(\x03H\x01R\x05index\x88\x01\x01B\a\n" +
+	"\x05startB\b\n" +
+	"\x06_index\"\xf4\x02\n" +
 	"\x17StreamJobOutputResponse\x12\x16\n" +
 	"\x06output\x18\x01 \x01(\fR\x06output\x12,\n" +
 	"\x06stream\x18\x02 \x01(\x0e2\x14.job.v1.OutputStreamR\x06stream\x12\x18\n" +
@@ -2547,24 +3659,34 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12#\n" +
 	"\x03gap\x18\x06 \x01(\v2\x11.job.v1.OutputGapR\x03gap\x12)\n" +
-	"\x06status\x18\a \x01(\v2\x11.job.v1.JobStatusR\x06status\"\xaf\x01\n" +
+	"\x06status\x18\a \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x19\n" +
+	"\x05index\x18\b \x01(\x03H\x00R\x05index\x88\x01\x01\x12<\n" +
+	"\x10previous_attempt\x18\t \x01(\v2\x11.job.v1.JobStatusR\x0fpreviousAttemptB\b\n" +
+	"\x06_index\"\xc2\x01\n" +
 	"\tOutputGap\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12-\n" +
-	"\x05cause\x18\x02 \x01(\x0e2\x17.job.v1.OutputGap.CauseR\x05cause\"]\n" +
+	"\x05cause\x18\x02 \x01(\x0e2\x17.job.v1.OutputGap.CauseR\x05cause\"p\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CAUSE_OVERWRITTEN\x10\x01\x12\x13\n" +
 	"\x0fCAUSE_DISK_FULL\x10\x02\x12\x11\n" +
-	"\rCAUSE_DAMAGED\x10\x03\"t\n" +
+	"\rCAUSE_DAMAGED\x10\x03\x12\x11\n" +
+	"\rCAUSE_EVICTED\x10\x04\"\xc0\x01\n" +
 	"\x15StreamJobTraceRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\x03R\x05after\x12\x1b\n" +
-	"\tno_follow\x18\x04 \x01(\bR\bnoFollow\"\x87\x01\n" +
+	"\tno_follow\x18\x04 \x01(\bR\bnoFollow\x12%\n" +
+	"\x0elater_attempts\x18\x05 \x01(\bR\rlaterAttempts\x12\x19\n" +
+	"\x05index\x18\x06 \x01(\x03H\x00R\x05index\x88\x01\x01B\b\n" +
+	"\x06_index\"\xea\x01\n" +
 	"\x16StreamJobTraceResponse\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12(\n" +
 	"\x05event\x18\x02 \x01(\v2\x12.job.v1.TraceEventR\x05event\x12)\n" +
-	"\x06status\x18\x03 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\xd1\x03\n" +
+	"\x06status\x18\x03 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x19\n" +
+	"\x05index\x18\x04 \x01(\x03H\x00R\x05index\x88\x01\x01\x12<\n" +
+	"\x10previous_attempt\x18\x05 \x01(\v2\x11.job.v1.JobStatusR\x0fpreviousAttemptB\b\n" +
+	"\x06_index\"\xd1\x03\n" +
 	"\n" +
 	"TraceEvent\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.job.v1.TraceEvent.KindR\x04kind\x12\x1a\n" +
@@ -2607,7 +3729,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x12JOB_STATE_STOPPING\x10\x03\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x14\n" +
-	"\x10JOB_STATE_QUEUED\x10\x06*\xf1\x01\n" +
+	"\x10JOB_STATE_QUEUED\x10\x06*\xad\x02\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11END_REASON_EXITED\x10\x01\x12\x17\n" +
@@ -2617,7 +3739,10 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x15END_REASON_OOM_KILLED\x10\x05\x12\x18\n" +
 	"\x14END_REASON_TIMED_OUT\x10\x06\x12\x1b\n" +
 	"\x17END_REASON_START_FAILED\x10\a\x12\x13\n" +
-	"\x0fEND_REASON_LOST\x10\b*\x8b\x01\n" +
+	"\x0fEND_REASON_LOST\x10\b\x12 \n" +
+	"\x1cEND_REASON_DEPENDENCY_FAILED\x10\t\x12\x18\n" +
+	"\x14END_REASON_COMPLETED\x10\n" +
+	"*\x8b\x01\n" +
 	"\fStartFailure\x12\x1d\n" +
 	"\x19START_FAILURE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17START_FAILURE_NOT_FOUND\x10\x01\x12 \n" +
@@ -2630,21 +3755,28 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x03Tmp\x12\x13\n" +
 	"\x0fTMP_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTMP_PRIVATE\x10\x01\x12\f\n" +
-	"\bTMP_HOST\x10\x02*a\n" +
+	"\bTMP_HOST\x10\x02*F\n" +
+	"\x06OnLost\x12\x17\n" +
+	"\x13ON_LOST_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fON_LOST_FAIL\x10\x01\x12\x11\n" +
+	"\rON_LOST_RERUN\x10\x02*a\n" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\xe2\x04\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\xb3\x06\n" +
 	"\n" +
 	"JobService\x127\n" +
-	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12:\n" +
+	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12=\n" +
+	"\bRetryJob\x12\x17.job.v1.RetryJobRequest\x1a\x18.job.v1.RetryJobResponse\x12:\n" +
 	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12=\n" +
 	"\bQueryJob\x12\x17.job.v1.QueryJobRequest\x1a\x18.job.v1.QueryJobResponse\x12:\n" +
 	"\aWaitJob\x12\x16.job.v1.WaitJobRequest\x1a\x17.job.v1.WaitJobResponse\x12=\n" +
-	"\bListJobs\x12\x17.job.v1.ListJobsRequest\x1a\x18.job.v1.ListJobsResponse\x12@\n" +
+	"\bListJobs\x12\x17.job.v1.ListJobsRequest\x1a\x18.job.v1.ListJobsResponse\x12B\n" +
+	"\tWatchJobs\x12\x18.job.v1.WatchJobsRequest\x1a\x19.job.v1.WatchJobsResponse0\x01\x12@\n" +
 	"\tRemoveJob\x12\x18.job.v1.RemoveJobRequest\x1a\x19.job.v1.RemoveJobResponse\x12T\n" +
 	"\x0fStreamJobOutput\x12\x1e.job.v1.StreamJobOutputRequest\x1a\x1f.job.v1.StreamJobOutputResponse0\x01\x12Q\n" +
-	"\x0eStreamJobTrace\x12\x1d.job.v1.StreamJobTraceRequest\x1a\x1e.job.v1.StreamJobTraceResponse0\x01\x12:\n" +
+	"\x0eStreamJobTrace\x12\x1d.job.v1.StreamJobTraceRequest\x1a\x1e.job.v1.StreamJobTraceResponse0\x01\x12L\n" +
+	"\rWriteJobInput\x12\x1c.job.v1.WriteJobInputRequest\x1a\x1d.job.v1.WriteJobInputResponse\x12:\n" +
 	"\aGetInfo\x12\x16.job.v1.GetInfoRequest\x1a\x17.job.v1.GetInfoResponseB0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
 
 var (
@@ -2659,108 +3791,145 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 	return file_job_v1_job_proto_rawDescData
 }
 
-var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
 	(StartFailure)(0),               // 2: job.v1.StartFailure
 	(Network)(0),                    // 3: job.v1.Network
 	(Tmp)(0),                        // 4: job.v1.Tmp
-	(OutputStream)(0),               // 5: job.v1.OutputStream
-	(OutputGap_Cause)(0),            // 6: job.v1.OutputGap.Cause
-	(TraceEvent_Kind)(0),            // 7: job.v1.TraceEvent.Kind
-	(*Limits)(nil),                  // 8: job.v1.Limits
-	(*RunJobRequest)(nil),           // 9: job.v1.RunJobRequest
-	(*RunJobResponse)(nil),          // 10: job.v1.RunJobResponse
-	(*Usage)(nil),                   // 11: job.v1.Usage
-	(*NetworkUsage)(nil),            // 12: job.v1.NetworkUsage
-	(*JobStatus)(nil),               // 13: job.v1.JobStatus
-	(*Job)(nil),                     // 14: job.v1.Job
-	(*StopJobRequest)(nil),          // 15: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 16: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 17: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 18: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 19: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 20: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 21: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 22: job.v1.ListJobsResponse
-	(*RemoveJobRequest)(nil),        // 23: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 24: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 25: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 26: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 27: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 28: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 29: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 30: job.v1.TraceEvent
-	(*GetInfoRequest)(nil),          // 31: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 32: job.v1.GetInfoResponse
-	nil,                             // 33: job.v1.RunJobRequest.EnvEntry
-	(*durationpb.Duration)(nil),     // 34: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 35: google.protobuf.Timestamp
+	(OnLost)(0),                     // 5: job.v1.OnLost
+	(OutputStream)(0),               // 6: job.v1.OutputStream
+	(OutputGap_Cause)(0),            // 7: job.v1.OutputGap.Cause
+	(TraceEvent_Kind)(0),            // 8: job.v1.TraceEvent.Kind
+	(*Limits)(nil),                  // 9: job.v1.Limits
+	(*RunJobRequest)(nil),           // 10: job.v1.RunJobRequest
+	(*Array)(nil),                   // 11: job.v1.Array
+	(*TerminalSize)(nil),            // 12: job.v1.TerminalSize
+	(*RunJobResponse)(nil),          // 13: job.v1.RunJobResponse
+	(*RetryJobRequest)(nil),         // 14: job.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),        // 15: job.v1.RetryJobResponse
+	(*Usage)(nil),                   // 16: job.v1.Usage
+	(*NetworkUsage)(nil),            // 17: job.v1.NetworkUsage
+	(*JobStatus)(nil),               // 18: job.v1.JobStatus
+	(*ArrayCounts)(nil),             // 19: job.v1.ArrayCounts
+	(*Job)(nil),                     // 20: job.v1.Job
+	(*StopJobRequest)(nil),          // 21: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 22: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 23: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 24: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 25: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 26: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 27: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 28: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 29: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 30: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 31: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 32: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 33: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 34: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 35: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 36: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 37: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 38: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 39: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 40: job.v1.TraceEvent
+	(*GetInfoRequest)(nil),          // 41: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 42: job.v1.GetInfoResponse
+	nil,                             // 43: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 44: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 45: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 46: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 47: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	33, // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
-	8,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	34, // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	43, // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	9,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
+	46, // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
 	3,  // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
 	4,  // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	13, // 5: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
-	34, // 6: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	34, // 7: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
-	12, // 8: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
-	0,  // 9: job.v1.JobStatus.state:type_name -> job.v1.JobState
-	1,  // 10: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
-	2,  // 11: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	35, // 12: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	35, // 13: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
-	11, // 14: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	35, // 15: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	9,  // 16: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	13, // 17: job.v1.Job.status:type_name -> job.v1.JobStatus
-	34, // 18: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	13, // 19: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,  // 20: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,  // 21: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	14, // 22: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,  // 23: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,  // 24: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	14, // 25: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	14, // 26: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	5,  // 27: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	5,  // 28: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	35, // 29: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	27, // 30: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	13, // 31: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	6,  // 32: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	30, // 33: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	13, // 34: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	7,  // 35: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	35, // 36: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	8,  // 37: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	9,  // 38: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	15, // 39: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	17, // 40: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	19, // 41: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	21, // 42: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	23, // 43: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	25, // 44: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	28, // 45: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	31, // 46: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	10, // 47: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	16, // 48: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	18, // 49: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	20, // 50: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	22, // 51: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	24, // 52: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	26, // 53: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	29, // 54: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	32, // 55: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	47, // [47:56] is the sub-list for method output_type
-	38, // [38:47] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	46, // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	5,  // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
+	46, // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	47, // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	44, // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	11, // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
+	12, // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
+	18, // 12: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
+	18, // 13: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
+	46, // 14: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	46, // 15: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	17, // 16: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
+	0,  // 17: job.v1.JobStatus.state:type_name -> job.v1.JobState
+	1,  // 18: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
+	2,  // 19: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
+	47, // 20: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	47, // 21: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	16, // 22: job.v1.JobStatus.usage:type_name -> job.v1.Usage
+	19, // 23: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	47, // 24: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	10, // 25: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	18, // 26: job.v1.Job.status:type_name -> job.v1.JobStatus
+	18, // 27: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	46, // 28: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	18, // 29: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,  // 30: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,  // 31: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	20, // 32: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,  // 33: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,  // 34: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	20, // 35: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,  // 36: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	45, // 37: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	47, // 38: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	47, // 39: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	20, // 40: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,  // 41: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	20, // 42: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	12, // 43: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	6,  // 44: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	6,  // 45: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	47, // 46: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	37, // 47: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	18, // 48: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	18, // 49: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	7,  // 50: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	40, // 51: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	18, // 52: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	18, // 53: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	8,  // 54: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	47, // 55: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	9,  // 56: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	10, // 57: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	14, // 58: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	21, // 59: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	23, // 60: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	25, // 61: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	27, // 62: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	29, // 63: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	33, // 64: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	35, // 65: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	38, // 66: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	31, // 67: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	41, // 68: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	13, // 69: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	15, // 70: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	22, // 71: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	24, // 72: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	26, // 73: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	28, // 74: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	30, // 75: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	34, // 76: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	36, // 77: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	39, // 78: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	32, // 79: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	42, // 80: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	69, // [69:81] is the sub-list for method output_type
+	57, // [57:69] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -2769,22 +3938,27 @@ func file_job_v1_job_proto_init() {
 		return
 	}
 	file_job_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[5].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[12].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[17].OneofWrappers = []any{
+	file_job_v1_job_proto_msgTypes[9].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[15].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[17].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[22].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[26].OneofWrappers = []any{
 		(*StreamJobOutputRequest_Offset)(nil),
 		(*StreamJobOutputRequest_TailBytes)(nil),
 		(*StreamJobOutputRequest_TailLines)(nil),
 	}
-	file_job_v1_job_proto_msgTypes[22].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[27].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[29].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[30].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
-			NumEnums:      8,
-			NumMessages:   26,
+			NumEnums:      9,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -209,8 +209,14 @@ type Policy struct {
 	TotalCpus        *float64 `protobuf:"fixed64,14,opt,name=total_cpus,json=totalCpus,proto3,oneof" json:"total_cpus,omitempty"`
 	TotalMemoryBytes *int64   `protobuf:"varint,15,opt,name=total_memory_bytes,json=totalMemoryBytes,proto3,oneof" json:"total_memory_bytes,omitempty"`
 	TotalPids        *int64   `protobuf:"varint,16,opt,name=total_pids,json=totalPids,proto3,oneof" json:"total_pids,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// How many of their jobs may run at once; 0, the default, is unlimited.
+	MaxRunning *int32 `protobuf:"varint,17,opt,name=max_running,json=maxRunning,proto3,oneof" json:"max_running,omitempty"`
+	// The highest priority that they may ask for. The default is any.
+	MaxPriority *int32 `protobuf:"varint,18,opt,name=max_priority,json=maxPriority,proto3,oneof" json:"max_priority,omitempty"`
+	// The external pools whose jobs they may read and finish. The default is all for admins, and else none.
+	Consume       []string `protobuf:"bytes,19,rep,name=consume,proto3" json:"consume,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Policy) Reset() {
@@ -353,6 +359,27 @@ func (x *Policy) GetTotalPids() int64 {
 		return *x.TotalPids
 	}
 	return 0
+}
+
+func (x *Policy) GetMaxRunning() int32 {
+	if x != nil && x.MaxRunning != nil {
+		return *x.MaxRunning
+	}
+	return 0
+}
+
+func (x *Policy) GetMaxPriority() int32 {
+	if x != nil && x.MaxPriority != nil {
+		return *x.MaxPriority
+	}
+	return 0
+}
+
+func (x *Policy) GetConsume() []string {
+	if x != nil {
+		return x.Consume
+	}
+	return nil
 }
 
 type User struct {
@@ -802,7 +829,7 @@ var File_job_v1_user_proto protoreflect.FileDescriptor
 
 const file_job_v1_user_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x10job/v1/job.proto\"\xed\x05\n" +
+	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x10job/v1/job.proto\"\xf6\x06\n" +
 	"\x06Policy\x12 \n" +
 	"\x04role\x18\x01 \x01(\x0e2\f.job.v1.RoleR\x04role\x12#\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\r.job.v1.ScopeR\x05scope\x12\x16\n" +
@@ -822,7 +849,12 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"total_cpus\x18\x0e \x01(\x01H\x06R\ttotalCpus\x88\x01\x01\x121\n" +
 	"\x12total_memory_bytes\x18\x0f \x01(\x03H\aR\x10totalMemoryBytes\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"total_pids\x18\x10 \x01(\x03H\bR\ttotalPids\x88\x01\x01B\v\n" +
+	"total_pids\x18\x10 \x01(\x03H\bR\ttotalPids\x88\x01\x01\x12$\n" +
+	"\vmax_running\x18\x11 \x01(\x05H\tR\n" +
+	"maxRunning\x88\x01\x01\x12&\n" +
+	"\fmax_priority\x18\x12 \x01(\x05H\n" +
+	"R\vmaxPriority\x88\x01\x01\x12\x18\n" +
+	"\aconsume\x18\x13 \x03(\tR\aconsumeB\v\n" +
 	"\t_host_tmpB\v\n" +
 	"\t_max_cpusB\x13\n" +
 	"\x11_max_memory_bytesB\x1a\n" +
@@ -831,7 +863,9 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\x11_max_output_bytesB\r\n" +
 	"\v_total_cpusB\x15\n" +
 	"\x13_total_memory_bytesB\r\n" +
-	"\v_total_pids\"\xad\x02\n" +
+	"\v_total_pidsB\x0e\n" +
+	"\f_max_runningB\x0f\n" +
+	"\r_max_priority\"\xad\x02\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x13.job.v1.User.SourceR\x06source\x12$\n" +

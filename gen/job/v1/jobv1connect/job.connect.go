@@ -35,6 +35,8 @@ const (
 const (
 	// JobServiceRunJobProcedure is the fully-qualified name of the JobService's RunJob RPC.
 	JobServiceRunJobProcedure = "/job.v1.JobService/RunJob"
+	// JobServiceRetryJobProcedure is the fully-qualified name of the JobService's RetryJob RPC.
+	JobServiceRetryJobProcedure = "/job.v1.JobService/RetryJob"
 	// JobServiceStopJobProcedure is the fully-qualified name of the JobService's StopJob RPC.
 	JobServiceStopJobProcedure = "/job.v1.JobService/StopJob"
 	// JobServiceQueryJobProcedure is the fully-qualified name of the JobService's QueryJob RPC.
@@ -43,6 +45,8 @@ const (
 	JobServiceWaitJobProcedure = "/job.v1.JobService/WaitJob"
 	// JobServiceListJobsProcedure is the fully-qualified name of the JobService's ListJobs RPC.
 	JobServiceListJobsProcedure = "/job.v1.JobService/ListJobs"
+	// JobServiceWatchJobsProcedure is the fully-qualified name of the JobService's WatchJobs RPC.
+	JobServiceWatchJobsProcedure = "/job.v1.JobService/WatchJobs"
 	// JobServiceRemoveJobProcedure is the fully-qualified name of the JobService's RemoveJob RPC.
 	JobServiceRemoveJobProcedure = "/job.v1.JobService/RemoveJob"
 	// JobServiceStreamJobOutputProcedure is the fully-qualified name of the JobService's
@@ -51,16 +55,21 @@ const (
 	// JobServiceStreamJobTraceProcedure is the fully-qualified name of the JobService's StreamJobTrace
 	// RPC.
 	JobServiceStreamJobTraceProcedure = "/job.v1.JobService/StreamJobTrace"
+	// JobServiceWriteJobInputProcedure is the fully-qualified name of the JobService's WriteJobInput
+	// RPC.
+	JobServiceWriteJobInputProcedure = "/job.v1.JobService/WriteJobInput"
 	// JobServiceGetInfoProcedure is the fully-qualified name of the JobService's GetInfo RPC.
 	JobServiceGetInfoProcedure = "/job.v1.JobService/GetInfo"
 )
 
 // JobServiceClient is a client for the job.v1.JobService service.
 type JobServiceClient interface {
-	// Stores a job and starts it as soon as there is a slot. A job that cannot start is no error
+	// Stores a job and starts it when its turn comes. A job that cannot start is no error
 	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
 	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
+	// Makes a new job like one that has ended, for the same owner. Only they and admins may.
+	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
 	// Tells how a job stands now.
@@ -69,12 +78,17 @@ type JobServiceClient interface {
 	WaitJob(context.Context, *v1.WaitJobRequest) (*v1.WaitJobResponse, error)
 	// Lists jobs, newest first.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
+	// Streams the changes of jobs' states, without end.
+	WatchJobs(context.Context, *v1.WatchJobsRequest) (*connect.ServerStreamForClient[v1.WatchJobsResponse], error)
 	// Deletes a job that has ended, with its output, trace and directory.
 	RemoveJob(context.Context, *v1.RemoveJobRequest) (*v1.RemoveJobResponse, error)
 	// Replays a job's output and follows it to the end.
 	StreamJobOutput(context.Context, *v1.StreamJobOutputRequest) (*connect.ServerStreamForClient[v1.StreamJobOutputResponse], error)
 	// Replays the execs, exits and OOM kills of a job's processes and follows them to the end.
 	StreamJobTrace(context.Context, *v1.StreamJobTraceRequest) (*connect.ServerStreamForClient[v1.StreamJobTraceResponse], error)
+	// Writes to a job's stdin, and answers when the job's side has taken it. It waits for a job that
+	// is queued. Only the owner and admins may.
+	WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error)
 	// Describes the server, its defaults, and what its host cannot enforce.
 	GetInfo(context.Context, *v1.GetInfoRequest) (*v1.GetInfoResponse, error)
 }
@@ -94,6 +108,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceRunJobProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("RunJob")),
+			connect.WithClientOptions(opts...),
+		),
+		retryJob: connect.NewClient[v1.RetryJobRequest, v1.RetryJobResponse](
+			httpClient,
+			baseURL+JobServiceRetryJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("RetryJob")),
 			connect.WithClientOptions(opts...),
 		),
 		stopJob: connect.NewClient[v1.StopJobRequest, v1.StopJobResponse](
@@ -120,6 +140,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
 			connect.WithClientOptions(opts...),
 		),
+		watchJobs: connect.NewClient[v1.WatchJobsRequest, v1.WatchJobsResponse](
+			httpClient,
+			baseURL+JobServiceWatchJobsProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("WatchJobs")),
+			connect.WithClientOptions(opts...),
+		),
 		removeJob: connect.NewClient[v1.RemoveJobRequest, v1.RemoveJobResponse](
 			httpClient,
 			baseURL+JobServiceRemoveJobProcedure,
@@ -138,6 +164,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("StreamJobTrace")),
 			connect.WithClientOptions(opts...),
 		),
+		writeJobInput: connect.NewClient[v1.WriteJobInputRequest, v1.WriteJobInputResponse](
+			httpClient,
+			baseURL+JobServiceWriteJobInputProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("WriteJobInput")),
+			connect.WithClientOptions(opts...),
+		),
 		getInfo: connect.NewClient[v1.GetInfoRequest, v1.GetInfoResponse](
 			httpClient,
 			baseURL+JobServiceGetInfoProcedure,
@@ -150,19 +182,31 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // jobServiceClient implements JobServiceClient.
 type jobServiceClient struct {
 	runJob          *connect.Client[v1.RunJobRequest, v1.RunJobResponse]
+	retryJob        *connect.Client[v1.RetryJobRequest, v1.RetryJobResponse]
 	stopJob         *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
 	queryJob        *connect.Client[v1.QueryJobRequest, v1.QueryJobResponse]
 	waitJob         *connect.Client[v1.WaitJobRequest, v1.WaitJobResponse]
 	listJobs        *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
+	watchJobs       *connect.Client[v1.WatchJobsRequest, v1.WatchJobsResponse]
 	removeJob       *connect.Client[v1.RemoveJobRequest, v1.RemoveJobResponse]
 	streamJobOutput *connect.Client[v1.StreamJobOutputRequest, v1.StreamJobOutputResponse]
 	streamJobTrace  *connect.Client[v1.StreamJobTraceRequest, v1.StreamJobTraceResponse]
+	writeJobInput   *connect.Client[v1.WriteJobInputRequest, v1.WriteJobInputResponse]
 	getInfo         *connect.Client[v1.GetInfoRequest, v1.GetInfoResponse]
 }
 
 // RunJob calls job.v1.JobService.RunJob.
 func (c *jobServiceClient) RunJob(ctx context.Context, req *v1.RunJobRequest) (*v1.RunJobResponse, error) {
 	response, err := c.runJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RetryJob calls job.v1.JobService.RetryJob.
+func (c *jobServiceClient) RetryJob(ctx context.Context, req *v1.RetryJobRequest) (*v1.RetryJobResponse, error) {
+	response, err := c.retryJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -205,6 +249,11 @@ func (c *jobServiceClient) ListJobs(ctx context.Context, req *v1.ListJobsRequest
 	return nil, err
 }
 
+// WatchJobs calls job.v1.JobService.WatchJobs.
+func (c *jobServiceClient) WatchJobs(ctx context.Context, req *v1.WatchJobsRequest) (*connect.ServerStreamForClient[v1.WatchJobsResponse], error) {
+	return c.watchJobs.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // RemoveJob calls job.v1.JobService.RemoveJob.
 func (c *jobServiceClient) RemoveJob(ctx context.Context, req *v1.RemoveJobRequest) (*v1.RemoveJobResponse, error) {
 	response, err := c.removeJob.CallUnary(ctx, connect.NewRequest(req))
@@ -224,6 +273,15 @@ func (c *jobServiceClient) StreamJobTrace(ctx context.Context, req *v1.StreamJob
 	return c.streamJobTrace.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// WriteJobInput calls job.v1.JobService.WriteJobInput.
+func (c *jobServiceClient) WriteJobInput(ctx context.Context, req *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error) {
+	response, err := c.writeJobInput.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // GetInfo calls job.v1.JobService.GetInfo.
 func (c *jobServiceClient) GetInfo(ctx context.Context, req *v1.GetInfoRequest) (*v1.GetInfoResponse, error) {
 	response, err := c.getInfo.CallUnary(ctx, connect.NewRequest(req))
@@ -235,10 +293,12 @@ func (c *jobServiceClient) GetInfo(ctx context.Context, req *v1.GetInfoRequest) 
 
 // JobServiceHandler is an implementation of the job.v1.JobService service.
 type JobServiceHandler interface {
-	// Stores a job and starts it as soon as there is a slot. A job that cannot start is no error
+	// Stores a job and starts it when its turn comes. A job that cannot start is no error
 	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
 	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
+	// Makes a new job like one that has ended, for the same owner. Only they and admins may.
+	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
 	// Tells how a job stands now.
@@ -247,12 +307,17 @@ type JobServiceHandler interface {
 	WaitJob(context.Context, *v1.WaitJobRequest) (*v1.WaitJobResponse, error)
 	// Lists jobs, newest first.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
+	// Streams the changes of jobs' states, without end.
+	WatchJobs(context.Context, *v1.WatchJobsRequest, *connect.ServerStream[v1.WatchJobsResponse]) error
 	// Deletes a job that has ended, with its output, trace and directory.
 	RemoveJob(context.Context, *v1.RemoveJobRequest) (*v1.RemoveJobResponse, error)
 	// Replays a job's output and follows it to the end.
 	StreamJobOutput(context.Context, *v1.StreamJobOutputRequest, *connect.ServerStream[v1.StreamJobOutputResponse]) error
 	// Replays the execs, exits and OOM kills of a job's processes and follows them to the end.
 	StreamJobTrace(context.Context, *v1.StreamJobTraceRequest, *connect.ServerStream[v1.StreamJobTraceResponse]) error
+	// Writes to a job's stdin, and answers when the job's side has taken it. It waits for a job that
+	// is queued. Only the owner and admins may.
+	WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error)
 	// Describes the server, its defaults, and what its host cannot enforce.
 	GetInfo(context.Context, *v1.GetInfoRequest) (*v1.GetInfoResponse, error)
 }
@@ -268,6 +333,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceRunJobProcedure,
 		svc.RunJob,
 		connect.WithSchema(jobServiceMethods.ByName("RunJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceRetryJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceRetryJobProcedure,
+		svc.RetryJob,
+		connect.WithSchema(jobServiceMethods.ByName("RetryJob")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceStopJobHandler := connect.NewUnaryHandlerSimple(
@@ -294,6 +365,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceWatchJobsHandler := connect.NewServerStreamHandlerSimple(
+		JobServiceWatchJobsProcedure,
+		svc.WatchJobs,
+		connect.WithSchema(jobServiceMethods.ByName("WatchJobs")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceRemoveJobHandler := connect.NewUnaryHandlerSimple(
 		JobServiceRemoveJobProcedure,
 		svc.RemoveJob,
@@ -312,6 +389,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("StreamJobTrace")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceWriteJobInputHandler := connect.NewUnaryHandlerSimple(
+		JobServiceWriteJobInputProcedure,
+		svc.WriteJobInput,
+		connect.WithSchema(jobServiceMethods.ByName("WriteJobInput")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceGetInfoHandler := connect.NewUnaryHandlerSimple(
 		JobServiceGetInfoProcedure,
 		svc.GetInfo,
@@ -322,6 +405,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case JobServiceRunJobProcedure:
 			jobServiceRunJobHandler.ServeHTTP(w, r)
+		case JobServiceRetryJobProcedure:
+			jobServiceRetryJobHandler.ServeHTTP(w, r)
 		case JobServiceStopJobProcedure:
 			jobServiceStopJobHandler.ServeHTTP(w, r)
 		case JobServiceQueryJobProcedure:
@@ -330,12 +415,16 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceWaitJobHandler.ServeHTTP(w, r)
 		case JobServiceListJobsProcedure:
 			jobServiceListJobsHandler.ServeHTTP(w, r)
+		case JobServiceWatchJobsProcedure:
+			jobServiceWatchJobsHandler.ServeHTTP(w, r)
 		case JobServiceRemoveJobProcedure:
 			jobServiceRemoveJobHandler.ServeHTTP(w, r)
 		case JobServiceStreamJobOutputProcedure:
 			jobServiceStreamJobOutputHandler.ServeHTTP(w, r)
 		case JobServiceStreamJobTraceProcedure:
 			jobServiceStreamJobTraceHandler.ServeHTTP(w, r)
+		case JobServiceWriteJobInputProcedure:
+			jobServiceWriteJobInputHandler.ServeHTTP(w, r)
 		case JobServiceGetInfoProcedure:
 			jobServiceGetInfoHandler.ServeHTTP(w, r)
 		default:
@@ -349,6 +438,10 @@ type UnimplementedJobServiceHandler struct{}
 
 func (UnimplementedJobServiceHandler) RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.RunJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.RetryJob is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error) {
@@ -367,6 +460,10 @@ func (UnimplementedJobServiceHandler) ListJobs(context.Context, *v1.ListJobsRequ
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.ListJobs is not implemented"))
 }
 
+func (UnimplementedJobServiceHandler) WatchJobs(context.Context, *v1.WatchJobsRequest, *connect.ServerStream[v1.WatchJobsResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.WatchJobs is not implemented"))
+}
+
 func (UnimplementedJobServiceHandler) RemoveJob(context.Context, *v1.RemoveJobRequest) (*v1.RemoveJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.RemoveJob is not implemented"))
 }
@@ -377,6 +474,10 @@ func (UnimplementedJobServiceHandler) StreamJobOutput(context.Context, *v1.Strea
 
 func (UnimplementedJobServiceHandler) StreamJobTrace(context.Context, *v1.StreamJobTraceRequest, *connect.ServerStream[v1.StreamJobTraceResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.StreamJobTrace is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.WriteJobInput is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) GetInfo(context.Context, *v1.GetInfoRequest) (*v1.GetInfoResponse, error) {
