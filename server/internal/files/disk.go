@@ -1,0 +1,167 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The functions here are for trees that only jobd writes to.
+
+const (
+	// maxReserve is twice what jobs' output leaves free, so that uploads are refused before that is dropped.
+	maxReserve      = 512 << 20
+	maxInodeReserve = 10_000
+	// maxSyncs is how many files are synced one by one. For more, syncing their whole disk is quicker.
+	maxSyncs = 64
+)
+
+var errDiskFull = fmt.Errorf("%w: the server's disk is nearly full; try again when there is room, or make some with jobc rm", ErrLimit)
+
+// checkRoom refuses what would eat into the reserve, which on a small disk is a third of it.
+func checkRoom(dir string, bytes int64) error {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(dir, &disk); err != nil {
+		return os.NewSyscallError("statfs", err)
+	}
+	size, free := int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize
+	if size > 0 && free-bytes < min(size/3, maxReserve) || disk.Ffree < min(disk.Files/3, maxInodeReserve) { // some report no size
+		return errDiskFull
+	}
+	return nil
+}
+
+// diskError makes a full disk's error fit for a client.
+func diskError(err error) error {
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return errDiskFull
+	}
+	return err
+}
+
+// makeDir is not subject to the umask.
+func makeDir(path string, mode fs.FileMode) error {
+	if err := os.Mkdir(path, mode); err != nil {
+		return err
+	}
+	return os.Chmod(path, mode)
+}
+
+// setTime follows no link.
+func setTime(path string, modified time.Time) error {
+	stamp := unix.Timespec{Sec: modified.Unix(), Nsec: int64(modified.Nanosecond())}
+	return os.NewSyscallError("utimensat", unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, stamp}, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// visitTree visits dir and all in it.
+func visitTree(dir string, visit func(path string, info fs.FileInfo) error) error {
+	return filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		if err != nil {
+			return err
+		}
+		return visit(path, info)
+	})
+}
+
+// copyTree fills the directory to, and has clone make each regular file.
+func copyTree(from, to string, clone func(from, to string, mode fs.FileMode) error) error {
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := copyEntry(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name()), clone); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyEntry(from, to string, clone func(from, to string, mode fs.FileMode) error) error {
+	info, err := os.Lstat(from)
+	switch {
+	case err != nil:
+	case info.IsDir():
+		if err = makeDir(to, info.Mode().Perm()); err == nil {
+			err = copyTree(from, to, clone)
+		}
+	case info.Mode().IsRegular():
+		err = clone(from, to, info.Mode().Perm())
+	default:
+		var target string
+		if target, err = os.Readlink(from); err == nil {
+			err = os.Symlink(target, to)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return setTime(to, info.ModTime())
+}
+
+// copyFile shares the file's blocks, where the file system can.
+func copyFile(from, to string, mode fs.FileMode) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, source)
+	return errors.Join(err, file.Chmod(mode), file.Close())
+}
+
+// linkFile copies a file that can have no more links, or none on that file system.
+func linkFile(from, to string, mode fs.FileMode) error {
+	if os.Link(from, to) == nil {
+		return nil
+	}
+	return copyFile(from, to, mode)
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
+
+// syncTree syncs dir and all in it.
+func syncTree(dir string) error {
+	var paths []string
+	err := visitTree(dir, func(path string, info fs.FileInfo) error {
+		if len(paths) > maxSyncs {
+			return fs.SkipAll
+		} else if info.Mode().Type() != fs.ModeSymlink {
+			paths = append(paths, path)
+		}
+		return nil
+	})
+	if len(paths) > maxSyncs {
+		return syncDisk(dir)
+	}
+	for _, path := range paths {
+		err = errors.Join(err, syncPath(path))
+	}
+	return err
+}
+
+func syncDisk(dir string) error {
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return os.NewSyscallError("syncfs", unix.Syncfs(int(file.Fd())))
+}

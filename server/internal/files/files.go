@@ -1,0 +1,189 @@
+// Package files keeps what goes into jobs and what comes out of them. In the state directory:
+//
+//	uploads/partial/X     a PUT that is under way, or an upload that is being deleted
+//	uploads/USER/NAME     an upload, which holds only whole files; USER is a hash
+//	inputs/UUID           a job's inputs: hard links to an upload's files, which never change
+//	files/UUID            a job's directory, or an array's, which is never given to a job
+//	files/UUID/INDEX      a member's
+//
+// Only jobd writes to uploads and inputs, so it reaches those by path. A job may be changing its
+// directory at any time, so that is read only through [os.Root].
+//
+// A job's id is a UUID, or UUID.INDEX for a member of an array.
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/jobd/jobd/worker"
+)
+
+// The text of these errors is fit for a client.
+var (
+	ErrNoUpload = errors.New("no such upload")
+	ErrNoFile   = errors.New("no such file")
+	ErrInvalid  = errors.New("invalid transfer")
+	ErrLimit    = errors.New("over a limit")
+)
+
+// Store is safe for concurrent use.
+type Store struct {
+	files, inputs, uploads string
+	maxEntries             int64                   // of one upload
+	room                   func(bytes int64) error // checks the disk
+
+	mu    sync.Mutex          // guards users, and the counts in them and in their uploads
+	users map[string]*staging // by the name of their directory
+}
+
+// Open makes the directories, and clears what was half written.
+func Open(stateDir string) (*Store, error) {
+	state, err := filepath.Abs(stateDir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		files: filepath.Join(state, "files"), inputs: filepath.Join(state, "inputs"), uploads: filepath.Join(state, "uploads"),
+		maxEntries: maxEntries, users: map[string]*staging{},
+	}
+	s.room = func(bytes int64) error { return checkRoom(s.uploads, bytes) }
+	if err := worker.RemoveDir(s.partial()); err != nil {
+		return nil, err
+	}
+	for _, dir := range []string{s.files, s.inputs, s.uploads, s.partial()} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if err := errors.Join(syncPath(state), s.loadUploads()); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Dir returns the path of a job's directory, or an array's.
+func (s *Store) Dir(id string) string {
+	job, index, _ := strings.Cut(id, ".")
+	return filepath.Join(s.files, job, index)
+}
+
+func (s *Store) inputsDir(id string) string {
+	job, _, _ := strings.Cut(id, ".")
+	return filepath.Join(s.inputs, job)
+}
+
+// Prepare returns a directory for a job's next attempt, with nothing of an earlier one in it.
+func (s *Store) Prepare(id string, withInputs bool) (dir string, err error) {
+	dir = s.Dir(id)
+	if err = s.makeJobDir(dir); errors.Is(err, fs.ErrExist) {
+		if err = worker.RemoveDir(dir); err == nil {
+			err = s.makeJobDir(dir)
+		}
+	}
+	if err == nil && withInputs {
+		if err = copyTree(s.inputsDir(id), dir, copyFile); err != nil {
+			_ = worker.RemoveDir(dir) // which may be what filled the disk
+		}
+	}
+	return dir, err
+}
+
+// Offer returns the directory of a job or an array that has ended, which is empty if it never ran.
+func (s *Store) Offer(id string) (dir string, err error) {
+	dir = s.Dir(id)
+	if err = s.makeJobDir(dir); errors.Is(err, fs.ErrExist) {
+		return dir, nil
+	}
+	return dir, err
+}
+
+// makeJobDir also makes the array's, for its first member.
+func (s *Store) makeJobDir(dir string) error {
+	err := makeDir(dir, 0o755)
+	if array := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && array != s.files {
+		if err = makeDir(array, 0o755); err == nil || errors.Is(err, fs.ErrExist) {
+			err = makeDir(dir, 0o755)
+		}
+	}
+	return err
+}
+
+// Share gives a new job the inputs of another, and syncs them.
+func (s *Store) Share(fromID, toID string) error {
+	err := s.keep(s.inputsDir(fromID), toID)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: the inputs of job %s are gone; submit it anew", ErrNoFile, fromID)
+	}
+	return err
+}
+
+// keep makes a tree a job's inputs.
+func (s *Store) keep(from, id string) error {
+	dir := s.inputsDir(id)
+	if err := makeDir(dir, 0o755); err != nil {
+		return diskError(err)
+	}
+	err := copyTree(from, dir, linkFile)
+	if err == nil {
+		err = errors.Join(syncTree(dir), syncPath(s.inputs))
+	}
+	if err != nil {
+		_ = worker.RemoveDir(dir) // or else the next Sweep does
+	}
+	return diskError(err)
+}
+
+// Remove deletes the files and inputs of a job or an array, if it has any.
+func (s *Store) Remove(jobID string) error {
+	if jobID == "" || strings.ContainsAny(jobID, "./") {
+		return fmt.Errorf("%w: %q is not the id of a whole job", ErrInvalid, jobID)
+	}
+	return errors.Join(worker.RemoveDir(s.Dir(jobID)), worker.RemoveDir(s.inputsDir(jobID)))
+}
+
+// Sweep removes the inputs that belong to no job. It must not run beside a submit.
+func (s *Store) Sweep(exists func(jobID string) (bool, error)) error {
+	jobs, err := os.ReadDir(s.inputs)
+	if err != nil {
+		return err
+	}
+	for _, job := range jobs {
+		found, err := exists(job.Name())
+		if err == nil && !found {
+			err = worker.RemoveDir(filepath.Join(s.inputs, job.Name()))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Entry is a regular file.
+type Entry struct {
+	Path string
+	Size int64
+}
+
+// Inputs lists the regular files among a job's inputs, by path.
+func (s *Store) Inputs(id string) (entries []Entry, _ error) {
+	dir := s.inputsDir(id)
+	err := visitTree(dir, func(path string, info fs.FileInfo) error {
+		if info.Mode().IsRegular() {
+			entries = append(entries, Entry{path[len(dir)+1:], info.Size()})
+		}
+		return nil
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
+	return entries, err
+}

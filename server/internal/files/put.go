@@ -1,0 +1,206 @@
+package files
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/jobd/jobd/worker"
+)
+
+// Target is an upload to add to.
+type Target struct {
+	User, Name string
+	// Limit is how many bytes the user may have staged, in all their uploads. 0 is unlimited.
+	Limit int64
+}
+
+// put is one addition to an upload. It fills a directory of its own, which joins the upload only
+// once it is whole and synced.
+type put struct {
+	*Store
+	upload  *upload
+	limit   int64
+	dir     string
+	charged usage
+}
+
+func (s *Store) put(to Target, fill func(*unpacker) error) error {
+	p, err := s.beginPut(to)
+	if err != nil {
+		return err
+	}
+	defer p.end()
+	if err := p.unpack(fill); err != nil {
+		return diskError(err)
+	}
+	return diskError(p.commit())
+}
+
+func (s *Store) beginPut(to Target) (*put, error) {
+	if !validName.MatchString(to.Name) {
+		return nil, fmt.Errorf("%w: %.70q cannot name an upload; give up to 64 letters, digits, hyphens and underscores", ErrInvalid, to.Name)
+	}
+	key := userKey(to.User)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	user := s.stagingOf(key)
+	u := user.uploads[to.Name]
+	switch {
+	case user.puts >= maxUploads:
+		return nil, fmt.Errorf("%w: you are already sending %d uploads; wait for one to end", ErrLimit, maxUploads)
+	case u == nil && len(user.uploads) >= maxUploads:
+		return nil, fmt.Errorf("%w: you have %d uploads that no job has taken; submit or delete one, or wait an hour for them to expire", ErrLimit, maxUploads)
+	case u == nil:
+		u = s.list(key, to.Name)
+	}
+	user.puts++
+	u.puts++
+	return &put{Store: s, upload: u, limit: to.Limit, dir: filepath.Join(s.partial(), rand.Text())}, nil
+}
+
+// charge counts what is about to be written.
+func (p *put) charge(more usage) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch u := p.upload; {
+	case p.limit > 0 && more.bytes > p.limit-u.owner.bytes:
+		return fmt.Errorf("%w: your uploads that no job has taken would be larger than %s (the server's --max-upload)", ErrLimit, units.BytesSize(float64(p.limit)))
+	case more.bytes > math.MaxInt64-u.owner.bytes:
+		return errDiskFull
+	case u.stored.entries+u.arriving.entries+more.entries > p.maxEntries:
+		return fmt.Errorf("%w: an upload can hold %d files, directories and links; send an archive for the job to unpack", ErrLimit, p.maxEntries)
+	}
+	p.charged.add(more)
+	p.upload.arriving.add(more)
+	p.upload.owner.bytes += more.bytes
+	return nil
+}
+
+// end gives back the charges, and forgets an upload that has come to nothing.
+func (p *put) end() {
+	_ = worker.RemoveDir(p.dir) // or else the next start does
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	u := p.upload
+	u.arriving.add(usage{-p.charged.bytes, -p.charged.entries})
+	u.owner.bytes -= p.charged.bytes
+	u.owner.puts--
+	if u.puts--; u.puts == 0 && u.used.IsZero() && u.listed() {
+		delete(u.owner.uploads, filepath.Base(u.dir))
+	}
+}
+
+func (p *put) commit() error {
+	if err := syncTree(p.dir); err != nil {
+		return err
+	}
+	u := p.upload
+	u.tree.Lock()
+	defer u.tree.Unlock()
+	p.mu.Lock()
+	listed, first := u.listed(), u.used.IsZero()
+	p.mu.Unlock()
+	switch {
+	case !listed:
+		return fmt.Errorf("%w: %q was deleted, or taken by a job, while this was being sent", ErrNoUpload, filepath.Base(u.dir))
+	case first:
+		return p.create()
+	}
+	if err := checkMerge(p.dir, u.dir, ""); err != nil {
+		return err
+	}
+	var gain usage
+	defer func() { p.record(gain) }()
+	return errors.Join(merge(p.dir, u.dir, &gain), setTime(u.dir, time.Now()))
+}
+
+func (p *put) create() error {
+	user := filepath.Dir(p.upload.dir)
+	gain, err := measure(p.dir)
+	if err := errors.Join(err, os.MkdirAll(user, 0o700), setTime(p.dir, time.Now())); err != nil {
+		return err
+	}
+	if err := os.Rename(p.dir, p.upload.dir); err != nil {
+		return err
+	}
+	p.record(usage{gain.bytes, gain.entries - 1}) // the directory itself is no entry
+	return errors.Join(syncPath(user), syncPath(p.uploads))
+}
+
+// record counts what has joined the upload, in place of the charges.
+func (p *put) record(gain usage) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	u := p.upload
+	u.stored.add(gain)
+	u.arriving.add(usage{-p.charged.bytes, -p.charged.entries})
+	u.owner.bytes += gain.bytes - p.charged.bytes
+	u.used, p.charged = time.Now(), usage{}
+}
+
+func measure(path string) (total usage, _ error) {
+	err := visitTree(path, func(_ string, info fs.FileInfo) error {
+		total.add(usageOf(info))
+		return nil
+	})
+	return total, err
+}
+
+// checkMerge finds, before anything is moved, a directory that would replace something else, or be replaced.
+func checkMerge(from, to, dir string) error {
+	entries, err := os.ReadDir(filepath.Join(from, dir))
+	for _, entry := range entries {
+		name := filepath.Join(dir, entry.Name())
+		if old, missing := os.Lstat(filepath.Join(to, name)); missing == nil && old.IsDir() != entry.IsDir() {
+			return clash(name)
+		} else if missing == nil && old.IsDir() {
+			if err := checkMerge(from, to, name); err != nil {
+				return err
+			}
+		}
+	}
+	return err
+}
+
+func clash(name string) error {
+	return badEntry(name, "would be both a directory and a file or link; links are stored, but never followed")
+}
+
+// merge replaces files by renaming, so that the links which jobs have to the old ones stay as they are.
+func merge(from, to string, gain *usage) error {
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := mergeEntry(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name()), gain); err != nil {
+			return err
+		}
+	}
+	return syncPath(to)
+}
+
+func mergeEntry(from, to string, gain *usage) error {
+	var old usage
+	if info, err := os.Lstat(to); err == nil && info.IsDir() {
+		return merge(from, to, gain)
+	} else if err == nil {
+		old = usageOf(info)
+	}
+	moved, err := measure(from)
+	if err == nil {
+		err = os.Rename(from, to)
+	}
+	if err == nil {
+		gain.add(usage{moved.bytes - old.bytes, moved.entries - old.entries})
+	}
+	return err
+}

@@ -1,0 +1,184 @@
+package files
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/jobd/jobd/worker"
+)
+
+const (
+	maxEntries = 100_000 // of one upload
+	maxUploads = 256     // of one user, and their PUTs under way
+	uploadLife = time.Hour
+)
+
+var validName = regexp.MustCompile(`^[\w-]{1,64}$`)
+
+// usage counts a sparse or a linked file at its full size, since each attempt gets a copy.
+type usage struct{ bytes, entries int64 }
+
+func usageOf(info fs.FileInfo) usage {
+	if info.Mode().IsRegular() {
+		return usage{info.Size(), 1}
+	}
+	return usage{0, 1}
+}
+
+func (u *usage) add(more usage) { u.bytes, u.entries = u.bytes+more.bytes, u.entries+more.entries }
+
+// staging is what one user has uploaded, or is uploading.
+type staging struct {
+	uploads map[string]*upload
+	bytes   int64
+	puts    int
+}
+
+type upload struct {
+	owner    *staging
+	dir      string
+	stored   usage
+	arriving usage // by PUTs under way
+	puts     int
+	used     time.Time // zero until a PUT has succeeded
+
+	tree sync.Mutex // held while dir is read or changed, and taken before Store.mu
+}
+
+// listed reports whether it has not been dropped. The caller holds Store.mu.
+func (u *upload) listed() bool { return u.owner.uploads[filepath.Base(u.dir)] == u }
+
+func userKey(user string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(user))) }
+
+func (s *Store) partial() string { return filepath.Join(s.uploads, "partial") }
+
+// stagingOf is called with s.mu held, as are list and find.
+func (s *Store) stagingOf(key string) *staging {
+	if s.users[key] == nil {
+		s.users[key] = &staging{uploads: map[string]*upload{}}
+	}
+	return s.users[key]
+}
+
+func (s *Store) list(key, name string) *upload {
+	u := &upload{owner: s.stagingOf(key), dir: filepath.Join(s.uploads, key, name)}
+	u.owner.uploads[name] = u
+	return u
+}
+
+func (s *Store) find(user, name string) *upload { return s.stagingOf(userKey(user)).uploads[name] }
+
+// loadUploads counts those from before a restart.
+func (s *Store) loadUploads() error {
+	dirs, err := fs.Glob(os.DirFS(s.uploads), "*/*")
+	for _, dir := range dirs {
+		u := s.list(filepath.Dir(dir), filepath.Base(dir))
+		err = errors.Join(err, visitTree(u.dir, func(path string, info fs.FileInfo) error {
+			if path == u.dir {
+				u.used = info.ModTime()
+			} else {
+				u.stored.add(usageOf(info))
+			}
+			return nil
+		}))
+		u.owner.bytes += u.stored.bytes
+	}
+	return err
+}
+
+func noUpload(name string) error {
+	return fmt.Errorf("%w: %.70q was never sent, was taken by another job, or was dropped after an hour unused; upload the files again", ErrNoUpload, name)
+}
+
+// Adopt makes a user's upload the inputs of a job, and syncs them. The upload stays as it is.
+func (s *Store) Adopt(user, upload, jobID string) error {
+	s.mu.Lock()
+	u := s.find(user, upload)
+	s.mu.Unlock()
+	if u == nil {
+		return noUpload(upload)
+	}
+	u.tree.Lock()
+	defer u.tree.Unlock()
+	if err := s.use(u); err != nil {
+		return err
+	}
+	return s.keep(u.dir, jobID)
+}
+
+func (s *Store) use(u *upload) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch name := filepath.Base(u.dir); {
+	case !u.listed():
+		return noUpload(name)
+	case u.puts > 0:
+		return fmt.Errorf("%w: the upload %q is still being written; submit the job when each PUT has been answered", ErrInvalid, name)
+	}
+	u.used = time.Now()
+	return nil
+}
+
+// Discard deletes an upload, if there is one. A PUT to it that is under way then fails.
+func (s *Store) Discard(user, upload string) error {
+	s.mu.Lock()
+	u := s.find(user, upload)
+	s.mu.Unlock()
+	if u == nil {
+		return nil
+	}
+	return s.drop(u, func() bool { return true })
+}
+
+// Expire deletes the uploads that have not been used for an hour.
+func (s *Store) Expire() (err error) {
+	stale := func(u *upload) bool { return u.puts == 0 && time.Since(u.used) > uploadLife }
+	var found []*upload
+	s.mu.Lock()
+	for _, user := range s.users {
+		for _, u := range user.uploads {
+			if stale(u) {
+				found = append(found, u)
+			}
+		}
+	}
+	s.mu.Unlock()
+	for _, u := range found {
+		err = errors.Join(err, s.drop(u, func() bool { return stale(u) }))
+	}
+	return err
+}
+
+// drop deletes an upload if due, which is called with s.mu held, says so. It goes by a rename, so
+// that a crash cannot leave a part of it.
+func (s *Store) drop(u *upload, due func() bool) error {
+	u.tree.Lock()
+	defer u.tree.Unlock()
+	s.mu.Lock()
+	drop, empty := u.listed() && due(), u.used.IsZero()
+	if drop && empty {
+		delete(u.owner.uploads, filepath.Base(u.dir))
+	}
+	s.mu.Unlock()
+	if !drop || empty {
+		return nil
+	}
+	trash := filepath.Join(s.partial(), rand.Text())
+	if err := os.Rename(u.dir, trash); err != nil { // the disk is too full even for this
+		trash = u.dir
+	}
+	err := worker.RemoveDir(trash)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(u.owner.uploads, filepath.Base(u.dir))
+	u.owner.bytes -= u.stored.bytes
+	return err
+}

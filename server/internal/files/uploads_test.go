@@ -1,0 +1,158 @@
+package files
+
+import (
+	"archive/tar"
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+)
+
+func TestARefusedPutChangesNothing(t *testing.T) {
+	s, _ := open(t)
+	outside := t.TempDir()
+	check(s.PutTar(alice, archive(file("d/a", "1"), link("out", outside))))
+	whole := archive(file("new", "2"), file("second", "3")).Bytes()
+	for _, c := range []struct {
+		body io.Reader
+		want error
+		text string
+	}{
+		{archive(file("new", ""), file("../x", "")), ErrInvalid, `"../x"`},
+		{archive(file("d/../x", "")), ErrInvalid, `"d/../x"`},
+		{archive(file("/abs", "")), ErrInvalid, `"/abs" is absolute`},
+		{archive(file(".", "")), ErrInvalid, "both a directory"},
+		{archive(entry(tar.TypeChar, "null", 0o666, "")), ErrInvalid, `"null" is a device`},
+		{archive(entry(tar.TypeFifo, "pipe", 0o666, "")), ErrInvalid, `"pipe"`},
+		{archive(link("l", outside), file("l/x", "")), ErrInvalid, "never followed"},
+		{archive(file("in/a", ""), link("l", "in"), file("l/x", "")), ErrInvalid, "never followed"},
+		{archive(link("l", outside), entry(tar.TypeDir, "l", 0o777, "")), ErrInvalid, "never followed"},
+		{archive(file("new", ""), file("out/x", "")), ErrInvalid, "never followed"},
+		{archive(file("a", ""), file("d", "")), ErrInvalid, `"d" would be both`},
+		{archive(entry(tar.TypeLink, "h", 0, "/etc/passwd")), ErrInvalid, "no earlier file"},
+		{archive(link("l", "/etc"), entry(tar.TypeLink, "h", 0, "l/passwd")), ErrInvalid, "never followed"},
+		{archive(file(strings.Repeat("d/", maxDepth)+"x", "")), ErrLimit, "64 levels"},
+		{archive(file(strings.Repeat("n", 256), "")), ErrLimit, "255 bytes"},
+		{bytes.NewReader(whole[:1024]), ErrInvalid, "ended early"},
+		{bytes.NewReader(whole[:1536]), ErrInvalid, "ended early"},
+		{bytes.NewReader(nil), ErrInvalid, "ended early"},
+		{strings.NewReader(strings.Repeat("text", 500)), ErrInvalid, "not a tar archive"},
+	} {
+		expectError(t, s.PutTar(alice, c.body), c.want, c.text)
+	}
+	expectError(t, s.PutFile(alice, "d/a", false, 5, strings.NewReader("cut")), ErrInvalid, "ended early")
+	expectError(t, s.PutFile(alice, "d/a", false, -1, iotest.ErrReader(os.ErrDeadlineExceeded)), ErrInvalid, "stalled")
+	expectError(t, s.PutFile(Target{Name: "../up"}, "a", false, 0, nil), ErrInvalid, "cannot name an upload")
+	check(s.Adopt(alice.User, alice.Name, "job"))
+	expectTree(t, s.inputsDir("job"), "d drwxr-xr-x", "d/a -rw-r--r-- 1", "out Lrwxrwxrwx "+outside)
+	expectTree(t, outside)
+	expectTree(t, s.partial())
+	if u := s.find(alice.User, alice.Name); u.owner.bytes != 1 || u.stored != (usage{1, 3}) || u.arriving != (usage{}) {
+		t.Errorf("the counts are %d, %v and %v", u.owner.bytes, u.stored, u.arriving)
+	}
+}
+
+// slowPut returns once the first byte of a file has been read. finish sends no more, and returns the result.
+func slowPut(s *Store, to Target, size int64) (finish func() error) {
+	r, w := io.Pipe()
+	result := make(chan error)
+	go func() { result <- s.PutFile(to, "slow", false, size, r) }()
+	must(w.Write([]byte("x")))
+	return func() error {
+		w.Close()
+		return <-result
+	}
+}
+
+func TestAnUploadThatIsBeingWritten(t *testing.T) {
+	s, _ := open(t)
+	finish := slowPut(s, alice, 2)
+	expectError(t, s.Adopt(alice.User, alice.Name, "job"), ErrInvalid, "still being written")
+	check(s.Expire())
+	expectError(t, finish(), ErrInvalid, "ended early")
+	expectError(t, s.Adopt(alice.User, alice.Name, "job"), ErrNoUpload, "upload the files again")
+
+	finish = slowPut(s, alice, 1)
+	check(s.Discard(alice.User, alice.Name))
+	expectError(t, finish(), ErrNoUpload, "was deleted")
+	expectTree(t, s.partial())
+}
+
+func TestLimitsOfUploads(t *testing.T) {
+	s, _ := open(t)
+	to := func(name string) Target { return Target{User: "bob", Name: name, Limit: 10} }
+	send := func(to Target, size int) error {
+		return s.PutFile(to, "f", false, -1, bytes.NewReader(make([]byte, size)))
+	}
+	finish := slowPut(s, to("a"), 8)
+	expectError(t, send(to("b"), 3), ErrLimit, "--max-upload")
+	check(send(Target{User: "carol", Name: "b", Limit: 10}, 10))
+	expectError(t, finish(), ErrInvalid, "ended early")
+	for range 3 { // what is replaced stops counting
+		check(send(to("b"), 5))
+	}
+	expectError(t, s.PutTar(to("c"), archive(file("a", "123"), entry(tar.TypeLink, "b", 0, "a"))), ErrLimit, "--max-upload")
+	check(s.Discard("bob", "b"))
+	check(send(to("c"), 10))
+
+	s.maxEntries = 3
+	expectError(t, s.PutTar(to("c"), archive(file("x/y/z", ""))), ErrLimit, "can hold 3 files")
+	for i := range maxUploads - 1 {
+		s.list(userKey("bob"), fmt.Sprint(i))
+	}
+	expectError(t, send(to("more"), 0), ErrLimit, "256 uploads")
+}
+
+func TestTheDisksReserve(t *testing.T) {
+	s, _ := open(t)
+	expectError(t, s.PutFile(alice, "huge", false, 1<<60, nil), ErrLimit, "disk is nearly full")
+	looks := 0
+	s.room = func(int64) error { // the disk fills while a file arrives
+		if looks++; looks > 2 {
+			return errDiskFull
+		}
+		return nil
+	}
+	expectError(t, s.PutFile(alice, "f", false, -1, io.LimitReader(bytes.NewReader(make([]byte, 1<<20)), 1<<20)), ErrLimit, "disk is nearly full")
+	expectTree(t, s.partial())
+}
+
+func TestArchivesFromTar(t *testing.T) {
+	dir, long := t.TempDir(), strings.Repeat("n", 200)
+	check(os.WriteFile(filepath.Join(dir, long), nil, 0o644))
+	check(os.Truncate(filepath.Join(dir, long), 1<<20))
+	for _, format := range []string{"gnu", "pax"} {
+		s, _ := open(t)
+		data := must(exec.Command("tar", "c", "--sparse", "--format", format, "-C", dir, ".").Output())
+		expectError(t, s.PutTar(Target{Name: "up", Limit: 1<<20 - 1}, bytes.NewReader(data)), ErrLimit, "--max-upload")
+		check(s.PutTar(alice, bytes.NewReader(data)))
+		check(s.Adopt(alice.User, alice.Name, "job"))
+		if got := must(s.Inputs("job")); len(got) != 1 || got[0] != (Entry{long, 1 << 20}) {
+			t.Errorf("%s: got %v", format, got)
+		}
+	}
+}
+
+func TestUploadsOutlastARestartButNotAnHour(t *testing.T) {
+	s, state := open(t)
+	old := Target{User: alice.User, Name: "old", Limit: 4}
+	check(s.PutTar(alice, archive(file("a", "12"))))
+	check(s.PutTar(old, archive(file("a", "34"))))
+	check(setTime(s.find(old.User, old.Name).dir, time.Now().Add(-uploadLife-time.Second)))
+	check(os.WriteFile(filepath.Join(s.partial(), "half"), nil, 0o600))
+
+	s = must(Open(state))
+	expectTree(t, s.partial())
+	expectError(t, s.PutTar(old, archive(file("b", "5"))), ErrLimit, "--max-upload")
+	check(s.Expire())
+	expectError(t, s.Adopt(old.User, old.Name, "job"), ErrNoUpload, `"old"`)
+	expectError(t, s.Adopt("bob", alice.Name, "job"), ErrNoUpload, `"up"`)
+	check(s.Adopt(alice.User, alice.Name, "job"))
+	check(s.PutTar(old, archive(file("b", "56"))))
+}
