@@ -22,80 +22,18 @@ const (
 	writeStep = 256 << 10
 )
 
-// PutTar adds all of an archive to an upload, or none of it.
-func (s *Store) PutTar(to Target, body io.Reader) error {
-	return s.put(to, func(u *unpacker) error {
-		source := &unended{body}
-		for archive := tar.NewReader(source); ; {
-			header, err := archive.Next()
-			if errors.Is(err, io.EOF) {
-				_, err = io.CopyN(io.Discard, body, 1<<20) // the padding, so that the sender is heard out
-				return unreadable(err)
-			} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) { // for which add has better words
-				return unreadable(err)
-			}
-			if err := u.add(header, archive); err != nil {
-				return err
-			}
-		}
-	})
-}
-
-// unended makes an error of an archive that stops between two entries, without its end marker.
-type unended struct{ io.Reader }
-
-func (u *unended) Read(p []byte) (int, error) {
-	n, err := u.Reader.Read(p)
-	if errors.Is(err, io.EOF) && n > 0 {
-		return n, nil
-	} else if errors.Is(err, io.EOF) {
-		return 0, io.ErrUnexpectedEOF
-	}
-	return n, err
-}
-
-// PutFile adds one file to an upload. Its size is -1 if that is not known.
-func (s *Store) PutFile(to Target, name string, executable bool, size int64, body io.Reader) error {
-	header := &tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644, Size: size, ModTime: time.Now()}
-	if executable {
-		header.Mode = 0o755
-	}
-	if name == "" || strings.HasSuffix(name, "/") {
-		return badEntry(name, "names no file; give one, or send a tar archive to the upload itself")
-	}
-	return s.put(to, func(u *unpacker) error { return u.add(header, body) })
-}
-
-// unreadable explains the failure to read a body. Its end is none.
-func unreadable(err error) error {
-	switch {
-	case err == nil || errors.Is(err, io.EOF):
-		return nil
-	case errors.Is(err, tar.ErrHeader) || errors.Is(err, tar.ErrFieldTooLong):
-		return fmt.Errorf("%w: the body is not a tar archive, or is a compressed one; to send one file, add its name to the URL", ErrInvalid)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fmt.Errorf("%w: the body stalled, so nothing of it was kept", ErrInvalid)
-	default:
-		return fmt.Errorf("%w: the body ended early, or should be a tar archive and is not, so nothing of it was kept", ErrInvalid)
-	}
-}
-
 func badEntry(name, problem string) error {
 	return fmt.Errorf("%w: %.200q %s", ErrInvalid, name, problem)
 }
 
 // cleanName returns "." for the top.
 func cleanName(name string) (string, error) {
-	clean := path.Clean(name)
-	switch steps := strings.Split(clean, "/"); {
-	case path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), ".."):
-		return "", badEntry(name, "is absolute or has .. in it; give a path within the job's directory")
-	case len(clean) > maxPath || len(steps) > maxDepth || slices.ContainsFunc(steps, func(step string) bool { return len(step) > maxName }):
+	clean, err := localName(name)
+	steps := strings.Split(clean, "/")
+	if len(clean) > maxPath || len(steps) > maxDepth || slices.ContainsFunc(steps, func(step string) bool { return len(step) > maxName }) {
 		return "", fmt.Errorf("%w: %.200q is too long; a path can have %d bytes and %d levels, and a name %d bytes", ErrLimit, name, maxPath, maxDepth, maxName)
-	case strings.ContainsRune(name, 0):
-		return "", badEntry(name, "contains a NUL byte")
 	}
-	return clean, nil
+	return clean, err
 }
 
 // unpacker fills a put's directory. It checks that each path leads only through directories, and

@@ -35,11 +35,12 @@ func usageOf(info fs.FileInfo) usage {
 
 func (u *usage) add(more usage) { u.bytes, u.entries = u.bytes+more.bytes, u.entries+more.entries }
 
-// staging is what one user has uploaded, or is uploading.
+// staging is what one user has uploaded, and their transfers.
 type staging struct {
 	uploads map[string]*upload
 	bytes   int64
 	puts    int
+	walks   chan struct{} // holds a token for each archive that is being sent
 }
 
 type upload struct {
@@ -63,7 +64,7 @@ func (s *Store) partial() string { return filepath.Join(s.uploads, "partial") }
 // stagingOf is called with s.mu held, as are list and find.
 func (s *Store) stagingOf(key string) *staging {
 	if s.users[key] == nil {
-		s.users[key] = &staging{uploads: map[string]*upload{}}
+		s.users[key] = &staging{uploads: map[string]*upload{}, walks: make(chan struct{}, maxWalks)}
 	}
 	return s.users[key]
 }

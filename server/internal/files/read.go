@@ -1,0 +1,185 @@
+package files
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// maxWalks is how many archives one user gets at once. Each can hold two descriptors for each level.
+const maxWalks = 32
+
+// ErrDirectory is the error of [Source.Open] for what can only be sent as an archive.
+var ErrDirectory = errors.New("it is a directory")
+
+// Source is a path among a job's files or inputs.
+type Source struct {
+	dir   string
+	path  string // clean; "." for all of dir
+	array bool   // dir has a directory for each member, and path applies to each
+}
+
+// JobFiles returns a path in the directory of a job, or in that of each member of an array.
+func (s *Store) JobFiles(id string, array bool, name string) (Source, error) {
+	name, err := localName(name)
+	return Source{s.Dir(id), name, array}, err
+}
+
+// JobInputs returns a path among a job's inputs.
+func (s *Store) JobInputs(id, name string) (Source, error) {
+	name, err := localName(name)
+	return Source{dir: s.inputsDir(id), path: name}, err
+}
+
+// Name returns the last step of the path, or "" for the whole directory.
+func (s Source) Name() string {
+	if s.path == "." {
+		return ""
+	}
+	return path.Base(s.path)
+}
+
+// Open opens a regular file. It may change size while it is read.
+func (s Source) Open() (*os.File, fs.FileInfo, error) {
+	if s.array {
+		return nil, nil, ErrDirectory
+	}
+	root, info, err := s.find("")
+	if err != nil {
+		return nil, nil, err
+	}
+	defer root.Close()
+	if info.IsDir() {
+		return nil, nil, ErrDirectory
+	}
+	file, info, err := openFile(root, s.path)
+	return file, info, explain(s.path, err)
+}
+
+// find opens the directory of the job, or of a member, and finds a file or a directory at the path.
+func (s Source) find(member string) (*os.Root, fs.FileInfo, error) {
+	root, err := os.OpenRoot(path.Join(s.dir, member))
+	if err != nil {
+		return nil, nil, explain(path.Join(member, s.path), err)
+	}
+	info, err := root.Stat(s.path)
+	if err == nil && !info.IsDir() && !info.Mode().IsRegular() {
+		err = errSpecial
+	}
+	if err != nil {
+		root.Close()
+		return nil, nil, explain(path.Join(member, s.path), err)
+	}
+	return root, info, nil
+}
+
+// WriteTar writes the source as an archive, once it is the user's turn. First it tells begin how many
+// bytes the files now hold; that returns where to write, or nil for nowhere.
+func (s *Store) WriteTar(ctx context.Context, user string, source Source, begin func(size int64) io.Writer) error {
+	s.mu.Lock()
+	turns := s.stagingOf(userKey(user)).walks
+	s.mu.Unlock()
+	select {
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	var size int64
+	err := source.walk(ctx, func(e found) error {
+		size += min(usageOf(e.info).bytes, math.MaxInt64-size)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	w := begin(size)
+	if w == nil {
+		return nil
+	}
+	p := packer{tar.NewWriter(w), make([]byte, 128<<10)}
+	if err := source.walk(ctx, p.add); err != nil {
+		return err
+	}
+	return p.Close()
+}
+
+func (s Source) walk(ctx context.Context, visit visitor) error {
+	if !s.array {
+		return s.walkMember(ctx, "", visit)
+	}
+	members, err := s.members()
+	if err != nil {
+		return explain(s.path, err)
+	}
+	missing := fmt.Errorf("%w: no member of the array has %.200q", ErrNoFile, s.path)
+	for _, index := range members {
+		if err := s.walkMember(ctx, strconv.FormatInt(index, 10), visit); err == nil {
+			missing = nil
+		} else if !errors.Is(err, ErrNoFile) {
+			return err
+		}
+	}
+	return missing
+}
+
+// members returns, in order, the indexes of those that have a directory.
+func (s Source) members() (indexes []int64, _ error) {
+	entries, err := os.ReadDir(s.dir)
+	for _, entry := range entries {
+		if index, err := strconv.ParseInt(entry.Name(), 10, 64); err == nil {
+			indexes = append(indexes, index)
+		}
+	}
+	slices.Sort(indexes)
+	return indexes, err
+}
+
+func (s Source) walkMember(ctx context.Context, member string, visit visitor) error {
+	root, info, err := s.find(member)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return walk(ctx, found{root, s.path, path.Join(member, s.Name()), info}, 0, visit)
+}
+
+func localName(name string) (string, error) {
+	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
+		return "", badEntry(name, "is absolute or has .. in it; give a path within the job's directory")
+	} else if strings.ContainsRune(name, 0) {
+		return "", badEntry(name, "contains a NUL byte")
+	}
+	return path.Clean(name), nil
+}
+
+var errSpecial = errors.New("neither a file nor a directory")
+
+// explain puts in a client's words what a job can have done to a path.
+func explain(name string, err error) error {
+	errno, isErrno := errors.AsType[syscall.Errno](err)
+	switch {
+	case err == nil:
+		return nil
+	case errno == syscall.ENOENT || errno == syscall.ENOTDIR || errno == syscall.ENAMETOOLONG:
+		return fmt.Errorf("%w: %.200q", ErrNoFile, name)
+	case errors.Is(err, errSpecial) || errno == syscall.ENXIO:
+		return badEntry(name, "is a FIFO, a socket or the like, and cannot be sent")
+	case errno == syscall.EACCES || errno == syscall.EAGAIN || errno == syscall.ELOOP || errno == syscall.EINVAL:
+		return badEntry(name, "cannot be read: "+errno.Error())
+	case !isErrno: // os.Root does not export this error
+		return badEntry(name, "goes through a link that is absolute or leads out of the job's directory; fetch the directory that holds the link")
+	default:
+		return err
+	}
+}
