@@ -1,10 +1,11 @@
-// Package client talks to jobd over gRPC. Its followers and waiters carry on across a restart of
-// the server.
+// Package client talks to jobd over gRPC. Its submissions, followers and waiters carry on across a
+// restart of the server.
 package client
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/jobd/jobd/certs"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -35,6 +37,7 @@ type Config struct {
 type Client struct {
 	// These have the plain RPCs, which are tried once.
 	jobv1connect.JobServiceClient
+	jobv1connect.PoolServiceClient
 	jobv1connect.UserServiceClient
 
 	config    Config
@@ -61,20 +64,45 @@ func New(config Config) (*Client, error) {
 	t.http.Protocols.SetHTTP2(true)
 	config.Patience = cmp.Or(config.Patience, time.Minute)
 	url, grpc := "https://"+address, connect.WithGRPC()
-	return &Client{jobv1connect.NewJobServiceClient(t, url, grpc), jobv1connect.NewUserServiceClient(t, url, grpc), config, t}, nil
+	return &Client{
+		JobServiceClient:  jobv1connect.NewJobServiceClient(t, url, grpc),
+		PoolServiceClient: jobv1connect.NewPoolServiceClient(t, url, grpc),
+		UserServiceClient: jobv1connect.NewUserServiceClient(t, url, grpc),
+		config:            config, transport: t,
+	}, nil
 }
 
 // Close closes the connections that no call is using.
 func (c *Client) Close() { c.transport.http.CloseIdleConnections() }
 
+// Submit stores a job exactly once, even if the call has to be repeated. For that it gives a random
+// key to a request that has none.
+func (c *Client) Submit(ctx context.Context, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
+	keyed := proto.CloneOf(request)
+	keyed.Key = cmp.Or(request.GetKey(), rand.Text())
+	response, err := repeat(ctx, c, c.RunJob, keyed)
+	if err == nil && request.GetKey() == "" {
+		response.Existed = false // only this call can have made it
+	}
+	return response, err
+}
+
+// Retry makes a new job like one that has ended, exactly once, as [Client.Submit] does.
+func (c *Client) Retry(ctx context.Context, request *jobv1.RetryJobRequest) (*jobv1.RetryJobResponse, error) {
+	keyed := proto.CloneOf(request)
+	keyed.Key = cmp.Or(request.GetKey(), rand.Text())
+	return repeat(ctx, c, c.RetryJob, keyed)
+}
+
+// Stop ends a job, and returns when it has ended.
+func (c *Client) Stop(ctx context.Context, request *jobv1.StopJobRequest) (*jobv1.StopJobResponse, error) {
+	return repeat(ctx, c, c.StopJob, request)
+}
+
 // Wait returns a job once it has ended.
-func (c *Client) Wait(ctx context.Context, id string) (job *jobv1.Job, err error) {
-	err = c.persist(ctx, func() error {
-		response, err := c.WaitJob(ctx, &jobv1.WaitJobRequest{Id: id})
-		job = response.GetJob()
-		return err
-	})
-	return job, err
+func (c *Client) Wait(ctx context.Context, id string) (*jobv1.Job, error) {
+	response, err := repeat(ctx, c, c.WaitJob, &jobv1.WaitJobRequest{Id: id})
+	return response.GetJob(), err
 }
 
 // ExitCode returns the code that stands for a final status in a shell: the job's own where that

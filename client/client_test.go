@@ -16,6 +16,11 @@ import (
 	"github.com/jobd/jobd/gen/job/v1/jobv1connect"
 )
 
+func TestMain(m *testing.M) {
+	firstPause, longestPause = time.Millisecond, 5*time.Millisecond
+	m.Run()
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -39,10 +44,10 @@ func (flaky) StreamJobOutput(_ context.Context, request *jobv1.StreamJobOutputRe
 	panic(http.ErrAbortHandler)
 }
 
-func serve(t *testing.T, patience time.Duration) (*httptest.Server, *Client) {
+func serve(t *testing.T, service jobv1connect.JobServiceHandler, patience time.Duration) (*httptest.Server, *Client) {
 	root := must(certs.NewAuthority(time.Hour))
 	authority := must(certs.LoadAuthority(root))
-	_, handler := jobv1connect.NewJobServiceHandler(flaky{})
+	_, handler := jobv1connect.NewJobServiceHandler(service)
 	server := httptest.NewUnstartedServer(handler)
 	server.EnableHTTP2 = true
 	server.TLS = must(certs.Bundle{Pair: must(authority.IssueServer([]string{"127.0.0.1"}, time.Hour)), CA: root.Cert}.ServerConfig())
@@ -53,7 +58,7 @@ func serve(t *testing.T, patience time.Duration) (*httptest.Server, *Client) {
 }
 
 func TestOutputResumesAfterEachKindOfMessage(t *testing.T) {
-	_, c := serve(t, time.Minute)
+	_, c := serve(t, flaky{}, time.Minute)
 	var output string
 	var missed int64
 	for message, err := range c.Output(t.Context(), &jobv1.StreamJobOutputRequest{Start: &jobv1.StreamJobOutputRequest_TailLines{TailLines: 1}}) {
@@ -65,12 +70,24 @@ func TestOutputResumesAfterEachKindOfMessage(t *testing.T) {
 }
 
 func TestPatienceRunsOut(t *testing.T) {
-	server, c := serve(t, 100*time.Millisecond)
+	server, c := serve(t, flaky{}, 100*time.Millisecond)
 	if _, err := c.Wait(t.Context(), "id"); connect.CodeOf(err) != connect.CodeUnimplemented {
 		t.Errorf("an error of the server's own: %v", err)
 	}
 	server.Close()
 	if _, err := c.Wait(t.Context(), "id"); !errors.Is(err, ErrUnreachable) || !strings.Contains(err.Error(), "gave up after 100ms") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestExitCodesOfJobsThatJobdDidNotRun(t *testing.T) {
+	for want, status := range map[int]*jobv1.JobStatus{
+		0:   {Reason: jobv1.EndReason_END_REASON_COMPLETED, ExitCode: new(int32(0)), Succeeded: true},
+		3:   {Reason: jobv1.EndReason_END_REASON_COMPLETED, ExitCode: new(int32(3))},
+		125: {Reason: jobv1.EndReason_END_REASON_DEPENDENCY_FAILED},
+	} {
+		if got := ExitCode(status); got != want {
+			t.Errorf("%v: got %d, want %d", status, got, want)
+		}
 	}
 }

@@ -23,7 +23,7 @@ func Example() {
 	}
 
 	ctx := context.Background()
-	job, err := c.RunJob(ctx, &jobv1.RunJobRequest{Program: "uname", Args: []string{"-s"}})
+	job, err := c.Submit(ctx, &jobv1.RunJobRequest{Program: "uname", Args: []string{"-s"}})
 	if err != nil {
 		log.Fatal(err)
 	}

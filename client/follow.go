@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"time"
 
@@ -13,20 +12,39 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
+// presenceDelay spares short jobs a call. It is well within the minute that a job waits.
+const presenceDelay = 2 * time.Second
+
+// step is what a follower does with a message.
+type step int
+
 const (
-	firstPause   = 50 * time.Millisecond
-	longestPause = time.Second
-	// presenceDelay spares short jobs a call. It is well within the minute that a job waits.
-	presenceDelay = 2 * time.Second
+	deliver step = iota
+	finish       // deliver it as the last
+	reopen       // drop it, and ask again
 )
 
-// Output yields a job's output and gaps, and last its status. After a broken connection it resumes
-// with no byte lost or repeated.
+func stepFor(status *jobv1.JobStatus) step {
+	if status != nil {
+		return finish
+	}
+	return deliver
+}
+
+// Output yields a job's output, its gaps and the marks where another attempt or member begins, and
+// last its status. After a broken connection it resumes with no byte lost or repeated.
 func (c *Client) Output(ctx context.Context, request *jobv1.StreamJobOutputRequest) iter.Seq2[*jobv1.StreamJobOutputResponse, error] {
-	output := follow(ctx, c, c.StreamJobOutput, request, func(next *jobv1.StreamJobOutputRequest, got *jobv1.StreamJobOutputResponse) bool {
-		next.Attempt = got.GetAttempt()
+	output := follow(ctx, c, c.StreamJobOutput, request, func(sent, next *jobv1.StreamJobOutputRequest, got *jobv1.StreamJobOutputResponse) step {
+		moved := anotherMember(next.Index, got.Index)
+		if moved && got.GetStatus() == nil && hasTail(request) && !hasTail(sent) {
+			// The offset that resumed one member took the place of the tail, which the rest need.
+			next.Index, next.Attempt, next.LaterAttempts, next.Start = got.Index, 0, true, request.GetStart()
+			return reopen
+		}
+		next.Index, next.Attempt = got.Index, got.GetAttempt()
+		next.LaterAttempts = next.GetLaterAttempts() || request.GetAttempt() == 0 || moved
 		next.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: got.GetOffset() + int64(len(got.GetOutput())) + got.GetGap().GetBytes()}
-		return got.GetStatus() != nil
+		return stepFor(got.GetStatus())
 	})
 	if !request.GetHold() {
 		return output
@@ -36,6 +54,17 @@ func (c *Client) Output(ctx context.Context, request *jobv1.StreamJobOutputReque
 		defer cancel()
 		defer time.AfterFunc(presenceDelay, func() { c.stayPresent(ctx, request.GetId()) }).Stop()
 		output(yield)
+	}
+}
+
+func anotherMember(before, now *int64) bool { return before != nil && now != nil && *before != *now }
+
+func hasTail(request *jobv1.StreamJobOutputRequest) bool {
+	switch request.GetStart().(type) {
+	case *jobv1.StreamJobOutputRequest_TailBytes, *jobv1.StreamJobOutputRequest_TailLines:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -55,22 +84,37 @@ func (c *Client) stayPresent(ctx context.Context, id string) {
 
 // Trace yields a job's events, and last its status. It resumes as [Client.Output] does.
 func (c *Client) Trace(ctx context.Context, request *jobv1.StreamJobTraceRequest) iter.Seq2[*jobv1.StreamJobTraceResponse, error] {
-	return follow(ctx, c, c.StreamJobTrace, request, func(next *jobv1.StreamJobTraceRequest, got *jobv1.StreamJobTraceResponse) bool {
-		next.Attempt, next.After = got.GetAttempt(), got.GetEvent().GetSequence()
-		return got.GetStatus() != nil
+	return follow(ctx, c, c.StreamJobTrace, request, func(_, next *jobv1.StreamJobTraceRequest, got *jobv1.StreamJobTraceResponse) step {
+		moved := anotherMember(next.Index, got.Index)
+		if got.GetEvent() != nil || moved || next.GetAttempt() != 0 && next.GetAttempt() != got.GetAttempt() {
+			next.After = got.GetEvent().GetSequence()
+		}
+		next.Index, next.Attempt = got.Index, got.GetAttempt()
+		next.LaterAttempts = next.GetLaterAttempts() || request.GetAttempt() == 0 || moved
+		return stepFor(got.GetStatus())
 	})
 }
 
-// follow yields a stream's messages. advance moves the request past one, and tells if it is the last.
+// Watch yields the changes of jobs' states, without end. After a broken connection it resumes from
+// its cursor. Some messages have only a cursor: the first does, and says that the watch has begun.
+func (c *Client) Watch(ctx context.Context, request *jobv1.WatchJobsRequest) iter.Seq2[*jobv1.WatchJobsResponse, error] {
+	return follow(ctx, c, c.WatchJobs, request, func(_, next *jobv1.WatchJobsRequest, got *jobv1.WatchJobsResponse) step {
+		next.Cursor = got.GetCursor()
+		return deliver
+	})
+}
+
+// follow yields a stream's messages. advance moves the next request past one that sent brought.
 func follow[Request proto.Message, Response any](
 	ctx context.Context, c *Client, open func(context.Context, Request) (*connect.ServerStreamForClient[Response], error),
-	request Request, advance func(Request, *Response) bool,
+	request Request, advance func(sent, next Request, got *Response) step,
 ) iter.Seq2[*Response, error] {
 	return func(yield func(*Response, error) bool) {
-		next := proto.CloneOf(request)
-		err := c.persist(ctx, func() error {
+		next, done := proto.CloneOf(request), false
+		read := func() error {
 			ctx, cancel := context.WithCancel(ctx)
-			stream, err := open(ctx, next)
+			sent := proto.CloneOf(next)
+			stream, err := open(ctx, sent)
 			if err != nil {
 				cancel()
 				return err
@@ -78,48 +122,23 @@ func follow[Request proto.Message, Response any](
 			defer stream.Close()
 			defer cancel() // first, or Close would read the rest
 			for stream.Receive() {
-				if last := advance(next, stream.Msg()); !yield(stream.Msg(), nil) || last {
+				step := advance(sent, next, stream.Msg())
+				if step == reopen {
+					return nil
+				} else if done = !yield(stream.Msg(), nil) || step == finish; done {
 					return nil
 				}
 			}
 			if stream.Err() == nil {
-				return connect.NewError(connect.CodeInternal, errors.New("the server ended the stream without a status"))
+				return connect.NewError(connect.CodeInternal, errors.New("the server ended the stream early"))
 			}
 			return stream.Err()
-		})
-		if err != nil {
-			yield(nil, err)
 		}
-	}
-}
-
-// persist repeats a call while a server that was there is unavailable, for the client's patience.
-func (c *Client) persist(ctx context.Context, call func() error) error {
-	var since time.Time
-	var pause time.Duration
-	for {
-		began := time.Now()
-		err := call()
-		if connect.CodeOf(err) != connect.CodeUnavailable || !c.transport.reached.Load() {
-			return err
-		}
-		// A call that held its connection for a while was past the last outage.
-		if since.IsZero() || !errors.Is(err, ErrUnreachable) && time.Since(began) > longestPause {
-			if since, pause = time.Now(), firstPause; c.config.OnOutage != nil {
-				c.config.OnOutage(err)
+		for !done {
+			if err := c.persist(ctx, read); err != nil {
+				yield(nil, err)
+				return
 			}
-		}
-		if time.Since(since) > c.config.Patience {
-			return connect.NewError(connect.CodeUnavailable, fmt.Errorf("gave up after %v: %w", c.config.Patience, errors.Unwrap(err)))
-		}
-		select {
-		case <-time.After(pause):
-			pause = min(2*pause, longestPause)
-		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return connect.NewError(connect.CodeDeadlineExceeded, ctx.Err())
-			}
-			return connect.NewError(connect.CodeCanceled, ctx.Err())
 		}
 	}
 }

@@ -1,0 +1,56 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"connectrpc.com/connect"
+)
+
+// Tests shorten these.
+var (
+	firstPause   = 50 * time.Millisecond
+	longestPause = time.Second
+)
+
+// repeat persists with a call that does no harm if it takes effect twice.
+func repeat[Request, Response any](ctx context.Context, c *Client, call func(context.Context, Request) (Response, error), request Request) (response Response, err error) {
+	err = c.persist(ctx, func() error {
+		response, err = call(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+// persist repeats a call while a server that was there is unavailable, for the client's patience.
+func (c *Client) persist(ctx context.Context, call func() error) error {
+	var since time.Time
+	var pause time.Duration
+	for {
+		began := time.Now()
+		err := call()
+		if connect.CodeOf(err) != connect.CodeUnavailable || !c.transport.reached.Load() {
+			return err
+		}
+		// A call that held its connection for a while was past the last outage.
+		if since.IsZero() || !errors.Is(err, ErrUnreachable) && time.Since(began) > longestPause {
+			if since, pause = time.Now(), firstPause; c.config.OnOutage != nil {
+				c.config.OnOutage(err)
+			}
+		}
+		if time.Since(since) > c.config.Patience {
+			return connect.NewError(connect.CodeUnavailable, fmt.Errorf("gave up after %v: %w", c.config.Patience, errors.Unwrap(err)))
+		}
+		select {
+		case <-time.After(pause):
+			pause = min(2*pause, longestPause)
+		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				return connect.NewError(connect.CodeDeadlineExceeded, ctx.Err())
+			}
+			return connect.NewError(connect.CodeCanceled, ctx.Err())
+		}
+	}
+}
