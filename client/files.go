@@ -1,0 +1,137 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// jobDir is where an isolated job sees its directory.
+const jobDir = "/run/job"
+
+// Progress is told, often, how many bytes of files a transfer has moved and how many it expects.
+// It may be nil.
+type Progress func(done, total int64)
+
+// meter is a writer that only counts.
+type meter struct {
+	done, total int64
+	progress    Progress
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	if m.done += int64(len(p)); m.progress != nil {
+		m.progress(m.done, max(m.done, m.total))
+	}
+	return len(p), nil
+}
+
+// plain calls a route that is no RPC.
+func (c *Client) plain(ctx context.Context, method string, route url.URL, body io.Reader) (*http.Response, error) {
+	route.Scheme, route.Host = "https", c.transport.address
+	request, err := http.NewRequestWithContext(ctx, method, route.String(), body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept-Encoding", "identity")
+	response, err := c.transport.Do(request)
+	if err != nil || response.StatusCode/100 == 2 {
+		return response, err
+	}
+	defer response.Body.Close()
+	var refusal struct {
+		Code    connect.Code
+		Message string
+	}
+	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&refusal) != nil || refusal.Code == 0 {
+		return nil, connect.NewError(connect.CodeUnimplemented, fmt.Errorf("the server answered %s; it may be too old to move files", response.Status))
+	}
+	return nil, connect.NewError(refusal.Code, errors.New(refusal.Message))
+}
+
+// Download copies a file or a directory of a job's to dest, as cp -r would. A dest that is a directory,
+// or ends in a separator, receives it by name. For the path "", or one that ends in "/.", dest receives
+// the contents. Each member of an array goes to dest/INDEX.
+//
+// Whatever the server sends, nothing is written outside dest or through a link. A file appears only
+// once it is whole. An error of the local files is not a [*connect.Error].
+func (c *Client) Download(ctx context.Context, id, path, dest string, progress Progress) error {
+	a, err := c.fetch(ctx, id, path, progress)
+	if err != nil {
+		return err
+	}
+	defer a.body.Close()
+	return extract(a, dest)
+}
+
+// DownloadTo writes one file of a job's to w or, for an array, that file of each member in turn.
+func (c *Client) DownloadTo(ctx context.Context, id, path string, w io.Writer, progress Progress) error {
+	a, err := c.fetch(ctx, id, path, progress)
+	if err != nil {
+		return err
+	}
+	defer a.body.Close()
+	directory := connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("%q is a directory; name a file in it, or copy it to a directory", path))
+	if a.contents {
+		return directory
+	}
+	return a.each(func(e entry) error {
+		if !e.FileInfo().Mode().IsRegular() {
+			return directory
+		}
+		return a.copy(w)
+	})
+}
+
+// fetch waits out an outage only until the answer begins.
+func (c *Client) fetch(ctx context.Context, id, name string, progress Progress) (*archive, error) {
+	found, err := repeat(ctx, c, c.QueryJob, &jobv1.QueryJobRequest{Id: id})
+	if err != nil {
+		return nil, err
+	}
+	job := found.GetJob()
+	local, err := withinJob(name, job.GetStatus().GetDirectory())
+	if err != nil {
+		return nil, err
+	}
+	a := &archive{array: job.GetStatus().GetArray() != nil, contents: local == "" || strings.HasSuffix(name, "/.")}
+	if local != "" {
+		a.name = path.Base(local)
+	}
+	return a, c.persist(ctx, func() error {
+		response, err := c.plain(ctx, http.MethodGet, url.URL{Path: "/v1/jobs/" + job.GetId() + "/files/" + local, RawQuery: "format=tar"}, nil) //nolint:bodyclose // the caller does
+		if err == nil {
+			size, _ := strconv.ParseInt(response.Header.Get("Jobd-Size"), 10, 64)
+			a.open(response.Body, meter{total: size, progress: progress})
+		}
+		return err
+	})
+}
+
+// withinJob returns a clean relative path, or "" for the directory itself.
+func withinJob(name, serverDir string) (string, error) {
+	local := path.Clean(name)
+	for _, dir := range []string{jobDir, serverDir} {
+		if rest, ok := strings.CutPrefix(local+"/", dir+"/"); ok && dir != "" {
+			local = path.Clean(rest)
+		}
+	}
+	if path.IsAbs(local) || slices.Contains(strings.Split(local, "/"), "..") {
+		return "", connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("%q is outside the job's directory; only what the job left in $JOB_DIR can be fetched", name))
+	} else if local == "." {
+		return "", nil
+	}
+	return local, nil
+}

@@ -1,0 +1,106 @@
+package client
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"connectrpc.com/connect"
+)
+
+// archive is the server's answer for a path. Nothing in it is trusted.
+type archive struct {
+	name     string // the path's last step, with which each entry must begin; "" for the whole directory
+	contents bool   // what is in the directory was asked for
+	array    bool   // an index comes before that name
+
+	body   io.ReadCloser
+	reader *tar.Reader
+	count  meter
+	buffer []byte
+}
+
+// entry has its name in parts.
+type entry struct {
+	*tar.Header
+	member string
+	below  string // the local path beneath what was asked for; "" for that itself
+}
+
+func (a *archive) open(body io.ReadCloser, count meter) {
+	a.body, a.count, a.buffer = body, count, make([]byte, 128<<10)
+	a.reader = tar.NewReader(bufio.NewReaderSize(unended{body}, 64<<10))
+}
+
+// unended makes an error of a body that stops before the archive's end marker.
+type unended struct{ io.Reader }
+
+func (u unended) Read(p []byte) (int, error) {
+	n, err := u.Reader.Read(p)
+	if err == nil || n > 0 { // the error will come again
+		return n, nil
+	}
+	if _, lost := errors.AsType[*connect.Error](err); lost || errors.Is(err, io.EOF) {
+		err = connect.NewError(connect.CodeUnavailable, errors.New("the transfer was cut short: the connection broke, or a file shrank or could not be read; try again, when the job has ended"))
+	}
+	return 0, err
+}
+
+func (a *archive) each(take func(entry) error) error {
+	for {
+		header, err := a.reader.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		e, ok := a.parse(header)
+		if !ok {
+			return unasked(header)
+		} else if err := take(e); err != nil {
+			return err
+		}
+	}
+}
+
+func unasked(header *tar.Header) error {
+	return connect.NewError(connect.CodeDataLoss, fmt.Errorf("the server sent %.200q, which was not asked for or cannot be a file here", header.Name))
+}
+
+func (a *archive) parse(header *tar.Header) (e entry, ok bool) {
+	steps := strings.Split(strings.TrimSuffix(header.Name, "/"), "/")
+	if !slices.Contains([]byte{tar.TypeReg, tar.TypeDir, tar.TypeSymlink}, header.Typeflag) || slices.ContainsFunc(steps, unfit) {
+		return e, false
+	}
+	if a.array {
+		if _, err := strconv.ParseInt(steps[0], 10, 64); err != nil {
+			return e, false
+		}
+		e.member, steps = steps[0], steps[1:]
+	}
+	if a.name != "" {
+		if len(steps) == 0 || steps[0] != a.name {
+			return e, false
+		}
+		steps = steps[1:]
+	}
+	e.Header, e.below = header, filepath.Join(steps...)
+	return e, e.below != "" || e.Typeflag != tar.TypeSymlink
+}
+
+// unfit reports whether a step of a path is more or less than one plain name, on this system.
+func unfit(step string) bool {
+	return step == "." || !filepath.IsLocal(step) || filepath.Base(step) != step
+}
+
+// copy writes the content of the current entry.
+func (a *archive) copy(w io.Writer) error {
+	_, err := io.CopyBuffer(io.MultiWriter(w, &a.count), a.reader, a.buffer)
+	return err
+}

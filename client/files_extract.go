@@ -1,0 +1,137 @@
+package client
+
+import (
+	"archive/tar"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// extractor writes an archive to dest. It makes nothing until the first entry has come.
+type extractor struct {
+	*archive
+	dest     string
+	keepName bool
+
+	root    *os.Root // dest or, for a single file, its parent
+	single  bool
+	checked string // a path in root that is known to have only directories
+}
+
+func extract(a *archive, dest string) error {
+	info, err := os.Stat(dest)
+	into := a.array || err == nil && info.IsDir() || dest != "" && os.IsPathSeparator(dest[len(dest)-1])
+	x := &extractor{archive: a, dest: dest, keepName: into && !a.contents, checked: "."}
+	if err = a.each(x.add); x.root != nil {
+		x.root.Close()
+	} else if err == nil { // the job's directory is empty
+		return os.MkdirAll(dest, 0o777)
+	}
+	return err
+}
+
+func (x *extractor) add(e entry) error {
+	name := filepath.Join(e.member, e.below)
+	switch lone := e.below == "" && e.Typeflag != tar.TypeDir; {
+	case x.single:
+		return unasked(e.Header)
+	case x.keepName:
+		name = filepath.Join(e.member, x.name, e.below)
+	case lone && x.contents:
+		return fmt.Errorf("%s is not a directory; leave out the /. after it", e.Name)
+	case lone && x.root != nil:
+		return unasked(e.Header)
+	case lone:
+		x.single, name = true, filepath.Base(x.dest)
+	}
+	if err := x.openRoot(); err != nil {
+		return err
+	}
+	err := x.write(name, e)
+	if local, ok := errors.AsType[*fs.PathError](err); ok { // which may name a temporary file
+		return fmt.Errorf("cannot write %s: %w", filepath.Join(x.root.Name(), name), local.Err)
+	}
+	return err
+}
+
+func (x *extractor) openRoot() (err error) {
+	switch {
+	case x.root != nil:
+	case x.single:
+		dir, _ := filepath.Split(x.dest)
+		if x.root, err = os.OpenRoot(dir + "."); err != nil {
+			return fmt.Errorf("cannot write %s: %w", x.dest, errors.Unwrap(err))
+		}
+	default:
+		if err = os.MkdirAll(x.dest, 0o777); err == nil {
+			x.root, err = os.OpenRoot(x.dest)
+		}
+	}
+	return err
+}
+
+func (x *extractor) write(name string, e entry) error {
+	mode := fs.FileMode(e.Mode).Perm()
+	if e.Typeflag == tar.TypeDir {
+		return x.makeDir(filepath.Clean(name), mode|0o700)
+	} else if err := x.makeDir(filepath.Dir(name), 0o777); err != nil {
+		return err
+	}
+	temporary := filepath.Join(filepath.Dir(name), ".jobc-"+rand.Text())
+	var err error
+	if e.Typeflag == tar.TypeSymlink {
+		err = x.root.Symlink(filepath.FromSlash(e.Linkname), temporary)
+	} else {
+		err = x.writeFile(temporary, mode, e.ModTime)
+	}
+	if err == nil {
+		err = x.root.Rename(temporary, name)
+	}
+	if err != nil {
+		_ = x.root.Remove(temporary) // if it was made
+	}
+	if failed, ok := errors.AsType[*os.LinkError](err); ok {
+		return &fs.PathError{Op: failed.Op, Path: name, Err: failed.Err}
+	}
+	return err
+}
+
+// makeDir follows no link, not even one that stays within dest.
+func (x *extractor) makeDir(dir string, mode fs.FileMode) error {
+	const separator = string(filepath.Separator)
+	if dir == "." || strings.HasPrefix(x.checked+separator, dir+separator) {
+		return nil
+	} else if err := x.makeDir(filepath.Dir(dir), 0o777); err != nil {
+		return err
+	}
+	info, err := x.root.Lstat(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = x.root.Mkdir(dir, mode)
+	} else if err == nil && !info.IsDir() {
+		err = fmt.Errorf("%s is a link or a file where a directory should go; remove it, or copy to another place", filepath.Join(x.dest, dir))
+	}
+	if err == nil {
+		x.checked = dir
+	}
+	return err
+}
+
+func (x *extractor) writeFile(name string, mode fs.FileMode, modified time.Time) error {
+	file, err := x.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	if err := x.copy(file); err != nil {
+		file.Close()
+		return err
+	} else if err := file.Close(); err != nil {
+		return err
+	}
+	_ = x.root.Chtimes(name, time.Time{}, modified) // not every file system keeps one
+	return nil
+}
