@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+type cpCommand struct {
+	Source string `arg:"" placeholder:"ID:PATH" help:"A job, a colon, and a path in its directory. ID: is all of that."`
+	Dest   string `arg:"" help:"A local file or directory, or - for stdout."`
+}
+
+func (cpCommand) Help() string {
+	return "A directory is copied with all that is in it, and each member of an array to DEST/INDEX. To send files to a job, start it with --input.\n\nExample:\n\n" +
+		"  jobc cp $id:report.pdf .\n  jobc cp $id: results\n  jobc cp $id:counts.txt - | head"
+}
+
+func (c *cpCommand) Run(ctx context.Context, s *session) error {
+	id, path, found := strings.Cut(c.Source, ":")
+	switch {
+	case !found || filepath.VolumeName(c.Source) != "":
+		return fmt.Errorf("%q is not ID:PATH; write ID: for all of a job's files, or start a job with --input to send it yours", c.Source)
+	case c.Dest == "":
+		return errors.New("the destination is empty; write . for the current directory")
+	case c.Dest == "-":
+		return c.pour(ctx, s, id, path, os.Stdout)
+	case !isDevice(c.Dest):
+		return c.save(ctx, s, id, path)
+	}
+	device, err := os.OpenFile(c.Dest, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.pour(ctx, s, id, path, device), device.Close())
+}
+
+// isDevice reports whether a path, such as /dev/null, /dev/stdout or a pipe, must be written to and not replaced.
+func isDevice(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.IsDir() {
+		return false
+	} else if dir := filepath.Dir(path); dir == "/dev" || dir == "/dev/fd" {
+		return true
+	}
+	info, err = os.Lstat(path) // a link may be from an earlier copy
+	return err == nil && !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink
+}
+
+func (c *cpCommand) pour(ctx context.Context, s *session, id, path string, to *os.File) error {
+	var bar *progressBar
+	if info, err := to.Stat(); err == nil && info.Mode().IsRegular() { // anything else may end up on the same terminal
+		bar = newProgressBar()
+	}
+	defer bar.clear()
+	return s.DownloadTo(ctx, id, path, to, bar.transfer("received"))
+}
+
+// save catches an interrupt, so that the file that is half written is removed.
+func (c *cpCommand) save(ctx context.Context, s *session, id, path string) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	bar := newProgressBar()
+	defer bar.clear()
+	err := s.Download(ctx, id, path, c.Dest, bar.transfer("received"))
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted; the files that had come whole are kept")
+	}
+	return err
+}
