@@ -50,8 +50,12 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	out.add("ID", job.GetId())
 	out.add("Name", request.GetName())
 	out.add("Status", statusLine(status))
+	out.add("Waiting", status.GetWaiting())
 	out.add("Outcome", status.GetMessage())
 	out.add("Hint", status.GetHints()...)
+	if err := describeArray(ctx, s, out, job); err != nil {
+		return err
+	}
 	out.add("Command", commandLine(request))
 	out.add("Workdir", request.GetWorkdir())
 	for _, name := range slices.Sorted(maps.Keys(request.GetEnv())) {
@@ -63,22 +67,44 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	}
 	out.add("Owner", job.GetOwner())
 	out.add("Pool", request.GetPool())
-	out.add("Sandbox", fmt.Sprintf("run as %s, network %s, /tmp %s", request.GetRunAs(), word(request.GetNetwork(), "NETWORK_"), word(request.GetTmp(), "TMP_")))
-	out.add("Limits", describeLimits(request.GetLimits()))
-	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
-		out.add("Timeout", timeout.String())
+	describeQueueing(out, job)
+	if !isExternal(ctx, s, request.GetPool()) {
+		describeSandbox(out, request)
 	}
+	describeAttempts(out, job)
 	out.add("Created", clock(job.GetCreatedAt()))
 	out.add("Started", clock(status.GetStartedAt()))
 	out.add("Ended", clock(status.GetEndedAt()))
 	out.add("Ran for", runTime(status))
 	describeUsage(out, status.GetUsage())
 	out.add("Directory", status.GetDirectory())
+	if status.GetArray() != nil {
+		return out.Flush()
+	}
 	out.add("Output", byteCount(status.GetOutputBytes()))
 	if err := out.Flush(); err != nil || status.GetOutputBytes() == 0 {
 		return err
 	}
 	return printLastLines(ctx, s, job.GetId())
+}
+
+// isExternal tells if a pool only holds its jobs for others to run. It says no where it cannot tell.
+func isExternal(ctx context.Context, s *session, name string) bool {
+	response, _ := s.ListPools(ctx, &jobv1.ListPoolsRequest{})
+	return slices.ContainsFunc(response.GetPools(), func(pool *jobv1.Pool) bool { return pool.GetName() == name && pool.GetRuntime() == "external" })
+}
+
+func describeSandbox(out sheet, request *jobv1.RunJobRequest) {
+	out.add("Sandbox", fmt.Sprintf("run as %s, network %s, /tmp %s", request.GetRunAs(), word(request.GetNetwork(), "NETWORK_"), word(request.GetTmp(), "TMP_")))
+	out.add("Limits", describeLimits(request.GetLimits()))
+	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
+		out.add("Timeout", timeout.String())
+	}
+	if request.GetTerminal() != nil {
+		out.add("Stdin", "a terminal")
+	} else if request.GetStdin() {
+		out.add("Stdin", "a pipe")
+	}
 }
 
 func describeUsage(out sheet, usage *jobv1.Usage) {
@@ -134,34 +160,4 @@ func printLastLines(ctx context.Context, s *session, id string) error {
 		fmt.Println("  |", printable(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")))
 	}
 	return nil
-}
-
-type infoCommand struct{}
-
-func (infoCommand) Help() string { return "Example:\n\n  jobc info --json" }
-
-func (infoCommand) Run(ctx context.Context, s *session) error {
-	info, err := s.GetInfo(ctx, &jobv1.GetInfoRequest{})
-	if err != nil {
-		return err
-	} else if s.json {
-		return printJSON(info)
-	}
-	self, err := s.GetSelf(ctx, &jobv1.GetSelfRequest{})
-	if err != nil {
-		return err
-	}
-	onOff := map[bool]string{true: "on", false: "off"}
-	out := newSheet()
-	out.add("Server", "jobd "+info.GetVersion()+" on "+info.GetHostname())
-	out.add("You are", info.GetUser())
-	out.add("Your role", word(self.GetUser().GetPolicy().GetRole(), "ROLE_"))
-	out.add("Your policy", describePolicy(self.GetUser().GetPolicy()))
-	out.add("Jobs run as", info.GetRunAs())
-	out.add("Default limits", describeLimits(info.GetDefaultLimits()))
-	out.add("Cgroups", info.GetCgroups())
-	out.add("Isolation", onOff[info.GetIsolation()])
-	out.add("Tracing", onOff[info.GetTracing()])
-	out.add("Warning", info.GetWarnings()...)
-	return out.Flush()
 }

@@ -46,6 +46,16 @@ func printable(text string) string {
 	return safe.String()
 }
 
+// shortID cuts an id to the prefix that stands for it, and keeps a member's index.
+func shortID(id string) string {
+	if array, index, isMember := strings.Cut(id, "."); isMember {
+		return fmt.Sprintf("%.8s.%s", array, index)
+	}
+	return fmt.Sprintf("%.8s", id)
+}
+
+func memberID(array string, index int64) string { return fmt.Sprint(array, ".", index) }
+
 func quote(text string) string { return printable(shellescape.Quote(text)) }
 
 func commandLine(request *jobv1.RunJobRequest) string {
@@ -75,6 +85,24 @@ func statusLine(status *jobv1.JobStatus) string {
 	if reason := status.GetReason(); reason != jobv1.EndReason_END_REASON_UNSPECIFIED && reason != jobv1.EndReason_END_REASON_EXITED {
 		line += " (" + reasonWord(reason) + ")"
 	}
+	return line
+}
+
+func hasEnded(status *jobv1.JobStatus) bool {
+	return status.GetState() == jobv1.JobState_JOB_STATE_STOPPED || status.GetState() == jobv1.JobState_JOB_STATE_FAILED
+}
+
+// describeCounts gives a line such as "3 of 10 succeeded, 1 failed, 6 queued".
+func describeCounts(c *jobv1.ArrayCounts) string {
+	line := fmt.Sprintf("%d of %d succeeded", c.GetSucceeded(), c.GetSize())
+	add := func(count int32, what string) {
+		if count > 0 {
+			line += fmt.Sprintf(", %d %s", count, what)
+		}
+	}
+	add(c.GetFailed(), "failed")
+	add(c.GetRunning(), "running")
+	add(c.GetQueued(), "queued")
 	return line
 }
 

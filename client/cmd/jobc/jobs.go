@@ -1,16 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"os"
-	"text/tabwriter"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/jobd/jobd/client"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -47,44 +42,11 @@ func (c *stopCommand) Run(ctx context.Context, s *session) error {
 	} else if c.Grace != nil {
 		request.Grace = durationpb.New(time.Duration(*c.Grace))
 	}
-	response, err := s.StopJob(ctx, request)
+	response, err := s.Stop(ctx, request)
 	if err != nil {
 		return err
 	}
 	return s.print(response, statusLine(response.GetStatus()))
-}
-
-type waitCommand struct {
-	IDs []string `arg:"" name:"id" help:"The jobs."`
-}
-
-func (waitCommand) Help() string {
-	return "Example:\n\n  jobc wait $first $second && echo both succeeded"
-}
-
-func (c *waitCommand) Run(ctx context.Context, s *session) error {
-	for _, id := range c.IDs[1:] { // a mistyped id must not wait its turn
-		if _, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id}); err != nil {
-			return err
-		}
-	}
-	code := 0
-	for _, id := range c.IDs {
-		job, err := s.Wait(ctx, id)
-		if err != nil {
-			return err
-		}
-		line := statusLine(job.GetStatus())
-		if len(c.IDs) > 1 {
-			line = fmt.Sprintf("%.8s %s", job.GetId(), line)
-		}
-		if err := s.print(job, line); err != nil {
-			return err
-		}
-		explainEnd(job.GetId(), job.GetStatus())
-		code = cmp.Or(code, client.ExitCode(job.GetStatus()))
-	}
-	return exitCode(code)
 }
 
 type removeCommand struct {
@@ -101,42 +63,4 @@ func (c *removeCommand) Run(ctx context.Context, s *session) (result error) {
 		}
 	}
 	return result
-}
-
-type listCommand struct {
-	Limit uint32 `short:"n" placeholder:"N" help:"List only the newest N."`
-}
-
-func (listCommand) Help() string { return "Example:\n\n  jobc list -n 20" }
-
-const listPage = 1000
-
-func (c *listCommand) Run(ctx context.Context, s *session) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	if !s.json {
-		fmt.Fprintln(table, "ID\tSTATUS\tCREATED\tRAN\tOWNER\tNAME\tCOMMAND")
-	}
-	request := &jobv1.ListJobsRequest{PageSize: listPage}
-	for listed := uint32(0); ; {
-		if c.Limit > 0 {
-			request.PageSize = int32(min(c.Limit-listed, listPage))
-		}
-		page, err := s.ListJobs(ctx, request)
-		if err != nil {
-			return err
-		}
-		if s.json {
-			err = printJSON(page)
-		} else {
-			for _, job := range page.GetJobs() {
-				fmt.Fprintf(table, "%.8s\t%s\t%s\t%s\t%s\t%s\t%s\n", job.GetId(), statusLine(job.GetStatus()), clock(job.GetCreatedAt()),
-					cmp.Or(runTime(job.GetStatus()), "-"), printable(job.GetOwner()), clip(cmp.Or(job.GetRequest().GetName(), "-"), 24), clip(commandLine(job.GetRequest()), 60))
-			}
-			err = table.Flush()
-		}
-		listed += uint32(len(page.GetJobs()))
-		if request.PageToken = page.GetNextPageToken(); err != nil || request.PageToken == "" || listed == c.Limit {
-			return err
-		}
-	}
 }

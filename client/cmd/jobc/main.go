@@ -8,6 +8,8 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
+	"time"
 	"unicode/utf8"
 
 	"connectrpc.com/connect"
@@ -24,13 +26,17 @@ type cli struct {
 	Start    startCommand    `cmd:"" help:"Start a command, and print its id."`
 	Status   statusCommand   `cmd:"" help:"Print how a job stands, in one line."`
 	Stream   streamCommand   `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
+	Attach   attachCommand   `cmd:"" help:"Return to a job that has a stdin or a terminal."`
 	Stop     stopCommand     `cmd:"" help:"End a job."`
 	Wait     waitCommand     `cmd:"" help:"Wait for jobs, and exit as the first unsuccessful one did."`
+	Retry    retryCommand    `cmd:"" help:"Run jobs that have ended again, as new jobs."`
 	List     listCommand     `cmd:"" aliases:"ls" help:"List jobs, newest first."`
 	Describe describeCommand `cmd:"" help:"Explain a job: outcome, command, times, usage and last lines."`
 	Trace    traceCommand    `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
+	Cp       cpCommand       `cmd:"" help:"Fetch files from a job's directory."`
 	Rm       removeCommand   `cmd:"" help:"Delete jobs that have ended, with their output and files."`
 	Info     infoCommand     `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
+	Pool     poolCommand     `cmd:"" help:"List the pools or, as an admin, pause, resume and resize them."`
 	User     userCommand     `cmd:"" help:"Manage users, as an admin."`
 	Login    loginCommand    `cmd:"" help:"Install a certificate bundle and its server's address."`
 
@@ -71,14 +77,14 @@ func execute(args []string) error {
 	}
 	var flags cli
 	parser := kong.Must(&flags, kong.Name("jobc"), kong.Vars{"version": version()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.Description("jobc runs commands on a jobd server. An ID may be cut to its first 8 characters."),
+		kong.Description("jobc runs commands on a jobd server. An ID may be cut to its first 8 characters, and ID.INDEX is a member of an array."),
 		kong.BindFor(context.Background()), kong.Bind(&flags.Connection),
 		kong.BindToProvider(func() (*session, error) {
 			bundle, err := flags.Connection.bundle()
 			if err != nil {
 				return nil, err
 			}
-			c, err := client.New(client.Config{Bundle: bundle, OnOutage: func(err error) { notice("%s; trying again", errorText(err)) }})
+			c, err := client.New(client.Config{Bundle: bundle, OnOutage: outageNotifier()})
 			return &session{c, flags.JSON}, err
 		}))
 	command, err := parser.Parse(args)
@@ -109,7 +115,21 @@ func describeError(err error) string {
 
 // notice writes one line to stderr.
 func notice(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "jobc:", printable(fmt.Sprintf(format, args...)))
+	line := "jobc: " + printable(fmt.Sprintf(format, args...))
+	if cooked.Load() != nil && isTerminal(os.Stderr) {
+		line = "\r\n" + line + "\r" // a raw terminal does not return by itself
+	}
+	besideTally(func() { fmt.Fprintln(os.Stderr, line) })
+}
+
+// outageNotifier tells of an outage once, though each open call meets it.
+func outageNotifier() func(error) {
+	var last atomic.Int64
+	return func(err error) {
+		if now := time.Now().UnixNano(); now-last.Swap(now) > int64(time.Second) {
+			notice("%s; trying again", errorText(err))
+		}
+	}
 }
 
 func version() string {

@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 type streamCommand struct {
-	ID         string `arg:"" help:"The job."`
+	ID         string `arg:"" help:"The job. An array's members come in order."`
+	Attempt    uint16 `placeholder:"N" help:"Only this attempt (default: the latest, and any that follow)."`
 	NoFollow   bool   `help:"Stop at what has been written so far."`
 	Tail       *tail  `placeholder:"N" help:"Begin at the last N lines or, with a unit (4K, 100B), bytes."`
 	Timestamps bool   `help:"Begin each line with the time at which it was written."`
@@ -24,7 +24,10 @@ func (streamCommand) Help() string {
 }
 
 func (c *streamCommand) Run(ctx context.Context, s *session) error {
-	request := &jobv1.StreamJobOutputRequest{Id: c.ID, NoFollow: c.NoFollow}
+	if err := checkAttempt(ctx, s, c.ID, c.Attempt); err != nil {
+		return err
+	}
+	request := &jobv1.StreamJobOutputRequest{Id: c.ID, Attempt: int32(c.Attempt), NoFollow: c.NoFollow}
 	out := newOutputPrinter(s, c.Timestamps)
 	if c.Stdout && !c.Stderr {
 		request.Stream = jobv1.OutputStream_OUTPUT_STREAM_STDOUT
@@ -46,6 +49,18 @@ func (c *streamCommand) Run(ctx context.Context, s *session) error {
 	return nil
 }
 
+// checkAttempt refuses --attempt for an array, where it would apply to the first member alone.
+func checkAttempt(ctx context.Context, s *session, id string, attempt uint16) error {
+	if attempt == 0 {
+		return nil
+	}
+	response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id})
+	if response.GetJob().GetStatus().GetArray() != nil {
+		return fmt.Errorf("each member of an array has its own attempts; with --attempt, name one as %s.INDEX", shortID(id))
+	}
+	return err
+}
+
 // outputPrinter writes a job's streams to jobc's own.
 type outputPrinter struct {
 	session        *session
@@ -60,12 +75,17 @@ func newOutputPrinter(s *session, timestamps bool) *outputPrinter {
 // copy prints the output, and returns the status that ends it.
 func (p *outputPrinter) copy(ctx context.Context, request *jobv1.StreamJobOutputRequest) (status *jobv1.JobStatus, _ error) {
 	for message, err := range p.session.Output(ctx, request) {
-		if gap := message.GetGap(); gap != nil {
-			p.missed = true
+		if err != nil {
+			return nil, err
+		}
+		explainRepeat(request.GetId(), message.Index, message.GetPreviousAttempt())
+		if gap := message.GetGap(); gap != nil && message.Index != nil {
+			notice("job %s: %s", shortID(memberID(request.GetId(), message.GetIndex())), describeGap(gap))
+		} else if gap != nil {
 			notice("%s", describeGap(gap))
 		}
+		p.missed = p.missed || message.GetGap() != nil
 		switch {
-		case err != nil:
 		case p.session.json:
 			err = printJSON(message)
 		case message.GetStream() == jobv1.OutputStream_OUTPUT_STREAM_STDERR:
@@ -86,6 +106,7 @@ func describeGap(gap *jobv1.OutputGap) string {
 		jobv1.OutputGap_CAUSE_OVERWRITTEN: ": newer output took their place (--output-limit sets how much a job keeps)",
 		jobv1.OutputGap_CAUSE_DISK_FULL:   ": the server's disk was full",
 		jobv1.OutputGap_CAUSE_DAMAGED:     ": they are damaged on the server's disk",
+		jobv1.OutputGap_CAUSE_EVICTED:     ": they were dropped to keep all jobs' output within the server's --total-output",
 	}[gap.GetCause()]
 	return fmt.Sprintf("missed %d bytes of output%s", gap.GetBytes(), why)
 }
@@ -110,13 +131,4 @@ func (s *sink) write(message *jobv1.StreamJobOutputResponse) error {
 	}
 	_, err := s.file.Write(data)
 	return err
-}
-
-// explainEnd says how a job ended, unless it is running or its exit code says it all.
-func explainEnd(id string, status *jobv1.JobStatus) {
-	reason := status.GetReason()
-	if reason == jobv1.EndReason_END_REASON_UNSPECIFIED || reason == jobv1.EndReason_END_REASON_EXITED && len(status.GetHints()) == 0 {
-		return
-	}
-	notice("job %.8s (%s): %s", id, reasonWord(reason), strings.Join(append([]string{status.GetMessage()}, status.GetHints()...), "; "))
 }

@@ -8,7 +8,8 @@ import (
 )
 
 type traceCommand struct {
-	ID       string `arg:"" help:"The job."`
+	ID       string `arg:"" help:"The job. An array's members come in order."`
+	Attempt  uint16 `placeholder:"N" help:"Only this attempt (default: the latest, and any that follow)."`
 	NoFollow bool   `help:"Stop at what has been recorded so far."`
 }
 
@@ -17,14 +18,23 @@ func (traceCommand) Help() string {
 }
 
 func (c *traceCommand) Run(ctx context.Context, s *session) error {
-	header := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS")
-	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{Id: c.ID, NoFollow: c.NoFollow}) {
-		if err == nil && (s.json || message.GetEvent() != nil) {
-			err = s.print(message, header+eventLine(message.GetEvent()))
-			header = ""
-		}
+	if err := checkAttempt(ctx, s, c.ID, c.Attempt); err != nil {
+		return err
+	}
+	header, member := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS"), ""
+	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{Id: c.ID, Attempt: int32(c.Attempt), NoFollow: c.NoFollow}) {
 		if err != nil {
 			return err
+		}
+		explainRepeat(c.ID, message.Index, message.GetPreviousAttempt())
+		if s.json || message.GetEvent() != nil {
+			if id := shortID(memberID(c.ID, message.GetIndex())); message.Index != nil && id != member {
+				header, member = header+"[job "+id+"]\n", id
+			}
+			if err := s.print(message, header+eventLine(message.GetEvent())); err != nil {
+				return err
+			}
+			header = ""
 		}
 		explainEnd(c.ID, message.GetStatus())
 	}

@@ -94,6 +94,7 @@ type userSetCommand struct {
 	RunAs    string   `placeholder:"ACCOUNT" help:"The Unix account of their jobs."`
 	Networks []string `placeholder:"host" help:"The networks that they may ask for."`
 	Pools    []string `placeholder:"NAME" help:"The only pools that they may use."`
+	Consume  []string `placeholder:"POOL" help:"The external pools whose jobs they may read and finish."`
 	HostTmp  *bool    `negatable:"" help:"Whether they may ask for --tmp host."`
 	Unset    []string `placeholder:"FLAG" help:"Flags to put back to their defaults, such as allow or max-memory."`
 
@@ -103,9 +104,12 @@ type userSetCommand struct {
 	MaxPids   *int64   `group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
 	MaxOutput *size    `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Kept output."`
 
+	MaxPriority *priority `placeholder:"N" help:"The highest priority that they may ask for."`
+
 	TotalCPUs   *float64 `name:"total-cpus" group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Cores."`
 	TotalMemory *size    `group:"All their jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
 	TotalPids   *int64   `group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+	MaxRunning  *int32   `group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"How many may run at once."`
 }
 
 func (userSetCommand) Help() string {
@@ -119,8 +123,9 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 		Role: jobv1.Role(role), Scope: jobv1.Scope(scope), Groups: c.Groups, Allow: c.Allow, RunAs: c.RunAs, Pools: c.Pools, HostTmp: c.HostTmp,
 		MaxCpus: c.MaxCPUs, MaxMemoryBytes: (*int64)(c.MaxMemory), MaxIoBytesPerSecond: (*int64)(c.MaxIO), MaxPids: c.MaxPids, MaxOutputBytes: (*int64)(c.MaxOutput),
 		TotalCpus: c.TotalCPUs, TotalMemoryBytes: (*int64)(c.TotalMemory), TotalPids: c.TotalPids,
+		MaxRunning: c.MaxRunning, MaxPriority: (*int32)(c.MaxPriority), Consume: c.Consume,
 	}}
-	for _, list := range [][]string{c.Groups, c.Allow, c.Networks, c.Pools} {
+	for _, list := range [][]string{c.Groups, c.Allow, c.Networks, c.Pools, c.Consume} {
 		if list != nil && len(list) == 0 {
 			return nil, errors.New("a list is empty; --unset puts one back to its default")
 		}

@@ -2,12 +2,15 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/alecthomas/kong"
 	"github.com/docker/go-units"
+	"google.golang.org/protobuf/types/known/durationpb"
 )
 
 // size is a number of bytes. K, M and G are powers of 1024 however they are spelt.
@@ -59,6 +62,67 @@ func (t *tail) UnmarshalText(text []byte) error {
 		*t = tail{int64(bytes), false}
 	} else {
 		return fmt.Errorf("%q is neither a number of lines, such as 20, nor a size, such as 4K or 100B", text)
+	}
+	return nil
+}
+
+// proto gives nil for 0.
+func (d duration) proto() *durationpb.Duration {
+	if d == 0 {
+		return nil
+	}
+	return durationpb.New(time.Duration(d))
+}
+
+// priority is a number that may be negative, and so look like a flag.
+type priority int32
+
+func (p *priority) Decode(ctx *kong.DecodeContext) error {
+	token := ctx.Scan.Pop()
+	n, err := strconv.ParseInt(token.String(), 10, 32)
+	if err != nil {
+		return fmt.Errorf("%q is not a whole number from -1000 to 1000", token.String())
+	}
+	*p = priority(n)
+	return nil
+}
+
+// idList is a flag that may be repeated or hold commas. It refuses an empty id, so that an unset
+// shell variable drops no dependency.
+type idList []string
+
+func (l *idList) UnmarshalText(text []byte) error {
+	for id := range strings.SplitSeq(string(text), ",") {
+		if id = strings.TrimSpace(id); id == "" {
+			return errors.New("an id is empty")
+		}
+		*l = append(*l, id)
+	}
+	return nil
+}
+
+// labelSet is a flag that may be repeated.
+type labelSet map[string]string
+
+func (l *labelSet) UnmarshalText(text []byte) error {
+	key, value, found := strings.Cut(string(text), "=")
+	if !found || key == "" {
+		return fmt.Errorf("%q is not a label; write KEY=VALUE", text)
+	} else if earlier, ok := (*l)[key]; ok && earlier != value {
+		return fmt.Errorf("%q is given twice, but a label has one value", key)
+	} else if *l == nil {
+		*l = labelSet{}
+	}
+	(*l)[key] = value
+	return nil
+}
+
+// nonEmpty is the value of a flag that an unset shell variable must not turn off.
+type nonEmpty string
+
+func (n *nonEmpty) UnmarshalText(text []byte) error {
+	if *n = nonEmpty(text); *n == "" {
+		return errors.New("it is empty; give a value, or leave the flag out")
 	}
 	return nil
 }

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+const (
+	maxMembers = 100_000
+	maxRequest = 16 << 20
+	// laterFields is room for what a request gains after its items: its key and its upload.
+	laterFields = 1 << 10
+	// maxLine is the most that Linux passes to a program in one argument or variable.
+	maxLine = 128 << 10
+)
+
+type arrayFlags struct {
+	Array       nonEmpty `xor:"members" placeholder:"1-200" help:"One member for each index, as in 1-200, 0-90:10 or 3,5,8-10."`
+	EachLine    nonEmpty `xor:"members" placeholder:"FILE" help:"One member for each line that is not blank. - is stdin."`
+	Parallel    int32    `placeholder:"N" help:"How many members may run at once (default: the pool's CPU count)."`
+	MaxFailures int32    `placeholder:"N" help:"Cancel the queued members once this many have failed."`
+}
+
+func (f *arrayFlags) apply(request *jobv1.RunJobRequest) (err error) {
+	switch single := f.Array == "" && f.EachLine == ""; {
+	case single && (f.Parallel != 0 || f.MaxFailures != 0):
+		return errors.New("--parallel and --max-failures are for arrays; add --array or --each-line")
+	case single:
+		return nil
+	case request.GetStdin():
+		return errors.New("an array's members cannot share a stdin; leave out -i and -t, and give them files with --input")
+	}
+	request.Array = &jobv1.Array{Range: string(f.Array), Parallel: f.Parallel, MaxFailures: f.MaxFailures}
+	if f.EachLine == "" {
+		return nil
+	}
+	name, file := "stdin", os.Stdin
+	if f.EachLine != "-" {
+		name = string(f.EachLine)
+		if file, err = os.Open(name); err != nil {
+			return fmt.Errorf("--each-line: %w", err)
+		}
+		defer file.Close()
+	}
+	request.Array.Items, err = readItems(name, file, maxRequest-laterFields-proto.Size(request))
+	return err
+}
+
+// readItems returns the lines that are not blank. They may take up room bytes of a request.
+func readItems(name string, file io.Reader, room int) (items []string, _ error) {
+	lines := bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, maxLine)
+	lines.Split(scanAnyLines)
+	number := 1
+	for ; lines.Scan(); number++ {
+		item := strings.TrimPrefix(lines.Text(), "\ufeff") // which joining files leaves behind
+		if strings.TrimSpace(item) == "" {
+			continue
+		}
+		items, room = append(items, item), room-protowire.SizeTag(1)-protowire.SizeBytes(len(item))
+		switch {
+		case strings.ContainsRune(item, 0):
+			return nil, fmt.Errorf("%s:%d: the line has a NUL byte, which no argument can hold; give UTF-8 text with one item to a line", name, number)
+		case !utf8.ValidString(item):
+			return nil, fmt.Errorf("%s:%d: the line is not UTF-8; save the file as that, or convert it with iconv", name, number)
+		case len(items) > maxMembers:
+			return nil, fmt.Errorf("%s:%d: an array has at most 100,000 members; split the file", name, number)
+		case room < 0:
+			return nil, fmt.Errorf("%s:%d: the items pass the %s that one request can hold; split the file", name, number, byteCount(maxRequest))
+		}
+	}
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return nil, fmt.Errorf("%s:%d: the line is over the %s that an argument can hold; send data with --input", name, number, byteCount(maxLine))
+	} else if err != nil {
+		return nil, fmt.Errorf("--each-line: %w", err)
+	} else if len(items) == 0 {
+		return nil, fmt.Errorf("%s is empty or blank, and an array needs at least one item", name)
+	}
+	return items, nil
+}
+
+// scanAnyLines ends a line at LF, CRLF or CR.
+func scanAnyLines(data []byte, atEOF bool) (advance int, line []byte, _ error) {
+	if end := bytes.IndexAny(data, "\r\n"); end >= 0 && data[end] == '\r' && end+1 < len(data) && data[end+1] != '\n' {
+		return end + 1, data[:end], nil
+	}
+	return bufio.ScanLines(data, atEOF)
+}

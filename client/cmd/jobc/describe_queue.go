@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// failuresNamed is how many of an array's failed members describe names.
+const failuresNamed = 5
+
+// describeQueueing adds what decides when a job runs, and how often, where that is not the default.
+func describeQueueing(out sheet, job *jobv1.Job) {
+	request := job.GetRequest()
+	for _, key := range slices.Sorted(maps.Keys(request.GetLabels())) {
+		out.add("Label", key+"="+request.GetLabels()[key])
+	}
+	if request.GetPriority() != 0 {
+		out.add("Priority", fmt.Sprint(request.GetPriority()))
+	}
+	out.add("After", shortIDs(request.GetAfter()))
+	out.add("After any end of", shortIDs(request.GetAfterAny()))
+	out.add("Input from", shortIDs(request.GetInputFrom()))
+	if delay := request.GetDelay().AsDuration(); delay > 0 {
+		out.add("Delay", delay.String())
+	}
+	out.add("Not before", clock(request.GetStartAt()))
+	out.add("Reserves", describeReservation(job))
+	if retries, pause := request.GetRetries(), request.GetRetryDelay(); retries > 0 && pause != nil {
+		out.add("Retries", fmt.Sprintf("%d, the first after %v", retries, pause.AsDuration()))
+	} else if retries > 0 {
+		out.add("Retries", fmt.Sprint(retries))
+	}
+	if request.GetOnLost() == jobv1.OnLost_ON_LOST_RERUN {
+		out.add("If lost", "rerun")
+	}
+	out.add("Retry of", shortID(job.GetRetryOf()))
+}
+
+func shortIDs(ids []string) string {
+	short := make([]string, len(ids))
+	for i, id := range ids {
+		short[i] = shortID(id)
+	}
+	return strings.Join(short, " ")
+}
+
+func describeReservation(job *jobv1.Job) string {
+	var parts []string
+	if cpus := job.GetReservedCpus(); cpus > 0 {
+		parts = append(parts, fmt.Sprint("cpus ", cpus))
+	}
+	if memory := job.GetReservedMemoryBytes(); memory > 0 {
+		parts = append(parts, "memory "+byteCount(memory))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func describeAttempts(out sheet, job *jobv1.Job) {
+	for _, earlier := range job.GetEarlierAttempts() {
+		out.add(fmt.Sprint("Attempt ", earlier.GetAttempt()), outcomeLine(earlier))
+	}
+	if attempt := job.GetStatus().GetAttempt(); attempt > 1 && job.GetStatus().GetArray() == nil {
+		out.add(fmt.Sprint("Attempt ", attempt), statusLine(job.GetStatus()))
+	}
+}
+
+func outcomeLine(status *jobv1.JobStatus) string {
+	return strings.TrimSuffix(statusLine(status)+": "+status.GetMessage(), ": ")
+}
+
+// describeArray adds a member's place in its array, or an array's counts and first failures.
+func describeArray(ctx context.Context, s *session, out sheet, job *jobv1.Job) error {
+	if job.Index != nil {
+		out.add("Index", fmt.Sprint(job.GetIndex()))
+		out.add("Item", job.GetItem())
+	}
+	counts, array := job.GetStatus().GetArray(), job.GetRequest().GetArray()
+	if counts == nil {
+		return nil
+	}
+	out.add("Members", describeCounts(counts))
+	out.add("Indexes", clip(array.GetRange(), 100))
+	if array.GetParallel() > 0 {
+		out.add("Parallel", fmt.Sprint(array.GetParallel()))
+	}
+	if array.GetMaxFailures() > 0 {
+		out.add("Max failures", fmt.Sprint(array.GetMaxFailures()))
+	}
+	if counts.GetFailed() == 0 {
+		return nil
+	}
+	page, err := s.ListJobs(ctx, &jobv1.ListJobsRequest{Array: job.GetId(), Failed: true, PageSize: failuresNamed})
+	for _, member := range page.GetJobs() {
+		out.add("Failed", shortID(member.GetId())+" "+outcomeLine(member.GetStatus()))
+	}
+	if rest := int(counts.GetFailed()) - len(page.GetJobs()); rest > 0 {
+		out.add("Failed", fmt.Sprintf("%d more; jobc list --failed %s shows all", rest, shortID(job.GetId())))
+	}
+	return err
+}

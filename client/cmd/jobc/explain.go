@@ -1,0 +1,44 @@
+package main
+
+import (
+	"strings"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// explainWait says why a job is queued. raw is for a user whose Ctrl-C will not end the wait.
+func explainWait(id string, status *jobv1.JobStatus, raw bool) {
+	why := ""
+	if status.GetWaiting() != "" {
+		why = ": " + status.GetWaiting()
+	}
+	if raw {
+		why += "; Ctrl-] detaches"
+	}
+	notice("job %s is queued%s", shortID(id), why)
+}
+
+// explainRepeat marks the place where an attempt follows previous, if there is one.
+func explainRepeat(id string, index *int64, previous *jobv1.JobStatus) {
+	if previous == nil {
+		return
+	}
+	if index != nil {
+		id = memberID(id, *index)
+	}
+	notice("job %s: attempt %d ended as %s; attempt %d follows", shortID(id), previous.GetAttempt(), statusLine(previous), previous.GetAttempt()+1)
+}
+
+// explainEnd says how a job ended, unless it is running or its exit code says it all.
+func explainEnd(id string, status *jobv1.JobStatus) {
+	reason := status.GetReason()
+	if reason == jobv1.EndReason_END_REASON_UNSPECIFIED || status.GetSucceeded() {
+		return
+	}
+	if reason != jobv1.EndReason_END_REASON_EXITED || len(status.GetHints()) > 0 {
+		notice("job %s (%s): %s", shortID(id), reasonWord(reason), strings.Join(append([]string{status.GetMessage()}, status.GetHints()...), "; "))
+	}
+	if counts := status.GetArray(); counts != nil {
+		notice("array %s: %s; jobc list --failed %[1]s shows which, and jobc retry --failed %[1]s runs them again", shortID(id), describeCounts(counts))
+	}
+}

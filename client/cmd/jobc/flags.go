@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type jobFlags struct {
+	CPUs        *float64 `name:"cpus" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"0.5" help:"Cores' worth of CPU time."`
+	Memory      *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"64M" help:"Memory, with no swap."`
+	IO          *size    `name:"io" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10M" help:"Disk reads and writes, each, a second."`
+	Pids        *int64   `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+	OutputLimit *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"1G" help:"How much of the latest output is kept."`
+	Timeout     duration `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"5m" help:"How long it may run."`
+
+	Name        string   `placeholder:"N" help:"A name for the job, which need not be unique."`
+	Pool        string   `placeholder:"NAME" help:"The pool whose slots it takes (default: default)."`
+	Env         []string `short:"e" sep:"none" placeholder:"K[=V]" help:"Set a variable, or pass on your own."`
+	Workdir     string   `placeholder:"DIR" help:"Where on the server to run (default: $$JOB_DIR, the job's own empty directory)."`
+	RunAs       string   `placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
+	Network     string   `placeholder:"none|host" help:"Only a loopback (the default), or the server's network."`
+	Tmp         string   `placeholder:"private|host" help:"An empty /tmp in memory (the default), or the server's."`
+	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
+
+	Input []string `group:"Input" sep:"none" placeholder:"PATH" help:"Upload a file or directory into $$JOB_DIR."`
+	Stdin bool     `group:"Input" short:"i" help:"Give the job a stdin, which run and attach feed from their own."`
+	TTY   bool     `group:"Input" short:"t" name:"tty" help:"Give the job a terminal. It implies -i."`
+
+	Queue queueFlags `embed:"" group:"Queue"`
+	Array arrayFlags `embed:"" group:"Arrays (a member gets $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in its arguments)"`
+
+	Command []string `arg:"" name:"program" passthrough:"partial" help:"The program and its arguments. No shell is implied."`
+}
+
+func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
+	command := f.Command
+	if command[0] == "--" {
+		command = command[1:]
+	}
+	if len(command) == 0 {
+		return nil, errors.New("name a program to run after --")
+	}
+	network, badNetwork := choice("--network", f.Network, "NETWORK_", jobv1.Network_value, "none or host")
+	tmp, badTmp := choice("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
+	request := &jobv1.RunJobRequest{
+		Program: command[0], Args: command[1:], Name: f.Name, Pool: f.Pool, Env: map[string]string{}, Workdir: f.Workdir, RunAs: f.RunAs,
+		Network: jobv1.Network(network), Tmp: jobv1.Tmp(tmp), MergeStderr: f.MergeStderr, Timeout: f.Timeout.proto(), Stdin: f.Stdin || f.TTY,
+		Limits: &jobv1.Limits{Cpus: f.CPUs, MemoryBytes: (*int64)(f.Memory), IoBytesPerSecond: (*int64)(f.IO), Pids: f.Pids, OutputBytes: (*int64)(f.OutputLimit)},
+	}
+	if f.TTY {
+		request.Terminal = terminalSize()
+	}
+	for _, variable := range f.Env {
+		name, value, found := strings.Cut(variable, "=")
+		if !found {
+			if value, found = os.LookupEnv(name); !found {
+				return nil, fmt.Errorf("--env %s passes on a variable that you have not set; write --env %[1]s=VALUE", name)
+			}
+		}
+		request.Env[name] = value
+	}
+	if err := cmp.Or(badNetwork, badTmp, f.Queue.apply(request)); err != nil {
+		return nil, err
+	}
+	return request, f.Array.apply(request)
+}
+
+type queueFlags struct {
+	Priority   priority   `placeholder:"N" help:"From -1000 to 1000. Higher goes first."`
+	After      idList     `placeholder:"ID" help:"Wait for these jobs to succeed."`
+	AfterAny   idList     `placeholder:"ID" help:"Wait for these jobs to end, in any way."`
+	InputFrom  idList     `placeholder:"ID" help:"Like --after, and offer their files, read-only, in $$JOB_INPUTS/ID."`
+	Delay      duration   `placeholder:"10m" help:"Start no sooner than this from now."`
+	At         futureTime `placeholder:"TIME" help:"Start no sooner than 18:30, 2030-01-31, '2030-01-31 18:30' or an RFC 3339 time."`
+	Retries    int32      `placeholder:"N" help:"Repeat the job up to N times if it fails."`
+	RetryDelay *duration  `placeholder:"1s" help:"The pause before the first repeat. It doubles each time."`
+	OnLost     string     `placeholder:"fail|rerun" help:"Whether a lost job fails (the default) or runs again."`
+	Label      labelSet   `placeholder:"K=V" help:"A label to find the job by."`
+	Key        nonEmpty   `placeholder:"K" help:"Make no second job if one of yours has this key."`
+}
+
+func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
+	onLost, err := choice("--on-lost", f.OnLost, "ON_LOST_", jobv1.OnLost_value, "fail or rerun")
+	r.Priority, r.After, r.AfterAny, r.InputFrom = int32(f.Priority), f.After, f.AfterAny, f.InputFrom
+	r.Delay, r.StartAt, r.Retries, r.OnLost = f.Delay.proto(), f.At.at, f.Retries, jobv1.OnLost(onLost)
+	r.Labels, r.Key = f.Label, string(f.Key)
+	if f.RetryDelay != nil {
+		r.RetryDelay = durationpb.New(time.Duration(*f.RetryDelay))
+	}
+	return err
+}

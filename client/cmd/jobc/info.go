@@ -1,0 +1,37 @@
+package main
+
+import (
+	"context"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type infoCommand struct{}
+
+func (infoCommand) Help() string { return "Example:\n\n  jobc info --json" }
+
+func (infoCommand) Run(ctx context.Context, s *session) error {
+	info, err := s.GetInfo(ctx, &jobv1.GetInfoRequest{})
+	if err != nil {
+		return err
+	} else if s.json {
+		return printJSON(info)
+	}
+	self, err := s.GetSelf(ctx, &jobv1.GetSelfRequest{})
+	if err != nil {
+		return err
+	}
+	onOff := map[bool]string{true: "on", false: "off"}
+	out := newSheet()
+	out.add("Server", "jobd "+info.GetVersion()+" on "+info.GetHostname())
+	out.add("You are", info.GetUser())
+	out.add("Your role", word(self.GetUser().GetPolicy().GetRole(), "ROLE_"))
+	out.add("Your policy", describePolicy(self.GetUser().GetPolicy()))
+	out.add("Jobs run as", info.GetRunAs())
+	out.add("Default limits", describeLimits(info.GetDefaultLimits()))
+	out.add("Cgroups", info.GetCgroups())
+	out.add("Isolation", onOff[info.GetIsolation()])
+	out.add("Tracing", onOff[info.GetTracing()])
+	out.add("Warning", info.GetWarnings()...)
+	return out.Flush()
+}

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/jobd/jobd/client"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+const (
+	detachKey = 0x1d // Ctrl-]
+	// typeAhead is how many reads of the keyboard may wait for the job, with Ctrl-] still being seen.
+	typeAhead = 4096
+	// detachGrace is how long a detach waits for the keys before it to be sent.
+	detachGrace = time.Second
+)
+
+var errDetached = errors.New("detached")
+
+// link joins jobc's streams to a job's.
+type link struct {
+	session  *session
+	output   *jobv1.StreamJobOutputRequest
+	input    io.WriteCloser // nil if the job takes none
+	terminal bool           // the job has one
+	rejoined bool           // it was there before this jobc
+	endOn    []os.Signal    // besides a hangup, what ends jobc and so must restore the terminal
+}
+
+// serve lasts until the job ends or the user detaches, and then returns an exitCode. A read of
+// stdin cannot be cancelled, so its goroutines end with jobc.
+func (l *link) serve(ctx context.Context) error {
+	id, over := l.output.GetId(), make(chan error, 1)
+	start := func(task func() error) {
+		go func() {
+			if err := task(); err != nil {
+				over <- err
+			}
+		}()
+	}
+	signal.Ignore(syscall.SIGPIPE) // so that the write fails, and the caller can act on it
+	if l.input != nil && l.terminal && isTerminal(os.Stdin) {
+		if err := makeRaw(l.endOn...); err != nil {
+			return err
+		}
+		defer restoreTerminal()
+		start(l.sendKeys)
+		start(func() error { return l.sendSizes(ctx) })
+	} else if l.input != nil {
+		start(l.sendStdin)
+	}
+	start(func() error { return l.show(ctx) })
+
+	err := <-over
+	if errors.Is(err, errDetached) {
+		notice("detached; the job goes on, and jobc attach %s returns to it", shortID(id))
+		return exitCode(ownFailure) // 0 would say that the job has succeeded
+	}
+	return err
+}
+
+func (l *link) show(ctx context.Context) error {
+	out := newOutputPrinter(l.session, false)
+	status, err := out.copy(ctx, l.output)
+	if err != nil {
+		return err
+	}
+	if explainEnd(l.output.GetId(), status); out.missed {
+		return exitCode(ownFailure)
+	}
+	return exitCode(client.ExitCode(status))
+}
+
+// sendStdin feeds the job as fast as it reads.
+func (l *link) sendStdin() error {
+	// The wrapper hides the file's WriteTo, which would take a small buffer and blame stdin for each error.
+	_, err := io.CopyBuffer(l.input, struct{ io.Reader }{os.Stdin}, make([]byte, 256<<10))
+	if errors.Is(err, io.ErrClosedPipe) || err == nil && l.terminal && l.rejoined { // Ctrl-D would end the session
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return l.input.Close()
+}
+
+// sendKeys feeds the job from a raw terminal, until that goes away or the user detaches.
+func (l *link) sendKeys() error {
+	keys, sent := make(chan []byte, typeAhead), make(chan error, 1)
+	go func() { sent <- l.forward(keys) }()
+	typed := make(chan struct{})
+	go func() {
+		defer close(typed)
+		defer close(keys)
+		readKeys(keys)
+	}()
+	select {
+	case <-typed:
+	case err := <-sent:
+		if err != nil {
+			return err
+		}
+		return errDetached
+	}
+	select {
+	case <-sent:
+	case <-time.After(detachGrace):
+	}
+	return errDetached
+}
+
+func readKeys(keys chan<- []byte) {
+	buffer := make([]byte, 4<<10)
+	for {
+		n, err := os.Stdin.Read(buffer)
+		before, _, detach := bytes.Cut(buffer[:n], []byte{detachKey})
+		if keys <- bytes.Clone(before); detach || err != nil {
+			return
+		}
+	}
+}
+
+// forward sends together whatever was typed during the last call.
+func (l *link) forward(keys <-chan []byte) error {
+	for data := range keys {
+		for len(keys) > 0 {
+			data = append(data, <-keys...)
+		}
+		if _, err := l.input.Write(data); errors.Is(err, client.ErrInputInDoubt) {
+			notice("%v", client.ErrInputInDoubt)
+		} else if err != nil && !errors.Is(err, io.ErrClosedPipe) {
+			return err
+		}
+	}
+	return nil
+}
+
+// sendSizes keeps the job's terminal the size of jobc's.
+func (l *link) sendSizes(ctx context.Context) error {
+	resized, id := resizes(), l.output.GetId()
+	if l.rejoined { // only a change makes programs redraw
+		size := terminalSize()
+		size.Columns++
+		if err := l.session.Resize(ctx, id, size); err != nil {
+			return err
+		}
+	}
+	for {
+		if err := l.session.Resize(ctx, id, terminalSize()); err != nil {
+			return err
+		}
+		<-resized
+	}
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"text/tabwriter"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type poolCommand struct {
+	List   poolListCommand   `cmd:"" default:"1" aliases:"ls" help:"List the pools, and how full they are."`
+	Pause  poolPauseCommand  `cmd:"" help:"Start no more of a pool's jobs."`
+	Resume poolResumeCommand `cmd:"" help:"Let a paused pool start jobs again."`
+	Resize poolResizeCommand `cmd:"" help:"Set how many of a pool's jobs may run at once."`
+}
+
+func (poolCommand) Help() string { return "Example:\n\n  jobc pool\n  jobc pool pause builds" }
+
+type poolListCommand struct{}
+
+func (poolListCommand) Help() string {
+	return "CPUS and MEMORY are what running jobs have reserved, of what the pool has.\n\nExample:\n\n  jobc pool list"
+}
+
+func (poolListCommand) Run(ctx context.Context, s *session) error {
+	response, err := s.ListPools(ctx, &jobv1.ListPoolsRequest{})
+	if err != nil {
+		return err
+	} else if s.json {
+		return printJSON(response)
+	}
+	return printPools(response.GetPools()...)
+}
+
+func printPools(pools ...*jobv1.Pool) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tSTATE\tRUNTIME\tSLOTS\tRUNNING\tQUEUED\tCPUS\tMEMORY")
+	for _, p := range pools {
+		state, cpus, memory := "active", "-", "-"
+		if p.GetRuntime() == "" {
+			state = "removed"
+		} else if p.GetPaused() {
+			state = "paused"
+		}
+		if p.GetCpus() > 0 {
+			cpus = fmt.Sprintf("%.6g/%.6g", p.GetReservedCpus(), p.GetCpus())
+		}
+		if p.GetMemoryBytes() > 0 {
+			memory = byteCount(p.GetReservedMemoryBytes()) + "/" + byteCount(p.GetMemoryBytes())
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\n",
+			printable(p.GetName()), state, printable(cmp.Or(p.GetRuntime(), "-")), p.GetSlots(), p.GetRunning(), p.GetQueued(), cpus, memory)
+	}
+	return table.Flush()
+}
+
+func updatePool(ctx context.Context, s *session, request *jobv1.UpdatePoolRequest) error {
+	response, err := s.UpdatePool(ctx, request)
+	if err != nil {
+		return err
+	} else if s.json {
+		return printJSON(response)
+	}
+	return printPools(response.GetPool())
+}
+
+type poolPauseCommand struct {
+	Name string `arg:"" help:"The pool."`
+}
+
+func (poolPauseCommand) Help() string {
+	return "Running jobs go on, and new ones are queued.\n\nExample:\n\n  jobc pool pause builds"
+}
+
+func (c *poolPauseCommand) Run(ctx context.Context, s *session) error {
+	return updatePool(ctx, s, &jobv1.UpdatePoolRequest{Name: c.Name, Paused: new(true)})
+}
+
+type poolResumeCommand struct {
+	Name string `arg:"" help:"The pool."`
+}
+
+func (poolResumeCommand) Help() string { return "Example:\n\n  jobc pool resume builds" }
+
+func (c *poolResumeCommand) Run(ctx context.Context, s *session) error {
+	return updatePool(ctx, s, &jobv1.UpdatePoolRequest{Name: c.Name, Paused: new(false)})
+}
+
+type poolResizeCommand struct {
+	Name  string `arg:"" help:"The pool."`
+	Slots int32  `arg:"" help:"Its new number of slots."`
+}
+
+func (poolResizeCommand) Help() string {
+	return "Running jobs go on. It holds until the pool's slots change in the server's file.\n\nExample:\n\n  jobc pool resize builds 4"
+}
+
+func (c *poolResizeCommand) Run(ctx context.Context, s *session) error {
+	return updatePool(ctx, s, &jobv1.UpdatePoolRequest{Name: c.Name, Slots: &c.Slots})
+}

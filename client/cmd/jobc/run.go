@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type runCommand struct {
+	Job jobFlags `embed:""`
+}
+
+func (runCommand) Help() string {
+	return "Ctrl-C stops the job, and a second one kills it. With -t, Ctrl-C goes to the job and Ctrl-] detaches.\n\nExample:\n\n" +
+		"  jobc run --cpus 2 --timeout 5m -- tar c -C /usr/share doc | gzip >doc.tgz\n  jobc run -i sort <words.txt\n  jobc run -t bash"
+}
+
+func (c *runCommand) Run(ctx context.Context, s *session) error {
+	request, err := c.Job.prepare(ctx, s)
+	if err != nil {
+		return err
+	}
+	request.HoldOutput = !c.Job.TTY
+	submitted := sync.OnceValues(func() (*jobv1.RunJobResponse, error) { return submit(ctx, s, request) })
+	interrupts := make(chan os.Signal, 2)
+	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
+	go stopOnInterrupt(ctx, s, submitted, interrupts)
+	job, err := submitted()
+	if err != nil {
+		return err
+	}
+	id := job.GetId()
+	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED {
+		explainWait(id, job.GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
+	}
+
+	link := link{session: s, output: &jobv1.StreamJobOutputRequest{Id: id, Hold: request.GetHoldOutput()}, terminal: c.Job.TTY}
+	if request.GetStdin() {
+		link.input = s.Input(ctx, id) // a job that existed skips as much as it has had
+	}
+	if job.GetExisted() && c.Job.TTY {
+		link.input, link.rejoined = s.MoreInput(ctx, id), true
+	}
+	err = link.serve(ctx)
+	if _, ended := errors.AsType[exitCode](err); ended {
+		return err
+	} else if _, ownFile := errors.AsType[*fs.PathError](err); !ownFile {
+		return fmt.Errorf("%s; job %s may still be running", errorText(err), shortID(id))
+	}
+	if _, err := s.Stop(ctx, &jobv1.StopJobRequest{Id: id}); err != nil { // as the command itself would have ended
+		return err
+	}
+	if errors.Is(err, syscall.EPIPE) {
+		return exitCode(128 + syscall.SIGPIPE)
+	}
+	return fmt.Errorf("%w, so job %s was stopped", err, shortID(id))
+}
+
+func stopOnInterrupt(ctx context.Context, s *session, submitted func() (*jobv1.RunJobResponse, error), interrupts chan os.Signal) {
+	stop := func(grace *durationpb.Duration) {
+		job, err := submitted()
+		if err != nil {
+			return
+		}
+		if _, err := s.Stop(ctx, &jobv1.StopJobRequest{Id: job.GetId(), Grace: grace}); err != nil {
+			restoreTerminal()
+			notice("cannot stop job %s: %s", shortID(job.GetId()), errorText(err))
+			os.Exit(ownFailure)
+		}
+	}
+	<-interrupts
+	go stop(nil)
+	<-interrupts
+	restoreTerminal()
+	signal.Stop(interrupts) // a third ends jobc, even if its stdout is stalled
+	stop(durationpb.New(0))
+}
