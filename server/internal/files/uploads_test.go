@@ -3,12 +3,15 @@ package files
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -109,6 +112,37 @@ func TestLimitsOfUploads(t *testing.T) {
 	expectError(t, send(to("more"), 0), ErrLimit, "256 uploads")
 }
 
+func TestTheCountsSurviveCallsAtOnce(t *testing.T) {
+	s, _ := open(t)
+	const limit = 40
+	var group sync.WaitGroup
+	for worker := range 8 {
+		group.Go(func() {
+			random := rand.New(rand.NewPCG(1, uint64(worker)))
+			for step := range 40 {
+				to, text := Target{"bob", fmt.Sprint(random.IntN(2)), limit}, strings.Repeat("x", random.IntN(10))
+				var err error
+				switch random.IntN(8) {
+				case 0:
+					err = s.Discard(to.User, to.Name)
+				case 1:
+					err = s.Adopt(to.User, to.Name, fmt.Sprint(worker, "-", step))
+				default:
+					err = s.PutTar(to, archive(file(fmt.Sprint("d/", random.IntN(9)), text)))
+				}
+				if err != nil && !errors.Is(err, ErrLimit) && !errors.Is(err, ErrNoUpload) && !errors.Is(err, ErrInvalid) {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	group.Wait()
+	user, onDisk := s.stagingOf(userKey("bob")), must(measure(s.uploads)).bytes
+	if user.bytes != onDisk || onDisk > limit || user.puts != 0 {
+		t.Errorf("%d bytes and %d PUTs are counted, with %d bytes on disk", user.bytes, user.puts, onDisk)
+	}
+}
+
 func TestTheDisksReserve(t *testing.T) {
 	s, _ := open(t)
 	expectError(t, s.PutFile(alice, "huge", false, 1<<60, nil), ErrLimit, "disk is nearly full")
@@ -119,7 +153,7 @@ func TestTheDisksReserve(t *testing.T) {
 		}
 		return nil
 	}
-	expectError(t, s.PutFile(alice, "f", false, -1, io.LimitReader(bytes.NewReader(make([]byte, 1<<20)), 1<<20)), ErrLimit, "disk is nearly full")
+	expectError(t, s.PutFile(alice, "f", false, -1, iotest.HalfReader(bytes.NewReader(make([]byte, 1<<20)))), ErrLimit, "disk is nearly full")
 	expectTree(t, s.partial())
 }
 
