@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,8 +11,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-
-	_ "modernc.org/sqlite"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -137,29 +134,12 @@ func TestNothingIsLeftOver(t *testing.T) {
 
 	s.signal(syscall.SIGQUIT) // which lists the goroutines
 	dump := s.stderr.String()
-	if ours := regexp.MustCompile(`created by \S*/jobd/\S*`).FindAllString(dump, -1); len(ours) != 2 || strings.Contains(dump, "ServeHTTP") {
-		t.Errorf("want only the tracer's goroutine and the one that rechecks calls, got %q", ours)
+	if ours := regexp.MustCompile(`created by \S*/jobd/\S*`).FindAllString(dump, -1); len(ours) != 5 || strings.Contains(dump, "ServeHTTP") {
+		t.Errorf("want only those that trace, recheck calls, commit, keep time and keep tidy, got %q", ours)
 	}
 	s.restart()
 	s.stop()
 	if s.wantNoCgroups(); mounts() != mountsBefore {
 		t.Errorf("the mounts became\n%s", mounts())
 	}
-}
-
-// A crash between the store's claim and the launch is too narrow to hit at will, so this leaves
-// that state behind by hand.
-func TestAClaimedJobRunsOnlyIfItCannotHaveRun(t *testing.T) {
-	hostOnly(t)
-	s := (&server{config: "[pools.default]\nslots = 1"}).start(t)
-	s.submit("sleep", "600")
-	sameBoot, otherBoot := s.submit("echo", "once"), s.submit("echo", "perhaps")
-	s.stop()
-	db := must(sql.Open("sqlite", s.state+"/jobd.db"))
-	must(db.Exec(`UPDATE jobs SET state = 1 WHERE state = 6`))
-	must(db.Exec(`UPDATE attempts SET boot_id = $1 WHERE job = 2`, strings.TrimSpace(string(must(os.ReadFile("/proc/sys/kernel/random/boot_id"))))))
-	must(0, db.Close())
-	s.restart()
-	s.jobc("stream", sameBoot).want(0, "once\n", "")
-	s.jobc("stream", otherBoot).want(0, "", `jobc: job .* \(lost\).*\n`)
 }

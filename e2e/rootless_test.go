@@ -28,7 +28,7 @@ func TestWithoutRoot(t *testing.T) {
 
 	readOnly := s.submit("mkdir", "-p", "-m", "500", "a/b")
 	s.jobc("wait", readOnly).want(0, anything, "")
-	must(0, os.Chmod(fmt.Sprintf("%s/worker/attempts/%s.1/files/a", s.state, readOnly), 0o500))
+	must(0, os.Chmod(fmt.Sprintf("%s/files/%s/a", s.state, readOnly), 0o500))
 	s.jobc("rm", readOnly).want(0, "", "")
 }
 

@@ -218,7 +218,7 @@ const gate = "mkfifo gate; echo ready; read _ <gate; "
 func (s *server) open(id string) {
 	s.t.Helper()
 	eventually(s.t, func() string {
-		fifo, err := os.OpenFile(fmt.Sprintf("%s/worker/attempts/%s.1/files/gate", s.state, id), os.O_WRONLY, 0)
+		fifo, err := os.OpenFile(filepath.Join(s.state, "files", strings.Replace(id, ".", "/", 1), "gate"), os.O_WRONLY, 0)
 		if err != nil {
 			return err.Error()
 		}

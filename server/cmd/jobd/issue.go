@@ -85,7 +85,7 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 	}
 	defer db.Close()
 	users, role := policy.NewUsers(settings, db), c.Role.Value
-	user, err := users.Find(ctx, c.Name, true)
+	user, err := users.Find(c.Name, true)
 	switch {
 	case role == 0 && errors.Is(err, policy.ErrDenied):
 		fmt.Fprintf(os.Stderr, "Note: %v, until an admin gives it a role (--role here, or jobc user set).\n", err)
@@ -93,7 +93,7 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 	case role == 0 || err == nil && user.Policy.GetRole() == role && !settings.Users[c.Name].FlagOnly:
 		return err
 	}
-	if _, err = users.Set(ctx, c.Name, &jobv1.Policy{Role: role}, nil); err == nil {
+	if _, err = users.Set(c.Name, &jobv1.Policy{Role: role}, nil); err == nil {
 		auditLocal(pki.In(settings.StateDir), "set-user", "name", c.Name, "entry", map[string]string{"role": role.String()})
 	}
 	return err

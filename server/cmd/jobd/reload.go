@@ -90,7 +90,7 @@ func (d *daemon) reloadConfig() error {
 		d.log.Warn("some changed settings take effect only at the next start", "keys", keys)
 	}
 	d.use(next)
-	d.scheduler.Dispatch() // there may be more slots
+	d.scheduler.Reconfigure()
 	return nil
 }
 
@@ -98,7 +98,7 @@ func (d *daemon) use(p *policy.Policy) {
 	for _, doubt := range p.ConfigDoubts() {
 		d.log.Warn("an entry will not work as written", "problem", doubt)
 	}
-	users, _ := p.List(context.Background()) // the store's trouble shows elsewhere
+	users, _ := p.List() // the store's trouble shows elsewhere
 	for _, user := range users {
 		if user.GetProblem() != "" {
 			d.log.Warn("a stored entry is not in force", "user", user.GetName(), "problem", user.GetProblem())

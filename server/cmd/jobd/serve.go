@@ -20,6 +20,7 @@ import (
 	"github.com/jobd/jobd/server/internal/api"
 	"github.com/jobd/jobd/server/internal/audit"
 	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
@@ -49,6 +50,7 @@ type daemon struct {
 	listener       net.Listener
 	trust          *pki.Trust
 	store          *store.Store
+	files          *files.Store
 	worker         *worker.Worker
 	audit          audit.Log
 	scheduler      *scheduler.Scheduler
@@ -83,6 +85,9 @@ func (serveCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.store.Close()) }()
+	if d.files, err = files.Open(d.StateDir); err != nil {
+		return err
+	}
 	if d.worker, err = worker.New(worker.Config{
 		Dir: filepath.Join(d.StateDir, "worker"), CgroupParent: d.CgroupParent, Totals: d.Totals(),
 		Hidden: []string{d.StateDir, serverFiles(d.Config).Key}, Logger: d.log,
@@ -140,7 +145,7 @@ func (d *daemon) listen(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("%w; --host and --port choose another address", err)
 	}
-	own, files := pki.In(d.StateDir), serverFiles(d.Config)
+	own, served := pki.In(d.StateDir), serverFiles(d.Config)
 	if d.ServerCert == "" {
 		if d.firstStart, err = own.Ensure(d.Host); err != nil {
 			return err
@@ -149,8 +154,8 @@ func (d *daemon) listen(ctx context.Context) (err error) {
 			d.log.Warn("cannot note the address for local clients", "error", err)
 		}
 	}
-	d.watched = append(d.watched, watch("certificates", func() error { return d.trust.Reload() }, files.CA, files.Cert, files.Key))
-	if d.trust, err = pki.NewTrust(files, own); err != nil && d.ServerCert == "" {
+	d.watched = append(d.watched, watch("certificates", func() error { return d.trust.Reload() }, served.CA, served.Cert, served.Key))
+	if d.trust, err = pki.NewTrust(served, own); err != nil && d.ServerCert == "" {
 		return fmt.Errorf("%w; jobd certs renew --server makes a new one", err)
 	}
 	return err
@@ -165,7 +170,7 @@ func (d *daemon) schedule(ctx context.Context) (err error) {
 		d.log.Warn(warning)
 	}
 	d.use(p)
-	settings := scheduler.Config{Store: d.store, Worker: d.worker, Policy: d.policy.Load, Audit: d.audit, Logger: d.log}
+	settings := scheduler.Config{Store: d.store, Files: d.files, Worker: d.worker, Policy: d.policy.Load, Audit: d.audit, Logger: d.log}
 	if d.Echo {
 		settings.Echo = os.Stdout
 	}
@@ -178,7 +183,7 @@ func (d *daemon) serve(ctx context.Context) error {
 	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer endRequests(api.ErrShuttingDown)
 	server := api.NewServer(requests, api.Config{
-		Store: d.store, Scheduler: d.scheduler, Policy: d.policy.Load, Trust: d.trust, Audit: d.audit, Version: version(), Logger: d.log,
+		Scheduler: d.scheduler, Files: d.files, Policy: d.policy.Load, Trust: d.trust, Audit: d.audit, Version: version(), Logger: d.log,
 	})
 	defer server.Close()
 	failed := make(chan error, 1)

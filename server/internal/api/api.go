@@ -15,19 +15,19 @@ import (
 
 	"github.com/jobd/jobd/gen/job/v1/jobv1connect"
 	"github.com/jobd/jobd/server/internal/audit"
+	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
-	"github.com/jobd/jobd/server/internal/store"
 )
 
-// maxRequest leaves room for the largest job that the worker accepts, with JSON's escapes.
-const maxRequest = 4 << 20
+// maxRequest leaves room for the items of the largest array, at the length of usual paths.
+const maxRequest = 16 << 20
 
 // Config sets up the API.
 type Config struct {
-	Store     *store.Store
 	Scheduler *scheduler.Scheduler
+	Files     *files.Store
 	Policy    func() *policy.Policy // the one in force
 	Trust     *pki.Trust
 	Audit     audit.Log
@@ -73,9 +73,10 @@ func (s *service) rpcs() http.Handler {
 		connect.WithCodec(strictJSON("json")), connect.WithCodec(strictJSON("json; charset=utf-8")),
 		connect.WithInterceptors(errorInterceptor{s}),
 	)
-	reflector := grpcreflect.NewStaticReflector(jobv1connect.JobServiceName, jobv1connect.UserServiceName, grpchealth.HealthV1ServiceName)
+	reflector := grpcreflect.NewStaticReflector(jobv1connect.JobServiceName, jobv1connect.PoolServiceName, jobv1connect.UserServiceName, grpchealth.HealthV1ServiceName)
 	mux := http.NewServeMux()
 	mux.Handle(jobv1connect.NewJobServiceHandler(s, options))
+	mux.Handle(jobv1connect.NewPoolServiceHandler(s, options))
 	mux.Handle(jobv1connect.NewUserServiceHandler(s, options))
 	mux.Handle(grpchealth.NewHandler(grpchealth.NewStaticChecker(jobv1connect.JobServiceName), options))
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, options))
@@ -88,6 +89,19 @@ func (s *service) routes() map[string]http.HandlerFunc {
 	return map[string]http.HandlerFunc{
 		"GET /v1/jobs/{id}/output": s.serveOutput,
 		"GET /v1/jobs/{id}/trace":  s.serveTrace,
+		"PUT /v1/jobs/{id}/stdin":  s.serveInput,
+
+		"GET /v1/jobs/{id}/files/{path...}":  s.serveFiles,
+		"GET /v1/jobs/{id}/inputs/{path...}": s.serveInputs,
+		"PUT /v1/uploads/{name}":             s.serveUpload,
+		"PUT /v1/uploads/{name}/{path...}":   s.serveUpload,
+		"DELETE /v1/uploads/{name}":          s.serveUploadRemoval,
+
+		"POST /submission":            s.serveSubmission,
+		"GET /submission":             s.consumerRoute(s.peek),
+		"DELETE /submission/{id}":     s.consumerRoute(s.complete),
+		"POST /submission/lease":      s.consumerRoute(s.takeLease),
+		"POST /submission/{id}/lease": s.consumerRoute(s.extendLease),
 	}
 }
 

@@ -31,7 +31,7 @@ func (s *service) authenticate(next http.Handler) http.Handler {
 		if c.peer, err = s.Trust.Identify(r.TLS); err != nil {
 			err = connect.NewError(connect.CodeUnauthenticated, err)
 		} else {
-			c.User, err = s.Policy().Find(r.Context(), c.peer.Name, c.peer.Own)
+			c.User, err = s.Policy().Find(c.peer.Name, c.peer.Own)
 		}
 		if err != nil {
 			w.Header().Set("Connection", "close")

@@ -66,8 +66,9 @@ func (c *calls) add(w http.ResponseWriter, r *http.Request, rule rule, limit int
 	entry := &call{caller: caller, rule: rule, cancel: cancel, response: http.NewResponseController(w), load: own}
 	c.open[entry], caller.call = true, entry
 	own.counts[rule.stream]++
-	r = r.WithContext(ctx)
-	r.Body = meteredBody{r.Body, entry}
+	if r = r.WithContext(ctx); !rule.bulk {
+		r.Body = meteredBody{r.Body, entry}
+	}
 	return r, func() {
 		own.bytes.Add(-entry.held.Load())
 		c.mu.Lock()
@@ -115,7 +116,7 @@ func (s *service) recheckCalls(ctx context.Context) {
 	for ticks := time.Tick(recheckPeriod); ; {
 		select {
 		case <-ticks:
-			s.recheck(ctx)
+			s.recheck()
 		case <-ctx.Done():
 			return
 		}
@@ -123,7 +124,7 @@ func (s *service) recheckCalls(ctx context.Context) {
 }
 
 // recheck ends the calls that would no longer be let in.
-func (s *service) recheck(ctx context.Context) {
+func (s *service) recheck() {
 	s.calls.mu.Lock()
 	open := slices.Collect(maps.Keys(s.calls.open))
 	s.calls.mu.Unlock()
@@ -137,7 +138,7 @@ func (s *service) recheck(ctx context.Context) {
 		if !ok {
 			if err := s.Trust.Check(entry.peer); err != nil {
 				now.err = connect.NewError(connect.CodeUnauthenticated, err)
-			} else if now.user, now.err = s.Policy().Find(ctx, entry.peer.Name, entry.peer.Own); now.err != nil && !errors.Is(now.err, policy.ErrDenied) {
+			} else if now.user, now.err = s.Policy().Find(entry.peer.Name, entry.peer.Own); now.err != nil && !errors.Is(now.err, policy.ErrDenied) {
 				continue // the store's trouble is no judgement of the user
 			}
 			known[entry.peer.Key()] = now

@@ -10,7 +10,9 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/scheduler"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
@@ -24,21 +26,30 @@ var codes = []struct {
 	err  error
 	code connect.Code
 }{
-	{store.ErrNotFound, connect.CodeNotFound},
+	{queue.ErrNoPool, connect.CodeNotFound},
+	{files.ErrNoFile, connect.CodeNotFound},
+	{files.ErrNoUpload, connect.CodeNotFound},
+	{files.ErrInvalid, connect.CodeInvalidArgument},
+	{files.ErrLimit, connect.CodeResourceExhausted},
+	{queue.ErrKeyTaken, connect.CodeAlreadyExists},
+	{queue.ErrCursor, connect.CodeOutOfRange},
+	{queue.ErrNotFound, connect.CodeNotFound},
 	{worker.ErrNotFound, connect.CodeNotFound},
 	{store.ErrNoUser, connect.CodeNotFound},
 	{policy.ErrDenied, connect.CodePermissionDenied},
 	{worker.ErrNotAllowed, connect.CodePermissionDenied},
 	{policy.ErrInvalid, connect.CodeInvalidArgument},
 	{policy.ErrReadOnly, connect.CodeFailedPrecondition},
-	{store.ErrTooMany, connect.CodeResourceExhausted},
-	{store.ErrAmbiguous, connect.CodeInvalidArgument},
+	{queue.ErrTooMany, connect.CodeResourceExhausted},
+	{queue.ErrAmbiguous, connect.CodeInvalidArgument},
 	{worker.ErrInvalid, connect.CodeInvalidArgument},
 	{worker.ErrUnsupported, connect.CodeFailedPrecondition},
-	{scheduler.ErrNotEnded, connect.CodeFailedPrecondition},
+	{queue.ErrState, connect.CodeFailedPrecondition},
+	{scheduler.ErrNeverFits, connect.CodeFailedPrecondition},
 	{scheduler.ErrFilesLost, connect.CodeDataLoss},
 	{store.ErrFull, connect.CodeResourceExhausted},
 	{ErrShuttingDown, connect.CodeUnavailable},
+	{store.ErrClosed, connect.CodeUnavailable},
 	{worker.ErrClosed, connect.CodeUnavailable},
 	{context.Canceled, connect.CodeCanceled},
 	{context.DeadlineExceeded, connect.CodeDeadlineExceeded},

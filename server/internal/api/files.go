@@ -46,7 +46,7 @@ func (d *download) sendFiles() error {
 	if err != nil {
 		return err
 	}
-	if err = d.send(job, source); errors.Is(err, files.ErrNoFile) && !d.begun {
+	if err = d.send(job.Job, source); errors.Is(err, files.ErrNoFile) && !d.begun {
 		return fmt.Errorf("%w%s", err, whyNoFile(job.GetStatus()))
 	}
 	return err
@@ -77,7 +77,7 @@ func (d *download) sendInputs() error {
 	if err != nil {
 		return err
 	}
-	return d.send(job, source)
+	return d.send(job.Job, source)
 }
 
 func (d *download) send(job *jobv1.Job, source files.Source) error {

@@ -1,75 +1,72 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
 )
 
 const (
-	minPrefix       = 8
-	maxName         = 256
-	defaultPageSize = 100
-	maxPageSize     = 1000
-	maxPageBytes    = 2 << 20 // with one more job, still under gRPC's usual 4 MiB
+	minPrefix     = 8
+	shownAttempts = 100
 )
 
-// find returns the job that the caller means by id, as they may see it. One that is out of their
-// reach is missing.
-func (s *service) find(ctx context.Context, id string) (*jobv1.Job, error) {
+// lookUp returns the job that an id means, among owner's or, if that is empty, all.
+func (s *service) lookUp(id, owner string) (queue.Job, error) {
 	id = strings.ToLower(strings.TrimSpace(id))
-	if len(id) < minPrefix {
-		return nil, invalid("%q is no job's id: give the id, or at least its first %d characters", id, minPrefix)
+	if prefix, _, _ := strings.Cut(id, "."); len(prefix) < minPrefix {
+		return queue.Job{}, invalid("%.60q is no job's id: give the id, or at least its first %d characters", id, minPrefix)
 	}
-	caller := callerOf(ctx)
-	row, err := s.Store.Find(ctx, id, caller.Reach())
-	if caller.Redact(row.Job); errors.Is(err, store.ErrNotFound) {
-		if other, err := s.Store.Find(ctx, id, ""); err == nil {
+	job, err := s.Scheduler.Queue.Find(id, owner)
+	if errors.Is(err, queue.ErrNotFound) {
+		return job, notFound(id)
+	}
+	return job, err
+}
+
+func notFound(id string) error { return fmt.Errorf("%w: %.60q", queue.ErrNotFound, id) }
+
+// find returns the job that the caller means by id. One that is out of their reach is missing.
+func (s *service) find(ctx context.Context, id string) (queue.Job, error) {
+	job, err := s.lookUp(id, callerOf(ctx).Reach())
+	if errors.Is(err, queue.ErrNotFound) {
+		if other, err := s.lookUp(id, ""); err == nil {
 			s.auditDenial(ctx, "the job is another user's", "job", other.GetId())
 		}
-		return nil, fmt.Errorf("%w: %.40q", err, id)
 	}
-	return row.Job, err
+	return job, err
 }
 
-func (s *service) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
-	if len(request.GetName()) > maxName {
-		return nil, invalid("the name is longer than the limit of %d bytes", maxName)
+// findOwn is find for a call that acts with the rights of the job's owner.
+func (s *service) findOwn(ctx context.Context, id, action string) (queue.Job, error) {
+	job, err := s.find(ctx, id)
+	if caller := callerOf(ctx); err == nil && job.GetOwner() != caller.GetName() && !caller.IsAdmin() {
+		return job, errorf(connect.CodePermissionDenied, "only a job's owner or an admin may %s", action)
 	}
-	if len(request.ProtoReflect().GetUnknown())+len(request.GetLimits().ProtoReflect().GetUnknown()) > 0 {
-		return nil, invalid("the request has a field that this server (%s) does not know, and would not honour", s.Version)
-	}
-	warnings, err := s.Policy().Admit(callerOf(ctx).User, request)
-	if err != nil {
-		return nil, err
-	}
-	job, err := s.Scheduler.Submit(ctx, callerOf(ctx).User, request)
-	if err != nil {
-		return nil, err
-	}
-	if job.GetStatus().GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED {
-		return nil, audited{errorf(connect.CodePermissionDenied, "%s", job.GetStatus().GetMessage())}
-	}
-	s.audit(ctx, "start", "job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs())
-	return &jobv1.RunJobResponse{Id: job.GetId(), Status: job.GetStatus(), Warnings: warnings}, nil
+	return job, err
 }
 
-// summarize returns the start of a command line.
-func summarize(request *jobv1.RunJobRequest) string {
-	args := request.GetArgs()
-	return fmt.Sprintf("%.1000s", shellescape.QuoteCommand(append([]string{request.GetProgram()}, args[:min(len(args), 500)]...)))
+// show returns a job as the caller may see it, with its usage so far.
+func (s *service) show(ctx context.Context, job queue.Job) *jobv1.Job {
+	s.Scheduler.Refresh(job)
+	callerOf(ctx).Redact(job.Job)
+	return job.Job
+}
+
+// explain says in a queued job's status why it is waiting.
+func (s *service) explain(job queue.Job) (err error) {
+	if job.State() == worker.Queued {
+		job.Status.Waiting, err = s.Scheduler.Queue.Explain(job)
+	}
+	return err
 }
 
 func (s *service) StopJob(ctx context.Context, request *jobv1.StopJobRequest) (*jobv1.StopJobResponse, error) {
@@ -85,7 +82,7 @@ func (s *service) StopJob(ctx context.Context, request *jobv1.StopJobRequest) (*
 		return nil, err
 	}
 	s.audit(ctx, "stop", "job", job.GetId(), "owner", job.GetOwner())
-	if job, err = s.Scheduler.Stop(ctx, job.GetId(), grace); err != nil {
+	if job, err = s.Scheduler.Stop(ctx, job, grace); err != nil {
 		return nil, err
 	}
 	return &jobv1.StopJobResponse{Status: job.GetStatus()}, nil
@@ -96,9 +93,12 @@ func (s *service) QueryJob(ctx context.Context, request *jobv1.QueryJobRequest) 
 	if err != nil {
 		return nil, err
 	}
-	s.Scheduler.Refresh(job)
-	st := job.GetStatus()
-	return &jobv1.QueryJobResponse{State: st.State, ExitCode: st.ExitCode, Reason: st.Reason, Signal: st.Signal, Succeeded: st.Succeeded, Job: job}, nil
+	job.EarlierAttempts, err = s.Scheduler.Queue.Earlier(job, job.Attempt(), shownAttempts)
+	if err := errors.Join(err, s.explain(job)); err != nil {
+		return nil, err
+	}
+	st := s.show(ctx, job).GetStatus()
+	return &jobv1.QueryJobResponse{State: st.State, ExitCode: st.ExitCode, Reason: st.Reason, Signal: st.Signal, Succeeded: st.Succeeded, Job: job.Job}, nil
 }
 
 func (s *service) WaitJob(ctx context.Context, request *jobv1.WaitJobRequest) (*jobv1.WaitJobResponse, error) {
@@ -106,41 +106,16 @@ func (s *service) WaitJob(ctx context.Context, request *jobv1.WaitJobRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	if err := checkHolder(ctx, job, request.GetHold()); err != nil {
-		return nil, err
-	} else if request.GetHold() {
-		if attempt, _ := s.Scheduler.Attempt(ctx, job, true); attempt != nil { // an error shows in the wait
-			defer attempt.Hold()()
-		}
-	}
-	if job, err = s.Scheduler.Wait(ctx, job.GetId()); err != nil {
+	release, err := s.hold(ctx, job, request.GetHold())
+	if err != nil {
 		return nil, err
 	}
-	callerOf(ctx).Redact(job)
-	st := job.GetStatus()
-	return &jobv1.WaitJobResponse{State: st.State, ExitCode: st.ExitCode, Reason: st.Reason, Signal: st.Signal, Succeeded: st.Succeeded, Job: job}, nil
-}
-
-func (s *service) ListJobs(ctx context.Context, request *jobv1.ListJobsRequest) (*jobv1.ListJobsResponse, error) {
-	last, err := strconv.ParseInt(cmp.Or(request.GetPageToken(), "0"), 10, 64)
-	if err != nil || request.GetPageSize() < 0 {
-		return nil, invalid("the page size is negative, or the page token is not from an earlier page")
+	defer release()
+	if job, err = s.Scheduler.Wait(ctx, job); err != nil {
+		return nil, err
 	}
-	count, size := min(int(cmp.Or(request.GetPageSize(), defaultPageSize)), maxPageSize), 0
-	page := &jobv1.ListJobsResponse{}
-	err = s.Store.List(ctx, callerOf(ctx).Reach(), last, func(row store.Row) bool {
-		if len(page.Jobs) == count || size > maxPageBytes {
-			page.NextPageToken = strconv.FormatInt(last, 10)
-			return false
-		}
-		page.Jobs, last, size = append(page.Jobs, row.Job), row.Seq, size+proto.Size(row.Job)
-		return true
-	})
-	for _, job := range page.Jobs {
-		callerOf(ctx).Redact(job)
-		s.Scheduler.Refresh(job)
-	}
-	return page, err
+	st := s.show(ctx, job).GetStatus()
+	return &jobv1.WaitJobResponse{State: st.State, ExitCode: st.ExitCode, Reason: st.Reason, Signal: st.Signal, Succeeded: st.Succeeded, Job: job.Job}, nil
 }
 
 func (s *service) RemoveJob(ctx context.Context, request *jobv1.RemoveJobRequest) (*jobv1.RemoveJobResponse, error) {
@@ -148,7 +123,7 @@ func (s *service) RemoveJob(ctx context.Context, request *jobv1.RemoveJobRequest
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Scheduler.Remove(ctx, job); err != nil {
+	if err := s.Scheduler.Remove(job); err != nil {
 		return nil, err
 	}
 	s.audit(ctx, "remove", "job", job.GetId(), "owner", job.GetOwner())

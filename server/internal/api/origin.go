@@ -16,8 +16,8 @@ func (s *service) checkOrigin(next http.Handler) http.Handler {
 	allowed := func(origin string) bool { return slices.Contains(s.Policy().Config.AllowOrigin, origin) }
 	shared := cors.New(cors.Options{
 		AllowOriginFunc: allowed, AllowCredentials: true, MaxAge: 600,
-		AllowedMethods: connectcors.AllowedMethods(), AllowedHeaders: connectcors.AllowedHeaders(),
-		ExposedHeaders: append(connectcors.ExposedHeaders(), "Jobd-Offset", "Jobd-Missed-Bytes"),
+		AllowedMethods: append(connectcors.AllowedMethods(), http.MethodPut, http.MethodDelete), AllowedHeaders: append(connectcors.AllowedHeaders(), "Range"),
+		ExposedHeaders: append(connectcors.ExposedHeaders(), "Jobd-Attempt", "Jobd-Offset", "Jobd-Size", "Jobd-Missed-Bytes"),
 	}).Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// An image, a script or a link has no Origin, but does say whether it is another site's.

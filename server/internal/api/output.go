@@ -9,34 +9,19 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
 )
 
-// findAttempt is find for a request that names an attempt too.
-func (s *service) findAttempt(ctx context.Context, id string, attempt int32) (*jobv1.Job, error) {
-	job, err := s.find(ctx, id)
-	if err == nil && attempt != 0 && attempt != job.GetStatus().GetAttempt() {
-		return nil, errorf(connect.CodeNotFound, "the job has no attempt %d", attempt)
+// hold, if it is asked for, counts the caller as the reader that a job waits for. Nobody else may,
+// since they could stall the job, or let its output be overwritten.
+func (s *service) hold(ctx context.Context, job queue.Job, asked bool) (release func(), _ error) {
+	if !asked {
+		return func() {}, nil
+	} else if job.GetOwner() != callerOf(ctx).GetName() {
+		return nil, errorf(connect.CodePermissionDenied, "only a job's owner may hold its output")
 	}
-	return job, err
-}
-
-// checkHolder keeps a reader from stalling another's job, or from letting its output be overwritten.
-func checkHolder(ctx context.Context, job *jobv1.Job, hold bool) error {
-	if hold && job.GetOwner() != callerOf(ctx).GetName() {
-		return errorf(connect.CodePermissionDenied, "only a job's owner may hold its output")
-	}
-	return nil
-}
-
-// lastStatus returns the status that ends a stream.
-func (s *service) lastStatus(ctx context.Context, job *jobv1.Job, follow bool) (_ *jobv1.JobStatus, err error) {
-	if follow && !worker.State(job.GetStatus().GetState()).Final() {
-		job, err = s.Scheduler.Wait(ctx, job.GetId())
-	} else {
-		s.Scheduler.Refresh(job)
-	}
-	return job.GetStatus(), err
+	return s.Scheduler.Hold(job), nil
 }
 
 func outputOptions(request *jobv1.StreamJobOutputRequest) (worker.OutputOptions, error) {
@@ -58,13 +43,27 @@ func outputOptions(request *jobv1.StreamJobOutputRequest) (worker.OutputOptions,
 	return options, nil
 }
 
-// readOutput calls visit with each chunk. After a tail, the first is an empty one at its offset.
-func (s *service) readOutput(ctx context.Context, job *jobv1.Job, options worker.OutputOptions, visit func(worker.Chunk) error) error {
-	// A job that has not begun has an empty tail, so all that it writes comes after that.
-	if job.GetStatus().GetStartedAt() == nil {
+// outputOptions returns the part of a walk's options that applies to the leg.
+func (l leg) outputOptions(options worker.OutputOptions) worker.OutputOptions {
+	if !l.first {
+		options.Offset = 0
+	}
+	// An attempt that has not begun has an empty tail, so all that it writes comes after that.
+	if l.previous != nil || l.number == l.job.Attempt() && l.job.GetStatus().GetStartedAt() == nil {
 		options.TailBytes, options.TailLines = nil, nil
 	}
-	attempt, err := s.Scheduler.Attempt(ctx, job, !options.NoFollow)
+	return options
+}
+
+// readOutput calls visit with each chunk. The first is an empty one at the offset where they begin.
+func (s *service) readOutput(ctx context.Context, l leg, options worker.OutputOptions, visit func(worker.Chunk) error) error {
+	tail := options.TailBytes != nil || options.TailLines != nil
+	if !tail {
+		if err := visit(worker.Chunk{Offset: options.Offset}); err != nil {
+			return err
+		}
+	}
+	attempt, err := s.Scheduler.Attempt(ctx, l.job, l.number, !options.NoFollow)
 	if attempt == nil {
 		return err
 	}
@@ -73,7 +72,7 @@ func (s *service) readOutput(ctx context.Context, job *jobv1.Job, options worker
 		return err
 	}
 	defer reader.Close()
-	if options.TailBytes != nil || options.TailLines != nil {
+	if tail {
 		err = visit(worker.Chunk{Offset: reader.Offset()})
 	}
 	for err == nil {
@@ -92,33 +91,42 @@ func (s *service) StreamJobOutput(ctx context.Context, request *jobv1.StreamJobO
 	if err != nil {
 		return err
 	}
-	job, err := s.findAttempt(ctx, request.GetId(), request.GetAttempt())
+	w, err := s.newWalk(ctx, request, request.Index)
 	if err != nil {
 		return err
 	}
-	if err := checkHolder(ctx, job, options.Hold); err != nil {
+	release, err := s.hold(ctx, w.job, options.Hold)
+	if err != nil {
 		return err
 	}
+	defer release()
 	if err := stream.Send(nil); err != nil { // the headers, since the job may stay silent
 		return err
 	}
-	attempt, end := job.GetStatus().GetAttempt(), options.Offset
-	err = s.readOutput(ctx, job, options, func(chunk worker.Chunk) error {
-		message := &jobv1.StreamJobOutputResponse{Output: chunk.Data, Stream: jobv1.OutputStream(chunk.Stream), Attempt: attempt, Offset: chunk.Offset}
-		if chunk.Missed > 0 {
-			message.Gap = &jobv1.OutputGap{Bytes: chunk.Missed, Cause: jobv1.OutputGap_Cause(chunk.Cause)}
-		} else if len(chunk.Data) > 0 {
-			message.Time = timestamppb.New(chunk.Time)
-		}
-		end = chunk.Offset + chunk.Missed + int64(len(chunk.Data))
-		return stream.Send(message)
+	w.whole = options.Hold
+	last := &jobv1.StreamJobOutputResponse{}
+	last.Status, err = w.run(ctx, func(l leg) error {
+		options := l.outputOptions(options)
+		last.Attempt, last.Index, last.Offset = l.number, l.index, 0
+		marked := l.marked() || options.TailBytes != nil || options.TailLines != nil
+		return s.readOutput(ctx, l, options, func(chunk worker.Chunk) error {
+			last.Offset = chunk.Offset + chunk.Missed + int64(len(chunk.Data))
+			message := &jobv1.StreamJobOutputResponse{Output: chunk.Data, Stream: jobv1.OutputStream(chunk.Stream), Attempt: l.number, Index: l.index, Offset: chunk.Offset}
+			switch {
+			case chunk.Missed > 0:
+				message.Gap = &jobv1.OutputGap{Bytes: chunk.Missed, Cause: jobv1.OutputGap_Cause(chunk.Cause)}
+			case len(chunk.Data) > 0:
+				message.Time = timestamppb.New(chunk.Time)
+			case marked:
+				message.PreviousAttempt = l.previous
+			default:
+				return nil
+			}
+			return stream.Send(message)
+		})
 	})
 	if err != nil {
 		return err
 	}
-	status, err := s.lastStatus(ctx, job, !options.NoFollow)
-	if err != nil {
-		return err
-	}
-	return stream.Send(&jobv1.StreamJobOutputResponse{Attempt: attempt, Offset: end, Status: status})
+	return stream.Send(last)
 }

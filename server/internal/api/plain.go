@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/http"
@@ -8,6 +9,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 )
 
 // parameter takes the value of a query parameter, or says what it should have been.
@@ -22,7 +27,7 @@ func parseQuery(r *http.Request, known map[string]parameter) error {
 	for key := range query {
 		take, value := known[key], strings.ToLower(query.Get(key))
 		if take == nil {
-			return invalid("unknown parameter %.40q; there are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+			return invalid("unknown parameter %.40q; there are %s", key, cmp.Or(strings.Join(slices.Sorted(maps.Keys(known)), ", "), "none"))
 		}
 		if value == "" {
 			continue
@@ -42,6 +47,28 @@ func number[T int32 | int64](into *T) parameter {
 		}
 		return nil
 	}
+}
+
+func optionalNumber(into **int64) parameter {
+	return func(text string) error {
+		*into = new(int64)
+		return number(*into)(text)
+	}
+}
+
+func word(into *string) parameter {
+	return func(text string) error {
+		*into = text
+		return nil
+	}
+}
+
+// parseDuration takes a bare number for seconds.
+func parseDuration(text string) (time.Duration, error) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	return time.ParseDuration(text)
 }
 
 func notFollow(into *bool) parameter {
@@ -69,5 +96,18 @@ func (s *service) endPlain(w http.ResponseWriter, r *http.Request, begun bool, e
 		panic(http.ErrAbortHandler)
 	} else if err != nil {
 		s.refuse(w, r, err)
+	}
+}
+
+// endJSON answers with a message, unless there is an error.
+func (s *service) endJSON(w http.ResponseWriter, r *http.Request, status int, message proto.Message, err error) {
+	var text []byte
+	if err == nil {
+		text, err = protojson.Marshal(message)
+	}
+	if s.endPlain(w, r, false, err); err == nil {
+		setContentType(w, "application/json")
+		w.WriteHeader(status)
+		_, _ = w.Write(append(text, '\n')) // it fails only if the client has gone
 	}
 }

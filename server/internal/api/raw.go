@@ -31,20 +31,25 @@ func (s *service) sendOutput(body *rawBody, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	job, err := s.findAttempt(r.Context(), r.PathValue("id"), request.GetAttempt())
+	w, err := s.newWalk(r.Context(), request, request.Index)
 	if err != nil {
 		return err
 	}
-	// What is there already comes first, so that the headers go out even if the job is silent.
-	body.offset, options.NoFollow = options.Offset, true
-	if err = s.readOutput(r.Context(), job, options, body.write); err == nil {
-		err = body.flush()
-	}
-	if err == nil && !request.GetNoFollow() && r.Method != http.MethodHead {
-		body.live = true
-		if err = s.readOutput(r.Context(), job, worker.OutputOptions{Offset: body.offset, Stream: options.Stream}, body.write); err == nil {
-			_, err = s.lastStatus(r.Context(), job, true)
+	w.follow = w.follow && r.Method != http.MethodHead
+	_, err = w.run(r.Context(), func(l leg) error {
+		// What is there already comes first, so that the headers go out even if the job is silent.
+		options := l.outputOptions(options)
+		options.NoFollow, body.live, body.attempt = true, false, l.number
+		if err := s.readOutput(r.Context(), l, options, body.write); err != nil || !w.follow {
+			return err
+		} else if err := body.flush(); err != nil {
+			return err
 		}
+		body.live = true
+		return s.readOutput(r.Context(), l, worker.OutputOptions{Offset: body.offset, Stream: options.Stream}, body.write)
+	})
+	if err == nil {
+		return body.flush()
 	}
 	if body.cut = errors.Is(err, errGap); body.cut {
 		return body.flush()
@@ -65,7 +70,7 @@ func parseOutputQuery(r *http.Request) (*jobv1.StreamJobOutputRequest, error) {
 		}
 	}
 	return request, parseQuery(r, map[string]parameter{
-		"attempt": number(&request.Attempt), "follow": notFollow(&request.NoFollow),
+		"attempt": number(&request.Attempt), "follow": notFollow(&request.NoFollow), "index": optionalNumber(&request.Index),
 		"offset":     start(func(n int64) { request.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: n} }),
 		"tail_bytes": start(func(n int64) { request.Start = &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: n} }),
 		"tail_lines": start(func(n int64) { request.Start = &jobv1.StreamJobOutputRequest_TailLines{TailLines: n} }),
@@ -81,12 +86,13 @@ func parseOutputQuery(r *http.Request) (*jobv1.StreamJobOutputRequest, error) {
 
 // rawBody writes chunks to a response.
 type rawBody struct {
-	w      http.ResponseWriter
-	offset int64 // of the next byte
-	missed int64 // before the first byte
-	begun  bool  // the headers are out
-	live   bool  // each write is flushed
-	cut    bool  // it stopped at a gap
+	w       http.ResponseWriter
+	attempt int32
+	offset  int64 // of the next byte
+	missed  int64 // before the first byte
+	begun   bool  // the headers are out
+	live    bool  // each write is flushed
+	cut     bool  // it stopped at a gap
 }
 
 func (b *rawBody) write(chunk worker.Chunk) error {
@@ -112,6 +118,7 @@ func (b *rawBody) begin() {
 	b.begun = true
 	setContentType(b.w, "application/octet-stream")
 	header := b.w.Header()
+	header.Set("Jobd-Attempt", strconv.Itoa(int(b.attempt)))
 	header.Set("Jobd-Offset", strconv.FormatInt(b.offset, 10))
 	if b.missed > 0 {
 		header.Set("Jobd-Missed-Bytes", strconv.FormatInt(b.missed, 10))

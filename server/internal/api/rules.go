@@ -12,6 +12,8 @@ type rule struct {
 	anyUser bool
 	// stream is whether the call lasts, and so counts toward the limit on streams.
 	stream bool
+	// bulk is whether its body passes through, and so is not counted as memory.
+	bulk bool
 }
 
 func (r rule) check(user policy.User) error {
@@ -24,17 +26,36 @@ func (r rule) check(user policy.User) error {
 // rules has one for each RPC and route. Whose jobs a call reaches is settled by [service.find].
 var rules = map[string]rule{
 	rpc.JobServiceRunJobProcedure:          {needs: policy.Start},
+	rpc.JobServiceRetryJobProcedure:        {needs: policy.Start},
+	rpc.JobServiceWriteJobInputProcedure:   {needs: policy.Start, stream: true},
 	rpc.JobServiceStopJobProcedure:         {needs: policy.Stop},
 	rpc.JobServiceRemoveJobProcedure:       {needs: policy.Stop},
 	rpc.JobServiceQueryJobProcedure:        {needs: policy.Query},
 	rpc.JobServiceListJobsProcedure:        {needs: policy.Query},
 	rpc.JobServiceWaitJobProcedure:         {needs: policy.Query, stream: true},
+	rpc.JobServiceWatchJobsProcedure:       {needs: policy.Query, stream: true},
 	rpc.JobServiceStreamJobOutputProcedure: {needs: policy.Stream, stream: true},
 	rpc.JobServiceStreamJobTraceProcedure:  {needs: policy.Stream, stream: true},
 	rpc.JobServiceGetInfoProcedure:         {anyUser: true},
 
 	"GET /v1/jobs/{id}/output": {needs: policy.Stream, stream: true},
 	"GET /v1/jobs/{id}/trace":  {needs: policy.Stream, stream: true},
+	"PUT /v1/jobs/{id}/stdin":  {needs: policy.Start, stream: true, bulk: true},
+
+	"GET /v1/jobs/{id}/files/{path...}":  {needs: policy.Stream, stream: true},
+	"GET /v1/jobs/{id}/inputs/{path...}": {needs: policy.Stream, stream: true},
+	"PUT /v1/uploads/{name}":             {needs: policy.Start, stream: true, bulk: true},
+	"PUT /v1/uploads/{name}/{path...}":   {needs: policy.Start, stream: true, bulk: true},
+	"DELETE /v1/uploads/{name}":          {needs: policy.Start},
+
+	"POST /submission":            {needs: policy.Start, bulk: true},
+	"GET /submission":             {needs: policy.Consume},
+	"DELETE /submission/{id}":     {needs: policy.Consume},
+	"POST /submission/lease":      {needs: policy.Consume},
+	"POST /submission/{id}/lease": {needs: policy.Consume},
+
+	rpc.PoolServiceListPoolsProcedure:  {needs: policy.Query},
+	rpc.PoolServiceUpdatePoolProcedure: {needs: policy.ManagePools},
 
 	rpc.UserServiceGetSelfProcedure:    {anyUser: true},
 	rpc.UserServiceListUsersProcedure:  {needs: policy.ManageUsers},

@@ -44,46 +44,53 @@ func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRe
 	if request.GetAfter() < 0 {
 		return invalid("a sequence number cannot be negative")
 	}
-	job, err := s.findAttempt(ctx, request.GetId(), request.GetAttempt())
+	w, err := s.newWalk(ctx, request, request.Index)
 	if err != nil {
 		return err
 	}
-	number, follow, traced := job.GetStatus().GetAttempt(), !request.GetNoFollow(), request.GetAfter() > 0
 	missing := s.Policy().Host.Tracing // if so, there is only what an earlier jobd recorded
-	if missing == nil {
+	if w.follow = w.follow && missing == nil; missing == nil {
 		if err := send(nil); err != nil {
 			return err
 		}
 	}
-	attempt, err := s.Scheduler.Attempt(ctx, job, follow && missing == nil)
-	if err != nil {
-		return err
-	}
-	if attempt != nil {
-		for event, err := range attempt.Trace(ctx, worker.TraceOptions{After: request.GetAfter(), NoFollow: !follow || missing != nil}) {
+	last, after, traced := &jobv1.StreamJobTraceResponse{}, request.GetAfter(), request.GetAfter() > 0
+	last.Status, err = w.run(ctx, func(l leg) error {
+		if last.Attempt, last.Index = l.number, l.index; !l.first {
+			after = 0
+		}
+		if l.marked() && after == 0 && missing == nil {
+			if err := send(&jobv1.StreamJobTraceResponse{Attempt: l.number, Index: l.index, PreviousAttempt: l.previous}); err != nil {
+				return err
+			}
+		}
+		attempt, err := s.Scheduler.Attempt(ctx, l.job, l.number, w.follow)
+		if attempt == nil {
+			return err
+		}
+		for event, err := range attempt.Trace(ctx, worker.TraceOptions{After: after, NoFollow: !w.follow}) {
 			if traced = true; err == nil {
-				err = send(&jobv1.StreamJobTraceResponse{Attempt: number, Event: newTraceEvent(event)})
+				err = send(&jobv1.StreamJobTraceResponse{Attempt: l.number, Index: l.index, Event: newTraceEvent(event)})
 			}
 			if err != nil {
 				return err
 			}
 		}
-	}
-	if !traced && missing != nil {
-		return errorf(connect.CodeFailedPrecondition, "this server does not trace jobs: %v", missing)
-	}
-	status, err := s.lastStatus(ctx, job, follow)
+		return nil
+	})
 	if err != nil {
 		return err
+	} else if !traced && missing != nil {
+		return errorf(connect.CodeFailedPrecondition, "this server does not trace jobs: %v", missing)
 	}
-	return send(&jobv1.StreamJobTraceResponse{Attempt: number, Status: status})
+	return send(last)
 }
 
 // serveTrace sends the messages of StreamJobTrace as lines of JSON.
 func (s *service) serveTrace(w http.ResponseWriter, r *http.Request) {
 	request, begun := &jobv1.StreamJobTraceRequest{Id: r.PathValue("id")}, false
 	err := parseQuery(r, map[string]parameter{
-		"attempt": number(&request.Attempt), "after": number(&request.After), "follow": notFollow(&request.NoFollow),
+		"attempt": number(&request.Attempt), "after": number(&request.After), "follow": notFollow(&request.NoFollow), "index": optionalNumber(&request.Index),
 	})
 	if err == nil {
 		request.NoFollow = request.NoFollow || r.Method == http.MethodHead

@@ -13,8 +13,8 @@ func (s *service) GetSelf(ctx context.Context, _ *jobv1.GetSelfRequest) (*jobv1.
 	return &jobv1.GetSelfResponse{User: callerOf(ctx).User.User}, nil
 }
 
-func (s *service) ListUsers(ctx context.Context, _ *jobv1.ListUsersRequest) (*jobv1.ListUsersResponse, error) {
-	users, err := s.Policy().List(ctx)
+func (s *service) ListUsers(_ context.Context, _ *jobv1.ListUsersRequest) (*jobv1.ListUsersResponse, error) {
+	users, err := s.Policy().List()
 	response := &jobv1.ListUsersResponse{}
 	for _, user := range users {
 		if user.GetSource() != jobv1.User_SOURCE_BUILT_IN || s.Trust.TrustsOwn() {
@@ -26,20 +26,20 @@ func (s *service) ListUsers(ctx context.Context, _ *jobv1.ListUsersRequest) (*jo
 
 func (s *service) SetUser(ctx context.Context, request *jobv1.SetUserRequest) (*jobv1.SetUserResponse, error) {
 	p := s.Policy()
-	user, err := p.Set(ctx, request.GetName(), request.GetEntry(), request.GetUnset())
+	user, err := p.Set(request.GetName(), request.GetEntry(), request.GetUnset())
 	if err != nil {
 		return nil, err
 	}
 	s.audit(ctx, "set-user", "name", user.GetName(), "entry", json.RawMessage(protojson.MarshalOptions{}.Format(user.GetEntry())))
-	s.recheck(ctx)
+	s.recheck()
 	return &jobv1.SetUserResponse{User: user.User, Warnings: p.Doubts(user.GetPolicy())}, nil
 }
 
 func (s *service) RemoveUser(ctx context.Context, request *jobv1.RemoveUserRequest) (*jobv1.RemoveUserResponse, error) {
-	if err := s.Policy().Remove(ctx, request.GetName()); err != nil {
+	if err := s.Policy().Remove(request.GetName()); err != nil {
 		return nil, err
 	}
 	s.audit(ctx, "remove-user", "name", request.GetName())
-	s.recheck(ctx)
+	s.recheck()
 	return &jobv1.RemoveUserResponse{}, nil
 }

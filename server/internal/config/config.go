@@ -10,8 +10,10 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
@@ -49,6 +51,10 @@ type Settings struct {
 	TotalMemory *Size   `toml:"total_memory" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory (default: 90% of the host's)."`
 	TotalPids   *uint32 `toml:"total_pids" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads (default: half of what the kernel allows)."`
 
+	Retention   Duration `toml:"retention" group:"What is stored (0 is unlimited)" default:"0" help:"How long a job is kept once it has ended, such as 12h or 30d."`
+	TotalOutput *Size    `toml:"total_output" group:"What is stored (0 is unlimited)" placeholder:"SIZE" help:"All jobs' output together (default: half of the disk)."`
+	MaxUpload   Size     `toml:"max_upload" group:"What is stored (0 is unlimited)" default:"10G" help:"The input files that one user has sent and not yet given to a job."`
+
 	MaxConnections     uint32 `toml:"max_connections" group:"The port" default:"10000" help:"Open connections."`
 	MaxUserConnections uint32 `toml:"max_user_connections" group:"The port" default:"2048" help:"Open connections of one user."`
 	MaxUserStreams     uint32 `toml:"max_user_streams" group:"The port" default:"4096" help:"Open streams and waits of one user and, apart from those, other calls."`
@@ -76,6 +82,23 @@ func (s *Size) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// Duration is a length of time, written as 90s, 1h30m or 30d.
+type Duration time.Duration
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Duration) UnmarshalText(raw []byte) error {
+	text, scale := strings.ToLower(string(raw)), time.Duration(1)
+	if days, ok := strings.CutSuffix(text, "d"); ok && !strings.ContainsAny(days, "hms") {
+		text, scale = days+"h", 24
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil || parsed < 0 || parsed*scale/scale != parsed {
+		return fmt.Errorf("%q is not a length of time such as 90s, 12h or 30d", raw)
+	}
+	*d = Duration(parsed * scale)
+	return nil
+}
+
 // Limits returns each job's default limits.
 func (s *Settings) Limits() worker.Limits {
 	return worker.Limits{
@@ -86,9 +109,7 @@ func (s *Settings) Limits() worker.Limits {
 
 // Totals returns the limits of all jobs together.
 func (s *Settings) Totals() worker.Totals {
-	var host unix.Sysinfo_t
-	_ = unix.Sysinfo(&host) // it cannot fail
-	totals := worker.Totals{CPUs: s.TotalCPUs, MemoryBytes: int64(host.Totalram) * int64(host.Unit) / 10 * 9, Pids: min(sysctl("pid_max"), sysctl("threads-max")) / 2}
+	totals := worker.Totals{CPUs: s.TotalCPUs, MemoryBytes: hostMemory() / 10 * 9, Pids: min(sysctl("pid_max"), sysctl("threads-max")) / 2}
 	if s.TotalMemory != nil {
 		totals.MemoryBytes = int64(*s.TotalMemory)
 	}
@@ -96,6 +117,28 @@ func (s *Settings) Totals() worker.Totals {
 		totals.Pids = int64(*s.TotalPids)
 	}
 	return totals
+}
+
+// Capacity returns what all jobs together can reserve.
+func (s *Settings) Capacity() worker.Totals {
+	totals := s.Totals()
+	return worker.Totals{CPUs: cmp.Or(totals.CPUs, float64(runtime.NumCPU())), MemoryBytes: cmp.Or(totals.MemoryBytes, hostMemory())}
+}
+
+// OutputCap returns how much output all jobs together may store.
+func (s *Settings) OutputCap() (int64, error) {
+	if s.TotalOutput != nil {
+		return int64(*s.TotalOutput), nil
+	}
+	var disk unix.Statfs_t
+	err := unix.Statfs(s.StateDir, &disk)
+	return int64(disk.Blocks) * disk.Bsize / 2, err
+}
+
+func hostMemory() int64 {
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // it cannot fail
+	return int64(host.Totalram) * int64(host.Unit)
 }
 
 func sysctl(name string) int64 {

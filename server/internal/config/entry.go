@@ -20,6 +20,10 @@ type Entry struct {
 	Networks []Network `toml:"networks"`
 	Pools    []string  `toml:"pools"`
 	HostTmp  *bool     `toml:"host_tmp"`
+	Consume  []string  `toml:"consume"`
+
+	MaxRunning  *int32 `toml:"max_running"`
+	MaxPriority *int32 `toml:"max_priority"`
 
 	MaxCPUs   *float64 `toml:"max_cpus"`
 	MaxMemory *Size    `toml:"max_memory"`
@@ -42,13 +46,16 @@ func (e Entry) Policy() *jobv1.Policy {
 	p := &jobv1.Policy{
 		Role: e.Role.Value, Scope: e.Scope.Value, Groups: slices.Clone(e.Groups), Allow: slices.Clone(e.Allow), RunAs: e.RunAs, HostTmp: e.HostTmp,
 		MaxCpus: e.MaxCPUs, MaxMemoryBytes: (*int64)(e.MaxMemory), MaxIoBytesPerSecond: (*int64)(e.MaxIO), MaxPids: e.MaxPids, MaxOutputBytes: (*int64)(e.MaxOutput),
-		TotalCpus: e.TotalCPUs, TotalMemoryBytes: (*int64)(e.TotalMemory), TotalPids: e.TotalPids,
+		TotalCpus: e.TotalCPUs, TotalMemoryBytes: (*int64)(e.TotalMemory), TotalPids: e.TotalPids, MaxRunning: e.MaxRunning, MaxPriority: e.MaxPriority,
 	}
 	for _, network := range e.Networks {
 		p.Networks = append(p.Networks, network.Value)
 	}
 	for _, pool := range e.Pools {
 		p.Pools = append(p.Pools, strings.ToLower(pool))
+	}
+	for _, pool := range e.Consume {
+		p.Consume = append(p.Consume, strings.ToLower(pool))
 	}
 	return p
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"regexp"
 	"strings"
 
@@ -13,13 +14,20 @@ const (
 	// DefaultPool always exists.
 	DefaultPool  = "default"
 	defaultSlots = 1024
+	external     = "external"
 )
 
 // Pool is a group of slots for jobs.
 type Pool struct {
 	Slots   *int   `toml:"slots"` // never nil after Load
 	Runtime string `toml:"runtime"`
+	// CPUs and Memory are the most that its jobs may reserve together. 0 leaves that to the host.
+	CPUs   float64 `toml:"cpus"`
+	Memory Size    `toml:"memory"`
 }
+
+// External reports whether the pool only holds jobs, for outside consumers.
+func (p Pool) External() bool { return p.Runtime == external }
 
 var poolName = regexp.MustCompile(`^[a-z0-9][\w.-]{0,63}$`)
 
@@ -32,10 +40,15 @@ func (c *Config) completePools() error {
 		switch _, twice := c.Pools[name]; {
 		case twice || !poolName.MatchString(name):
 			return fmt.Errorf("pools.%q: a pool's name is up to 64 letters, digits, dots, hyphens and underscores, and is its own in any letter case", name)
-		case *pool.Slots < 1:
-			return fmt.Errorf("pools.%s.slots must be at least 1", name)
-		case pool.Runtime != worker.Process().Name():
-			return fmt.Errorf("pools.%s.runtime is %q, but the only runtime is process", name, pool.Runtime)
+		case *pool.Slots < 1 || *pool.Slots > math.MaxInt32:
+			return fmt.Errorf("pools.%s.slots must be at least 1, and at most 2,147,483,647", name)
+		case pool.Runtime != worker.Process().Name() && !pool.External():
+			return fmt.Errorf("pools.%s.runtime is %q, but must be process or external", name, pool.Runtime)
+		case pool.External() && (pool.CPUs != 0 || pool.Memory != 0):
+			return fmt.Errorf("pools.%s is external, so it has no cpus or memory to reserve", name)
+		}
+		if err := (worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}).Check(); err != nil {
+			return fmt.Errorf("pools.%s: %w", name, err)
 		}
 		c.Pools[name] = pool
 	}

@@ -19,7 +19,7 @@ func (p *Policy) Admit(u User, request *jobv1.RunJobRequest) (warnings []string,
 	if request.GetLimits().GetIoBytesPerSecond() > 0 && p.Host.Cgroups == "hybrid" {
 		warnings = append(warnings, hybridIO)
 	}
-	return warnings, cmp.Or(p.admitLimits(u, request), p.admitSandbox(u, request), p.admitPool(u, request))
+	return warnings, cmp.Or(p.admitLimits(u, request), p.admitSandbox(u, request), p.admitPool(u, request), p.admitQueueing(u, request))
 }
 
 func (p *Policy) admitLimits(u User, request *jobv1.RunJobRequest) error {
@@ -76,7 +76,13 @@ func (p *Policy) admitSandbox(u User, request *jobv1.RunJobRequest) error {
 func (p *Policy) admitPool(u User, request *jobv1.RunJobRequest) error {
 	allowed := u.GetPolicy().GetPools()
 	if len(allowed) == 0 {
-		allowed = slices.Sorted(maps.Keys(p.Config.Pools))
+		// Nothing holds an outside consumer to an allow-list, so its pool has to be granted by name.
+		allowed = slices.DeleteFunc(slices.Sorted(maps.Keys(p.Config.Pools)), func(name string) bool {
+			return p.Config.Pools[name].External() && len(u.GetPolicy().GetAllow()) > 0
+		})
+	}
+	if len(allowed) == 0 {
+		return deny("you may use no pool; an admin grants one with pools")
 	}
 	standard := allowed[max(0, slices.Index(allowed, config.DefaultPool))]
 	request.Pool = strings.ToLower(cmp.Or(request.GetPool(), standard))

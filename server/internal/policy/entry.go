@@ -25,7 +25,7 @@ func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Polic
 			return user, fmt.Errorf("the config has no group %.100q", name)
 		}
 		joined := &jobv1.Policy{}
-		proto.Merge(p, &jobv1.Policy{Allow: group.Allow, Networks: group.Policy().Networks, Pools: group.Policy().Pools})
+		proto.Merge(p, &jobv1.Policy{Allow: group.Allow, Networks: group.Policy().Networks, Pools: group.Policy().Pools, Consume: group.Policy().Consume})
 		override(joined, group.Policy())
 		override(joined, p)
 		p = joined
@@ -43,6 +43,9 @@ func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Polic
 	p.Scope, user.Policy = cmp.Or(p.GetScope(), jobv1.Scope_SCOPE_ALL), p
 	for _, permission := range roles[p.GetRole()] {
 		user.Permissions = append(user.Permissions, string(permission))
+	}
+	if len(p.GetConsume()) > 0 || user.IsAdmin() {
+		user.Permissions = append(user.Permissions, string(Consume))
 	}
 	return user, nil
 }
@@ -71,6 +74,14 @@ func (u Users) validate(p *jobv1.Policy) error {
 		if _, ok := u.config.Pools[pool]; !ok {
 			return fmt.Errorf("there is no pool %.100q", pool)
 		}
+	}
+	for _, pool := range p.GetConsume() {
+		if !u.config.Pools[pool].External() {
+			return fmt.Errorf("%.100q in consume is no external pool", pool)
+		}
+	}
+	if p.GetMaxRunning() < 0 || max(p.GetMaxPriority(), -p.GetMaxPriority()) > maxPriority {
+		return fmt.Errorf("max_running is negative, or max_priority is not from -%d to %[1]d", maxPriority)
 	}
 	totals := totalsOf(p)
 	return cmp.Or(ceilingsOf(p).Check(), worker.Limits{CPUs: totals.CPUs, MemoryBytes: totals.MemoryBytes, Pids: totals.Pids}.Check())

@@ -22,6 +22,10 @@ type Policy struct {
 	Host   worker.Host
 	// Warnings says what the host cannot enforce.
 	Warnings []string
+	// Capacity is what all jobs together can reserve.
+	Capacity worker.Totals
+	// TotalOutput is how much output they may store. 0 is unlimited.
+	TotalOutput int64
 
 	worker *worker.Worker
 	limits worker.Limits // the defaults, less those that cannot be enforced
@@ -30,7 +34,8 @@ type Policy struct {
 // New checks a config against the worker's host.
 func New(c *config.Config, w *worker.Worker, db *store.Store) (*Policy, error) {
 	host, limits := w.Host(), c.Limits()
-	p := &Policy{Users: NewUsers(c, db), Config: c, Host: host, worker: w}
+	p := &Policy{Users: NewUsers(c, db), Config: c, Host: host, Capacity: c.Capacity(), worker: w}
+	p.TotalOutput, _ = c.OutputCap() // 0 only where there is no state directory yet, and so no server
 	limits.CPUs = enforceable(p, "CPU", limits.CPUs, host.CPULimit)
 	limits.MemoryBytes = enforceable(p, "memory", limits.MemoryBytes, host.MemoryLimit)
 	limits.IOBytesPerSecond = enforceable(p, "I/O", limits.IOBytesPerSecond, host.IOLimit)

@@ -15,11 +15,13 @@ const (
 	Stop        Permission = "job:stop" // and remove
 	Query       Permission = "job:query"
 	Stream      Permission = "job:stream"
+	Consume     Permission = "job:consume" // it comes with an entry's consume, whatever the role
 	ManageUsers Permission = "user:manage"
+	ManagePools Permission = "pool:manage"
 )
 
 var roles = map[jobv1.Role][]Permission{
-	jobv1.Role_ROLE_ADMIN:    {Start, Stop, Query, Stream, ManageUsers},
+	jobv1.Role_ROLE_ADMIN:    {Start, Stop, Query, Stream, ManageUsers, ManagePools},
 	jobv1.Role_ROLE_OPERATOR: {Start, Stop, Query, Stream},
 	jobv1.Role_ROLE_VIEWER:   {Query, Stream},
 }
@@ -29,7 +31,9 @@ type User struct{ *jobv1.User }
 
 // Require returns an [ErrDenied] unless the user has a permission.
 func (u User) Require(p Permission) error {
-	if !slices.Contains(u.GetPermissions(), string(p)) {
+	if has := slices.Contains(u.GetPermissions(), string(p)); !has && p == Consume {
+		return deny("%q lacks the permission %s; an admin grants it with consume", u.GetName(), p)
+	} else if !has {
 		return deny("%q has the role %s, which lacks the permission %s", u.GetName(), word(u.GetPolicy().GetRole()), p)
 	}
 	return nil
@@ -37,6 +41,12 @@ func (u User) Require(p Permission) error {
 
 // IsAdmin reports whether the user may do everything.
 func (u User) IsAdmin() bool { return u.GetPolicy().GetRole() == jobv1.Role_ROLE_ADMIN }
+
+// Consumes reports whether the user may read and finish the jobs of an external pool.
+func (u User) Consumes(pool string) bool {
+	listed := u.GetPolicy().GetConsume()
+	return slices.Contains(listed, pool) || len(listed) == 0 && u.IsAdmin()
+}
 
 // Reach returns the one owner whose jobs exist for the user, or "" if everyone's do.
 func (u User) Reach() string {

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -59,7 +58,7 @@ func (u Users) Check() error {
 }
 
 // Find returns a user, or an [ErrDenied]. own is whether jobd's own authority vouches for the name.
-func (u Users) Find(ctx context.Context, name string, own bool) (User, error) {
+func (u Users) Find(name string, own bool) (User, error) {
 	var user User
 	var err error
 	switch {
@@ -68,7 +67,7 @@ func (u Users) Find(ctx context.Context, name string, own bool) (User, error) {
 	case u.fixed(name):
 		user, err = u.configured(name, own)
 	default:
-		switch entry, missing := u.store.User(ctx, name); {
+		switch entry, missing := u.store.User(name); {
 		case missing == nil:
 			user, err = u.stored(name, entry)
 		case !errors.Is(missing, store.ErrNoUser):
@@ -119,8 +118,8 @@ func (u Users) configured(name string, own bool) (User, error) {
 }
 
 // List returns all users by name, those with a problem too.
-func (u Users) List(ctx context.Context) (users []User, _ error) {
-	entries, err := u.store.Users(ctx)
+func (u Users) List() (users []User, _ error) {
+	entries, err := u.store.Users()
 	if err != nil {
 		return nil, err
 	}
@@ -156,11 +155,11 @@ func (u Users) writable(name string) error {
 }
 
 // Set changes a stored user, or adds one: it clears the fields in unset, then sets those in change.
-func (u Users) Set(ctx context.Context, name string, change *jobv1.Policy, unset []string) (user User, _ error) {
+func (u Users) Set(name string, change *jobv1.Policy, unset []string) (user User, _ error) {
 	if err := u.writable(name); err != nil {
 		return user, err
 	}
-	err := u.store.UpdateUser(ctx, name, func(entry *jobv1.Policy) (err error) {
+	err := u.store.UpdateUser(name, func(entry *jobv1.Policy) (err error) {
 		fields := entry.ProtoReflect().Descriptor().Fields()
 		for _, key := range unset {
 			field := cmp.Or(fields.ByName(protoreflect.Name(key)), fields.ByJSONName(key))
@@ -181,11 +180,11 @@ func (u Users) Set(ctx context.Context, name string, change *jobv1.Policy, unset
 }
 
 // Remove deletes a stored entry, even one that the config hides.
-func (u Users) Remove(ctx context.Context, name string) error {
+func (u Users) Remove(name string) error {
 	if u.config.Users[name].FlagOnly {
 		return kinded{ErrReadOnly, fmt.Errorf("the server's --allow names %q, who would stay, as an operator; take that away first", name)}
 	}
-	err := u.store.DeleteUser(ctx, name)
+	err := u.store.DeleteUser(name)
 	if errors.Is(err, store.ErrNoUser) {
 		return cmp.Or(u.writable(name), err)
 	}

@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"cmp"
+	"math"
 	"strings"
 	"time"
 
@@ -21,7 +23,7 @@ func newSpec(r *jobv1.RunJobRequest) worker.Spec {
 	spec := worker.Spec{
 		Program: r.GetProgram(), Args: r.GetArgs(), Env: r.GetEnv(), WorkDir: r.GetWorkdir(), RunAs: r.GetRunAs(),
 		Timeout: r.GetTimeout().AsDuration(), Network: worker.Sharing(r.GetNetwork()), Tmp: worker.Sharing(r.GetTmp()),
-		MergeStderr: r.GetMergeStderr(),
+		MergeStderr: r.GetMergeStderr(), Stdin: r.GetStdin(), Terminal: TerminalSize(r.GetTerminal()), Inputs: map[string]string{},
 		Limits: worker.Limits{
 			CPUs: limits.GetCpus(), MemoryBytes: limits.GetMemoryBytes(), IOBytesPerSecond: limits.GetIoBytesPerSecond(),
 			Pids: limits.GetPids(), OutputBytes: limits.GetOutputBytes(),
@@ -31,6 +33,14 @@ func newSpec(r *jobv1.RunJobRequest) worker.Spec {
 		spec.HoldOutput = holdPatience
 	}
 	return spec
+}
+
+// TerminalSize returns the nearest size that a terminal can have, or nil for nil.
+func TerminalSize(size *jobv1.TerminalSize) *worker.TerminalSize {
+	if size == nil {
+		return nil
+	}
+	return &worker.TerminalSize{Rows: uint16(min(cmp.Or(size.GetRows(), 24), math.MaxUint16)), Columns: uint16(min(cmp.Or(size.GetColumns(), 80), math.MaxUint16))}
 }
 
 func newStatus(job *jobv1.Job, s worker.Status, dir string) *jobv1.JobStatus {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/jobd/jobd/worker"
 )
@@ -24,7 +25,8 @@ func (s *Scheduler) echo(attempt *worker.Attempt, options worker.OutputOptions) 
 	}
 	go func() {
 		defer reader.Close()
-		echoLines(s.config.Echo, attempt.ID().Job, reader.Next)
+		id := attempt.ID().Job
+		echoLines(s.config.Echo, id[:8]+filepath.Ext(id), reader.Next)
 	}()
 }
 
@@ -34,7 +36,7 @@ func echoLines(w io.Writer, job string, next func() (worker.Chunk, error)) {
 	var partial [len(names)][]byte
 	flush := func(stream worker.Stream) {
 		if line := partial[stream]; len(line) > 0 {
-			fmt.Fprintf(w, "%.8s %s %q\n", job, names[stream], bytes.TrimSuffix(line, []byte("\n")))
+			fmt.Fprintf(w, "%s %s %q\n", job, names[stream], bytes.TrimSuffix(line, []byte("\n")))
 			partial[stream] = line[:0]
 		}
 	}
@@ -46,7 +48,7 @@ func echoLines(w io.Writer, job string, next func() (worker.Chunk, error)) {
 			if err != nil {
 				return
 			}
-			fmt.Fprintf(w, "%.8s gap %d bytes (%v)\n", job, chunk.Missed, chunk.Cause)
+			fmt.Fprintf(w, "%s gap %d bytes (%v)\n", job, chunk.Missed, chunk.Cause)
 		}
 		for line := range bytes.Lines(chunk.Data) {
 			if partial[chunk.Stream] = append(partial[chunk.Stream], line...); line[len(line)-1] == '\n' || len(partial[chunk.Stream]) >= maxEchoLine {

@@ -5,156 +5,109 @@ import (
 	"errors"
 	"time"
 
-	"github.com/google/uuid"
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/policy"
-	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/server/internal/crash"
+	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
 )
 
-var (
-	// ErrNotEnded is the error for removing a job that is queued or running.
-	ErrNotEnded = errors.New("the job has not ended; stop it first")
-	// ErrFilesLost is the error for reading a job that ran and whose files are gone or damaged.
-	ErrFilesLost = errors.New("the job's output and trace are missing from the server's disk, or damaged")
-)
+// ErrFilesLost is the error for reading a job that ran and whose files are gone or damaged.
+var ErrFilesLost = errors.New("the job's output and trace are missing from the server's disk, or damaged")
 
-func stateOf(job *jobv1.Job) worker.State { return worker.State(job.GetStatus().GetState()) }
-
-// Submit stores a job whose request has its defaults filled in. If there is a slot, it returns once
-// the job has started or failed to.
-func (s *Scheduler) Submit(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest) (*jobv1.Job, error) {
-	spec := newSpec(request)
-	owner.Confine(&spec)
-	if err := s.config.Worker.Check(spec); err != nil {
-		return nil, err
+// Await returns a job once it is ready.
+func (s *Scheduler) Await(ctx context.Context, job queue.Job, ready func(queue.Job) bool) (_ queue.Job, err error) {
+	if ready(job) {
+		return job, nil
 	}
-	job := &jobv1.Job{
-		Id: uuid.NewString(), Owner: owner.GetName(), CreatedAt: timestamppb.Now(), Request: request,
-		Status: &jobv1.JobStatus{State: jobv1.JobState_JOB_STATE_QUEUED, Attempt: 1},
-	}
-	if err := s.config.Store.Create(ctx, job, int64(s.config.Policy().Config.MaxUserQueued)); err != nil {
-		return nil, err
-	}
-	s.Dispatch()
-	// The job is stored, so its submitter must get its id whatever happens now.
-	ctx, cancel := context.WithTimeout(ctx, launchWait)
-	defer cancel()
-	if launched, err := s.await(ctx, job.GetId(), func(state worker.State) bool { return state != worker.Created }); err == nil {
-		return launched, nil
-	}
-	return job, nil
-}
-
-const launchWait = 10 * time.Second
-
-// await returns a job once its state satisfies ready.
-func (s *Scheduler) await(ctx context.Context, id string, ready func(worker.State) bool) (*jobv1.Job, error) {
-	changed, stop := s.watchers.watch(id)
+	changed, stop := s.watchers.watch(job.Root)
 	defer stop()
 	for {
-		row, err := s.config.Store.Get(ctx, id)
-		if err != nil || ready(stateOf(row.Job)) {
-			return row.Job, err
+		if job, err = s.Queue.Reload(job); err != nil || ready(job) {
+			return job, err
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return job, ctx.Err()
 		}
 	}
 }
+
+// Changes returns a channel that gets a value after a job or array has changed, until stop is called.
+// The empty id stands for any.
+func (s *Scheduler) Changes(id string) (_ <-chan struct{}, stop func()) { return s.watchers.watch(id) }
 
 // Wait returns a job once it has ended.
-func (s *Scheduler) Wait(ctx context.Context, id string) (*jobv1.Job, error) {
-	return s.await(ctx, id, worker.State.Final)
+func (s *Scheduler) Wait(ctx context.Context, job queue.Job) (queue.Job, error) {
+	return s.Await(ctx, job, func(job queue.Job) bool { return job.State().Final() })
 }
 
-// Stop ends a job, and returns it once it has ended.
-func (s *Scheduler) Stop(ctx context.Context, id string, grace time.Duration) (*jobv1.Job, error) {
-	changed, stop := s.watchers.watch(id)
-	defer stop()
-	for {
-		row, err := s.config.Store.Get(ctx, id)
-		if err != nil || stateOf(row.Job).Final() {
-			return row.Job, err
-		}
-		if err := s.tryStop(ctx, row.Job, grace); err != nil {
-			return nil, err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+// Stop ends a job, and returns it once it has ended. The stop goes ahead even if ctx ends first.
+func (s *Scheduler) Stop(ctx context.Context, job queue.Job, grace time.Duration) (queue.Job, error) {
+	if err := s.Queue.Stop(job, grace); err != nil {
+		return job, err
 	}
+	return s.Wait(ctx, job)
 }
 
-// tryStop may find that the job has moved on. Its watchers are woken in any case.
-func (s *Scheduler) tryStop(ctx context.Context, job *jobv1.Job, grace time.Duration) error {
-	if stateOf(job) == worker.Queued {
-		defer s.watchers.wake(job.GetId())
-		status := worker.Status{State: worker.Stopped, Reason: worker.Cancelled, Message: "was stopped before it ran", EndedAt: time.Now()}
-		if err := s.config.Store.Advance(ctx, job.GetId(), jobv1.JobState_JOB_STATE_QUEUED, newStatus(job, status, "")); !errors.Is(err, store.ErrStale) {
-			return err
-		}
-		return nil
-	}
-	attempt, err := s.config.Worker.Attempt(attemptID(job))
+// Remove deletes a job that has ended, with its output and files.
+func (s *Scheduler) Remove(job queue.Job) error {
+	removal, err := s.Queue.Remove(job)
 	if err != nil {
-		return nil // it is being launched, or about to be found lost
+		return err
 	}
-	if _, err = attempt.Stop(ctx, grace); errors.Is(err, worker.ErrTransition) { // it has just ended
-		return nil
-	}
-	return err
+	crash.Point("hidden")
+	s.complain("delete a removed job's files yet", s.purge(removal))
+	return nil
 }
 
-// Remove deletes a job that has ended. The files go first, so that a crash leaves none unowned.
-func (s *Scheduler) Remove(ctx context.Context, job *jobv1.Job) error {
-	if !stateOf(job).Final() {
-		return ErrNotEnded
+func (s *Scheduler) purge(removal queue.Removal) error {
+	if err := s.config.Files.Remove(removal.ID); err != nil {
+		return err
 	}
-	for id := attemptID(job); id.Attempt > 0; id.Attempt-- {
-		if err := s.config.Worker.Remove(id); err != nil {
-			return err
-		}
-	}
-	return s.config.Store.Delete(ctx, job.GetId())
+	return s.Queue.Purge(removal, s.config.Worker.Remove)
 }
 
 // Refresh brings the usage in a running job's status up to date.
-func (s *Scheduler) Refresh(job *jobv1.Job) {
-	if state := stateOf(job); state != worker.Started && state != worker.Stopping {
+func (s *Scheduler) Refresh(job queue.Job) {
+	if !job.Running() || job.State() == worker.Created || job.IsArray() || job.LeaseEnd() != nil {
 		return
 	}
-	if attempt, err := s.config.Worker.Attempt(attemptID(job)); err == nil {
+	if attempt, err := s.config.Worker.Attempt(attemptID(job, job.Attempt())); err == nil {
 		status := attempt.Status()
 		job.Status.Usage, job.Status.OutputBytes = newUsage(status.Usage), status.OutputBytes
 	}
 }
 
-// Attempt returns a job's latest attempt, or nil if it has not run. With wait, that is nil only if
-// it never will.
-func (s *Scheduler) Attempt(ctx context.Context, job *jobv1.Job, wait bool) (_ *worker.Attempt, err error) {
-	launched := func(state worker.State) bool { return state != worker.Queued && state != worker.Created }
-	if !launched(stateOf(job)) {
-		if !wait {
-			return nil, nil
-		}
-		if job, err = s.await(ctx, job.GetId(), launched); err != nil {
-			return nil, err
-		}
+// Attempt returns one of a job's attempts, or nil if it has not run here. With wait, that is nil
+// only if it never will.
+func (s *Scheduler) Attempt(ctx context.Context, job queue.Job, number int32, wait bool) (_ *worker.Attempt, err error) {
+	launched := func(job queue.Job) bool {
+		return job.Attempt() > number || job.State() != worker.Queued && job.State() != worker.Created
 	}
-	attempt, err := s.config.Worker.Attempt(attemptID(job))
-	switch {
-	case err == nil || errors.Is(err, worker.ErrClosed):
-		return attempt, err
-	case errors.Is(err, worker.ErrNotFound) && job.GetStatus().GetStartedAt() == nil:
+	if !launched(job) && !wait {
 		return nil, nil
+	} else if job, err = s.Await(ctx, job, launched); err != nil || job.BootID == "" {
+		return nil, err
+	}
+	attempt, err := s.config.Worker.Attempt(attemptID(job, number))
+	if err == nil || errors.Is(err, worker.ErrClosed) {
+		return attempt, err
+	} else if status, unread := s.Status(job, number); unread != nil || errors.Is(err, worker.ErrNotFound) && status.GetStartedAt() == nil {
+		return nil, unread
 	}
 	s.config.Logger.Error("cannot open a job's files", "job", job.GetId(), "error", err)
 	return nil, ErrFilesLost
+}
+
+// Status returns that of one of a job's attempts.
+func (s *Scheduler) Status(job queue.Job, number int32) (*jobv1.JobStatus, error) {
+	if number >= job.Attempt() {
+		return job.GetStatus(), nil
+	}
+	earlier, err := s.Queue.Earlier(job, number+1, 1)
+	if len(earlier) == 0 {
+		return nil, errors.Join(err, queue.ErrNotFound)
+	}
+	return earlier[0], nil
 }

@@ -1,129 +1,118 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/policy"
-	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/server/internal/crash"
+	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
 )
 
-func attemptID(job *jobv1.Job) worker.ID {
-	return worker.ID{Job: job.GetId(), Attempt: int(job.GetStatus().GetAttempt())}
+// run is the following of one attempt, from its claim until its result is stored.
+type run struct {
+	job  queue.Job
+	wake chan struct{} // gets a value when a stop is asked for
+
+	mu    sync.Mutex // guards grace
+	grace *time.Duration
 }
 
-func failed(reason worker.Reason, message string) *worker.Status {
-	return &worker.Status{State: worker.Failed, Reason: reason, Message: message, EndedAt: time.Now()}
+func (r *run) askStop(grace time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.grace == nil || grace < *r.grace {
+		r.grace = &grace
+	}
+	signal(r.wake)
 }
 
-// launch returns a job's new attempt, or else its final status.
-func (s *Scheduler) launch(job store.Row) (*worker.Attempt, *worker.Status) {
-	attempt, err := s.start(job)
-	if err == nil {
-		s.echo(attempt, worker.OutputOptions{})
-		return attempt, nil
-	} else if errors.Is(err, policy.ErrDenied) || errors.Is(err, worker.ErrNotAllowed) {
-		status := failed(worker.StartFailed, err.Error())
-		status.StartFailure = worker.ProgramNotAllowed
-		return nil, status
-	}
-	s.config.Logger.Error("cannot launch a job", "job", job.GetId(), "error", errors.Join(job.Damage, err))
-	message := "the server could not launch it; the server's log says why"
-	switch {
-	case job.Damage != nil:
-		message = job.GetStatus().GetMessage()
-	case errors.Is(err, worker.ErrInvalid), errors.Is(err, worker.ErrUnsupported):
-		message = err.Error()
-	case errors.Is(err, unix.ENOSPC):
-		message = store.ErrFull.Error()
-	}
-	return nil, failed(worker.StartFailed, message)
+// passStop passes on a stop, without waiting for it.
+func (r *run) passStop(attempt *worker.Attempt) {
+	r.mu.Lock()
+	grace := *r.grace
+	r.mu.Unlock()
+	ended, end := context.WithCancel(context.Background())
+	end()
+	_, _ = attempt.Stop(ended, grace) // the attempt's state shows what comes of it
 }
 
-// start goes by the owner's entry as it is now, which may be long after the job was submitted.
-func (s *Scheduler) start(job store.Row) (*worker.Attempt, error) {
-	owner, err := s.config.Policy().Find(context.WithoutCancel(s.closed), job.GetOwner(), true)
-	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
-		return nil, err
+// begin follows a claimed job. obtain returns its attempt, or else has stored why there is none.
+func (s *Scheduler) begin(job queue.Job, obtain func(queue.Job) *worker.Attempt) {
+	r := &run{job: job, wake: make(chan struct{}, 1)}
+	if job.StopGrace != nil {
+		r.askStop(*job.StopGrace)
 	}
-	spec := newSpec(job.GetRequest())
-	spec.ID = attemptID(job.Job)
-	owner.Confine(&spec)
-	return s.config.Worker.Start(spec)
-}
-
-// resume is launch for a job that an earlier jobd had claimed.
-func (s *Scheduler) resume(job store.Row) (*worker.Attempt, *worker.Status) {
-	id := attemptID(job.Job)
-	attempt, err := s.config.Worker.Attempt(id)
-	neverRan := errors.Is(err, worker.ErrNotFound)
-	if err == nil {
-		status := attempt.Status()
-		neverRan = status.Reason == worker.Lost && status.StartedAt.IsZero()
-	}
-	// The worker's files prove that only if the machine has stayed up, since they are not synced.
-	if neverRan && job.BootID == s.bootID && job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_CREATED {
-		if err = s.config.Worker.Remove(id); err == nil {
-			return s.launch(job)
+	s.runs.Store(job.GetId(), r)
+	s.launches.Add(1)
+	s.tasks.Go(func() {
+		defer s.runs.CompareAndDelete(job.GetId(), r) // its next attempt may have begun
+		attempt := obtain(job)
+		if s.launches.Done(); attempt != nil {
+			s.follow(r, attempt)
 		}
-	}
-	if err != nil {
-		s.config.Logger.Error("cannot find a job that was running", "job", job.GetId(), "error", err)
-		return nil, failed(worker.Lost, "its files are missing or unreadable, so how it ended is not known")
-	}
-	s.config.Logger.Info("adopted a job", "job", job.GetId())
-	s.echo(attempt, worker.OutputOptions{TailBytes: new(int64(0))})
-	return attempt, nil
+	})
 }
 
 // follow stores each change of an attempt's state, until the last or until the scheduler closes.
-func (s *Scheduler) follow(job store.Row, attempt *worker.Attempt) {
-	for {
+func (s *Scheduler) follow(r *run, attempt *worker.Attempt) {
+	if r.job.GetRequest().GetHoldOutput() {
+		defer s.holders.attach(r.job.Root, attempt)()
+	}
+	for stored := r.job.State(); ; {
 		changed, closed := attempt.Changed(), s.closed.Err() != nil
 		status := attempt.Status()
-		if s.record(job, status, attempt.Dir()); status.State.Final() || closed {
+		if stored.CheckTransition(status.State) == nil {
+			s.record(r.job, status, attempt.Dir(), attempt.StoredOutput())
+			stored = status.State
+		}
+		if status.State.Final() || closed {
 			return
 		}
 		select {
 		case <-changed:
+		case <-r.wake:
+			crash.Point("stop-asked")
+			r.passStop(attempt)
 		case <-s.closed.Done():
 		}
 	}
 }
 
-// record stores a status if its state is new, and updates job. While the store refuses, it tries
-// again; if the scheduler closes first, the next one finds the result with the worker.
-func (s *Scheduler) record(job store.Row, status worker.Status, dir string) {
-	from := job.GetStatus().GetState()
-	if worker.State(from).CheckTransition(status.State) != nil {
+// record stores a status.
+func (s *Scheduler) record(job queue.Job, status worker.Status, dir string, output int64) {
+	crash.Point("seen-" + status.State.String())
+	if status.StartFailure == worker.ProgramNotAllowed {
+		s.config.Audit.Record(job.GetOwner(), "deny", "job", job.GetId(), "reason", status.Message)
+	}
+	if !s.persist(job, func() error { return s.Queue.Report(job, newStatus(job.Job, status, dir), output) }) {
 		return
 	}
-	next := newStatus(job.Job, status, dir)
+	crash.Point("stored-" + status.State.String())
+	if status.State.Final() {
+		s.config.Logger.Info("job ended", "job", job.GetId(), "attempt", job.Attempt(), "reason", status.Reason, "message", status.Message)
+	} else {
+		s.config.Logger.Debug("job changed", "job", job.GetId(), "state", status.State)
+	}
+}
+
+// persist repeats a write while the store refuses it, and reports whether it was made. If the
+// scheduler closes first, the next one finds the result with the worker.
+func (s *Scheduler) persist(job queue.Job, write func() error) bool {
 	for {
-		err := s.config.Store.Advance(s.closed, job.GetId(), from, next)
+		err := write()
 		if err == nil {
-			break
+			return true
 		}
-		s.config.Logger.Error("cannot store a job's state", "job", job.GetId(), "state", status.State, "error", err)
+		s.config.Logger.Error("cannot store a job's state", "job", job.GetId(), "error", err)
+		if s.draining.Load() {
+			return false
+		}
 		select {
 		case <-time.After(retryDelay):
 		case <-s.closed.Done():
-			return
+			return false
 		}
-	}
-	if job.Status = next; status.StartFailure == worker.ProgramNotAllowed {
-		s.config.Audit.Record(job.GetOwner(), "deny", "job", job.GetId(), "reason", status.Message)
-	}
-	s.watchers.wake(job.GetId())
-	if status.State.Final() {
-		s.config.Logger.Info("job ended", "job", job.GetId(), "reason", status.Reason, "message", status.Message)
-	} else {
-		s.config.Logger.Debug("job changed", "job", job.GetId(), "state", status.State)
 	}
 }

@@ -1,4 +1,4 @@
-// Package scheduler takes jobs from the store to the worker, and their results back.
+// Package scheduler takes jobs from the queue to the worker, and their results back.
 //
 // The store is the truth: a state is shown to nobody before it is stored.
 package scheduler
@@ -11,20 +11,24 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobd/jobd/server/internal/audit"
+	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
 
-// retryDelay is the pause before another try at a write that the store refused.
+// retryDelay is the pause before another try at what a full or failing disk refused.
 const retryDelay = time.Second
 
 // Config sets up a scheduler.
 type Config struct {
 	Store  *store.Store
+	Files  *files.Store
 	Worker *worker.Worker
 	Policy func() *policy.Policy // the one in force
 	Audit  audit.Log
@@ -32,20 +36,23 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Scheduler runs the stored jobs, first in, first out.
+// Scheduler runs the stored jobs.
 type Scheduler struct {
+	// Queue is for reading, and for the changes that involve neither the worker nor files.
+	Queue *queue.Queue
+
 	config   Config
-	bootID   string
+	born     time.Time
 	watchers watchers
+	holders  holders
+	due      chan struct{} // wakes keepTime
+	draining atomic.Bool
 	closed   context.Context //nolint:containedctx // the scheduler's lifetime
 	close    context.CancelFunc
 
 	launches sync.WaitGroup // jobs that are claimed and not yet with the worker
-	runs     sync.WaitGroup // goroutines that follow a job
-
-	mu       sync.Mutex     // guards the rest, and is held while jobs are claimed
-	running  map[string]int // by pool
-	draining bool
+	tasks    sync.WaitGroup // all of its goroutines
+	runs     sync.Map       // of *run, by the job's id
 }
 
 // New resumes the jobs that an earlier scheduler left, and starts those that are queued.
@@ -54,70 +61,55 @@ func New(ctx context.Context, config Config) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	active, err := config.Store.Active(ctx)
-	if err != nil {
+	s := &Scheduler{config: config, born: time.Now(), due: make(chan struct{}, 1)}
+	s.Queue = &queue.Queue{Store: config.Store, Rules: s.rules, Listener: listener{s}, BootID: strings.TrimSpace(string(bootID)), Now: time.Now}
+	s.closed, s.close = context.WithCancel(context.WithoutCancel(ctx))
+	s.complain("remove the inputs that belong to no job", config.Files.Sweep(func(id string) (bool, error) {
+		_, err := s.Queue.Find(id, "")
+		if errors.Is(err, queue.ErrNotFound) {
+			return false, nil
+		}
+		return true, err
+	}))
+	if err := s.Queue.Resume(func(job queue.Job) { s.begin(job, s.resume) }); err != nil {
 		return nil, err
 	}
-	s := &Scheduler{config: config, running: map[string]int{}, bootID: strings.TrimSpace(string(bootID))}
-	s.closed, s.close = context.WithCancel(context.WithoutCancel(ctx))
-	s.mu.Lock()
-	for _, job := range active {
-		s.run(job, s.resume)
-	}
-	s.mu.Unlock()
-	s.Dispatch()
+	s.Reconfigure()
+	s.tasks.Go(s.keepTime)
+	s.tasks.Go(s.keepTidy)
 	return s, nil
 }
 
-// Dispatch starts queued jobs while there are slots.
-func (s *Scheduler) Dispatch() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for name, pool := range s.config.Policy().Config.Pools {
-		s.fill(name, *pool.Slots)
+// Reconfigure takes up a new policy.
+func (s *Scheduler) Reconfigure() { s.complain("take up the pools' settings", s.Queue.Reconfigure()) }
+
+// complain logs an error of work that nobody waits for.
+func (s *Scheduler) complain(task string, err error) {
+	if err != nil {
+		s.config.Logger.Error("cannot "+task, "error", err)
 	}
 }
 
-func (s *Scheduler) fill(pool string, slots int) {
-	for !s.draining && s.running[pool] < slots {
-		job, err := s.config.Store.Claim(s.closed, pool, s.bootID)
-		if errors.Is(err, store.ErrNotFound) {
-			return
-		} else if err != nil {
-			s.config.Logger.Error("cannot take a job from the queue", "error", err)
-			time.AfterFunc(retryDelay, s.Dispatch)
-			return
-		}
-		s.watchers.wake(job.GetId())
-		s.run(job, s.launch)
-	}
+type listener struct{ *Scheduler }
+
+func (l listener) Claimed(job queue.Job) { l.begin(job, l.launch) }
+func (l listener) Due()                  { signal(l.due) }
+
+func (l listener) Changed(id string) {
+	l.watchers.wake(id)
+	l.watchers.wake(anyJob)
 }
 
-// run holds a slot for a job until its result is stored. s.mu must be held.
-func (s *Scheduler) run(job store.Row, obtain func(store.Row) (*worker.Attempt, *worker.Status)) {
-	s.running[job.GetRequest().GetPool()]++
-	s.launches.Add(1)
-	s.runs.Go(func() {
-		attempt, failure := obtain(job)
-		s.launches.Done()
-		s.watchers.wake(job.GetId()) // for a stop that came during the launch
-		if failure != nil {
-			s.record(job, *failure, "")
-		} else {
-			s.follow(job, attempt)
-		}
-		s.mu.Lock()
-		s.running[job.GetRequest().GetPool()]--
-		s.mu.Unlock()
-		s.Dispatch()
-	})
+func (l listener) StopAsked(id string, grace time.Duration) {
+	if r, ok := l.runs.Load(id); ok {
+		r.(*run).askStop(grace)
+	}
 }
 
 // Drain starts no more jobs. Those that are queued stay so, for the next start.
 func (s *Scheduler) Drain() {
-	s.mu.Lock()
-	s.draining = true
-	s.mu.Unlock()
+	s.draining.Store(true)
+	_ = s.Queue.Dispatch() // whatever comes of it, the transactions that could claim a job are then over
 	s.launches.Wait()
 }
 
@@ -125,5 +117,5 @@ func (s *Scheduler) Drain() {
 func (s *Scheduler) Close() {
 	s.Drain()
 	s.close()
-	s.runs.Wait()
+	s.tasks.Wait()
 }

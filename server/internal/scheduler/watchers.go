@@ -2,6 +2,9 @@ package scheduler
 
 import "sync"
 
+// anyJob is the id to watch for the changes of all.
+const anyJob = ""
+
 // watchers wakes those who wait for a job to change. The zero value is ready to use.
 type watchers struct {
 	mu   sync.Mutex
@@ -33,9 +36,14 @@ func (w *watchers) wake(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for changed := range w.jobs[id] {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
+		signal(changed)
+	}
+}
+
+// signal leaves a value in a channel that has room for one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }

@@ -41,3 +41,9 @@ func (b *ballast) release() bool {
 	b.size = max(0, b.size-ballastStep)
 	return b.file.Truncate(b.size) == nil && had
 }
+
+func (b *ballast) whole() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.size == ballastSize
+}

@@ -1,4 +1,5 @@
-// Package store keeps jobs in SQLite. A write is on disk when it returns.
+// Package store is the server's SQLite database. A write is on disk when it returns, and writes that
+// come together share one sync.
 package store
 
 import (
@@ -10,10 +11,9 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"sync"
 
 	"github.com/pressly/goose/v3"
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // ErrFull is the error for a write that the disk had no room for.
@@ -26,9 +26,13 @@ const readers = 4
 
 // Store is an open database.
 type Store struct {
-	writer  *sql.DB // one connection, so that writers queue here and never meet SQLITE_BUSY
-	reader  *sql.DB
+	writer  *pool // one connection, which only commitAll uses
+	reader  *pool
 	ballast ballast
+
+	changes chan *change
+	closing chan struct{}
+	writing sync.WaitGroup
 }
 
 // Open opens the database at an absolute path, making or migrating it as needed.
@@ -39,16 +43,17 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return nil, err
 	}
 	_ = file.Close()
-	connect := func(connections int, pragmas ...string) *sql.DB {
+	connect := func(connections int, pragmas ...string) *pool {
 		query := url.Values{"_txlock": {"immediate"}, "_pragma": append(pragmas, "busy_timeout(10000)")}
 		db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // fails only for an unknown driver
 		db.SetMaxOpenConns(connections)
 		db.SetMaxIdleConns(connections)
-		return db
+		return &pool{db: db}
 	}
 	s := &Store{
-		writer: connect(1, "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)"),
-		reader: connect(readers, "query_only(ON)"),
+		writer:  connect(1, "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "temp_store(MEMORY)"),
+		reader:  connect(readers, "query_only(ON)"),
+		changes: make(chan *change), closing: make(chan struct{}),
 	}
 	if s.ballast.file, err = os.OpenFile(path+"-ballast", os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
 		s.ballast.fill()
@@ -57,6 +62,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", path, err), s.Close())
 	}
+	s.writing.Go(s.commitAll)
 	return s, nil
 }
 
@@ -65,7 +71,7 @@ func (s *Store) migrate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, s.writer, files)
+	provider, err := goose.NewProvider(goose.DialectSQLite3, s.writer.db, files)
 	if err != nil {
 		return err
 	}
@@ -81,37 +87,7 @@ func (s *Store) migrate(ctx context.Context) error {
 
 // Close closes the database.
 func (s *Store) Close() error {
-	return errors.Join(s.reader.Close(), s.writer.Close(), s.ballast.file.Close())
-}
-
-// admit is write for a change that takes on new work, which a nearly full disk must refuse.
-func (s *Store) admit(ctx context.Context, change func(context.Context, *sql.Tx) error) error {
-	if !s.ballast.fill() {
-		return ErrFull
-	}
-	return s.transact(ctx, change)
-}
-
-// write runs change in a transaction. It ignores the end of ctx, so its result tells what happened.
-func (s *Store) write(ctx context.Context, change func(context.Context, *sql.Tx) error) error {
-	for {
-		if err := s.transact(ctx, change); !errors.Is(err, ErrFull) || !s.ballast.release() {
-			return err
-		}
-	}
-}
-
-func (s *Store) transact(ctx context.Context, change func(context.Context, *sql.Tx) error) error {
-	ctx = context.WithoutCancel(ctx)
-	tx, err := s.writer.BeginTx(ctx, nil)
-	if err == nil {
-		defer tx.Rollback() //nolint:errcheck // it has nothing to do after a commit
-		if err = change(ctx, tx); err == nil {
-			err = tx.Commit()
-		}
-	}
-	if cause, ok := errors.AsType[*sqlite.Error](err); ok && cause.Code() == sqlite3.SQLITE_FULL {
-		return ErrFull
-	}
-	return err
+	close(s.closing)
+	s.writing.Wait()
+	return errors.Join(s.reader.db.Close(), s.writer.db.Close(), s.ballast.file.Close())
 }

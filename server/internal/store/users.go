@@ -1,8 +1,7 @@
 package store
 
 import (
-	"context"
-	"database/sql"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -25,60 +24,46 @@ func decodeEntry(data []byte) *jobv1.Policy {
 }
 
 // User returns a user's entry.
-func (s *Store) User(ctx context.Context, name string) (*jobv1.Policy, error) {
+func (s *Store) User(name string) (*jobv1.Policy, error) {
 	var data []byte
-	err := s.reader.QueryRowContext(ctx, selectUser, name).Scan(&data)
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil, ErrNoUser
+	if read := s.Read(); !read.Get(selectUser, name).Scan(&data) {
+		return nil, cmp.Or(read.Err(), ErrNoUser)
 	}
-	return decodeEntry(data), err
+	return decodeEntry(data), nil
 }
 
 // Users returns all entries, by name.
-func (s *Store) Users(ctx context.Context) (map[string]*jobv1.Policy, error) {
-	rows, err := s.reader.QueryContext(ctx, `SELECT name, entry FROM users`)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	entries := map[string]*jobv1.Policy{}
-	for rows.Next() {
+func (s *Store) Users() (map[string]*jobv1.Policy, error) {
+	read, entries := s.Read(), map[string]*jobv1.Policy{}
+	for row := range read.Rows(`SELECT name, entry FROM users`) {
 		var name string
 		var data []byte
-		if err := rows.Scan(&name, &data); err != nil {
-			return nil, err
-		}
+		row.Scan(&name, &data)
 		entries[name] = decodeEntry(data)
 	}
-	return entries, rows.Err()
+	return entries, read.Err()
 }
 
 // UpdateUser stores what change makes of a user's entry, which is empty for a new user.
-func (s *Store) UpdateUser(ctx context.Context, name string, change func(*jobv1.Policy) error) error {
-	return s.write(ctx, func(ctx context.Context, tx *sql.Tx) error {
+func (s *Store) UpdateUser(name string, change func(*jobv1.Policy) error) error {
+	return s.Write(func(tx *Tx) error {
 		var data []byte
-		if err := tx.QueryRowContext(ctx, selectUser, name).Scan(&data); err != nil && !errors.Is(err, sql.ErrNoRows) {
-			return err
-		}
+		tx.Get(selectUser, name).Scan(&data)
 		entry := decodeEntry(data)
 		if err := change(entry); err != nil {
 			return err
 		}
-		data, err := proto.Marshal(entry)
-		if err == nil {
-			_, err = tx.ExecContext(ctx, `INSERT INTO users (name, entry) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET entry = $2`, name, data)
-		}
-		return err
+		tx.Exec(`INSERT INTO users (name, entry) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET entry = $2`, name, tx.Encode(entry))
+		return nil
 	})
 }
 
 // DeleteUser removes a user's entry.
-func (s *Store) DeleteUser(ctx context.Context, name string) error {
-	return s.write(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		err := tx.QueryRowContext(ctx, `DELETE FROM users WHERE name = $1 RETURNING name`, name).Scan(&name)
-		if errors.Is(err, sql.ErrNoRows) {
+func (s *Store) DeleteUser(name string) error {
+	return s.Write(func(tx *Tx) error {
+		if tx.Exec(`DELETE FROM users WHERE name = $1`, name) == 0 {
 			return fmt.Errorf("%w: %q", ErrNoUser, name)
 		}
-		return err
+		return nil
 	})
 }

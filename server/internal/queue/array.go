@@ -1,0 +1,153 @@
+package queue
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/worker"
+)
+
+// These are the values of jobs.failed. An array's outcome is that of a member with the lowest.
+const (
+	didNotSucceed = 1
+	givenUpOn     = 2
+)
+
+// Member is what sets one of an array's members apart.
+type Member struct {
+	Index int64
+	Item  string // if it is empty, the index stands in
+}
+
+func (m Member) item() string { return cmp.Or(m.Item, strconv.FormatInt(m.Index, 10)) }
+
+// Expand returns args with the member's values for {index} and {item}.
+func (m Member) Expand(args []string) (expanded []string) {
+	replacer := strings.NewReplacer("{index}", strconv.FormatInt(m.Index, 10), "{item}", m.item())
+	for _, arg := range args {
+		expanded = append(expanded, replacer.Replace(arg))
+	}
+	return expanded
+}
+
+// membersAtOnce bounds the memory that one statement's members take.
+const membersAtOnce = 1024
+
+func (t *txn) insertMembers(seq int64, order Order) {
+	array := order.Request.GetArray()
+	t.Exec(`INSERT INTO arrays (job, free, tolerance) VALUES ($1, $2, $3)`, seq, array.GetParallel(), array.GetMaxFailures())
+	for first := 0; first < len(order.Members); first += membersAtOnce {
+		some, err := json.Marshal(order.Members[first:min(first+membersAtOnce, len(order.Members))])
+		t.Fail(err)
+		t.Exec(`INSERT INTO jobs (seq, root, idx, item, owner, pool, created_at, priority, millicpus, memory, reserves, waits)
+			SELECT seq + $2 + m.key, seq, m.value ->> 'Index', m.value ->> 'Item', owner, pool, created_at, priority, millicpus, memory, reserves, 1
+			FROM jobs, json_each($3) m WHERE seq = $1`, seq, first+1, string(some))
+	}
+	t.advanceArray(seq)
+}
+
+// Members returns all of an array's, or only those that have ended without success.
+func (q *Queue) Members(array Job, failedOnly bool) (members []Member, _ error) {
+	read := q.Store.Read()
+	for row := range read.Rows(`SELECT idx, item FROM jobs WHERE seq > $1 AND seq <= $2 AND failed >= $3 ORDER BY seq`, array.seq, array.last(), failedOnly) {
+		var m Member
+		row.Scan(&m.Index, &m.Item)
+		members = append(members, m)
+	}
+	return members, read.Err()
+}
+
+// countMember tells an array that a member has entered or left the queue, or has ended.
+func (t *txn) countMember(m Job, from jobv1.JobState) {
+	final, succeeded := m.State().Final(), m.GetStatus().GetSucceeded()
+	makesWay := m.wasLetGo && (final || m.waits > 0)
+	t.Exec(`UPDATE arrays SET running = running + $2, succeeded = succeeded + $3, failed = failed + $4, free = free + $5 WHERE job = $1`,
+		m.root, one(m.Running())-one(isRunning(from)), succeeded, final && !succeeded, makesWay)
+	t.advanceArray(m.root)
+}
+
+func (t *txn) gaveUp(array int64) (yes bool) {
+	t.Get(`SELECT tolerance > 0 AND failed >= tolerance FROM arrays WHERE job = $1`, array).Scan(&yes)
+	return yes
+}
+
+// advanceArray does what an array's counts now call for. For any other job it does nothing.
+func (t *txn) advanceArray(seq int64) {
+	var state jobv1.JobState
+	var size, free, tolerance, running, ended, failures int
+	var waiting bool
+	if !t.Get(`SELECT state, size, waits > 0 OR due > 0, free, tolerance, running, succeeded + a.failed, a.failed FROM arrays a JOIN jobs ON seq = job WHERE job = $1`, seq).
+		Scan(&state, &size, &waiting, &free, &tolerance, &running, &ended, &failures) || worker.State(state).Final() {
+		return
+	}
+	if running > 0 && state == queued {
+		array := load(&t.Session, seq)
+		t.move(&array, &jobv1.JobStatus{State: started, StartedAt: timestamppb.New(t.now)})
+	}
+	switch {
+	case ended == size:
+		t.concludeArray(load(&t.Session, seq))
+	case ended+running == size:
+	case tolerance > 0 && failures >= tolerance:
+		t.endQueuedMembers(load(&t.Session, seq), t.cancelled(fmt.Sprintf("did not run, since its array gave up after %d failed", tolerance)), givenUpOn)
+		t.advanceArray(seq)
+	case free > 0 && !waiting:
+		count := t.Exec(`UPDATE jobs SET waits = 0 WHERE seq IN (SELECT seq FROM jobs INDEXED BY members_held
+			WHERE idx IS NOT NULL AND waits > 0 AND due = 0 AND seq > $1 AND seq <= $2 ORDER BY seq LIMIT $3)`, seq, seq+int64(size), free)
+		t.Exec(`UPDATE arrays SET free = free - $2 WHERE job = $1`, seq, count)
+	}
+}
+
+func (t *txn) concludeArray(array Job) {
+	counts, first := array.GetStatus().GetArray(), array.seq+1
+	if counts.GetFailed() > 0 {
+		t.Get(`SELECT seq FROM jobs WHERE seq > $1 AND seq <= $2 AND failed > 0 ORDER BY failed, seq LIMIT 1`, array.seq, array.last()).Scan(&first)
+	}
+	member := load(&t.Session, first)
+	outcome := member.GetStatus()
+	status := &jobv1.JobStatus{
+		State: outcome.GetState(), ExitCode: outcome.ExitCode, Reason: outcome.GetReason(), Signal: outcome.GetSignal(), StartFailure: outcome.GetStartFailure(),
+		Succeeded: counts.GetFailed() == 0, Hints: outcome.GetHints(), StartedAt: array.GetStatus().GetStartedAt(), EndedAt: timestamppb.New(t.now),
+		Message: fmt.Sprintf("%d of %d members succeeded", counts.GetSucceeded(), counts.GetSize()),
+	}
+	if !status.GetSucceeded() {
+		status.Message += fmt.Sprintf("; member %d: %s", member.GetIndex(), outcome.GetMessage())
+	}
+	t.move(&array, status)
+}
+
+// endQueuedMembers is move for all of them at once. The array must then be advanced.
+func (t *txn) endQueuedMembers(array Job, status *jobv1.JobStatus, failure int) {
+	const theQueued = ` seq > $1 AND seq <= $2 AND state = 6`
+	for row := range t.Rows(`SELECT DISTINCT seq, idx FROM dependencies CROSS JOIN jobs ON seq = prior WHERE prior > $1 AND prior <= $2 AND state = 6`, array.seq, array.last()) {
+		var seq, index int64
+		row.Scan(&seq, &index)
+		t.ended = append(t.ended, ending{seq: seq, id: MemberID(array.Root, &index)})
+	}
+	t.Exec(`INSERT INTO events (id, idx, owner, state, attempt) SELECT $3, idx, owner, $4, attempt FROM jobs WHERE`+theQueued,
+		array.seq, array.last(), array.Root, status.GetState())
+	count := t.Exec(`UPDATE jobs SET state = $3, status = $4, failed = $5, ended_at = $6, waits = 0, due = 0 WHERE`+theQueued,
+		array.seq, array.last(), status.GetState(), t.Encode(status), failure, t.now.UnixNano())
+	t.Exec(`UPDATE arrays SET failed = failed + $2 WHERE job = $1`, array.seq, count)
+	t.count(array, -int(count), 0)
+	t.After(func() { t.Listener.Changed(array.Root) })
+}
+
+func (t *txn) stopArray(array Job, grace time.Duration) {
+	t.endQueuedMembers(array, t.cancelled("was stopped before it ran"), didNotSucceed)
+	if array.GetStatus().GetState() == started && array.GetStatus().GetArray().GetRunning() > 0 {
+		t.move(&array, &jobv1.JobStatus{State: stopping, StartedAt: array.GetStatus().GetStartedAt()})
+	}
+	t.advanceArray(array.seq)
+	for _, seq := range store.Column[int64](&t.Session, selectRunning+` AND seq > $1 AND seq <= $2`, array.seq, array.last()) {
+		t.stop(load(&t.Session, seq), grace)
+	}
+}

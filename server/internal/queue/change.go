@@ -1,0 +1,219 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/worker"
+)
+
+const (
+	firstBackoff   = time.Second
+	longestBackoff = 5 * time.Minute
+)
+
+// move gives a job a status, stores its other changed fields, and keeps every count in step.
+func (t *txn) move(j *Job, status *jobv1.JobStatus) {
+	from, to := j.GetStatus().GetState(), status.GetState()
+	if t.Fail(worker.State(from).CheckTransition(worker.State(to))) {
+		return
+	}
+	status = proto.CloneOf(status)
+	status.Attempt, status.Array = cmp.Or(status.GetAttempt(), j.Attempt()), nil
+	final, endedAt := worker.State(to).Final(), int64(0)
+	if final {
+		j.waits, j.due, endedAt = 0, 0, t.now.UnixNano()
+	}
+	t.Exec(`UPDATE jobs SET state = $2, attempt = $3, status = $4, waits = $5, due = $6, failures = $7, boot_id = $8, failed = $9, ended_at = $10 WHERE seq = $1`,
+		j.seq, to, status.GetAttempt(), t.Encode(status), j.waits, j.due, j.failures, j.BootID, final && !status.GetSucceeded(), endedAt)
+	j.Status, status.Array = status, j.GetStatus().GetArray()
+	t.announce(*j, to, status.GetAttempt())
+
+	moreQueued, moreRunning := one(to == queued)-one(from == queued), one(isRunning(to))-one(isRunning(from))
+	if final {
+		t.ended = append(t.ended, ending{j.seq, j.GetId(), status.GetSucceeded()})
+	}
+	if !j.IsArray() && (moreQueued != 0 || moreRunning != 0) {
+		if t.count(*j, moreQueued, moreRunning); j.IsMember() {
+			t.countMember(*j, from)
+		}
+	}
+}
+
+func one(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// count adds to the load of a job's owner and pool.
+func (t *txn) count(j Job, queued, running int) {
+	t.Exec(`INSERT INTO loads VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (owner, pool) DO UPDATE
+		SET queued = loads.queued + $3, running = loads.running + $4, millicpus = loads.millicpus + $5, memory = loads.memory + $6`,
+		j.GetOwner(), j.pool, queued, running, int64(running)*j.reserve.MilliCPUs, int64(running)*j.reserve.Memory)
+}
+
+// Report stores what the attempt in status has come to. stored is how much output it has left on disk,
+// if it has ended. A report that is not news is ignored.
+func (q *Queue) Report(j Job, status *jobv1.JobStatus, stored int64) error {
+	return q.write(func(t *txn) error {
+		j, err := t.current(j)
+		next := worker.State(status.GetState())
+		switch {
+		case err != nil:
+			return err
+		case !j.Running() || j.Attempt() != status.GetAttempt() || j.State().CheckTransition(next) != nil:
+		case next.Final():
+			t.noteOutput(j, stored)
+			t.conclude(j, status)
+		default:
+			t.move(&j, status)
+		}
+		return nil
+	})
+}
+
+// conclude ends an attempt, and with it the job unless that is to be repeated.
+func (t *txn) conclude(j Job, status *jobv1.JobStatus) {
+	request, delay := j.GetRequest(), time.Duration(0)
+	repeat := j.StopGrace == nil && !status.GetSucceeded() && (!j.IsMember() || !t.gaveUp(j.root))
+	switch status.GetReason() {
+	case jobv1.EndReason_END_REASON_CANCELLED:
+		repeat = false
+	case jobv1.EndReason_END_REASON_LOST, jobv1.EndReason_END_REASON_SHUTDOWN:
+		// A job that takes its shim down each time must not spin.
+		if repeat = repeat && request.GetOnLost() == jobv1.OnLost_ON_LOST_RERUN; status.GetReason() == jobv1.EndReason_END_REASON_LOST && j.due == 0 {
+			delay = backoff(request, j.Attempt()-1-j.failures)
+		}
+	default:
+		repeat = repeat && j.failures < request.GetRetries() && status.GetStartFailure() != jobv1.StartFailure_START_FAILURE_NOT_ALLOWED
+		delay = backoff(request, j.failures)
+		j.failures += int32(one(repeat))
+	}
+	if !repeat {
+		t.move(&j, status)
+		return
+	}
+	t.Exec(`INSERT INTO attempts VALUES ($1, $2, $3)`, j.seq, j.Attempt(), t.Encode(status))
+	t.requeue(j, &jobv1.JobStatus{State: queued, Attempt: j.Attempt() + 1}, delay)
+}
+
+func backoff(request *jobv1.RunJobRequest, earlier int32) time.Duration {
+	delay := firstBackoff
+	if request.GetRetryDelay() != nil {
+		delay = request.GetRetryDelay().AsDuration()
+	}
+	for ; earlier > 0 && delay > 0 && delay < longestBackoff; earlier-- {
+		delay = min(2*delay, longestBackoff)
+	}
+	return delay
+}
+
+// requeue puts a job back in its place in the queue. A member makes way for another meanwhile,
+// unless those could then be kept waiting by a reader who is waiting for it.
+func (t *txn) requeue(j Job, status *jobv1.JobStatus, delay time.Duration) {
+	j.due, j.waits = t.schedule(delay), one(j.IsMember() && delay > 0 && !j.GetRequest().GetHoldOutput())
+	t.move(&j, status)
+}
+
+// Postpone takes back the claim on a job that could not be launched for now, and so has not run.
+func (q *Queue) Postpone(j Job, why string, delay time.Duration) error {
+	return q.write(func(t *txn) error {
+		j, err := t.current(j)
+		switch {
+		case err != nil || j.GetStatus().GetState() != created:
+		case j.StopGrace != nil || j.IsMember() && t.gaveUp(j.root):
+			t.move(&j, t.cancelled("was stopped before it ran"))
+		default:
+			t.requeue(j, &jobv1.JobStatus{State: queued, Message: why}, delay)
+		}
+		return err
+	})
+}
+
+func (t *txn) cancelled(message string) *jobv1.JobStatus {
+	return &jobv1.JobStatus{State: stopped, Reason: jobv1.EndReason_END_REASON_CANCELLED, Message: message, EndedAt: timestamppb.New(t.now)}
+}
+
+// Stop ends a job or array if it is not running. Otherwise it stores the wish, and tells the listener.
+func (q *Queue) Stop(j Job, grace time.Duration) error {
+	return q.write(func(t *txn) error {
+		j, err := t.current(j)
+		if err == nil {
+			t.stop(j, grace)
+		}
+		return err
+	})
+}
+
+func (t *txn) stop(j Job, grace time.Duration) {
+	switch {
+	case j.State().Final():
+	case j.IsArray():
+		t.stopArray(j, grace)
+	case !j.Running():
+		t.move(&j, t.cancelled("was stopped before it ran"))
+	case j.due != 0: // it is leased
+		status := t.cancelled("was stopped while an outside consumer had it")
+		status.StartedAt = j.GetStatus().GetStartedAt()
+		t.move(&j, status)
+	default:
+		t.Exec(`UPDATE jobs SET stop_grace = $2 WHERE seq = $1 AND (stop_grace IS NULL OR stop_grace > $2)`, j.seq, grace)
+		t.After(func() { t.Listener.StopAsked(j.GetId(), grace) })
+	}
+}
+
+// ending is the news of a final job for those that wait for it.
+type ending struct {
+	seq       int64
+	id        string
+	succeeded bool
+}
+
+func (t *txn) dependencyFailed(id string) *jobv1.JobStatus {
+	return &jobv1.JobStatus{
+		State: failed, Reason: jobv1.EndReason_END_REASON_DEPENDENCY_FAILED, EndedAt: timestamppb.New(t.now),
+		Message: fmt.Sprintf("did not run, since job %s did not succeed", id),
+	}
+}
+
+func (t *txn) tellDependents() {
+	for len(t.ended) > 0 {
+		prior := t.ended[0]
+		t.ended = t.ended[1:]
+		t.Exec(`DELETE FROM dependencies WHERE job = $1`, prior.seq)
+		var doomed, freed []int64
+		for row := range t.Rows(`SELECT job, success FROM dependencies WHERE prior = $1`, prior.seq) {
+			var seq int64
+			var success bool
+			if row.Scan(&seq, &success); success && !prior.succeeded {
+				doomed = append(doomed, seq)
+			} else {
+				freed = append(freed, seq)
+			}
+		}
+		for _, seq := range doomed {
+			t.abandon(load(&t.Session, seq), t.dependencyFailed(prior.id))
+		}
+		for _, seq := range freed {
+			t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, seq)
+			t.advanceArray(seq)
+		}
+	}
+}
+
+// abandon ends a job that is still waiting, or all the members of such an array.
+func (t *txn) abandon(j Job, status *jobv1.JobStatus) {
+	if j.IsArray() {
+		t.endQueuedMembers(j, status, didNotSucceed)
+		t.advanceArray(j.seq)
+	} else if !j.State().Final() {
+		t.move(&j, status)
+	}
+}

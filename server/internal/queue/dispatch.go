@@ -1,0 +1,161 @@
+package queue
+
+import (
+	"cmp"
+	"slices"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// These repeat the conditions of partial indexes, to the letter.
+const (
+	isReady       = `state = 6 AND waits = 0 AND due = 0 AND size = 0`
+	selectRunning = `SELECT seq FROM jobs INDEXED BY jobs_running WHERE state < 4 AND size = 0`
+)
+
+// scope is the host, a pool or a user: something that running jobs take a share of.
+type scope struct {
+	most            int // running jobs; 0 is unlimited
+	room, reserved  Amount
+	running, queued int
+	// saving is whether the room that comes free is kept for a job that is waiting for it.
+	saving bool
+}
+
+func (s *scope) full() bool { return s.most > 0 && s.running >= s.most }
+
+type poolScope struct {
+	scope
+	known, external, paused bool
+	head                    int64
+}
+
+// board is how all the scopes stand.
+type board struct {
+	rules Rules
+	host  scope
+	pools map[string]*poolScope
+	users map[string]*scope
+	// lanes has two for each owner with something queued in a pool.
+	lanes []lane
+}
+
+// lane is those of one owner's ready jobs in one pool that reserve something, or those that do not.
+// Whatever holds up the first holds up the rest, so a long queue costs no more than a short one.
+type lane struct {
+	pool, owner string
+	reserves    bool
+
+	seq      int64 // of the first
+	priority int
+	reserve  Amount
+}
+
+func compareLanes(a, b lane) int { return cmp.Or(b.priority-a.priority, cmp.Compare(a.seq, b.seq)) }
+
+// look finds the lane's first job, and reports whether there is one.
+func (l *lane) look(s *store.Session) bool {
+	return s.Get(`SELECT seq, priority, millicpus, memory FROM jobs INDEXED BY jobs_ready WHERE pool = $1 AND owner = $2 AND reserves = $3 AND `+isReady+`
+		ORDER BY priority DESC, seq LIMIT 1`, l.pool, l.owner, l.reserves).Scan(&l.seq, &l.priority, &l.reserve.MilliCPUs, &l.reserve.Memory)
+}
+
+func readBoard(s *store.Session, rules Rules) *board {
+	b := &board{rules: rules, host: scope{room: rules.Host}, pools: map[string]*poolScope{}, users: map[string]*scope{}}
+	for name, pool := range rules.Pools {
+		b.pools[name] = &poolScope{scope: scope{most: pool.Slots, room: pool.Room}, known: true, external: pool.External}
+	}
+	for row := range s.Rows(`SELECT name, paused, slots, config_slots, head FROM pools`) {
+		var name string
+		var stored poolScope
+		var configSlots int
+		row.Scan(&name, &stored.paused, &stored.most, &configSlots, &stored.head)
+		if pool := b.pools[name]; pool != nil {
+			if pool.paused, pool.head = stored.paused, stored.head; pool.most == configSlots {
+				pool.most = stored.most
+			}
+		}
+	}
+	for row := range s.Rows(`SELECT owner, pool, queued, running, millicpus, memory FROM loads WHERE queued + running > 0`) {
+		var owner, pool string
+		var load scope
+		row.Scan(&owner, &pool, &load.queued, &load.running, &load.reserved.MilliCPUs, &load.reserved.Memory)
+		b.pools[pool], b.users[owner] = cmp.Or(b.pools[pool], &poolScope{}), cmp.Or(b.users[owner], &scope{})
+		for _, sum := range b.scopes(owner, pool) {
+			sum.queued, sum.running, sum.reserved = sum.queued+load.queued, sum.running+load.running, sum.reserved.plus(load.reserved)
+		}
+		if load.queued > 0 {
+			b.lanes = append(b.lanes, lane{pool: pool, owner: owner}, lane{pool: pool, owner: owner, reserves: true})
+		}
+	}
+	return b
+}
+
+// scopes returns those that a job is in, narrowest first.
+func (b *board) scopes(owner, pool string) [3]*scope {
+	return [...]*scope{b.users[owner], &b.pools[pool].scope, &b.host}
+}
+
+// loadUser gives a user's scope its bounds. That may read the store, so it is done only when needed.
+func (b *board) loadUser(owner string) {
+	rules := b.rules.User(owner)
+	b.users[owner].most, b.users[owner].room = rules.MaxRunning, rules.Room
+}
+
+// open returns the lanes that have a job, and a slot for it, in the pools that are wanted.
+func (b *board) open(s *store.Session, wanted func(name string, pool *poolScope) bool) (lanes []lane) {
+	for _, l := range b.lanes {
+		if pool := b.pools[l.pool]; pool.known && !pool.paused && !pool.full() && wanted(l.pool, pool) && l.look(s) {
+			if b.loadUser(l.owner); !b.users[l.owner].full() {
+				lanes = append(lanes, l)
+			}
+		}
+	}
+	return lanes
+}
+
+// dispatch claims jobs in order of priority and then age, for as long as any fits.
+func (t *txn) dispatch() {
+	rules := t.Rules()
+	if rules.Closed || !t.Roomy {
+		return
+	}
+	b := readBoard(&t.Session, rules)
+	lanes := b.open(&t.Session, func(_ string, pool *poolScope) bool { return !pool.external })
+	for len(lanes) > 0 {
+		first := slices.Index(lanes, slices.MinFunc(lanes, compareLanes))
+		if b.take(lanes[first]) {
+			j := load(&t.Session, lanes[first].seq)
+			j.BootID = t.BootID
+			t.move(&j, &jobv1.JobStatus{State: created})
+			if t.After(func() { t.Listener.Claimed(j) }); lanes[first].look(&t.Session) {
+				continue
+			}
+		}
+		lanes = slices.Delete(lanes, first, first+1)
+	}
+}
+
+// take reports whether a lane's first job may start, and counts it if so.
+//
+// A job that lacks only room is never starved. It holds its slot, and later jobs get none of the
+// room in the widest scope that it does not fit, nor in the narrower ones. Jobs that reserve nothing
+// go past it.
+func (b *board) take(l lane) bool {
+	scopes := b.scopes(l.owner, l.pool)
+	widest := -1
+	for i, s := range scopes {
+		if s.full() || l.reserves && s.saving {
+			return false
+		} else if !s.room.admits(s.reserved, l.reserve) {
+			widest = i
+		}
+	}
+	for i, s := range scopes {
+		if s.running++; widest < 0 {
+			s.reserved = s.reserved.plus(l.reserve)
+		}
+		s.saving = s.saving || i <= widest
+	}
+	return widest < 0
+}

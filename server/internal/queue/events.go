@@ -1,0 +1,51 @@
+package queue
+
+import (
+	"errors"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// ErrCursor is the error for a cursor whose changes are not, or no longer, kept.
+var ErrCursor = errors.New("the changes after that cursor are not kept; list the jobs again")
+
+const (
+	keptEvents   = 100_000
+	eventsAtOnce = 512
+)
+
+// Event is a change of state.
+type Event struct {
+	Cursor  int64
+	Root    string
+	Index   *int64 // of a member
+	Owner   string
+	State   jobv1.JobState // unspecified for a removal
+	Attempt int32
+}
+
+func (t *txn) announce(j Job, state jobv1.JobState, attempt int32) {
+	t.Exec(`INSERT INTO events (id, idx, owner, state, attempt) VALUES ($1, $2, $3, $4, $5)`, j.Root, j.Index, j.GetOwner(), state, attempt)
+	t.After(func() { t.Listener.Changed(j.Root) })
+}
+
+// Cursor returns that of the latest event.
+func (q *Queue) Cursor() (cursor int64, _ error) {
+	read := q.Store.Read()
+	read.Get(`SELECT COALESCE(MAX(seq), 0) FROM events`).Scan(&cursor)
+	return cursor, read.Err()
+}
+
+// Events returns some of those that came directly after a cursor, in order.
+func (q *Queue) Events(cursor int64) (events []Event, _ error) {
+	read := q.Store.Read()
+	for row := range read.Rows(`SELECT seq, id, idx, owner, state, attempt FROM events WHERE seq > $1 ORDER BY seq LIMIT $2`, cursor, eventsAtOnce) {
+		var e Event
+		row.Scan(&e.Cursor, &e.Root, &e.Index, &e.Owner, &e.State, &e.Attempt)
+		events = append(events, e)
+	}
+	if len(events) > 0 && events[0].Cursor != cursor+1 {
+		return nil, ErrCursor
+	}
+	return events, read.Err()
+}

@@ -1,0 +1,123 @@
+package queue
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// LeaseEnd returns when an outside consumer's lease on the job expires, or nil if there is none. The
+// lease's number is that of the attempt.
+func (j Job) LeaseEnd() *timestamppb.Timestamp {
+	if !j.Running() || j.due == 0 {
+		return nil
+	}
+	return timestamp(j.due)
+}
+
+// Offer returns the next job of an external pool, if there is one. With a lease of 0 it is not taken,
+// but stays the next, whatever comes later.
+func (q *Queue) Offer(name string, lease time.Duration) (offered *Job, err error) {
+	err = q.write(func(t *txn) error {
+		offered = nil
+		b := readBoard(&t.Session, t.Rules())
+		lanes := b.open(&t.Session, func(other string, pool *poolScope) bool { return other == name && pool.external })
+		if len(lanes) == 0 {
+			return nil
+		}
+		seq := slices.MinFunc(lanes, compareLanes).seq
+		var owner string
+		if head := b.pools[name].head; t.Get(`SELECT owner FROM jobs WHERE seq = $1 AND `+isReady, head).Scan(&owner) && !b.users[owner].full() {
+			seq = head
+		} else if lease == 0 {
+			t.Exec(`INSERT INTO pools (name, head) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET head = $2`, name, seq)
+		}
+		if offered = new(load(&t.Session, seq)); lease > 0 {
+			t.lease(offered, lease)
+		}
+		return nil
+	})
+	return offered, err
+}
+
+func (t *txn) lease(j *Job, length time.Duration) {
+	j.due = t.schedule(length)
+	t.move(j, &jobv1.JobStatus{State: started, StartedAt: timestamppb.New(t.now)})
+}
+
+// leased returns a job as it is now, if the lease with this number still holds it.
+func (t *txn) leased(j Job, number int32) (Job, error) {
+	j, err := t.current(j)
+	if err == nil && (j.LeaseEnd() == nil || j.Attempt() != number) {
+		return j, fmt.Errorf("%w is not held by lease %d: that has expired, or the job was stopped or finished", ErrState, number)
+	}
+	return j, err
+}
+
+// Extend makes a lease last this long from now.
+func (q *Queue) Extend(j Job, number int32, length time.Duration) (extended Job, err error) {
+	err = q.write(func(t *txn) (err error) {
+		if extended, err = t.leased(j, number); err == nil {
+			extended.due = t.schedule(length)
+			t.Exec(`UPDATE jobs SET due = $2 WHERE seq = $1`, j.seq, extended.due)
+		}
+		return err
+	})
+	return extended, err
+}
+
+// Complete ends the attempt that a consumer has worked on, under a lease unless that is 0. To do so
+// again, with the same result, changes nothing.
+func (q *Queue) Complete(j Job, lease, code int32) error {
+	return q.write(func(t *txn) error {
+		j, err := t.current(j)
+		status := j.GetStatus()
+		switch {
+		case err != nil:
+			return err
+		case j.IsArray():
+			return fmt.Errorf("%w is an array; finish its members one by one", ErrState)
+		case status.GetReason() == jobv1.EndReason_END_REASON_COMPLETED && status.GetExitCode() == code && (lease == 0 || lease == j.Attempt()):
+			return nil
+		case lease != 0:
+			if _, err := t.leased(j, lease); err != nil {
+				return err
+			}
+		case j.State().Final():
+			return fmt.Errorf("%w has ended already: it %s", ErrState, status.GetMessage())
+		case j.Running() && j.LeaseEnd() == nil:
+			return fmt.Errorf("%w is running on this server", ErrState)
+		case !j.Running() && (j.waits > 0 || j.due > 0):
+			return fmt.Errorf("%w is not on offer: %s", ErrState, q.explain(&t.Session, j))
+		case !j.Running():
+			t.lease(&j, 0)
+		}
+		t.conclude(j, &jobv1.JobStatus{
+			State: stopped, Reason: jobv1.EndReason_END_REASON_COMPLETED, ExitCode: &code, Succeeded: code == 0, Attempt: j.Attempt(),
+			StartedAt: j.GetStatus().GetStartedAt(), EndedAt: timestamppb.New(t.now), Message: fmt.Sprintf("was finished by an outside consumer, with code %d", code),
+		})
+		return nil
+	})
+}
+
+func (t *txn) expire(j Job) {
+	t.conclude(j, &jobv1.JobStatus{
+		State: failed, Reason: jobv1.EndReason_END_REASON_LOST, Attempt: j.Attempt(),
+		StartedAt: j.GetStatus().GetStartedAt(), EndedAt: timestamppb.New(t.now), Message: "its consumer's lease expired",
+	})
+}
+
+// Refuse ends a job that was offered, and that nobody should run.
+func (q *Queue) Refuse(j Job, failure jobv1.StartFailure, why string) error {
+	return q.write(func(t *txn) error {
+		j, err := t.current(j)
+		if err == nil && !j.State().Final() {
+			t.move(&j, &jobv1.JobStatus{State: failed, Reason: jobv1.EndReason_END_REASON_START_FAILED, StartFailure: failure, Message: why, EndedAt: timestamppb.New(t.now)})
+		}
+		return err
+	})
+}

@@ -1,0 +1,112 @@
+// Package queue keeps jobs in the store, and decides which of them runs next.
+//
+// All of its state is rows. A change, what follows from it, and the claims that it makes possible
+// are one transaction, so a crash leaves nothing half done and a start has nothing to rebuild.
+//
+//	   +------------------ repeated, as a new attempt ------------------+
+//	   v                                                                |
+//	QUEUED: waits for jobs, or its array -> is due -> is ready -> claimed or leased -> final
+package queue
+
+import (
+	"errors"
+	"time"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+var (
+	// ErrNotFound is the error for a job that does not exist.
+	ErrNotFound = errors.New("no such job")
+	// ErrAmbiguous is the error for a prefix that several ids have.
+	ErrAmbiguous = errors.New("more than one job's id starts with")
+	// ErrTooMany is the error for a job whose owner has too many queued.
+	ErrTooMany = errors.New("too many queued jobs")
+	// ErrKeyTaken is the error for a key that the user gave to a different request.
+	ErrKeyTaken = errors.New("the key is taken")
+	// ErrState is the error for a change that a job's state does not allow.
+	ErrState = errors.New("the job")
+)
+
+const (
+	created  = jobv1.JobState_JOB_STATE_CREATED
+	started  = jobv1.JobState_JOB_STATE_STARTED
+	stopping = jobv1.JobState_JOB_STATE_STOPPING
+	stopped  = jobv1.JobState_JOB_STATE_STOPPED
+	failed   = jobv1.JobState_JOB_STATE_FAILED
+	queued   = jobv1.JobState_JOB_STATE_QUEUED
+)
+
+// Rules say how much may run.
+type Rules struct {
+	Host  Amount
+	Pools map[string]PoolRules
+	User  func(name string) UserRules
+	// MaxQueued is how many jobs and members one user may have queued.
+	MaxQueued int
+	// Closed keeps all jobs from being claimed.
+	Closed bool
+}
+
+// PoolRules are one pool's.
+type PoolRules struct {
+	Slots int
+	Room  Amount
+	// External is whether its jobs wait for an outside consumer.
+	External bool
+}
+
+// UserRules are one user's.
+type UserRules struct {
+	MaxRunning int // 0 is unlimited
+	Room       Amount
+}
+
+// Listener hears of changes once they are on disk, in their order. It must not block.
+type Listener interface {
+	// Claimed says that a job has become CREATED, and is now the listener's to launch and report on.
+	Claimed(Job)
+	// StopAsked says that such a job is to be stopped.
+	StopAsked(id string, grace time.Duration)
+	// Changed says that the state of the job or array with this id, or of one of its members, has changed.
+	Changed(id string)
+	// Due says that [Queue.Tick] has work at a new time.
+	Due()
+}
+
+// Queue is safe for concurrent use.
+type Queue struct {
+	Store    *store.Store
+	Rules    func() Rules // those in force
+	Listener Listener
+	BootID   string
+	Now      func() time.Time
+}
+
+// txn is one change's use of a transaction.
+type txn struct {
+	*store.Tx
+	*Queue
+	now time.Time
+	// ended holds the jobs whose dependents have yet to hear. Unlike recursion it suits a chain of any length.
+	ended []ending
+}
+
+func (q *Queue) write(change func(*txn) error) error { return q.Store.Write(q.settled(change)) }
+
+// settled adds to a change all that follows from it.
+func (q *Queue) settled(change func(*txn) error) func(*store.Tx) error {
+	return func(tx *store.Tx) error {
+		t := &txn{Tx: tx, Queue: q, now: q.Now()}
+		if err := change(t); err != nil {
+			return err
+		}
+		t.tellDependents()
+		tx.Last = t.dispatch
+		return nil
+	}
+}
+
+// Dispatch claims what the rules now allow.
+func (q *Queue) Dispatch() error { return q.write(func(*txn) error { return nil }) }

@@ -1,0 +1,106 @@
+package queue
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/worker"
+)
+
+// Removal is a job that is no longer shown, and that [Queue.Purge] has yet to delete. A crash in
+// between so leaves neither a job without its files nor files without an owner.
+type Removal struct {
+	ID        string
+	seq, last int64
+}
+
+// Remove hides a job that has ended.
+func (q *Queue) Remove(j Job) (Removal, error) {
+	return Removal{j.Root, j.seq, j.last()}, q.write(func(t *txn) error {
+		j, err := t.current(j)
+		var reader string
+		switch {
+		case err != nil:
+			return err
+		case j.IsMember():
+			return fmt.Errorf("%w is a member of an array, which is removed as a whole", ErrState)
+		case !j.State().Final():
+			return fmt.Errorf("%w has not ended; stop it first", ErrState)
+		case t.Get(`SELECT id FROM dependencies JOIN jobs ON seq = job WHERE prior >= $1 AND prior <= $2 AND files`, j.seq, j.last()).Scan(&reader):
+			return fmt.Errorf("%w has files that job %s is to read; wait for that one, or stop it", ErrState, reader)
+		}
+		t.hide(j)
+		return nil
+	})
+}
+
+func (t *txn) hide(j Job) {
+	t.Exec(`INSERT INTO removals VALUES ($1, $2)`, j.seq, j.Root)
+	t.Exec(`UPDATE jobs SET id = NULL WHERE seq = $1`, j.seq)
+	t.Exec(`DELETE FROM requests WHERE job = $1`, j.seq)
+	t.Exec(`DELETE FROM labels WHERE job = $1`, j.seq)
+	t.Exec(`DELETE FROM dependencies WHERE prior >= $1 AND prior <= $2`, j.seq, j.last())
+	t.announce(j, 0, j.Attempt())
+}
+
+// Expire hides some of the jobs that ended before a time, unless their files are still needed. It
+// returns how many.
+func (q *Queue) Expire(before time.Time) (count int, err error) {
+	err = q.write(func(t *txn) error {
+		old := store.Column[int64](&t.Session, `SELECT seq FROM jobs INDEXED BY jobs_ended WHERE id IS NOT NULL AND ended_at > 0 AND ended_at < $1
+			AND NOT EXISTS (SELECT 1 FROM dependencies WHERE prior >= seq AND prior <= seq + size AND files) LIMIT $2`, nanoseconds(before), atOnce)
+		for _, seq := range old {
+			t.hide(load(&t.Session, seq))
+		}
+		count = len(old)
+		return nil
+	})
+	return count, err
+}
+
+// Removals returns some of those that are unfinished.
+func (q *Queue) Removals() (removals []Removal, _ error) {
+	read := q.Store.Read()
+	for row := range read.Rows(`SELECT r.id, seq, seq + size FROM removals r CROSS JOIN jobs ON seq = job LIMIT $1`, atOnce) {
+		var r Removal
+		row.Scan(&r.ID, &r.seq, &r.last)
+		removals = append(removals, r)
+	}
+	return removals, read.Err()
+}
+
+// Purge calls erase with each attempt that a removed job or its members may have begun, and deletes
+// their rows. It can be repeated, and run twice at once.
+func (q *Queue) Purge(r Removal, erase func(worker.ID) error) error {
+	// The last rows go first, so that the job's own stays to the end.
+	for high := r.last; high >= r.seq; high -= atOnce {
+		low, read := max(r.seq, high-atOnce+1), q.Store.Read()
+		var latest []worker.ID
+		for row := range read.Rows(`SELECT idx, attempt FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3 AND boot_id != ''`, low, high, r.seq) {
+			var index *int64
+			var attempt int
+			row.Scan(&index, &attempt)
+			latest = append(latest, worker.ID{Job: MemberID(r.ID, index), Attempt: attempt})
+		}
+		for _, id := range latest {
+			for ; id.Attempt > 0 && read.Err() == nil; id.Attempt-- {
+				read.Fail(erase(id))
+			}
+		}
+		if read.Err() != nil || read.Fail(q.Store.Write(func(tx *store.Tx) error { return deleteRows(tx, r, low, high) })) {
+			return read.Err()
+		}
+	}
+	return nil
+}
+
+func deleteRows(tx *store.Tx, r Removal, low, high int64) error {
+	const theirs = ` job IN (SELECT seq FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3)`
+	tx.Exec(`UPDATE totals SET output = output - (SELECT COALESCE(SUM(bytes), 0) FROM outputs WHERE`+theirs+`)`, low, high, r.seq)
+	for _, table := range []string{"outputs", "attempts", "arrays", "removals"} {
+		tx.Exec(`DELETE FROM `+table+` WHERE`+theirs, low, high, r.seq)
+	}
+	tx.Exec(`DELETE FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3`, low, high, r.seq)
+	return nil
+}

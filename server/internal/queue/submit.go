@@ -1,0 +1,145 @@
+package queue
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"time"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// Order is a job to be stored.
+type Order struct {
+	ID, Owner string
+	// Request has its defaults filled in, and whole ids for the jobs that it waits for.
+	Request *jobv1.RunJobRequest
+	// Fingerprint tells a repeat of this order from another with the same key.
+	Fingerprint []byte
+	RetryOf     string
+	Reserve     Amount
+	// Members, in the order of their indexes, make it an array.
+	Members []Member
+	After   []Dependency
+}
+
+// Dependency is a job that another waits for.
+type Dependency struct {
+	On      Job
+	Success bool // it must succeed, and not merely end
+	Files   bool // the other reads its files
+}
+
+// Submit stores an order, unless its key finds the same one. It returns the job as it stood at the
+// commit; its id tells which happened.
+func (q *Queue) Submit(order Order) (Job, error) {
+	var seq int64
+	err := q.Store.Admit(q.settled(func(t *txn) (err error) {
+		if seq, err = findKey(&t.Session, order); seq != 0 || err != nil {
+			return err
+		}
+		seq, err = t.insert(order)
+		return err
+	}))
+	if err != nil {
+		return Job{}, err
+	}
+	return q.Reload(Job{seq: seq})
+}
+
+// Repeated returns the job that an earlier order with the same key made. If there is none, that is
+// [ErrNotFound].
+func (q *Queue) Repeated(order Order) (Job, error) {
+	read := q.Store.Read()
+	seq, err := findKey(read, order)
+	if err := cmp.Or(err, read.Err()); err != nil {
+		return Job{}, err
+	}
+	return q.Reload(Job{seq: seq})
+}
+
+func findKey(s *store.Session, order Order) (seq int64, _ error) {
+	key := order.Request.GetKey()
+	var id string
+	var fingerprint []byte
+	if key != "" && s.Get(`SELECT job, id, fingerprint FROM requests JOIN jobs ON seq = job WHERE requests.owner = $1 AND key = $2`, order.Owner, key).
+		Scan(&seq, &id, &fingerprint) && !bytes.Equal(fingerprint, order.Fingerprint) {
+		return 0, fmt.Errorf("%w: %q belongs to job %s, whose request was different", ErrKeyTaken, key, id)
+	}
+	return seq, nil
+}
+
+func (t *txn) insert(order Order) (seq int64, _ error) {
+	request, now, count := order.Request, t.now.UnixNano(), max(1, len(order.Members))
+	var waiting int
+	var skew int64
+	t.Get(`SELECT (SELECT COALESCE(SUM(queued), 0) FROM loads WHERE owner = $1), (SELECT COALESCE(MAX(seq), 0) FROM jobs), skew FROM totals`, order.Owner).Scan(&waiting, &seq, &skew)
+	if limit := t.Rules().MaxQueued; waiting+count > limit {
+		return 0, fmt.Errorf("%w: the limit is %d for one user (the server's --max-user-queued)", ErrTooMany, limit)
+	}
+	waits, doom, err := t.examine(order.After)
+	if err != nil {
+		return 0, err
+	}
+
+	if seq = max(seq+1, now); seq-now > skew {
+		t.Exec(`UPDATE totals SET skew = $1`, seq-now)
+	}
+	due := t.schedule(max(request.GetDelay().AsDuration(), request.GetStartAt().AsTime().Sub(t.now)))
+	t.Exec(`INSERT INTO jobs (seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, reserves, waits, due)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, seq, order.ID, len(order.Members), order.Owner, request.GetPool(), now,
+		request.GetPriority(), order.Reserve.MilliCPUs, order.Reserve.Memory, order.Reserve != Amount{}, waits, due)
+	t.Exec(`INSERT INTO requests VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), $6)`, seq, order.Owner, request.GetKey(), order.Fingerprint, order.RetryOf, t.Encode(request))
+	for name, value := range request.GetLabels() {
+		t.Exec(`INSERT INTO labels VALUES ($1, $2, $3)`, name, value, seq)
+	}
+	for _, d := range order.After {
+		t.Exec(`INSERT INTO dependencies VALUES ($1, $2, $3, $4)`, d.On.seq, seq, d.Success, d.Files)
+	}
+	j := Job{Job: &jobv1.Job{Id: order.ID, Owner: order.Owner}, Root: order.ID, pool: request.GetPool()}
+	t.count(j, count, 0)
+	t.announce(j, queued, 1)
+	if len(order.Members) > 0 {
+		t.insertMembers(seq, order)
+	}
+	if doom != nil {
+		t.abandon(load(&t.Session, seq), doom)
+	}
+	return seq, nil
+}
+
+// examine counts the dependencies that have not ended. If one has spoilt it, it returns the status to end with.
+func (t *txn) examine(dependencies []Dependency) (waits int, doom *jobv1.JobStatus, _ error) {
+	for _, d := range dependencies {
+		switch prior, err := t.current(d.On); {
+		case err != nil:
+			return 0, nil, err
+		case !prior.State().Final():
+			waits++
+		case d.Success && !prior.GetStatus().GetSucceeded():
+			doom = cmp.Or(doom, t.dependencyFailed(prior.GetId()))
+		}
+	}
+	return waits, doom, nil
+}
+
+// schedule returns the due time for a delay, which is none unless that is positive.
+func (t *txn) schedule(delay time.Duration) int64 {
+	if delay <= 0 {
+		return 0
+	}
+	t.After(t.Listener.Due)
+	return t.now.Add(delay).UnixNano()
+}
+
+// LatestRetry returns the newest job that was made as a retry of j, or of one of those, or else j.
+func (q *Queue) LatestRetry(j Job) (Job, error) {
+	for read := q.Store.Read(); ; {
+		next := loadAll(read, `WHERE j.seq = (SELECT MAX(job) FROM requests WHERE retry_of = $1)`, j.GetId())
+		if len(next) == 0 {
+			return j, read.Err()
+		}
+		j = next[0]
+	}
+}

@@ -1,0 +1,98 @@
+package scheduler
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/server/internal/crash"
+	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/worker"
+)
+
+func attemptID(job queue.Job, number int32) worker.ID {
+	return worker.ID{Job: job.GetId(), Attempt: int(number)}
+}
+
+// launch returns a job's new attempt, or else stores why there is none.
+func (s *Scheduler) launch(job queue.Job) *worker.Attempt {
+	crash.Point("claimed")
+	attempt, err := s.start(job)
+	status := worker.Status{State: worker.Failed, Reason: worker.StartFailed, EndedAt: time.Now()}
+	switch {
+	case err == nil:
+		crash.Point("launched")
+		s.echo(attempt, worker.OutputOptions{})
+		return attempt
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+		s.persist(job, func() error { return s.Queue.Postpone(job, store.ErrFull.Error(), retryDelay) })
+		return nil
+	case errors.Is(err, policy.ErrDenied), errors.Is(err, worker.ErrNotAllowed):
+		status.Message, status.StartFailure = err.Error(), worker.ProgramNotAllowed
+	case errors.Is(err, worker.ErrInvalid), errors.Is(err, worker.ErrUnsupported):
+		status.Message = err.Error()
+	default:
+		s.config.Logger.Error("cannot launch a job", "job", job.GetId(), "error", err)
+		status.Message = "the server could not launch it; the server's log says why"
+	}
+	s.record(job, status, "", 0)
+	return nil
+}
+
+// start goes by the owner's entry as it is now, which may be long after the job was submitted.
+func (s *Scheduler) start(job queue.Job) (_ *worker.Attempt, err error) {
+	if job.Damage != nil {
+		s.config.Logger.Error("cannot read a job's record", "job", job.GetId(), "error", job.Damage)
+		return nil, invalid("its record in the database is damaged")
+	}
+	owner, err := s.config.Policy().Find(job.GetOwner(), true)
+	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
+		return nil, err
+	}
+	request := job.GetRequest()
+	spec := newSpec(request)
+	if spec.ID = attemptID(job, job.Attempt()); job.IsMember() {
+		spec.Vars = memberVars(job.GetIndex(), job.GetItem())
+	}
+	for _, id := range request.GetInputFrom() {
+		if spec.Inputs[id], err = s.config.Files.Offer(id); err != nil {
+			return nil, err
+		}
+	}
+	if spec.Dir, err = s.config.Files.Prepare(job.GetId(), request.GetUpload() != ""); err != nil {
+		return nil, err
+	}
+	crash.Point("prepared")
+	owner.Confine(&spec)
+	return s.config.Worker.Start(spec)
+}
+
+// resume is launch for a job that an earlier jobd had claimed.
+func (s *Scheduler) resume(job queue.Job) *worker.Attempt {
+	id := attemptID(job, job.Attempt())
+	attempt, err := s.config.Worker.Attempt(id)
+	neverRan := errors.Is(err, worker.ErrNotFound)
+	if err == nil {
+		status := attempt.Status()
+		neverRan = status.Reason == worker.Lost && status.StartedAt.IsZero()
+	}
+	// The worker's files prove that only if the machine has stayed up, since they are not synced.
+	if neverRan && job.BootID == s.Queue.BootID && job.State() == worker.Created {
+		if err = s.config.Worker.Remove(id); err == nil {
+			s.persist(job, func() error { return s.Queue.Postpone(job, "", 0) })
+			return nil
+		}
+	}
+	if err != nil {
+		s.config.Logger.Error("cannot find a job that was running", "job", job.GetId(), "error", err)
+		s.record(job, worker.Status{State: worker.Failed, Reason: worker.Lost, EndedAt: time.Now(), Message: "its files are missing or unreadable, so how it ended is not known"}, "", 0)
+		return nil
+	}
+	s.config.Logger.Info("adopted a job", "job", job.GetId())
+	s.echo(attempt, worker.OutputOptions{TailBytes: new(int64(0))})
+	return attempt
+}

@@ -1,0 +1,77 @@
+package scheduler
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+
+	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/worker"
+)
+
+// rules puts the policy in force into the queue's terms.
+func (s *Scheduler) rules() queue.Rules {
+	p := s.config.Policy()
+	rules := queue.Rules{
+		Host: queue.NewAmount(p.Capacity.CPUs, p.Capacity.MemoryBytes), Pools: map[string]queue.PoolRules{},
+		MaxQueued: int(p.Config.MaxUserQueued), Closed: s.draining.Load(),
+		User: func(name string) queue.UserRules {
+			owner, _ := p.Find(name, true) // the launch refuses one who is unknown
+			return userRules(owner)
+		},
+	}
+	for name, pool := range p.Config.Pools {
+		rules.Pools[name] = queue.PoolRules{Slots: *pool.Slots, Room: queue.NewAmount(pool.CPUs, int64(pool.Memory)), External: pool.External()}
+	}
+	return rules
+}
+
+func userRules(u policy.User) queue.UserRules {
+	p := u.GetPolicy()
+	return queue.UserRules{MaxRunning: int(p.GetMaxRunning()), Room: queue.NewAmount(p.GetTotalCpus(), p.GetTotalMemoryBytes())}
+}
+
+// fit refuses an order that could never start, and settles how many of its members run at once.
+func (s *Scheduler) fit(owner policy.User, order *queue.Order) error {
+	rules, name := s.rules(), order.Request.GetPool()
+	pool, parallel := rules.Pools[name], len(order.Members)
+	if pool.External {
+		order.Reserve = queue.Amount{}
+	} else {
+		parallel = int(math.Ceil(cmp.Or(pool.Room.CPUs(), rules.Host.CPUs())))
+	}
+	if array := order.Request.GetArray(); array != nil {
+		array.Parallel = cmp.Or(array.GetParallel(), int32(parallel))
+	}
+	for _, scope := range []struct {
+		name string
+		room queue.Amount
+	}{{"the host has", rules.Host}, {"the pool " + name + " has", pool.Room}, {"all your jobs together may have", userRules(owner).Room}} {
+		if !scope.room.Holds(order.Reserve) {
+			return fmt.Errorf("%w: it asks for %v, and %s %v", ErrNeverFits, order.Reserve, scope.name, scope.room)
+		}
+	}
+	return nil
+}
+
+// check refuses an order that the worker would refuse, at any of its members.
+func (s *Scheduler) check(owner policy.User, order *queue.Order) error {
+	request := order.Request
+	spec := newSpec(request)
+	if len(order.Members) > 0 {
+		largest, err := largestMember(request.GetArgs(), order.Members)
+		if err != nil {
+			return err
+		}
+		spec.Args, spec.Vars = largest.Expand(spec.Args), memberVars(largest.Index, largest.Item)
+	}
+	if s.config.Policy().Config.Pools[request.GetPool()].External() { // this host does not run it, and it need name no program
+		return s.config.Worker.Check(worker.Spec{Program: cmp.Or(spec.Program, "-"), Args: spec.Args, Env: spec.Env, Vars: spec.Vars, WorkDir: spec.WorkDir})
+	}
+	for _, id := range request.GetInputFrom() {
+		spec.Inputs[id] = s.config.Files.Dir(id)
+	}
+	owner.Confine(&spec)
+	return s.config.Worker.Check(spec)
+}

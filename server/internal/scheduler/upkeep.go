@@ -1,0 +1,67 @@
+package scheduler
+
+import "time"
+
+const (
+	// upkeepPeriod is also how soon the queue notices what nothing tells it of: room on the disk, a
+	// change to a user's entry, or a step of the clock.
+	upkeepPeriod = time.Second
+	sweepPeriod  = time.Minute
+)
+
+// keepTime ends delays and leases.
+func (s *Scheduler) keepTime() {
+	for {
+		pause := upkeepPeriod
+		next, err := s.Queue.Tick()
+		if s.complain("end delays and leases", err); err == nil && !next.IsZero() {
+			pause = min(pause, time.Until(next))
+		}
+		select {
+		case <-time.After(pause):
+		case <-s.due:
+		case <-s.closed.Done():
+			return
+		}
+	}
+}
+
+// keepTidy holds what is stored to its bounds. It is apart from keepTime, since it may wait long for the disk.
+func (s *Scheduler) keepTidy() {
+	s.complain("delete removed jobs' files", s.purgeAll())
+	for ticks, sweeps := time.Tick(upkeepPeriod), time.Tick(sweepPeriod); ; {
+		select {
+		case <-ticks:
+			s.complain("remove old jobs", s.expire())
+			s.complain("hold stored output to its cap", s.evict())
+		case <-sweeps:
+			s.complain("delete removed jobs' files", s.purgeAll())
+			s.complain("remove old uploads", s.config.Files.Expire())
+		case <-s.closed.Done():
+			return
+		}
+	}
+}
+
+func (s *Scheduler) expire() error {
+	retention := time.Duration(s.config.Policy().Config.Retention)
+	if retention == 0 {
+		return nil
+	} else if count, err := s.Queue.Expire(time.Now().Add(-retention)); count == 0 {
+		return err
+	}
+	return s.purgeAll()
+}
+
+// purgeAll goes on past a job whose files resist, and returns the last such error.
+func (s *Scheduler) purgeAll() error {
+	removals, err := s.Queue.Removals()
+	for _, removal := range removals {
+		if s.closed.Err() != nil {
+			break
+		} else if failure := s.purge(removal); failure != nil {
+			err = failure
+		}
+	}
+	return err
+}
