@@ -1,0 +1,157 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/worker"
+)
+
+func TestTheQueueAgreesWithItsModel(t *testing.T) {
+	seen := map[string]int{}
+	for seed := range uint64(12) {
+		m := &model{rig: newRig(t), paused: map[string]bool{}, slots: map[string]int{}}
+		m.users["bob"], m.users["cy"] = UserRules{MaxRunning: 2}, UserRules{Room: Amount{2000, 5}}
+		random := rand.New(rand.NewPCG(seed, 0))
+		for step := range 150 {
+			m.claimed, m.stops = nil, nil
+			did, stops := m.act(random)
+			if want := m.settle(); !slices.Equal(m.claimed, want) || !slices.Equal(m.stops, stops) {
+				t.Fatalf("seed %d, step %d, %s: claimed %v and stopped %v, want %v and %v", seed, step, did, m.claimed, m.stops, want, stops)
+			}
+			if step%10 == 9 {
+				if err := errors.Join(m.compare(seen), recount(m.Store.Read())); err != nil {
+					t.Fatalf("seed %d, by step %d: %v", seed, step, err)
+				}
+			}
+		}
+	}
+	for _, want := range []string{"EXITED", "LOST", "CANCELLED", "DEPENDENCY_FAILED", "skipped", "repeated", "behind"} {
+		if seen[want] == 0 {
+			t.Errorf("no job was ever %s, so that went untested: %v", want, seen)
+		}
+	}
+}
+
+func pick[T any](random *rand.Rand, from ...T) (chosen T) {
+	if len(from) > 0 {
+		chosen = from[random.IntN(len(from))]
+	}
+	return chosen
+}
+
+// act does one thing to both the queue and the model. It says what, and which running jobs that stops.
+func (m *model) act(random *rand.Rand) (string, []string) {
+	running := pick(random, slices.DeleteFunc(slices.Clone(m.jobs), func(j *modelJob) bool { return !j.running })...)
+	some, pool := pick(random, m.jobs[max(0, len(m.jobs)-25):]...), pick(random, "a", "b")
+	switch n := random.IntN(100); {
+	case n < 48 && running != nil:
+		reason, code := pick(random, exited, exited, exited, exited, exited, lost), pick[int32](random, 0, 0, 1)
+		m.end(running.id, reason, code)
+		m.finish(running, reason, code)
+		return "end " + running.id, nil
+	case n < 54 && some != nil:
+		must(0, m.Stop(m.get(some.id), time.Second))
+		return "stop " + some.id, m.stop(some)
+	case n < 58:
+		m.paused[pool], m.slots[pool] = random.IntN(4) == 0, 1+random.IntN(4)
+		must(0, m.UpdatePool(pool, new(m.paused[pool]), new(int32(m.slots[pool]))))
+		return "update " + pool, nil
+	case n < 61 && some != nil:
+		m.remove(some)
+		return "remove " + some.id, nil
+	case n < 72:
+		m.advance(time.Duration(random.IntN(3000)) * time.Millisecond)
+		return "tick", nil
+	}
+	return "submit " + m.submitRandom(random, pool), nil
+}
+
+func (m *model) remove(j *modelJob) {
+	removal, err := m.Remove(m.get(j.id))
+	if allowed := j.final && j.array == nil; !allowed && errors.Is(err, ErrState) {
+		return
+	}
+	must(0, errors.Join(err, m.Purge(removal, func(worker.ID) error { return nil })))
+	m.jobs = slices.DeleteFunc(m.jobs, func(other *modelJob) bool { return other == j || other.array == j })
+}
+
+func (m *model) submitRandom(random *rand.Rand, pool string) string {
+	delay := pick(random, 0, 0, 0, 0, 2*time.Second)
+	order := &Order{
+		Owner: pick(random, "ann", "bob", "cy"), Reserve: Amount{pick[int64](random, 0, 0, 500, 1500, 2000), pick[int64](random, 0, 0, 3, 5)},
+		Request: &jobv1.RunJobRequest{
+			Pool: pool, Priority: pick[int32](random, 0, 0, 0, 5, -5), Retries: pick[int32](random, 0, 0, 2), Delay: durationpb.New(delay),
+			OnLost: pick(random, jobv1.OnLost_ON_LOST_FAIL, jobv1.OnLost_ON_LOST_RERUN), Labels: map[string]string{"k": "v"},
+		},
+	}
+	j := &modelJob{order: order, attempt: 1, due: m.clock.Add(delay), after: map[*modelJob]bool{}}
+	for range pick(random, 0, 0, 1, 2) {
+		if prior := pick(random, m.jobs[max(0, len(m.jobs)-12):]...); prior != nil {
+			j.after[prior] = random.IntN(2) == 0
+		}
+	}
+	for prior, success := range j.after {
+		order.After = append(order.After, Dependency{On: m.get(prior.id), Success: success})
+	}
+	for i := range pick[int64](random, 0, 0, 0, 1, 5) {
+		order.Members = append(order.Members, Member{Index: 3 * i})
+		order.Request.Array = &jobv1.Array{Parallel: pick[int32](random, 1, 2, 9), MaxFailures: pick[int32](random, 0, 1, 2)}
+	}
+	j.id = m.submit(*order)
+	for _, member := range order.Members {
+		j.members = append(j.members, &modelJob{id: MemberID(j.id, &member.Index), order: order, array: j, attempt: 1})
+	}
+	m.jobs = append(append(m.jobs, j), j.members...)
+	return j.id
+}
+
+func (m *model) compare(seen map[string]int) error {
+	for _, want := range m.jobs {
+		j := m.get(want.id)
+		status := j.GetStatus()
+		if j.State().Final() != want.final || status.GetSucceeded() != want.succeeded || status.GetReason() != want.reason ||
+			j.Attempt() != want.attempt || !j.IsArray() && j.Running() != want.running {
+			return fmt.Errorf("%s is %v, want %+v", want.id, status, *want)
+		}
+		seen[status.GetReason().String()[len("END_REASON_"):]]++
+		seen["skipped"] += one(want.skipped)
+		seen["repeated"] += one(want.attempt > 1)
+		if j.State() == worker.Queued {
+			why := must(m.Explain(j))
+			if why == "" {
+				return fmt.Errorf("%s waits for no reason", want.id)
+			}
+			seen["behind"] += one(why == "a job ahead of it is waiting for CPUs or memory")
+		}
+	}
+	return nil
+}
+
+// recount checks each count that is kept against the rows that it sums up.
+func recount(s *store.Session) error {
+	for name, query := range map[string]string{
+		"loads": `WITH real AS (SELECT owner, pool, SUM(state = 6), SUM(state < 4), SUM(millicpus * (state < 4)), SUM(memory * (state < 4))
+				FROM jobs WHERE size = 0 AND ended_at = 0 GROUP BY 1, 2), kept AS (SELECT * FROM loads WHERE queued OR running OR millicpus OR memory)
+			SELECT 1 FROM (SELECT * FROM real EXCEPT SELECT * FROM kept) UNION ALL SELECT 1 FROM (SELECT * FROM kept EXCEPT SELECT * FROM real)`,
+		"arrays": `SELECT 1 FROM arrays a WHERE (running, succeeded, a.failed) !=
+			(SELECT SUM(state < 4), SUM(ended_at > 0 AND NOT j.failed), SUM(j.failed > 0) FROM jobs j WHERE root = job AND seq != job)`,
+		"the output": `SELECT 1 FROM totals WHERE output != (SELECT COALESCE(SUM(bytes), 0) FROM outputs)`,
+		"the rows of removed jobs": `SELECT 1 FROM (SELECT job FROM requests UNION SELECT job FROM arrays UNION SELECT job FROM attempts UNION SELECT job FROM labels
+			UNION SELECT job FROM outputs UNION SELECT job FROM removals UNION SELECT prior FROM dependencies UNION SELECT root FROM jobs) WHERE job NOT IN (SELECT seq FROM jobs)`,
+		"dependencies": `SELECT 1 FROM dependencies JOIN jobs ON seq = job WHERE ended_at > 0`,
+	} {
+		if len(store.Column[int](s, query)) > 0 {
+			return fmt.Errorf("%s are out of step", name)
+		}
+	}
+	return s.Err()
+}
