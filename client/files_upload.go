@@ -36,27 +36,32 @@ func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) 
 		return "", err
 	}
 	upload, again := rand.Text(), false
-	route := url.URL{Path: "/v1/uploads/" + upload}
 	return upload, c.persist(ctx, func() error {
 		if again { // only the answer may have been lost, and two copies could be over the limit
-			if err := c.send(ctx, http.MethodDelete, route, nil); err != nil {
+			if err := c.DiscardUpload(ctx, upload); err != nil {
 				return err
 			}
 		}
 		again = true
-		return c.putSources(ctx, route, sources, &meter{total: total, progress: progress})
+		return c.putSources(ctx, upload, sources, &meter{total: total, progress: progress})
 	})
 }
 
-func (c *Client) send(ctx context.Context, method string, route url.URL, body io.Reader) error {
-	response, err := c.plain(ctx, method, route, body)
+// DiscardUpload drops an upload that no job will take, which would otherwise count toward the user's
+// limit for an hour. One that is gone is no error. It is tried once.
+func (c *Client) DiscardUpload(ctx context.Context, upload string) error {
+	return c.callUpload(ctx, http.MethodDelete, upload, nil)
+}
+
+func (c *Client) callUpload(ctx context.Context, method, upload string, body io.Reader) error {
+	response, err := c.plain(ctx, method, url.URL{Path: "/v1/uploads/" + upload}, body)
 	if err != nil {
 		return err
 	}
 	return response.Body.Close()
 }
 
-func (c *Client) putSources(ctx context.Context, route url.URL, sources []source, count *meter) error {
+func (c *Client) putSources(ctx context.Context, upload string, sources []source, count *meter) error {
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
@@ -64,7 +69,7 @@ func (c *Client) putSources(ctx context.Context, route url.URL, sources []source
 		w.CloseWithError(err)
 		packed <- err
 	}()
-	err := c.send(ctx, http.MethodPut, route, r)
+	err := c.callUpload(ctx, http.MethodPut, upload, r)
 	r.Close()
 	if local := <-packed; local != nil && !errors.Is(local, io.ErrClosedPipe) {
 		return local

@@ -13,7 +13,7 @@ import (
 )
 
 type cpCommand struct {
-	Source string `arg:"" placeholder:"ID:PATH" help:"A job, a colon, and a path in its directory. ID: is all of that."`
+	Source string `arg:"" name:"id:path" help:"A job, a colon, and a path in its directory. ID: is all of that."`
 	Dest   string `arg:"" help:"A local file or directory, or - for stdout."`
 }
 

@@ -72,7 +72,7 @@ func (p *put) charge(more usage) error {
 	defer p.mu.Unlock()
 	switch u := p.upload; {
 	case p.limit > 0 && more.bytes > p.limit-u.owner.bytes:
-		return fmt.Errorf("%w: your uploads that no job has taken would be larger than %s (the server's --max-upload)", ErrLimit, units.BytesSize(float64(p.limit)))
+		return fmt.Errorf("%w: your uploads that no job has taken would be larger than %s (the server's --max-upload); send less, or wait an hour for unused ones to expire", ErrLimit, units.BytesSize(float64(p.limit)))
 	case more.bytes > math.MaxInt64-u.owner.bytes:
 		return errDiskFull
 	case u.stored.entries+u.arriving.entries+more.entries > p.maxEntries:
