@@ -38,6 +38,11 @@ tasks:
     deps: [prerequisites, build]
     cmd: e2e/vm/run {{.CLI_ARGS}}
 
+  soak:
+    desc: Kill jobd 200 times under a stream of 2,000 jobs; SEED=N picks another run
+    deps: [prerequisites]
+    cmd: go test -count=1 -timeout=30m -v -run TestCrashes ./e2e -kills 200 -jobs 2000 -seed {{.SEED | default 1}}
+
   lint:
     desc: Lint the Go code and the schema
     cmds:

@@ -15,13 +15,13 @@ import (
 
 // result is what a command did.
 type result struct {
-	t              *testing.T
+	t              testing.TB
 	args           []string
 	stdout, stderr string
 	code           int
 }
 
-func execute(t *testing.T, command *exec.Cmd) result {
+func execute(t testing.TB, command *exec.Cmd) result {
 	t.Helper()
 	return background(t, command).finish()
 }
@@ -55,13 +55,13 @@ func holding(patterns ...string) string {
 // running is a command whose stdout is read only on demand, so it can be stalled.
 type running struct {
 	*exec.Cmd
-	t      *testing.T
+	t      testing.TB
 	pipe   io.ReadCloser
 	stdout *bufio.Reader
 	stderr syncBuffer
 }
 
-func background(t *testing.T, command *exec.Cmd) *running {
+func background(t testing.TB, command *exec.Cmd) *running {
 	t.Helper()
 	r := &running{Cmd: command, t: t, pipe: must(command.StdoutPipe())}
 	r.stdout, command.Stderr = bufio.NewReader(r.pipe), &r.stderr

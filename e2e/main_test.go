@@ -63,7 +63,7 @@ func must[T any](value T, err error) T {
 }
 
 // need skips a test that this machine cannot run, except in CI, which must run them all.
-func need(t *testing.T, met bool, what string) {
+func need(t testing.TB, met bool, what string) {
 	t.Helper()
 	if !met && os.Getenv("CI") == "true" {
 		t.Fatal("this test needs " + what)
@@ -73,14 +73,14 @@ func need(t *testing.T, met bool, what string) {
 }
 
 // hostOnly skips, in the VM, a test that is heavy or has nothing to do with the kernel.
-func hostOnly(t *testing.T) {
+func hostOnly(t testing.TB) {
 	if testing.Short() {
 		t.Skip()
 	}
 }
 
 // eventually waits for what a black box gives no event for. problem returns "" once all is well.
-func eventually(t *testing.T, problem func() string) {
+func eventually(t testing.TB, problem func() string) {
 	t.Helper()
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		if text := problem(); text == "" {
@@ -92,7 +92,7 @@ func eventually(t *testing.T, problem func() string) {
 }
 
 // openDir makes a directory that jobs and other accounts can see.
-func openDir(t *testing.T) string {
+func openDir(t testing.TB) string {
 	t.Helper()
 	need(t, os.Geteuid() == 0, "root")
 	dir := must(os.MkdirTemp("/var/lib", "jobd-test"))
@@ -101,7 +101,7 @@ func openDir(t *testing.T) string {
 	return dir
 }
 
-func writeFile(t *testing.T, path, text string) string {
+func writeFile(t testing.TB, path, text string) string {
 	t.Helper()
 	must(0, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)))
 	return path

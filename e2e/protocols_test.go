@@ -55,8 +55,13 @@ func (u user) protocols() map[string]protocol {
 }
 
 // plain calls a plain route, and returns its error.
-func (p protocol) plain(method, path string) error {
-	response := must(p.http.Do(must(http.NewRequest(method, p.url+path, nil))))
+func (p protocol) plain(method, path string) error { return p.send(method, path, "") }
+
+func (p protocol) send(method, path, body string) error {
+	response, err := p.http.Do(must(http.NewRequest(method, p.url+path, strings.NewReader(body))))
+	if err != nil {
+		return err
+	}
 	defer response.Body.Close()
 	var failure struct {
 		Code    connect.Code

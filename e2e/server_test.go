@@ -38,14 +38,14 @@ type server struct {
 
 // user is someone with a bundle.
 type user struct {
-	t       *testing.T
+	t       testing.TB
 	bundle  string
 	address string
 }
 
-func serve(t *testing.T, args ...string) *server { return (&server{args: args}).start(t) }
+func serve(t testing.TB, args ...string) *server { return (&server{args: args}).start(t) }
 
-func (s *server) start(t *testing.T) *server {
+func (s *server) start(t testing.TB) *server {
 	t.Helper()
 	need(t, os.Geteuid() == 0, "root")
 	s.t, s.state = t, cmp.Or(s.state, t.TempDir())
@@ -63,8 +63,8 @@ func (s *server) start(t *testing.T) *server {
 
 var listening = regexp.MustCompile(`msg=listening address=(\S+)`)
 
-func (s *server) restart(extra ...string) {
-	s.t.Helper()
+// launch starts the process, and does not wait for it.
+func (s *server) launch(extra ...string) {
 	_, port, _ := net.SplitHostPort(s.address)
 	argv := slices.Concat(s.wrapper, []string{cmp.Or(s.binary, daemon), "serve", "--port", port}, s.args, extra)
 	process, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
@@ -75,13 +75,18 @@ func (s *server) restart(extra ...string) {
 		process.Wait()
 		close(exited)
 	}()
+}
+
+func (s *server) restart(extra ...string) {
+	s.t.Helper()
+	s.launch(extra...)
 	eventually(s.t, func() string {
 		if found := listening.FindStringSubmatch(s.stderr.String()); found != nil {
 			s.address = found[1]
 			return ""
 		}
 		select {
-		case <-exited:
+		case <-s.exited:
 			s.t.Fatalf("jobd ended: %s", s.stderr)
 		default:
 		}
@@ -147,7 +152,7 @@ func (s *server) wantNoCgroups() {
 	}
 }
 
-func jobd(t *testing.T, args ...string) result {
+func jobd(t testing.TB, args ...string) result {
 	t.Helper()
 	return execute(t, exec.Command(filepath.Join(bin, "jobd"), args...))
 }

@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"database/sql"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jobd/jobd/client"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// stocked returns a server with this many jobs, of which a tenth are queued in its paused pool. It
+// copies the rows of two real jobs, since to run a million would take hours.
+func stocked(b *testing.B, jobs int) *server {
+	s := (&server{config: "pools.default.slots = 1"}).start(b)
+	ended := s.ranJob("--label", "kind=old", "echo", "done")
+	s.jobc("pool", "pause", "default")
+	queued := s.submit("--priority=-1", "sleep", "3600")
+	s.stop()
+	db := must(sql.Open("sqlite", s.state+"/jobd.db?_pragma=cache_size(-500000)"))
+	must(db.Exec(`CREATE TEMP TABLE copies AS
+			WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1 - 2)
+			SELECT (SELECT MIN(seq) FROM jobs) - ($1 - i) * 1000000 AS new, (SELECT seq FROM jobs WHERE id = IIF(i > $1 * 0.9 - 1, $3, $2)) AS old FROM n`, jobs, ended, queued))
+	must(db.Exec(`
+		INSERT INTO jobs SELECT new, new, LOWER(HEX(RANDOMBLOB(18))), idx, item, size, owner, pool, new, priority, millicpus, memory, reserves,
+			state, attempt, status, waits, due, failures, boot_id, stop_grace, failed, ended_at FROM copies CROSS JOIN jobs ON seq = old;
+		INSERT INTO requests SELECT new, owner, HEX(RANDOMBLOB(13)), fingerprint, retry_of, request FROM copies CROSS JOIN requests ON job = old;
+		INSERT INTO labels SELECT name, value, new FROM copies CROSS JOIN labels ON job = old;
+		INSERT INTO outputs (job, attempt, bytes) SELECT new, attempt, bytes FROM copies CROSS JOIN (SELECT * FROM outputs LIMIT 1) ON job = old;
+		INSERT INTO events (id, owner, state, attempt) SELECT id, owner, state, attempt FROM jobs LIMIT 100000;
+		UPDATE totals SET output = (SELECT SUM(bytes) FROM outputs);
+		UPDATE loads SET queued = (SELECT COUNT(*) FROM jobs WHERE state = 6)`))
+	must(0, db.Close())
+	s.restart()
+	if got := must(s.client().ListPools(b.Context(), &jobv1.ListPoolsRequest{})).GetPools()[0].GetQueued(); int(got) != jobs/10 {
+		b.Fatalf("%d are queued", got)
+	}
+	return s
+}
+
+// BenchmarkHistory compares a server that has 1,000 jobs with one that has 1,000,000, in turns.
+func BenchmarkHistory(b *testing.B) {
+	const rounds, batch = 15, 20
+	servers := []*server{stocked(b, 1000), stocked(b, 1_000_000)}
+	clients := []*client.Client{servers[0].client(), servers[1].client()}
+	times, ctx := map[string]*[2][]time.Duration{}, b.Context()
+	names := []string{"submit", "dispatch", "list", "list-queued", "list-label"}
+	for _, name := range names {
+		times[name] = new([2][]time.Duration)
+	}
+	for round := range 2 * rounds {
+		side := round % 2
+		c := clients[side]
+		measure := func(name string, count int, work func()) {
+			began := time.Now()
+			work()
+			times[name][side] = append(times[name][side], time.Since(began)/time.Duration(count))
+		}
+		var last string
+		for range batch {
+			measure("submit", 1, func() { last = must(c.Submit(ctx, &jobv1.RunJobRequest{Program: "true", Priority: 1})).GetId() })
+			for name, request := range map[string]*jobv1.ListJobsRequest{
+				"list": {}, "list-queued": {States: []jobv1.JobState{jobv1.JobState_JOB_STATE_QUEUED}}, "list-label": {Labels: map[string]string{"kind": "old"}},
+			} {
+				measure(name, 1, func() {
+					if page := must(c.ListJobs(ctx, request)); len(page.GetJobs()) != 100 {
+						b.Fatalf("%s gave %d jobs", name, len(page.GetJobs()))
+					}
+				})
+			}
+		}
+		// This one keeps the rest of the queue from starting.
+		blocker := must(c.Submit(ctx, &jobv1.RunJobRequest{Program: "sleep", Args: []string{"3600"}})).GetId()
+		measure("dispatch", batch, func() {
+			must(c.UpdatePool(ctx, &jobv1.UpdatePoolRequest{Name: "default", Paused: new(false)}))
+			must(c.Wait(ctx, last))
+		})
+		must(c.UpdatePool(ctx, &jobv1.UpdatePoolRequest{Name: "default", Paused: new(true)}))
+		must(c.StopJob(ctx, &jobv1.StopJobRequest{Id: blocker}))
+	}
+	for _, name := range names {
+		small, large := median(times[name][0]), median(times[name][1])
+		b.Logf("%-12s %9v with 1,000 jobs, %9v with 1,000,000: %.2f times", name, small, large, float64(large)/float64(small))
+	}
+	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", servers[1].process.Process.Pid)))
+	b.Logf("jobd's peak RSS with 1,000,000: %s", regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(status)[1])
+}
+
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2].Round(time.Microsecond)
+}
