@@ -86,6 +86,9 @@ func (s *Scheduler) record(job queue.Job, status worker.Status, dir string, outp
 	if status.StartFailure == worker.ProgramNotAllowed {
 		s.config.Audit.Record(job.GetOwner(), "deny", "job", job.GetId(), "reason", status.Message)
 	}
+	if status.Succeeded() { // or, after a power cut, the jobs that waited for it would read files that were cut short
+		s.complain("sync a job's files", s.config.Files.SyncResults(job.GetId()))
+	}
 	if !s.persist(job, func() error { return s.Queue.Report(job, newStatus(job.Job, status, dir), output) }) {
 		return
 	}
