@@ -39,6 +39,7 @@ func (u user) httpClient(http2 bool) *http.Client {
 // protocol is a plain Connect client.
 type protocol struct {
 	jobv1connect.JobServiceClient
+	jobv1connect.PoolServiceClient
 	jobv1connect.UserServiceClient
 	http *http.Client
 	url  string
@@ -47,7 +48,7 @@ type protocol struct {
 func (u user) protocols() map[string]protocol {
 	url := "https://" + u.address
 	with := func(c *http.Client, option connect.ClientOption) protocol {
-		return protocol{jobv1connect.NewJobServiceClient(c, url, option), jobv1connect.NewUserServiceClient(c, url, option), c, url}
+		return protocol{jobv1connect.NewJobServiceClient(c, url, option), jobv1connect.NewPoolServiceClient(c, url, option), jobv1connect.NewUserServiceClient(c, url, option), c, url}
 	}
 	return map[string]protocol{
 		"gRPC": with(u.httpClient(true), connect.WithGRPC()), "gRPC-Web": with(u.httpClient(false), connect.WithGRPCWeb()), "JSON": with(u.httpClient(true), connect.WithProtoJSON()),

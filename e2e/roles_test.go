@@ -57,6 +57,21 @@ var jobCalls = []struct {
 	{"GET trace", "stream", func(_ context.Context, c protocol, id string) error {
 		return c.plain("GET", "/v1/jobs/"+id+"/trace")
 	}},
+	{"GET files", "stream", func(_ context.Context, c protocol, id string) error {
+		return c.plain("GET", "/v1/jobs/"+id+"/files/")
+	}},
+	{"WatchJobs", "query", func(ctx context.Context, c protocol, id string) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := c.WatchJobs(ctx, &jobv1.WatchJobsRequest{Id: id})
+		if err == nil && !stream.Receive() {
+			return stream.Err()
+		}
+		return err
+	}},
+	{"RunJob after", "start", func(ctx context.Context, c protocol, id string) error {
+		return errorOf(c.RunJob(ctx, &jobv1.RunJobRequest{Program: "true", After: []string{id}, Env: map[string]string{"TOKEN": "secret"}}))
+	}},
 	{"StopJob", "stop", func(ctx context.Context, c protocol, id string) error {
 		return errorOf(c.StopJob(ctx, &jobv1.StopJobRequest{Id: id}))
 	}},
@@ -107,6 +122,9 @@ func TestRolesByCallByOwnerByProtocol(t *testing.T) {
 			check("RunJob", "start", true, err)
 			check("GetInfo", "", true, errorOf(c.GetInfo(ctx, &jobv1.GetInfoRequest{})))
 			check("GetSelf", "", true, errorOf(c.GetSelf(ctx, &jobv1.GetSelfRequest{})))
+			check("ListPools", "query", true, errorOf(c.ListPools(ctx, &jobv1.ListPoolsRequest{})))
+			check("UpdatePool", "manage", true, errorOf(c.UpdatePool(ctx, &jobv1.UpdatePoolRequest{Name: "default"})))
+			check("PUT upload", "start", true, c.send("PUT", "/v1/uploads/name/file", "text"))
 			check("ListUsers", "manage", true, errorOf(c.ListUsers(ctx, &jobv1.ListUsersRequest{})))
 			check("SetUser", "manage", true, errorOf(c.SetUser(ctx, &jobv1.SetUserRequest{Name: "new", Entry: &jobv1.Policy{Role: jobv1.Role_ROLE_ADMIN}})))
 			check("RemoveUser", "manage", true, errorOf(c.RemoveUser(ctx, &jobv1.RemoveUserRequest{Name: "new"})))
@@ -138,13 +156,15 @@ func TestRolesByCallByOwnerByProtocol(t *testing.T) {
 	}
 }
 
-func TestOnlyItsOwnerHoldsAJob(t *testing.T) {
+func TestOnlyItsOwnerHoldsRetriesOrFeedsAJob(t *testing.T) {
 	hostOnly(t)
 	s := (&server{config: team}).start(t)
 	id, c := s.submit("true"), s.issue("lead").client()
 	for _, err := range []error{
 		errorOf(c.WaitJob(t.Context(), &jobv1.WaitJobRequest{Id: id, Hold: true})),
 		drain(c.StreamJobOutput(t.Context(), &jobv1.StreamJobOutputRequest{Id: id, Hold: true})),
+		errorOf(c.RetryJob(t.Context(), &jobv1.RetryJobRequest{Id: id})),
+		errorOf(c.WriteJobInput(t.Context(), &jobv1.WriteJobInputRequest{Id: id, Close: true})),
 	} {
 		if connect.CodeOf(err) != connect.CodePermissionDenied {
 			t.Errorf("got %v", err)

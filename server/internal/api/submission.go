@@ -104,7 +104,7 @@ func (s *submission) readParts(r *http.Request) error {
 	for count := 0; err == nil; count++ {
 		part, cut := parts.NextPart()
 		switch {
-		case cut == io.EOF: //nolint:errorlint // a wrapped one means that the form was cut short
+		case cut == io.EOF: // a wrapped one means that the form was cut short
 			return nil
 		case cut != nil:
 			return invalid("the form is cut short or malformed: %v", cut)

@@ -119,12 +119,12 @@ func (w *watch) tell(ctx context.Context, event queue.Event) error {
 	switch {
 	case err != nil && !errors.Is(err, queue.ErrNotFound):
 		return err
-	case asArray && (err != nil || job.State().Final()): // its own change is yet to be told
+	case asArray && (job.Job == nil || job.State().Final()): // its own change is yet to be told
 		return nil
 	case asArray:
 		message.State, message.Attempt = job.GetStatus().GetState(), job.Attempt()
 	}
-	if err == nil {
+	if job.Job != nil {
 		message.Job = w.show(ctx, job)
 	}
 	return w.send(message)
