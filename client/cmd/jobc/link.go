@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -37,6 +38,8 @@ type link struct {
 // serve lasts until the job ends or the user detaches, and then returns an exitCode. A read of
 // stdin cannot be cancelled, so its goroutines end with jobc.
 func (l *link) serve(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	id, over := l.output.GetId(), make(chan error, 1)
 	start := func(task func() error) {
 		go func() {
@@ -92,27 +95,19 @@ func (l *link) sendStdin() error {
 
 // sendKeys feeds the job from a raw terminal, until that goes away or the user detaches.
 func (l *link) sendKeys() error {
-	keys, sent := make(chan []byte, typeAhead), make(chan error, 1)
+	keys, sent, overdue := make(chan []byte, typeAhead), make(chan error, 1), make(chan struct{})
 	go func() { sent <- l.forward(keys) }()
-	typed := make(chan struct{})
 	go func() {
-		defer close(typed)
-		defer close(keys)
 		readKeys(keys)
+		close(keys)
+		time.AfterFunc(detachGrace, func() { close(overdue) })
 	}()
 	select {
-	case <-typed:
 	case err := <-sent:
-		if err != nil {
-			return err
-		}
+		return cmp.Or(err, errDetached)
+	case <-overdue:
 		return errDetached
 	}
-	select {
-	case <-sent:
-	case <-time.After(detachGrace):
-	}
-	return errDetached
 }
 
 func readKeys(keys chan<- []byte) {

@@ -20,6 +20,10 @@ type userCommand struct {
 	Rm   userRemoveCommand `cmd:"" help:"Remove a user, and end their open calls."`
 }
 
+func (userCommand) Help() string {
+	return "Example:\n\n  jobc user set alice@example.com --role operator"
+}
+
 type userListCommand struct{}
 
 func (userListCommand) Help() string { return "Example:\n\n  jobc user list" }

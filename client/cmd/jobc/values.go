@@ -79,6 +79,9 @@ type priority int32
 
 func (p *priority) Decode(ctx *kong.DecodeContext) error {
 	token := ctx.Scan.Pop()
+	if token.IsEOL() {
+		return errors.New("give a number from -1000 to 1000")
+	}
 	n, err := strconv.ParseInt(token.String(), 10, 32)
 	if err != nil {
 		return fmt.Errorf("%q is not a whole number from -1000 to 1000", token.String())
