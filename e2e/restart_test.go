@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -134,7 +135,8 @@ func TestNothingIsLeftOver(t *testing.T) {
 
 	s.signal(syscall.SIGQUIT) // which lists the goroutines
 	dump := s.stderr.String()
-	if ours := regexp.MustCompile(`created by \S*/jobd/\S*`).FindAllString(dump, -1); len(ours) != 5 || strings.Contains(dump, "ServeHTTP") {
+	ours := slices.DeleteFunc(strings.Split(dump, "\n\n"), func(stack string) bool { return !regexp.MustCompile(`(?m)^github.com/\S*/jobd/`).MatchString(stack) })
+	if len(ours) != 5 || strings.Contains(dump, "ServeHTTP") {
 		t.Errorf("want only those that trace, recheck calls, commit, keep time and keep tidy, got %q", ours)
 	}
 	s.restart()

@@ -39,7 +39,7 @@ func TestWithoutRootOrNamespaces(t *testing.T) {
 	s := (&server{state: dirOfNobody(t), wrapper: []string{"unshare", "-m", "sh", "-c", contained, "-"}}).start(t)
 	s.jobc("info").want(0, holding("Isolation: +off", "Warning: +jobs are not isolated"), "")
 	s.jobc("run", "--network", "none", "true").refused("cannot enforce a private network")
-	s.jobc("run", "sh", "-c", `test "$PWD" = "$JOB_DIR" && pwd`).want(0, s.state+"/.*/files\n", "")
+	s.jobc("run", "sh", "-c", `test "$PWD" = "$JOB_DIR" && pwd`).want(0, s.state+"/files/.*\n", "")
 
 	marker := fmt.Sprint("903.", os.Getpid())
 	id := s.submit("sh", "-c", "setsid sh -c 'sleep "+marker+" & echo ready; wait' & sleep "+marker)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -128,5 +129,16 @@ var errorWriter = connect.NewErrorWriter()
 
 // refuse answers in the request's own protocol or, on a plain route, in Connect's JSON.
 func (c Config) refuse(w http.ResponseWriter, r *http.Request, err error) {
-	_ = errorWriter.Write(w, r, c.forClient(r.Context(), err)) // fails only if the client has gone
+	// These calls fail only if the client has gone.
+	call := callerOf(r.Context()).call
+	sending := call != nil && call.rule.bulk && r.ProtoMajor == 1 && call.response.EnableFullDuplex() == nil
+	if sending {
+		w.Header().Set("Connection", "close")
+	}
+	_ = errorWriter.Write(w, r, c.forClient(r.Context(), err))
+	if sending { // to close on it at once would reset the connection before it has read why
+		_ = call.response.Flush()
+		_ = call.response.SetReadDeadline(time.Now().Add(time.Second))
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
 }

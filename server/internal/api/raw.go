@@ -58,7 +58,7 @@ func (s *service) sendOutput(body *rawBody, r *http.Request) error {
 }
 
 func parseOutputQuery(r *http.Request) (*jobv1.StreamJobOutputRequest, error) {
-	request := &jobv1.StreamJobOutputRequest{}
+	request := &jobv1.StreamJobOutputRequest{Id: r.PathValue("id")}
 	start := func(set func(int64)) parameter {
 		return func(text string) error {
 			n, err := strconv.ParseInt(text, 10, 64)

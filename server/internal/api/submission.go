@@ -22,9 +22,10 @@ const maxFields = 110_000
 // serveSubmission is RunJob for an HTML form or plain JSON.
 func (s *service) serveSubmission(w http.ResponseWriter, r *http.Request) {
 	sub := submission{service: s, request: &jobv1.RunJobRequest{}, call: callerOf(r.Context()).call, room: maxRequest, names: map[string]bool{}}
-	r.Body = io.NopCloser(&patientBody{request: r.WithContext(r.Context()), response: http.NewResponseController(w)})
+	patient := r.WithContext(r.Context())
+	patient.Body = io.NopCloser(&patientBody{request: r, response: http.NewResponseController(w)})
 	var response *jobv1.RunJobResponse
-	err := cmp.Or(parseQuery(r, nil), sub.read(r))
+	err := cmp.Or(parseQuery(r, nil), sub.read(patient))
 	if request := sub.request; err == nil {
 		if !request.GetStdin() && request.GetTerminal() == nil {
 			request.OnLost = cmp.Or(request.GetOnLost(), jobv1.OnLost_ON_LOST_RERUN)

@@ -51,7 +51,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"on_shutdown = 'wait'":         "stop or keep",
 		"server_cert = 'server.crt'":   "go together",
 		"[pools.default]\nslots = 0":   "at least 1",
-		"pools.default.runtime = 'vm'": "only runtime is process",
+		"pools.default.runtime = 'vm'": "must be process or external",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
