@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/jobd/jobd/certs"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -97,6 +98,10 @@ func TestConnectsClientInEachProtocol(t *testing.T) {
 		}
 		if _, err := c.StopJob(t.Context(), &jobv1.StopJobRequest{Id: "00000000"}); connect.CodeOf(err) != connect.CodeNotFound {
 			t.Errorf("%s: %v", name, err)
+		}
+		_, err := c.RunJob(t.Context(), &jobv1.RunJobRequest{Program: "true", Timeout: &durationpb.Duration{Nanos: 1e9}})
+		if name != "JSON" && connect.CodeOf(err) != connect.CodeInvalidArgument {
+			t.Errorf("%s: a time that JSON cannot hold gave %v", name, err)
 		}
 	}
 }

@@ -101,3 +101,13 @@ func TestTheCapOnStoredOutput(t *testing.T) {
 	})
 	s.jobc("stream", "--no-follow", small).want(0, "ready\n", "")
 }
+
+func TestRemovingAFailedJobDoesNotReleaseARetry(t *testing.T) {
+	hostOnly(t)
+	s := serve(t)
+	test := s.submit("false")
+	deploy := s.submit("--after", test, "true")
+	s.jobc("wait", deploy).want(125, anything, anything)
+	s.jobc("rm", test).want(0, "", "")
+	s.jobc("retry", deploy).refused("only if job " + test + " succeeded")
+}

@@ -89,6 +89,7 @@ func TestAnOutsideConsumer(t *testing.T) {
 	s.ask(403, "DELETE", "/submission/"+after)
 	master.ask(404, "GET", "/submission?pool=default")
 	master.ask(400, "DELETE", "/submission/"+first, "-d", "exit_code=1")
+	master.ask(400, "DELETE", "/submission/"+first+"?exit_code=")
 	s.issue("limited").jobc("start", "--pool", "maps", "true").refused("may not use the pool maps")
 
 	for range 2 {

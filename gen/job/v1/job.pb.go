@@ -919,7 +919,8 @@ func (x *RunJobRequest) GetTerminal() *TerminalSize {
 // Give either `range` or `items`, for at most 100,000 members.
 type Array struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Such as "1-200", "0-90:10" or "3,5,8-10". Each member's item is its index.
+	// Such as "1-200", "0-90:10" or "3,5,8-10". Each member's item is its index. A stored request lacks
+	// a range that is over 1 KiB, or that a retry took only part of.
 	Range string `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
 	// Indexes count from 1. A stored request lacks these; each member has its own.
 	Items []string `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`

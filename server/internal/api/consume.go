@@ -108,7 +108,8 @@ func (s *service) offer(ctx context.Context, name string, lease time.Duration) (
 		if refusal == nil {
 			refusal = owner.Require(policy.Start)
 		}
-		switch {
+		switch err = s.Scheduler.Queue.Detail(job); {
+		case err != nil:
 		case job.Damage != nil:
 			err = s.Scheduler.Queue.Refuse(*job, jobv1.StartFailure_START_FAILURE_UNSPECIFIED, job.GetStatus().GetMessage())
 		case errors.Is(refusal, policy.ErrDenied):
@@ -140,8 +141,8 @@ func (s *service) complete(r *http.Request) (*queue.Job, error) {
 		return nil, err
 	} else if code < 0 || code > 255 {
 		return nil, invalid("an exit code is from 0 to 255")
-	} else if r.ContentLength != 0 { // or a failure that is reported there would pass for a success
-		return nil, invalid("this call takes no body; give exit_code and lease in the URL")
+	} else if r.ContentLength != 0 || slices.Contains(r.URL.Query()["exit_code"], "") || slices.Contains(r.URL.Query()["lease"], "") {
+		return nil, invalid("this call takes no body and no empty parameter, lest a failure pass for a success; give exit_code and lease in the URL")
 	}
 	job, err := s.findConsumed(r.Context(), r.PathValue("id"))
 	if err != nil {
@@ -158,6 +159,9 @@ func (s *service) complete(r *http.Request) (*queue.Job, error) {
 func (s *service) consumerRoute(call func(*http.Request) (*queue.Job, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		job, err := call(r)
+		if job != nil && err == nil {
+			err = s.Scheduler.Queue.Detail(job)
+		}
 		if job == nil || err != nil {
 			w.Header().Set("Cache-Control", "no-store")
 			s.endEmpty(w, r, err)

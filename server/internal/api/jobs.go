@@ -94,7 +94,7 @@ func (s *service) QueryJob(ctx context.Context, request *jobv1.QueryJobRequest) 
 		return nil, err
 	}
 	job.EarlierAttempts, err = s.Scheduler.Queue.Earlier(job, job.Attempt(), shownAttempts)
-	if err := errors.Join(err, s.explain(job)); err != nil {
+	if err := errors.Join(err, s.explain(job), s.Scheduler.Queue.Detail(&job)); err != nil {
 		return nil, err
 	}
 	st := s.show(ctx, job).GetStatus()
@@ -112,6 +112,8 @@ func (s *service) WaitJob(ctx context.Context, request *jobv1.WaitJobRequest) (*
 	}
 	defer release()
 	if job, err = s.Scheduler.Wait(ctx, job); err != nil {
+		return nil, err
+	} else if err := s.Scheduler.Queue.Detail(&job); err != nil {
 		return nil, err
 	}
 	st := s.show(ctx, job).GetStatus()

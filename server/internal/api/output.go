@@ -107,7 +107,9 @@ func (s *service) StreamJobOutput(ctx context.Context, request *jobv1.StreamJobO
 	last := &jobv1.StreamJobOutputResponse{}
 	last.Status, err = w.run(ctx, func(l leg) error {
 		options := l.outputOptions(options)
-		last.Attempt, last.Index, last.Offset = l.number, l.index, 0
+		if last.Attempt, last.Index, last.Offset = l.number, l.index, 0; options.Hold && l.index != nil {
+			s.Scheduler.Reach(l.job)
+		}
 		marked := l.marked() || options.TailBytes != nil || options.TailLines != nil
 		return s.readOutput(ctx, l, options, func(chunk worker.Chunk) error {
 			last.Offset = chunk.Offset + chunk.Missed + int64(len(chunk.Data))

@@ -14,9 +14,14 @@ import (
 )
 
 func (s *service) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
-	for _, part := range []proto.Message{request, request.GetLimits(), request.GetArray(), request.GetTerminal()} {
+	for _, part := range []proto.Message{request, request.GetLimits(), request.GetArray(), request.GetTerminal(),
+		request.GetTimeout(), request.GetDelay(), request.GetRetryDelay(), request.GetStartAt()} {
 		if len(part.ProtoReflect().GetUnknown()) > 0 {
 			return nil, invalid("the request has a field that this server (%s) does not know, and would not honour", s.Version)
+		}
+		// JSON has no form for such a time, so every answer that held this job would fail.
+		if time, ok := part.(interface{ IsValid() bool }); ok && part.ProtoReflect().IsValid() && !time.IsValid() {
+			return nil, invalid("a time in the request is out of range")
 		}
 	}
 	receipt, err := s.Scheduler.Submit(ctx, callerOf(ctx).User, request, func(id string) (queue.Job, error) { return s.find(ctx, id) })
@@ -49,7 +54,7 @@ func (s *service) acknowledge(ctx context.Context, job scheduler.Receipt, detail
 	if job.GetStatus().GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED && !job.IsArray() {
 		return audited{errorf(connect.CodePermissionDenied, "%s", job.GetStatus().GetMessage())}
 	}
-	if request := job.GetRequest(); !job.Existed {
+	if request := job.Request; !job.Existed {
 		s.audit(ctx, "start", append([]any{"job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs()}, details...)...)
 	}
 	_ = s.explain(job.Job) // its submitter must get the id, with the reason or without

@@ -116,15 +116,19 @@ func (w *watch) tell(ctx context.Context, event queue.Event) error {
 		message.Id = event.Root
 	}
 	job, err := w.Scheduler.Queue.Find(message.GetId(), "")
+	if err == nil {
+		err = w.Scheduler.Queue.Detail(&job)
+	}
+	gone := errors.Is(err, queue.ErrNotFound)
 	switch {
-	case err != nil && !errors.Is(err, queue.ErrNotFound):
+	case err != nil && !gone:
 		return err
-	case asArray && (job.Job == nil || job.State().Final()): // its own change is yet to be told
+	case asArray && (gone || job.State().Final()): // its own change is yet to be told
 		return nil
 	case asArray:
 		message.State, message.Attempt = job.GetStatus().GetState(), job.Attempt()
 	}
-	if job.Job != nil {
+	if !gone {
 		message.Job = w.show(ctx, job)
 	}
 	return w.send(message)

@@ -97,7 +97,7 @@ func (t *txn) advanceArray(seq int64) {
 		t.concludeArray(load(&t.Session, seq))
 	case ended+running == size:
 	case tolerance > 0 && failures >= tolerance:
-		t.endQueuedMembers(load(&t.Session, seq), t.cancelled(fmt.Sprintf("did not run, since its array gave up after %d failed", tolerance)), givenUpOn)
+		t.endQueuedMembers(load(&t.Session, seq), t.cancelled(fmt.Sprintf("%s, since its array gave up after %d failed", stoppedInQueue, tolerance)), givenUpOn)
 		t.advanceArray(seq)
 	case free > 0 && !waiting:
 		count := t.Exec(`UPDATE jobs SET waits = 0 WHERE seq IN (SELECT seq FROM jobs INDEXED BY members_held
@@ -142,7 +142,7 @@ func (t *txn) endQueuedMembers(array Job, status *jobv1.JobStatus, failure int) 
 }
 
 func (t *txn) stopArray(array Job, grace time.Duration) {
-	t.endQueuedMembers(array, t.cancelled("was stopped before it ran"), didNotSucceed)
+	t.endQueuedMembers(array, t.cancelled(stoppedInQueue), didNotSucceed)
 	if array.GetStatus().GetState() == started && array.GetStatus().GetArray().GetRunning() > 0 {
 		t.move(&array, &jobv1.JobStatus{State: stopping, StartedAt: array.GetStatus().GetStartedAt()})
 	}

@@ -66,16 +66,14 @@ func (q *Queue) Report(j Job, status *jobv1.JobStatus, stored int64) error {
 		j, err := t.current(j)
 		next := worker.State(status.GetState())
 		switch {
-		case err != nil:
-			return err
-		case !j.Running() || j.Attempt() != status.GetAttempt() || j.State().CheckTransition(next) != nil:
+		case err != nil || !j.Running() || j.Attempt() != status.GetAttempt() || j.State().CheckTransition(next) != nil:
 		case next.Final():
 			t.noteOutput(j, stored)
 			t.conclude(j, status)
 		default:
 			t.move(&j, status)
 		}
-		return nil
+		return err
 	})
 }
 
@@ -129,13 +127,15 @@ func (q *Queue) Postpone(j Job, why string, delay time.Duration) error {
 		switch {
 		case err != nil || j.GetStatus().GetState() != created:
 		case j.StopGrace != nil || j.IsMember() && t.gaveUp(j.root):
-			t.move(&j, t.cancelled("was stopped before it ran"))
+			t.move(&j, t.cancelled(stoppedInQueue))
 		default:
 			t.requeue(j, &jobv1.JobStatus{State: queued, Message: why}, delay)
 		}
 		return err
 	})
 }
+
+const stoppedInQueue = "was stopped while it was queued"
 
 func (t *txn) cancelled(message string) *jobv1.JobStatus {
 	return &jobv1.JobStatus{State: stopped, Reason: jobv1.EndReason_END_REASON_CANCELLED, Message: message, EndedAt: timestamppb.New(t.now)}
@@ -158,7 +158,7 @@ func (t *txn) stop(j Job, grace time.Duration) {
 	case j.IsArray():
 		t.stopArray(j, grace)
 	case !j.Running():
-		t.move(&j, t.cancelled("was stopped before it ran"))
+		t.move(&j, t.cancelled(stoppedInQueue))
 	case j.due != 0: // it is leased
 		status := t.cancelled("was stopped while an outside consumer had it")
 		status.StartedAt = j.GetStatus().GetStartedAt()

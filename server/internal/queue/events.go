@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/store"
 )
 
 // ErrCursor is the error for a cursor whose changes are not, or no longer, kept.
@@ -48,4 +49,12 @@ func (q *Queue) Events(cursor int64) (events []Event, _ error) {
 		return nil, ErrCursor
 	}
 	return events, read.Err()
+}
+
+// ForgetEvents drops those up to a cursor, but always keeps the latest 100,000.
+func (q *Queue) ForgetEvents(cursor int64) error {
+	return q.Store.Write(func(tx *store.Tx) error {
+		tx.Exec(`DELETE FROM events WHERE seq <= MIN($1, (SELECT MAX(seq) FROM events) - $2)`, cursor, keptEvents)
+		return nil
+	})
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -45,6 +46,7 @@ func (q *Queue) Offer(name string, lease time.Duration) (offered *Job, err error
 }
 
 func (t *txn) lease(j *Job, length time.Duration) {
+	t.Exec(`UPDATE pools SET head = 0 WHERE name = $1 AND head = $2`, j.pool, j.seq)
 	j.due = t.schedule(length)
 	t.move(j, &jobv1.JobStatus{State: started, StartedAt: timestamppb.New(t.now)})
 }
@@ -75,16 +77,20 @@ func (q *Queue) Extend(j Job, number int32, length time.Duration) (extended Job,
 func (q *Queue) Complete(j Job, lease, code int32) error {
 	return q.write(func(t *txn) error {
 		j, err := t.current(j)
-		status := j.GetStatus()
+		status, meant := j.GetStatus(), cmp.Or(lease, j.Attempt())
+		// Until a later attempt has been shown, a consumer can know only of the one before.
+		if lease == 0 && status.GetState() == queued && meant > 1 && !t.Get(`SELECT head FROM pools WHERE name = $1 AND head = $2`, j.pool, j.seq).Scan(new(int64)) {
+			meant--
+		}
 		switch {
 		case err != nil:
 			return err
 		case j.IsArray():
 			return fmt.Errorf("%w is an array; finish its members one by one", ErrState)
-		case status.GetReason() == jobv1.EndReason_END_REASON_COMPLETED && status.GetExitCode() == code && (lease == 0 || lease == j.Attempt()):
+		case t.completed(j, meant, code):
 			return nil
-		case lease != 0:
-			if _, err := t.leased(j, lease); err != nil {
+		case lease != 0 || meant != j.Attempt():
+			if _, err := t.leased(j, meant); err != nil {
 				return err
 			}
 		case j.State().Final():
@@ -101,6 +107,17 @@ func (q *Queue) Complete(j Job, lease, code int32) error {
 			StartedAt: j.GetStatus().GetStartedAt(), EndedAt: timestamppb.New(t.now), Message: fmt.Sprintf("was finished by an outside consumer, with code %d", code),
 		})
 		return nil
+	})
+}
+
+// completed reports whether a consumer has finished an attempt with this code.
+func (t *txn) completed(j Job, attempt, code int32) bool {
+	statuses := []*jobv1.JobStatus{j.GetStatus()}
+	if attempt != j.Attempt() {
+		statuses = earlier(&t.Session, j, attempt+1, 1)
+	}
+	return slices.ContainsFunc(statuses, func(s *jobv1.JobStatus) bool {
+		return s.GetAttempt() == attempt && s.GetReason() == jobv1.EndReason_END_REASON_COMPLETED && s.GetExitCode() == code
 	})
 }
 

@@ -17,7 +17,8 @@ import (
 	"github.com/jobd/jobd/worker"
 )
 
-// Job is a plain job, an array or a member, as it was when it was read.
+// Job is a plain job, an array or a member, as it was when it was read. Its request may be a megabyte,
+// so unless it is from [Queue.List] or [Queue.Detail] it has only the fields that [brief] keeps.
 type Job struct {
 	*jobv1.Job
 	// Root is the id of its array, or else its own.
@@ -60,10 +61,33 @@ func (j Job) last() int64 { return j.seq + int64(j.GetStatus().GetArray().GetSiz
 
 // A removed job has no id, so neither it nor its members are found.
 const selectJobs = `SELECT j.seq, j.root, r.id, j.idx, j.item, j.size, j.owner, j.pool, j.created_at, j.millicpus, j.memory,
-		j.state, j.attempt, j.status, j.waits, j.due, j.failures, j.boot_id, j.stop_grace, COALESCE(q.retry_of, ''), q.request,
+		j.state, j.attempt, j.status, j.waits, j.due, j.failures, j.boot_id, j.stop_grace, COALESCE(q.retry_of, ''), q.brief,
 		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0)
 	FROM jobs j CROSS JOIN jobs r ON r.seq = j.root AND r.id IS NOT NULL
 	LEFT JOIN requests q ON q.job = j.root LEFT JOIN arrays a ON a.job = j.seq `
+
+var selectWholeJobs = strings.Replace(selectJobs, "q.brief", "q.request", 1)
+
+// brief returns what of a request says when and how often its job runs, and what that can be asked for.
+func brief(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
+	return &jobv1.RunJobRequest{
+		Pool: r.GetPool(), Retries: r.GetRetries(), RetryDelay: r.GetRetryDelay(), OnLost: r.GetOnLost(), HoldOutput: r.GetHoldOutput(),
+		Stdin: r.GetStdin(), Upload: r.GetUpload(), Array: &jobv1.Array{Parallel: r.GetArray().GetParallel()},
+	}
+}
+
+// Detail gives a job its whole request.
+func (q *Queue) Detail(j *Job) error {
+	read := q.Store.Read()
+	whole, ok := scanJob(read.Get(selectWholeJobs+`WHERE j.seq = $1`, j.seq))
+	if !ok {
+		return cmp.Or(read.Err(), ErrNotFound)
+	} else if whole.Damage != nil {
+		j.Damage, j.Status.Message = whole.Damage, whole.GetStatus().GetMessage()
+	}
+	j.Request = whole.GetRequest()
+	return nil
+}
 
 func scanJob(row store.Row) (Job, bool) {
 	j := Job{Job: &jobv1.Job{Request: &jobv1.RunJobRequest{}, Status: &jobv1.JobStatus{}}}
@@ -159,12 +183,16 @@ func (q *Queue) Find(prefix, owner string) (Job, error) {
 }
 
 // Earlier returns how at most count of a job's attempts ended, oldest first: those before this number.
-func (q *Queue) Earlier(j Job, before int32, count int) (attempts []*jobv1.JobStatus, _ error) {
-	if before <= 1 {
-		return nil, nil
-	}
+func (q *Queue) Earlier(j Job, before int32, count int) ([]*jobv1.JobStatus, error) {
 	read := q.Store.Read()
-	for row := range read.Rows(`SELECT number, status FROM attempts WHERE job = $1 AND number < $2 ORDER BY number DESC LIMIT $3`, j.seq, before, count) {
+	return earlier(read, j, before, count), read.Err()
+}
+
+func earlier(s *store.Session, j Job, before int32, count int) (attempts []*jobv1.JobStatus) {
+	if before <= 1 {
+		return nil
+	}
+	for row := range s.Rows(`SELECT number, status FROM attempts WHERE job = $1 AND number < $2 ORDER BY number DESC LIMIT $3`, j.seq, before, count) {
 		var number int32
 		var data []byte
 		status := &jobv1.JobStatus{}
@@ -174,5 +202,5 @@ func (q *Queue) Earlier(j Job, before int32, count int) (attempts []*jobv1.JobSt
 		attempts = append(attempts, status)
 	}
 	slices.Reverse(attempts)
-	return attempts, read.Err()
+	return attempts
 }

@@ -59,7 +59,7 @@ func (q *Queue) List(ctx context.Context, f Filter, limit int, visit func(Job) b
 		branches[i] = fmt.Sprintf("SELECT %s FROM %s WHERE %s%s", position, source, strings.Join(where.conditions, " AND "), branch)
 	}
 	read := q.Store.Read()
-	text := fmt.Sprintf("%s WHERE j.seq IN (%s ORDER BY 1 %s LIMIT %d) ORDER BY j.seq %[3]s", selectJobs, strings.Join(branches, " UNION ALL "), order, limit)
+	text := fmt.Sprintf("%s WHERE j.seq IN (%s ORDER BY 1 %s LIMIT %d) ORDER BY j.seq %[3]s", selectWholeJobs, strings.Join(branches, " UNION ALL "), order, limit)
 	for row := range read.Search(ctx, text, where.args...) {
 		if j, ok := scanJob(row); !ok || !visit(j) {
 			break

@@ -74,6 +74,7 @@ func TestFind(t *testing.T) {
 		j, err := r.Find(c.prefix, c.owner)
 		got := j.GetId()
 		if j.IsMember() {
+			must(0, r.Detail(&j))
 			got += j.GetRequest().GetArgs()[0]
 		}
 		if got != c.want || !errors.Is(err, c.err) {
@@ -163,7 +164,9 @@ func TestOldEventsAreDropped(t *testing.T) {
 		members[i].Index = int64(i)
 	}
 	must(0, r.Stop(r.get(r.submit(Order{Members: members})), 0))
-	r.advance(0)
+	must(0, r.ForgetEvents(0))
+	must(r.Events(0))
+	must(0, r.ForgetEvents(must(r.Cursor())))
 	if _, err := r.Events(0); !errors.Is(err, ErrCursor) {
 		t.Errorf("got %v", err)
 	}
@@ -208,6 +211,21 @@ func TestLeases(t *testing.T) {
 		t.Errorf("a second result gave %v", err)
 	}
 	must(0, recount(r.Store.Read()))
+}
+
+func TestARepeatedResultDoesNotUseUpARetry(t *testing.T) {
+	r := newRig(t)
+	j := r.get(r.submit(Order{Request: &jobv1.RunJobRequest{Pool: "out", Retries: 1}}))
+	for attempt := range int32(2) {
+		must(r.Offer("out", 0))
+		for _, lease := range []int32{0, 0, attempt + 1} {
+			must(0, r.Complete(j, lease, 1))
+			r.advance(time.Minute)
+		}
+		if now := r.get(j.GetId()); now.Attempt() != 2 || now.State().Final() != (attempt == 1) {
+			t.Fatalf("got %v", now.GetStatus())
+		}
+	}
 }
 
 func errorOf[T any](_ T, err error) error { return err }

@@ -39,7 +39,6 @@ func (q *Queue) Tick() (next time.Time, _ error) {
 				t.advanceArray(j.root)
 			}
 		}
-		t.Exec(`DELETE FROM events WHERE seq <= (SELECT MAX(seq) FROM events) - $1`, keptEvents)
 		t.Exec(`DELETE FROM loads WHERE queued + running = 0`)
 		t.Get(`SELECT COALESCE(MIN(due), 0) FROM jobs WHERE due > 0`).Scan(&due)
 		return nil

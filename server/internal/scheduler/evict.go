@@ -38,20 +38,17 @@ func (s *Scheduler) evict() error {
 // dropOldest returns what is left of an excess. Output that a holding reader may yet come for is
 // kept, but does not count against the others.
 func (s *Scheduler) dropOldest(excess int64) (int64, error) {
-	var spared int64
 	for after := int64(0); excess > 0 && s.closed.Err() == nil; {
 		outputs, err := s.Queue.OldestOutputs(after)
 		if len(outputs) == 0 || err != nil {
-			return excess - spared, err
+			return excess, err
 		}
 		var dropped []queue.Output
 		for _, output := range outputs {
 			switch after = output.Position; {
 			case excess <= 0:
-			case output.Job.Job == nil: // it is being removed
+			case output.Job.Job == nil, s.awaited(output.Job): // the first is being removed
 				excess -= output.Bytes
-			case s.awaited(output.Job):
-				spared += output.Bytes
 			default:
 				attempt, err := s.config.Worker.Attempt(attemptID(output.Job, output.Attempt))
 				if err == nil {
@@ -72,7 +69,7 @@ func (s *Scheduler) dropOldest(excess int64) (int64, error) {
 
 func (s *Scheduler) awaited(job queue.Job) bool {
 	recent := time.Since(s.born) < holdPatience || time.Since(job.GetStatus().GetEndedAt().AsTime()) < holdPatience
-	return job.GetRequest().GetHoldOutput() && (recent || s.holders.busy(job.Root))
+	return job.GetRequest().GetHoldOutput() && (recent || s.holders.awaits(job))
 }
 
 // levelFor returns the highest level that takes excess off the sizes, when each is cut to it.

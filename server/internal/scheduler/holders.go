@@ -19,6 +19,7 @@ type holding struct {
 
 	mu       sync.Mutex // guards the rest
 	readers  int
+	reached  int64                      // the index of the member that the reader has got to
 	attempts map[*worker.Attempt]func() // what releases each, while it is held
 }
 
@@ -57,11 +58,15 @@ func (h *holders) attach(root string, attempt *worker.Attempt) (detach func()) {
 	return func() { h.change(root, -1, func(job *holding) { delete(job.attempts, attempt) }) }
 }
 
-// busy reports whether a job has a reader, or an attempt that would wait for one.
-func (h *holders) busy(root string) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.jobs[root] != nil
+// awaits reports whether a job's reader is present, and has yet to get past it.
+func (h *holders) awaits(job queue.Job) (yes bool) {
+	h.change(job.Root, 0, func(held *holding) { yes = held.readers > 0 && held.reached <= job.GetIndex() })
+	return yes
+}
+
+// Reach says that the holding reader of an array has had all the members before this one.
+func (s *Scheduler) Reach(member queue.Job) {
+	s.holders.change(member.Root, 0, func(held *holding) { held.reached = member.GetIndex() })
 }
 
 // Hold counts as the presence of the reader that a job with hold_output waits for, until release is called.

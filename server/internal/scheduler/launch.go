@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/jobd/jobd/server/internal/crash"
 	"github.com/jobd/jobd/server/internal/policy"
@@ -45,7 +46,10 @@ func (s *Scheduler) launch(job queue.Job) *worker.Attempt {
 
 // start goes by the owner's entry as it is now, which may be long after the job was submitted.
 func (s *Scheduler) start(job queue.Job) (_ *worker.Attempt, err error) {
-	if job.Damage != nil {
+	job.Job = proto.CloneOf(job.Job) // so that the whole request is not held while it runs
+	if err := s.Queue.Detail(&job); err != nil {
+		return nil, err
+	} else if job.Damage != nil {
 		s.config.Logger.Error("cannot read a job's record", "job", job.GetId(), "error", job.Damage)
 		return nil, invalid("its record in the database is damaged")
 	}

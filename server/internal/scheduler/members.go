@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -15,6 +16,8 @@ import (
 
 const (
 	maxMembers = 100_000
+	// maxKeptRange is the longest range that a stored request shows. The members are rows in any case.
+	maxKeptRange = 1 << 10
 	// maxExpansion is past what the worker accepts. It only keeps a small request from growing without bound.
 	maxExpansion = 2 << 20
 )
@@ -33,7 +36,11 @@ func takeMembers(array *jobv1.Array) (members []queue.Member, _ error) {
 	case (array.GetRange() == "") == (len(array.GetItems()) == 0):
 		return nil, invalid("an array needs either a range or items")
 	case array.GetRange() != "":
-		return parseRange(array.GetRange())
+		text := array.GetRange()
+		if len(text) > maxKeptRange {
+			array.Range = ""
+		}
+		return parseRange(text)
 	case len(array.GetItems()) > maxMembers:
 		return nil, errTooManyMembers
 	}
@@ -86,4 +93,17 @@ func largestMember(args []string, members []queue.Member) (queue.Member, error) 
 
 func memberVars(index int64, item string) map[string]string {
 	return map[string]string{"INDEX": strconv.FormatInt(index, 10), "ITEM": item}
+}
+
+// takeTurn lets a user store one array at a time. A few bytes can ask for a second of the store's
+// work, and many such requests must not hold up everyone else.
+func (s *Scheduler) takeTurn(ctx context.Context, user string) (done func(), _ error) {
+	entry, _ := s.turns.LoadOrStore(user, make(chan struct{}, 1))
+	turn := entry.(chan struct{})
+	select {
+	case turn <- struct{}{}:
+		return func() { <-turn }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }

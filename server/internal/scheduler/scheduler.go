@@ -52,6 +52,7 @@ type Scheduler struct {
 
 	launches sync.WaitGroup // jobs that are claimed and not yet with the worker
 	tasks    sync.WaitGroup // all of its goroutines
+	turns    sync.Map       // of chan struct{}, by user: see takeTurn
 	runs     sync.Map       // of *run, by the job's id
 }
 

@@ -28,6 +28,8 @@ const launchWait = 10 * time.Second
 // Receipt is the answer to a submit.
 type Receipt struct {
 	queue.Job
+	// Request is the whole one, with its defaults, unless the job existed.
+	Request  *jobv1.RunJobRequest
 	Warnings []string
 	// Existed is whether an earlier request with the same key made the job.
 	Existed bool
@@ -39,6 +41,13 @@ type Finder func(id string) (queue.Job, error)
 // Submit stores a job, and takes over its request. If its turn has come, it returns once the job has
 // started or failed to.
 func (s *Scheduler) Submit(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, find Finder) (Receipt, error) {
+	if request.GetArray() != nil {
+		done, err := s.takeTurn(ctx, owner.GetName())
+		if err != nil {
+			return Receipt{}, err
+		}
+		defer done()
+	}
 	upload := request.GetUpload()
 	if upload != "" {
 		request.Upload = "yes" // a client that starts over sends its files under a new name
@@ -69,6 +78,13 @@ func (s *Scheduler) Retry(ctx context.Context, old queue.Job, asked *jobv1.Retry
 	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
 		return Receipt{}, err
 	}
+	if old.IsArray() {
+		done, err := s.takeTurn(ctx, owner.GetName())
+		if err != nil {
+			return Receipt{}, err
+		}
+		defer done()
+	}
 	order, err := s.reorder(old, asked)
 	if err != nil {
 		return Receipt{}, err
@@ -85,6 +101,8 @@ func (s *Scheduler) Retry(ctx context.Context, old queue.Job, asked *jobv1.Retry
 				ids = append(ids, prior.GetId())
 			} else if !errors.Is(err, queue.ErrNotFound) {
 				return Receipt{}, err
+			} else if list == &order.Request.After && old.GetStatus().GetStartedAt() == nil && old.Attempt() == 1 {
+				return Receipt{}, fmt.Errorf("%w was to run only if job %s succeeded, and that one has been removed", queue.ErrState, id)
 			}
 		}
 		*list = ids
@@ -96,8 +114,6 @@ func (s *Scheduler) reorder(old queue.Job, asked *jobv1.RetryJobRequest) (order 
 	switch {
 	case !old.State().Final():
 		return order, fmt.Errorf("%w has not ended", queue.ErrState)
-	case old.Damage != nil:
-		return order, fmt.Errorf("%w cannot be retried, since its record is damaged", queue.ErrState)
 	case asked.GetFailedOnly() && old.GetStatus().GetSucceeded():
 		return order, fmt.Errorf("%w succeeded, so nothing of it failed", queue.ErrState)
 	}
@@ -108,8 +124,13 @@ func (s *Scheduler) reorder(old queue.Job, asked *jobv1.RetryJobRequest) (order 
 	} else if old.IsArray() {
 		order.Members, err = s.Queue.Members(old, asked.GetFailedOnly())
 	}
+	if err == nil {
+		err = s.Queue.Detail(&whole)
+	}
 	if err != nil {
 		return order, err
+	} else if whole.Damage != nil {
+		return order, fmt.Errorf("%w cannot be retried, since its record is damaged", queue.ErrState)
 	}
 	request := whole.GetRequest()
 	request.Key, request.Delay, request.StartAt, request.HoldOutput = asked.GetKey(), nil, nil, false
@@ -124,6 +145,7 @@ func (s *Scheduler) reorder(old queue.Job, asked *jobv1.RetryJobRequest) (order 
 // place checks an order and stores it. takeInputs gives the job with an id its input files.
 func (s *Scheduler) place(ctx context.Context, owner policy.User, order queue.Order, find Finder, takeInputs func(id string) error) (receipt Receipt, err error) {
 	order.ID, order.Owner = uuid.NewString(), owner.GetName()
+	receipt.Request = order.Request
 	hasInputs := order.Request.GetUpload() != ""
 	if receipt.Warnings, err = s.admit(owner, &order, find); err == nil && hasInputs {
 		err = takeInputs(order.ID)

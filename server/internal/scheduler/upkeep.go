@@ -29,6 +29,7 @@ func (s *Scheduler) keepTime() {
 // keepTidy holds what is stored to its bounds. It is apart from keepTime, since it may wait long for the disk.
 func (s *Scheduler) keepTidy() {
 	s.complain("delete removed jobs' files", s.purgeAll())
+	var cursor int64 // at the last sweep; a watcher who keeps up is past it, whatever came since
 	for ticks, sweeps := time.Tick(upkeepPeriod), time.Tick(sweepPeriod); ; {
 		select {
 		case <-ticks:
@@ -37,6 +38,8 @@ func (s *Scheduler) keepTidy() {
 		case <-sweeps:
 			s.complain("delete removed jobs' files", s.purgeAll())
 			s.complain("remove old uploads", s.config.Files.Expire())
+			s.complain("drop old events", s.Queue.ForgetEvents(cursor))
+			cursor, _ = s.Queue.Cursor() // after an error the next sweep drops nothing
 		case <-s.closed.Done():
 			return
 		}

@@ -43,7 +43,7 @@ func (s *Session) prepare(query string) *sql.Stmt {
 	} else if known, ok := s.pool.statements.Load(query); ok {
 		return known.(*sql.Stmt)
 	}
-	statement, err := s.pool.db.Prepare(query) //nolint:sqlclosecheck // it is closed with the database
+	statement, err := s.pool.db.Prepare(query) // it is closed with the database
 	if s.Fail(err) {
 		return nil
 	}
@@ -99,7 +99,7 @@ func (s *Session) query(query string, args []any) *sql.Rows {
 
 // Get returns the first row of a query, which must be scanned before the session is used again.
 func (s *Session) Get(query string, args ...any) Row {
-	return Row{s, s.query(query, args), true} //nolint:rowserrcheck,sqlclosecheck // Scan does both
+	return Row{s, s.query(query, args), true} //nolint:rowserrcheck // Scan does
 }
 
 // Rows yields the rows of a query. The session must not be used meanwhile.

@@ -49,7 +49,8 @@ CREATE TABLE requests (
     key         TEXT,
     fingerprint BLOB,
     retry_of    TEXT,
-    request     BLOB NOT NULL -- a job.v1.RunJobRequest
+    brief       BLOB NOT NULL, -- the few fields of the next that scheduling needs
+    request     BLOB NOT NULL  -- a job.v1.RunJobRequest
 ) STRICT;
 
 CREATE UNIQUE INDEX requests_by_key ON requests (owner, key) WHERE key IS NOT NULL;
