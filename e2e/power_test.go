@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,14 @@ func TestAPowerCut(t *testing.T) {
 	eventually(t, func() string { // until the dying shims' namespaces let go of the old mount
 		err := errors.Join(unix.Unmount(disk, 0), unix.Mount("/dev/vdb", disk, "ext4", 0, ""), os.WriteFile(disk+"/probe", nil, 0o600))
 		return strings.TrimPrefix(fmt.Sprint(err), "<nil>")
+	})
+	eventually(t, func() string { // no cgroup outlives a real cut
+		for _, depth := range []string{"/*/*/*", "/*/*", "/*", ""} {
+			for _, dir := range must(filepath.Glob(cgroups + depth)) {
+				unix.Rmdir(dir)
+			}
+		}
+		return strings.Join(must(filepath.Glob(cgroups)), "")
 	})
 	if text, _ := os.ReadFile(unsynced); string(text) == "text" {
 		t.Fatal("the cut dropped nothing, so it proves nothing")
