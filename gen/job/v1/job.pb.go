@@ -547,6 +547,59 @@ func (TraceEvent_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_job_v1_job_proto_rawDescGZIP(), []int{31, 0}
 }
 
+type JobFile_Kind int32
+
+const (
+	// Such as a pipe, which cannot be fetched.
+	JobFile_KIND_UNSPECIFIED JobFile_Kind = 0
+	JobFile_KIND_FILE        JobFile_Kind = 1
+	JobFile_KIND_DIRECTORY   JobFile_Kind = 2
+	JobFile_KIND_LINK        JobFile_Kind = 3
+)
+
+// Enum value maps for JobFile_Kind.
+var (
+	JobFile_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "KIND_FILE",
+		2: "KIND_DIRECTORY",
+		3: "KIND_LINK",
+	}
+	JobFile_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED": 0,
+		"KIND_FILE":        1,
+		"KIND_DIRECTORY":   2,
+		"KIND_LINK":        3,
+	}
+)
+
+func (x JobFile_Kind) Enum() *JobFile_Kind {
+	p := new(JobFile_Kind)
+	*p = x
+	return p
+}
+
+func (x JobFile_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (JobFile_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_job_v1_job_proto_enumTypes[9].Descriptor()
+}
+
+func (JobFile_Kind) Type() protoreflect.EnumType {
+	return &file_job_v1_job_proto_enumTypes[9]
+}
+
+func (x JobFile_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use JobFile_Kind.Descriptor instead.
+func (JobFile_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{40, 0}
+}
+
 // An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
 // are also reserved for the job, which waits until they are free.
 type Limits struct {
@@ -2137,7 +2190,10 @@ type ListJobsRequest struct {
 	Since *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
 	Until *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=until,proto3" json:"until,omitempty"`
 	// Lists this array's members, by index. They are otherwise left out.
-	Array         string `protobuf:"bytes,10,opt,name=array,proto3" json:"array,omitempty"`
+	Array string `protobuf:"bytes,10,opt,name=array,proto3" json:"array,omitempty"`
+	// In any letter case, the start of the id or a part of "NAME PROGRAM ARG ARG...", of which the first
+	// 1,000 characters are searched. For members it is a part of the item.
+	Search        string `protobuf:"bytes,11,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2238,6 +2294,13 @@ func (x *ListJobsRequest) GetUntil() *timestamppb.Timestamp {
 func (x *ListJobsRequest) GetArray() string {
 	if x != nil {
 		return x.Array
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
 	}
 	return ""
 }
@@ -3171,9 +3234,11 @@ type TraceEvent struct {
 	Path string   `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
 	Args []string `protobuf:"bytes,8,rep,name=args,proto3" json:"args,omitempty"`
 	// Of an exit: 128 + signal after a signal.
-	ExitCode      *int32 `protobuf:"varint,9,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
-	Signal        int32  `protobuf:"varint,10,opt,name=signal,proto3" json:"signal,omitempty"`
-	Dropped       int64  `protobuf:"varint,11,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	ExitCode *int32 `protobuf:"varint,9,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	Signal   int32  `protobuf:"varint,10,opt,name=signal,proto3" json:"signal,omitempty"`
+	Dropped  int64  `protobuf:"varint,11,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// When the process was forked. With `pid`, it tells a process from a later one with the same id.
+	ForkedAt      *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=forked_at,json=forkedAt,proto3" json:"forked_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3285,6 +3350,583 @@ func (x *TraceEvent) GetDropped() int64 {
 	return 0
 }
 
+func (x *TraceEvent) GetForkedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ForkedAt
+	}
+	return nil
+}
+
+// The counts are totals since the attempt began, so a rate is the difference between two samples.
+type UsageSample struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	CpuTime       *durationpb.Duration   `protobuf:"bytes,2,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
+	ThrottledTime *durationpb.Duration   `protobuf:"bytes,3,opt,name=throttled_time,json=throttledTime,proto3" json:"throttled_time,omitempty"`
+	// The most that was seen since the sample before, as the limit counts it: with cached files.
+	MemoryBytes  int64 `protobuf:"varint,4,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	IoReadBytes  int64 `protobuf:"varint,5,opt,name=io_read_bytes,json=ioReadBytes,proto3" json:"io_read_bytes,omitempty"`
+	IoWriteBytes int64 `protobuf:"varint,6,opt,name=io_write_bytes,json=ioWriteBytes,proto3" json:"io_write_bytes,omitempty"`
+	// Absent unless the job has been traced from its start.
+	Network       *NetworkUsage `protobuf:"bytes,7,opt,name=network,proto3" json:"network,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageSample) Reset() {
+	*x = UsageSample{}
+	mi := &file_job_v1_job_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageSample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageSample) ProtoMessage() {}
+
+func (x *UsageSample) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageSample.ProtoReflect.Descriptor instead.
+func (*UsageSample) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *UsageSample) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *UsageSample) GetCpuTime() *durationpb.Duration {
+	if x != nil {
+		return x.CpuTime
+	}
+	return nil
+}
+
+func (x *UsageSample) GetThrottledTime() *durationpb.Duration {
+	if x != nil {
+		return x.ThrottledTime
+	}
+	return nil
+}
+
+func (x *UsageSample) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *UsageSample) GetIoReadBytes() int64 {
+	if x != nil {
+		return x.IoReadBytes
+	}
+	return 0
+}
+
+func (x *UsageSample) GetIoWriteBytes() int64 {
+	if x != nil {
+		return x.IoWriteBytes
+	}
+	return 0
+}
+
+func (x *UsageSample) GetNetwork() *NetworkUsage {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+type GetJobUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A plain job, or a member.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// 0 is the latest that has begun.
+	Attempt       int32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetJobUsageRequest) Reset() {
+	*x = GetJobUsageRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetJobUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetJobUsageRequest) ProtoMessage() {}
+
+func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetJobUsageRequest.ProtoReflect.Descriptor instead.
+func (*GetJobUsageRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *GetJobUsageRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GetJobUsageRequest) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+type GetJobUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first, from the attempt's start to its end or to now. They are further apart the longer
+	// it has run, and while it is idle. There are none if it has not run here.
+	Samples       []*UsageSample `protobuf:"bytes,1,rep,name=samples,proto3" json:"samples,omitempty"`
+	Attempt       int32          `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetJobUsageResponse) Reset() {
+	*x = GetJobUsageResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetJobUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetJobUsageResponse) ProtoMessage() {}
+
+func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetJobUsageResponse.ProtoReflect.Descriptor instead.
+func (*GetJobUsageResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *GetJobUsageResponse) GetSamples() []*UsageSample {
+	if x != nil {
+		return x.Samples
+	}
+	return nil
+}
+
+func (x *GetJobUsageResponse) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+type ListUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this job, or this array's members.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsageRequest) Reset() {
+	*x = ListUsageRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsageRequest) ProtoMessage() {}
+
+func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
+func (*ListUsageRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ListUsageRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ListUsageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Jobs          []*RunningJob          `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsageResponse) Reset() {
+	*x = ListUsageResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsageResponse) ProtoMessage() {}
+
+func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
+func (*ListUsageResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *ListUsageResponse) GetJobs() []*RunningJob {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+type RunningJob struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Owner string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	Name  string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The start of its command line, quoted as for a shell.
+	Command   string                 `protobuf:"bytes,4,opt,name=command,proto3" json:"command,omitempty"`
+	Limits    *Limits                `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	// Its two latest samples.
+	Previous      *UsageSample `protobuf:"bytes,7,opt,name=previous,proto3" json:"previous,omitempty"`
+	Latest        *UsageSample `protobuf:"bytes,8,opt,name=latest,proto3" json:"latest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunningJob) Reset() {
+	*x = RunningJob{}
+	mi := &file_job_v1_job_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunningJob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunningJob) ProtoMessage() {}
+
+func (x *RunningJob) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunningJob.ProtoReflect.Descriptor instead.
+func (*RunningJob) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *RunningJob) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RunningJob) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *RunningJob) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RunningJob) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *RunningJob) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *RunningJob) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *RunningJob) GetPrevious() *UsageSample {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
+}
+
+func (x *RunningJob) GetLatest() *UsageSample {
+	if x != nil {
+		return x.Latest
+	}
+	return nil
+}
+
+type ListJobFilesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An array has a directory for each member that has run.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Within the job's directory. Empty is that directory itself.
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListJobFilesRequest) Reset() {
+	*x = ListJobFilesRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListJobFilesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListJobFilesRequest) ProtoMessage() {}
+
+func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListJobFilesRequest.ProtoReflect.Descriptor instead.
+func (*ListJobFilesRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ListJobFilesRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ListJobFilesRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+type ListJobFilesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name. Of a directory with more than 1,000, some are left out.
+	Files         []*JobFile `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
+	Truncated     bool       `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListJobFilesResponse) Reset() {
+	*x = ListJobFilesResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListJobFilesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListJobFilesResponse) ProtoMessage() {}
+
+func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListJobFilesResponse.ProtoReflect.Descriptor instead.
+func (*ListJobFilesResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ListJobFilesResponse) GetFiles() []*JobFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *ListJobFilesResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+type JobFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Bytes that are not UTF-8 are replaced.
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Kind          JobFile_Kind           `protobuf:"varint,2,opt,name=kind,proto3,enum=job.v1.JobFile_Kind" json:"kind,omitempty"`
+	Size          int64                  `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	ModifiedAt    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=modified_at,json=modifiedAt,proto3" json:"modified_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobFile) Reset() {
+	*x = JobFile{}
+	mi := &file_job_v1_job_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobFile) ProtoMessage() {}
+
+func (x *JobFile) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobFile.ProtoReflect.Descriptor instead.
+func (*JobFile) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *JobFile) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *JobFile) GetKind() JobFile_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return JobFile_KIND_UNSPECIFIED
+}
+
+func (x *JobFile) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *JobFile) GetModifiedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ModifiedAt
+	}
+	return nil
+}
+
 type GetInfoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -3293,7 +3935,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3305,7 +3947,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3318,7 +3960,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
 }
 
 type GetInfoResponse struct {
@@ -3344,7 +3986,7 @@ type GetInfoResponse struct {
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3356,7 +3998,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3369,7 +4011,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -3593,7 +4235,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tsucceeded\x18\x05 \x01(\bR\tsucceeded\x12\x1d\n" +
 	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03jobB\f\n" +
 	"\n" +
-	"_exit_code\"\xab\x03\n" +
+	"_exit_code\"\xc3\x03\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -3606,7 +4248,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x14\n" +
 	"\x05array\x18\n" +
-	" \x01(\tR\x05array\x1a9\n" +
+	" \x01(\tR\x05array\x12\x16\n" +
+	"\x06search\x18\v \x01(\tR\x06search\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +
@@ -3687,7 +4330,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06status\x18\x03 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x19\n" +
 	"\x05index\x18\x04 \x01(\x03H\x00R\x05index\x88\x01\x01\x12<\n" +
 	"\x10previous_attempt\x18\x05 \x01(\v2\x11.job.v1.JobStatusR\x0fpreviousAttemptB\b\n" +
-	"\x06_index\"\xd1\x03\n" +
+	"\x06_index\"\x8a\x04\n" +
 	"\n" +
 	"TraceEvent\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.job.v1.TraceEvent.KindR\x04kind\x12\x1a\n" +
@@ -3702,7 +4345,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\texit_code\x18\t \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06signal\x18\n" +
 	" \x01(\x05R\x06signal\x12\x18\n" +
-	"\adropped\x18\v \x01(\x03R\adropped\"u\n" +
+	"\adropped\x18\v \x01(\x03R\adropped\x127\n" +
+	"\tforked_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bforkedAt\"u\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tKIND_EXEC\x10\x01\x12\r\n" +
@@ -3711,7 +4355,53 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fKIND_DROPPED\x10\x04\x12\x14\n" +
 	"\x10KIND_INTERRUPTED\x10\x05B\f\n" +
 	"\n" +
-	"_exit_code\"\x10\n" +
+	"_exit_code\"\xd2\x02\n" +
+	"\vUsageSample\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x124\n" +
+	"\bcpu_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12@\n" +
+	"\x0ethrottled_time\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rthrottledTime\x12!\n" +
+	"\fmemory_bytes\x18\x04 \x01(\x03R\vmemoryBytes\x12\"\n" +
+	"\rio_read_bytes\x18\x05 \x01(\x03R\vioReadBytes\x12$\n" +
+	"\x0eio_write_bytes\x18\x06 \x01(\x03R\fioWriteBytes\x12.\n" +
+	"\anetwork\x18\a \x01(\v2\x14.job.v1.NetworkUsageR\anetwork\">\n" +
+	"\x12GetJobUsageRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\x05R\aattempt\"^\n" +
+	"\x13GetJobUsageResponse\x12-\n" +
+	"\asamples\x18\x01 \x03(\v2\x13.job.v1.UsageSampleR\asamples\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\x05R\aattempt\"\"\n" +
+	"\x10ListUsageRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\";\n" +
+	"\x11ListUsageResponse\x12&\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x12.job.v1.RunningJobR\x04jobs\"\xa1\x02\n" +
+	"\n" +
+	"RunningJob\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x18\n" +
+	"\acommand\x18\x04 \x01(\tR\acommand\x12&\n" +
+	"\x06limits\x18\x05 \x01(\v2\x0e.job.v1.LimitsR\x06limits\x129\n" +
+	"\n" +
+	"started_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12/\n" +
+	"\bprevious\x18\a \x01(\v2\x13.job.v1.UsageSampleR\bprevious\x12+\n" +
+	"\x06latest\x18\b \x01(\v2\x13.job.v1.UsageSampleR\x06latest\"9\n" +
+	"\x13ListJobFilesRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"[\n" +
+	"\x14ListJobFilesResponse\x12%\n" +
+	"\x05files\x18\x01 \x03(\v2\x0f.job.v1.JobFileR\x05files\x12\x1c\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\xe8\x01\n" +
+	"\aJobFile\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x14.job.v1.JobFile.KindR\x04kind\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\x12;\n" +
+	"\vmodified_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"modifiedAt\"N\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\r\n" +
+	"\tKIND_FILE\x10\x01\x12\x12\n" +
+	"\x0eKIND_DIRECTORY\x10\x02\x12\r\n" +
+	"\tKIND_LINK\x10\x03\"\x10\n" +
 	"\x0eGetInfoRequest\"\x97\x02\n" +
 	"\x0fGetInfoResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
@@ -3764,7 +4454,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\xb3\x06\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\x88\b\n" +
 	"\n" +
 	"JobService\x127\n" +
 	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12=\n" +
@@ -3776,7 +4466,10 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tWatchJobs\x12\x18.job.v1.WatchJobsRequest\x1a\x19.job.v1.WatchJobsResponse0\x01\x12@\n" +
 	"\tRemoveJob\x12\x18.job.v1.RemoveJobRequest\x1a\x19.job.v1.RemoveJobResponse\x12T\n" +
 	"\x0fStreamJobOutput\x12\x1e.job.v1.StreamJobOutputRequest\x1a\x1f.job.v1.StreamJobOutputResponse0\x01\x12Q\n" +
-	"\x0eStreamJobTrace\x12\x1d.job.v1.StreamJobTraceRequest\x1a\x1e.job.v1.StreamJobTraceResponse0\x01\x12L\n" +
+	"\x0eStreamJobTrace\x12\x1d.job.v1.StreamJobTraceRequest\x1a\x1e.job.v1.StreamJobTraceResponse0\x01\x12F\n" +
+	"\vGetJobUsage\x12\x1a.job.v1.GetJobUsageRequest\x1a\x1b.job.v1.GetJobUsageResponse\x12@\n" +
+	"\tListUsage\x12\x18.job.v1.ListUsageRequest\x1a\x19.job.v1.ListUsageResponse\x12I\n" +
+	"\fListJobFiles\x12\x1b.job.v1.ListJobFilesRequest\x1a\x1c.job.v1.ListJobFilesResponse\x12L\n" +
 	"\rWriteJobInput\x12\x1c.job.v1.WriteJobInputRequest\x1a\x1d.job.v1.WriteJobInputResponse\x12:\n" +
 	"\aGetInfo\x12\x16.job.v1.GetInfoRequest\x1a\x17.job.v1.GetInfoResponseB0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
 
@@ -3792,8 +4485,8 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 	return file_job_v1_job_proto_rawDescData
 }
 
-var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
@@ -3804,133 +4497,163 @@ var file_job_v1_job_proto_goTypes = []any{
 	(OutputStream)(0),               // 6: job.v1.OutputStream
 	(OutputGap_Cause)(0),            // 7: job.v1.OutputGap.Cause
 	(TraceEvent_Kind)(0),            // 8: job.v1.TraceEvent.Kind
-	(*Limits)(nil),                  // 9: job.v1.Limits
-	(*RunJobRequest)(nil),           // 10: job.v1.RunJobRequest
-	(*Array)(nil),                   // 11: job.v1.Array
-	(*TerminalSize)(nil),            // 12: job.v1.TerminalSize
-	(*RunJobResponse)(nil),          // 13: job.v1.RunJobResponse
-	(*RetryJobRequest)(nil),         // 14: job.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),        // 15: job.v1.RetryJobResponse
-	(*Usage)(nil),                   // 16: job.v1.Usage
-	(*NetworkUsage)(nil),            // 17: job.v1.NetworkUsage
-	(*JobStatus)(nil),               // 18: job.v1.JobStatus
-	(*ArrayCounts)(nil),             // 19: job.v1.ArrayCounts
-	(*Job)(nil),                     // 20: job.v1.Job
-	(*StopJobRequest)(nil),          // 21: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 22: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 23: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 24: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 25: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 26: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 27: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 28: job.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),        // 29: job.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),       // 30: job.v1.WatchJobsResponse
-	(*WriteJobInputRequest)(nil),    // 31: job.v1.WriteJobInputRequest
-	(*WriteJobInputResponse)(nil),   // 32: job.v1.WriteJobInputResponse
-	(*RemoveJobRequest)(nil),        // 33: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 34: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 35: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 36: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 37: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 38: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 39: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 40: job.v1.TraceEvent
-	(*GetInfoRequest)(nil),          // 41: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 42: job.v1.GetInfoResponse
-	nil,                             // 43: job.v1.RunJobRequest.EnvEntry
-	nil,                             // 44: job.v1.RunJobRequest.LabelsEntry
-	nil,                             // 45: job.v1.ListJobsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 46: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 47: google.protobuf.Timestamp
+	(JobFile_Kind)(0),               // 9: job.v1.JobFile.Kind
+	(*Limits)(nil),                  // 10: job.v1.Limits
+	(*RunJobRequest)(nil),           // 11: job.v1.RunJobRequest
+	(*Array)(nil),                   // 12: job.v1.Array
+	(*TerminalSize)(nil),            // 13: job.v1.TerminalSize
+	(*RunJobResponse)(nil),          // 14: job.v1.RunJobResponse
+	(*RetryJobRequest)(nil),         // 15: job.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),        // 16: job.v1.RetryJobResponse
+	(*Usage)(nil),                   // 17: job.v1.Usage
+	(*NetworkUsage)(nil),            // 18: job.v1.NetworkUsage
+	(*JobStatus)(nil),               // 19: job.v1.JobStatus
+	(*ArrayCounts)(nil),             // 20: job.v1.ArrayCounts
+	(*Job)(nil),                     // 21: job.v1.Job
+	(*StopJobRequest)(nil),          // 22: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 23: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 24: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 25: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 26: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 27: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 28: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 29: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 30: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 31: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 32: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 33: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 34: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 35: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 36: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 37: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 38: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 39: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 40: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 41: job.v1.TraceEvent
+	(*UsageSample)(nil),             // 42: job.v1.UsageSample
+	(*GetJobUsageRequest)(nil),      // 43: job.v1.GetJobUsageRequest
+	(*GetJobUsageResponse)(nil),     // 44: job.v1.GetJobUsageResponse
+	(*ListUsageRequest)(nil),        // 45: job.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),       // 46: job.v1.ListUsageResponse
+	(*RunningJob)(nil),              // 47: job.v1.RunningJob
+	(*ListJobFilesRequest)(nil),     // 48: job.v1.ListJobFilesRequest
+	(*ListJobFilesResponse)(nil),    // 49: job.v1.ListJobFilesResponse
+	(*JobFile)(nil),                 // 50: job.v1.JobFile
+	(*GetInfoRequest)(nil),          // 51: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 52: job.v1.GetInfoResponse
+	nil,                             // 53: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 54: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 55: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 56: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 57: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	43, // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
-	9,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	46, // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	53, // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	10, // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
+	56, // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
 	3,  // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
 	4,  // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	46, // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	56, // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
 	5,  // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
-	46, // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
-	47, // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
-	44, // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
-	11, // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
-	12, // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
-	18, // 12: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
-	18, // 13: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
-	46, // 14: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	46, // 15: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
-	17, // 16: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
+	56, // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	57, // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	54, // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	12, // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
+	13, // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
+	19, // 12: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
+	19, // 13: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
+	56, // 14: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	56, // 15: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	18, // 16: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
 	0,  // 17: job.v1.JobStatus.state:type_name -> job.v1.JobState
 	1,  // 18: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
 	2,  // 19: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	47, // 20: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	47, // 21: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
-	16, // 22: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	19, // 23: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
-	47, // 24: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	10, // 25: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	18, // 26: job.v1.Job.status:type_name -> job.v1.JobStatus
-	18, // 27: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	46, // 28: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	18, // 29: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	57, // 20: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	57, // 21: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	17, // 22: job.v1.JobStatus.usage:type_name -> job.v1.Usage
+	20, // 23: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	57, // 24: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	11, // 25: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	19, // 26: job.v1.Job.status:type_name -> job.v1.JobStatus
+	19, // 27: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	56, // 28: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	19, // 29: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
 	0,  // 30: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
 	1,  // 31: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	20, // 32: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	21, // 32: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
 	0,  // 33: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
 	1,  // 34: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	20, // 35: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	21, // 35: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
 	0,  // 36: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	45, // 37: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	47, // 38: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	47, // 39: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	20, // 40: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	55, // 37: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	57, // 38: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	57, // 39: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	21, // 40: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
 	0,  // 41: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	20, // 42: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	12, // 43: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	21, // 42: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	13, // 43: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
 	6,  // 44: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
 	6,  // 45: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	47, // 46: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	37, // 47: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	18, // 48: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	18, // 49: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	57, // 46: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	38, // 47: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	19, // 48: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	19, // 49: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
 	7,  // 50: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	40, // 51: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	18, // 52: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	18, // 53: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	41, // 51: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	19, // 52: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	19, // 53: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
 	8,  // 54: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	47, // 55: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	9,  // 56: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	10, // 57: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	14, // 58: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	21, // 59: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	23, // 60: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	25, // 61: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	27, // 62: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	29, // 63: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	33, // 64: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	35, // 65: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	38, // 66: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	31, // 67: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	41, // 68: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	13, // 69: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	15, // 70: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	22, // 71: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	24, // 72: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	26, // 73: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	28, // 74: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	30, // 75: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	34, // 76: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	36, // 77: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	39, // 78: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	32, // 79: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	42, // 80: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	69, // [69:81] is the sub-list for method output_type
-	57, // [57:69] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	57, // 55: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	57, // 56: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	57, // 57: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	56, // 58: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	56, // 59: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	18, // 60: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	42, // 61: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	47, // 62: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	10, // 63: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	57, // 64: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	42, // 65: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	42, // 66: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	50, // 67: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	9,  // 68: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	57, // 69: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	10, // 70: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	11, // 71: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	15, // 72: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	22, // 73: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	24, // 74: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	26, // 75: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	28, // 76: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	30, // 77: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	34, // 78: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	36, // 79: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	39, // 80: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	43, // 81: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	45, // 82: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	48, // 83: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	32, // 84: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	51, // 85: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	14, // 86: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	16, // 87: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	23, // 88: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	25, // 89: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	27, // 90: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	29, // 91: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	31, // 92: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	35, // 93: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	37, // 94: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	40, // 95: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	44, // 96: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	46, // 97: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	49, // 98: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	33, // 99: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	52, // 100: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	86, // [86:101] is the sub-list for method output_type
+	71, // [71:86] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -3958,8 +4681,8 @@ func file_job_v1_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
-			NumEnums:      9,
-			NumMessages:   37,
+			NumEnums:      10,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

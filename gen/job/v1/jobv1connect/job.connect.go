@@ -55,6 +55,12 @@ const (
 	// JobServiceStreamJobTraceProcedure is the fully-qualified name of the JobService's StreamJobTrace
 	// RPC.
 	JobServiceStreamJobTraceProcedure = "/job.v1.JobService/StreamJobTrace"
+	// JobServiceGetJobUsageProcedure is the fully-qualified name of the JobService's GetJobUsage RPC.
+	JobServiceGetJobUsageProcedure = "/job.v1.JobService/GetJobUsage"
+	// JobServiceListUsageProcedure is the fully-qualified name of the JobService's ListUsage RPC.
+	JobServiceListUsageProcedure = "/job.v1.JobService/ListUsage"
+	// JobServiceListJobFilesProcedure is the fully-qualified name of the JobService's ListJobFiles RPC.
+	JobServiceListJobFilesProcedure = "/job.v1.JobService/ListJobFiles"
 	// JobServiceWriteJobInputProcedure is the fully-qualified name of the JobService's WriteJobInput
 	// RPC.
 	JobServiceWriteJobInputProcedure = "/job.v1.JobService/WriteJobInput"
@@ -86,6 +92,12 @@ type JobServiceClient interface {
 	StreamJobOutput(context.Context, *v1.StreamJobOutputRequest) (*connect.ServerStreamForClient[v1.StreamJobOutputResponse], error)
 	// Replays the execs, exits and OOM kills of a job's processes and follows them to the end.
 	StreamJobTrace(context.Context, *v1.StreamJobTraceRequest) (*connect.ServerStreamForClient[v1.StreamJobTraceResponse], error)
+	// Gives what one attempt has consumed over its life, as a series of at most 360 samples.
+	GetJobUsage(context.Context, *v1.GetJobUsageRequest) (*v1.GetJobUsageResponse, error)
+	// Gives what each job and member that is running here consumes now.
+	ListUsage(context.Context, *v1.ListUsageRequest) (*v1.ListUsageResponse, error)
+	// Lists one directory of a job's. GET /v1/jobs/{id}/files/{path} gives what is in it.
+	ListJobFiles(context.Context, *v1.ListJobFilesRequest) (*v1.ListJobFilesResponse, error)
 	// Writes to a job's stdin, and answers when the job's side has taken it. It waits for a job that
 	// is queued. Only the owner and admins may.
 	WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error)
@@ -164,6 +176,24 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("StreamJobTrace")),
 			connect.WithClientOptions(opts...),
 		),
+		getJobUsage: connect.NewClient[v1.GetJobUsageRequest, v1.GetJobUsageResponse](
+			httpClient,
+			baseURL+JobServiceGetJobUsageProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("GetJobUsage")),
+			connect.WithClientOptions(opts...),
+		),
+		listUsage: connect.NewClient[v1.ListUsageRequest, v1.ListUsageResponse](
+			httpClient,
+			baseURL+JobServiceListUsageProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ListUsage")),
+			connect.WithClientOptions(opts...),
+		),
+		listJobFiles: connect.NewClient[v1.ListJobFilesRequest, v1.ListJobFilesResponse](
+			httpClient,
+			baseURL+JobServiceListJobFilesProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ListJobFiles")),
+			connect.WithClientOptions(opts...),
+		),
 		writeJobInput: connect.NewClient[v1.WriteJobInputRequest, v1.WriteJobInputResponse](
 			httpClient,
 			baseURL+JobServiceWriteJobInputProcedure,
@@ -191,6 +221,9 @@ type jobServiceClient struct {
 	removeJob       *connect.Client[v1.RemoveJobRequest, v1.RemoveJobResponse]
 	streamJobOutput *connect.Client[v1.StreamJobOutputRequest, v1.StreamJobOutputResponse]
 	streamJobTrace  *connect.Client[v1.StreamJobTraceRequest, v1.StreamJobTraceResponse]
+	getJobUsage     *connect.Client[v1.GetJobUsageRequest, v1.GetJobUsageResponse]
+	listUsage       *connect.Client[v1.ListUsageRequest, v1.ListUsageResponse]
+	listJobFiles    *connect.Client[v1.ListJobFilesRequest, v1.ListJobFilesResponse]
 	writeJobInput   *connect.Client[v1.WriteJobInputRequest, v1.WriteJobInputResponse]
 	getInfo         *connect.Client[v1.GetInfoRequest, v1.GetInfoResponse]
 }
@@ -273,6 +306,33 @@ func (c *jobServiceClient) StreamJobTrace(ctx context.Context, req *v1.StreamJob
 	return c.streamJobTrace.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// GetJobUsage calls job.v1.JobService.GetJobUsage.
+func (c *jobServiceClient) GetJobUsage(ctx context.Context, req *v1.GetJobUsageRequest) (*v1.GetJobUsageResponse, error) {
+	response, err := c.getJobUsage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListUsage calls job.v1.JobService.ListUsage.
+func (c *jobServiceClient) ListUsage(ctx context.Context, req *v1.ListUsageRequest) (*v1.ListUsageResponse, error) {
+	response, err := c.listUsage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListJobFiles calls job.v1.JobService.ListJobFiles.
+func (c *jobServiceClient) ListJobFiles(ctx context.Context, req *v1.ListJobFilesRequest) (*v1.ListJobFilesResponse, error) {
+	response, err := c.listJobFiles.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // WriteJobInput calls job.v1.JobService.WriteJobInput.
 func (c *jobServiceClient) WriteJobInput(ctx context.Context, req *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error) {
 	response, err := c.writeJobInput.CallUnary(ctx, connect.NewRequest(req))
@@ -315,6 +375,12 @@ type JobServiceHandler interface {
 	StreamJobOutput(context.Context, *v1.StreamJobOutputRequest, *connect.ServerStream[v1.StreamJobOutputResponse]) error
 	// Replays the execs, exits and OOM kills of a job's processes and follows them to the end.
 	StreamJobTrace(context.Context, *v1.StreamJobTraceRequest, *connect.ServerStream[v1.StreamJobTraceResponse]) error
+	// Gives what one attempt has consumed over its life, as a series of at most 360 samples.
+	GetJobUsage(context.Context, *v1.GetJobUsageRequest) (*v1.GetJobUsageResponse, error)
+	// Gives what each job and member that is running here consumes now.
+	ListUsage(context.Context, *v1.ListUsageRequest) (*v1.ListUsageResponse, error)
+	// Lists one directory of a job's. GET /v1/jobs/{id}/files/{path} gives what is in it.
+	ListJobFiles(context.Context, *v1.ListJobFilesRequest) (*v1.ListJobFilesResponse, error)
 	// Writes to a job's stdin, and answers when the job's side has taken it. It waits for a job that
 	// is queued. Only the owner and admins may.
 	WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error)
@@ -389,6 +455,24 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("StreamJobTrace")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceGetJobUsageHandler := connect.NewUnaryHandlerSimple(
+		JobServiceGetJobUsageProcedure,
+		svc.GetJobUsage,
+		connect.WithSchema(jobServiceMethods.ByName("GetJobUsage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceListUsageHandler := connect.NewUnaryHandlerSimple(
+		JobServiceListUsageProcedure,
+		svc.ListUsage,
+		connect.WithSchema(jobServiceMethods.ByName("ListUsage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceListJobFilesHandler := connect.NewUnaryHandlerSimple(
+		JobServiceListJobFilesProcedure,
+		svc.ListJobFiles,
+		connect.WithSchema(jobServiceMethods.ByName("ListJobFiles")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceWriteJobInputHandler := connect.NewUnaryHandlerSimple(
 		JobServiceWriteJobInputProcedure,
 		svc.WriteJobInput,
@@ -423,6 +507,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceStreamJobOutputHandler.ServeHTTP(w, r)
 		case JobServiceStreamJobTraceProcedure:
 			jobServiceStreamJobTraceHandler.ServeHTTP(w, r)
+		case JobServiceGetJobUsageProcedure:
+			jobServiceGetJobUsageHandler.ServeHTTP(w, r)
+		case JobServiceListUsageProcedure:
+			jobServiceListUsageHandler.ServeHTTP(w, r)
+		case JobServiceListJobFilesProcedure:
+			jobServiceListJobFilesHandler.ServeHTTP(w, r)
 		case JobServiceWriteJobInputProcedure:
 			jobServiceWriteJobInputHandler.ServeHTTP(w, r)
 		case JobServiceGetInfoProcedure:
@@ -474,6 +564,18 @@ func (UnimplementedJobServiceHandler) StreamJobOutput(context.Context, *v1.Strea
 
 func (UnimplementedJobServiceHandler) StreamJobTrace(context.Context, *v1.StreamJobTraceRequest, *connect.ServerStream[v1.StreamJobTraceResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.StreamJobTrace is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) GetJobUsage(context.Context, *v1.GetJobUsageRequest) (*v1.GetJobUsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.GetJobUsage is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ListUsage(context.Context, *v1.ListUsageRequest) (*v1.ListUsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.ListUsage is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ListJobFiles(context.Context, *v1.ListJobFilesRequest) (*v1.ListJobFilesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.ListJobFiles is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error) {
