@@ -51,8 +51,10 @@ linters:
             - { pkg: github.com/jobd/jobd/server, desc: the client imports only gen and certs }
         server:
           files: ["${base-path}/server/**"]
+          list-mode: lax
+          allow: [github.com/jobd/jobd/client/web]
           deny:
-            - { pkg: github.com/jobd/jobd/client, desc: the server does not import the client }
+            - { pkg: github.com/jobd/jobd/client, desc: of the client the server imports only the dashboard }
   exclusions:
     presets: [std-error-handling]
     rules:

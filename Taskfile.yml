@@ -3,7 +3,7 @@ version: "3"
 vars:
   BUF: go tool -modfile=.tools/buf/go.mod buf
   LINT: go tool -modfile=.tools/golangci-lint/go.mod golangci-lint
-  GENERATED: gen/job/v1/*.go gen/job/v1/*/*.go worker/internal/trace/probes_bpfel.*
+  GENERATED: gen/job/v1/*.go gen/job/v1/*/*.go worker/internal/trace/probes_bpfel.* client/web/src/gen/job/v1/* client/web/dist/*.html client/web/dist/assets/*
 
 tasks:
   default:
@@ -26,12 +26,20 @@ tasks:
       - task: lint
       - task: check-generated
       - task: test:host
+      - task: test:web
       - task: test:vm
 
   test:host:
     desc: Run the unit and end-to-end tests on this machine's kernel
     deps: [prerequisites]
     cmd: go test -race -count=1 -timeout=20m {{.CLI_ARGS | default "./..."}}
+
+  test:web:
+    desc: Test the dashboard in Chromium; SCREENSHOTS=DIR keeps a picture of each page
+    deps: [web]
+    cmds:
+      - task: build
+      - cd client/web && npx tsx --test --test-concurrency=1 --test-reporter=spec {{.CLI_ARGS | default "test/*.test.ts"}}
 
   test:vm:
     desc: Run the cgroup and eBPF tests on pure cgroup v2, in QEMU
@@ -44,18 +52,26 @@ tasks:
     cmd: go test -count=1 -timeout=30m -v -run TestCrashes ./e2e -kills 200 -jobs 2000 -seed {{.SEED | default 1}}
 
   lint:
-    desc: Lint the Go code and the schema
+    desc: Lint the Go code, the schema and the dashboard
+    deps: [prerequisites]
     cmds:
       - "{{.LINT}} run"
       - "{{.BUF}} lint"
       - "{{.BUF}} format --diff --exit-code"
       - go mod tidy -diff
+      - cd client/web && npx biome ci --error-on-warnings && npx tsc --strict && npx tsc --strict -p test
+
+  web:
+    desc: Build the dashboard into client/web/dist, which jobd embeds
+    deps: [prerequisites]
+    cmd: node client/web/build.js
 
   generate:
-    desc: Regenerate the API's Go code and the eBPF object
+    desc: Regenerate the API's Go and TypeScript, the eBPF object and the built dashboard
     deps: [prerequisites]
     cmds:
       - "{{.BUF}} generate"
+      - task: web
       - go generate ./...
 
   check-generated:

@@ -6,3 +6,6 @@ plugins:
   - local: [go, tool, -modfile=.tools/codegen/go.mod, protoc-gen-connect-go]
     out: gen
     opt: [paths=source_relative, simple]
+  - local: client/web/node_modules/.bin/protoc-gen-es
+    out: client/web/src/gen
+    opt: target=ts

@@ -15,7 +15,9 @@ type caller struct {
 	policy.User
 	peer          pki.Peer
 	path, address string
-	call          *call // once it is let in
+	call          *call        // once it is let in
+	decoded       bool         // whether it is a unary RPC that reached its handler
+	failure       connect.Code // if it is answered with an error
 }
 
 type callerKey struct{}
@@ -35,7 +37,11 @@ func (s *service) authenticate(next http.Handler) http.Handler {
 		}
 		if err != nil {
 			w.Header().Set("Connection", "close")
-			s.refuse(w, r, err)
+			if opensDashboard(r) {
+				s.refusePage(w, r, err)
+			} else {
+				s.refuse(w, r, err)
+			}
 			return
 		}
 		s.Logger.Debug("request", "user", c.GetName(), "path", r.URL.Path)

@@ -27,6 +27,8 @@ func (s *service) checkOrigin(next http.Handler) http.Handler {
 			shared.ServeHTTP(w, r)
 		case (origin == "" || strings.EqualFold(origin, "https://"+r.Host)) && (site == "" || site == "same-origin" || site == "none"):
 			next.ServeHTTP(w, r)
+		case origin == "" && opensDashboard(r): // a shared link: the other site cannot read the page, and no URL makes it act
+			next.ServeHTTP(w, r)
 		default:
 			s.refuse(w, r, errorf(connect.CodePermissionDenied, "this request is from another site's page (origin %.100q), which the server's --allow-origin does not list", origin))
 		}

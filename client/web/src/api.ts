@@ -1,0 +1,131 @@
+import { Code, ConnectError, createClient } from "@connectrpc/connect";
+import { createGrpcWebTransport } from "@connectrpc/connect-web";
+import { signal } from "@preact/signals";
+import { JobService } from "./gen/job/v1/job_pb";
+import { PoolService } from "./gen/job/v1/pool_pb";
+import { UserService } from "./gen/job/v1/user_pb";
+
+// Behind `jobc dashboard` the page's path is a secret that every request must carry.
+const base = new URL(".", location.href).href;
+
+/** Where other people reach this page. It never holds the secret. */
+export const publicAddress = signal(base);
+
+/** False from when a call finds jobd out of reach until one gets an answer. */
+export const connected = signal(true);
+
+const transport = createGrpcWebTransport({
+  baseUrl: base,
+  async fetch(input, init) {
+    const response = await fetch(input, init);
+    const address = response.headers.get("Jobd-Address");
+    if (address) publicAddress.value = `${address}/`;
+    if (response.ok) connected.value = true;
+    return response;
+  },
+});
+
+export const jobs = createClient(JobService, transport);
+export const pools = createClient(PoolService, transport);
+export const users = createClient(UserService, transport);
+
+/** The relative URL of a plain route, such as `routeUrl("jobs", id, "output")`. */
+export function routeUrl(...steps: string[]): string {
+  return ["v1", ...steps].map(encodeURIComponent).join("/");
+}
+
+export function hasCode(error: unknown, ...codes: Code[]): boolean {
+  return error instanceof ConnectError && codes.includes(error.code);
+}
+
+/** Whether the connection failed. jobd itself never answers `unknown`: that is a failed fetch or a cut stream. */
+export function isOutage(error: unknown): boolean {
+  const cut =
+    error instanceof ConnectError &&
+    /premature eof|incomplete envelope|missing (trailer|status)/.test(error.rawMessage);
+  return cut || hasCode(error, Code.Unavailable, Code.Unknown, Code.Canceled);
+}
+
+/** An error as a sentence for the user. */
+export function errorText(error: unknown): string {
+  if (isOutage(error)) return "jobd cannot be reached.";
+  const text = ConnectError.from(error).rawMessage;
+  return /[.?!]$/.test(text) ? text : `${text}.`;
+}
+
+/** Resolves after a time, or sooner if the signal aborts. */
+export function sleep(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal.aborted) return resolve();
+    const end = () => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", end);
+      resolve();
+    };
+    const timer = setTimeout(end, ms);
+    signal.addEventListener("abort", end);
+  });
+}
+
+async function visible(signal: AbortSignal): Promise<void> {
+  while (document.hidden && !signal.aborted) {
+    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
+  }
+  signal.throwIfAborted();
+}
+
+/**
+ * Runs `work` until it returns, again after each outage. While the tab is hidden the work is aborted,
+ * since over HTTP/1.1 all tabs share six connections. It rejects on any other error, and once `signal` aborts.
+ */
+export async function persist<T>(work: (signal: AbortSignal) => Promise<T>, signal: AbortSignal): Promise<T> {
+  for (let pause = 250; ; ) {
+    await visible(signal);
+    const round = new AbortController();
+    const end = () => round.abort();
+    signal.addEventListener("abort", end, { signal: round.signal });
+    document.addEventListener("visibilitychange", end, { signal: round.signal });
+    try {
+      const result = await work(round.signal);
+      signal.throwIfAborted();
+      return result;
+    } catch (error) {
+      if (round.signal.aborted) continue;
+      if (!isOutage(error)) throw error;
+    } finally {
+      end();
+    }
+    pause = connected.peek() ? 250 : Math.min(pause * 2, 3000);
+    connected.value = false;
+    await sleep(pause, signal);
+  }
+}
+
+/**
+ * Follows a stream to its end, as `persist` does. `open` is called for each connection, and must ask for
+ * what comes after the last message that `take` got. The stream is not read while `take`'s promise is pending.
+ */
+export function follow<T>(
+  open: (signal: AbortSignal) => AsyncIterable<T>,
+  take: (message: T) => void | Promise<void>,
+  signal: AbortSignal,
+): Promise<void> {
+  return persist(async (round) => {
+    for await (const message of open(round)) {
+      round.throwIfAborted();
+      await take(message);
+    }
+  }, signal);
+}
+
+/** Runs `work` as `persist` does, and again after each pause, until `signal` aborts. */
+export async function poll(
+  work: (signal: AbortSignal) => Promise<void>,
+  ms: number,
+  signal: AbortSignal,
+): Promise<never> {
+  for (;;) {
+    await persist(work, signal);
+    await sleep(ms, signal);
+  }
+}

@@ -1,0 +1,82 @@
+import { type Duration, type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
+import { join } from "shlex";
+
+/** Milliseconds, with their fraction: the length of a Duration, or a Timestamp's time since 1970. */
+export function millis(time: Duration | Timestamp | undefined): number {
+  return time ? Number(time.seconds) * 1000 + time.nanos / 1e6 : 0;
+}
+
+export function formatCount(count: number | bigint): string {
+  return count.toLocaleString("en-US");
+}
+
+/** Such as "1 job" and "1,200 jobs". */
+export function plural(count: number, noun: string): string {
+  return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+const threeDigits = (value: number) => Number(value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0));
+
+/** Such as "512 B" and "1.5 GiB". */
+export function formatBytes(bytes: number | bigint): string {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  let value = Number(bytes);
+  let unit = 0;
+  for (; value >= 1023.5 && unit < units.length - 1; unit++) value /= 1024;
+  return `${unit ? threeDigits(value) : Math.round(value)} ${units[unit]}`;
+}
+
+/** Such as "12 ms", "1.5 s", "2m 05s" and "3d 4h". */
+export function formatDuration(ms: number): string {
+  if (ms < 999.5) return `${ms < 10 ? Number(Math.max(ms, 0).toFixed(1)) : Math.round(ms)} ms`;
+  if (ms < 59_950) return `${Number((ms / 1000).toFixed(1))} s`;
+  const seconds = Math.round(ms / 1000);
+  const part = (size: number, wrap: number) => String(Math.floor(seconds / size) % wrap).padStart(2, "0");
+  if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${part(1, 60)}s`;
+  if (seconds < 86_400) return `${Math.floor(seconds / 3600)}h ${part(60, 60)}m`;
+  return `${Math.floor(seconds / 86_400)}d ${Math.floor(seconds / 3600) % 24}h`;
+}
+
+const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+/** The date and time, in the user's zone and language. */
+export function formatTime(time: Timestamp): string {
+  return dateAndTime.format(timestampMs(time));
+}
+
+/** Such as "just now" and "5 min ago". */
+export function formatAge(time: Timestamp, now: number): string {
+  const minutes = Math.floor((now - millis(time)) / 60_000);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : `${plural(Math.floor(minutes / 1440), "day")} ago`;
+}
+
+/** The first eight characters, and a member's index. */
+export function shortId(id: string): string {
+  return id.slice(0, 8) + (id.match(/\.\d+$/)?.[0] ?? "");
+}
+
+/** Shows the characters that would hide or reorder the text around them as escapes. */
+export function printable(text: string): string {
+  return text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu, (character) => {
+    const code = character.charCodeAt(0).toString(16);
+    return code.length > 2 ? `\\u${code.padStart(4, "0")}` : `\\x${code.padStart(2, "0")}`;
+  });
+}
+
+/** A command line, quoted as for a shell. */
+export function formatCommand(words: string[]): string {
+  return printable(join(words));
+}
+
+const signals =
+  "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS".split(
+    " ",
+  );
+
+/** The name of a Linux signal. */
+export function signalName(signal: number): string {
+  const name = signals[signal - 1];
+  return name ? `SIG${name}` : `signal ${signal}`;
+}

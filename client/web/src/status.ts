@@ -1,0 +1,53 @@
+import { signalName } from "./format";
+import { EndReason, type Job, JobState, type JobStatus } from "./gen/job/v1/job_pb";
+
+export function isFinal(status: JobStatus | undefined): boolean {
+  return status?.state === JobState.STOPPED || status?.state === JobState.FAILED;
+}
+
+/** The status of one attempt, where 0 is the latest. */
+export function attemptStatus(job: Job, attempt: number): JobStatus | undefined {
+  if (attempt === 0 || attempt === job.status?.attempt) return job.status;
+  return job.earlierAttempts.find((status) => status.attempt === attempt);
+}
+
+export type Tone = "idle" | "busy" | "ok" | "warn" | "bad";
+
+/** A status in a word or two, and its colour. */
+export function outcome(status: JobStatus | undefined): [label: string, tone: Tone] {
+  switch (status?.state) {
+    case undefined:
+    case JobState.QUEUED:
+      return ["Queued", "idle"];
+    case JobState.CREATED:
+      return ["Starting", "busy"];
+    case JobState.STARTED:
+      return ["Running", "busy"];
+    case JobState.STOPPING:
+      return ["Stopping", "warn"];
+  }
+  if (status?.succeeded) return ["Succeeded", "ok"];
+  switch (status?.reason) {
+    case EndReason.CANCELLED:
+      return ["Stopped", "warn"];
+    case EndReason.SHUTDOWN:
+      return ["Shut down", "warn"];
+    case EndReason.EXITED:
+    case EndReason.COMPLETED:
+      return [status.array ? "Failed" : `Exit ${status.exitCode}`, "bad"];
+    case EndReason.SIGNALED:
+      return [signalName(status.signal), "bad"];
+    case EndReason.OOM_KILLED:
+      return ["Out of memory", "bad"];
+    case EndReason.TIMED_OUT:
+      return ["Timed out", "bad"];
+    case EndReason.START_FAILED:
+      return ["Could not start", "bad"];
+    case EndReason.LOST:
+      return ["Lost", "bad"];
+    case EndReason.DEPENDENCY_FAILED:
+      return ["Skipped", "warn"];
+    default:
+      return ["Failed", "bad"];
+  }
+}

@@ -1,0 +1,103 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import axe from "axe-core";
+import type { BrowserContext, Page } from "playwright-core";
+import { executablePath, findProgram, launch } from "./browser";
+import { Server } from "./server";
+
+export { gate } from "./server";
+
+function lacking(): string | undefined {
+  if (process.getuid?.() !== 0) return "root";
+  if (!executablePath) return "chromium on PATH, or in $CHROMIUM";
+  return findProgram("certutil") ? undefined : "certutil, from libnss3-tools";
+}
+
+/** Collects what no page may do: throw, break its content security policy, or call another host. */
+function watchForFaults(page: Page): string[] {
+  const faults: string[] = [];
+  page.on("pageerror", (error) => faults.push(error.stack ?? error.message));
+  page.on("console", (message) => {
+    if (/Content Security Policy|Trusted ?(Type|HTML|Script)/i.test(message.text())) faults.push(message.text());
+  });
+  page.on("request", (request) => {
+    if (!/^(blob:|https?:\/\/(127\.0\.0\.1|localhost):)/.test(request.url())) faults.push(`fetched ${request.url()}`);
+  });
+  return faults;
+}
+
+/**
+ * Gives a file's tests one jobd, with this config, and one browser. Each test gets a new tab, and a
+ * function that opens a route in it, such as "jobs/ID/usage".
+ */
+export function dashboard(config = "") {
+  const need = lacking();
+  if (need && process.env.CI === "true") throw new Error(`the browser tests need ${need}`);
+  const server = new Server();
+  let browser: BrowserContext;
+  before(async () => {
+    if (need) return;
+    await server.create(config);
+    browser = await launch(server);
+    browser.setDefaultTimeout(30_000);
+  });
+  after(async () => {
+    await browser?.close();
+    await server.destroy();
+  });
+
+  function browserTest(name: string, body: (page: Page, open: (route: string) => Promise<unknown>) => Promise<void>) {
+    test(name, { skip: need && `this test needs ${need}`, timeout: 300_000 }, async () => {
+      const page = await browser.newPage();
+      const faults = watchForFaults(page);
+      try {
+        await body(page, (route) => page.goto(`${server.url}#/${route}`));
+      } catch (error) {
+        await screenshot(page, `failed-${name.replace(/\W+/g, "-")}`);
+        console.error(faults.join("\n"));
+        throw error;
+      } finally {
+        await page.close();
+      }
+      assert.deepEqual(faults, []);
+    });
+  }
+  return { server, test: browserTest };
+}
+
+/** Saves NAME.png in $SCREENSHOTS, if that is set. */
+export async function screenshot(page: Page, name: string): Promise<void> {
+  if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`) });
+}
+
+/** Fails if axe finds anything serious or critical. */
+export async function assertAccessible(page: Page): Promise<void> {
+  if (!(await page.evaluate("'axe' in window"))) await page.evaluate(axe.source);
+  const { violations } = await page.evaluate<axe.AxeResults>(
+    "axe.run({ resultTypes: ['violations'], preload: false })",
+  );
+  const grave = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+  assert.deepEqual(
+    grave.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html}: ${node.failureSummary}`)),
+    [],
+  );
+}
+
+const twoFrames = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))";
+
+/** Runs axe in both themes, checks that nothing overflows a phone's width, and takes a screenshot of each. */
+export async function inspect(page: Page, name: string): Promise<void> {
+  for (const colorScheme of ["dark", "light"] as const) {
+    await page.emulateMedia({ colorScheme });
+    await page.evaluate(twoFrames);
+    await screenshot(page, `${name}-${colorScheme}`);
+    await assertAccessible(page);
+  }
+  await page.setViewportSize({ width: 390, height: 800 });
+  await page.evaluate(twoFrames);
+  await screenshot(page, `${name}-narrow`);
+  const overflow = await page.$$eval("html, main", (all) => all.map((box) => box.scrollWidth - box.clientWidth));
+  assert.equal(Math.max(...overflow), 0, `${name} is wider than a phone`);
+  await page.setViewportSize({ width: 1280, height: 800 });
+}

@@ -1,0 +1,112 @@
+import { type ChildProcess, execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { Readable } from "node:stream";
+import { promisify } from "node:util";
+
+export const bin = process.env.JOBD_TEST_BIN ?? join(import.meta.dirname, "../../../bin");
+
+/** Runs a program to its end, and returns its stdout without the last newline. It rejects if that fails. */
+export async function run(program: string, args: string[], env = process.env): Promise<string> {
+  return (await promisify(execFile)(program, args, { env, maxBuffer: 64 << 20 })).stdout.trimEnd();
+}
+
+/** Waits for a process to print something, and returns the pattern's first group. */
+export function printed(stream: Readable, pattern: RegExp): Promise<string> {
+  return new Promise((resolve, reject) => {
+    let text = "";
+    const take = (chunk: Buffer) => {
+      text += chunk;
+      const found = text.match(pattern)?.[1];
+      if (found === undefined) return;
+      stream.off("data", take);
+      resolve(found);
+    };
+    stream.on("data", take).on("end", () => reject(new Error(`it ended without printing ${pattern}:\n${text}`)));
+  });
+}
+
+export async function end(child: ChildProcess | undefined, signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
+  if (child?.kill(signal)) await once(child, "exit");
+}
+
+/** A shell command that blocks until `Server.open` is called. "ready" says that it can be. */
+export const gate = "mkfifo gate; echo ready; read _ <gate; rm gate; ";
+
+/** A jobd on a scratch state directory. It keeps its port across restarts. */
+export class Server {
+  readonly dir = mkdtempSync(join(tmpdir(), "jobd-web-"));
+  readonly state = join(this.dir, "state");
+  /** The bundle of alice, an admin whose entry is in the store, so that tests can change it. */
+  readonly bundle = join(this.dir, "alice");
+  port = "0";
+  private process?: ChildProcess;
+
+  get url(): string {
+    return `https://127.0.0.1:${this.port}/`;
+  }
+
+  async create(config: string): Promise<void> {
+    writeFileSync(join(this.dir, "jobd.toml"), config);
+    await this.start();
+    await this.jobd("certs", "issue", "alice", "--state-dir", this.state, "--out", this.bundle);
+    await this.admin("user", "set", "alice", "--role", "admin");
+  }
+
+  async start(...flags: string[]): Promise<void> {
+    const args = ["serve", "--port", this.port, "--state-dir", this.state, "--config", join(this.dir, "jobd.toml")];
+    const child = spawn(join(bin, "jobd"), [...args, ...flags], { stdio: ["ignore", "ignore", "pipe"] });
+    this.process = child;
+    this.port = await printed(child.stderr, /msg=listening address=\S+:(\d+)\s/);
+  }
+
+  /** SIGKILL leaves the jobs running, for the next start to adopt. */
+  stop(signal?: NodeJS.Signals): Promise<void> {
+    return end(this.process, signal);
+  }
+
+  async destroy(): Promise<void> {
+    if (this.process?.signalCode === "SIGKILL") await this.start();
+    await this.stop();
+    rmSync(this.dir, { recursive: true, force: true });
+  }
+
+  jobd(...args: string[]): Promise<string> {
+    return run(join(bin, "jobd"), args);
+  }
+
+  /** The environment in which jobc calls this server. */
+  env(bundle = this.bundle): NodeJS.ProcessEnv {
+    return {
+      JOBC_CERTS_DIR: bundle,
+      JOBC_SERVER_HOSTNAME: "127.0.0.1",
+      JOBC_SERVER_PORT: this.port,
+      XDG_CONFIG_HOME: "/nonexistent",
+    };
+  }
+
+  /** Runs jobc as alice, who is also the browser's user. */
+  jobc(...args: string[]): Promise<string> {
+    return run(join(bin, "jobc"), args, this.env());
+  }
+
+  /** Runs jobc as the built-in admin. */
+  admin(...args: string[]): Promise<string> {
+    return run(join(bin, "jobc"), args, this.env(join(this.state, "certs")));
+  }
+
+  /** Runs a job to its end, whatever that is, and returns its id. */
+  async ran(...args: string[]): Promise<string> {
+    const id = await this.jobc("start", ...args);
+    await this.jobc("wait", id).catch(() => {});
+    return id;
+  }
+
+  /** Lets a job past its `gate`. */
+  open(id: string): Promise<void> {
+    return writeFile(join(this.state, "files", id.replace(".", "/"), "gate"), "\n", { flag: "r+" });
+  }
+}

@@ -1,0 +1,112 @@
+package api
+
+import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"html"
+	"io/fs"
+	"net/http"
+	"path"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobd/jobd/client/web"
+)
+
+const (
+	// closedPolicy allows a page nothing. Trusted types also keep its scripts from making markup of any string.
+	closedPolicy    = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	dashboardPolicy = closedPolicy + "; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'"
+)
+
+// webTypes does not depend on the host's tables, as package mime does.
+var webTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".svg":  "image/svg+xml",
+}
+
+type webFile struct {
+	plain, gzipped []byte
+	digest         [sha256.Size]byte
+}
+
+// webFiles has the dashboard's files by their path in dist.
+var webFiles = sync.OnceValue(func() map[string]webFile {
+	files := map[string]webFile{}
+	// Nothing here can fail: it reads and writes only memory.
+	_ = fs.WalkDir(web.Files, "dist", func(name string, entry fs.DirEntry, _ error) error {
+		if !entry.IsDir() {
+			var gzipped bytes.Buffer
+			plain, _ := web.Files.ReadFile(name)
+			writer := gzip.NewWriter(&gzipped)
+			_, _ = writer.Write(plain)
+			_ = writer.Close()
+			files[strings.TrimPrefix(name, "dist/")] = webFile{plain, gzipped.Bytes(), sha256.Sum256(plain)}
+		}
+		return nil
+	})
+	return files
+})
+
+var acceptsGzip = regexp.MustCompile(`(?i)(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])|,|$)`)
+
+func (s *service) serveDashboard(w http.ResponseWriter, r *http.Request) {
+	name := "index.html"
+	if asset := r.PathValue("name"); asset != "" {
+		name = "assets/" + asset
+	}
+	file, ok := webFiles()[name]
+	if !ok {
+		s.refuse(w, r, errorf(connect.CodeNotFound, "the dashboard has no file %.100q", name))
+		return
+	}
+	setPageHeaders(w, name, dashboardPolicy)
+	body, coding := file.plain, "identity"
+	if acceptsGzip.MatchString(r.Header.Get("Accept-Encoding")) {
+		body, coding = file.gzipped, "gzip"
+		w.Header().Set("Content-Encoding", coding)
+	}
+	w.Header().Add("Vary", "Accept-Encoding")
+	w.Header().Set("Cache-Control", "private, no-cache") // the names outlast an upgrade
+	w.Header().Set("ETag", fmt.Sprintf(`"%x-%s"`, file.digest[:12], coding))
+	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(body))
+}
+
+func setPageHeaders(w http.ResponseWriter, name, policy string) {
+	setContentType(w, webTypes[path.Ext(name)])
+	w.Header().Set("Content-Security-Policy", policy)
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	w.Header().Set("Cross-Origin-Opener-Policy", "same-origin") // so that a page that opened it cannot steer it
+}
+
+// opensDashboard reports whether a browser is loading the page into a window of its own.
+func opensDashboard(r *http.Request) bool {
+	return r.Method == http.MethodGet && r.URL.Path == "/" &&
+		r.Header.Get("Sec-Fetch-Mode") == "navigate" && r.Header.Get("Sec-Fetch-Dest") == "document"
+}
+
+var styleElement = regexp.MustCompile(`(?s)<style>(.*)</style>`)
+
+// refusePage tells a person why they are not let in. They could fetch no stylesheet, so the page holds its own.
+func (s *service) refusePage(w http.ResponseWriter, r *http.Request, err error) {
+	denial, _ := errors.AsType[*connect.Error](s.forClient(r.Context(), err))
+	status := http.StatusForbidden
+	if denial.Code() == connect.CodeUnauthenticated {
+		status = http.StatusUnauthorized
+	}
+	page := webFiles()["denied.html"].plain
+	style := sha256.Sum256(styleElement.FindSubmatch(page)[1])
+	setPageHeaders(w, "denied.html", fmt.Sprintf("%s; style-src 'sha256-%s'", closedPolicy, base64.StdEncoding.EncodeToString(style[:])))
+	w.WriteHeader(status)
+	_, _ = w.Write(bytes.Replace(page, []byte("REASON"), []byte(html.EscapeString(denial.Message())), 1)) // it fails only if the client has gone
+}
