@@ -69,6 +69,9 @@ func (r *Reloader) Certificate() *x509.Certificate {
 	return r.current.Load().config.Certificates[0].Leaf
 }
 
+// Authorities returns those of the CA file.
+func (r *Reloader) Authorities() []*x509.Certificate { return slices.Clone(r.current.Load().roots) }
+
 // Trusts reports whether an authority is in the CA file now. A connection can outlast that.
 func (r *Reloader) Trusts(root *x509.Certificate) bool {
 	return slices.ContainsFunc(r.current.Load().roots, root.Equal)

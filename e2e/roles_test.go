@@ -60,6 +60,15 @@ var jobCalls = []struct {
 	{"GET files", "stream", func(_ context.Context, c protocol, id string) error {
 		return c.plain("GET", "/v1/jobs/"+id+"/files/")
 	}},
+	{"ListJobFiles", "stream", func(ctx context.Context, c protocol, id string) error {
+		return errorOf(c.ListJobFiles(ctx, &jobv1.ListJobFilesRequest{Id: id}))
+	}},
+	{"GetJobUsage", "query", func(ctx context.Context, c protocol, id string) error {
+		return errorOf(c.GetJobUsage(ctx, &jobv1.GetJobUsageRequest{Id: id}))
+	}},
+	{"ListUsage", "query", func(ctx context.Context, c protocol, id string) error {
+		return errorOf(c.ListUsage(ctx, &jobv1.ListUsageRequest{Id: id}))
+	}},
 	{"WatchJobs", "query", func(ctx context.Context, c protocol, id string) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()

@@ -75,6 +75,7 @@ func (a *Attempt) adopt() (err error) {
 	if err := w.register(a); err != nil {
 		return err
 	}
+	a.startSampling()
 	go a.supervise()
 	return nil
 }

@@ -105,3 +105,20 @@ func (w *Worker) probeIsolation() error {
 	}
 	return nil
 }
+
+// Counters are sums over all attempts, since the worker was opened.
+type Counters struct {
+	// OutputBytes includes what an adopted attempt had written before.
+	OutputBytes int64
+	// DroppedEvents came faster than they could be stored.
+	DroppedEvents int64
+}
+
+// Counters returns them as they are now.
+func (w *Worker) Counters() Counters {
+	counters := Counters{OutputBytes: w.written.Load()}
+	if w.tracer != nil {
+		counters.DroppedEvents = w.tracer.Dropped.Load()
+	}
+	return counters
+}

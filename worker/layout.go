@@ -23,9 +23,11 @@ import (
 //	  shim.log         the shim's stderr
 //	  output-*         the job's log
 //	  trace-*          its journal
+//	  usage            a sampleFile
 //	  files/           its JOB_DIR, unless the spec gave one
 const (
 	filesName   = "files"
+	samplesName = "usage"
 	shimLogName = "shim.log"
 )
 

@@ -61,6 +61,7 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 		return nil, err
 	}
 	close(a.connected)
+	a.startSampling()
 	go a.supervise()
 	return a, nil
 }

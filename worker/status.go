@@ -76,7 +76,7 @@ type Obstacles struct {
 func (a *Attempt) Status() Status {
 	var usage Usage
 	if a.view.Get().Exit == nil {
-		usage = a.liveUsage()
+		usage, _ = a.liveUsage()
 	}
 	r := a.view.Get() // again, since the counters vanish soon after the end
 	status := Status{State: r.state(), OutputBytes: r.Output.End, Usage: usage}
@@ -89,18 +89,19 @@ func (a *Attempt) Status() Status {
 	return status
 }
 
-func (a *Attempt) liveUsage() Usage {
+// liveUsage also returns the memory that is in use.
+func (a *Attempt) liveUsage() (_ Usage, memory int64) {
 	var counters cgroup.Usage
 	if paths := a.manifest.Cgroup; paths != nil {
 		if group, err := paths.Open(); err == nil {
 			defer group.Close()
-			counters = group.Usage()
+			counters, memory = group.Usage(), group.Memory()
 		}
 	}
 	if scope := a.network.Load(); scope != nil {
-		return newUsage(counters, new(scope.Network()))
+		return newUsage(counters, new(scope.Network())), memory
 	}
-	return newUsage(counters, nil)
+	return newUsage(counters, nil), memory
 }
 
 func newUsage(c cgroup.Usage, network *trace.Network) Usage {

@@ -18,11 +18,11 @@ func (a *Attempt) supervise() {
 	defer a.worker.release(a)
 	defer a.closeFiles()
 	final := record{Report: a.follow()}
-	if final.Exit == nil {
-		if !a.outliveShim() {
-			a.stopTracing()
-			return
-		}
+	ended := final.Exit != nil || a.outliveShim()
+	if a.stopSampling(); !ended {
+		a.stopTracing()
+		return
+	} else if final.Exit == nil {
 		final = a.salvage()
 	}
 	a.conclude(final)
@@ -36,7 +36,7 @@ func (a *Attempt) follow() control.Report {
 		if a.conn.reports.Decode(&report) != nil {
 			break
 		}
-		if report.Exit != nil {
+		if a.worker.written.Add(max(0, report.Output.End-a.view.Get().Output.End)); report.Exit != nil {
 			return report
 		}
 		a.publish(record{Report: report})

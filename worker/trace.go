@@ -28,6 +28,8 @@ type Event struct {
 	Kind     EventKind
 	Sequence int64     // from 1; dropped events use up their numbers
 	Time     time.Time // zero for EventDropped
+	// Age is how long before that the process was forked.
+	Age time.Duration
 	// PID and ParentPID are those that the job sees.
 	PID, ParentPID int
 	Command        string // the kernel's name for the process
@@ -74,7 +76,7 @@ func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield fun
 				return err
 			}
 			if !yield(Event{
-				Kind: EventKind(e.Kind), Sequence: e.Sequence, Time: e.Time, PID: e.PID, ParentPID: e.Parent, Command: e.Command,
+				Kind: EventKind(e.Kind), Sequence: e.Sequence, Time: e.Time, Age: e.Age, PID: e.PID, ParentPID: e.Parent, Command: e.Command,
 				Path: e.Path, Args: e.Args, ExitCode: e.ExitCode, Signal: syscall.Signal(e.Signal), Dropped: e.Dropped,
 			}, nil) {
 				return nil

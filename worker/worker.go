@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -57,6 +58,7 @@ type Worker struct {
 	tracer    *trace.Tracer // nil if the host has no eBPF for us
 	totals    Totals
 	groups    groups
+	written   atomic.Int64 // by all attempts
 
 	busy      sync.WaitGroup // one for each entry of live
 	closeOnce sync.Once

@@ -18,12 +18,13 @@ import (
 const listPage = 1000
 
 type filterFlags struct {
-	State []string `placeholder:"STATE" help:"Any of queued, created, started, stopping, running (those three), stopped and failed (as --failed)."`
-	Owner nonEmpty `placeholder:"USER" help:"Whose jobs."`
-	Pool  nonEmpty `placeholder:"NAME" help:"In which pool."`
-	Label labelSet `placeholder:"K=V" help:"With each of these labels."`
-	Since pastTime `placeholder:"2h" help:"Created since this age or time."`
-	Until pastTime `placeholder:"TIME" help:"Created before this age or time."`
+	State  []string `placeholder:"STATE" help:"Any of queued, created, started, stopping, running (those three), stopped and failed (as --failed)."`
+	Owner  nonEmpty `placeholder:"USER" help:"Whose jobs."`
+	Pool   nonEmpty `placeholder:"NAME" help:"In which pool."`
+	Label  labelSet `placeholder:"K=V" help:"With each of these labels."`
+	Search nonEmpty `placeholder:"TEXT" help:"With this in the name or command or, for members, the item."`
+	Since  pastTime `placeholder:"2h" help:"Created since this age or time."`
+	Until  pastTime `placeholder:"TIME" help:"Created before this age or time."`
 }
 
 // filter chooses jobs.
@@ -34,7 +35,7 @@ type filter struct {
 }
 
 func (f *filterFlags) filter(failed bool) (filter, error) {
-	request := &jobv1.ListJobsRequest{Failed: failed, Owner: string(f.Owner), Pool: string(f.Pool), Labels: f.Label, Since: f.Since.at, Until: f.Until.at}
+	request := &jobv1.ListJobsRequest{Failed: failed, Owner: string(f.Owner), Pool: string(f.Pool), Labels: f.Label, Since: f.Since.at, Until: f.Until.at, Search: string(f.Search)}
 	orFailed := false
 	for _, name := range f.State {
 		switch name = strings.TrimSpace(name); strings.ToLower(name) {

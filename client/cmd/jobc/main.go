@@ -22,23 +22,25 @@ import (
 const ownFailure = 125
 
 type cli struct {
-	Run      runCommand      `cmd:"" help:"Run a command, show its output, and exit as it did."`
-	Start    startCommand    `cmd:"" help:"Start a command, and print its id."`
-	Status   statusCommand   `cmd:"" help:"Print how a job stands, in one line."`
-	Stream   streamCommand   `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
-	Attach   attachCommand   `cmd:"" help:"Return to a job that has a stdin or a terminal."`
-	Stop     stopCommand     `cmd:"" help:"End a job."`
-	Wait     waitCommand     `cmd:"" help:"Wait for jobs, and exit as the first unsuccessful one did."`
-	Retry    retryCommand    `cmd:"" help:"Run jobs that have ended again, as new jobs."`
-	List     listCommand     `cmd:"" aliases:"ls" help:"List jobs, newest first."`
-	Describe describeCommand `cmd:"" help:"Explain a job: outcome, command, times, usage and last lines."`
-	Trace    traceCommand    `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
-	Cp       cpCommand       `cmd:"" help:"Fetch files from a job's directory."`
-	Rm       removeCommand   `cmd:"" help:"Delete jobs that have ended, with their output and files."`
-	Info     infoCommand     `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
-	Pool     poolCommand     `cmd:"" help:"List the pools or, as an admin, pause, resume and resize them."`
-	User     userCommand     `cmd:"" help:"Manage users, as an admin."`
-	Login    loginCommand    `cmd:"" help:"Install a certificate bundle and its server's address."`
+	Run       runCommand       `cmd:"" help:"Run a command, show its output, and exit as it did."`
+	Start     startCommand     `cmd:"" help:"Start a command, and print its id."`
+	Status    statusCommand    `cmd:"" help:"Print how a job stands, in one line."`
+	Stream    streamCommand    `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
+	Attach    attachCommand    `cmd:"" help:"Return to a job that has a stdin or a terminal."`
+	Stop      stopCommand      `cmd:"" help:"End a job."`
+	Wait      waitCommand      `cmd:"" help:"Wait for jobs, and exit as the first unsuccessful one did."`
+	Retry     retryCommand     `cmd:"" help:"Run jobs that have ended again, as new jobs."`
+	List      listCommand      `cmd:"" aliases:"ls" help:"List jobs, newest first."`
+	Describe  describeCommand  `cmd:"" help:"Explain a job: outcome, command, times, usage and last lines."`
+	Trace     traceCommand     `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
+	Top       topCommand       `cmd:"" help:"Show what running jobs consume, live."`
+	Dashboard dashboardCommand `cmd:"" help:"Open the dashboard in a browser, with no certificate to import."`
+	Cp        cpCommand        `cmd:"" help:"Fetch files from a job's directory."`
+	Rm        removeCommand    `cmd:"" help:"Delete jobs that have ended, with their output and files."`
+	Info      infoCommand      `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
+	Pool      poolCommand      `cmd:"" help:"List the pools or, as an admin, pause, resume and resize them."`
+	User      userCommand      `cmd:"" help:"Manage users, as an admin."`
+	Login     loginCommand     `cmd:"" help:"Install a certificate bundle and its server's address."`
 
 	Connection connection       `embed:"" group:"Connection"`
 	JSON       bool             `help:"Print the API's own JSON, one message to a line."`

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -11,15 +13,20 @@ type traceCommand struct {
 	ID       string `arg:"" help:"The job. An array's members come in order."`
 	Attempt  uint16 `placeholder:"N" help:"Only this attempt (default: the latest, and any that follow)."`
 	NoFollow bool   `help:"Stop at what has been recorded so far."`
+	Tree     bool   `help:"Print the processes so far as a tree, with their times and exits."`
 }
 
 func (traceCommand) Help() string {
-	return "Process ids are those that the job sees; 1 is its shim.\n\nExample:\n\n  jobc trace 3f2a9c1e"
+	return "Process ids are those that the job sees; 1 is its shim.\n\nExample:\n\n  jobc trace 3f2a9c1e\n  jobc trace --tree 3f2a9c1e"
 }
 
 func (c *traceCommand) Run(ctx context.Context, s *session) error {
 	if err := checkAttempt(ctx, s, c.ID, c.Attempt); err != nil {
 		return err
+	} else if c.Tree && s.json {
+		return errors.New("--tree has no JSON; without it, --json prints the events that the tree is made of")
+	} else if c.Tree {
+		return c.printTrees(ctx, s)
 	}
 	header, member := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS"), ""
 	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{Id: c.ID, Attempt: int32(c.Attempt), NoFollow: c.NoFollow}) {
@@ -41,6 +48,44 @@ func (c *traceCommand) Run(ctx context.Context, s *session) error {
 	return nil
 }
 
+// printTrees prints one for each member, or else just one.
+func (c *traceCommand) printTrees(ctx context.Context, s *session) error {
+	var current tree
+	var index *int64
+	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{Id: c.ID, Attempt: int32(c.Attempt), NoFollow: true}) {
+		if err != nil {
+			return err
+		} else if message.GetEvent() != nil {
+			current.add(message.GetEvent())
+			continue
+		}
+		status := message.GetStatus()
+		if len(current.all)+len(current.remarks) > 0 {
+			if index != nil {
+				fmt.Printf("[job %s]\n", shortID(memberID(c.ID, *index)))
+			}
+			unended := map[bool]string{true: "running", false: "-"}[index == nil && status != nil && status.GetEndedAt() == nil]
+			fmt.Println(strings.Join(current.lines(unended), "\n"))
+		} else if status != nil && index == nil {
+			notice("no process of job %s has been traced", shortID(c.ID))
+		}
+		current, index = tree{}, message.Index
+		explainEnd(c.ID, status)
+	}
+	return nil
+}
+
+func execLine(e *jobv1.TraceEvent) string {
+	return commandLine(&jobv1.RunJobRequest{Program: e.GetPath(), Args: e.GetArgs()[min(1, len(e.GetArgs())):]})
+}
+
+func exitWords(e *jobv1.TraceEvent) string {
+	if e.GetSignal() != 0 {
+		return fmt.Sprint("signal ", e.GetSignal())
+	}
+	return fmt.Sprint("code ", e.GetExitCode())
+}
+
 func eventLine(e *jobv1.TraceEvent) string {
 	at := e.GetTime().AsTime().Local().Format("15:04:05.000")
 	detail := quote(e.GetCommand())
@@ -50,14 +95,9 @@ func eventLine(e *jobv1.TraceEvent) string {
 	case jobv1.TraceEvent_KIND_INTERRUPTED:
 		return fmt.Sprintf("[jobd was not tracing for a time before %s]", at)
 	case jobv1.TraceEvent_KIND_EXEC:
-		args := e.GetArgs()
-		detail = commandLine(&jobv1.RunJobRequest{Program: e.GetPath(), Args: args[min(1, len(args)):]})
+		detail = execLine(e)
 	case jobv1.TraceEvent_KIND_EXIT:
-		if e.GetSignal() != 0 {
-			detail += fmt.Sprint(": signal ", e.GetSignal())
-		} else {
-			detail += fmt.Sprint(": code ", e.GetExitCode())
-		}
+		detail += ": " + exitWords(e)
 	default:
 	}
 	return fmt.Sprintf("%s %7d %7d  %-8s  %s", at, e.GetPid(), e.GetParentPid(), word(e.GetKind(), "KIND_"), detail)

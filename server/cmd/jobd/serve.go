@@ -21,6 +21,7 @@ import (
 	"github.com/jobd/jobd/server/internal/audit"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/files"
+	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
@@ -53,6 +54,7 @@ type daemon struct {
 	files          *files.Store
 	worker         *worker.Worker
 	audit          audit.Log
+	metrics        *metrics.Metrics
 	scheduler      *scheduler.Scheduler
 }
 
@@ -65,7 +67,7 @@ func (serveCommand) Run(source config.Source) (err error) {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, unix.SIGHUP)
 
-	d := &daemon{source: source}
+	d := &daemon{source: source, metrics: metrics.New()}
 	d.watched = append(d.watched, watch("config", d.reloadConfig, source.File()))
 	if d.Config, err = source.Load(); err != nil {
 		return err
@@ -170,7 +172,7 @@ func (d *daemon) schedule(ctx context.Context) (err error) {
 		d.log.Warn(warning)
 	}
 	d.use(p)
-	settings := scheduler.Config{Store: d.store, Files: d.files, Worker: d.worker, Policy: d.policy.Load, Audit: d.audit, Logger: d.log}
+	settings := scheduler.Config{Store: d.store, Files: d.files, Worker: d.worker, Policy: d.policy.Load, Audit: d.audit, Metrics: d.metrics, Logger: d.log}
 	if d.Echo {
 		settings.Echo = os.Stdout
 	}
@@ -183,7 +185,7 @@ func (d *daemon) serve(ctx context.Context) error {
 	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer endRequests(api.ErrShuttingDown)
 	server := api.NewServer(requests, api.Config{
-		Scheduler: d.scheduler, Files: d.files, Policy: d.policy.Load, Trust: d.trust, Audit: d.audit, Version: version(), Logger: d.log,
+		Scheduler: d.scheduler, Files: d.files, Policy: d.policy.Load, Trust: d.trust, Audit: d.audit, Metrics: d.metrics, Version: version(), Logger: d.log,
 	})
 	defer server.Close()
 	failed := make(chan error, 1)

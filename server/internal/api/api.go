@@ -16,6 +16,7 @@ import (
 	"github.com/jobd/jobd/gen/job/v1/jobv1connect"
 	"github.com/jobd/jobd/server/internal/audit"
 	"github.com/jobd/jobd/server/internal/files"
+	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/scheduler"
@@ -31,6 +32,7 @@ type Config struct {
 	Policy    func() *policy.Policy // the one in force
 	Trust     *pki.Trust
 	Audit     audit.Log
+	Metrics   *metrics.Metrics
 	Version   string
 	Logger    *slog.Logger
 }
@@ -87,6 +89,9 @@ func (s *service) rpcs() http.Handler {
 // routes returns the plain routes, with no check.
 func (s *service) routes() map[string]http.HandlerFunc {
 	return map[string]http.HandlerFunc{
+		"GET /{$}":           s.serveDashboard,
+		"GET /assets/{name}": s.serveDashboard,
+
 		"GET /v1/jobs/{id}/output": s.serveOutput,
 		"GET /v1/jobs/{id}/trace":  s.serveTrace,
 		"PUT /v1/jobs/{id}/stdin":  s.serveInput,
@@ -96,6 +101,8 @@ func (s *service) routes() map[string]http.HandlerFunc {
 		"PUT /v1/uploads/{name}":             s.serveUpload,
 		"PUT /v1/uploads/{name}/{path...}":   s.serveUpload,
 		"DELETE /v1/uploads/{name}":          s.serveUploadRemoval,
+
+		"GET /metrics": s.serveMetrics,
 
 		"POST /submission":            s.serveSubmission,
 		"GET /submission":             s.consumerRoute(s.peek),
@@ -113,7 +120,7 @@ func (s *service) router() http.Handler {
 		if route, ok := routes[pattern]; ok {
 			handler = route
 		}
-		mux.Handle(pattern, s.authorize(rule, handler))
+		mux.Handle(pattern, s.measure(pattern, rule, s.authorize(rule, handler)))
 	}
 	return mux
 }

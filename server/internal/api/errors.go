@@ -72,9 +72,11 @@ func (c Config) forClient(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	} else if done, ok := errors.AsType[audited](err); ok {
+		callerOf(ctx).failure = connect.CodeOf(done.error)
 		return done.error
 	}
 	err = c.coded(ctx, err)
+	callerOf(ctx).failure = connect.CodeOf(err)
 	if code := connect.CodeOf(err); code == connect.CodePermissionDenied || code == connect.CodeUnauthenticated || code == connect.CodeResourceExhausted {
 		c.auditDenial(ctx, err.Error())
 	}
@@ -106,6 +108,7 @@ type errorInterceptor struct{ *service }
 
 func (i errorInterceptor) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		callerOf(ctx).decoded = true
 		response, err := next(ctx, request)
 		if call := callerOf(ctx).call; err == nil {
 			_ = call.response.SetWriteDeadline(time.Now().Add(time.Minute)) // it fails only if the client has gone

@@ -7,9 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"mime"
 	"net/http"
 	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/files"
@@ -27,6 +31,29 @@ func (s *service) serveInputs(w http.ResponseWriter, r *http.Request) {
 	d := download{service: s, w: w, r: r}
 	err := d.sendInputs()
 	s.endPlain(w, r, d.begun, err)
+}
+
+var fileKinds = map[fs.FileMode]jobv1.JobFile_Kind{0: jobv1.JobFile_KIND_FILE, fs.ModeDir: jobv1.JobFile_KIND_DIRECTORY, fs.ModeSymlink: jobv1.JobFile_KIND_LINK}
+
+func (s *service) ListJobFiles(ctx context.Context, request *jobv1.ListJobFilesRequest) (*jobv1.ListJobFilesResponse, error) {
+	job, err := s.find(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	source, err := s.Files.JobFiles(job.GetId(), job.IsArray(), request.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	entries, truncated, err := source.List()
+	response := &jobv1.ListJobFilesResponse{Truncated: truncated}
+	for _, entry := range entries {
+		file := &jobv1.JobFile{Name: strings.ToValidUTF8(entry.Name(), "\uFFFD"), Kind: fileKinds[entry.Mode().Type()], Size: entry.Size()}
+		if modified := timestamppb.New(entry.ModTime()); modified.IsValid() { // a job can set any
+			file.ModifiedAt = modified
+		}
+		response.Files = append(response.Files, file)
+	}
+	return response, err
 }
 
 // download is one answer of those routes.

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,6 +51,7 @@ func (s *service) newFilter(ctx context.Context, request *jobv1.ListJobsRequest)
 	filter := queue.Filter{
 		States: slices.Compact(slices.Sorted(slices.Values(request.GetStates()))), Failed: request.GetFailed(),
 		Owner: cmp.Or(request.GetOwner(), callerOf(ctx).Reach()), Pool: strings.ToLower(request.GetPool()), Labels: request.GetLabels(),
+		Search: fmt.Sprintf("%.1000s", request.GetSearch()),
 	}
 	var err error
 	if filter.After, err = strconv.ParseInt(cmp.Or(request.GetPageToken(), "0"), 10, 64); err != nil || request.GetPageSize() < 0 {

@@ -36,7 +36,13 @@ var rules = map[string]rule{
 	rpc.JobServiceWatchJobsProcedure:       {needs: policy.Query, stream: true},
 	rpc.JobServiceStreamJobOutputProcedure: {needs: policy.Stream, stream: true},
 	rpc.JobServiceStreamJobTraceProcedure:  {needs: policy.Stream, stream: true},
+	rpc.JobServiceGetJobUsageProcedure:     {needs: policy.Query},
+	rpc.JobServiceListUsageProcedure:       {needs: policy.Query},
+	rpc.JobServiceListJobFilesProcedure:    {needs: policy.Stream},
 	rpc.JobServiceGetInfoProcedure:         {anyUser: true},
+
+	"GET /{$}":           {anyUser: true},
+	"GET /assets/{name}": {anyUser: true},
 
 	"GET /v1/jobs/{id}/output": {needs: policy.Stream, stream: true},
 	"GET /v1/jobs/{id}/trace":  {needs: policy.Stream, stream: true},
@@ -47,6 +53,8 @@ var rules = map[string]rule{
 	"PUT /v1/uploads/{name}":             {needs: policy.Start, stream: true, bulk: true},
 	"PUT /v1/uploads/{name}/{path...}":   {needs: policy.Start, stream: true, bulk: true},
 	"DELETE /v1/uploads/{name}":          {needs: policy.Start},
+
+	"GET /metrics": {needs: policy.Query},
 
 	"POST /submission":            {needs: policy.Start, bulk: true},
 	"GET /submission":             {needs: policy.Consume},

@@ -29,6 +29,9 @@ func newTraceEvent(e worker.Event) *jobv1.TraceEvent {
 	if !e.Time.IsZero() {
 		event.Time = timestamppb.New(e.Time)
 	}
+	if e.Age > 0 {
+		event.ForkedAt = timestamppb.New(e.Time.Add(-e.Age))
+	}
 	if e.Kind == worker.EventExit {
 		event.ExitCode = new(int32(e.ExitCode))
 	}

@@ -138,7 +138,10 @@ func (t *txn) endQueuedMembers(array Job, status *jobv1.JobStatus, failure int) 
 		array.seq, array.last(), status.GetState(), t.Encode(status), failure, t.now.UnixNano())
 	t.Exec(`UPDATE arrays SET failed = failed + $2 WHERE job = $1`, array.seq, count)
 	t.count(array, -int(count), 0)
-	t.After(func() { t.Listener.Changed(array.Root) })
+	t.After(func() {
+		t.Metrics.Ended(array.pool, status, int(count))
+		t.Listener.Changed(array.Root)
+	})
 }
 
 func (t *txn) stopArray(array Job, grace time.Duration) {

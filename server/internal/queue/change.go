@@ -39,9 +39,18 @@ func (t *txn) move(j *Job, status *jobv1.JobStatus) {
 		t.ended = append(t.ended, ending{j.seq, j.GetId(), status.GetSucceeded()})
 	}
 	if !j.IsArray() && (moreQueued != 0 || moreRunning != 0) {
+		t.measure(*j, from)
 		if t.count(*j, moreQueued, moreRunning); j.IsMember() {
 			t.countMember(*j, from)
 		}
+	}
+}
+
+func (t *txn) measure(j Job, from jobv1.JobState) {
+	if status := j.GetStatus(); j.State().Final() {
+		t.After(func() { t.Metrics.Ended(j.pool, status, 1) })
+	} else if from == queued && j.Attempt() == 1 {
+		t.After(func() { t.Metrics.Waited(j.pool, t.now.Sub(j.GetCreatedAt().AsTime())) })
 	}
 }
 
@@ -99,6 +108,7 @@ func (t *txn) conclude(j Job, status *jobv1.JobStatus) {
 		return
 	}
 	t.Exec(`INSERT INTO attempts VALUES ($1, $2, $3)`, j.seq, j.Attempt(), t.Encode(status))
+	t.After(func() { t.Metrics.Repeated(j.pool, status.GetReason()) })
 	t.requeue(j, &jobv1.JobStatus{State: queued, Attempt: j.Attempt() + 1}, delay)
 }
 

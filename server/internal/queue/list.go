@@ -19,6 +19,8 @@ type Filter struct {
 	Owner, Pool  string
 	Labels       map[string]string
 	Since, Until time.Time
+	// Search is the start of an id or a part of a job's [searchText] or, for members, of the item.
+	Search string
 	// Array selects its members, by index. Otherwise it is all the other jobs, newest first.
 	Array *Job
 	// After is the [Job.Position] of the last job of an earlier page.
@@ -116,6 +118,11 @@ func (f Filter) conditions(position string) (q query) {
 	if f.Pool != "" {
 		q.where("pool = ?", f.Pool)
 	}
+	if text := strings.ToLower(f.Search); text != "" && f.Array != nil {
+		q.where("INSTR(LOWER(COALESCE(NULLIF(item, ''), idx)), LOWER(?))", f.Search)
+	} else if text != "" {
+		q.where("(INSTR(id, ?) = 1 OR EXISTS (SELECT 1 FROM requests r WHERE r.job = root AND INSTR(r.text, ?)))", text, text)
+	}
 	if since := nanoseconds(f.Since); !f.Since.IsZero() {
 		q.where(position+" >= ? AND created_at >= ?", since, since)
 	}
@@ -127,6 +134,11 @@ func (f Filter) conditions(position string) (q query) {
 	return q
 }
 
+func searchText(r *jobv1.RunJobRequest) string {
+	words := append([]string{r.GetName(), r.GetProgram()}, r.GetArgs()[:min(len(r.GetArgs()), 1000)]...)
+	return strings.ToLower(fmt.Sprintf("%.1000s", strings.Join(words, " ")))
+}
+
 // nanoseconds is [time.Time.UnixNano] for any time. It leaves room for a sum.
 func nanoseconds(t time.Time) int64 { return min(int64(t.Sub(time.Unix(0, 0))), math.MaxInt64/2) }
 
@@ -134,4 +146,25 @@ func nanoseconds(t time.Time) int64 { return min(int64(t.Sub(time.Unix(0, 0))), 
 func (q *Queue) MembersFrom(array Job, index int64, count int) ([]Job, error) {
 	read := q.Store.Read()
 	return loadAll(read, `WHERE j.root = $1 AND j.idx >= $2 ORDER BY j.idx LIMIT $3`, array.seq, index, count), read.Err()
+}
+
+// Running returns the jobs and members that have left the queue and not ended: owner's or, if that is empty, all.
+func (q *Queue) Running(owner string) ([]Job, error) {
+	read := q.Store.Read()
+	return loadAll(read, `WHERE j.seq IN (`+selectRunning+` AND $1 IN ('', owner)) ORDER BY j.seq`, owner), read.Err()
+}
+
+// CountRunning counts all of those, by pool and state.
+func (q *Queue) CountRunning() (map[string]map[jobv1.JobState]int, error) {
+	read, counts := q.Store.Read(), map[string]map[jobv1.JobState]int{}
+	for row := range read.Rows(`SELECT pool, state, COUNT(*) FROM jobs WHERE seq IN (` + selectRunning + `) GROUP BY pool, state`) {
+		var pool string
+		var state jobv1.JobState
+		var count int
+		if row.Scan(&pool, &state, &count); counts[pool] == nil {
+			counts[pool] = map[jobv1.JobState]int{}
+		}
+		counts[pool][state] = count
+	}
+	return counts, read.Err()
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
@@ -40,7 +41,7 @@ func newRig(t testing.TB) *rig {
 		Pools: map[string]PoolRules{"a": {Slots: 3}, "b": {Slots: 2, Room: Amount{2000, 0}}, "out": {Slots: 2, External: true}},
 	}
 	r.Queue = &Queue{
-		Store: must(store.Open(t.Context(), dir+"/db")), Listener: r, BootID: "boot",
+		Store: must(store.Open(t.Context(), dir+"/db")), Listener: r, Metrics: metrics.New(), BootID: "boot",
 		Rules: func() Rules { return r.rules }, Now: func() time.Time { return r.clock },
 	}
 	t.Cleanup(func() { r.Store.Close() })

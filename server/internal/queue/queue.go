@@ -13,6 +13,7 @@ import (
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
@@ -80,6 +81,7 @@ type Queue struct {
 	Store    *store.Store
 	Rules    func() Rules // those in force
 	Listener Listener
+	Metrics  *metrics.Metrics
 	BootID   string
 	Now      func() time.Time
 }

@@ -90,8 +90,8 @@ func (t *txn) insert(order Order) (seq int64, _ error) {
 	t.Exec(`INSERT INTO jobs (seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, reserves, waits, due)
 		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, seq, order.ID, len(order.Members), order.Owner, request.GetPool(), now,
 		request.GetPriority(), order.Reserve.MilliCPUs, order.Reserve.Memory, order.Reserve != Amount{}, waits, due)
-	t.Exec(`INSERT INTO requests VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), $6, $7)`,
-		seq, order.Owner, request.GetKey(), order.Fingerprint, order.RetryOf, t.Encode(brief(request)), t.Encode(request))
+	t.Exec(`INSERT INTO requests VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), $6, $7, $8)`,
+		seq, order.Owner, request.GetKey(), order.Fingerprint, order.RetryOf, t.Encode(brief(request)), searchText(request), t.Encode(request))
 	for name, value := range request.GetLabels() {
 		t.Exec(`INSERT INTO labels VALUES ($1, $2, $3)`, name, value, seq)
 	}

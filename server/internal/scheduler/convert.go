@@ -71,6 +71,18 @@ func newUsage(u worker.Usage) *jobv1.Usage {
 	return usage
 }
 
+// Samples returns those of [worker.Attempt.Samples].
+func Samples(attempt *worker.Attempt, latest int) (samples []*jobv1.UsageSample) {
+	for _, s := range attempt.Samples(latest) {
+		u := newUsage(s.Usage)
+		samples = append(samples, &jobv1.UsageSample{
+			Time: timestamp(s.Time), CpuTime: u.GetCpuTime(), ThrottledTime: u.GetThrottledTime(), MemoryBytes: s.MemoryBytes,
+			IoReadBytes: u.GetIoReadBytes(), IoWriteBytes: u.GetIoWriteBytes(), Network: u.GetNetwork(),
+		})
+	}
+	return samples
+}
+
 func timestamp(t time.Time) *timestamppb.Timestamp {
 	if t.IsZero() {
 		return nil

@@ -12,8 +12,9 @@ import (
 
 // run is the following of one attempt, from its claim until its result is stored.
 type run struct {
-	job  queue.Job
-	wake chan struct{} // gets a value when a stop is asked for
+	job   queue.Job
+	began time.Time
+	wake  chan struct{} // gets a value when a stop is asked for
 
 	mu    sync.Mutex // guards grace
 	grace *time.Duration
@@ -40,7 +41,7 @@ func (r *run) passStop(attempt *worker.Attempt) {
 
 // begin follows a claimed job. obtain returns its attempt, or else has stored why there is none.
 func (s *Scheduler) begin(job queue.Job, obtain func(queue.Job) *worker.Attempt) {
-	r := &run{job: job, wake: make(chan struct{}, 1)}
+	r := &run{job: job, began: time.Now(), wake: make(chan struct{}, 1)}
 	if job.StopGrace != nil {
 		r.askStop(*job.StopGrace)
 	}
@@ -64,6 +65,9 @@ func (s *Scheduler) follow(r *run, attempt *worker.Attempt) {
 		changed, closed := attempt.Changed(), s.closed.Err() != nil
 		status := attempt.Status()
 		if stored.CheckTransition(status.State) == nil {
+			if stored == worker.Created && status.StartedAt.After(r.began) {
+				s.config.Metrics.Started(r.job.GetRequest().GetPool(), status.StartedAt.Sub(r.began))
+			}
 			s.record(r.job, status, attempt.Dir(), attempt.StoredOutput())
 			stored = status.State
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobd/jobd/server/internal/audit"
 	"github.com/jobd/jobd/server/internal/files"
+	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
@@ -27,13 +28,14 @@ const retryDelay = time.Second
 
 // Config sets up a scheduler.
 type Config struct {
-	Store  *store.Store
-	Files  *files.Store
-	Worker *worker.Worker
-	Policy func() *policy.Policy // the one in force
-	Audit  audit.Log
-	Echo   io.Writer // gets a copy of all output, unless it is nil
-	Logger *slog.Logger
+	Store   *store.Store
+	Files   *files.Store
+	Worker  *worker.Worker
+	Policy  func() *policy.Policy // the one in force
+	Audit   audit.Log
+	Metrics *metrics.Metrics
+	Echo    io.Writer // gets a copy of all output, unless it is nil
+	Logger  *slog.Logger
 }
 
 // Scheduler runs the stored jobs.
@@ -63,7 +65,7 @@ func New(ctx context.Context, config Config) (*Scheduler, error) {
 		return nil, err
 	}
 	s := &Scheduler{config: config, born: time.Now(), due: make(chan struct{}, 1)}
-	s.Queue = &queue.Queue{Store: config.Store, Rules: s.rules, Listener: listener{s}, BootID: strings.TrimSpace(string(bootID)), Now: time.Now}
+	s.Queue = &queue.Queue{Store: config.Store, Rules: s.rules, Listener: listener{s}, Metrics: config.Metrics, BootID: strings.TrimSpace(string(bootID)), Now: time.Now}
 	s.closed, s.close = context.WithCancel(context.WithoutCancel(ctx))
 	s.complain("remove the inputs that belong to no job", config.Files.Sweep(func(id string) (bool, error) {
 		_, err := s.Queue.Find(id, "")

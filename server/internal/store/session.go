@@ -12,7 +12,8 @@ import (
 // pool is some connections, with the statements that have been prepared on them.
 type pool struct {
 	db         *sql.DB
-	statements sync.Map // of *sql.Stmt, by text
+	statements sync.Map      // of *sql.Stmt, by text
+	searches   chan struct{} // holds a value for each, so that they leave connections for quick reads
 }
 
 // Session runs statements until one fails, and keeps that error. From then on they find and change
@@ -109,11 +110,18 @@ func (s *Session) Rows(query string, args ...any) iter.Seq[Row] {
 
 // Search is Rows for a query that is put together for one use, and may take long.
 func (s *Session) Search(ctx context.Context, query string, args ...any) iter.Seq[Row] {
-	return s.each(func() *sql.Rows {
-		rows, err := s.pool.db.QueryContext(ctx, query, args...)
-		s.Fail(err)
-		return rows
-	})
+	return func(yield func(Row) bool) {
+		select {
+		case s.pool.searches <- struct{}{}:
+			defer func() { <-s.pool.searches }()
+		case <-ctx.Done(): // which the query then reports
+		}
+		s.each(func() *sql.Rows {
+			rows, err := s.pool.db.QueryContext(ctx, query, args...)
+			s.Fail(err)
+			return rows
+		})(yield)
+	}
 }
 
 func (s *Session) each(open func() *sql.Rows) iter.Seq[Row] {

@@ -48,7 +48,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // fails only for an unknown driver
 		db.SetMaxOpenConns(connections)
 		db.SetMaxIdleConns(connections)
-		return &pool{db: db}
+		return &pool{db: db, searches: make(chan struct{}, connections-1)}
 	}
 	s := &Store{
 		writer:  connect(1, "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "temp_store(MEMORY)"),

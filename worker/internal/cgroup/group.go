@@ -110,9 +110,27 @@ func (g *Group) WaitEmpty() error {
 // Usage reads the group's counters.
 func (g *Group) Usage() Usage {
 	usage := g.paths.backend().usage(g)
-	usage.CPU = time.Duration(field(read(g.unified(), "cpu.stat"), "usage_usec")) * time.Microsecond
+	usage.CPU = cpuTime(read(g.unified(), "cpu.stat"))
 	usage.ForksDenied = field(read(g.of(Pids), "pids.events"), "max")
 	return usage
+}
+
+func cpuTime(stat string) time.Duration {
+	return time.Duration(field(stat, "usage_usec")) * time.Microsecond
+}
+
+// CPUTime reads that one counter, which is much cheaper than all.
+func (p Paths) CPUTime() time.Duration {
+	stat, _ := os.ReadFile(p.Unified + "/cpu.stat")
+	return cpuTime(string(stat))
+}
+
+// Memory returns how much the group uses now.
+func (g *Group) Memory() int64 {
+	if _, v1 := g.paths.V1[Memory]; v1 {
+		return number(read(g.of(Memory), "memory.usage_in_bytes"))
+	}
+	return number(read(g.unified(), "memory.current"))
 }
 
 // read returns a file's text, or nothing where the controller or the kernel lacks it.

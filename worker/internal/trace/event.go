@@ -21,23 +21,25 @@ const (
 
 // Event is one entry of a journal, where it is stored as JSON in a chunk of its own.
 type Event struct {
-	Sequence int64     `json:"seq"`
-	Kind     Kind      `json:"kind"`
-	Time     time.Time `json:"time"`
-	PID      int       `json:"pid,omitempty"`
-	Parent   int       `json:"parent,omitempty"`
-	Command  string    `json:"command,omitempty"`
-	Path     string    `json:"path,omitempty"`
-	Args     []string  `json:"args,omitempty"`
-	ExitCode int       `json:"code,omitempty"`
-	Signal   int       `json:"signal,omitempty"`
-	Dropped  int64     `json:"-"`
+	Sequence int64         `json:"seq"`
+	Kind     Kind          `json:"kind"`
+	Time     time.Time     `json:"time"`
+	Age      time.Duration `json:"age,omitempty"` // of the process
+	PID      int           `json:"pid,omitempty"`
+	Parent   int           `json:"parent,omitempty"`
+	Command  string        `json:"command,omitempty"`
+	Path     string        `json:"path,omitempty"`
+	Args     []string      `json:"args,omitempty"`
+	ExitCode int           `json:"code,omitempty"`
+	Signal   int           `json:"signal,omitempty"`
+	Dropped  int64         `json:"-"`
 }
 
 func decode(raw *probesExecEvent) Event {
 	event := Event{
 		Kind:    [...]Kind{1: Exec, 2: Exit, 3: OOMKill}[raw.Event.Kind],
 		Time:    wallTime(raw.Event.Time),
+		Age:     time.Duration(raw.Event.Time - raw.Event.Forked),
 		PID:     int(raw.Event.Pid),
 		Parent:  int(raw.Event.Parent),
 		Command: strings.ToValidUTF8(unix.ByteSliceToString(raw.Event.Command[:]), "\uFFFD"),

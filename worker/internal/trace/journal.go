@@ -78,12 +78,13 @@ func (j *Journal) append(event Event) {
 }
 
 // countDrops skips a sequence number for each event that the kernel has newly had no room for.
-func (j *Journal) countDrops(total int64) {
-	if total > j.dropped {
-		j.summary.Last += total - j.dropped
+func (j *Journal) countDrops(total int64) (fresh int64) {
+	if fresh = max(0, total-j.dropped); fresh > 0 {
+		j.summary.Last += fresh
 		j.dropped = total
 		j.publish(j.summary)
 	}
+	return fresh
 }
 
 // Close releases the journal's file.

@@ -22,7 +22,7 @@ struct signal_struct { atomic_t live; int group_exit_code; unsigned int flags; s
 struct task_struct {
 	int tgid, exit_code;
 	char comm[16];
-	__u64 start_time;
+	__u64 start_time, start_boottime;
 	struct task_struct *group_leader, *real_parent;
 	struct pid *thread_pid;
 	struct mm_struct *mm;
@@ -39,7 +39,7 @@ enum kind { KIND_EXEC = 1, KIND_EXIT, KIND_OOM_KILL };
 
 struct event {
 	__u64 cgroup;
-	__u64 time;    // CLOCK_BOOTTIME
+	__u64 time, forked; // CLOCK_BOOTTIME
 	__u64 dropped; // in this scope so far
 	__u32 kind;
 	__u32 pid, parent; // in the task's own pid namespace
@@ -111,6 +111,7 @@ static __always_inline struct event *reserve(struct scope *scope, __u64 cgroup, 
 	unsigned int level = BPF_CORE_READ(task, thread_pid, level);
 	event->cgroup = cgroup;
 	event->time = bpf_ktime_get_boot_ns();
+	event->forked = BPF_CORE_READ(task, group_leader, start_boottime);
 	event->dropped = scope->dropped;
 	event->kind = kind;
 	event->pid = pid_at(task, level);

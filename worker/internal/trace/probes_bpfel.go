@@ -19,6 +19,7 @@ type probesExecEvent struct {
 		_       structs.HostLayout
 		Cgroup  uint64
 		Time    uint64
+		Forked  uint64
 		Dropped uint64
 		Kind    uint32
 		Pid     uint32

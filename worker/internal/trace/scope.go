@@ -76,7 +76,7 @@ func (s *Scope) Network() Network {
 }
 
 func (s *Scope) deliver(raw *probesExecEvent) {
-	s.journal.countDrops(int64(raw.Event.Dropped))
+	s.tracer.Dropped.Add(s.journal.countDrops(int64(raw.Event.Dropped)))
 	s.journal.append(decode(raw))
 	s.delivered.Update(func(n *uint64) { *n++ })
 }
@@ -92,7 +92,7 @@ func (s *Scope) Close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.scopes, s.id)
-	s.journal.countDrops(int64(counters.Events) - int64(s.delivered.Get()))
+	t.Dropped.Add(s.journal.countDrops(int64(counters.Events) - int64(s.delivered.Get())))
 }
 
 func (s *Scope) await(events uint64) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -19,6 +20,9 @@ import (
 
 // Tracer owns the programs in the kernel, and hands their events to scopes.
 type Tracer struct {
+	// Dropped counts the events of all scopes that were lost on their way to a journal.
+	Dropped atomic.Int64
+
 	probes  probesObjects
 	links   []io.Closer
 	ring    *ringbuf.Reader

@@ -49,7 +49,8 @@ CREATE TABLE requests (
     key         TEXT,
     fingerprint BLOB,
     retry_of    TEXT,
-    brief       BLOB NOT NULL, -- the few fields of the next that scheduling needs
+    brief       BLOB NOT NULL, -- the few fields of request that scheduling needs
+    text        TEXT NOT NULL, -- the start of its name and command, in lower case, for searches
     request     BLOB NOT NULL  -- a job.v1.RunJobRequest
 ) STRICT;
 

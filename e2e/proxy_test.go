@@ -1,0 +1,52 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestTheDashboardsProxy(t *testing.T) {
+	hostOnly(t)
+	s, dir := serve(t), t.TempDir()
+	writeFile(t, dir+"/xdg-open", "#!/bin/sh\necho \"$1\" >"+dir+"/opened\n")
+	command := s.command("dashboard")
+	command.Env = append(command.Env, "PATH="+dir)
+	page := strings.TrimSpace(must(background(t, command).stdout.ReadString('\n')))
+	base, secret, _ := strings.Cut(strings.TrimPrefix(page, "http://"), "/")
+	get := func(status, url string, args ...string) result {
+		t.Helper()
+		return execute(t, exec.Command("curl", append(args, "-sSi", "--noproxy", "*", "-w", "%{stderr}%{http_code}", url)...)).want(0, anything, status)
+	}
+	run := []string{"-H", "Content-Type: application/json", "-d", `{"program": "true"}`}
+	const call = "job.v1.JobService/RunJob"
+
+	for _, header := range []string{"Host: evil.example:80", "Origin: http://evil.example", "Origin: http://127.0.0.1:1", "Origin: null", "Sec-Fetch-Site: same-site"} {
+		get("403", page+call, append(run, "-H", header)...)
+	}
+	get("403", "http://"+base+"/"+call, run...)
+	get("403", "http://"+base+"/"+strings.ToLower(secret)+call, run...)
+	s.jobc("list").want(0, rows(), "")
+	get("200", page+call, append(run, "-H", "Origin: http://"+base, "-H", "Sec-Fetch-Site: same-origin")...).want(0, holding("Jobd-Address: https://"+s.address, `"id"`), "200")
+
+	// What other accounts can see of the browser's command line is good once, and is not the secret.
+	var ticket string
+	eventually(t, func() string {
+		text, _ := os.ReadFile(dir + "/opened")
+		ticket = strings.TrimSpace(string(text))
+		return map[bool]string{true: "no browser was opened"}[ticket == ""]
+	})
+	get("303", ticket).want(0, holding("Location: /"+regexp.QuoteMeta(secret)), "303")
+	get("403", ticket)
+
+	live := background(t, exec.Command("curl", "-sSN", "--noproxy", "*", page+"v1/jobs/"+s.gated()+"/output")).expect("ready\n")
+	s.crash()
+	if live.finish().code == 0 {
+		t.Error("output that was cut short ended cleanly")
+	}
+	get("502", page+call, run...)
+	s.restart()
+	get("200", page+call, run...)
+}

@@ -1,0 +1,60 @@
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// State is how the server stands at a scrape.
+type State struct {
+	Pools []*jobv1.Pool
+	// Running counts the jobs that have left the queue, by pool.
+	Running                            map[string]map[jobv1.JobState]int
+	Output, StoredOutput, DroppedTrace int64
+	// Expiry is by the kind of certificate.
+	Expiry map[string]time.Time
+}
+
+var (
+	jobs    = prometheus.NewDesc("jobd_jobs", "Jobs and members of arrays that have not ended. Those that are queued are the queue's depth.", []string{"pool", "state"}, nil)
+	slots   = prometheus.NewDesc("jobd_pool_slots", "How many jobs a pool may run at once.", []string{"pool"}, nil)
+	paused  = prometheus.NewDesc("jobd_pool_paused", "1 while a pool is paused.", []string{"pool"}, nil)
+	output  = prometheus.NewDesc("jobd_output_bytes_total", "What jobs have written to stdout and stderr.", nil, nil)
+	stored  = prometheus.NewDesc("jobd_stored_output_bytes", "The output that is on disk.", nil, nil)
+	dropped = prometheus.NewDesc("jobd_trace_events_dropped_total", "Trace events that came faster than they could be stored.", nil, nil)
+	expiry  = prometheus.NewDesc("jobd_certificate_expiry_timestamp_seconds", "When a certificate expires; for the authorities, the first to.", []string{"certificate"}, nil)
+)
+
+type stateCollector func() (State, error)
+
+// Describe gives nothing, since the pools are not known ahead.
+func (stateCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (read stateCollector) Collect(out chan<- prometheus.Metric) {
+	state, err := read()
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(jobs, err)
+		return
+	}
+	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	for _, pool := range state.Pools {
+		name := pool.GetName()
+		gauge(jobs, int64(pool.GetQueued()), name, "queued")
+		for _, s := range []jobv1.JobState{jobv1.JobState_JOB_STATE_CREATED, jobv1.JobState_JOB_STATE_STARTED, jobv1.JobState_JOB_STATE_STOPPING} {
+			gauge(jobs, int64(state.Running[name][s]), name, label(s, "JOB_STATE_"))
+		}
+		gauge(slots, int64(pool.GetSlots()), name)
+		gauge(paused, map[bool]int64{true: 1}[pool.GetPaused()], name)
+	}
+	gauge(stored, state.StoredOutput)
+	for kind, end := range state.Expiry {
+		gauge(expiry, end.Unix(), kind)
+	}
+	out <- prometheus.MustNewConstMetric(output, prometheus.CounterValue, float64(state.Output))
+	out <- prometheus.MustNewConstMetric(dropped, prometheus.CounterValue, float64(state.DroppedTrace))
+}

@@ -1,0 +1,21 @@
+package scheduler
+
+import (
+	"errors"
+
+	"github.com/jobd/jobd/server/internal/metrics"
+)
+
+// State returns what of the metrics is not counted as it happens.
+func (s *Scheduler) State() (state metrics.State, _ error) {
+	var errs [3]error
+	state.Pools, errs[0] = s.Queue.Pools()
+	state.Running, errs[1] = s.Queue.CountRunning()
+	state.StoredOutput, errs[2] = s.Queue.StoredOutput()
+	for _, attempt := range s.config.Worker.Running() {
+		state.StoredOutput += attempt.StoredOutput()
+	}
+	counters := s.config.Worker.Counters()
+	state.Output, state.DroppedTrace = counters.OutputBytes, counters.DroppedEvents
+	return state, errors.Join(errs[:]...)
+}
