@@ -1,6 +1,162 @@
-import type { Job } from "../gen/job/v1/job_pb";
-import { Notice } from "../ui/notice";
+import "@xterm/xterm/css/xterm.css";
+import "./output.css";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { errorText } from "../api";
+import { formatBytes } from "../format";
+import { type Job, JobState } from "../gen/job/v1/job_pb";
+import { attemptStatus } from "../status";
+import { useTask } from "../task";
+import { theme } from "../theme";
+import { Failure, Loading, Notice } from "../ui/notice";
+import { Download } from "./download";
+import { press } from "./keys";
+import { Live } from "./live";
+import { type Page, showPage } from "./page";
+import { type Place, Screen } from "./screen";
+import { Search } from "./search";
 
-export function Output({ job, attempt }: { job: Job; attempt: number }) {
-  return <Notice title={`Output of ${job.id}, attempt ${attempt}`} />;
+interface Props {
+  job: Job;
+  attempt: number;
+}
+
+export function Output({ job, attempt }: Props) {
+  const host = useRef<HTMLDivElement>(null);
+  const search = useRef<HTMLInputElement>(null);
+  const [screen, setScreen] = useState<Screen>();
+  // In a new object, the same page is read again.
+  const [wanted, setWanted] = useState<{ page?: Page }>({});
+  const [shown, setShown] = useState<{ page: Page; end: Place | undefined }>();
+  const { page } = wanted;
+
+  useLayoutEffect(() => {
+    const screen = new Screen(host.current as HTMLElement, job.request?.terminal !== undefined);
+    setScreen(screen);
+    return () => screen.dispose();
+  }, []);
+  useLayoutEffect(() => screen?.setTheme(theme.value), [screen, theme.value]);
+
+  const live = useMemo(
+    () => (screen && !page ? new Live(screen, job.id, attempt) : undefined),
+    [screen, wanted, job.id, attempt],
+  );
+  const error = useTask(
+    async (signal) => {
+      await screen?.clear();
+      if (screen && page) setShown({ page, end: await showPage(screen, job.id, page, signal) });
+      await live?.follow(signal);
+    },
+    [screen, wanted, live],
+  );
+
+  const first = screen?.first.value;
+  const end = shown?.page === page ? shown?.end : undefined;
+  const following = !page && screen?.atBottom.value === true;
+  const over = live?.ended.value;
+  const toEnd = () => (page ? setWanted({}) : screen?.terminal.scrollToBottom());
+  const turn = (side: Page["side"], place: Place) => setWanted({ page: { side, place } });
+  return (
+    <div class="output">
+      <div class="toolbar output-tools">
+        {screen && <Search screen={screen} input={search} />}
+        <span class="spacer" />
+        {live?.paused.value && <span class="muted">Paused while you read</span>}
+        {!over && !page && (
+          <button
+            type="button"
+            aria-pressed={following}
+            onClick={following ? () => screen.terminal.scrollLines(-1) : toEnd}
+          >
+            Follow
+          </button>
+        )}
+        <Download job={job} attempt={attempt} />
+      </div>
+      {first && <Earlier job={job} first={first} turn={turn} />}
+      <div class="output-screen">
+        {/* biome-ignore lint/a11y/noStaticElementInteractions: the keys come from the terminal's own field */}
+        <div
+          class="output-terminal"
+          ref={host}
+          onKeyDown={(event) => screen && press(event, screen.terminal, search.current)}
+        />
+        {!first && (
+          <div class="output-cover">
+            {error ? <Failure title="The output cannot be shown" error={error} /> : <Empty job={job} live={live} />}
+          </div>
+        )}
+        {first && !page && !following && (
+          <button type="button" class="primary output-jump" onClick={toEnd}>
+            Jump to the end
+          </button>
+        )}
+      </div>
+      {page && (
+        <div class="toolbar output-bar">
+          <span>{laterText(job, page, end, shown?.page === page)}</span>
+          {end && (
+            <button type="button" onClick={() => turn("after", end)}>
+              Show later
+            </button>
+          )}
+          <button type="button" onClick={toEnd}>
+            Jump to the end
+          </button>
+        </div>
+      )}
+      {first && error !== undefined && (
+        <div class="toolbar output-bar output-error" role="alert">
+          <span>The output stopped here. {errorText(error)}</span>
+          <button type="button" onClick={() => setWanted({ ...wanted })}>
+            Try again
+          </button>
+        </div>
+      )}
+    </div>
+  );
+}
+
+function Earlier({ job, first, turn }: { job: Job; first: Place; turn(side: Page["side"], place: Place): void }) {
+  if (first.offset === 0) return null;
+  if (first.index !== undefined) {
+    return <p class="output-bar">Earlier output is not shown. Each member’s own page has all of its output.</p>;
+  }
+  const retried = (job.status?.attempt ?? 1) > 1;
+  return (
+    <div class="toolbar output-bar">
+      <span>
+        The first {formatBytes(first.offset)} {retried && `of attempt ${first.attempt} `}is not shown.
+      </span>
+      <button type="button" onClick={() => turn("before", first)}>
+        Show earlier
+      </button>
+      <button type="button" onClick={() => turn("after", { ...first, offset: 0 })}>
+        Go to the start
+      </button>
+    </div>
+  );
+}
+
+function laterText(job: Job, page: Page, end: Place | undefined, loaded: boolean): string {
+  if (!loaded) return "Loading…";
+  if (!end) return "This is all that had been written.";
+  const rest = Number(attemptStatus(job, page.place.attempt)?.outputBytes ?? 0) - end.offset;
+  return rest > 0 ? `The last ${formatBytes(rest)} is not shown.` : "Later output is not shown.";
+}
+
+function Empty({ job, live }: { job: Job; live: Live | undefined }) {
+  if (!live?.opened.value) return <Loading />;
+  if (live.ended.value) {
+    return (
+      <Notice title="No output">
+        <p>{job.status?.startedAt ? "It wrote nothing." : "It never ran."}</p>
+      </Notice>
+    );
+  }
+  const queued = job.status?.state === JobState.QUEUED;
+  return (
+    <Notice title={queued ? "Waiting to start" : "No output yet"}>
+      <p>Output will appear here as it is written.</p>
+    </Notice>
+  );
 }

@@ -1,0 +1,70 @@
+export const newline = 0x0a;
+const esc = 0x1b;
+const longestSequence = 64;
+
+const isContinuation = (byte: number) => (byte & 0xc0) === 0x80;
+
+/**
+ * Holds back a character or a control sequence that a chunk leaves unfinished, until its own stream
+ * finishes it. The terminal has one decoder, so the other stream would otherwise land in the middle.
+ */
+export class Joiner {
+  private readonly held = new Map<number, Uint8Array>();
+
+  push(stream: number, chunk: Uint8Array): Uint8Array {
+    const bytes = concat(this.held.get(stream), chunk);
+    const end = Math.min(wholeCharacters(bytes), wholeSequences(bytes));
+    this.held.set(stream, bytes.slice(end));
+    return bytes.subarray(0, end);
+  }
+
+  clear(): void {
+    this.held.clear();
+  }
+}
+
+function wholeCharacters(bytes: Uint8Array): number {
+  for (let back = 1; back <= 3; back++) {
+    const byte = bytes[bytes.length - back] ?? 0;
+    if (isContinuation(byte)) continue;
+    const length = byte >= 0xf0 ? 4 : byte >= 0xe0 ? 3 : byte >= 0xc0 ? 2 : 1;
+    return length > back ? bytes.length - back : bytes.length;
+  }
+  return bytes.length;
+}
+
+function wholeSequences(bytes: Uint8Array): number {
+  const end = bytes.subarray(-longestSequence);
+  const at = end.lastIndexOf(esc);
+  const unfinished = at >= 0 && /^(\[[ -?]*)?$/.test(String.fromCharCode(...end.subarray(at + 1)));
+  return unfinished ? bytes.length - end.length + at : bytes.length;
+}
+
+function concat(head: Uint8Array | undefined, tail: Uint8Array): Uint8Array {
+  if (!head?.length) return tail;
+  const whole = new Uint8Array(head.length + tail.length);
+  whole.set(head);
+  whole.set(tail, head.length);
+  return whole;
+}
+
+/** Where to enter a chunk that was cut anywhere: at a nearby line, or else at a character. */
+export function cleanStart(bytes: Uint8Array): number {
+  const line = bytes.subarray(0, 4096).indexOf(newline) + 1;
+  return (
+    line ||
+    Math.max(
+      0,
+      bytes.subarray(0, 4).findIndex((byte) => !isContinuation(byte)),
+    )
+  );
+}
+
+/** Cuts bytes into pieces of at most `size`, at the ends of lines where there are any. */
+export function* pieces(bytes: Uint8Array, size: number): Generator<Uint8Array> {
+  for (let rest = bytes; rest.length > 0; ) {
+    const length = rest.length <= size ? rest.length : rest.lastIndexOf(newline, size - 1) + 1 || size;
+    yield rest.subarray(0, length);
+    rest = rest.subarray(length);
+  }
+}

@@ -1,0 +1,79 @@
+import type { RefObject } from "preact";
+import { useEffect, useState } from "preact/hooks";
+import { formatCount } from "../format";
+import { theme } from "../theme";
+import { palettes } from "./palette";
+import { mostMatches, type Screen } from "./screen";
+
+export function Search({ screen, input }: { screen: Screen; input: RefObject<HTMLInputElement> }) {
+  const [text, setText] = useState("");
+  const [found, setFound] = useState({ resultIndex: -1, resultCount: 0 });
+  const { search, terminal } = screen;
+  const decorations = palettes[theme.value].matches;
+
+  useEffect(() => {
+    const listener = search.onDidChangeResults(setFound);
+    return () => listener.dispose();
+  }, [search]);
+
+  // The latest match comes first, since that is the end of a log that people look for.
+  useEffect(() => {
+    search.clearDecorations();
+    if (text) search.findPrevious(text, { decorations, incremental: true });
+    else terminal.clearSelection();
+  }, [search, text, decorations]);
+
+  const step = (back: boolean) => search[back ? "findPrevious" : "findNext"](text, { decorations });
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key === "Enter") {
+      step(event.shiftKey);
+    } else if (event.key === "Escape") {
+      setText("");
+      terminal.focus();
+    } else {
+      return;
+    }
+    event.preventDefault();
+    event.stopPropagation();
+  };
+
+  const { resultIndex, resultCount } = found;
+  const count = `${formatCount(resultCount)}${resultCount >= mostMatches ? "+" : ""}`;
+  const tally =
+    resultCount === 0
+      ? "No matches"
+      : resultIndex < 0
+        ? `${count} matches`
+        : `${formatCount(resultIndex + 1)} of ${count}`;
+  return (
+    <div class="output-search">
+      <input
+        ref={input}
+        type="search"
+        aria-label="Search the output"
+        placeholder="Search what is shown"
+        value={text}
+        onInput={(event) => setText(event.currentTarget.value)}
+        onKeyDown={onKeyDown}
+      />
+      {text && (
+        <>
+          <button
+            type="button"
+            aria-label="Previous match"
+            title="Previous match (Shift+Enter)"
+            onClick={() => step(true)}
+          >
+            ↑
+          </button>
+          <button type="button" aria-label="Next match" title="Next match (Enter)" onClick={() => step(false)}>
+            ↓
+          </button>
+        </>
+      )}
+      <span class="muted" role="status">
+        {text && tally}
+      </span>
+    </div>
+  );
+}

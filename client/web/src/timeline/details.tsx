@@ -1,0 +1,104 @@
+import { formatCommand, formatCount, printable } from "../format";
+import type { Explorer } from "./explorer";
+import { type Exec, endOf, nameOf, type Process } from "./process";
+import { Ending } from "./row";
+import { lengthLabel } from "./scale";
+
+const mostExecs = 20;
+const recordedBytes = 256;
+
+export function Details({ process, explorer }: { process: Process; explorer: Explorer }) {
+  const since = (time: number) => `+${lengthLabel(time - explorer.whole.from)}`;
+  const { parent, end } = process;
+  const execs = process.execs.slice(-mostExecs);
+  const caveat = caveatOf(process);
+  return (
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: it can scroll
+    <section class="tl-details" aria-label="Selected process" tabIndex={0}>
+      <header>
+        <strong>{nameOf(process)}</strong>
+        <Ending process={process} />
+      </header>
+      <dl>
+        <dt>pid</dt>
+        <dd>{process.pid}</dd>
+        <dt>Parent</dt>
+        <dd>
+          {process.inferred ? (
+            "not known"
+          ) : parent ? (
+            <ProcessLink process={parent} explorer={explorer} withPid />
+          ) : (
+            "the job’s shim (pid 1)"
+          )}
+        </dd>
+        <dt>Forked</dt>
+        <dd title={new Date(process.start).toISOString()}>
+          {process.inferred && "before "}
+          {since(process.start)}
+        </dd>
+        {end !== undefined && (
+          <>
+            <dt>Ended</dt>
+            <dd title={new Date(end).toISOString()}>{since(end)}</dd>
+          </>
+        )}
+        <dt>Ran for</dt>
+        <dd>
+          {(process.inferred || process.outcome === "unknown") && "at least "}
+          {lengthLabel(endOf(process, explorer.now) - process.start)}
+        </dd>
+        {process.children.length > 0 && (
+          <>
+            <dt>Children</dt>
+            <dd>{formatCount(process.children.length)}</dd>
+          </>
+        )}
+      </dl>
+      {caveat && <p>{caveat}</p>}
+      {execs.length < process.execs.length && (
+        <p>{formatCount(process.execs.length - execs.length)} earlier execs are not listed.</p>
+      )}
+      {execs.map((exec) => (
+        <div key={exec} class="tl-command">
+          <p>
+            {since(exec.time)} exec {printable(exec.path)}
+          </p>
+          <code>{commandOf(exec)}</code>
+        </div>
+      ))}
+    </section>
+  );
+}
+
+export function ProcessLink({
+  process,
+  explorer,
+  withPid,
+}: {
+  process: Process;
+  explorer: Explorer;
+  withPid?: boolean;
+}) {
+  return (
+    <button type="button" class="tl-link" onClick={() => explorer.reveal(process)}>
+      {nameOf(process)}
+      {withPid && process.command && ` (pid ${process.pid})`}
+    </button>
+  );
+}
+
+function caveatOf(process: Process): string | undefined {
+  if (process.inferred)
+    return "It is known only from its children. A process that never execs is reported when it exits.";
+  if (process.outcome === "unknown") return "Its exit was not recorded.";
+  if (process.doubted) return "Events were lost since it was last seen, so it may have exited.";
+  return process.execs.length === 0
+    ? "No exec was recorded: it went on with its parent’s program, as a subshell does."
+    : undefined;
+}
+
+function commandOf({ args }: Exec): string {
+  const cut = new TextEncoder().encode(args.join(" ")).length >= recordedBytes - 1;
+  return formatCommand(args) + (cut ? "…" : "");
+}

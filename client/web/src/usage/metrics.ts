@@ -1,0 +1,163 @@
+import { formatBytes, formatDuration, millis } from "../format";
+import type { Limits, Usage, UsageSample } from "../gen/job/v1/job_pb";
+
+export interface Line {
+  label: string;
+  colour: `--${string}`;
+  /** One for each sample. It holds for the time since the sample before. */
+  values: (number | null)[];
+}
+
+export interface Metric {
+  title: string;
+  lines: Line[];
+  /** Absent if there is none. */
+  limit: number | undefined;
+  limitText: string;
+  /** The least that the axis reaches, so that noise does not fill the chart. */
+  floor: number;
+  binary: boolean;
+  format(value: number): string;
+  figures: [label: string, text: string][];
+  /** Why there is no chart. */
+  unknown?: string | undefined;
+}
+
+interface Input {
+  samples: UsageSample[];
+  limits: Limits | undefined;
+  /** The kernel's final counts, which see peaks that samples miss. */
+  totals: Usage | undefined;
+}
+
+export function metricsOf(input: Input): Metric[] {
+  return [cpu(input), memory(input), disk(input), network(input)];
+}
+
+/** Counters tick coarsely, so a rate over a shorter time than this is mostly noise. */
+const leastIntervalMs = 80;
+
+/** How fast a counter grew, per second. */
+function rates(
+  samples: UsageSample[],
+  counter: (sample: UsageSample) => number | bigint | undefined,
+): (number | null)[] {
+  return samples.map((_, i) => {
+    const sample = samples[Math.max(i, 1)];
+    let from = Math.max(i, 1) - 1;
+    while (from > 0 && millis(sample?.time) - millis(samples[from]?.time) < leastIntervalMs) from--;
+    const before = samples[from];
+    const [was, is] = [before && counter(before), sample && counter(sample)];
+    const seconds = (millis(sample?.time) - millis(before?.time)) / 1000;
+    return was === undefined || is === undefined || seconds <= 0
+      ? null
+      : Math.max(0, Number(is) - Number(was)) / seconds;
+  });
+}
+
+export const peakOf = (...lines: Line[]) =>
+  Math.max(0, ...lines.flatMap(({ values }) => values.map((value) => value ?? 0)));
+
+const perSecond = (bytes: number) => `${formatBytes(bytes)}/s`;
+
+function cores(value: number): string {
+  const rounded = Number(value.toFixed(2));
+  return `${rounded} ${rounded === 1 ? "core" : "cores"}`;
+}
+
+function limited(limit: number | bigint | undefined, format: (value: number) => string) {
+  return {
+    format,
+    limit: Number(limit) || undefined,
+    limitText: limit ? `Limit ${format(Number(limit))}` : "No limit",
+  };
+}
+
+function peakFigure(format: (value: number) => string, ...lines: Line[]): Metric["figures"] {
+  return lines.some(({ values }) => values.some((value) => value !== null)) ? [["Peak", format(peakOf(...lines))]] : [];
+}
+
+function cpu({ samples, limits, totals }: Input): Metric {
+  const sum = totals ?? samples.at(-1);
+  const used: Line = {
+    label: "Used",
+    colour: "--accent",
+    values: rates(samples, (sample) => millis(sample.cpuTime) / 1000),
+  };
+  const held: Line = {
+    label: "Throttled",
+    colour: "--warn",
+    values: rates(samples, (sample) => millis(sample.throttledTime) / 1000),
+  };
+  return {
+    title: "CPU",
+    ...limited(limits?.cpus, cores),
+    lines: peakOf(held) > 0 ? [used, held] : [used],
+    floor: 0.1,
+    binary: false,
+    figures: [
+      ["CPU time", formatDuration(millis(sum?.cpuTime))],
+      ["Throttled", formatDuration(millis(sum?.throttledTime))],
+      ...peakFigure(cores, used),
+    ],
+  };
+}
+
+function memory({ samples, limits, totals }: Input): Metric {
+  const used: Line = {
+    label: "Used, with cached files",
+    colour: "--violet",
+    values: samples.map((sample) => Number(sample.memoryBytes)),
+  };
+  const peak = Math.max(peakOf(used), Number(totals?.peakMemoryBytes ?? 0));
+  const limit = Number(limits?.memoryBytes ?? 0);
+  const figures: Metric["figures"] = [["Peak", formatBytes(peak)]];
+  if (limit) figures.push(["Of its limit", `${Math.round((100 * peak) / limit)}%`]);
+  return { title: "Memory", ...limited(limit, formatBytes), lines: [used], floor: 1 << 20, binary: true, figures };
+}
+
+function disk({ samples, limits, totals }: Input): Metric {
+  const sum = totals ?? samples.at(-1);
+  const lines: Line[] = [
+    { label: "Read", colour: "--accent", values: rates(samples, (sample) => sample.ioReadBytes) },
+    { label: "Write", colour: "--ok", values: rates(samples, (sample) => sample.ioWriteBytes) },
+  ];
+  return {
+    title: "Disk I/O",
+    ...limited(limits?.ioBytesPerSecond, perSecond),
+    lines,
+    floor: 4 << 10,
+    binary: true,
+    figures: [
+      ["Read", formatBytes(sum?.ioReadBytes ?? 0)],
+      ["Written", formatBytes(sum?.ioWriteBytes ?? 0)],
+      ...peakFigure(perSecond, ...lines),
+    ],
+  };
+}
+
+function network({ samples, totals }: Input): Metric {
+  const sum = (totals ?? samples.at(-1))?.network;
+  const lines: Line[] = [
+    { label: "Receive", colour: "--accent", values: rates(samples, (sample) => sample.network?.receivedBytes) },
+    { label: "Send", colour: "--ok", values: rates(samples, (sample) => sample.network?.sentBytes) },
+  ];
+  const total = (bytes: bigint | undefined) => (bytes === undefined ? "unknown" : formatBytes(bytes));
+  return {
+    title: "Network",
+    ...limited(0, perSecond),
+    limitText: "With loopback",
+    lines,
+    floor: 4 << 10,
+    binary: true,
+    figures: [
+      ["Received", total(sum?.receivedBytes)],
+      ["Sent", total(sum?.sentBytes)],
+      ...peakFigure(perSecond, ...lines),
+    ],
+    unknown:
+      sum || peakOf(...lines) > 0
+        ? undefined
+        : "Network bytes are counted only for a job that was traced from its start, with no restart of jobd.",
+  };
+}
