@@ -5,6 +5,7 @@ import { build } from "esbuild";
 process.chdir(import.meta.dirname);
 rmSync("dist", { recursive: true, force: true });
 await build({
+  absWorkingDir: import.meta.dirname,
   entryPoints: { app: "src/main.tsx", icon: "src/icon.svg" },
   outdir: "dist/assets",
   bundle: true,

@@ -14,6 +14,9 @@ export const publicAddress = signal(base);
 /** False from when a call finds jobd out of reach until one gets an answer. */
 export const connected = signal(true);
 
+/** Counts the calls that were refused, which is a sign that the user's entry has changed. */
+export const refusals = signal(0);
+
 const transport = createGrpcWebTransport({
   baseUrl: base,
   async fetch(input, init) {
@@ -91,6 +94,7 @@ export async function persist<T>(work: (signal: AbortSignal) => Promise<T>, sign
       return result;
     } catch (error) {
       if (round.signal.aborted) continue;
+      if (hasCode(error, Code.PermissionDenied, Code.Unauthenticated)) refusals.value++;
       if (!isOutage(error)) throw error;
     } finally {
       end();

@@ -1,13 +1,9 @@
 import "./tokens.css";
 import "./base.css";
-import "./theme";
+import "./ui/ui.css";
 import { render } from "preact";
-import { JobPage } from "./job/page";
-import { route } from "./route";
+import { App } from "./shell/app";
+import { handleKey } from "./shell/keys";
 
-function App() {
-  const [, id, tab] = route.value.path;
-  return <main>{id && <JobPage key={id} id={id} tab={tab} />}</main>;
-}
-
+addEventListener("keydown", handleKey);
 render(<App />, document.body);

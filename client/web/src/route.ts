@@ -10,7 +10,8 @@ type Query = Record<string, string | number | undefined>;
 
 function parse(): Route {
   const [, path = "", query] = location.hash.match(/^#?([^?]*)\??(.*)$/) ?? [];
-  return { path: path.split("/").filter(Boolean), query: new URLSearchParams(query) };
+  const steps = path.split("/").filter(Boolean);
+  return { path: steps.length ? steps : ["jobs"], query: new URLSearchParams(query) };
 }
 
 export const route = signal(parse());

@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import axe from "axe-core";
-import type { BrowserContext, Page } from "playwright-core";
+import type { BrowserContext, Locator, Page } from "playwright-core";
 import { executablePath, findProgram, launch } from "./browser";
 import { Server } from "./server";
 
@@ -64,6 +65,34 @@ export function dashboard(config = "") {
     });
   }
   return { server, test: browserTest };
+}
+
+export const button = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true });
+export const link = (within: Page | Locator, name: string) => within.getByRole("link", { name, exact: true });
+
+/** Waits for the state at the top of a job's page. */
+export function stateBecomes(page: Page, label: string): Promise<void> {
+  return page.locator(".job-name .badge").getByText(label, { exact: true }).waitFor();
+}
+
+/** Tries a check until it passes, for what gives no event. */
+export async function eventually(check: () => Promise<void>): Promise<void> {
+  for (const deadline = Date.now() + 30_000; ; await setTimeout(25)) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
+
+/** Waits until the page's table has just these rows. */
+export function rowsBecome(page: Page, ...patterns: RegExp[]): Promise<void> {
+  return eventually(async () => {
+    const rows = (await page.locator("tbody tr").allInnerTexts()).map((text) => text.replace(/\s+/g, " ").trim());
+    assert.equal(rows.length, patterns.length, rows.join("\n"));
+    for (const [i, pattern] of patterns.entries()) assert.match(rows[i] ?? "", pattern);
+  });
 }
 
 /** Saves NAME.png in $SCREENSHOTS, if that is set. */

@@ -1,9 +1,136 @@
-import { dashboard, inspect } from "./harness";
+import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
+import type { Page } from "playwright-core";
+import { button, dashboard, gate, inspect, link, rowsBecome, stateBecomes } from "./harness";
 
 const { server, test } = dashboard();
 
-test("a job's page names it", async (page, open) => {
-  await open(`jobs/${await server.ran("--name", "greeting", "echo", "hello")}`);
-  await page.getByRole("heading", { name: "greeting" }).waitFor();
-  await inspect(page, "job");
+const jobId = (page: Page) => page.url().match(/jobs\/([^/?]+)/)?.[1] ?? "";
+
+test("a job that ran out of memory says why, and what to do", async (page, open) => {
+  const flags = ["--name", "hog", "--memory", "32M", "--label", "team=data", "--env", "MODE=fast"];
+  await open(`jobs/${await server.ran(...flags, "sh", "-c", "echo loading; tail /dev/zero")}`);
+  await stateBecomes(page, "Out of memory");
+  await page.getByText(/^The kernel killed .* because the job reached its memory limit of 32MiB\.$/).waitFor();
+  await page.getByText("--memory raises the limit.").waitFor();
+  await page.keyboard.press("5");
+  await page.getByText("MODE=fast").waitFor();
+  await inspect(page, "details");
+});
+
+test("a queued job says what it waits for, and goes on when that ends", async (page, open) => {
+  const first = await server.jobc("start", "--name", "first", "sh", "-c", gate);
+  await open(`jobs/${await server.jobc("start", "--after", first, "true")}/details`);
+  await page.getByText(`It is waiting: job ${first} has not ended.`).waitFor();
+  const prior = page.getByRole("listitem").filter({ hasText: "first must succeed" });
+  await prior.getByText("Running").waitFor();
+  await inspect(page, "queued");
+  await server.open(first);
+  await stateBecomes(page, "Succeeded");
+  await prior.getByText("Succeeded").waitFor();
+  await prior.getByRole("link").click();
+  await page.getByRole("heading", { name: "first" }).waitFor();
+});
+
+test("each attempt can be chosen, retried and removed", async (page, open) => {
+  const id = await server.ran("--retries", "1", "--retry-delay", "1ms", "sh", "-c", "exit $((JOB_ATTEMPT + 6))");
+  await open(`jobs/${id.slice(0, 8)}/details`);
+  await stateBecomes(page, "Exit 8");
+  await page.getByLabel("Attempt", { exact: true }).selectOption("1");
+  await page.getByText("It exited with code 7.").waitFor();
+  assert.match(page.url(), /\?attempt=1$/);
+  await inspect(page, "attempts");
+
+  await button(page, "Retry").click();
+  await page.getByText("retry of").waitFor();
+  const retry = jobId(page);
+  await button(page, "Remove").click();
+  await inspect(page, "remove");
+  await button(page, "Cancel").click();
+  assert.match(await server.jobc("status", retry), /STOPPED 8/);
+  await page.keyboard.press("Delete");
+  await button(page.getByRole("dialog"), "Remove").click();
+  await page.getByRole("table", { name: "Jobs" }).waitFor();
+  await assert.rejects(server.jobc("status", retry), /no such job/);
+
+  await open(`jobs/${retry}`);
+  await page.getByText("There is no such job").waitFor();
+  await inspect(page, "missing");
+  await open(`jobs/${id}`);
+  await stateBecomes(page, "Exit 8");
+  await server.jobc("rm", id);
+  await page.getByText("This job has been removed").waitFor();
+});
+
+test("a job that ignores SIGTERM can be killed", async (page, open) => {
+  const id = await server.jobc("start", "sh", "-c", "trap '' TERM; echo deaf; sleep 600");
+  await open(`jobs/${id}`);
+  await page.locator(".panel").getByText("deaf").first().waitFor();
+  await button(page, "Stop").click();
+  await button(page, "Kill now").click();
+  await stateBecomes(page, "Stopped");
+  assert.match(await server.jobc("status", id), /^STOPPED 137/);
+});
+
+test("an array's members are live, and the failed ones can be retried", async (page, open) => {
+  const script = `if [ $JOB_INDEX = 4 ]; then ${gate} fi; touch out; [ $JOB_INDEX != 2 ]`;
+  const id = await server.jobc("start", "--name", "batch", "--array", "1-4", "sh", "-c", script);
+  await open(`jobs/${id}`);
+  await rowsBecome(page, /^Succeeded #1/, /^Exit 1 #2/, /^Succeeded #3/, /^Running #4/);
+  await page.getByText("2 succeeded, 1 failed, 1 running").waitFor();
+  await inspect(page, "members");
+  await button(page, "Ended").click();
+  await rowsBecome(page, /#1/, /#2/, /#3/);
+  await server.open(`${id}.4`);
+  await rowsBecome(page, /#1/, /#2/, /#3/, /^Succeeded #4/);
+
+  await link(page, "Files").click();
+  await link(page, "3").click();
+  await link(page, "out").waitFor();
+  assert.equal(jobId(page), `${id}.3`);
+  assert.equal(await button(page, "Remove").count(), 0);
+
+  await link(page, id.slice(0, 8)).click();
+  await button(page, "Retry failed").click();
+  await rowsBecome(page, /#2/);
+});
+
+test("files can be browsed and downloaded", async (page, open) => {
+  const script = "mkdir -p 'out/a b'; seq 3 >'out/a b/50% #1?.txt'; seq 9999 >out/log; mkfifo out/pipe";
+  await open(`jobs/${await server.ran("sh", "-c", script)}/files`);
+  await link(page, "out").click();
+  await rowsBecome(page, /^a b/, /^log 47.7 KiB/, /^pipe/);
+  assert.equal(await link(page, "pipe").count(), 0);
+  await inspect(page, "files");
+  await link(page, "a b").click();
+  const [download] = await Promise.all([page.waitForEvent("download"), link(page, "50% #1?.txt").click()]);
+  assert.equal(await readFile(await download.path(), "utf8"), "1\n2\n3\n");
+
+  await open(`jobs/${await server.ran("true")}/files`);
+  await page.getByText("No files", { exact: true }).waitFor();
+});
+
+test("hostile text is shown as text, on every page", async (page, open) => {
+  const markup = "<img src=x onerror=alert(1)><b id=evil>";
+  const flags = ["--name", `${markup}\u202egnp`, "--label", `k=${markup}`, "--env", `V=${markup}`];
+  const script = `echo '${markup}'; touch '${markup}'; exit 1`;
+  const id = await server.ran(...flags, "sh", "-c", script, markup);
+  const missing = await server.ran(markup);
+  const query = encodeURIComponent(markup);
+  const places: [route: string, where: string][] = [
+    [`jobs?q=${query}`, "tbody"],
+    [`jobs/${id}/output`, ".panel"],
+    [`jobs/${id}/timeline`, ".panel"],
+    [`jobs/${id}/files`, "tbody"],
+    [`jobs/${id}/files?path=${query}`, ".crumbs"],
+    [`jobs/${id}/details`, ".facts"],
+    [`jobs/${missing}`, ".verdict"],
+  ];
+  for (const [route, where] of places) {
+    await open(route);
+    await page.locator(where).getByText(markup).first().waitFor();
+    assert.equal(await page.locator("#evil, main img").count(), 0, route);
+  }
+  await open(`jobs/${id}`);
+  await page.getByRole("heading", { name: `${markup}\\u202egnp` }).waitFor();
 });

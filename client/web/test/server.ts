@@ -1,10 +1,11 @@
 import { type ChildProcess, execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { constants, existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
+import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 
 export const bin = process.env.JOBD_TEST_BIN ?? join(import.meta.dirname, "../../../bin");
@@ -105,8 +106,10 @@ export class Server {
     return id;
   }
 
-  /** Lets a job past its `gate`. */
-  open(id: string): Promise<void> {
-    return writeFile(join(this.state, "files", id.replace(".", "/"), "gate"), "\n", { flag: "r+" });
+  /** Lets a job past its `gate`, once it is there. */
+  async open(id: string): Promise<void> {
+    const fifo = join(this.state, "files", id.replace(".", "/"), "gate");
+    while (!existsSync(fifo)) await setTimeout(10, undefined, { ref: false });
+    await writeFile(fifo, "\n", { flag: constants.O_WRONLY });
   }
 }

@@ -1,0 +1,117 @@
+import { useMemo, useState } from "preact/hooks";
+import { jobs } from "../api";
+import { plural, shortId } from "../format";
+import { type Job, JobState } from "../gen/job/v1/job_pb";
+import { href, navigate } from "../route";
+import { may, mayRetry } from "../session";
+import { isFinal } from "../status";
+import { Dialog } from "../ui/dialog";
+import { perform, toast } from "../ui/toast";
+
+/** The buttons for what this user can do to this job now. */
+export function Actions({ job }: { job: Job }) {
+  const ended = isFinal(job.status);
+  return (
+    <div class="toolbar">
+      {!ended && may("job:stop") && <Stop job={job} />}
+      {ended && mayRetry(job) && <Retry job={job} />}
+      {ended && may("job:stop") && job.index === undefined && <Remove job={job} />}
+    </div>
+  );
+}
+
+function Stop({ job }: { job: Job }) {
+  const [asking, setAsking] = useState(false);
+  const { state, array } = job.status ?? {};
+  const queued = state === JobState.QUEUED;
+  const stopping = state === JobState.STOPPING;
+  const stop = (kill: boolean) => {
+    setAsking(false);
+    perform("stop the job", () => jobs.stopJob({ id: job.id, grace: kill ? {} : undefined }));
+  };
+  return (
+    <>
+      <button type="button" class="danger" aria-keyshortcuts="s" onClick={() => setAsking(true)}>
+        {stopping ? "Kill" : "Stop"}
+      </button>
+      {asking && (
+        <Dialog title={`Stop ${shortId(job.id)}?`} onClose={() => setAsking(false)}>
+          <p>
+            {array && `This ends ${plural(array.queued + array.running, "member")}. `}
+            {queued ? "It leaves the queue, and will not run." : "Stop sends SIGTERM, and SIGKILL 10 seconds later."}
+          </p>
+          <footer>
+            <button type="button" onClick={() => setAsking(false)}>
+              Cancel
+            </button>
+            {!queued && (
+              <button type="button" class="danger" onClick={() => stop(true)}>
+                Kill now
+              </button>
+            )}
+            {!stopping && (
+              <button type="button" class="primary danger" onClick={() => stop(false)}>
+                Stop
+              </button>
+            )}
+          </footer>
+        </Dialog>
+      )}
+    </>
+  );
+}
+
+function Retry({ job }: { job: Job }) {
+  // With a key, a second click makes no second job, even if the first one's answer was lost.
+  const key = useMemo(() => crypto.randomUUID(), []);
+  const { failed = 0, size = 0 } = job.status?.array ?? {};
+  const retry = (failedOnly: boolean) =>
+    perform("retry the job", async () => {
+      const { id } = await jobs.retryJob({ id: job.id, failedOnly, key: `${key}-${failedOnly}` });
+      navigate(href(["jobs", id]));
+    });
+  return (
+    <>
+      {failed > 0 && failed < size && (
+        <button type="button" onClick={() => retry(true)}>
+          Retry failed
+        </button>
+      )}
+      <button type="button" onClick={() => retry(false)}>
+        {size ? "Retry all" : "Retry"}
+      </button>
+    </>
+  );
+}
+
+function Remove({ job }: { job: Job }) {
+  const [asking, setAsking] = useState(false);
+  const remove = () => {
+    setAsking(false);
+    perform("remove the job", async () => {
+      await jobs.removeJob({ id: job.id });
+      toast(`Removed ${shortId(job.id)}.`);
+      navigate("#/jobs");
+    });
+  };
+  return (
+    <>
+      <button type="button" class="danger" aria-keyshortcuts="Delete" onClick={() => setAsking(true)}>
+        Remove
+      </button>
+      {asking && (
+        <Dialog title={`Remove ${shortId(job.id)}?`} onClose={() => setAsking(false)}>
+          <p>{job.status?.array ? "All its members'" : "Its"} output, trace and files are deleted for good.</p>
+          <footer>
+            <button type="button" onClick={() => setAsking(false)}>
+              Cancel
+            </button>
+            <button type="button" class="primary danger" onClick={remove}>
+              Remove
+            </button>
+          </footer>
+        </Dialog>
+      )}
+    </>
+  );
+}

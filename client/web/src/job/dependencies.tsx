@@ -1,0 +1,76 @@
+import { Code } from "@connectrpc/connect";
+import { useState } from "preact/hooks";
+import { errorText, hasCode, jobs, poll } from "../api";
+import { printable, shortId } from "../format";
+import type { Job, RunJobRequest } from "../gen/job/v1/job_pb";
+import { href } from "../route";
+import { isFinal } from "../status";
+import { useTask } from "../task";
+import { Badge } from "../ui/state";
+
+/** A job may wait for a thousand others, and each costs a call. */
+const step = 20;
+
+export function Dependencies({ request }: { request: RunJobRequest }) {
+  const ids = [...new Set([...request.after, ...request.afterAny, ...request.inputFrom])];
+  const [count, setCount] = useState(step);
+  const { known, error } = useJobs(ids.slice(0, count));
+  if (ids.length === 0) return null;
+  return (
+    <section class="whole">
+      <h2>Waits for</h2>
+      <ul class="related">
+        {ids.slice(0, count).map((id) => {
+          const job = known.get(id);
+          return (
+            <li key={id}>
+              {job ? <Badge status={job.status} /> : <span class="muted">{job === null && "Not found"}</span>}
+              <a class="mono" href={href(["jobs", id])}>
+                {shortId(id)}
+              </a>
+              <span class="clip">
+                {printable(job?.request?.name || job?.request?.program || "")}{" "}
+                <span class="muted">{condition(request, id)}</span>
+              </span>
+            </li>
+          );
+        })}
+      </ul>
+      {Boolean(error) && <p class="muted">Their states are not known: {errorText(error)}</p>}
+      {ids.length > count && (
+        <button type="button" onClick={() => setCount(count + step)}>
+          Show more of the {ids.length}
+        </button>
+      )}
+    </section>
+  );
+}
+
+function condition(request: RunJobRequest, id: string): string {
+  const anyEnd = request.afterAny.includes(id) && !request.after.includes(id);
+  return (anyEnd ? "must end" : "must succeed") + (request.inputFrom.includes(id) ? ", and gives its files" : "");
+}
+
+/** Keeps some jobs current until they have ended. One that cannot be found is null. */
+function useJobs(ids: string[]): { known: Map<string, Job | null>; error: unknown } {
+  const [known, setKnown] = useState(new Map<string, Job | null>());
+  const error = useTask(
+    (signal) => {
+      const latest = new Map(known);
+      const ask = async (signal: AbortSignal) => {
+        for (const id of ids.filter((id) => latest.get(id) !== null && !isFinal(latest.get(id)?.status))) {
+          try {
+            latest.set(id, (await jobs.queryJob({ id }, { signal })).job ?? null);
+          } catch (failure) {
+            if (!hasCode(failure, Code.NotFound)) throw failure;
+            latest.set(id, null);
+          }
+          setKnown(new Map(latest));
+        }
+      };
+      return poll(ask, 2000, signal);
+    },
+    [ids.length],
+  );
+  return { known, error };
+}

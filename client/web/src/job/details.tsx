@@ -1,0 +1,147 @@
+import type { ComponentChildren } from "preact";
+import { routeUrl } from "../api";
+import { formatBytes, formatCount, formatDuration, formatTime, millis, printable } from "../format";
+import { type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
+import { href } from "../route";
+import { attemptStatus } from "../status";
+import { Badge, Elapsed } from "../ui/state";
+import { Dependencies } from "./dependencies";
+import { commandOf } from "./summary";
+
+export function Details({ job, attempt }: { job: Job; attempt: number }) {
+  const { request } = job;
+  const status = attemptStatus(job, attempt);
+  if (!request || !status) return null;
+  return (
+    <div class="details">
+      <section class="whole">
+        <h2>Command</h2>
+        <code class="command">{commandOf(job)}</code>
+      </section>
+      <Request job={job} request={request} />
+      <Limits request={request} />
+      <Run job={job} status={status} />
+      <Dependencies request={request} />
+      {job.earlierAttempts.length > 0 && <Attempts job={job} />}
+    </div>
+  );
+}
+
+/** Leaves out the facts that have no value. */
+function Section({ title, facts }: { title: string; facts: Record<string, ComponentChildren> }) {
+  return (
+    <section>
+      <h2>{title}</h2>
+      <dl class="facts">
+        {Object.entries(facts).map(([name, value]) =>
+          value ? (
+            <div key={name}>
+              <dt>{name}</dt>
+              <dd>{typeof value === "string" ? printable(value) : value}</dd>
+            </div>
+          ) : null,
+        )}
+      </dl>
+    </section>
+  );
+}
+
+function Request({ job, request }: { job: Job; request: RunJobRequest }) {
+  const { array } = request;
+  const env = Object.entries(request.env).map(([name, value]) => (job.envHidden ? name : `${name}=${value}`));
+  const labels = Object.entries(request.labels).map(([name, value]) => `${name}=${value}`);
+  const facts = {
+    Id: (
+      <a class="mono" href={href(["jobs", job.id])}>
+        {job.id}
+      </a>
+    ),
+    Name: request.name,
+    Owner: <a href={href(["jobs"], { owner: job.owner })}>{printable(job.owner)}</a>,
+    Pool: <a href={href(["jobs"], { pool: request.pool })}>{request.pool}</a>,
+    Priority: request.priority,
+    Labels: labels.length > 0 && (
+      <span class="toolbar">
+        {labels.sort().map((label) => (
+          <a key={label} href={href(["jobs"], { label })}>
+            {printable(label)}
+          </a>
+        ))}
+      </span>
+    ),
+    Item: job.item,
+    Array: array && `${array.range || "items"}, ${formatCount(array.parallel)} at once`,
+    "Gives up": array?.maxFailures && `after ${formatCount(array.maxFailures)} have failed`,
+    Retries: request.retries,
+    "If lost": request.onLost === OnLost.RERUN && "runs again",
+    "Not before": request.startAt && formatTime(request.startAt),
+    Delay: request.delay && formatDuration(millis(request.delay)),
+    "Runs as": request.runAs,
+    "Starts in": request.workdir,
+    Variables: env.length > 0 && (
+      <>
+        <code>{printable(env.sort().join("\n"))}</code>
+        {job.envHidden && <p class="muted">Only the owner and admins see their values.</p>}
+      </>
+    ),
+    Inputs: request.upload && (
+      <a href={`${routeUrl("jobs", job.id, "inputs")}/?format=tar`} download>
+        Download as .tar
+      </a>
+    ),
+  };
+  return <Section title="Job" facts={facts} />;
+}
+
+function Limits({ request }: { request: RunJobRequest }) {
+  const { cpus, memoryBytes, ioBytesPerSecond, pids, outputBytes } = request.limits ?? {};
+  const facts = {
+    CPUs: cpus || "unlimited",
+    Memory: memoryBytes ? formatBytes(memoryBytes) : "unlimited",
+    "Disk I/O": ioBytesPerSecond ? `${formatBytes(ioBytesPerSecond)}/s` : "unlimited",
+    Processes: pids ? formatCount(pids) : "unlimited",
+    Time: millis(request.timeout) ? formatDuration(millis(request.timeout)) : "unlimited",
+    "Output kept": outputBytes ? formatBytes(outputBytes) : "all",
+    Network: request.network === Network.HOST ? "the host's" : "none",
+    "/tmp": request.tmp === Tmp.HOST ? "the host's" : "private",
+  };
+  return <Section title="Limits" facts={facts} />;
+}
+
+function Run({ job, status }: { job: Job; status: JobStatus }) {
+  const { usage } = status;
+  const facts = {
+    Submitted: job.createdAt && formatTime(job.createdAt),
+    Started: status.startedAt && formatTime(status.startedAt),
+    Ended: status.endedAt && formatTime(status.endedAt),
+    "Exit code": status.exitCode?.toString(),
+    "CPU time": usage && formatDuration(millis(usage.cpuTime)),
+    Throttled: millis(usage?.throttledTime) && formatDuration(millis(usage?.throttledTime)),
+    "Peak memory": usage && formatBytes(usage.peakMemoryBytes),
+    Disk: usage && `${formatBytes(usage.ioReadBytes)} read, ${formatBytes(usage.ioWriteBytes)} written`,
+    Network:
+      usage?.network && `${formatBytes(usage.network.receivedBytes)} in, ${formatBytes(usage.network.sentBytes)} out`,
+    Output: status.startedAt && !status.array && formatBytes(status.outputBytes),
+  };
+  return <Section title={job.earlierAttempts.length ? `Attempt ${status.attempt}` : "Run"} facts={facts} />;
+}
+
+function Attempts({ job }: { job: Job }) {
+  return (
+    <section class="whole">
+      <h2>Attempts</h2>
+      <ul class="related">
+        {[job.status, ...job.earlierAttempts.toReversed()].map((status) => (
+          <li key={status?.attempt}>
+            <Badge status={status} />
+            <a href={href(["jobs", job.id, "output"], { attempt: status?.attempt })}>Attempt {status?.attempt}</a>
+            <span class="clip muted">
+              {status?.message && `${printable(status.message)}${status.startedAt ? ", after " : ""}`}
+              <Elapsed status={status} />
+            </span>
+          </li>
+        ))}
+      </ul>
+    </section>
+  );
+}

@@ -1,0 +1,98 @@
+import { Code } from "@connectrpc/connect";
+import { hasCode, jobs, persist, sleep } from "../api";
+import type { Job } from "../gen/job/v1/job_pb";
+import { type Filter, listRequest } from "./filter";
+import { type Row, Rows } from "./rows";
+
+export interface Listing {
+  filter: Filter;
+  rows: Row[];
+  /** Whether the server has more after them. */
+  more: boolean;
+}
+
+const firstPage = 200;
+const laterPage = 1000;
+/** Changes are shown this often at most, however fast they come. */
+const batchMs = 100;
+/** A list that has grown by this many is read afresh, so that an open tab's memory is bounded. */
+const mostAdded = 5000;
+
+/** Keeps a listing current: pages as the user scrolls, and the watch stream from the first page's cursor. */
+export class Feed {
+  private rows?: Rows;
+  private pageToken = "";
+  private cursor = "";
+  private wanted = 0;
+  private readonly changes = new Map<string, Job | undefined>();
+  private wake = new AbortController();
+
+  constructor(
+    private readonly filter: Filter,
+    private readonly show: (listing: Listing) => void,
+  ) {}
+
+  /** Asks for at least this many rows. */
+  want(count: number): void {
+    this.wanted = count;
+    this.wake.abort();
+  }
+
+  async run(signal: AbortSignal): Promise<never> {
+    for (; ; this.rows = undefined) {
+      try {
+        await persist(async (round) => {
+          const rows = this.rows ?? (await this.begin(round));
+          await Promise.race([this.watch(round), this.tend(rows, round)]);
+        }, signal);
+      } catch (error) {
+        if (!hasCode(error, Code.OutOfRange)) throw error;
+      }
+    }
+  }
+
+  private async begin(signal: AbortSignal): Promise<Rows> {
+    const rows = new Rows(this.filter);
+    this.changes.clear();
+    this.cursor = await this.readPage(rows, "", signal);
+    this.rows = rows;
+    return rows;
+  }
+
+  private async readPage(rows: Rows, pageToken: string, signal: AbortSignal): Promise<string> {
+    const request = { ...listRequest(this.filter), pageToken, pageSize: pageToken ? laterPage : firstPage };
+    const page = await jobs.listJobs(request, { signal });
+    signal.throwIfAborted();
+    this.pageToken = page.nextPageToken;
+    rows.addPage(page.jobs, !page.nextPageToken);
+    return page.cursor;
+  }
+
+  private async watch(signal: AbortSignal): Promise<void> {
+    const { array } = this.filter;
+    for await (const change of jobs.watchJobs({ cursor: this.cursor, id: array, members: array !== "" }, { signal })) {
+      signal.throwIfAborted();
+      this.cursor = change.cursor;
+      if (!change.id) continue;
+      this.changes.set(change.id, change.job);
+      this.wake.abort();
+    }
+  }
+
+  /** Changes wait while a page is being read, so that none to a job on that page is missed. */
+  private async tend(rows: Rows, signal: AbortSignal): Promise<void> {
+    while (rows.added < mostAdded || this.wanted > firstPage) {
+      signal.throwIfAborted();
+      this.wake = new AbortController();
+      rows.apply(this.changes);
+      this.changes.clear();
+      this.show({ filter: this.filter, rows: rows.list, more: this.pageToken !== "" });
+      if (this.pageToken && rows.list.length < this.wanted) {
+        await this.readPage(rows, this.pageToken, signal);
+      } else {
+        await sleep(batchMs, signal);
+        await sleep(60_000, this.wake.signal);
+      }
+    }
+  }
+}

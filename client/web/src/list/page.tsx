@@ -1,0 +1,68 @@
+import { formatCount } from "../format";
+import type { Pool } from "../gen/job/v1/pool_pb";
+import { usePools } from "../pools/live";
+import { route, setQuery } from "../route";
+import { may, seesOthers } from "../session";
+import { Notice } from "../ui/notice";
+import { Bar } from "../ui/state";
+import { useTitle } from "../ui/title";
+import { readFilter } from "./filter";
+import { QueryField, ViewChooser } from "./filters";
+import { JobTable } from "./table";
+
+export function JobsPage() {
+  const filter = readFilter(route.value.query);
+  useTitle("Jobs");
+  return (
+    <>
+      <h1 class="visually-hidden">Jobs</h1>
+      <PoolStrip chosen={filter.pool} />
+      <search class="toolbar">
+        <ViewChooser filter={filter} />
+        <QueryField name="q" value={filter.search} label="Search names, commands and ids" shortcut="/" />
+        {seesOthers() && <QueryField name="owner" value={filter.owner} label="Owner" />}
+        <QueryField name="label" value={filter.label} label="label=value" />
+      </search>
+      <div class="panel card">
+        <JobTable filter={filter}>
+          <Notice title="No jobs yet">
+            {may("job:start") ? (
+              <p>
+                <a href="#/submit">Submit one</a>, or run <code>jobc start echo hello</code> and watch it appear.
+              </p>
+            ) : (
+              <p>They appear here as they are submitted.</p>
+            )}
+          </Notice>
+        </JobTable>
+      </div>
+    </>
+  );
+}
+
+function PoolStrip({ chosen }: { chosen: string }) {
+  const { pools = [] } = usePools();
+  return (
+    <fieldset class="pool-strip" aria-label="Pool">
+      {pools.map((pool) => (
+        <PoolButton key={pool.name} pool={pool} chosen={pool.name === chosen} />
+      ))}
+    </fieldset>
+  );
+}
+
+function PoolButton({ pool, chosen }: { pool: Pool; chosen: boolean }) {
+  return (
+    <button type="button" aria-pressed={chosen} onClick={() => setQuery({ pool: chosen ? "" : pool.name })}>
+      <strong>{pool.name}</strong>
+      {pool.paused ? (
+        <span class="badge tone-warn">Paused</span>
+      ) : (
+        <Bar whole={pool.slots} parts={{ busy: pool.running }} />
+      )}
+      <span class="muted">
+        {formatCount(pool.running)} of {formatCount(pool.slots)} running · {formatCount(pool.queued)} queued
+      </span>
+    </button>
+  );
+}

@@ -1,0 +1,55 @@
+import type { Job } from "../gen/job/v1/job_pb";
+import { type Filter, matches } from "./filter";
+
+export interface Row {
+  job: Job;
+  /** Rises down the list: members go by index, and other jobs newest first. */
+  readonly rank: bigint;
+}
+
+function newRow(job: Job): Row {
+  const { seconds = 0n, nanos = 0 } = job.createdAt ?? {};
+  return { job, rank: job.index ?? -(seconds * 1_000_000_000n + BigInt(nanos)) };
+}
+
+/** The start of a list, as far as its pages have been read, with the changes since. */
+export class Rows {
+  list: Row[] = [];
+  /** How many came as changes and not from pages. */
+  added = 0;
+  private readonly byId = new Map<string, Row>();
+  /** The rank that the pages have reached, unless they have all been read. */
+  private end?: bigint;
+
+  constructor(private readonly filter: Filter) {}
+
+  addPage(jobs: Job[], last: boolean): void {
+    const rows = jobs.map(newRow);
+    const fresh = rows.filter(({ job }) => !this.byId.has(job.id));
+    for (const row of fresh) this.byId.set(row.job.id, row);
+    this.list = this.list.concat(fresh);
+    this.end = last ? undefined : rows.at(-1)?.rank;
+  }
+
+  /** Takes jobs as they are now, by id. One that is undefined has been removed. */
+  apply(changes: Map<string, Job | undefined>): void {
+    const fresh: Row[] = [];
+    let dropped = false;
+    for (const [id, job] of changes) {
+      const known = this.byId.get(id);
+      if (!job || !matches(job, this.filter)) {
+        dropped = this.byId.delete(id) || dropped;
+      } else if (known) {
+        known.job = job;
+      } else {
+        const row = newRow(job);
+        if (this.end !== undefined && row.rank > this.end) continue; // a later page has it
+        this.byId.set(id, row);
+        fresh.push(row);
+      }
+    }
+    if (dropped) this.list = this.list.filter(({ job }) => this.byId.has(job.id));
+    if (fresh.length) this.list = fresh.concat(this.list).sort((a, b) => (a.rank < b.rank ? -1 : +(a.rank > b.rank)));
+    this.added += fresh.length;
+  }
+}

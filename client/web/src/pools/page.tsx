@@ -1,0 +1,128 @@
+import { useState } from "preact/hooks";
+import { pools as service } from "../api";
+import { formatBytes, formatCount } from "../format";
+import type { Pool } from "../gen/job/v1/pool_pb";
+import { href } from "../route";
+import { may, session } from "../session";
+import { Dialog } from "../ui/dialog";
+import { Failure, Loading } from "../ui/notice";
+import { Bar } from "../ui/state";
+import { useTitle } from "../ui/title";
+import { perform } from "../ui/toast";
+import { usePools } from "./live";
+import "./pools.css";
+
+export function PoolsPage() {
+  const { pools, error, refresh } = usePools();
+  const warnings = session.value?.info.warnings ?? [];
+  useTitle("Pools");
+  if (error) return <Failure title="Pools cannot be listed" error={error} />;
+  if (!pools) return <Loading />;
+  return (
+    <>
+      <h1>Pools</h1>
+      <div class="pools">
+        {pools.map((pool) => (
+          <PoolCard key={pool.name} pool={pool} onChange={refresh} />
+        ))}
+      </div>
+      {warnings.length > 0 && (
+        <section class="host-warnings">
+          <h2>What this host cannot enforce</h2>
+          {warnings.map((warning) => (
+            <p key={warning} class="muted">
+              {warning}
+            </p>
+          ))}
+        </section>
+      )}
+    </>
+  );
+}
+
+function PoolCard({ pool, onChange }: { pool: Pool; onChange: () => void }) {
+  const { name } = pool;
+  return (
+    <section class="pool-card card" aria-label={name}>
+      <div class="toolbar">
+        <h2>{name}</h2>
+        {pool.paused && <span class="badge tone-warn">Paused</span>}
+        {pool.runtime !== "process" && <span class="muted">{pool.runtime || "no longer in the config"}</span>}
+        <span class="spacer" />
+        {may("pool:manage") && pool.runtime && <Controls pool={pool} onChange={onChange} />}
+      </div>
+      <dl class="facts">
+        <Share label="Slots" used={pool.running} whole={pool.slots} format={formatCount} />
+        {pool.cpus > 0 && (
+          <Share label="CPUs reserved" used={pool.reservedCpus} whole={pool.cpus} format={formatCount} />
+        )}
+        {pool.memoryBytes > 0 && (
+          <Share
+            label="Memory reserved"
+            used={Number(pool.reservedMemoryBytes)}
+            whole={Number(pool.memoryBytes)}
+            format={formatBytes}
+          />
+        )}
+      </dl>
+      <p class="toolbar">
+        <a href={href(["jobs"], { pool: name, show: "running" })}>{formatCount(pool.running)} running</a>·
+        <a href={href(["jobs"], { pool: name, show: "queued" })}>{formatCount(pool.queued)} queued</a>
+      </p>
+    </section>
+  );
+}
+
+function Share(props: { label: string; used: number; whole: number; format: (amount: number) => string }) {
+  const { label, used, whole, format } = props;
+  return (
+    <div>
+      <dt>{label}</dt>
+      <dd>
+        <Bar whole={whole} parts={{ busy: used }} />
+        <span class="number">
+          {format(used)} of {format(whole)}
+        </span>
+      </dd>
+    </div>
+  );
+}
+
+function Controls({ pool, onChange }: { pool: Pool; onChange: () => void }) {
+  const [resizing, setResizing] = useState(false);
+  const update = (change: { paused?: boolean; slots?: number }) =>
+    perform("change the pool", () => service.updatePool({ name: pool.name, ...change })).then(onChange);
+  const resize = (event: SubmitEvent) => {
+    event.preventDefault();
+    update({ slots: Number(new FormData(event.target as HTMLFormElement).get("slots")) });
+    setResizing(false);
+  };
+  return (
+    <>
+      <button type="button" onClick={() => update({ paused: !pool.paused })}>
+        {pool.paused ? "Resume" : "Pause"}
+      </button>
+      <button type="button" onClick={() => setResizing(true)}>
+        Resize
+      </button>
+      {resizing && (
+        <Dialog title={`Resize ${pool.name}`} onClose={() => setResizing(false)}>
+          <form class="resize" onSubmit={resize}>
+            <p>Running jobs go on. The size holds until the pool's slots change in the server's config.</p>
+            <label class="toolbar">
+              Slots <input name="slots" type="number" min="1" max="1000000" required defaultValue={pool.slots} />
+            </label>
+            <footer>
+              <button type="button" onClick={() => setResizing(false)}>
+                Cancel
+              </button>
+              <button type="submit" class="primary">
+                Resize
+              </button>
+            </footer>
+          </form>
+        </Dialog>
+      )}
+    </>
+  );
+}

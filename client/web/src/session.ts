@@ -1,0 +1,28 @@
+import { signal } from "@preact/signals";
+import { jobs, users } from "./api";
+import type { GetInfoResponse, Job } from "./gen/job/v1/job_pb";
+import { Role, Scope, type User } from "./gen/job/v1/user_pb";
+
+/** Who the user is and which server this is. No page is shown before it is known. */
+export const session = signal<{ user?: User; info: GetInfoResponse }>();
+
+export async function refreshSession(signal: AbortSignal): Promise<void> {
+  const [{ user }, info] = await Promise.all([users.getSelf({}, { signal }), jobs.getInfo({}, { signal })]);
+  session.value = { user, info };
+}
+
+export function may(permission: "job:start" | "job:stop" | "pool:manage"): boolean {
+  return session.value?.user?.permissions.includes(permission) ?? false;
+}
+
+export function isAdmin(): boolean {
+  return session.value?.user?.policy?.role === Role.ADMIN;
+}
+
+export function seesOthers(): boolean {
+  return session.value?.user?.policy?.scope === Scope.ALL;
+}
+
+export function mayRetry(job: Job): boolean {
+  return may("job:start") && (isAdmin() || job.owner === session.value?.user?.name);
+}

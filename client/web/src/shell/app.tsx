@@ -1,0 +1,68 @@
+import { Code } from "@connectrpc/connect";
+import { useState } from "preact/hooks";
+import { connected, errorText, hasCode, poll, refusals } from "../api";
+import { JobPage } from "../job/page";
+import { JobsPage } from "../list/page";
+import { PoolsPage } from "../pools/page";
+import { route } from "../route";
+import { refreshSession, session } from "../session";
+import { SubmitPage } from "../submit/page";
+import { useTask } from "../task";
+import { Loading, Notice } from "../ui/notice";
+import { Toast } from "../ui/toast";
+import { Header } from "./header";
+import "./shell.css";
+
+export function App() {
+  const error = useSession();
+  return (
+    <>
+      <Header admitted={!error && session.value !== undefined} />
+      <div role="alert">
+        {!connected.value && !error && (
+          <p class="outage">
+            <strong>Disconnected from jobd.</strong> Trying again; what you see may be out of date.
+          </p>
+        )}
+      </div>
+      <main>{error ? <Refused error={error} /> : session.value ? <Page /> : <Loading />}</main>
+      <Toast />
+    </>
+  );
+}
+
+/** Keeps the session current. A change to the user's entry ends their streams, as an outage or a refusal. */
+function useSession(): unknown {
+  const [error, setError] = useState<unknown>();
+  const ask = (signal: AbortSignal) =>
+    poll(refreshSession, 20_000, signal).catch((why) => signal.aborted || setError(why));
+  useTask(async (signal) => error || ask(signal), [connected.value, refusals.value, error]);
+  return error;
+}
+
+function Page() {
+  const [section, id, tab] = route.value.path;
+  if (section === "jobs") return id ? <JobPage key={id} id={id} tab={tab} /> : <JobsPage />;
+  if (section === "pools") return <PoolsPage />;
+  if (section === "submit") return <SubmitPage />;
+  return (
+    <Notice title="There is no such page">
+      <a href="#/jobs">See all jobs</a>
+    </Notice>
+  );
+}
+
+function Refused({ error }: { error: unknown }) {
+  const denied = hasCode(error, Code.PermissionDenied, Code.Unauthenticated);
+  return (
+    <Notice title={denied ? "jobd did not let you in" : "jobd gave an error"}>
+      <p>{errorText(error)}</p>
+      {denied && location.protocol === "http:" && (
+        <p>If jobc dashboard has been restarted, open the new address that it printed.</p>
+      )}
+      <button type="button" onClick={() => location.reload()}>
+        Try again
+      </button>
+    </Notice>
+  );
+}

@@ -1,0 +1,106 @@
+import { create } from "@bufbuild/protobuf";
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
+import { errorText, isOutage } from "../api";
+import { Network, type RunJobRequest, RunJobRequestSchema } from "../gen/job/v1/job_pb";
+import { parseCommand, parseCpus, parseDuration, parseRange, parseSize, parseVariables, parseWhole } from "./values";
+
+/** The form, as it was typed. */
+export const emptyDraft = {
+  command: "",
+  shell: false,
+  name: "",
+  pool: "",
+  files: [] as File[],
+  cpus: "",
+  memory: "",
+  timeout: "",
+  io: "",
+  pids: "",
+  network: "none",
+  array: "",
+  parallel: "",
+  retries: "",
+  priority: "",
+  after: "",
+  until: "after" as "after" | "afterAny" | "inputFrom",
+  env: "",
+};
+
+export type Draft = typeof emptyDraft;
+export type TextField = { [Name in keyof Draft]: Draft[Name] extends string ? Name : never }[keyof Draft];
+/** `form` is for what belongs to no one field. */
+export type Problems = Partial<Record<keyof Draft | "form", string>>;
+
+export function commandWords({ command, shell }: Draft): string[] {
+  return shell ? ["sh", "-c", command] : parseCommand(command);
+}
+
+/** Makes a request of a draft. It is fit to send only if there are no problems. */
+export function readDraft(draft: Draft): { request: RunJobRequest; problems: Problems } {
+  const problems: Problems = {};
+  function read<T>(field: TextField, parse: (text: string) => T): T | undefined {
+    try {
+      return draft[field].trim() ? parse(draft[field].trim()) : undefined;
+    } catch (error) {
+      problems[field] = (error as Error).message;
+      return undefined;
+    }
+  }
+  const [program, ...args] = read("command", () => commandWords(draft)) ?? [];
+  const range = read("array", parseRange);
+  const parallel = read("parallel", (text) => parseWhole(text, 1, 100_000));
+  if (!program) problems.command ??= "Give a program to run.";
+  if (parallel && !draft.array.trim()) problems.parallel = "This is for an array, so give its size too.";
+  const request = create(RunJobRequestSchema, {
+    program,
+    args,
+    name: draft.name.trim(),
+    pool: draft.pool,
+    limits: {
+      cpus: read("cpus", parseCpus),
+      memoryBytes: read("memory", parseSize),
+      ioBytesPerSecond: read("io", parseSize),
+      pids: read("pids", (text) => BigInt(parseWhole(text, 0, 4_000_000))),
+    },
+    timeout: read("timeout", (text) => durationFromMs(parseDuration(text))),
+    network: draft.network === "host" ? Network.HOST : Network.UNSPECIFIED,
+    array: range ? { range, parallel } : undefined,
+    retries: read("retries", (text) => parseWhole(text, 0, 1000)),
+    priority: read("priority", (text) => parseWhole(text, -1000, 1000)),
+    env: read("env", parseVariables),
+  });
+  request[draft.until] = draft.after.split(/[\s,]+/).filter(Boolean);
+  return { request, problems };
+}
+
+/** The server's refusals are sentences, so a field is told by the words. The first match wins. */
+const subjects: [keyof Draft, RegExp][] = [
+  ["after", /no such job|job's id|may wait for/],
+  ["files", /upload/],
+  ["array", /range|array/],
+  ["memory", /memory/i],
+  ["cpus", /cpu/i],
+  ["io", /\bi\/?o\b/i],
+  ["pids", /pids|process(es)? limit/],
+  ["env", /variable|may not set/],
+  ["pool", /pool/],
+  ["network", /network/],
+  ["priority", /priority/],
+  ["name", /the name or the key/],
+  ["command", /allow|program|argument/],
+];
+
+function subjectOf(text: string, draft: Draft): keyof Draft | undefined {
+  const words = text.replace(/"(\\.|[^"\\])*"/g, ""); // what the user typed could match anything
+  const room = words.match(/could never start: .*, and .*?([\d.]+) CPU/)?.[1]; // this one names memory too
+  if (Number(draft.cpus) > Number(room)) return "cpus";
+  const filled = (field: keyof Draft) => String(draft[field]) !== String(emptyDraft[field]);
+  return subjects.find(([field, pattern]) => filled(field) && pattern.test(words))?.[0];
+}
+
+/** Puts the server's refusal beside the field that it is about, if one that was filled in fits. */
+export function placeRefusal(error: unknown, draft: Draft): Problems {
+  if (isOutage(error)) return { form: "jobd cannot be reached. Submitting again will not make a second job." };
+  const text = errorText(error).replace(/^invalid job: /, "");
+  return { [subjectOf(text, draft) ?? "form"]: text.charAt(0).toUpperCase() + text.slice(1) };
+}

@@ -1,0 +1,157 @@
+import { type ComponentChildren, createContext } from "preact";
+import { useContext } from "preact/hooks";
+import { formatBytes, printable } from "../format";
+import { commandWords, type Draft, emptyDraft, type Problems, type TextField } from "./draft";
+import { looksLikeShell } from "./values";
+
+export const Form = createContext({
+  draft: emptyDraft,
+  problems: {} as Problems,
+  change: (_: Partial<Draft>) => {},
+});
+
+interface Labelled<Name> {
+  name: Name;
+  label: string;
+  hint?: ComponentChildren;
+  span?: 2 | 4;
+}
+
+/** A control with its label, and under it its problem or else its hint. */
+function Field({ name, label, hint, span, children }: Labelled<keyof Draft> & { children: ComponentChildren }) {
+  const problem = useContext(Form).problems[name];
+  return (
+    <div class={`field span-${span ?? 1}`}>
+      <label for={name}>{label}</label>
+      {children}
+      <div id={`${name}-note`} class={problem ? "note problem" : "note"}>
+        {problem ?? hint}
+      </div>
+    </div>
+  );
+}
+
+function useControl(name: TextField) {
+  const { draft, problems, change } = useContext(Form);
+  return {
+    id: name,
+    value: draft[name],
+    "aria-invalid": name in problems,
+    "aria-describedby": `${name}-note`,
+    onInput: (event: { currentTarget: { value: string } }) => change({ [name]: event.currentTarget.value }),
+  };
+}
+
+const verbatim = { spellcheck: false, autocomplete: "off", autocapitalize: "off" } as const;
+
+export function Text({ placeholder, ...field }: Labelled<TextField> & { placeholder?: string }) {
+  return (
+    <Field {...field}>
+      <input type="text" {...verbatim} {...useControl(field.name)} placeholder={placeholder} />
+    </Field>
+  );
+}
+
+export function Lines({ placeholder, ...field }: Labelled<TextField> & { placeholder: string }) {
+  return (
+    <Field {...field}>
+      <textarea class="mono" rows={2} {...verbatim} {...useControl(field.name)} placeholder={placeholder} />
+    </Field>
+  );
+}
+
+export function Choice({ options, ...field }: Labelled<TextField> & { options: [value: string, text: string][] }) {
+  return (
+    <Field {...field}>
+      <select {...useControl(field.name)}>
+        {options.map(([value, text]) => (
+          <option key={value} value={value}>
+            {text}
+          </option>
+        ))}
+      </select>
+    </Field>
+  );
+}
+
+export function Command() {
+  const { draft, change } = useContext(Form);
+  return (
+    <>
+      <Lines
+        name="command"
+        label="Command"
+        span={4}
+        placeholder="make -j4 'my target'"
+        hint={<Words draft={draft} />}
+      />
+      <label class="check span-4">
+        <input type="checkbox" checked={draft.shell} onChange={() => change({ shell: !draft.shell })} />
+        Run it in a shell, for pipes, redirection and variables
+      </label>
+    </>
+  );
+}
+
+/** Shows how the command line is split. */
+function Words({ draft }: { draft: Draft }) {
+  let words: string[] = [];
+  try {
+    if (draft.command.trim()) words = commandWords(draft);
+  } catch {} // a quote is open while it is being typed
+  if (words.length === 0) return <>Quotes and backslashes work as in a shell.</>;
+  return (
+    <span class="words">
+      {words.slice(0, 100).map((word, i) => (
+        <code key={i} class="clip">
+          {printable(word) || "''"}
+        </code>
+      ))}
+      {!draft.shell && looksLikeShell(draft.command) && (
+        <span class="caution">With no shell, these reach the program exactly as shown.</span>
+      )}
+    </span>
+  );
+}
+
+export function InputFiles() {
+  const { draft, problems, change } = useContext(Form);
+  const add = (input: HTMLInputElement) => {
+    const chosen = [...(input.files ?? [])];
+    change({ files: [...draft.files.filter((old) => chosen.every((file) => file.name !== old.name)), ...chosen] });
+    input.value = "";
+  };
+  return (
+    <Field
+      name="files"
+      label="Input files"
+      span={4}
+      hint="The job starts among them. Scripts that begin with #! can be run."
+    >
+      <div class="files">
+        <span class="button chooser">
+          <span aria-hidden="true">Add files</span>
+          <input
+            id="files"
+            type="file"
+            multiple
+            aria-invalid={"files" in problems}
+            aria-describedby="files-note"
+            onChange={(event) => add(event.currentTarget)}
+          />
+        </span>
+        {draft.files.map((file) => (
+          <button
+            key={file.name}
+            type="button"
+            title={`Leave out ${file.name}`}
+            onClick={() => change({ files: draft.files.filter((other) => other !== file) })}
+          >
+            <span class="mono clip">{printable(file.name)}</span>
+            <span class="muted">{formatBytes(file.size)} ×</span>
+          </button>
+        ))}
+      </div>
+    </Field>
+  );
+}

@@ -1,0 +1,159 @@
+import { signal } from "@preact/signals";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { formatBytes } from "../format";
+import { Network } from "../gen/job/v1/job_pb";
+import { usePools } from "../pools/live";
+import { href, navigate } from "../route";
+import { isAdmin, may, session } from "../session";
+import { Notice } from "../ui/notice";
+import { useTitle } from "../ui/title";
+import { toast } from "../ui/toast";
+import { type Draft, emptyDraft, type Problems, placeRefusal, readDraft } from "./draft";
+import { Choice, Command, Form, InputFiles, Lines, Text } from "./fields";
+import { send } from "./send";
+import "./submit.css";
+
+// The draft outlasts a look at another page, as for an id to wait for. Its key changes with it, so
+// that submitting the same draft twice makes one job.
+const newDraft = (draft: Draft) => ({ draft, key: crypto.randomUUID() });
+const kept = signal(newDraft(emptyDraft));
+
+export function SubmitPage() {
+  useTitle("New job");
+  if (may("job:start")) return <SubmitForm />;
+  return (
+    <Notice title="You may not start jobs">
+      <p>An admin of this server can give you the role of operator.</p>
+    </Notice>
+  );
+}
+
+function SubmitForm() {
+  const { draft, key } = kept.value;
+  const [problems, setProblems] = useState<Problems>({});
+  const [step, setStep] = useState("");
+  const [tries, setTries] = useState(0);
+  const form = useRef<HTMLFormElement>(null);
+  useEffect(
+    () => form.current?.querySelector<HTMLElement>(tries ? "[aria-invalid=true]" : "#command")?.focus(),
+    [tries],
+  );
+
+  const change = (changes: Partial<Draft>) => {
+    kept.value = newDraft({ ...kept.value.draft, ...changes });
+    const stale = (field: string) =>
+      field === "form" || field in changes || (field === "command" && "shell" in changes);
+    setProblems((old) => Object.fromEntries(Object.entries(old).filter(([field]) => !stale(field))));
+  };
+
+  const refuse = (found: Problems) => {
+    setProblems(found);
+    setStep("");
+    setTries(tries + 1);
+  };
+
+  const submit = async (event: Event) => {
+    event.preventDefault();
+    if (step) return;
+    const { request, problems } = readDraft(draft);
+    if (Object.keys(problems).length) return refuse(problems);
+    try {
+      const { id, warnings } = await send({ ...request, key }, draft.files, setStep);
+      if (warnings.length) toast(`Submitted, but ${warnings.join("; ")}.`);
+      kept.value = newDraft(emptyDraft);
+      navigate(href(["jobs", id]));
+    } catch (error) {
+      refuse(placeRefusal(error, draft));
+    }
+  };
+
+  const submitOnControlEnter = (event: KeyboardEvent) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit(event);
+  };
+
+  return (
+    <form ref={form} class="submit" noValidate onSubmit={submit} onKeyDown={submitOnControlEnter}>
+      <h1>New job</h1>
+      <Form.Provider value={{ draft, problems, change }}>
+        <Fields />
+      </Form.Provider>
+      <div class="toolbar send">
+        <button type="submit" class="primary" aria-disabled={step !== ""}>
+          {step || "Submit"}
+        </button>
+        <span class="muted wide-only">
+          <kbd>Ctrl</kbd> <kbd>Enter</kbd>
+        </span>
+        <p class="problem" role="alert">
+          {problems.form}
+        </p>
+      </div>
+    </form>
+  );
+}
+
+function Fields() {
+  const { user, info } = session.value ?? {};
+  const { cpus, memoryBytes, ioBytesPerSecond, pids } = info?.defaultLimits ?? {};
+  const { networks = [], pools: allowed = [] } = user?.policy ?? {};
+  const hostNetwork = networks.includes(Network.HOST) || (isAdmin() && networks.length === 0);
+  const all = usePools().pools?.filter((pool) => pool.runtime) ?? [];
+  const names = allowed.length ? allowed : all.map((pool) => pool.name);
+  const usual = names.includes("default") ? "default" : (names[0] ?? "default");
+  const others = names.filter((name) => name !== usual).map((name): [string, string] => [name, name]);
+  return (
+    <div class="card">
+      <section aria-label="What to run">
+        <Command />
+        <InputFiles />
+        <Text name="name" label="Name" span={2} />
+        <Choice name="pool" label="Pool" options={[["", usual], ...others]} />
+        <Text name="priority" label="Priority" placeholder="0" />
+      </section>
+      <section aria-label="Limits">
+        <Text name="cpus" label="CPUs" placeholder={cpus ? String(cpus) : "unlimited"} />
+        <Text name="memory" label="Memory" placeholder={memoryBytes ? formatBytes(memoryBytes) : "unlimited"} />
+        <Text name="timeout" label="Time limit" placeholder="unlimited" />
+        <Text name="retries" label="Retries" placeholder="0" />
+        <Text
+          name="io"
+          label="Disk I/O per second"
+          placeholder={ioBytesPerSecond ? formatBytes(ioBytesPerSecond) : "unlimited"}
+        />
+        <Text name="pids" label="Processes" placeholder={pids ? String(pids) : "unlimited"} />
+        {hostNetwork && info?.isolation && (
+          <Choice
+            name="network"
+            label="Network"
+            options={[
+              ["none", "None"],
+              ["host", "The host's"],
+            ]}
+          />
+        )}
+      </section>
+      <section aria-label="Array and order">
+        <Text
+          name="array"
+          label="Array size"
+          span={2}
+          placeholder="one job"
+          hint="Such as 200, or a range: 0-90:10. Each gets {index} and $JOB_INDEX."
+        />
+        <Text name="parallel" label="Members at once" span={2} placeholder="as many as the pool has CPUs" />
+        <Text name="after" label="Wait for" span={2} placeholder="ids of jobs" />
+        <Choice
+          name="until"
+          label="Until they"
+          span={2}
+          options={[
+            ["after", "succeed"],
+            ["afterAny", "end in any way"],
+            ["inputFrom", "succeed, and take their files"],
+          ]}
+        />
+        <Lines name="env" label="Variables" span={4} placeholder="NAME=value" />
+      </section>
+    </div>
+  );
+}

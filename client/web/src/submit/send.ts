@@ -1,0 +1,45 @@
+import { Code, ConnectError } from "@connectrpc/connect";
+import { isOutage, jobs, routeUrl } from "../api";
+import type { RunJobRequest, RunJobResponse } from "../gen/job/v1/job_pb";
+
+/** A browser does not tell a file's mode, so scripts and programs are known by how they begin. */
+async function isProgram(file: File): Promise<boolean> {
+  const start = await file.slice(0, 4).text();
+  return start.startsWith("#!") || start === "\x7fELF";
+}
+
+async function upload(name: string, file: File): Promise<void> {
+  const refusal = (why: string) =>
+    new ConnectError(`${JSON.stringify(file.name)} was not uploaded: ${why}`, Code.Aborted);
+  const executable = await isProgram(file).catch(() => {
+    throw refusal("it is a directory, or has changed since it was chosen");
+  });
+  const url = `${routeUrl("uploads", name, file.name)}?executable=${executable}`;
+  const response = await fetch(url, { method: "PUT", body: file }).catch((error) => {
+    throw ConnectError.from(error, Code.Unavailable);
+  });
+  if (response.ok) return;
+  const { message } = await response.json().catch(() => ({ message: `HTTP ${response.status}` }));
+  throw refusal(message);
+}
+
+/** Uploads the files and submits the job. With the request's key, it is safe to call again. */
+export async function send(
+  request: RunJobRequest,
+  files: File[],
+  tell: (step: string) => void,
+): Promise<RunJobResponse> {
+  const name = files.length ? crypto.randomUUID() : "";
+  try {
+    for (const [i, file] of files.entries()) {
+      tell(`Uploading ${i + 1} of ${files.length}…`);
+      await upload(name, file);
+    }
+    tell("Submitting…");
+    return await jobs.runJob({ ...request, upload: name });
+  } catch (error) {
+    // After an outage the job may yet take the upload. The server drops one that is left.
+    if (name && !isOutage(error)) await fetch(routeUrl("uploads", name), { method: "DELETE" }).catch(() => {});
+    throw error;
+  }
+}

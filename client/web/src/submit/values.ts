@@ -1,0 +1,71 @@
+// Each of these reads a value as jobc does, and throws an Error that says how to write it.
+import { split } from "shlex";
+
+const number = String.raw`(\d+\.?\d*|\.\d+)`;
+
+export function parseCommand(text: string): string[] {
+  try {
+    return split(text);
+  } catch {
+    throw new Error("A quote is not closed, or a backslash has nothing after it.");
+  }
+}
+
+/** Whether a command line has, outside quotes, something that only a shell would act on. */
+export function looksLikeShell(text: string): boolean {
+  return /[|&;<>$`*\n]/.test(text.trim().replace(/\\.|'[^']*'|"(\\.|[^"\\])*"/gs, ""));
+}
+
+export function parseSize(text: string): bigint {
+  const [, digits, unit] = text.match(new RegExp(`^${number} ?(?:([kmgtp])i?)?b?(?:/s)?$`, "i")) ?? [];
+  const bytes = Math.floor(Number(digits) * 1024 ** (unit ? "kmgtp".indexOf(unit.toLowerCase()) + 1 : 0));
+  if (!Number.isSafeInteger(bytes) || (bytes === 0 && Number(digits) > 0)) {
+    throw new Error("Write a size such as 512M, 1.5G or 64KiB.");
+  }
+  return BigInt(bytes);
+}
+
+const unitMs: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/** Returns milliseconds. A bare number is seconds. */
+export function parseDuration(text: string): number {
+  let total = 0;
+  const rest = (/^[\d.]+$/.test(text) ? `${text}s` : text.toLowerCase()).replace(
+    new RegExp(`${number} ?(ms|s|m|h|d) ?`, "gy"),
+    (_, digits, unit) => {
+      total += digits * (unitMs[unit] ?? 0);
+      return "";
+    },
+  );
+  if (rest || total > 100 * 365 * 86_400_000) throw new Error("Write a length of time such as 90s, 5m, 1h30m or 2d.");
+  return Math.ceil(total);
+}
+
+export function parseCpus(text: string): number {
+  const cpus = new RegExp(`^${number}$`).test(text) ? Number(text) : Number.NaN;
+  if (cpus !== 0 && !(cpus >= 0.01)) throw new Error("Write a number of cores from 0.01, such as 0.5 or 2.");
+  return cpus;
+}
+
+export function parseWhole(text: string, least: number, most: number): number {
+  if (!/^-?\d+$/.test(text) || Number(text) < least || Number(text) > most) {
+    throw new Error(`Write a whole number from ${least.toLocaleString("en-US")} to ${most.toLocaleString("en-US")}.`);
+  }
+  return Number(text);
+}
+
+/** A bare number is a count of members, from 1. The server checks the rest. */
+export function parseRange(text: string): string {
+  return /^\d+$/.test(text) ? `1-${parseWhole(text, 1, 100_000)}` : text.replace(/\s/g, "");
+}
+
+export function parseVariables(text: string): Record<string, string> {
+  const lines = text.split("\n").filter((line) => line.trim());
+  return Object.fromEntries(
+    lines.map((line) => {
+      const [, name, value] = line.match(/^\s*([^=\s]+)=(.*)$/) ?? [];
+      if (name === undefined || value === undefined) throw new Error("Write NAME=VALUE on each line.");
+      return [name, value];
+    }),
+  );
+}

@@ -1,0 +1,156 @@
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { join } from "node:path";
+import { after } from "node:test";
+import type { Page } from "playwright-core";
+import { button, dashboard, eventually, gate, inspect, link, rowsBecome, stateBecomes } from "./harness";
+import { bin, end, printed } from "./server";
+
+const { server, test } = dashboard();
+
+/** Serves a page from another origin, and returns that origin. */
+async function otherSite(html: string): Promise<string> {
+  const site = createServer((_, response) => response.setHeader("Content-Type", "text/html").end(html));
+  await once(site.listen(0, "127.0.0.1").unref(), "listening");
+  after(() => site.close().closeAllConnections());
+  return `http://localhost:${(site.address() as AddressInfo).port}`;
+}
+
+const actions = (page: Page) => page.locator(".job-head > .toolbar button").allInnerTexts();
+
+test("jobc dashboard serves the same page, and a copied link lacks its secret", async (page) => {
+  const proxy = spawn(join(bin, "jobc"), ["dashboard", "--no-open"], { env: server.env() });
+  try {
+    await page.goto(`${await printed(proxy.stdout, /(http:\S+)\n/)}#/submit`);
+    await page.getByLabel("Command", { exact: true }).fill(`sh -c '${gate}cat note'`);
+    await page.getByLabel("Input files").setInputFiles({ name: "note", mimeType: "", buffer: Buffer.from("by proxy") });
+    await button(page, "Submit").click();
+    await page.locator(".xterm-rows").getByText("ready").waitFor();
+    const id = page.url().split("/").at(-1) ?? "";
+
+    await server.stop("SIGKILL");
+    await page.getByText("Disconnected from jobd.").waitFor();
+    await server.start();
+    await server.open(id);
+    await page.locator(".xterm-rows").getByText("by proxy").waitFor();
+    await stateBecomes(page, "Succeeded");
+
+    await link(page, "Files").click();
+    const [download] = await Promise.all([page.waitForEvent("download"), link(page, "note").click()]);
+    assert.equal(await readFile(await download.path(), "utf8"), "by proxy");
+
+    await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+    await button(page, "Copy link").click();
+    await page.getByText("Copied the link.").waitFor();
+    assert.equal(await page.evaluate("navigator.clipboard.readText()"), `${server.url}#/jobs/${id}/files`);
+  } finally {
+    await end(proxy);
+  }
+});
+
+test("a hidden tab holds no stream, and catches up when it is shown", async (page, open) => {
+  const streams = new Set<unknown>();
+  page.on("request", (request) => /WatchJobs|StreamJob/.test(request.url()) && streams.add(request));
+  page.on("requestfailed", (request) => streams.delete(request));
+  const setHidden = (hidden: boolean) =>
+    page.evaluate(`Object.defineProperty(document, "hidden", { value: ${hidden}, configurable: true })
+      .dispatchEvent(new Event("visibilitychange"))`);
+  const id = await server.jobc("start", "sh", "-c", `${gate}echo unseen`);
+  await open(`jobs/${id}`);
+  await page.locator(".xterm-rows").getByText("ready").waitFor();
+  assert.equal(streams.size, 2);
+  await setHidden(true);
+  await eventually(async () => assert.equal(streams.size, 0));
+  await server.open(id);
+  await setHidden(false);
+  await page.locator(".xterm-rows").getByText("unseen").waitFor();
+  await stateBecomes(page, "Succeeded");
+});
+
+test("another site can link to the page, but neither frame it nor link to a route", async (page) => {
+  const id = await server.ran("--name", "shared", "true");
+  const links = `<a href="${server.url}#/jobs/${id}">page</a> <a href="${server.url}v1/jobs/${id}/output">route</a>`;
+  const site = await otherSite(`${links} <iframe src="${server.url}"></iframe>`);
+  const tab = await page.context().newPage(); // where a refusal by the policy is no fault
+  await tab.goto(site);
+  assert.equal(await tab.frames()[1]?.locator("script[src]").count(), 0);
+  await link(tab, "route").click();
+  await tab.getByText("this request is from another site's page").waitFor();
+  await tab.goto(site);
+  await link(tab, "page").click();
+  await tab.getByRole("heading", { name: "shared" }).waitFor();
+
+  // jobd gives the page to a frame on its own origin, so here it is the browser that must refuse.
+  await tab.goto(`${server.url}nothing`);
+  const refusal = tab.waitForEvent("console", (message) => message.text().includes("frame-ancestors 'none'"));
+  await tab.evaluate(`document.body.append(Object.assign(document.createElement("iframe"), { src: "/" }))`);
+  await refusal;
+  await tab.close();
+});
+
+test("the manual's third-party page works only from an allowed origin", async (page) => {
+  const manual = readFileSync(join(import.meta.dirname, "../../../docs/dashboard.md"), "utf8");
+  const html = manual.match(/```html\n(.*?)```/s)?.[1] ?? "";
+  const site = await otherSite(html.replace("https://jobs.example.com:8080/", server.url));
+  const before = await server.jobc("list", "--json");
+  await page.goto(site);
+  await button(page, "Run").click();
+  await page.getByText("Failed to fetch").waitFor();
+  assert.deepEqual(JSON.parse(await server.jobc("list", "--json")).jobs, JSON.parse(before).jobs);
+
+  await server.stop();
+  await server.start("--allow-origin", site);
+  await button(page, "Run").click();
+  await page.getByText(/^Linux /).waitFor();
+});
+
+test("users see only the buttons that they can use", async (page, open) => {
+  const running = await server.admin("start", "--name", "theirs-running", "sleep", "600");
+  const ended = await server.admin("start", "--name", "theirs-ended", "--env", "TOKEN=hunter2", "true");
+  const buttonsOf = async (id: string, state: string) => {
+    await open(`jobs/${id}/details`);
+    await stateBecomes(page, state);
+    return actions(page);
+  };
+  assert.deepEqual(await buttonsOf(ended, "Succeeded"), ["Retry", "Remove"]);
+
+  await server.admin("user", "set", "alice", "--role", "operator", "--scope", "all");
+  await page.reload();
+  assert.deepEqual(await buttonsOf(ended, "Succeeded"), ["Remove"]);
+  assert.deepEqual(await buttonsOf(running, "Running"), ["Stop"]);
+
+  await server.admin("user", "set", "alice", "--role", "viewer");
+  await page.reload();
+  assert.deepEqual(await buttonsOf(running, "Running"), []);
+  assert.deepEqual(await buttonsOf(ended, "Succeeded"), []);
+  await page.getByText("Only the owner and admins see their values.").waitFor();
+  assert.equal(await link(page, "New job").count(), 0);
+  await open("pools");
+  await page.getByRole("region", { name: "default" }).waitFor();
+  assert.equal(await page.locator("main button").count(), 0);
+  await open("submit");
+  await page.getByText("You may not start jobs").waitFor();
+});
+
+test("a user who loses their entry or certificate is told so", async (page, open) => {
+  await server.admin("start", "--name", "private", "true");
+  await open("jobs?q=private");
+  await rowsBecome(page, /private/);
+  await server.admin("user", "rm", "alice");
+  await page.getByRole("heading", { name: "jobd did not let you in" }).waitFor();
+  await rowsBecome(page);
+  await inspect(page, "denied");
+
+  assert.equal((await page.reload())?.status(), 403);
+  await page.getByRole("blockquote").getByText("alice").waitFor();
+  await inspect(page, "denied-page");
+
+  await server.jobd("certs", "revoke", "alice", "--state-dir", server.state);
+  await eventually(async () => assert.equal((await page.reload())?.status(), 401));
+  await page.getByRole("blockquote").getByText("revoked").waitFor();
+});
