@@ -46,6 +46,13 @@ tasks:
     deps: [prerequisites, build]
     cmd: e2e/vm/run {{.CLI_ARGS}}
 
+  bench:
+    desc: Compare jobd with its peers; ONLY=Run picks benchmarks by name, and SCALE=10 multiplies the sizes
+    deps: [prerequisites]
+    cmd: >-
+      unshare -m sh -c 'mount -t tmpfs tmpfs /run && JOBD_BENCH_OWN_RUN=1 PATH=$PATH:/usr/sbin exec "$@"' -
+      go test -C e2e -run '^$' -bench '{{.ONLY | default "."}}' -benchtime 1x -timeout 1h -scale {{.SCALE | default 1}}
+
   soak:
     desc: Kill jobd 200 times under a stream of 2,000 jobs; SEED=N picks another run
     deps: [prerequisites]

@@ -3,9 +3,6 @@ package e2e
 import (
 	"database/sql"
 	"fmt"
-	"os"
-	"regexp"
-	"slices"
 	"testing"
 	"time"
 
@@ -82,14 +79,10 @@ func BenchmarkHistory(b *testing.B) {
 		must(c.UpdatePool(ctx, &jobv1.UpdatePoolRequest{Name: "default", Paused: new(true)}))
 		must(c.StopJob(ctx, &jobv1.StopJobRequest{Id: blocker}))
 	}
+	fmt.Println("\nWith many stored jobs")
 	for _, name := range names {
 		small, large := median(times[name][0]), median(times[name][1])
-		b.Logf("%-12s %9v with 1,000 jobs, %9v with 1,000,000: %.2f times", name, small, large, float64(large)/float64(small))
+		fmt.Printf("  %-12s %9v with 1,000 jobs, %9v with 1,000,000: %.2f times\n", name, small, large, float64(large)/float64(small))
 	}
-	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", servers[1].process.Process.Pid)))
-	b.Logf("jobd's peak RSS with 1,000,000: %s", regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(status)[1])
-}
-
-func median(times []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(times))[len(times)/2].Round(time.Microsecond)
+	fmt.Printf("  jobd's peak RSS with 1,000,000: %d kB\n", kilobytes(servers[1].pid(), "status", "VmHWM"))
 }

@@ -64,13 +64,13 @@ func (w *Worker) check(spec *Spec) (account, error) {
 }
 
 // probeHost tries each feature, and keeps those that work.
-func (w *Worker) probeHost(cgroupParent string) error {
+func (w *Worker) probeHost(config Config) error {
 	w.host = Host{Cgroups: "none", RunAs: ownAccountName(), Isolation: w.probeIsolation()}
 	if w.host.Isolation != nil && os.Geteuid() == 0 {
 		return fmt.Errorf("as root, jobs run only in namespaces, which this host refuses; grant CAP_SYS_ADMIN or run without root: %w", w.host.Isolation)
 	}
-	if err := w.openCgroups(cgroupParent); err != nil {
-		if cgroupParent != "" {
+	if err := w.openCgroups(config.CgroupParent); err != nil {
+		if config.CgroupParent != "" {
 			return err
 		}
 		h := &w.host
@@ -89,7 +89,9 @@ func (w *Worker) probeHost(cgroupParent string) error {
 			w.host.IOLimit = w.cgroups.CountIO(w.disks)
 		}
 	}
-	if w.tracer, w.host.Tracing = trace.New(); errors.Is(w.host.Tracing, os.ErrPermission) && os.Geteuid() != 0 {
+	if config.NoTracing {
+		w.host.Tracing = errors.New("tracing is turned off")
+	} else if w.tracer, w.host.Tracing = trace.New(); errors.Is(w.host.Tracing, os.ErrPermission) && os.Geteuid() != 0 {
 		w.host.Tracing = errors.New("eBPF needs root")
 	}
 	return nil

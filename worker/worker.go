@@ -42,6 +42,8 @@ type Config struct {
 	Totals Totals
 	// Hidden lists files and directories, besides Dir, that jobs must not see.
 	Hidden []string
+	// NoTracing leaves eBPF unused.
+	NoTracing bool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -82,7 +84,7 @@ func New(config Config) (_ *Worker, err error) {
 			_ = w.Close()
 		}
 	}()
-	if err := w.probeHost(config.CgroupParent); err != nil {
+	if err := w.probeHost(config); err != nil {
 		return nil, err
 	}
 	if err := w.setTotals(config.Totals); err != nil {

@@ -38,7 +38,7 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	w, err := worker.New(worker.Config{Dir: scratch, CgroupParent: settings.CgroupParent, Totals: settings.Totals(), Logger: slog.New(slog.DiscardHandler)})
+	w, err := worker.New(worker.Config{Dir: scratch, CgroupParent: settings.CgroupParent, Totals: settings.Totals(), NoTracing: settings.NoTrace, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,7 @@ type Settings struct {
 	OnShutdown string `toml:"on_shutdown" default:"stop" placeholder:"stop|keep" help:"At SIGINT or SIGTERM, stop running jobs (the default), or keep them for the next start."`
 	Debug      bool   `toml:"debug" restart:"" help:"Log every request and change of state."`
 	Echo       bool   `toml:"echo" restart:"" help:"Copy all job output to stdout, marked by job and stream."`
+	NoTrace    bool   `toml:"no_trace" restart:"" help:"Load no eBPF programs, and so keep no trace and count no network bytes."`
 
 	CgroupParent string `toml:"cgroup_parent" restart:"" placeholder:"CGROUP" help:"An existing cgroup to put jobs beneath, such as /jobs.slice (default: jobd's own)."`
 

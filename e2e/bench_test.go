@@ -1,0 +1,168 @@
+package e2e
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// The benchmarks print their own tables, since each compares several things in turns. Run them once each.
+
+// race holds the times of several contestants.
+type race struct {
+	names []string
+	times map[string][]time.Duration
+}
+
+func (r *race) add(name string, d time.Duration) {
+	if r.times[name] == nil {
+		r.names = append(r.names, name)
+	}
+	r.times[name] = append(r.times[name], d)
+}
+
+func (r *race) time(name string, count int, work func()) {
+	began := time.Now()
+	work()
+	r.add(name, time.Since(began)/time.Duration(count))
+}
+
+func quantile(times []time.Duration, q float64) time.Duration {
+	return slices.Sorted(slices.Values(times))[int(q*float64(len(times)))].Round(time.Microsecond)
+}
+
+func median(times []time.Duration) time.Duration { return quantile(times, 0.5) }
+
+// compare prints each median, and how the first contestant's stands to it.
+func compare(title string, rounds int, round func(r *race, n int)) *race {
+	r := &race{times: map[string][]time.Duration{}}
+	for n := range rounds {
+		round(r, n)
+	}
+	fmt.Printf("\n%s\n", title)
+	first := median(r.times[r.names[0]])
+	for _, name := range r.names {
+		own := median(r.times[name])
+		fmt.Printf("  %-24s %12v %9.0f/s   %s takes %5.2f times that   (n=%d, p99 %v)\n",
+			name, own, 1/own.Seconds(), r.names[0], float64(first)/float64(own), len(r.times[name]), quantile(r.times[name], 0.99))
+	}
+	return r
+}
+
+func (s *server) asPeer() peer {
+	return peer{name: "jobd", run: func(argv ...string) *exec.Cmd { return s.command(append([]string{"run", "--"}, argv...)...) }}
+}
+
+// quiet lets what a contestant left for later be done before the next is timed.
+func quiet(pause time.Duration) { time.Sleep(pause) }
+
+func BenchmarkRun(b *testing.B) {
+	all := append([]peer{(&server{}).start(b).asPeer()}, peers(b)...)
+	compare("Run `true` and collect it: the whole client process", 100, func(r *race, n int) {
+		for _, p := range all {
+			if slow := p.name == "pueue" || p.name == "ssh, cold" || p.name == "ctr run"; !slow || n%5 == 0 {
+				quiet(50 * time.Millisecond)
+				r.time(p.name, 1, func() { succeed(p.run("true")) })
+			}
+		}
+	})
+}
+
+func BenchmarkThroughput(b *testing.B) {
+	s, all := (&server{}).start(b), peers(b)
+	counts := map[string]int{"ssh, shared": 1000, "ssh, cold": 20, "task-spooler": 900, "ctr run": 40, "pueue": 20}
+	compare("Many `true`, two at a time, from the submit to the last result: the time for each", 3, func(r *race, _ int) {
+		for _, network := range []string{"none", "host"} {
+			name := strings.TrimSuffix("jobd, network "+network, ", network none")
+			r.time(name, 5000, func() {
+				s.jobc("wait", s.submit("--array", "1-5000", "--parallel", "2", "--network", network, "true")).want(0, anything, "")
+			})
+			quiet(time.Second)
+		}
+		for _, p := range all {
+			count := counts[p.name]
+			r.time(p.name, count, func() {
+				if p.batch != nil {
+					p.batch(count)
+					return
+				}
+				together(2, func(int) {
+					for range count / 2 {
+						succeed(p.run("true"))
+					}
+				})
+			})
+		}
+	})
+}
+
+func together(count int, work func(n int)) {
+	var all sync.WaitGroup
+	for n := range count {
+		all.Go(func() { work(n) })
+	}
+	all.Wait()
+}
+
+func BenchmarkGigabyte(b *testing.B) {
+	s, dir := (&server{}).start(b), b.TempDir()
+	all, argv := append([]peer{s.asPeer()}, peers(b)...), []string{"head", "-c", strconv.Itoa(1 << 30), "/dev/zero"}
+	compare("1 GiB of output, to the follower's last byte (ssh and ctr store none of it)", 5, func(r *race, _ int) {
+		for _, p := range all {
+			if p.name == "ssh, cold" {
+				continue
+			}
+			succeed(exec.Command("sync", "-f", dir))
+			var follower *running
+			r.time(p.name, 1, func() {
+				follower = background(b, p.run(argv...))
+				if got, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(follower.pipe, 1<<30), make([]byte, 1<<20)); got != 1<<30 {
+					b.Fatalf("%s gave %d bytes: %v %s", p.name, got, err, &follower.stderr)
+				}
+			})
+			if follower.finish(); p.name == "jobd" {
+				s.jobc("rm", s.newest())
+			}
+		}
+		succeed(exec.Command("sync", "-f", dir))
+		r.time("a pipe into a file", 1, func() { succeed(exec.Command("sh", "-c", shellWords(argv)+" | cat >"+dir+"/file")) })
+		os.Remove(dir + "/file")
+	})
+}
+
+func BenchmarkLatency(b *testing.B) {
+	const stamps = "import os, time\nfor _ in range(300):\n time.sleep(0.005); os.write(1, b'%d\\n' % time.time_ns())"
+	all := append([]peer{(&server{}).start(b).asPeer()}, peers(b)...)
+	compare("From a job's write to its follower's read", 4, func(r *race, _ int) {
+		for _, p := range all {
+			if p.name == "ctr run" || p.name == "ssh, cold" { // the first has no Python
+				continue
+			}
+			follower := background(b, p.run("/usr/bin/python3", "-c", stamps))
+			for lines := bufio.NewScanner(follower.pipe); lines.Scan(); {
+				if written, err := strconv.ParseInt(lines.Text(), 10, 64); err == nil {
+					r.add(p.name, time.Since(time.Unix(0, written)))
+				}
+			}
+			follower.finish().want(0, "", anything)
+		}
+	})
+}
+
+func BenchmarkTracing(b *testing.B) {
+	const loop = "i=0; while [ $i -lt 5000 ]; do /bin/true; i=$((i + 1)); done"
+	// The probes see the whole host, so only one server runs at a time.
+	compare("A job of 5,000 execs", 18, func(r *race, n int) {
+		s := (&server{args: [][]string{nil, {"--no-trace"}}[n%2]}).start(b)
+		defer s.stop()
+		r.time([]string{"traced", "not traced"}[n%2], 1, func() { s.jobc("run", "--cpus", "0", "sh", "-c", loop).want(0, "", "") })
+	})
+}
