@@ -1,6 +1,7 @@
 import { Code, ConnectError, createClient } from "@connectrpc/connect";
 import { createGrpcWebTransport } from "@connectrpc/connect-web";
 import { signal } from "@preact/signals";
+import { sentence } from "./format";
 import { JobService } from "./gen/job/v1/job_pb";
 import { PoolService } from "./gen/job/v1/pool_pb";
 import { UserService } from "./gen/job/v1/user_pb";
@@ -52,8 +53,7 @@ export function isOutage(error: unknown): boolean {
 /** An error as a sentence for the user. */
 export function errorText(error: unknown): string {
   if (isOutage(error)) return "jobd cannot be reached.";
-  const text = ConnectError.from(error).rawMessage;
-  return /[.?!]$/.test(text) ? text : `${text}.`;
+  return sentence(ConnectError.from(error).rawMessage.replace(/^invalid job: /, ""));
 }
 
 /** Resolves after a time, or sooner if the signal aborts. */

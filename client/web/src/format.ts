@@ -1,5 +1,5 @@
 import { type Duration, type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
-import { join } from "shlex";
+import { quote } from "shlex";
 
 /** Milliseconds, with their fraction: the length of a Duration, or a Timestamp's time since 1970. */
 export function millis(time: Duration | Timestamp | undefined): number {
@@ -65,9 +65,20 @@ export function printable(text: string): string {
   });
 }
 
+/** A message of the server's as a sentence. It may begin with a flag, a path or a name, whose case counts. */
+export function sentence(text: string): string {
+  const opening = /^(the|this|that|there|its?|an?|no|job|attempt|give|only|you|your|more|on) /;
+  return printable(
+    text.replace(opening, (word) => word.charAt(0).toUpperCase() + word.slice(1)).replace(/(?<![.?!])$/, "."),
+  );
+}
+
 /** A command line, quoted as for a shell. */
 export function formatCommand(words: string[]): string {
-  return printable(join(words));
+  // Double quotes read better around a single one, where they change nothing else.
+  return printable(
+    words.map((word) => (word.includes("'") && !/["$`\\!]/.test(word) ? `"${word}"` : quote(word))).join(" "),
+  );
 }
 
 const signals =

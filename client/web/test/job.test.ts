@@ -21,7 +21,7 @@ test("a job that ran out of memory says why, and what to do", async (page, open)
 test("a queued job says what it waits for, and goes on when that ends", async (page, open) => {
   const first = await server.jobc("start", "--name", "first", "sh", "-c", gate);
   await open(`jobs/${await server.jobc("start", "--after", first, "true")}/details`);
-  await page.getByText(`It is waiting: job ${first} has not ended.`).waitFor();
+  await page.getByText(`It is waiting: job ${first.slice(0, 8)} has not ended.`).waitFor();
   const prior = page.getByRole("listitem").filter({ hasText: "first must succeed" });
   await prior.getByText("Running").waitFor();
   await inspect(page, "queued");

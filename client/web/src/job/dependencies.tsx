@@ -36,7 +36,7 @@ export function Dependencies({ request }: { request: RunJobRequest }) {
           );
         })}
       </ul>
-      {Boolean(error) && <p class="muted">Their states are not known: {errorText(error)}</p>}
+      {Boolean(error) && <p class="muted">Their states are not known. {errorText(error)}</p>}
       {ids.length > count && (
         <button type="button" onClick={() => setCount(count + step)}>
           Show more of the {ids.length}

@@ -1,4 +1,4 @@
-import { formatBytes, formatCommand, formatDuration, millis, printable, shortId } from "../format";
+import { formatBytes, formatCommand, formatDuration, millis, printable, sentence, shortId } from "../format";
 import { EndReason, type Job, JobState, type JobStatus } from "../gen/job/v1/job_pb";
 import { href } from "../route";
 import { attemptStatus, isFinal, outcome } from "../status";
@@ -65,7 +65,7 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
       )}
       {usage && usage.peakMemoryBytes > 0 && (
         <li>
-          {formatDuration(millis(usage.cpuTime))} of CPU, {formatBytes(usage.peakMemoryBytes)} at most
+          {formatDuration(millis(usage.cpuTime))} of CPU, {formatBytes(usage.peakMemoryBytes)} of memory
         </li>
       )}
       {status?.array && (
@@ -77,20 +77,26 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
   );
 }
 
-/** The server's messages are mostly predicates, such as "exited with code 1". */
-function sentence(text: string): string {
-  const whole = /^(exited|was|ran|did) /.test(text) ? `It ${text}` : text;
-  // Anything else may begin with a flag, a path or a program's name, whose case counts.
-  return `${printable(whole.replace(/^(the|its?|an?|no|job|attempt|give) /, (word) => word.charAt(0).toUpperCase() + word.slice(1)))}.`;
+function explain(status: JobStatus): string {
+  if (status.state === JobState.QUEUED) return status.waiting && `It is waiting: ${status.waiting}`;
+  if (!isFinal(status) || status.succeeded) return "";
+  if (status.reason === EndReason.START_FAILED) return `It could not start: ${status.message}`;
+  // Most messages lack a subject, as in "exited with code 1".
+  return status.message.replace(/^(exited|was|ran|did) /, "It $&");
 }
 
 function Verdict({ status }: { status: JobStatus }) {
-  const waiting = status.state === JobState.QUEUED && status.waiting;
-  if (!waiting && (!isFinal(status) || status.succeeded)) return null;
-  const lead = status.reason === EndReason.START_FAILED ? "It could not start: " : "";
+  const text = explain(status);
+  if (!text) return null;
+  const parts = sentence(text).split(/(?<=\bjob )([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}(?:\.\d+)?)/);
+  const linked = (id: string) => (
+    <a key={id} href={href(["jobs", id])}>
+      {shortId(id)}
+    </a>
+  );
   return (
     <div class={`verdict tone-${outcome(status)[1]}`}>
-      <p>{sentence(waiting ? `It is waiting: ${waiting}` : lead + status.message)}</p>
+      <p>{parts.map((part, i) => (i % 2 ? linked(part) : part))}</p>
       {status.hints.map((hint) => (
         <p key={hint} class="muted">
           {sentence(hint)}

@@ -15,7 +15,7 @@ const firstPage = 200;
 const laterPage = 1000;
 /** Changes are shown this often at most, however fast they come. */
 const batchMs = 100;
-/** A list that has grown by this many is read afresh, so that an open tab's memory is bounded. */
+/** A list that has grown by this many is read afresh once the user is near its top, which frees the rest. */
 const mostAdded = 5000;
 
 /** Keeps a listing current: pages as the user scrolls, and the watch stream from the first page's cursor. */

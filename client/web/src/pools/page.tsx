@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { pools as service } from "../api";
-import { formatBytes, formatCount } from "../format";
+import { formatBytes, formatCount, sentence } from "../format";
 import type { Pool } from "../gen/job/v1/pool_pb";
 import { href } from "../route";
 import { may, session } from "../session";
@@ -31,7 +31,7 @@ export function PoolsPage() {
           <h2>What this host cannot enforce</h2>
           {warnings.map((warning) => (
             <p key={warning} class="muted">
-              {warning}
+              {sentence(warning)}
             </p>
           ))}
         </section>

@@ -78,9 +78,9 @@ const subjects: [keyof Draft, RegExp][] = [
   ["after", /no such job|job's id|may wait for/],
   ["files", /upload/],
   ["array", /range|array/],
-  ["memory", /memory/i],
-  ["cpus", /cpu/i],
-  ["io", /\bi\/?o\b/i],
+  ["memory", /memory/],
+  ["cpus", /cpu/],
+  ["io", /\bi\/?o\b/],
   ["pids", /pids|process(es)? limit/],
   ["env", /variable|may not set/],
   ["pool", /pool/],
@@ -91,8 +91,8 @@ const subjects: [keyof Draft, RegExp][] = [
 ];
 
 function subjectOf(text: string, draft: Draft): keyof Draft | undefined {
-  const words = text.replace(/"(\\.|[^"\\])*"/g, ""); // what the user typed could match anything
-  const room = words.match(/could never start: .*, and .*?([\d.]+) CPU/)?.[1]; // this one names memory too
+  const words = text.toLowerCase().replace(/"(\\.|[^"\\])*"/g, ""); // what the user typed could match anything
+  const room = words.match(/could never start: .*, and .*?([\d.]+) cpu/)?.[1]; // this one names memory too
   if (Number(draft.cpus) > Number(room)) return "cpus";
   const filled = (field: keyof Draft) => String(draft[field]) !== String(emptyDraft[field]);
   return subjects.find(([field, pattern]) => filled(field) && pattern.test(words))?.[0];
@@ -101,6 +101,6 @@ function subjectOf(text: string, draft: Draft): keyof Draft | undefined {
 /** Puts the server's refusal beside the field that it is about, if one that was filled in fits. */
 export function placeRefusal(error: unknown, draft: Draft): Problems {
   if (isOutage(error)) return { form: "jobd cannot be reached. Submitting again will not make a second job." };
-  const text = errorText(error).replace(/^invalid job: /, "");
-  return { [subjectOf(text, draft) ?? "form"]: text.charAt(0).toUpperCase() + text.slice(1) };
+  const text = errorText(error);
+  return { [subjectOf(text, draft) ?? "form"]: text };
 }

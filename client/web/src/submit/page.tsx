@@ -138,7 +138,7 @@ function Fields() {
           label="Array size"
           span={2}
           placeholder="one job"
-          hint="Such as 200, or a range: 0-90:10. Each gets {index} and $JOB_INDEX."
+          hint="200, or 0-90:10. Each gets {index} and $JOB_INDEX."
         />
         <Text name="parallel" label="Members at once" span={2} placeholder="as many as the pool has CPUs" />
         <Text name="after" label="Wait for" span={2} placeholder="ids of jobs" />

@@ -16,7 +16,7 @@ export async function perform(verb: string, action: () => Promise<unknown>): Pro
   try {
     await action();
   } catch (error) {
-    toast(`Could not ${verb}: ${errorText(error)}`, true);
+    toast(`Could not ${verb}. ${errorText(error)}`, true);
   }
 }
 
