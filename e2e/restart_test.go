@@ -32,16 +32,15 @@ func TestRunCarriesOnAcrossACrash(t *testing.T) {
 func TestWhatHappensWhileJobdIsDown(t *testing.T) {
 	s := serve(t)
 	finishes := s.submit("sh", "-c", gate+"echo bye; exit 3")
-	shims := s.cgroupRoots()[0] + "/shims/cgroup.procs"
-	survivor := string(must(os.ReadFile(shims)))
-	lost := s.submit("sh", "-c", gate)
-	s.background("stream", lost).expect("ready\n").Process.Kill()
+	shims, lost := s.cgroupRoots()[0]+"/shims/cgroup.procs", s.gated()
 	s.crash()
-	for pid := range strings.Lines(string(must(os.ReadFile(shims)))) {
-		if pid != survivor {
-			must(0, syscall.Kill(must(strconv.Atoi(strings.TrimSpace(pid))), syscall.SIGKILL))
-		}
+	var main, shim int
+	must(fmt.Sscan(string(must(os.ReadFile(must(filepath.Glob(s.cgroupRoots()[0] + "/jobs/*/" + lost + ".1/cgroup.procs"))[0]))), &main))
+	must(fmt.Sscanf(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", main)))), "%d %s %s %d", new(int), new(string), new(string), &shim))
+	if !slices.Contains(strings.Fields(string(must(os.ReadFile(shims)))), strconv.Itoa(shim)) {
+		t.Fatalf("%d is none of our shims", shim)
 	}
+	must(0, syscall.Kill(shim, syscall.SIGKILL))
 	s.open(finishes)
 	eventually(t, func() string { return string(must(os.ReadFile(shims))) })
 
@@ -116,8 +115,8 @@ func TestNothingIsLeftOver(t *testing.T) {
 					return fmt.Sprint("left: ", left)
 				}
 			}
-			// Besides, there are this client's connection, and two files for each of the store's readers.
-			if now := descriptors(); now > descriptorsBefore+1+2*4 {
+			// Besides, there are this client's connection, two files for each of the store's readers, and three for each spare shim.
+			if now := descriptors(); now > descriptorsBefore+1+2*4+3*2 {
 				return fmt.Sprint(descriptorsBefore, " descriptors became ", now)
 			}
 			return ""

@@ -69,6 +69,9 @@ func (a *Attempt) Dir() string {
 // Done is closed once the attempt has ended: no process is left and all output is stored.
 func (a *Attempt) Done() <-chan struct{} { return a.done }
 
+// State returns where the attempt stands. Unlike [Attempt.Status] it reads no counters.
+func (a *Attempt) State() State { return a.view.Get().state() }
+
 // Changed returns a channel that is closed at the next change of state. Take it before [Attempt.Status].
 func (a *Attempt) Changed() <-chan struct{} {
 	_, changed := a.state.Watch()

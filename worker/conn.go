@@ -43,7 +43,11 @@ func dial(dir *os.File) (*shimConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &shimConn{socket: socket, reports: json.NewDecoder(socket)}, nil
+	return newShimConn(socket), nil
+}
+
+func newShimConn(socket net.Conn) *shimConn {
+	return &shimConn{socket: socket, reports: json.NewDecoder(socket)}
 }
 
 // send has no result, since a broken connection shows to the goroutine that reads reports.

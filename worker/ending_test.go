@@ -141,7 +141,9 @@ func TestShimForwardsSignals(t *testing.T) {
 	w := newWorker(t)
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGSEGV} {
 		a := startReady(t, w, sh("ulimit -c 0; echo ready; exec sleep 600"))
-		must(0, syscall.Kill(shimOf(t, w), signal))
+		for shim := shimOf(t, w); a.State() == Started; time.Sleep(10 * time.Millisecond) { // it ignores them at first
+			syscall.Kill(shim, signal)
+		}
 		expect(t, must(a.Wait(t.Context())), fmt.Sprint("stopped signaled ", 128+int(signal)))
 		<-a.released
 	}

@@ -18,9 +18,8 @@ import (
 //	cgroups.json       a treeList
 //	live/ID            a manifest, from before the attempt's cgroup is made until it is removed
 //	attempts/ID/
-//	  record           a record
+//	  record           a record, and after its room the shim's stderr
 //	  control          the shim's socket
-//	  shim.log         the shim's stderr
 //	  output-*         the job's log
 //	  trace-*          its journal
 //	  usage            a sampleFile
@@ -28,7 +27,6 @@ import (
 const (
 	filesName   = "files"
 	samplesName = "usage"
-	shimLogName = "shim.log"
 )
 
 func (w *Worker) attemptsDir() string     { return filepath.Join(w.dir, "attempts") }

@@ -3,6 +3,7 @@ package worker
 import (
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -80,5 +81,29 @@ func TestObstacles(t *testing.T) {
 		if status, output := run(t, w, c.spec); status.Obstacles != c.want {
 			t.Errorf("%v: %+v; it wrote %q", c.spec.Args, status.Obstacles, output)
 		}
+	}
+}
+
+func TestASpareShimSeesTheHostsMountsAsTheyAreNow(t *testing.T) {
+	dir := visibleDir(t)
+	w := must(New(Config{Dir: t.TempDir(), Spares: true}))
+	defer w.Close()
+	spare := func() int {
+		run(t, w, sh("true"))
+		w.stock.making.Wait()
+		for _, own := range w.stock.kinds {
+			return own.ready[0].process.Pid
+		}
+		return 0
+	}
+	first := spare()
+	if spare() == first {
+		t.Fatalf("the spare %d was not used", first)
+	}
+	must(0, syscall.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
+	defer syscall.Unmount(dir, syscall.MNT_DETACH)
+	must(0, os.WriteFile(dir+"/new", []byte("mounted"), 0o644))
+	if _, output := run(t, w, sh("cat "+dir+"/new")); output != "mounted" {
+		t.Errorf("got %q", output)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -111,7 +110,12 @@ func (a *Attempt) launch(plan *driver.Plan, spec *Spec) (err error) {
 	if a.root, err = os.OpenRoot(w.attemptDir(a.id)); err != nil {
 		return err
 	}
-	if err := errors.Join(writeJSON(w.livePath(a.id), a.manifest), control.ReserveRecord(a.root), a.makeFiles(plan.Job.Account)); err != nil {
+	stderr, err := control.ReserveRecord(a.root)
+	if err != nil {
+		return err
+	}
+	defer stderr.Close()
+	if err := errors.Join(writeJSON(w.livePath(a.id), a.manifest), a.makeFiles(plan.Job.Account)); err != nil {
 		return err
 	}
 	if a.manifest.Cgroup != nil {
@@ -120,8 +124,8 @@ func (a *Attempt) launch(plan *driver.Plan, spec *Spec) (err error) {
 		}
 		a.startTracing(trace.NewJournal(a.root, a.publishTrace), true)
 	}
-	if err := a.spawnShim(plan); err != nil {
-		return fmt.Errorf("start %s: %w", w.shim, err)
+	if err := a.engageShim(plan, stderr); err != nil {
+		return err
 	}
 	a.conn.send(plan.Launch) // if the shim has died, supervise finds out
 	return nil
@@ -142,9 +146,9 @@ func (a *Attempt) makeFiles(owner *sandbox.Account) error {
 	})
 }
 
-// spawnShim takes the lock and makes the first connection before the shim exists, so there is no
+// engageShim takes the lock and makes the socket before the shim has the attempt, so there is no
 // moment at which a live shim looks dead or cannot be reached.
-func (a *Attempt) spawnShim(plan *driver.Plan) error {
+func (a *Attempt) engageShim(plan *driver.Plan, stderr *os.File) error {
 	dir, err := a.root.Open(".")
 	if err != nil {
 		return err
@@ -158,28 +162,9 @@ func (a *Attempt) spawnShim(plan *driver.Plan) error {
 		return err
 	}
 	defer listener.Close()
-	if a.conn, err = dial(dir); err != nil {
-		return err
+	shim, err := a.worker.obtainShim(plan.Shim, [...]*os.File{control.HandedDir: dir, control.HandedListener: listener, control.HandedStderr: stderr})
+	if err == nil {
+		a.shim, a.conn = shim.process, newShimConn(shim.socket)
 	}
-	stderr, err := os.Create(filepath.Join(a.root.Name(), shimLogName))
-	if err != nil {
-		return err
-	}
-	defer stderr.Close()
-	if tree := a.worker.cgroups; tree != nil {
-		shims, err := os.Open(tree.Shims())
-		if err != nil {
-			return err
-		}
-		defer shims.Close()
-		plan.Shim.UseCgroupFD, plan.Shim.CgroupFD = true, int(shims.Fd())
-	}
-	shim := &exec.Cmd{
-		Path: a.worker.shim, Args: []string{"jobd-shim"}, Dir: "/", Env: []string{"GOMAXPROCS=2"},
-		Stderr: stderr, ExtraFiles: []*os.File{control.DirFD - 3: dir, control.ListenerFD - 3: listener},
-		SysProcAttr: &plan.Shim,
-	}
-	err = shim.Start()
-	a.shim = shim.Process
 	return err
 }

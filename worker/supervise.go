@@ -105,8 +105,7 @@ func (a *Attempt) salvage() record {
 	if found.Output = a.view.Get().Output; stored.End > found.Output.End {
 		found.Output = stored
 	}
-	said, _ := a.root.ReadFile(shimLogName)
-	a.worker.log.Warn("a shim vanished", "attempt", a.id, "stderr", string(said), "log_error", err)
+	a.worker.log.Warn("a shim vanished", "attempt", a.id, "stderr", control.LastWords(a.root), "log_error", err)
 	return found
 }
 

@@ -42,6 +42,9 @@ type Config struct {
 	Totals Totals
 	// Hidden lists files and directories, besides Dir, that jobs must not see.
 	Hidden []string
+	// Spares keeps a few shims started ahead while attempts are coming, so that those begin sooner.
+	// None is used twice.
+	Spares bool
 	// NoTracing leaves eBPF unused.
 	NoTracing bool
 	// Logger defaults to [slog.Default].
@@ -60,6 +63,7 @@ type Worker struct {
 	tracer    *trace.Tracer // nil if the host has no eBPF for us
 	totals    Totals
 	groups    groups
+	stock     *stock       // nil without spares
 	written   atomic.Int64 // by all attempts
 
 	busy      sync.WaitGroup // one for each entry of live
@@ -73,6 +77,9 @@ type Worker struct {
 // New opens a worker, and adopts the attempts that an earlier one left running in config.Dir.
 func New(config Config) (_ *Worker, err error) {
 	w := &Worker{log: cmp.Or(config.Logger, slog.Default()), live: map[ID]*Attempt{}}
+	if config.Spares {
+		w.stock = &stock{}
+	}
 	if w.shim, err = findShim(config.Shim); err != nil {
 		return nil, err
 	}
@@ -207,7 +214,9 @@ func (w *Worker) Close() (err error) {
 		for _, a := range attempts {
 			a.detach()
 		}
-		w.busy.Wait()
+		if w.busy.Wait(); w.stock != nil {
+			w.stock.close()
+		}
 		if w.tracer != nil {
 			w.tracer.Close()
 		}

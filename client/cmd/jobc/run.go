@@ -39,6 +39,9 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	id := job.GetId()
+	if status := job.GetStatus(); status.GetSucceeded() && status.GetOutputBytes() == 0 && status.GetAttempt() == 1 && status.GetArray() == nil && !s.json {
+		return nil // there is nothing more to ask for
+	}
 	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED {
 		explainWait(id, job.GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
 	}

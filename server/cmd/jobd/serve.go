@@ -91,7 +91,7 @@ func (serveCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	if d.worker, err = worker.New(worker.Config{
-		Dir: filepath.Join(d.StateDir, "worker"), CgroupParent: d.CgroupParent, Totals: d.Totals(), NoTracing: d.NoTrace,
+		Dir: filepath.Join(d.StateDir, "worker"), CgroupParent: d.CgroupParent, Totals: d.Totals(), NoTracing: d.NoTrace, Spares: true,
 		Hidden: []string{d.StateDir, serverFiles(d.Config).Key}, Logger: d.log,
 	}); err != nil {
 		return err

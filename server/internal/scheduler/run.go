@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -8,6 +9,12 @@ import (
 	"github.com/jobd/jobd/server/internal/crash"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
+)
+
+// These are how long a plain job and a member run before that is stored.
+const (
+	briefRun       = 5 * time.Millisecond
+	briefMemberRun = 50 * time.Millisecond
 )
 
 // run is the following of one attempt, from its claim until its result is stored.
@@ -61,21 +68,33 @@ func (s *Scheduler) follow(r *run, attempt *worker.Attempt) {
 	if r.job.GetRequest().GetHoldOutput() {
 		defer s.holders.attach(r.job.Root, attempt)()
 	}
+	// A job that ends at once goes from CREATED straight to its result, which saves a commit.
+	brief, briefly := true, briefRun
+	if r.job.IsMember() {
+		briefly = briefMemberRun
+	}
+	var patience <-chan time.Time
 	for stored := r.job.State(); ; {
 		changed, closed := attempt.Changed(), s.closed.Err() != nil
-		status := attempt.Status()
-		if stored.CheckTransition(status.State) == nil {
+		switch state := attempt.State(); {
+		case stored.CheckTransition(state) != nil:
+		case state == worker.Started && brief && !closed:
+			patience = cmp.Or(patience, time.After(briefly))
+		default:
+			status := attempt.Status()
 			if stored == worker.Created && status.StartedAt.After(r.began) {
 				s.config.Metrics.Started(r.job.GetRequest().GetPool(), status.StartedAt.Sub(r.began))
 			}
 			s.record(r.job, status, attempt.Dir(), attempt.StoredOutput())
 			stored = status.State
 		}
-		if status.State.Final() || closed {
+		if stored.Final() || closed {
 			return
 		}
 		select {
 		case <-changed:
+		case <-patience:
+			brief = false
 		case <-r.wake:
 			crash.Point("stop-asked")
 			r.passStop(attempt)

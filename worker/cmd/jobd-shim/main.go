@@ -4,13 +4,9 @@ package main
 import (
 	"fmt"
 	"os"
-	"runtime"
 
 	"github.com/jobd/jobd/worker/internal/shim"
 )
-
-// The main thread is kept from goroutines that change their thread and throw it away.
-func init() { runtime.LockOSThread() }
 
 func main() {
 	var err error

@@ -18,10 +18,15 @@ import (
 // Version is that of the messages and of the record.
 const Version = 1
 
-// A shim inherits these descriptors.
+// SocketFD is a new shim's connection to the worker that started it. Its first byte brings these files.
+const SocketFD = 3
+
+// The files of an attempt that its shim is handed.
 const (
-	DirFD      = 3 // the attempt's directory, with an exclusive flock that shows the shim is alive
-	ListenerFD = 4 // the socket, on which the worker's first connection is waiting
+	HandedDir      = iota // its directory, with an exclusive flock that shows the shim is alive
+	HandedListener        // the socket, for later workers
+	HandedStderr
+	HandedFiles
 )
 
 // Names within an attempt's directory.

@@ -13,18 +13,26 @@ import (
 // recordRoom is the space that is set aside for a record.
 const recordRoom = 16 << 10
 
-// ReserveRecord makes an empty record, so that writing one later needs no free space.
-func ReserveRecord(dir *os.Root) error {
-	file, err := dir.OpenFile(RecordName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+// ReserveRecord makes an empty record, so that writing one later needs no free space. It returns the
+// file, for the shim's stderr to be appended to.
+func ReserveRecord(dir *os.Root) (*os.File, error) {
+	file, err := dir.OpenFile(RecordName, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer file.Close()
-	if err := unix.Fallocate(int(file.Fd()), 0, 0, recordRoom); !errors.Is(err, unix.EOPNOTSUPP) {
-		return os.NewSyscallError("reserve the exit record", err)
+	if err = unix.Fallocate(int(file.Fd()), 0, 0, recordRoom); errors.Is(err, unix.EOPNOTSUPP) {
+		_, err = file.Write(make([]byte, recordRoom))
 	}
-	_, err = file.Write(make([]byte, recordRoom))
-	return err
+	if err != nil {
+		return nil, errors.Join(os.NewSyscallError("reserve the exit record", err), file.Close())
+	}
+	return file, nil
+}
+
+// LastWords returns what a shim has appended to its record.
+func LastWords(dir *os.Root) string {
+	data, _ := dir.ReadFile(RecordName)
+	return string(data[min(len(data), recordRoom):])
 }
 
 // WriteRecord overwrites the record in place with a line of JSON: a [Report], perhaps with more

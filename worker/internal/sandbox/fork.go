@@ -81,7 +81,7 @@ type cloneArgs struct {
 type failure struct{ index, errno uintptr }
 
 // run forks a child, in cgroup if that is not nil, and returns once it has executed its program.
-// The child begins with all signals blocked. The calling goroutine must be locked to its thread.
+// The child begins with all signals blocked.
 func (s *script) run(cgroup *os.File) (pid int, err error) {
 	defer s.pins.Unpin()
 	defer s.report.Close()
@@ -91,11 +91,13 @@ func (s *script) run(cgroup *os.File) (pid int, err error) {
 		args := &cloneArgs{flags: unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup.Fd())}
 		clone = call{number: unix.SYS_CLONE3, args: [5]uintptr{pin(s, args), unsafe.Sizeof(*args)}}
 	}
+	runtime.LockOSThread()
 	var all, before unix.Sigset_t
 	all.Val[0] = ^all.Val[0]
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before) // cannot fail with these arguments
 	child, errno := fork(&clone, s.calls, s.reportEnd.Fd())
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	runtime.UnlockOSThread()
 	_ = s.reportEnd.Close()
 	if errno != 0 {
 		return 0, fmt.Errorf("cannot make a process: %w", errno)

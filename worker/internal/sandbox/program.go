@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -30,28 +32,30 @@ type ProgramError struct {
 
 func (e *ProgramError) Error() string { return e.text }
 
-// asJob runs f with the job's file permissions, on a thread that is then thrown away.
+// asJob runs f with the job's file permissions.
 func (c *Config) asJob(f func() error) error {
 	a := c.Account
 	if a == nil {
 		return f()
 	}
-	result := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		groups := make([]int, len(a.Groups))
-		for i, gid := range a.Groups {
-			groups[i] = int(gid)
-		}
-		// Unlike those of package syscall, these change the calling thread alone.
-		err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(a.GID), unix.Setfsuid(a.UID))
-		// A change of ids resets this to whatever the host's fs.suid_dumpable says.
-		if err = errors.Join(err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err == nil {
-			err = f()
-		}
-		result <- err
-	}()
-	return <-result
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	groups := make([]int, len(a.Groups))
+	for i, gid := range a.Groups {
+		groups[i] = int(gid)
+	}
+	err := useFilesAs(a.UID, a.GID, groups)
+	if err == nil {
+		err = f()
+	}
+	return cmp.Or(useFilesAs(os.Geteuid(), os.Getegid(), nil), err)
+}
+
+func useFilesAs(uid, gid int, groups []int) error {
+	// Unlike those of package syscall, these change the calling thread alone.
+	err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(gid), unix.Setfsuid(uid))
+	// A change of ids resets this to whatever the host's fs.suid_dumpable says.
+	return errors.Join(err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
 // inspect reports whether a path is a directory, and why it cannot be used in a mode. It follows no

@@ -25,8 +25,8 @@ func (s Stdio) Close() {
 	}
 }
 
-// Start runs the job's main process, in group if that is not nil. The calling goroutine must stay
-// locked to its thread, since the job is killed if that thread ends. A [*ProgramError] means that
+// Start runs the job's main process, in group if that is not nil. The job is killed if the thread
+// that forks it ends, so no goroutine of the shim's may end while it is locked to one. A [*ProgramError] means that
 // the program itself is at fault.
 func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	var path string

@@ -2,6 +2,7 @@ package shim
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"sync"
 	"syscall"
@@ -18,13 +19,28 @@ type server struct {
 	listener syscall.RawConn
 	report   *notify.Value[control.Report]
 	sending  sync.Mutex // held while the current connection still has a report to be sent
+	told     bool       // the last report has been sent; sending guards it
 }
 
-func newServer(report *notify.Value[control.Report]) (*server, error) {
-	if err := unix.SetNonblock(control.ListenerFD, true); err != nil {
+// receiveFiles waits for an attempt. It returns those files' descriptors, and the connection.
+func receiveFiles() (fds []int, conn *os.File, _ error) {
+	rights := make([]byte, unix.CmsgSpace(4*control.HandedFiles))
+	_, n, _, _, err := unix.Recvmsg(control.SocketFD, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
+	if messages, _ := unix.ParseSocketControlMessage(rights[:n]); err == nil && len(messages) == 1 {
+		fds, err = unix.ParseUnixRights(&messages[0])
+	}
+	if err != nil || len(fds) != control.HandedFiles {
+		return nil, nil, errors.Join(errors.New("this program is for jobd to start, and it was given no job"), err)
+	}
+	err = errors.Join(unix.Dup3(fds[control.HandedStderr], 2, 0), unix.Close(fds[control.HandedStderr]), unix.SetNonblock(control.SocketFD, true))
+	return fds, os.NewFile(control.SocketFD, control.SocketName), err
+}
+
+func newServer(fd int, report *notify.Value[control.Report]) (*server, error) {
+	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, err
 	}
-	listener, err := os.NewFile(control.ListenerFD, control.SocketName).SyscallConn()
+	listener, err := os.NewFile(uintptr(fd), control.SocketName).SyscallConn()
 	return &server{listener: listener, report: report}, err
 }
 
@@ -74,6 +90,7 @@ func (s *server) send(conn *os.File, gone <-chan struct{}) {
 	for encoder := json.NewEncoder(conn); ; {
 		report, changed := s.report.Watch()
 		if err := encoder.Encode(report); err != nil || report.Exit != nil {
+			s.told = err == nil
 			return
 		}
 		select {
@@ -84,5 +101,9 @@ func (s *server) send(conn *os.File, gone <-chan struct{}) {
 	}
 }
 
-// flush waits until a connected worker has been sent the last report.
-func (s *server) flush() { s.sending.Lock() }
+// flush waits until a connected worker has been sent the last report, and reports whether one has.
+func (s *server) flush() bool {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	return s.told
+}

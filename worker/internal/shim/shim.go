@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strconv"
 	"time"
 
@@ -44,26 +43,26 @@ type shim struct {
 	job      supervisor
 }
 
-// Run supervises the attempt that this process was started for, to its end. The calling goroutine
-// must be locked to its thread.
+// Run supervises the attempt that this process was started for, to its end.
 func Run() error {
 	unix.Umask(0o022)
 	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)); err != nil {
 		return err
 	}
 	s := &shim{job: newSupervisor()}
-	signal.Notify(s.job.signals)
-	signal.Notify(s.job.children, unix.SIGCHLD)
+	ignoreSignals()
 
-	var err error
-	if s.dir, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(control.DirFD)); err != nil {
-		return fmt.Errorf("this program is for jobd to start: %w", err)
-	}
-	server, err := newServer(&s.report)
+	// What encoding/json learns of these types, it need not learn while a job waits.
+	_, _ = json.Marshal([]any{control.Launch{}, control.Report{}}) //nolint:errchkjson // the result is not wanted
+
+	fds, first, err := receiveFiles()
 	if err != nil {
 		return err
 	}
-	first, err := server.accept()
+	if s.dir, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(fds[control.HandedDir])); err != nil {
+		return err
+	}
+	server, err := newServer(fds[control.HandedListener], &s.report)
 	if err != nil {
 		return err
 	}
@@ -77,12 +76,14 @@ func Run() error {
 	s.input.report, s.input.terminal, s.input.size = &s.report, s.launch.Terminal != nil, s.launch.Terminal
 	go server.serve(first, commands, s.obey)
 
-	// The record is written before the worker is told, and synced after: the worker stores the
-	// result durably itself.
+	// The record is written before the worker is told, and synced after, since the worker stores the
+	// result durably itself. Once it has been told, only readers of the output need the record.
 	final := s.run()
 	err = control.WriteRecord(s.dir, final)
 	s.report.Set(final)
-	err = errors.Join(err, s.spool.sync(), s.syncRecord())
+	if err = errors.Join(err, s.spool.sync()); final.Output.End > 0 || !server.flush() {
+		err = errors.Join(err, s.syncRecord())
+	}
 	server.flush()
 	return err
 }
