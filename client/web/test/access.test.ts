@@ -2,13 +2,12 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { after } from "node:test";
 import type { Page } from "playwright-core";
-import { button, dashboard, eventually, gate, inspect, link, rowsBecome, stateBecomes } from "./harness";
+import { button, dashboard, download, eventually, gate, inspect, link, rowsBecome, stateBecomes } from "./harness";
 import { bin, end, printed } from "./server";
 
 const { server, test } = dashboard();
@@ -41,8 +40,7 @@ test("jobc dashboard serves the same page, and a copied link lacks its secret", 
     await stateBecomes(page, "Succeeded");
 
     await link(page, "Files").click();
-    const [download] = await Promise.all([page.waitForEvent("download"), link(page, "note").click()]);
-    assert.equal(await readFile(await download.path(), "utf8"), "by proxy");
+    assert.equal(await download(page, "note"), "by proxy");
 
     await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
     await button(page, "Copy link").click();

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
@@ -73,6 +74,12 @@ export const link = (within: Page | Locator, name: string) => within.getByRole("
 /** Waits for the state at the top of a job's page. */
 export function stateBecomes(page: Page, label: string): Promise<void> {
   return page.locator(".job-name .badge").getByText(label, { exact: true }).waitFor();
+}
+
+/** Clicks a link, and returns what it downloads. */
+export async function download(page: Page, name: string): Promise<string> {
+  const [file] = await Promise.all([page.waitForEvent("download"), link(page, name).click()]);
+  return readFile(await file.path(), "utf8");
 }
 
 /** Tries a check until it passes, for what gives no event. */

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
-import { readFile } from "node:fs/promises";
 import type { Page } from "playwright-core";
-import { button, dashboard, gate, inspect, link, rowsBecome, stateBecomes } from "./harness";
+import { button, dashboard, download, gate, inspect, link, rowsBecome, stateBecomes } from "./harness";
 
 const { server, test } = dashboard();
 
@@ -98,13 +97,13 @@ test("an array's members are live, and the failed ones can be retried", async (p
 test("files can be browsed and downloaded", async (page, open) => {
   const script = "mkdir -p 'out/a b'; seq 3 >'out/a b/50% #1?.txt'; seq 9999 >out/log; mkfifo out/pipe";
   await open(`jobs/${await server.ran("sh", "-c", script)}/files`);
+  assert.match(await download(page, "Download as .tar"), /out\/log\0/);
   await link(page, "out").click();
   await rowsBecome(page, /^a b/, /^log 47.7 KiB/, /^pipe/);
   assert.equal(await link(page, "pipe").count(), 0);
   await inspect(page, "files");
   await link(page, "a b").click();
-  const [download] = await Promise.all([page.waitForEvent("download"), link(page, "50% #1?.txt").click()]);
-  assert.equal(await readFile(await download.path(), "utf8"), "1\n2\n3\n");
+  assert.equal(await download(page, "50% #1?.txt"), "1\n2\n3\n");
 
   await open(`jobs/${await server.ran("true")}/files`);
   await page.getByText("No files", { exact: true }).waitFor();

@@ -94,6 +94,10 @@ test("a long list is read as it is scrolled, and only what is in view is drawn",
   await server.jobc("stop", `${id}.7`);
   await page.locator("table[aria-rowcount='2500']").waitFor();
   assert.deepEqual(await seen.boundingBox(), place);
+
+  await scrollTo(page, 0);
+  await server.jobc("stop", id);
+  await page.getByText("No job matches").waitFor();
 });
 
 test("pages say when jobd is gone, and carry on when it is back", async (page, open) => {

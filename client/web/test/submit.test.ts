@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test as unitTest } from "node:test";
 import type { Page } from "playwright-core";
 import { looksLikeShell, parseDuration, parseRange, parseSize } from "../src/submit/values";
-import { button, dashboard, inspect, link, rowsBecome, stateBecomes } from "./harness";
+import { button, dashboard, download, inspect, link, rowsBecome, stateBecomes } from "./harness";
 
 const { server, test } = dashboard("[pools.builds]\nslots = 2");
 
@@ -49,6 +49,8 @@ test("a job is submitted with its files, shows output while it runs, and is stop
   await button(page.getByRole("dialog"), "Stop").click();
   await stateBecomes(page, "Stopped");
   assert.match(await server.jobc("status", id), /^STOPPED 143/);
+  await link(page, "Details").click();
+  assert.match(await download(page, "Download as .tar"), /hello from a file/);
 });
 
 test("an array waits for another job, and runs in a shell if asked to", async (page, open) => {

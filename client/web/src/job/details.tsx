@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
 import { routeUrl } from "../api";
 import { formatBytes, formatCount, formatDuration, formatTime, millis, printable } from "../format";
 import { type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
@@ -14,16 +15,30 @@ export function Details({ job, attempt }: { job: Job; attempt: number }) {
   if (!request || !status) return null;
   return (
     <div class="details">
-      <section class="whole">
-        <h2>Command</h2>
-        <code class="command">{commandOf(job)}</code>
-      </section>
+      <Command text={commandOf(job)} />
       <Request job={job} request={request} />
       <Limits request={request} />
       <Run job={job} status={status} />
       <Dependencies request={request} />
       {job.earlierAttempts.length > 0 && <Attempts job={job} />}
     </div>
+  );
+}
+
+function Command({ text }: { text: string }) {
+  const [most, setMost] = useState(600);
+  return (
+    <section class="whole">
+      <h2>Command</h2>
+      <code class="command">
+        {text.slice(0, most)}{" "}
+        {text.length > most && (
+          <button type="button" onClick={() => setMost(text.length)}>
+            … show all
+          </button>
+        )}
+      </code>
+    </section>
   );
 }
 

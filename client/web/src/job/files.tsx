@@ -10,7 +10,7 @@ import { Icon } from "../ui/icon";
 import { Failure, Loading, Notice } from "../ui/notice";
 
 const directoryLink = (id: string, steps: string[]) => href(["jobs", id, "files"], { path: steps.join("/") });
-const downloadLink = (id: string, steps: string[]) => routeUrl("jobs", id, "files", ...steps);
+const downloadLink = (id: string, steps: string[]) => routeUrl("jobs", id, "files", ...(steps.length ? steps : [""]));
 
 export function Files({ job, attempt }: { job: Job; attempt: number }) {
   // A browser would resolve "..", and so fetch some other route. An array's directories are its members'.

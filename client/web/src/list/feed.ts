@@ -15,8 +15,11 @@ const firstPage = 200;
 const laterPage = 1000;
 /** Changes are shown this often at most, however fast they come. */
 const batchMs = 100;
-/** A list that has grown by this many is read afresh once the user is near its top, which frees the rest. */
-const mostAdded = 5000;
+/**
+ * After this many changes the list is read afresh, once the user is near its top. That frees the rows
+ * that have piled up, and skips a backlog such as the stop of a large array leaves.
+ */
+const mostChanges = 2000;
 
 /** Keeps a listing current: pages as the user scrolls, and the watch stream from the first page's cursor. */
 export class Feed {
@@ -81,10 +84,11 @@ export class Feed {
 
   /** Changes wait while a page is being read, so that none to a job on that page is missed. */
   private async tend(rows: Rows, signal: AbortSignal): Promise<void> {
-    while (rows.added < mostAdded || this.wanted > firstPage) {
+    for (let applied = 0; applied < mostChanges || this.wanted > firstPage; ) {
       signal.throwIfAborted();
       this.wake = new AbortController();
       rows.apply(this.changes);
+      applied += this.changes.size;
       this.changes.clear();
       this.show({ filter: this.filter, rows: rows.list, more: this.pageToken !== "" });
       if (this.pageToken && rows.list.length < this.wanted) {

@@ -15,8 +15,6 @@ function newRow(job: Job): Row {
 /** The start of a list, as far as its pages have been read, with the changes since. */
 export class Rows {
   list: Row[] = [];
-  /** How many came as changes and not from pages. */
-  added = 0;
   private readonly byId = new Map<string, Row>();
   /** The rank that the pages have reached, unless they have all been read. */
   private end?: bigint;
@@ -50,6 +48,5 @@ export class Rows {
     }
     if (dropped) this.list = this.list.filter(({ job }) => this.byId.has(job.id));
     if (fresh.length) this.list = fresh.concat(this.list).sort((a, b) => (a.rank < b.rank ? -1 : +(a.rank > b.rank)));
-    this.added += fresh.length;
   }
 }

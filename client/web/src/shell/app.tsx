@@ -35,7 +35,7 @@ export function App() {
 function useSession(): unknown {
   const [error, setError] = useState<unknown>();
   const ask = (signal: AbortSignal) =>
-    poll(refreshSession, 20_000, signal).catch((why) => signal.aborted || setError(why));
+    poll(refreshSession, 10_000, signal).catch((why) => signal.aborted || setError(why));
   useTask(async (signal) => error || ask(signal), [connected.value, refusals.value, error]);
   return error;
 }
