@@ -1,4 +1,4 @@
-import { routeUrl } from "../api";
+import { jobs, routeUrl } from "../api";
 import { shortId } from "../format";
 import type { Job } from "../gen/job/v1/job_pb";
 
@@ -8,7 +8,8 @@ export function Download({ job, attempt }: { job: Job; attempt: number }) {
   const download = `${shortId(job.id)}${attempt ? `-attempt-${attempt}` : ""}.log`;
   const onClick = async (event: MouseEvent) => {
     event.preventDefault();
-    const href = await withoutLostStart(url).catch(() => url);
+    const offset = await lostAtStart(job.id, attempt).catch(() => 0n);
+    const href = offset ? `${url}&offset=${offset}` : url;
     Object.assign(document.createElement("a"), { href, download }).click();
   };
   return (
@@ -19,8 +20,14 @@ export function Download({ job, attempt }: { job: Job; attempt: number }) {
 }
 
 /** A response that lacks its start never ends cleanly, and a browser throws such a download away. */
-async function withoutLostStart(url: string): Promise<string> {
-  const { headers, body } = await fetch(url);
-  await body?.cancel();
-  return headers.has("Jobd-Missed-Bytes") ? `${url}&offset=${Number(headers.get("Jobd-Offset"))}` : url;
+async function lostAtStart(id: string, attempt: number): Promise<bigint> {
+  const probe = new AbortController();
+  try {
+    for await (const message of jobs.streamJobOutput({ id, attempt, noFollow: true }, { signal: probe.signal })) {
+      if (message.gap || message.output.length > 0) return message.gap?.bytes ?? 0n;
+    }
+    return 0n;
+  } finally {
+    probe.abort();
+  }
 }

@@ -20,6 +20,8 @@ interface Props {
   attempt: number;
 }
 
+type Turn = (side: Page["side"], place: Place) => void;
+
 export function Output({ job, attempt }: Props) {
   const host = useRef<HTMLDivElement>(null);
   const search = useRef<HTMLInputElement>(null);
@@ -53,8 +55,16 @@ export function Output({ job, attempt }: Props) {
   const end = shown?.page === page ? shown?.end : undefined;
   const following = !page && screen?.atBottom.value === true;
   const over = live?.ended.value;
-  const toEnd = () => (page ? setWanted({}) : screen?.terminal.scrollToBottom());
-  const turn = (side: Page["side"], place: Place) => setWanted({ page: { side, place } });
+  // The buttons that call these go away, and would take the focus with them.
+  const toEnd = () => {
+    screen?.terminal.focus();
+    if (page) setWanted({});
+    else screen?.terminal.scrollToBottom();
+  };
+  const turn: Turn = (side, place) => {
+    screen?.terminal.focus();
+    setWanted({ page: { side, place } });
+  };
   return (
     <div class="output">
       <div class="toolbar output-tools">
@@ -72,7 +82,7 @@ export function Output({ job, attempt }: Props) {
         )}
         <Download job={job} attempt={attempt} />
       </div>
-      {first && <Earlier job={job} first={first} turn={turn} />}
+      {first && <Earlier job={job} first={first} full={screen.full} turn={turn} />}
       <div class="output-screen">
         {/* biome-ignore lint/a11y/noStaticElementInteractions: the keys come from the terminal's own field */}
         <div
@@ -116,11 +126,11 @@ export function Output({ job, attempt }: Props) {
   );
 }
 
-function Earlier({ job, first, turn }: { job: Job; first: Place; turn(side: Page["side"], place: Place): void }) {
-  if (first.offset === 0) return null;
-  if (first.index !== undefined) {
+function Earlier({ job, first, full, turn }: { job: Job; first: Place; full: boolean; turn: Turn }) {
+  if (first.index !== undefined && full) {
     return <p class="output-bar">Earlier output is not shown. Each member’s own page has all of its output.</p>;
   }
+  if (first.index !== undefined || first.offset === 0) return null;
   const retried = (job.status?.attempt ?? 1) > 1;
   return (
     <div class="toolbar output-bar">

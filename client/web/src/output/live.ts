@@ -53,6 +53,8 @@ export class Live {
       this.opened.value = true;
     };
     for await (const message of jobs.streamJobOutput(request, { signal, onHeader })) {
+      if (!this.screen.atBottom.peek() && !(await this.screen.hasRoomFor(message.output)))
+        await this.untilFollowed(signal);
       signal.throwIfAborted();
       if (message.status) {
         await this.screen.drawn();
@@ -68,9 +70,8 @@ export class Live {
       if (!this.arrive(message)) return;
       this.place = endOf(message);
       await this.printer.print(message);
-      const behind = this.isBehind(message);
-      if (behind || this.screen.full) await this.untilFollowed(signal);
-      if (behind) {
+      if (this.isBehind(message)) {
+        await this.untilFollowed(signal);
         this.wantTail = true;
         return;
       }

@@ -72,7 +72,7 @@ export class Screen {
     });
     terminal.onWriteParsed(() => this.findFirst());
     terminal.onResize(() => this.findFirst());
-    const resized = new ResizeObserver(() => fit.fit());
+    const resized = new ResizeObserver(() => this.refit(fit));
     resized.observe(parent);
     fit.fit();
     this.cleanUp = () => {
@@ -93,12 +93,22 @@ export class Screen {
       background,
       cursor: background,
       foreground: token("--text"),
+      selectionForeground: token("--text"),
     };
   }
 
   /** Whether a new line costs the oldest. */
   get full(): boolean {
     return this.terminal.buffer.normal.baseY >= scrollback;
+  }
+
+  /** Whether bytes can be written with no line lost from the scrollback. */
+  async hasRoomFor(bytes: Uint8Array): Promise<boolean> {
+    await this.drawn();
+    const lines = bytes.reduce((count, byte) => count + Number(byte === newline), 0);
+    return (
+      bytes.length === 0 || this.terminal.buffer.normal.baseY + lines + bytes.length / this.terminal.cols < scrollback
+    );
   }
 
   /** Queues bytes that end at `end`. It resolves once the terminal has room for more. */
@@ -136,6 +146,14 @@ export class Screen {
     this.atLineStart = true;
     this.atBottom.value = true;
     this.first.value = undefined;
+  }
+
+  /** A terminal that loses rows scrolls down, away from what the user was reading. */
+  private refit(fit: FitAddon): void {
+    const { terminal } = this;
+    const [top, columns, reading] = [terminal.buffer.active.viewportY, terminal.cols, !this.atBottom.peek()];
+    fit.fit();
+    if (reading && terminal.cols === columns) requestAnimationFrame(() => terminal.scrollToLine(top));
   }
 
   private addLandmark(place: Place): void {

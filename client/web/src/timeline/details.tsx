@@ -2,16 +2,18 @@ import { formatCommand, formatCount, printable } from "../format";
 import type { Explorer } from "./explorer";
 import { type Exec, endOf, nameOf, type Process } from "./process";
 import { Ending } from "./row";
-import { lengthLabel } from "./scale";
+import { lengthLabel, offsetLabel } from "./scale";
+import type { Trace } from "./trace";
 
 const mostExecs = 20;
 const recordedBytes = 256;
 
-export function Details({ process, explorer }: { process: Process; explorer: Explorer }) {
-  const since = (time: number) => `+${lengthLabel(time - explorer.whole.from)}`;
+export function Details({ process, trace, explorer }: { process: Process; trace: Trace; explorer: Explorer }) {
+  const step = endOf(process, explorer.now) - process.start < 10 ? 0.01 : 1;
+  const since = (time: number) => `+${offsetLabel(time - explorer.whole.from, step)}`;
   const { parent, end } = process;
   const execs = process.execs.slice(-mostExecs);
-  const caveat = caveatOf(process);
+  const caveat = caveatOf(process, trace);
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it can scroll
     <section class="tl-details" aria-label="Selected process" tabIndex={0}>
@@ -19,6 +21,9 @@ export function Details({ process, explorer }: { process: Process; explorer: Exp
         <strong>{nameOf(process)}</strong>
         <Ending process={process} />
       </header>
+      {process === trace.victim && (
+        <p class="tl-verdict">{printable(trace.status?.message || "the kernel killed it for lack of memory")}.</p>
+      )}
       <dl>
         <dt>pid</dt>
         <dd>{process.pid}</dd>
@@ -64,7 +69,7 @@ export function Details({ process, explorer }: { process: Process; explorer: Exp
           <p>
             {since(exec.time)} exec {printable(exec.path)}
           </p>
-          <code>{commandOf(exec)}</code>
+          <Command exec={exec} />
         </div>
       ))}
     </section>
@@ -88,7 +93,9 @@ export function ProcessLink({
   );
 }
 
-function caveatOf(process: Process): string | undefined {
+function caveatOf(process: Process, { victim }: Trace): string | undefined {
+  if (victim && process.outcome === "signal" && process.seen >= (victim.oomAt ?? 0))
+    return `The whole job ended when ${nameOf(victim)} was OOM-killed.`;
   if (process.inferred)
     return "It is known only from its children. A process that never execs is reported when it exits.";
   if (process.outcome === "unknown") return "Its exit was not recorded.";
@@ -98,7 +105,12 @@ function caveatOf(process: Process): string | undefined {
     : undefined;
 }
 
-function commandOf({ args }: Exec): string {
+function Command({ exec: { args } }: { exec: Exec }) {
   const cut = new TextEncoder().encode(args.join(" ")).length >= recordedBytes - 1;
-  return formatCommand(args) + (cut ? "…" : "");
+  return (
+    <code>
+      {args.map((arg, i) => [i > 0 && " ", <span key={i}>{formatCommand([arg])}</span>])}
+      {cut && "…"}
+    </code>
+  );
 }

@@ -1,7 +1,7 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { endOf, type Process } from "./process";
 import { type Filter, flatten, matching } from "./rows";
-import { confine, fractionOf, lengthOf, type Span, zoom } from "./scale";
+import { confine, fractionOf, lengthOf, pan, type Span, zoom } from "./scale";
 import type { Trace } from "./trace";
 
 const noFilter: Filter = { text: "", failedOnly: false };
@@ -30,6 +30,8 @@ export function useExplorer(trace: Trace, version: number) {
   const select = (process: Process | undefined) => {
     if (!process) return;
     setChosen(process);
+    if (process.start > view.to || endOf(process, now) < view.from)
+      setView(pan(view, fractionOf(view, process.start) - 0.25));
     setRevealed((count) => count + 1);
   };
   /** Selects a process that a filter or a collapsed ancestor may be hiding. */
@@ -38,7 +40,6 @@ export function useExplorer(trace: Trace, version: number) {
     for (let above = process.parent; above; above = above.parent) open.delete(above);
     setCollapsed(open);
     if (matches && !matches.has(process)) setFilterState(noFilter);
-    if (process.start > view.to || endOf(process, now) < view.from) setZoomed(undefined);
     select(process);
   };
 

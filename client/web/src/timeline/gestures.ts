@@ -34,7 +34,13 @@ export function drag(down: PointerEvent, move: (event: PointerEvent) => void, do
       type,
       () => {
         over.abort();
-        if (moved) done?.();
+        if (!moved) return;
+        // The release that ends a drag is no click.
+        addEventListener("click", (click) => click.stopPropagation(), {
+          capture: true,
+          signal: AbortSignal.timeout(0),
+        });
+        done?.();
       },
       over,
     );

@@ -11,7 +11,7 @@ import { useExplorer } from "./explorer";
 import { useTrace } from "./feed";
 import { Members } from "./members";
 import { Overview } from "./overview";
-import { Gaps, Tools, Victim } from "./tools";
+import { Gaps, Tools } from "./tools";
 import type { Trace } from "./trace";
 import { Waterfall } from "./waterfall";
 
@@ -55,10 +55,9 @@ function Processes({ job, trace, version, error }: { job: Job; trace: Trace; ver
   return (
     <div class="tl">
       <Tools trace={trace} explorer={explorer} version={version} retried={(job.status?.attempt ?? 1) > 1} />
-      <Victim trace={trace} explorer={explorer} />
       <Gaps trace={trace} />
       {error !== undefined && (
-        <p class="tl-banner tl-failed" role="alert">
+        <p class="tl-banner" role="alert">
           The timeline stopped here. {errorText(error)}
         </p>
       )}
@@ -69,7 +68,7 @@ function Processes({ job, trace, version, error }: { job: Job; trace: Trace; ver
           overview={<Overview trace={trace} explorer={explorer} version={version} memory={memory} />}
         />
         <div class="tl-side">
-          {explorer.selected && <Details process={explorer.selected} explorer={explorer} />}
+          {explorer.selected && <Details process={explorer.selected} trace={trace} explorer={explorer} />}
           <p id="tl-keys">
             <span>
               <kbd>↑</kbd> <kbd>↓</kbd> select

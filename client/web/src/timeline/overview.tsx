@@ -57,18 +57,17 @@ export function Overview({ trace, version, memory, explorer: { whole, view, now,
   };
 
   const y = (fraction: number) => (height * (1 - 0.92 * fraction)).toFixed(1);
-  const area = alive.map((count, x) => `V${y(count / most)}H${x + 1}`).join("");
-  const line = memory.samples.map(
-    (sample) =>
-      `${(fractionOf(whole, millis(sample.time)) * columns).toFixed(1)},${y(Number(sample.memoryBytes) / peak)}`,
-  );
+  const area = alive.map((count, column) => `V${y(count / most)}H${column + 1}`).join("");
+  const x = (sample: UsageSample) => (fractionOf(whole, millis(sample.time)) * columns).toFixed(1);
+  // A sample holds for the time since the one before.
+  const line = memory.samples.map((sample) => `V${y(Number(sample.memoryBytes) / peak)}H${x(sample)}`).join("");
   return (
     <div class="tl-overview">
       <div class="tl-legend">
-        <span class="tl-key-alive">Processes, up to {formatCount(most)} at once</span>
+        <span class="tl-key-alive">Processes: peak {formatCount(most)}</span>
         {charted && (
           <span class="tl-key-memory">
-            Memory, up to {formatBytes(peak)}
+            Memory: peak {formatBytes(peak)}
             {memory.limit > 0 && ` of ${formatBytes(memory.limit)}`}
           </span>
         )}
@@ -76,7 +75,7 @@ export function Overview({ trace, version, memory, explorer: { whole, view, now,
       <div class="tl-strip" title="Drag to zoom" onPointerDown={onPointerDown}>
         <svg viewBox={`0 0 ${columns} ${height}`} preserveAspectRatio="none" aria-hidden="true">
           <path d={`M0,${height}${area}V${height}Z`} />
-          {charted && <polyline points={line.join(" ")} />}
+          {charted && <path class="tl-memory" d={`M0,${height}${line}`} />}
         </svg>
         {trace.victim?.oomAt && (
           <i class="tl-moment" style={{ left: percent(fractionOf(whole, trace.victim.oomAt)) }} />

@@ -1,5 +1,5 @@
 import { formatCount, printable } from "../format";
-import { argumentsOf, endingOf, endOf, hasFailed, marks, nameOf, type Process } from "./process";
+import { argumentsOf, type Exec, endingOf, endOf, hasFailed, marks, nameOf, type Process } from "./process";
 import { descendantsOf, type Row } from "./rows";
 import { clamp, fractionOf, lengthLabel, percent, type Span } from "./scale";
 
@@ -19,6 +19,7 @@ interface Props {
 export function ProcessRow({ row, index, view, now, selected }: Props) {
   const { process } = row;
   const hidden = row.expanded === false ? descendantsOf(process) : [];
+  const holdsVictim = hidden.some(({ outcome }) => outcome === "oom");
   const failed = hidden.filter(hasFailed).length;
   return (
     // biome-ignore lint/a11y/useFocusableInteractive: the tree has the focus, and names its active item
@@ -41,9 +42,9 @@ export function ProcessRow({ row, index, view, now, selected }: Props) {
         <i class={row.expanded === undefined ? "tl-leaf" : "tl-toggle"} />
         <b>{nameOf(process)}</b>{" "}
         {hidden.length > 0 && (
-          <span class="tl-hidden">
+          <span class={holdsVictim ? "tl-hidden tl-oom" : "tl-hidden"}>
             +{formatCount(hidden.length)}
-            {failed > 0 && `, ${formatCount(failed)} failed`}
+            {holdsVictim ? ", one OOM-killed" : failed > 0 && `, ${formatCount(failed)} failed`}
           </span>
         )}
         <span class="tl-arguments">{argumentsOf(process)}</span>
@@ -82,11 +83,16 @@ function guidesOf(row: Row): string[] {
 
 /** Browsers misplace very wide boxes, so what lies outside the view is cut off. */
 export function boxOf(view: Span, from: number, to: number) {
-  const [left, right] = [clamp(fractionOf(view, from), -0.05, 1.05), clamp(fractionOf(view, to), -0.05, 1.05)];
+  const [left, right] = [clamp(fractionOf(view, from), -0.006, 1.006), clamp(fractionOf(view, to), -0.006, 1.006)];
   return { left: percent(left), width: percent(right - left) };
 }
 
 const mostSegments = 50;
+const leastLabelled = 0.1;
+
+function labelOf({ path, args }: Exec): string {
+  return printable([path.split("/").at(-1), ...args.slice(1)].join(" "));
+}
 
 function Bar({ process, view, now }: { process: Process; view: Span; now: number }) {
   const end = endOf(process, now);
@@ -105,9 +111,7 @@ function Bar({ process, view, now }: { process: Process; view: Span; now: number
           class={exec === process.execs[0] ? "tl-exec" : "tl-exec tl-again"}
           style={boxOf(view, exec.time, to)}
         >
-          {process.execs.length > 1 &&
-            fractionOf(view, to) - fractionOf(view, exec.time) > 0.08 &&
-            printable(exec.path.split("/").at(-1) ?? "")}
+          {fractionOf(view, to) - fractionOf(view, exec.time) > leastLabelled && labelOf(exec)}
         </i>
       ))}
       {process.outcome !== "ok" && end <= view.to && (

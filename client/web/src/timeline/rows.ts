@@ -98,7 +98,7 @@ export function summarize(processes: Process[], now: number): Summary {
     if (hasFailed(process)) summary.failed++;
     if (process.outcome === "running") summary.running++;
     const length = endOf(process, now) - process.start;
-    if (process.children.length === 0 && length > most) {
+    if (process.children.length === 0 && !process.doubted && length > most) {
       most = length;
       summary.longest = process;
     }

@@ -1,8 +1,8 @@
 import { useMemo } from "preact/hooks";
-import { formatCount, printable } from "../format";
+import { formatCount } from "../format";
 import { ProcessLink } from "./details";
 import type { Explorer } from "./explorer";
-import { endOf, marks } from "./process";
+import { endOf, marks, nameOf } from "./process";
 import { summarize } from "./rows";
 import { lengthLabel } from "./scale";
 import type { Trace } from "./trace";
@@ -10,18 +10,21 @@ import type { Trace } from "./trace";
 interface Props {
   trace: Trace;
   explorer: Explorer;
+  version: number;
+  retried: boolean;
 }
 
-export function Tools({ trace, explorer, version, retried }: Props & { version: number; retried: boolean }) {
+export function Tools({ trace, explorer, version, retried }: Props) {
   const { filter, matches, now } = explorer;
   const { failed, running, longest } = useMemo(() => summarize(trace.processes, now), [trace, version, now]);
+  const { victim } = trace;
   const count = trace.processes.length;
   return (
     <div class="toolbar tl-tools">
       <input
         type="search"
         aria-label="Filter processes"
-        placeholder="Filter by name, argument or pid"
+        placeholder="Name, argument or pid"
         value={filter.text}
         onInput={(event) => explorer.setFilter({ text: event.currentTarget.value })}
       />
@@ -49,6 +52,12 @@ export function Tools({ trace, explorer, version, retried }: Props & { version: 
         <span>
           <b>{formatCount(failed)}</b> failed
         </span>
+        {victim && (
+          <button type="button" class="tl-victim" title="Show it" onClick={() => explorer.reveal(victim)}>
+            <i aria-hidden="true">{marks.oom}</i>
+            <span class="clip">{nameOf(victim)}</span> was OOM-killed
+          </button>
+        )}
         {longest && count > 1 && (
           <span class="clip" title="The longest of those that have no children">
             longest: <ProcessLink process={longest} explorer={explorer} />{" "}
@@ -90,22 +99,6 @@ export function Tools({ trace, explorer, version, retried }: Props & { version: 
   );
 }
 
-export function Victim({ trace: { victim, status }, explorer }: Props) {
-  if (!victim?.oomAt) return null;
-  return (
-    <p class="tl-banner tl-oom" role="status">
-      <i aria-hidden="true">{marks.oom}</i>
-      <span>
-        <strong>
-          <ProcessLink process={victim} explorer={explorer} withPid /> was OOM-killed{" "}
-          {lengthLabel(victim.oomAt - explorer.whole.from)} into the job.
-        </strong>{" "}
-        {printable(status?.message ?? "")}
-      </span>
-    </p>
-  );
-}
-
 /** Says what the trace lacks. */
 export function Gaps({ trace: { dropped, downtimes, forgotten } }: { trace: Trace }) {
   const times = downtimes.length === 1 ? "once" : `${formatCount(downtimes.length)} times`;
@@ -116,7 +109,7 @@ export function Gaps({ trace: { dropped, downtimes, forgotten } }: { trace: Trac
     forgotten > 0 && `This page has let go of the oldest ${formatCount(forgotten)} processes.`,
   ].filter(Boolean);
   return sentences.length === 0 ? null : (
-    <p class="tl-banner tl-failed">
+    <p class="tl-banner">
       <span>
         <strong>The timeline is incomplete.</strong> {sentences.join(" ")}
       </span>

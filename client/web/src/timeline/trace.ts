@@ -30,6 +30,7 @@ export class Trace {
   private readonly byPid = new Map<number, Process>();
   private main: Process | undefined;
   private made = 0;
+  private capacity = mostProcesses;
 
   constructor(readonly attempt: number) {}
 
@@ -83,7 +84,7 @@ export class Trace {
       process.signal = event.signal;
       if (process !== this.victim) process.outcome = event.signal ? "signal" : event.exitCode ? "failed" : "ok";
     }
-    if (this.processes.length > mostProcesses) this.forgetOldest();
+    if (this.processes.length > this.capacity) this.forgetOldest();
   }
 
   private find(event: TraceEvent, forked: number): Process | undefined {
@@ -147,5 +148,6 @@ export class Trace {
     for (const process of this.processes) process.children = process.children.filter(kept);
     for (const process of gone) if (this.byPid.get(process.pid) === process) this.byPid.delete(process.pid);
     this.forgotten += gone.size;
+    this.capacity = Math.max(mostProcesses, this.processes.length + mostProcesses / 10);
   }
 }

@@ -32,13 +32,24 @@ export function Waterfall({ trace, explorer, overview }: Props) {
   const room = () => (scroller.current?.clientHeight ?? 0) - (head.current?.offsetHeight ?? 0);
   useLayoutEffect(() => {
     const box = scroller.current;
-    if (!box || selectedIndex < 0) return;
+    if (!box || selectedIndex < 0 || explorer.revealed === 0) return;
     const top = selectedIndex * rowHeight;
     const [least, most] = [top + rowHeight - room(), top];
     if (box.scrollTop < least - rowHeight || box.scrollTop > most + rowHeight) box.scrollTop = top - room() / 2;
     else box.scrollTop = Math.min(most, Math.max(least, box.scrollTop));
     setScrolled(box.scrollTop);
-  }, [explorer.revealed]);
+  }, [explorer.revealed, height]);
+
+  // One who has scrolled to the last row stays there as rows are added.
+  const atEnd = useRef(false);
+  useLayoutEffect(() => {
+    if (atEnd.current && !trace.status && !trace.victim) scroller.current?.scrollTo(0, rows.length * rowHeight);
+  }, [trace.processes.length]);
+  const onScroll = () => {
+    const { scrollTop, clientHeight, scrollHeight } = scroller.current as HTMLElement;
+    atEnd.current = scrollTop > 0 && scrollTop + clientHeight >= scrollHeight - 2;
+    setScrolled(scrollTop);
+  };
 
   const first = Math.max(
     0,
@@ -71,7 +82,7 @@ export function Waterfall({ trace, explorer, overview }: Props) {
   const ticks = ticksOf(view, explorer.whole.from, Math.max(2, width / 80));
   const oomAt = trace.victim?.oomAt;
   return (
-    <div class="tl-waterfall" ref={scroller} onScroll={(event) => setScrolled(event.currentTarget.scrollTop)}>
+    <div class="tl-waterfall" ref={scroller} onScroll={onScroll}>
       <div class="tl-head" ref={head}>
         {overview}
         <div class="tl-columns" aria-hidden="true">

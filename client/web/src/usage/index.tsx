@@ -7,6 +7,7 @@ import { Members } from "../timeline/members";
 import { Failure, Loading, Notice } from "../ui/notice";
 import { Chart } from "./chart";
 import { metricsOf } from "./metrics";
+import { showsLimit } from "./plot";
 import { useSamples } from "./samples";
 
 interface Props {
@@ -63,7 +64,7 @@ function AttemptUsage({ job, attempt }: Props) {
           <header>
             <div>
               <h2>{metric.title}</h2>
-              <span class={metric.limit && charted ? "usage-limit" : "muted"}>{metric.limitText}</span>
+              <span class={charted && showsLimit(metric) ? "usage-limit" : "muted"}>{metric.limitText}</span>
             </div>
             <dl>
               {metric.figures.map(([label, text]) => (

@@ -34,24 +34,24 @@ export function metricsOf(input: Input): Metric[] {
   return [cpu(input), memory(input), disk(input), network(input)];
 }
 
-/** Counters tick coarsely, so a rate over a shorter time than this is mostly noise. */
-const leastIntervalMs = 80;
+/** Limits are enforced in periods of 100 ms, so a rate over much less than this swings around them. */
+const leastIntervalMs = 450;
 
 /** How fast a counter grew, per second. */
 function rates(
   samples: UsageSample[],
   counter: (sample: UsageSample) => number | bigint | undefined,
 ): (number | null)[] {
+  const times = samples.map((sample) => millis(sample.time));
+  const counts = samples.map(counter);
   return samples.map((_, i) => {
-    const sample = samples[Math.max(i, 1)];
-    let from = Math.max(i, 1) - 1;
-    while (from > 0 && millis(sample?.time) - millis(samples[from]?.time) < leastIntervalMs) from--;
-    const before = samples[from];
-    const [was, is] = [before && counter(before), sample && counter(sample)];
-    const seconds = (millis(sample?.time) - millis(before?.time)) / 1000;
-    return was === undefined || is === undefined || seconds <= 0
-      ? null
-      : Math.max(0, Number(is) - Number(was)) / seconds;
+    let [from, to] = [i, i];
+    const interval = () => (times[to] ?? 0) - (times[from] ?? 0);
+    while (from > 0 && interval() < leastIntervalMs) from--;
+    while (to < samples.length - 1 && interval() < leastIntervalMs) to++;
+    const [was, is] = [counts[from], counts[to]];
+    if (was === undefined || is === undefined || interval() <= 0) return null;
+    return (1000 * Math.max(0, Number(is) - Number(was))) / interval();
   });
 }
 

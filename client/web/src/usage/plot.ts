@@ -9,10 +9,11 @@ const decimalSteps = [0.01, 0.1, 1, 10, 100].flatMap((unit) => [unit, 2 * unit, 
 /** A limit this many times the peak is left off the chart, where it would flatten the lines. */
 const farLimit = 20;
 
-function topOf(metric: Metric): number {
-  const peak = Math.max(metric.floor, peakOf(...metric.lines));
-  return 1.12 * (metric.limit && metric.limit <= peak * farLimit ? Math.max(peak, metric.limit) : peak);
-}
+const reachOf = (metric: Metric) => Math.max(metric.floor, peakOf(...metric.lines));
+
+export const showsLimit = (metric: Metric) => metric.limit !== undefined && metric.limit <= reachOf(metric) * farLimit;
+
+const topOf = (metric: Metric) => 1.12 * Math.max(reachOf(metric), showsLimit(metric) ? (metric.limit ?? 0) : 0);
 
 function drawLimit(plot: uPlot, { limit }: Metric): void {
   if (!limit || limit > (plot.scales.y?.max ?? 0)) return;
@@ -20,7 +21,7 @@ function drawLimit(plot: uPlot, { limit }: Metric): void {
   const y = Math.round(plot.valToPos(limit, "y", true));
   ctx.save();
   ctx.strokeStyle = token("--bad");
-  ctx.lineWidth = 1.5 * devicePixelRatio;
+  ctx.lineWidth = 2 * devicePixelRatio;
   ctx.setLineDash([6 * devicePixelRatio, 4 * devicePixelRatio]);
   ctx.beginPath();
   ctx.moveTo(bbox.left, y);
@@ -68,7 +69,7 @@ export function newPlot(
       {},
       ...metric().lines.map(({ colour }, i) => ({
         stroke: token(colour),
-        fill: `${token(colour)}${i ? "14" : "26"}`,
+        fill: i ? undefined : `${token(colour)}26`,
         width: 1.5,
         dash: i ? [2 * devicePixelRatio, 2 * devicePixelRatio] : [],
         paths: uPlot.paths.stepped?.({ align: -1 }),
