@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 	"time"
 
 	"connectrpc.com/connect"
@@ -59,7 +60,7 @@ func New(config Config) (*Client, error) {
 	t.http = &http.Transport{
 		TLSClientConfig: secure.Clone(), Protocols: new(http.Protocols),
 		DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSHandshakeTimeout: connectTimeout,
-		HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second, MaxReadFrameSize: 1 << 20},
 	}
 	t.http.Protocols.SetHTTP2(true)
 	config.Patience = cmp.Or(config.Patience, time.Minute)
@@ -79,7 +80,7 @@ func (c *Client) Close() { c.transport.http.CloseIdleConnections() }
 // key to a request that has none.
 func (c *Client) Submit(ctx context.Context, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
 	keyed := proto.CloneOf(request)
-	keyed.Key = cmp.Or(request.GetKey(), rand.Text())
+	keyed.Key = cmp.Or(request.GetKey(), newKey())
 	response, err := repeat(ctx, c, c.RunJob, keyed)
 	if err == nil && request.GetKey() == "" {
 		response.Existed = false // only this call can have made it
@@ -87,10 +88,13 @@ func (c *Client) Submit(ctx context.Context, request *jobv1.RunJobRequest) (*job
 	return response, err
 }
 
+// newKey begins with the time, so that the server's index of keys grows at one end.
+func newKey() string { return strconv.FormatInt(time.Now().UnixMilli(), 32) + rand.Text() }
+
 // Retry makes a new job like one that has ended, exactly once, as [Client.Submit] does.
 func (c *Client) Retry(ctx context.Context, request *jobv1.RetryJobRequest) (*jobv1.RetryJobResponse, error) {
 	keyed := proto.CloneOf(request)
-	keyed.Key = cmp.Or(request.GetKey(), rand.Text())
+	keyed.Key = cmp.Or(request.GetKey(), newKey())
 	return repeat(ctx, c, c.RetryJob, keyed)
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/user"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +27,26 @@ func ownAccountName() string {
 		return self.Username
 	}
 	return strconv.Itoa(os.Geteuid())
+}
+
+// accountLife is how long an account is remembered. To read /etc/passwd and /etc/group for each job
+// would be a tenth of a submit's cost.
+const accountLife = time.Second
+
+type knownAccount struct {
+	account
+	since time.Time
+}
+
+func (w *Worker) account(name string) (account, error) {
+	if known, ok := w.accounts.Load(name); ok && time.Since(known.(knownAccount).since) < accountLife {
+		return known.(knownAccount).account, nil
+	}
+	found, err := findAccount(name)
+	if err == nil {
+		w.accounts.Store(name, knownAccount{found, time.Now()})
+	}
+	return found, err
 }
 
 func findAccount(name string) (account, error) {

@@ -60,7 +60,7 @@ func (w *Worker) check(spec *Spec) (account, error) {
 			return account{}, fmt.Errorf("%w %s: %w", ErrUnsupported, feature.name, feature.missing)
 		}
 	}
-	return findAccount(cmp.Or(spec.RunAs, w.host.RunAs))
+	return w.account(cmp.Or(spec.RunAs, w.host.RunAs))
 }
 
 // probeHost tries each feature, and keeps those that work.

@@ -63,6 +63,7 @@ type Worker struct {
 	tracer    *trace.Tracer // nil if the host has no eBPF for us
 	totals    Totals
 	groups    groups
+	accounts  sync.Map     // of knownAccount, by name
 	stock     *stock       // nil without spares
 	written   atomic.Int64 // by all attempts
 

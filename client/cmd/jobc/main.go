@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
@@ -41,7 +42,22 @@ type cli struct {
 	Pool      poolCommand      `cmd:"" help:"List the pools or, as an admin, pause, resume and resize them."`
 	User      userCommand      `cmd:"" help:"Manage users, as an admin."`
 	Login     loginCommand     `cmd:"" help:"Install a certificate bundle and its server's address."`
+}
 
+// commands returns those of cli as options: only the one that is named, if there is one, since to
+// build the parser for all would be a fifth of a short run's time.
+func commands(named string) (options []kong.Option) {
+	for field := range reflect.TypeFor[cli]().Fields() {
+		name := strings.ToLower(field.Name)
+		option := kong.DynamicCommand(name, field.Tag.Get("help"), "", reflect.New(field.Type).Interface(), string(field.Tag))
+		if options = append(options, option); name == named {
+			return []kong.Option{option}
+		}
+	}
+	return options
+}
+
+type globalFlags struct {
 	Connection connection       `embed:"" group:"Connection"`
 	JSON       bool             `help:"Print the API's own JSON, one message to a line."`
 	Version    kong.VersionFlag `help:"Print the version."`
@@ -59,6 +75,7 @@ type exitCode int
 func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
 func main() {
+	debug.SetGCPercent(400) // it holds little, and a stream makes garbage fast
 	err := execute(os.Args[1:])
 	if code, ok := errors.AsType[exitCode](err); ok {
 		os.Exit(int(code))
@@ -77,8 +94,8 @@ func execute(args []string) error {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	var flags cli
-	parser := kong.Must(&flags, kong.Name("jobc"), kong.Vars{"version": version()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+	var flags globalFlags
+	parser := kong.Must(&flags, append(commands(args[0]), kong.Name("jobc"), kong.Vars{"version": version()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Description("jobc runs commands on a jobd server. An ID may be cut to its first 8 characters, and ID.INDEX is a member of an array."),
 		kong.BindFor(context.Background()), kong.Bind(&flags.Connection),
 		kong.BindToProvider(func() (*session, error) {
@@ -88,7 +105,7 @@ func execute(args []string) error {
 			}
 			c, err := client.New(client.Config{Bundle: bundle, OnOutage: outageNotifier()})
 			return &session{c, flags.JSON}, err
-		}))
+		}))...)
 	command, err := parser.Parse(args)
 	if err != nil {
 		return fmt.Errorf("%w (see jobc --help)", err)

@@ -43,7 +43,8 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		return nil // there is nothing more to ask for
 	}
 	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED {
-		explainWait(id, job.GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
+		now, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id}) // the reason is only a courtesy
+		explainWait(id, now.GetJob().GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
 	}
 
 	link := link{session: s, output: &jobv1.StreamJobOutputRequest{Id: id, Hold: request.GetHoldOutput()}, terminal: c.Job.TTY}

@@ -1444,7 +1444,7 @@ type JobStatus struct {
 	// After a failure: each limit or default that seems to have been in its way, with the jobc flag
 	// that changes it.
 	Hints []string `protobuf:"bytes,14,rep,name=hints,proto3" json:"hints,omitempty"`
-	// Why a queued job has not started, in words. RunJob and QueryJob fill it in.
+	// Why a queued job has not started, in words. QueryJob fills it in.
 	Waiting string `protobuf:"bytes,15,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// Set for an array. That is final when all its members are, with the outcome of the first, by
 	// index, that did not succeed.

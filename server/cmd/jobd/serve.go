@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -63,6 +64,9 @@ func (serveCommand) Run(source config.Source) (err error) {
 	defer stop()
 	context.AfterFunc(ctx, stop)                         // a second signal ends jobd at once; the next start adopts what is left
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a closed stdout must not end it
+
+	// Untouched, this takes no memory. It keeps the collector from running many times a second on a small heap.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
 
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, unix.SIGHUP)

@@ -61,14 +61,6 @@ func (s *service) show(ctx context.Context, job queue.Job) *jobv1.Job {
 	return job.Job
 }
 
-// explain says in a queued job's status why it is waiting.
-func (s *service) explain(job queue.Job) (err error) {
-	if job.State() == worker.Queued {
-		job.Status.Waiting, err = s.Scheduler.Queue.Explain(job)
-	}
-	return err
-}
-
 func (s *service) StopJob(ctx context.Context, request *jobv1.StopJobRequest) (*jobv1.StopJobResponse, error) {
 	grace := worker.DefaultGrace
 	if request.GetGrace() != nil {
@@ -94,7 +86,10 @@ func (s *service) QueryJob(ctx context.Context, request *jobv1.QueryJobRequest) 
 		return nil, err
 	}
 	job.EarlierAttempts, err = s.Scheduler.Queue.Earlier(job, job.Attempt(), shownAttempts)
-	if err := errors.Join(err, s.explain(job), s.Scheduler.Queue.Detail(&job)); err != nil {
+	if err == nil && job.State() == worker.Queued {
+		job.Status.Waiting, err = s.Scheduler.Queue.Explain(job)
+	}
+	if err := errors.Join(err, s.Scheduler.Queue.Detail(&job)); err != nil {
 		return nil, err
 	}
 	st := s.show(ctx, job).GetStatus()

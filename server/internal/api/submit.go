@@ -57,7 +57,6 @@ func (s *service) acknowledge(ctx context.Context, job scheduler.Receipt, detail
 	if request := job.Request; !job.Existed {
 		s.audit(ctx, "start", append([]any{"job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs()}, details...)...)
 	}
-	_ = s.explain(job.Job) // its submitter must get the id, with the reason or without
 	return nil
 }
 

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
+	"time"
 )
 
 // version is that of the records' format.
@@ -24,7 +26,7 @@ func New(dir string, server *slog.Logger) Log {
 		}
 		return a
 	}}
-	return Log{slog.New(slog.NewMultiHandler(slog.NewJSONHandler(appender{filepath.Join(dir, "audit.log"), server}, options), server.With("audit", true).Handler()))}
+	return Log{slog.New(slog.NewMultiHandler(slog.NewJSONHandler(&appender{path: filepath.Join(dir, "audit.log"), server: server}, options), server.With("audit", true).Handler()))}
 }
 
 // Record notes a user's action. The details are keys and values, as for slog.
@@ -32,20 +34,35 @@ func (l Log) Record(user, action string, details ...any) {
 	l.Info(action, append([]any{"user", user}, details...)...)
 }
 
-// appender opens its file for each record, so rotating that takes only a rename.
+// appender keeps its file open for a second at most, so rotating that takes only a rename.
 type appender struct {
 	path   string
 	server *slog.Logger
+
+	mu   sync.Mutex // guards file
+	file *os.File
 }
 
-func (a appender) Write(record []byte) (n int, err error) {
-	file, err := os.OpenFile(a.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+func (a *appender) Write(record []byte) (n int, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.file == nil {
+		if a.file, err = os.OpenFile(a.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
+			time.AfterFunc(time.Second, a.close)
+		}
+	}
 	if err == nil {
-		defer file.Close()
-		n, err = file.Write(record)
+		n, err = a.file.Write(record)
 	}
 	if err != nil {
 		a.server.Error("cannot write to the audit log", "error", err)
 	}
 	return n, err
+}
+
+func (a *appender) close() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_ = a.file.Close() // each write has had its own result
+	a.file = nil
 }

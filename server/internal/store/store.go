@@ -51,7 +51,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return &pool{db: db, searches: make(chan struct{}, connections-1)}
 	}
 	s := &Store{
-		writer:  connect(1, "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "temp_store(MEMORY)"),
+		writer:  connect(1, "journal_mode(WAL)", "synchronous(FULL)", "wal_autocheckpoint(4000)", "journal_size_limit(33554432)", "cache_size(-8000)", "temp_store(MEMORY)"),
 		reader:  connect(readers, "query_only(ON)"),
 		changes: make(chan *change), closing: make(chan struct{}),
 	}

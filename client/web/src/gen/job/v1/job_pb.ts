@@ -582,7 +582,7 @@ export type JobStatus = Message<"job.v1.JobStatus"> & {
   hints: string[];
 
   /**
-   * Why a queued job has not started, in words. RunJob and QueryJob fill it in.
+   * Why a queued job has not started, in words. QueryJob fills it in.
    *
    * @generated from field: string waiting = 15;
    */
