@@ -39,7 +39,7 @@ tasks:
     deps: [web]
     cmds:
       - task: build
-      - cd client/web && npx tsx --test --test-concurrency=1 --test-reporter=spec {{.CLI_ARGS | default "test/*.test.ts"}}
+      - cd client/web && npx tsx --test --test-concurrency=2 --test-reporter=spec {{.CLI_ARGS | default "test/*.test.ts"}}
 
   test:vm:
     desc: Run the cgroup and eBPF tests on pure cgroup v2, in QEMU

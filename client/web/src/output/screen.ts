@@ -38,6 +38,8 @@ export class Screen {
   private sinceLandmark = 0;
   private waiting = 0;
   private atLineStart = true;
+  /** The frame in which `refit` goes back to the reader's line. */
+  private returning = 0;
 
   constructor(parent: HTMLElement, interactive: boolean) {
     Terminal.strings.promptLabel = "Output. The arrow and page keys scroll it, and / searches.";
@@ -140,6 +142,7 @@ export class Screen {
   async clear(): Promise<void> {
     this.terminal.write(cancel);
     await this.drawn();
+    cancelAnimationFrame(this.returning);
     this.terminal.reset();
     this.landmarks = [];
     this.sinceLandmark = 0;
@@ -153,7 +156,8 @@ export class Screen {
     const { terminal } = this;
     const [top, columns, reading] = [terminal.buffer.active.viewportY, terminal.cols, !this.atBottom.peek()];
     fit.fit();
-    if (reading && terminal.cols === columns) requestAnimationFrame(() => terminal.scrollToLine(top));
+    cancelAnimationFrame(this.returning);
+    if (reading && terminal.cols === columns) this.returning = requestAnimationFrame(() => terminal.scrollToLine(top));
   }
 
   private addLandmark(place: Place): void {
