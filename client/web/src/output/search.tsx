@@ -50,6 +50,7 @@ export function Search({ screen, input }: { screen: Screen; input: RefObject<HTM
       <input
         ref={input}
         type="search"
+        aria-keyshortcuts="/"
         aria-label="Search the output"
         placeholder="Search what is shown"
         value={text}

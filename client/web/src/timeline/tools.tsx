@@ -23,6 +23,7 @@ export function Tools({ trace, explorer, version, retried }: Props) {
     <div class="toolbar tl-tools">
       <input
         type="search"
+        aria-keyshortcuts="/"
         aria-label="Filter processes"
         placeholder="Name, argument or pid"
         value={filter.text}
