@@ -112,6 +112,11 @@ func together(count int, work func(n int)) {
 	all.Wait()
 }
 
+// discard reads in large pieces, unlike [io.Discard], so as not to be what is measured.
+func discard(from io.Reader, size int64) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(from, size), make([]byte, 1<<20))
+}
+
 func BenchmarkGigabyte(b *testing.B) {
 	s, dir := (&server{}).start(b), b.TempDir()
 	all, argv := append([]peer{s.asPeer()}, peers(b)...), []string{"head", "-c", strconv.Itoa(1 << 30), "/dev/zero"}
@@ -124,7 +129,7 @@ func BenchmarkGigabyte(b *testing.B) {
 			var follower *running
 			r.time(p.name, 1, func() {
 				follower = background(b, p.run(argv...))
-				if got, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(follower.pipe, 1<<30), make([]byte, 1<<20)); got != 1<<30 {
+				if got, err := discard(follower.pipe, 1<<30); got != 1<<30 {
 					b.Fatalf("%s gave %d bytes: %v %s", p.name, got, err, &follower.stderr)
 				}
 			})

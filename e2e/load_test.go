@@ -134,7 +134,7 @@ func BenchmarkLongOutput(b *testing.B) {
 	s, size := (&server{}).start(b), *scale<<30
 	began := time.Now()
 	follower := background(b, s.asPeer().run("head", "-c", strconv.Itoa(size), "/dev/zero"))
-	if got := must(follower.stdout.Discard(size)); got != size {
+	if got := must(discard(follower.pipe, int64(size))); got != int64(size) {
 		b.Fatalf("got %d bytes", got)
 	}
 	fmt.Printf("\n%d GiB through the ring\n  %v for each GiB; jobd's peak RSS is %d kB\n",

@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -65,8 +66,10 @@ func (serveCommand) Run(source config.Source) (err error) {
 	context.AfterFunc(ctx, stop)                         // a second signal ends jobd at once; the next start adopts what is left
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a closed stdout must not end it
 
-	// Untouched, this takes no memory. It keeps the collector from running many times a second on a small heap.
-	defer runtime.KeepAlive(make([]byte, 16<<20))
+	// A large heap, as with thousands of followers, may grow by only half before it is collected. The
+	// slice, which untouched takes no memory, keeps a small one from being collected many times a second.
+	debug.SetGCPercent(50)
+	defer runtime.KeepAlive(make([]byte, 24<<20))
 
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, unix.SIGHUP)
@@ -121,9 +124,9 @@ func serverFiles(c *config.Config) certs.Files {
 	return certs.Files{CA: c.CACert, Cert: c.ServerCert, Key: c.ServerKey}
 }
 
-func newLogger(debug bool) *slog.Logger {
+func newLogger(verbose bool) *slog.Logger {
 	level := slog.LevelInfo
-	if debug {
+	if verbose {
 		level = slog.LevelDebug
 	}
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))

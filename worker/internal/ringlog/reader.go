@@ -36,6 +36,9 @@ func (r *Reader) Next(written Extent) (Chunk, error) {
 	for {
 		chunk, err := r.peek()
 		if errors.Is(err, io.EOF) {
+			if r.current != nil && r.offset < written.Stored-Cached {
+				uncache(r.current.file)
+			}
 			var oldest bool
 			if oldest, err = r.advance(); errors.Is(err, io.EOF) {
 				if r.offset < written.Start {

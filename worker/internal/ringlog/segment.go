@@ -8,17 +8,24 @@ import (
 	"sync"
 )
 
-type readBuffer [headerSize + MaxChunk]byte
+// A follower that keeps up needs only a small buffer, and there may be thousands of those at once.
+const (
+	smallBuffer = 16 << 10
+	largeBuffer = headerSize + MaxChunk
+)
 
-var readBuffers = sync.Pool{New: func() any { return new(readBuffer) }}
+var readBuffers = map[int]*sync.Pool{
+	smallBuffer: {New: func() any { return new(make([]byte, smallBuffer)) }},
+	largeBuffer: {New: func() any { return new(make([]byte, largeBuffer)) }},
+}
 
 // segment reads the chunks of one file in order.
 type segment struct {
 	file   *os.File
 	start  int64
-	cursor int64       // the file position of the next chunk
-	buffer *readBuffer // nil while idle
-	ahead  []byte      // the part of buffer from cursor on
+	cursor int64   // the file position of the next chunk
+	buffer *[]byte // nil while idle
+	ahead  []byte  // the part of buffer from cursor on
 }
 
 func (l Log) openSegment(start int64) (*segment, error) {
@@ -37,21 +44,24 @@ func (l Log) openSegment(start int64) (*segment, error) {
 
 // peek returns the next chunk, or io.EOF if no sound one follows.
 func (s *segment) peek() (Chunk, error) {
-	if chunk, ok := decode(s.ahead); ok {
-		return chunk, nil
+	for read := false; ; read = true {
+		chunk, ok := decode(s.ahead)
+		switch {
+		case ok:
+			return chunk, nil
+		case s.buffer == nil:
+			s.buffer = readBuffers[smallBuffer].Get().(*[]byte)
+		case read && len(s.ahead) == smallBuffer && len(*s.buffer) == smallBuffer: // the chunk is larger
+			s.idle()
+			s.buffer = readBuffers[largeBuffer].Get().(*[]byte)
+		case read:
+			return Chunk{}, io.EOF
+		}
+		n, err := s.file.ReadAt(*s.buffer, s.cursor)
+		if s.ahead = (*s.buffer)[:n]; err != nil && !errors.Is(err, io.EOF) {
+			return Chunk{}, err
+		}
 	}
-	if s.buffer == nil {
-		s.buffer = readBuffers.Get().(*readBuffer)
-	}
-	n, err := s.file.ReadAt(s.buffer[:], s.cursor)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return Chunk{}, err
-	}
-	s.ahead = s.buffer[:n]
-	if chunk, ok := decode(s.ahead); ok {
-		return chunk, nil
-	}
-	return Chunk{}, io.EOF
 }
 
 // skip moves past the chunk that peek returned.
@@ -64,7 +74,7 @@ func (s *segment) skip(chunk Chunk) {
 // idle gives the buffer back, so that a reader which waits holds none.
 func (s *segment) idle() {
 	if s.buffer != nil {
-		readBuffers.Put(s.buffer)
+		readBuffers[len(*s.buffer)].Put(s.buffer)
 		s.buffer, s.ahead = nil, nil
 	}
 }

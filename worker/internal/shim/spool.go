@@ -39,6 +39,8 @@ type spool struct {
 	absence   *time.Timer // runs while the holding reader is absent
 	draining  bool
 	synced    int64
+	uncached  int64 // the offset before which the log has left the page cache
+	uncaching bool
 	syncTimer *time.Timer // runs while there is output to sync
 }
 
@@ -134,9 +136,20 @@ func (s *spool) append(stream uint8, data []byte) {
 	}
 	s.writer.Append(stream, data)
 	s.report.Update(func(r *control.Report) { r.Output, r.Held = s.writer.Extent(), false })
+	if until := s.writer.Extent().Stored - ringlog.Cached; until > s.uncached+ringlog.Cached/2 && !s.uncaching {
+		s.uncaching = true
+		go s.uncache(s.uncached, until)
+	}
 	if s.syncTimer == nil {
 		s.syncTimer = time.AfterFunc(syncDelay, func() { _ = s.sync() }) // the last sync reports errors
 	}
+}
+
+func (s *spool) uncache(from, until int64) {
+	from = s.log.Uncache(from, until)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.uncached, s.uncaching = from, false
 }
 
 // mustWait reports whether more output could cost the holding reader some: because the ring is full
