@@ -42,7 +42,7 @@ func quantile(times []time.Duration, q float64) time.Duration {
 func median(times []time.Duration) time.Duration { return quantile(times, 0.5) }
 
 // compare prints each median, and how the first contestant's stands to it.
-func compare(title string, rounds int, round func(r *race, n int)) *race {
+func compare(title string, rounds int, round func(r *race, n int)) {
 	r := &race{times: map[string][]time.Duration{}}
 	for n := range rounds {
 		round(r, n)
@@ -54,7 +54,6 @@ func compare(title string, rounds int, round func(r *race, n int)) *race {
 		fmt.Printf("  %-24s %12v %9.0f/s   %s takes %5.2f times that   (n=%d, p99 %v)\n",
 			name, own, 1/own.Seconds(), r.names[0], float64(first)/float64(own), len(r.times[name]), quantile(r.times[name], 0.99))
 	}
-	return r
 }
 
 func (s *server) asPeer() peer {

@@ -37,12 +37,10 @@ func peers(b *testing.B) (all []peer) {
 	return all
 }
 
-func succeed(command *exec.Cmd) string {
-	output, err := command.CombinedOutput()
-	if err != nil {
+func succeed(command *exec.Cmd) {
+	if output, err := command.CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("%q: %v: %s", command.Args, err, output))
 	}
-	return string(output)
 }
 
 // keepRunning starts a server, and waits until ready succeeds.

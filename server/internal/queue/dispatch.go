@@ -127,6 +127,7 @@ func (t *txn) dispatch() {
 		if b.take(lanes[first]) {
 			j := load(&t.Session, lanes[first].seq)
 			j.BootID = t.BootID
+			t.claims.Add(1)
 			t.move(&j, &jobv1.JobStatus{State: created})
 			if t.After(func() { t.Listener.Claimed(j) }); lanes[first].look(&t.Session) {
 				continue

@@ -10,6 +10,7 @@ package queue
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -84,6 +85,8 @@ type Queue struct {
 	Metrics  *metrics.Metrics
 	BootID   string
 	Now      func() time.Time
+
+	claims atomic.Int64 // counts them
 }
 
 // txn is one change's use of a transaction.

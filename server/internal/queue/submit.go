@@ -32,20 +32,23 @@ type Dependency struct {
 }
 
 // Submit stores an order, unless its key finds the same one. It returns the job as it stood at the
-// commit; its id tells which happened.
+// commit or later; its id tells which happened.
 func (q *Queue) Submit(order Order) (Job, error) {
-	var seq int64
-	err := q.Store.Admit(q.settled(func(t *txn) (err error) {
-		if seq, err = findKey(&t.Session, order); seq != 0 || err != nil {
-			return err
+	var j Job
+	claims := q.claims.Load()
+	err := q.Store.Admit(q.settled(func(t *txn) error {
+		seq, err := findKey(&t.Session, order)
+		if j = (Job{seq: seq}); seq == 0 && err == nil {
+			j, err = t.insert(order)
 		}
-		seq, err = t.insert(order)
 		return err
 	}))
 	if err != nil {
 		return Job{}, err
+	} else if j.Job != nil && len(order.Members)+len(order.After) == 0 && q.claims.Load() == claims {
+		return j, nil // it can only be queued, so there is no need to look
 	}
-	return q.Reload(Job{seq: seq})
+	return q.Reload(j)
 }
 
 // Repeated returns the job that an earlier order with the same key made. If there is none, that is
@@ -70,17 +73,17 @@ func findKey(s *store.Session, order Order) (seq int64, _ error) {
 	return seq, nil
 }
 
-func (t *txn) insert(order Order) (seq int64, _ error) {
+func (t *txn) insert(order Order) (Job, error) {
 	request, now, count := order.Request, t.now.UnixNano(), max(1, len(order.Members))
 	var waiting int
-	var skew int64
+	var seq, skew int64
 	t.Get(`SELECT (SELECT COALESCE(SUM(queued), 0) FROM loads WHERE owner = $1), (SELECT COALESCE(MAX(seq), 0) FROM jobs), skew FROM totals`, order.Owner).Scan(&waiting, &seq, &skew)
 	if limit := t.Rules().MaxQueued; waiting+count > limit {
-		return 0, fmt.Errorf("%w: the limit is %d for one user (the server's --max-user-queued)", ErrTooMany, limit)
+		return Job{}, fmt.Errorf("%w: the limit is %d for one user (the server's --max-user-queued)", ErrTooMany, limit)
 	}
 	waits, doom, err := t.examine(order.After)
 	if err != nil {
-		return 0, err
+		return Job{}, err
 	}
 
 	if seq = max(seq+1, now); seq-now > skew {
@@ -98,7 +101,7 @@ func (t *txn) insert(order Order) (seq int64, _ error) {
 	for _, d := range order.After {
 		t.Exec(`INSERT INTO dependencies VALUES ($1, $2, $3, $4)`, d.On.seq, seq, d.Success, d.Files)
 	}
-	j := Job{Job: &jobv1.Job{Id: order.ID, Owner: order.Owner}, Root: order.ID, pool: request.GetPool()}
+	j := Job{Job: &jobv1.Job{Id: order.ID, Owner: order.Owner, Status: &jobv1.JobStatus{State: queued, Attempt: 1}}, Root: order.ID, seq: seq, root: seq, pool: request.GetPool()}
 	t.count(j, count, 0)
 	t.announce(j, queued, 1)
 	if len(order.Members) > 0 {
@@ -107,7 +110,7 @@ func (t *txn) insert(order Order) (seq int64, _ error) {
 	if doom != nil {
 		t.abandon(load(&t.Session, seq), doom)
 	}
-	return seq, nil
+	return j, nil
 }
 
 // examine counts the dependencies that have not ended. If one has spoilt it, it returns the status to end with.

@@ -13,7 +13,7 @@ import (
 
 // These are how long a plain job and a member run before that is stored.
 const (
-	briefRun       = 5 * time.Millisecond
+	briefRun       = 10 * time.Millisecond
 	briefMemberRun = 50 * time.Millisecond
 )
 
