@@ -97,11 +97,12 @@ func (s *Scheduler) Retry(ctx context.Context, old queue.Job, asked *jobv1.Retry
 			if err == nil && !prior.GetStatus().GetSucceeded() && !slices.Contains(order.Request.GetInputFrom(), id) {
 				prior, err = s.Queue.LatestRetry(prior)
 			}
-			if err == nil {
+			switch {
+			case err == nil:
 				ids = append(ids, prior.GetId())
-			} else if !errors.Is(err, queue.ErrNotFound) {
+			case !errors.Is(err, queue.ErrNotFound):
 				return Receipt{}, err
-			} else if list == &order.Request.After && old.GetStatus().GetStartedAt() == nil && old.Attempt() == 1 {
+			case list == &order.Request.After && old.GetStatus().GetStartedAt() == nil && old.Attempt() == 1:
 				return Receipt{}, fmt.Errorf("%w was to run only if job %s succeeded, and that one has been removed", queue.ErrState, id)
 			}
 		}
