@@ -11,7 +11,6 @@ import (
 
 // runPage runs the sh blocks of a page as one script, for a user who has logged in.
 func runPage(t *testing.T, page string) result {
-	hostOnly(t)
 	s := serve(t)
 	script := "jobc login " + s.bundle + "\n"
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile("../docs/"+page))), -1) {
@@ -32,5 +31,6 @@ func TestTheTour(t *testing.T) {
 }
 
 func TestTheAPIPage(t *testing.T) {
+	hostOnly(t)
 	runPage(t, "api.md").want(0, "1\n2\n3\n"+holding(`"succeeded": ?true`, `"jobs"`, `"KIND_EXEC"`, `"KIND_EXIT"`)+`\n\{\}`, anything)
 }

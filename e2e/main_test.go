@@ -72,11 +72,13 @@ func need(t testing.TB, met bool, what string) {
 	}
 }
 
-// hostOnly skips, in the VM, a test that is heavy or has nothing to do with the kernel.
-func hostOnly(t testing.TB) {
+// hostOnly skips, in the VM, a test that is heavy or has nothing to do with the kernel. Such
+// tests run side by side, after the others.
+func hostOnly(t *testing.T) {
 	if testing.Short() {
 		t.Skip()
 	}
+	t.Parallel()
 }
 
 // eventually waits for what a black box gives no event for. problem returns "" once all is well.

@@ -126,7 +126,7 @@ func TestAWatchResumesAcrossARestart(t *testing.T) {
 	s.jobc("rm", first).want(0, "", "")
 	readUntil(first, "removed")
 	const life = " QUEUED CREATED STARTED STOPPED"
-	if seen[first] != life+" removed" || seen[second] != life {
+	if seen[first] != life+" removed" || seen[second] != life && seen[second] != " QUEUED CREATED STOPPED" { // if it was over at once
 		t.Errorf("saw %q", seen)
 	}
 }

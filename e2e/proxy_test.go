@@ -3,7 +3,6 @@ package e2e
 import (
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 )
@@ -13,7 +12,7 @@ func TestTheDashboardsProxy(t *testing.T) {
 	s, dir := serve(t), t.TempDir()
 	writeFile(t, dir+"/xdg-open", "#!/bin/sh\necho \"$1\" >"+dir+"/opened\n")
 	command := s.command("dashboard")
-	command.Env = append(command.Env, "PATH="+dir)
+	command.Env = append(command.Env, "PATH="+dir, "TMPDIR="+dir)
 	page := strings.TrimSpace(must(background(t, command).stdout.ReadString('\n')))
 	base, secret, _ := strings.Cut(strings.TrimPrefix(page, "http://"), "/")
 	get := func(status, url string, args ...string) result {
@@ -31,15 +30,17 @@ func TestTheDashboardsProxy(t *testing.T) {
 	s.jobc("list").want(0, rows(), "")
 	get("200", page+call, append(run, "-H", "Origin: http://"+base, "-H", "Sec-Fetch-Site: same-origin")...).want(0, holding("Jobd-Address: https://"+s.address, `"id"`), "200")
 
-	// What other accounts can see of the browser's command line is good once, and is not the secret.
-	var ticket string
+	// What other accounts can see of the browser's command line names a file that they cannot read.
+	var opened string
 	eventually(t, func() string {
 		text, _ := os.ReadFile(dir + "/opened")
-		ticket = strings.TrimSpace(string(text))
-		return map[bool]string{true: "no browser was opened"}[ticket == ""]
+		opened = strings.TrimPrefix(strings.TrimSpace(string(text)), "file://")
+		return map[bool]string{true: "no browser was opened"}[opened == ""]
 	})
-	get("303", ticket).want(0, holding("Location: /"+regexp.QuoteMeta(secret)), "303")
-	get("403", ticket)
+	if text := string(must(os.ReadFile(opened))); must(os.Stat(opened)).Mode() != 0o600 || !strings.Contains(text, "url="+page) {
+		t.Errorf("%s holds %s", opened, text)
+	}
+	get("200", page, "-H", "Sec-Fetch-Site: cross-site", "-H", "Sec-Fetch-Dest: document")
 
 	live := background(t, exec.Command("curl", "-sSN", "--noproxy", "*", page+"v1/jobs/"+s.gated()+"/output")).expect("ready\n")
 	s.crash()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
@@ -14,7 +15,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/pkg/browser"
@@ -47,16 +47,16 @@ func (c *dashboardCommand) Run(ctx context.Context, s *session, settings *connec
 	if err != nil {
 		return fmt.Errorf("%w; --port chooses another", err)
 	}
-	p := &proxy{server: bundle.Address, secret: rand.Text(), ticket: rand.Text()}
+	p := &proxy{server: bundle.Address, secret: rand.Text()}
 	p.forward = &httputil.ReverseProxy{
 		Transport: &http.Transport{TLSClientConfig: secure, ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second}},
 		Rewrite:   p.rewrite, ModifyResponse: p.adjust, ErrorHandler: p.unreachable, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 	}
-	base := "http://" + listener.Addr().String() + "/"
-	fmt.Println(base + p.secret + "/")
+	address := "http://" + listener.Addr().String() + "/" + p.secret + "/"
+	fmt.Println(address)
 	notice("the dashboard is at that address until Ctrl-C; keep it to yourself, since it acts as you")
-	if p.spent.Store(c.NoOpen); !c.NoOpen {
-		go p.open(base)
+	if !c.NoOpen {
+		go openBrowser(address)
 	}
 	return (&http.Server{Handler: p, ReadHeaderTimeout: 10 * time.Second}).Serve(listener)
 }
@@ -66,15 +66,19 @@ func (c *dashboardCommand) Run(ctx context.Context, s *session, settings *connec
 type proxy struct {
 	server, secret string
 	forward        *httputil.ReverseProxy
-	// ticket leads to the secret once. Other accounts can see the command that opens the browser.
-	ticket string
-	spent  atomic.Bool
 }
 
-func (p *proxy) open(base string) {
+// openBrowser goes by way of a file that only the user can read, since any account can see the
+// browser's command line.
+func openBrowser(address string) {
 	browser.Stdout, browser.Stderr = os.Stderr, io.Discard
-	if err := browser.OpenURL(base + p.ticket); err != nil {
-		p.spent.Store(true)
+	file, err := os.CreateTemp("", "jobc-dashboard-*.html")
+	if err == nil {
+		time.AfterFunc(30*time.Second, func() { _ = os.Remove(file.Name()) }) // if jobc ends first, so does the secret's worth
+		_, err = fmt.Fprintf(file, `<!doctype html><title>jobd</title><meta http-equiv="refresh" content="0; url=%s">`, address)
+		err = cmp.Or(err, file.Close(), browser.OpenFile(file.Name()))
+	}
+	if err != nil {
 		notice("cannot open a browser, so open the address yourself")
 	}
 }
@@ -91,7 +95,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "This serves only 127.0.0.1 and localhost.", http.StatusForbidden)
 	case origin != "" && origin != "http://"+r.Host, site != "" && site != "same-origin" && site != "none" && !opening:
 		http.Error(w, "This request is from another site's page.", http.StatusForbidden)
-	case same(first, p.ticket) && !p.spent.Swap(true), same(first, p.secret) && !within:
+	case same(first, p.secret) && !within:
 		http.Redirect(w, r, "/"+p.secret+"/", http.StatusSeeOther)
 	case same(first, p.secret):
 		http.StripPrefix("/"+p.secret, p.forward).ServeHTTP(w, r)

@@ -42,7 +42,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	if status := job.GetStatus(); status.GetSucceeded() && status.GetOutputBytes() == 0 && status.GetAttempt() == 1 && status.GetArray() == nil && !s.json {
 		return nil // there is nothing more to ask for
 	}
-	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED {
+	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED && job.GetStatus().GetAttempt() == 1 {
 		now, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id}) // the reason is only a courtesy
 		explainWait(id, now.GetJob().GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
 	}

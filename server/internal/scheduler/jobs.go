@@ -93,7 +93,11 @@ func (s *Scheduler) Attempt(ctx context.Context, job queue.Job, number int32, wa
 	attempt, err := s.config.Worker.Attempt(attemptID(job, number))
 	if err == nil || errors.Is(err, worker.ErrClosed) {
 		return attempt, err
-	} else if status, unread := s.Status(job, number); unread != nil || errors.Is(err, worker.ErrNotFound) && status.GetStartedAt() == nil {
+	}
+	// The files of an attempt that wrote nothing are not synced, so a power cut can take them.
+	status, unread := s.Status(job, number)
+	silent := status.GetStartedAt() == nil || status.ExitCode != nil && status.GetOutputBytes() == 0
+	if unread != nil || errors.Is(err, worker.ErrNotFound) && silent {
 		return nil, unread
 	}
 	s.config.Logger.Error("cannot open a job's files", "job", job.GetId(), "error", err)

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/jobd/jobd/server/internal/crash"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
@@ -109,7 +111,10 @@ func (s *Scheduler) record(job queue.Job, status worker.Status, dir string, outp
 	if status.StartFailure == worker.ProgramNotAllowed {
 		s.config.Audit.Record(job.GetOwner(), "deny", "job", job.GetId(), "reason", status.Message)
 	}
-	if status.Succeeded() { // or, after a power cut, the jobs that waited for it would read files that were cut short
+	if status.State.Final() && !status.Succeeded() { // the hints speak of its request
+		job.Job = proto.CloneOf(job.Job)
+		s.complain("read a job's request", s.Queue.Detail(&job))
+	} else if status.Succeeded() { // or, after a power cut, the jobs that waited for it would read files that were cut short
 		s.complain("sync a job's files", s.config.Files.SyncResults(job.GetId()))
 	}
 	if !s.persist(job, func() error { return s.Queue.Report(job, newStatus(job.Job, status, dir), output) }) {

@@ -1,6 +1,7 @@
 package ringlog
 
 import (
+	"cmp"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -12,21 +13,22 @@ import (
 const Cached = 32 << 20
 
 // Uncache writes out the segments that lie between two offsets, and drops them from the page cache. It
-// may run beside the writer, and returns the offset to go on from.
-func (l Log) Uncache(from, until int64) int64 {
-	starts, _ := l.segments() // nothing depends on any of this
+// may run beside the writer, and returns the offset to go on from. A later sync would not
+// report the same error.
+func (l Log) Uncache(from, until int64) (_ int64, failure error) {
+	starts, _ := l.segments() // what is missed stays cached
 	for i := 0; i+1 < len(starts) && starts[i+1] <= until; i++ {
 		if starts[i] < from {
 			continue
 		}
 		if file, err := l.Dir.Open(l.segmentName(starts[i])); err == nil {
-			_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+			failure = cmp.Or(failure, unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT))
 			uncache(file)
 			_ = file.Close()
 		}
 		from = starts[i+1]
 	}
-	return from
+	return from, failure
 }
 
 func uncache(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }

@@ -50,7 +50,7 @@ func Run() error {
 		return err
 	}
 	s := &shim{job: newSupervisor()}
-	ignoreSignals()
+	s.job.ignoreSignals()
 
 	// What encoding/json learns of these types, it need not learn while a job waits.
 	_, _ = json.Marshal([]any{control.Launch{}, control.Report{}}) //nolint:errchkjson // the result is not wanted

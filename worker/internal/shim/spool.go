@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -41,6 +42,7 @@ type spool struct {
 	synced    int64
 	uncached  int64 // the offset before which the log has left the page cache
 	uncaching bool
+	failure   error       // of the disk, while it did
 	syncTimer *time.Timer // runs while there is output to sync
 }
 
@@ -146,10 +148,10 @@ func (s *spool) append(stream uint8, data []byte) {
 }
 
 func (s *spool) uncache(from, until int64) {
-	from = s.log.Uncache(from, until)
+	from, err := s.log.Uncache(from, until)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.uncached, s.uncaching = from, false
+	s.uncached, s.uncaching, s.failure = from, false, cmp.Or(s.failure, err)
 }
 
 // mustWait reports whether more output could cost the holding reader some: because the ring is full
@@ -214,5 +216,5 @@ func (s *spool) sync() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.synced = max(s.synced, until)
-	return nil
+	return s.failure
 }

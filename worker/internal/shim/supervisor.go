@@ -86,7 +86,6 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 				return control.Exit{}
 			}
 			children, signals = s.children, s.signals
-			go s.watchMain(s.main)
 			time.AfterFunc(signalDelay, s.takeSignals)
 			s.press()
 		case <-children:
