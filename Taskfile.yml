@@ -32,7 +32,7 @@ tasks:
   test:host:
     desc: Run the unit and end-to-end tests on this machine's kernel
     deps: [prerequisites]
-    cmd: go test -race -count=1 -timeout=20m {{.CLI_ARGS | default "./..."}}
+    cmd: go test -race -count=1 -parallel=3 -timeout=20m {{.CLI_ARGS | default "./..."}}
 
   test:web:
     desc: Test the dashboard in Chromium; SCREENSHOTS=DIR keeps a picture of each page

@@ -281,9 +281,11 @@ func TestUploadsLeaveRoomOnTheDisk(t *testing.T) {
 }
 
 func TestTheFilesPage(t *testing.T) {
+	hostOnly(t)
 	runPage(t, "files.md").want(0, "bin\ngroup\nlisting\npasswd\nbin/\nbin/run\n", anything)
 }
 
 func TestTheWordCountPage(t *testing.T) {
+	hostOnly(t)
 	runPage(t, "wordcount.md").want(0, anything+"5 the\n2 be\n2 it\n2 of\n2 times\n2 to\n2 was\nparts/1/counts\nparts/2/counts\nparts/3/counts\n", anything)
 }

@@ -10,8 +10,7 @@ import (
 
 func TestFirstStart(t *testing.T) {
 	hostOnly(t)
-	t.Setenv("SUDO_USER", "alice")
-	s := serve(t)
+	s := (&server{wrapper: []string{"env", "SUDO_USER=alice"}}).start(t)
 	result{t: t, stdout: s.stdout.String()}.want(0, holding("sudo .* certs issue admin --state-dir "+s.state, "jobc login", "curl", s.address), "")
 	for _, name := range []string{"certs/ca.key", "certs/server.key", "certs/client.key", "jobd.db", "jobd.db-wal"} {
 		if mode := must(os.Stat(s.state + "/" + name)).Mode(); mode != 0o600 {
