@@ -1,0 +1,124 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/jobd/jobd/worker"
+)
+
+// Options adjust a [Store.Get].
+type Options struct {
+	// Refresh asks the registry what a tag stands for now, even if it is cached.
+	Refresh bool
+	// Progress is called only if Get has to fetch: with 0, 0 before it begins, then up to ten times a second
+	// with the bytes of the image's layers as they are sent. It runs on Get's goroutine.
+	Progress func(done, total int64)
+}
+
+// Lease is an image whose layers stay in the cache until it is closed. Its Digest is that of the
+// manifest or index that the reference names, or for an archive that of its configuration.
+type Lease struct {
+	worker.Image
+	release func()
+}
+
+// Close lets the layers be evicted, once no process holds a shared flock on them. It can be repeated.
+func (l *Lease) Close() { l.release() }
+
+// Get returns an image for this machine's platform, from the cache if it is there. A local one is
+// read again whenever its file has changed.
+//
+// Its error is ctx's, or wraps [ErrNotFound], [ErrInvalid], [ErrDenied], [ErrTooLarge] or [ErrUnavailable].
+func (s *Store) Get(ctx context.Context, ref Reference, options Options) (*Lease, error) {
+	if ref.path == "" {
+		return nil, invalid("it has no name")
+	}
+	lease, err := s.get(ctx, ref, options)
+	if err != nil && ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	return lease, nil
+}
+
+func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease, error) {
+	if ref.pin != "" {
+		if _, err := v1.NewHash(ref.pin); err != nil {
+			return nil, invalid("%.100q is not a digest", ref.pin)
+		} else if ref.digest != "" && ref.digest != ref.pin {
+			return nil, fmt.Errorf("%w: it is not %s", ErrNotFound, ref.pin)
+		}
+	}
+	stamp, err := ref.stamp()
+	if err != nil {
+		return nil, err
+	}
+	want := request{ref, stamp, options.Refresh && ref.wanted() == ""}
+
+	s.mu.Lock()
+	lease := s.cached(want)
+	s.mu.Unlock()
+	if lease != nil {
+		_ = os.Chtimes(s.namePath(ref.cacheName()), time.Time{}, time.Now()) // only the order of eviction depends on it
+		return lease, nil
+	}
+
+	progress := options.Progress
+	if progress == nil {
+		progress = func(int64, int64) {}
+	}
+	progress(0, 0)
+	lease, p, err := s.join(ctx, want)
+	if p == nil {
+		return lease, err
+	}
+	defer s.leave(p)
+	if err := p.wait(ctx, progress); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.lease(p.result), nil
+}
+
+// request is what a Get wants.
+type request struct {
+	ref     Reference
+	stamp   string
+	refresh bool
+}
+
+// cached returns nil unless the cache can answer. It needs s.mu.
+func (s *Store) cached(want request) *Lease {
+	r := s.names[want.ref.cacheName()]
+	if s.closed || want.refresh || r == nil || r.Stamp != want.stamp || !s.complete(r) {
+		return nil
+	}
+	return s.lease(r)
+}
+
+// lease needs s.mu, and a record that is complete.
+func (s *Store) lease(r *record) *Lease {
+	image := worker.Image{
+		Digest: r.Digest, WorkDir: r.WorkingDir,
+		Entrypoint: slices.Clone(r.Entrypoint), Command: slices.Clone(r.Cmd), Env: slices.Clone(r.Env),
+	}
+	for _, key := range r.Layers {
+		s.layers[key].users++
+		image.Layers = append(image.Layers, s.layerPath(key))
+	}
+	r.used = time.Now()
+	return &Lease{image, sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.release(r.Layers)
+	})}
+}

@@ -1,0 +1,162 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"syscall"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+var acceptedManifests = strings.Join([]string{
+	string(types.OCIImageIndex), string(types.OCIManifestSchema1), string(types.DockerManifestList), string(types.DockerManifestSchema2),
+}, ",")
+
+// repository is a source in a registry. It makes its own two kinds of request, since package remote
+// takes manifests of 100 MiB and follows redirects without end.
+type repository struct {
+	store  *Store
+	name   name.Repository
+	client http.Client
+}
+
+func (s *Store) readRegistry(ctx context.Context, ref Reference) (*contents, error) {
+	g := &guard{next: s.http, patience: s.patience, plain: s.insecure}
+	if loopback(ref.host) {
+		g.plain = append([]string{ref.host}, s.insecure...)
+	}
+	var options []name.Option
+	if g.allowsPlain(ref.host) {
+		options = append(options, name.Insecure)
+	}
+	registry, err := name.NewRegistry(ref.host, options...)
+	if err != nil {
+		return nil, invalid("%q is not a registry's address", ref.host)
+	}
+	r := &repository{store: s, name: registry.Repo(ref.path)}
+	if err := r.connect(ctx, g); err != nil {
+		return nil, err
+	}
+	return readImage(ctx, r, cmp.Or(ref.wanted(), ref.tag))
+}
+
+func (r *repository) connect(ctx context.Context, g *guard) error {
+	// The handshake would read an endless body to its end.
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*g.patience, errStalled)
+	defer cancel()
+	auth, err := r.credentials(ctx)
+	if err != nil {
+		return err
+	}
+	retrying := transport.NewRetry(g, transport.WithRetryStatusCodes(
+		http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
+	r.client.Transport, err = transport.NewWithContext(ctx, r.name.Registry, auth, retrying, []string{r.name.Scope(transport.PullScope)})
+	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode == http.StatusNotFound {
+		return errNoRegistry
+	} else if err != nil {
+		return r.explain(ctx, err)
+	}
+	return nil
+}
+
+// credentials may run a helper program, which the keychain gives no way to stop. If that hangs, it is left behind.
+func (r *repository) credentials(ctx context.Context) (authn.Authenticator, error) {
+	found := make(chan authn.Authenticator, 1)
+	go func() {
+		auth, err := authn.Resolve(ctx, authn.DefaultKeychain, r.name)
+		if err != nil {
+			r.store.log.Error("cannot read the Docker credentials", "registry", r.name.RegistryStr(), "error", err)
+			auth = nil
+		}
+		found <- auth
+	}()
+	select {
+	case auth := <-found:
+		if auth != nil {
+			return auth, nil
+		}
+		return nil, fmt.Errorf("%w: the server's Docker credentials cannot be read; its log says why", ErrUnavailable)
+	case <-ctx.Done():
+		return nil, fmt.Errorf("%w: the server's Docker credential helper does not answer", ErrUnavailable)
+	}
+}
+
+func (r *repository) open(ctx context.Context, kind, id string) (io.ReadCloser, error) {
+	// The transport changes the scheme, if the handshake found plain HTTP.
+	address := url.URL{Scheme: "https", Host: r.name.RegistryStr(), Path: "/v2/" + r.name.RepositoryStr() + "/" + kind + "/" + id}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
+	if err != nil {
+		return nil, r.explain(ctx, err)
+	} else if kind == manifests {
+		request.Header.Set("Accept", acceptedManifests)
+	}
+	response, err := r.client.Do(request)
+	if err != nil {
+		return nil, r.explain(ctx, err)
+	} else if response.StatusCode != http.StatusOK {
+		response.Body.Close()
+		return nil, statusError(response.StatusCode, kind)
+	}
+	return response.Body, nil
+}
+
+var errNoRegistry = fmt.Errorf("%w: that address does not answer as a registry does", ErrUnavailable)
+
+// explain words a failure afresh. The library's text quotes what the server sent, and a user could
+// read other services that way.
+func (r *repository) explain(ctx context.Context, err error) error {
+	unavailable := func(why string) error { return fmt.Errorf("%w: %s", ErrUnavailable, why) }
+	if refusal, ok := errors.AsType[*transport.Error](err); ok {
+		return statusError(refusal.StatusCode, manifests)
+	}
+	switch {
+	case ctx.Err() != nil || errors.Is(err, errStalled):
+		return errStalled
+	case is[*tls.CertificateVerificationError](err):
+		return unavailable("the server does not trust the registry's certificate; an admin can add its CA to the system's")
+	case is[*net.DNSError](err):
+		return unavailable("the registry's name cannot be resolved")
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return unavailable("the registry refused the connection")
+	case errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH):
+		return unavailable("there is no route to the registry")
+	case errors.Is(err, errPlain) || errors.Is(err, http.ErrSchemeMismatch):
+		return errPlain
+	}
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err // the address may be a signed one
+	}
+	cause, _, _ := strings.Cut(err.Error(), "\n") // a token server's answer follows
+	r.store.log.Warn("a registry failed", "registry", r.name.RegistryStr(), "error", fmt.Sprintf("%.300s", cause))
+	return errNoRegistry
+}
+
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}
+
+func statusError(status int, kind string) error {
+	switch {
+	case status == http.StatusNotFound && kind == blobs:
+		return fmt.Errorf("%w: the registry lacks a part of it", ErrNotFound)
+	case status == http.StatusNotFound:
+		return fmt.Errorf("%w: the registry has no such name, tag or digest", ErrNotFound)
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return fmt.Errorf("%w: it does not exist, or the server's account needs a `docker login` to its registry", ErrDenied)
+	case status == http.StatusTooManyRequests:
+		return fmt.Errorf("%w: the registry's rate limit was reached; try again later", ErrUnavailable)
+	}
+	return fmt.Errorf("%w: the registry answered with the HTTP status %d", ErrUnavailable, status)
+}

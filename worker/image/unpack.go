@@ -1,0 +1,222 @@
+package image
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxEntries = 1 << 20
+	// maxOverhead bounds what a layer's stream holds besides its entries, which would be a bomb that takes no room.
+	maxOverhead = 16 << 20
+
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+)
+
+// unpack makes dir from a whole tar stream, as an overlay's layer above lowers (lowest first).
+//
+// umoci and moby/go-archive do not look at lower layers, which hard links and implied parents need.
+func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, room *room) (err error) {
+	t := &tree{room: room, buffer: make([]byte, 256<<10)}
+	defer func() {
+		if closing := t.close(); err == nil {
+			err = closing
+		}
+	}()
+	if err := t.open(ctx, dir, lowers); err != nil {
+		return err
+	}
+	allowance := int64(maxOverhead)
+	bounded := readerFunc(func(p []byte) (int, error) {
+		n, err := stream.Read(p)
+		if allowance -= int64(n); allowance < 0 {
+			return 0, fmt.Errorf("%w: a layer has more than %s of padding and headers", ErrTooLarge, bytesText(maxOverhead))
+		}
+		return n, err
+	})
+	entries := tar.NewReader(bounded)
+	for range maxEntries + 1 {
+		h, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			_, err := io.Copy(io.Discard, bounded) // the diff ID covers the padding
+			return damaged(err)
+		} else if err != nil {
+			return damaged(err)
+		}
+		allowance += block
+		err = t.apply(h, readerFunc(func(p []byte) (int, error) {
+			allowance += int64(len(p)) // this has room
+			n, err := entries.Read(p)
+			allowance -= int64(len(p) - n)
+			return n, err
+		}))
+		if errors.Is(err, unix.ENAMETOOLONG) || errors.Is(err, unix.EMLINK) {
+			err = invalid("%v", err)
+		}
+		if errors.Is(err, ErrInvalid) {
+			return fmt.Errorf("%w, at %.100q", err, h.Name)
+		} else if err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: a layer has more than the limit of %d files", ErrTooLarge, maxEntries)
+}
+
+func (t *tree) apply(h *tar.Header, content io.Reader) error {
+	if h.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	dir, name, err := split(h.Name)
+	if err != nil || strings.Contains("/"+dir, "/"+whiteoutPrefix) { // those are AUFS's own directories
+		return err
+	} else if name == "." && h.Typeflag != tar.TypeDir {
+		return invalid("its root is not a directory")
+	} else if name == "." {
+		return t.setRoot(h)
+	} else if err := t.walk(dir); err != nil {
+		return err
+	}
+	if name == opaqueMarker {
+		return t.hideAll()
+	} else if hidden, ok := strings.CutPrefix(name, whiteoutPrefix); ok {
+		return t.hide(hidden)
+	}
+	switch h.Typeflag {
+	case tar.TypeLink:
+		return t.link(dir, name, h.Linkname)
+	case tar.TypeChar, tar.TypeBlock:
+		// A device is left out, but still takes the place of what was there.
+		if _, err := t.clear(name); err != nil {
+			return err
+		}
+		return t.hide(name)
+	}
+	return t.create(name, h, content)
+}
+
+// split takes an absolute path as relative to the image's root.
+func split(full string) (dir, name string, err error) {
+	clean := path.Clean(strings.TrimLeft(full, "/"))
+	if clean == ".." || strings.HasPrefix(clean, "../") {
+		return "", "", invalid("a path climbs out of the image")
+	} else if len(clean) >= unix.PathMax {
+		return "", "", unix.ENAMETOOLONG
+	}
+	return path.Dir(clean), path.Base(clean), nil
+}
+
+// hide applies a whiteout, which concerns only the lower layers.
+func (t *tree) hide(name string) error {
+	if name == "" || name == "." || name == ".." {
+		return invalid("a whiteout names no file")
+	}
+	// A whiteout with nothing beneath it can show in a listing.
+	if lower, err := t.below(name); lower == nil {
+		return err
+	}
+	own, err := t.stat(t.current().fd, name)
+	if own.is(unix.S_IFDIR) {
+		return makeOpaque(t.current().fd, name)
+	} else if own != nil || err != nil {
+		return err
+	} else if err := t.room.take(entryCost); err != nil {
+		return err
+	}
+	return unix.Mknodat(t.current().fd, name, unix.S_IFCHR, 0)
+}
+
+// hideAll hides all that the lower layers have in the current directory.
+func (t *tree) hideAll() error {
+	d := t.current()
+	if len(t.stack) > 1 {
+		d.lowers = nil
+		return makeOpaque(d.fd, ".")
+	}
+	// An overlay ignores the attribute on a layer's root.
+	for _, root := range d.lowers {
+		fd, err := openDirectory(root, ".")
+		if err != nil {
+			return err
+		}
+		if err := eachName(fd, t.hide); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachName closes the directory.
+func eachName(fd int, do func(string) error) error {
+	dir := os.NewFile(uintptr(fd), "")
+	defer dir.Close()
+	for {
+		names, err := dir.Readdirnames(256)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, name := range names {
+			if err := do(name); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func makeOpaque(dir int, name string) error {
+	fd, err := openDirectory(dir, name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Fsetxattr(fd, opaqueAttribute, []byte("y"), 0)
+}
+
+// link makes a hard link. A lower layer's file is first copied into this one, as an overlay would
+// do: other images share the original, and must not see its count of links change.
+func (t *tree) link(dir, name, target string) error {
+	targetDir, targetName, err := split(target)
+	if err != nil {
+		return err
+	} else if err := t.walk(targetDir); err != nil {
+		return err
+	}
+	e, own, err := t.find(targetName)
+	if err != nil {
+		return err
+	} else if e == nil || e.is(unix.S_IFDIR) {
+		return invalid("a hard link leads to %.100q, which is not a file of the image", target)
+	} else if !own {
+		if err := t.copyUp(targetName, e); err != nil {
+			return err
+		}
+	}
+	targetPath := path.Join(t.current().path, targetName)
+	from, err := openDirectory(t.current().fd, ".")
+	if err != nil {
+		return err
+	}
+	defer unix.Close(from)
+	if err := t.walk(dir); err != nil {
+		return err
+	} else if own := path.Join(t.current().path, name); own == targetPath {
+		return nil
+	} else if strings.HasPrefix(targetPath, own+"/") {
+		return invalid("a hard link replaces the directory that holds its file")
+	} else if _, err := t.clear(name); err != nil {
+		return err
+	} else if err := t.room.take(entryCost); err != nil {
+		return err
+	}
+	return unix.Linkat(from, targetName, t.current().fd, name, 0)
+}
