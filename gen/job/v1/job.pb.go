@@ -109,6 +109,8 @@ const (
 	EndReason_END_REASON_DEPENDENCY_FAILED EndReason = 9
 	// An outside consumer finished it.
 	EndReason_END_REASON_COMPLETED EndReason = 10
+	// Its processes were saved, for RestoreJob.
+	EndReason_END_REASON_CHECKPOINTED EndReason = 11
 )
 
 // Enum value maps for EndReason.
@@ -125,6 +127,7 @@ var (
 		8:  "END_REASON_LOST",
 		9:  "END_REASON_DEPENDENCY_FAILED",
 		10: "END_REASON_COMPLETED",
+		11: "END_REASON_CHECKPOINTED",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":       0,
@@ -138,6 +141,7 @@ var (
 		"END_REASON_LOST":              8,
 		"END_REASON_DEPENDENCY_FAILED": 9,
 		"END_REASON_COMPLETED":         10,
+		"END_REASON_CHECKPOINTED":      11,
 	}
 )
 
@@ -231,6 +235,8 @@ const (
 	// Only a loopback interface of the job's own.
 	Network_NETWORK_NONE Network = 1
 	Network_NETWORK_HOST Network = 2
+	// An interface and an address of its own, through CNI.
+	Network_NETWORK_BRIDGE Network = 3
 )
 
 // Enum value maps for Network.
@@ -239,11 +245,13 @@ var (
 		0: "NETWORK_UNSPECIFIED",
 		1: "NETWORK_NONE",
 		2: "NETWORK_HOST",
+		3: "NETWORK_BRIDGE",
 	}
 	Network_value = map[string]int32{
 		"NETWORK_UNSPECIFIED": 0,
 		"NETWORK_NONE":        1,
 		"NETWORK_HOST":        2,
+		"NETWORK_BRIDGE":      3,
 	}
 )
 
@@ -484,7 +492,7 @@ func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputGap_Cause.Descriptor instead.
 func (OutputGap_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{28, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{36, 0}
 }
 
 type TraceEvent_Kind int32
@@ -544,7 +552,7 @@ func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TraceEvent_Kind.Descriptor instead.
 func (TraceEvent_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{31, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{39, 0}
 }
 
 type JobFile_Kind int32
@@ -597,7 +605,7 @@ func (x JobFile_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobFile_Kind.Descriptor instead.
 func (JobFile_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{40, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{48, 0}
 }
 
 // An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
@@ -685,14 +693,15 @@ func (x *Limits) GetOutputBytes() int64 {
 
 type RunJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A path, or a name that is looked up in the job's PATH. No shell is implied.
+	// A path, or a name that is looked up in the job's PATH. No shell is implied. With an image, this
+	// and `args` follow its entrypoint, and the default is its own command.
 	Program string   `protobuf:"bytes,1,opt,name=program,proto3" json:"program,omitempty"`
 	Args    []string `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	// A label for people. It need not be unique.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// Added to the job's environment. Names that start with JOB_ are reserved.
 	Env map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// An absolute path on the server. The default is the job's own empty directory.
+	// An absolute path on the server. The default is the image's, or else the job's own empty directory.
 	Workdir string  `protobuf:"bytes,5,opt,name=workdir,proto3" json:"workdir,omitempty"`
 	Limits  *Limits `protobuf:"bytes,6,opt,name=limits,proto3" json:"limits,omitempty"`
 	// How long it may run. Absent or 0 is unlimited.
@@ -737,7 +746,24 @@ type RunJobRequest struct {
 	// Gives the job a stdin that WriteJobInput feeds. Otherwise that is /dev/null.
 	Stdin bool `protobuf:"varint,27,opt,name=stdin,proto3" json:"stdin,omitempty"`
 	// Gives the job a terminal of this size. It implies stdin, and all output is then stdout.
-	Terminal      *TerminalSize `protobuf:"bytes,28,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Terminal *TerminalSize `protobuf:"bytes,28,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// "process", "runc" or "gvisor", if the pool allows it. The default is the pool's.
+	Runtime string `protobuf:"bytes,29,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	// The files to run from, in a runtime that takes images: a registry's reference such as
+	// "python:3.13" or, for admins, "oci:/DIR[:TAG]" or "docker-archive:/FILE[:TAG]" on the server. The
+	// default is the pool's.
+	Image string `protobuf:"bytes,30,opt,name=image,proto3" json:"image,omitempty"`
+	// For admins, in place of an image: a directory on the server. The job's changes do not reach it.
+	Rootfs string `protobuf:"bytes,31,opt,name=rootfs,proto3" json:"rootfs,omitempty"`
+	// Asks the registry what the image's tag means now, even if the server has that tag.
+	Pull bool `protobuf:"varint,32,opt,name=pull,proto3" json:"pull,omitempty"`
+	// Leaves the image's entrypoint out.
+	NoEntrypoint bool     `protobuf:"varint,33,opt,name=no_entrypoint,json=noEntrypoint,proto3" json:"no_entrypoint,omitempty"`
+	Mounts       []*Mount `protobuf:"bytes,34,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// CDI names, such as "vendor.com/class=name".
+	Devices []string `protobuf:"bytes,35,rep,name=devices,proto3" json:"devices,omitempty"`
+	// How many GPUs the job has to itself. It waits until they are free.
+	Gpus          int32 `protobuf:"varint,36,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -968,6 +994,124 @@ func (x *RunJobRequest) GetTerminal() *TerminalSize {
 	return nil
 }
 
+func (x *RunJobRequest) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetRootfs() string {
+	if x != nil {
+		return x.Rootfs
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetPull() bool {
+	if x != nil {
+		return x.Pull
+	}
+	return false
+}
+
+func (x *RunJobRequest) GetNoEntrypoint() bool {
+	if x != nil {
+		return x.NoEntrypoint
+	}
+	return false
+}
+
+func (x *RunJobRequest) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetGpus() int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+// A file or directory of the server's, shown to a job.
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Both are absolute paths.
+	Source        string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	ReadOnly      bool   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Mount) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Mount) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Mount) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
 // An array's members each get $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in `args`.
 // Give either `range` or `items`, for at most 100,000 members.
 type Array struct {
@@ -987,7 +1131,7 @@ type Array struct {
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1143,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1156,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Array) GetRange() string {
@@ -1053,7 +1197,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1209,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1222,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -1109,7 +1253,7 @@ type RunJobResponse struct {
 
 func (x *RunJobResponse) Reset() {
 	*x = RunJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1265,7 @@ func (x *RunJobResponse) String() string {
 func (*RunJobResponse) ProtoMessage() {}
 
 func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1278,7 @@ func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunJobResponse.ProtoReflect.Descriptor instead.
 func (*RunJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RunJobResponse) GetId() string {
@@ -1178,7 +1322,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1334,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1347,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RetryJobRequest) GetId() string {
@@ -1238,7 +1382,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1394,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1407,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RetryJobResponse) GetId() string {
@@ -1296,7 +1440,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1452,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1465,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Usage) GetCpuTime() *durationpb.Duration {
@@ -1377,7 +1521,7 @@ type NetworkUsage struct {
 
 func (x *NetworkUsage) Reset() {
 	*x = NetworkUsage{}
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1533,7 @@ func (x *NetworkUsage) String() string {
 func (*NetworkUsage) ProtoMessage() {}
 
 func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1546,7 @@ func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkUsage.ProtoReflect.Descriptor instead.
 func (*NetworkUsage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NetworkUsage) GetReceivedBytes() int64 {
@@ -1448,14 +1592,26 @@ type JobStatus struct {
 	Waiting string `protobuf:"bytes,15,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// Set for an array. That is final when all its members are, with the outcome of the first, by
 	// index, that did not succeed.
-	Array         *ArrayCounts `protobuf:"bytes,16,opt,name=array,proto3" json:"array,omitempty"`
+	Array *ArrayCounts `protobuf:"bytes,16,opt,name=array,proto3" json:"array,omitempty"`
+	// The runtime that the attempt ran in.
+	Runtime string `protobuf:"bytes,17,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	// Set if that is not the one that the job asked for: why it fell back.
+	Fallback string `protobuf:"bytes,18,opt,name=fallback,proto3" json:"fallback,omitempty"`
+	// The digest of the image that it ran from.
+	ImageDigest string `protobuf:"bytes,19,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
+	// The CDI names of the GPUs that it was given.
+	Gpus []string `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// Its IP addresses, with NETWORK_BRIDGE.
+	Addresses []string `protobuf:"bytes,21,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// Set while its image is being fetched. QueryJob fills it in.
+	Pull          *PullProgress `protobuf:"bytes,22,opt,name=pull,proto3" json:"pull,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1623,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1636,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *JobStatus) GetState() JobState {
@@ -1595,6 +1751,109 @@ func (x *JobStatus) GetArray() *ArrayCounts {
 	return nil
 }
 
+func (x *JobStatus) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *JobStatus) GetFallback() string {
+	if x != nil {
+		return x.Fallback
+	}
+	return ""
+}
+
+func (x *JobStatus) GetImageDigest() string {
+	if x != nil {
+		return x.ImageDigest
+	}
+	return ""
+}
+
+func (x *JobStatus) GetGpus() []string {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *JobStatus) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *JobStatus) GetPull() *PullProgress {
+	if x != nil {
+		return x.Pull
+	}
+	return nil
+}
+
+type PullProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// Of the layers that the server lacked, as the registry sends them. Both are 0 until it has answered.
+	DoneBytes     int64 `protobuf:"varint,2,opt,name=done_bytes,json=doneBytes,proto3" json:"done_bytes,omitempty"`
+	TotalBytes    int64 `protobuf:"varint,3,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PullProgress) Reset() {
+	*x = PullProgress{}
+	mi := &file_job_v1_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PullProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PullProgress) ProtoMessage() {}
+
+func (x *PullProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PullProgress.ProtoReflect.Descriptor instead.
+func (*PullProgress) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *PullProgress) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *PullProgress) GetDoneBytes() int64 {
+	if x != nil {
+		return x.DoneBytes
+	}
+	return 0
+}
+
+func (x *PullProgress) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
 type ArrayCounts struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Size      int32                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -1609,7 +1868,7 @@ type ArrayCounts struct {
 
 func (x *ArrayCounts) Reset() {
 	*x = ArrayCounts{}
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1880,7 @@ func (x *ArrayCounts) String() string {
 func (*ArrayCounts) ProtoMessage() {}
 
 func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1893,7 @@ func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayCounts.ProtoReflect.Descriptor instead.
 func (*ArrayCounts) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ArrayCounts) GetSize() int32 {
@@ -1692,13 +1951,15 @@ type Job struct {
 	ReservedMemoryBytes int64   `protobuf:"varint,11,opt,name=reserved_memory_bytes,json=reservedMemoryBytes,proto3" json:"reserved_memory_bytes,omitempty"`
 	// The latest 100 attempts before the one in `status`, oldest first. QueryJob fills it in.
 	EarlierAttempts []*JobStatus `protobuf:"bytes,12,rep,name=earlier_attempts,json=earlierAttempts,proto3" json:"earlier_attempts,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The job whose checkpoint this one goes on from.
+	RestoredFrom  string `protobuf:"bytes,13,opt,name=restored_from,json=restoredFrom,proto3" json:"restored_from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1971,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1984,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Job) GetId() string {
@@ -1810,6 +2071,377 @@ func (x *Job) GetEarlierAttempts() []*JobStatus {
 	return nil
 }
 
+func (x *Job) GetRestoredFrom() string {
+	if x != nil {
+		return x.RestoredFrom
+	}
+	return ""
+}
+
+type ExecJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A plain job, or a member.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in RunJobRequest. The image's entrypoint does not apply.
+	Program string   `protobuf:"bytes,2,opt,name=program,proto3" json:"program,omitempty"`
+	Args    []string `protobuf:"bytes,3,rep,name=args,proto3" json:"args,omitempty"`
+	// Added to the job's environment.
+	Env map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The default is the job's.
+	Workdir string `protobuf:"bytes,5,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	// WriteJobInput, with `exec`, feeds and resizes these.
+	Stdin         bool          `protobuf:"varint,6,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	Terminal      *TerminalSize `protobuf:"bytes,7,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecJobRequest) Reset() {
+	*x = ExecJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecJobRequest) ProtoMessage() {}
+
+func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecJobRequest.ProtoReflect.Descriptor instead.
+func (*ExecJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ExecJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ExecJobRequest) GetProgram() string {
+	if x != nil {
+		return x.Program
+	}
+	return ""
+}
+
+func (x *ExecJobRequest) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *ExecJobRequest) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ExecJobRequest) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
+}
+
+func (x *ExecJobRequest) GetStdin() bool {
+	if x != nil {
+		return x.Stdin
+	}
+	return false
+}
+
+func (x *ExecJobRequest) GetTerminal() *TerminalSize {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+// The first message has only `exec`, and the last only `status`.
+type ExecJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names the command, for WriteJobInput.
+	Exec   string       `protobuf:"bytes,1,opt,name=exec,proto3" json:"exec,omitempty"`
+	Output []byte       `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
+	Stream OutputStream `protobuf:"varint,3,opt,name=stream,proto3,enum=job.v1.OutputStream" json:"stream,omitempty"`
+	// As a job's: END_REASON_EXITED, END_REASON_SIGNALED or END_REASON_START_FAILED.
+	Status        *JobStatus `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecJobResponse) Reset() {
+	*x = ExecJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecJobResponse) ProtoMessage() {}
+
+func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecJobResponse.ProtoReflect.Descriptor instead.
+func (*ExecJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ExecJobResponse) GetExec() string {
+	if x != nil {
+		return x.Exec
+	}
+	return ""
+}
+
+func (x *ExecJobResponse) GetOutput() []byte {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+func (x *ExecJobResponse) GetStream() OutputStream {
+	if x != nil {
+		return x.Stream
+	}
+	return OutputStream_OUTPUT_STREAM_UNSPECIFIED
+}
+
+func (x *ExecJobResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+type CheckpointJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A plain job.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckpointJobRequest) Reset() {
+	*x = CheckpointJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckpointJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckpointJobRequest) ProtoMessage() {}
+
+func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckpointJobRequest.ProtoReflect.Descriptor instead.
+func (*CheckpointJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *CheckpointJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type CheckpointJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Status        *JobStatus             `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckpointJobResponse) Reset() {
+	*x = CheckpointJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckpointJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckpointJobResponse) ProtoMessage() {}
+
+func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckpointJobResponse.ProtoReflect.Descriptor instead.
+func (*CheckpointJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *CheckpointJobResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+type RestoreJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A job that ended with END_REASON_CHECKPOINTED. It can be restored any number of times.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in RunJobRequest.
+	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreJobRequest) Reset() {
+	*x = RestoreJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreJobRequest) ProtoMessage() {}
+
+func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreJobRequest.ProtoReflect.Descriptor instead.
+func (*RestoreJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RestoreJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RestoreJobRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type RestoreJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the new job. Its output is what the processes write from here on.
+	Id            string     `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Status        *JobStatus `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreJobResponse) Reset() {
+	*x = RestoreJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreJobResponse) ProtoMessage() {}
+
+func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreJobResponse.ProtoReflect.Descriptor instead.
+func (*RestoreJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RestoreJobResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RestoreJobResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
 type StopJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1821,7 +2453,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +2465,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +2478,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -1872,7 +2504,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +2516,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +2529,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *StopJobResponse) GetStatus() *JobStatus {
@@ -1916,7 +2548,7 @@ type QueryJobRequest struct {
 
 func (x *QueryJobRequest) Reset() {
 	*x = QueryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2560,7 @@ func (x *QueryJobRequest) String() string {
 func (*QueryJobRequest) ProtoMessage() {}
 
 func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2573,7 @@ func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobRequest.ProtoReflect.Descriptor instead.
 func (*QueryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *QueryJobRequest) GetId() string {
@@ -1966,7 +2598,7 @@ type QueryJobResponse struct {
 
 func (x *QueryJobResponse) Reset() {
 	*x = QueryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1978,7 +2610,7 @@ func (x *QueryJobResponse) String() string {
 func (*QueryJobResponse) ProtoMessage() {}
 
 func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1991,7 +2623,7 @@ func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobResponse.ProtoReflect.Descriptor instead.
 func (*QueryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *QueryJobResponse) GetState() JobState {
@@ -2047,7 +2679,7 @@ type WaitJobRequest struct {
 
 func (x *WaitJobRequest) Reset() {
 	*x = WaitJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2691,7 @@ func (x *WaitJobRequest) String() string {
 func (*WaitJobRequest) ProtoMessage() {}
 
 func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2704,7 @@ func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobRequest.ProtoReflect.Descriptor instead.
 func (*WaitJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WaitJobRequest) GetId() string {
@@ -2104,7 +2736,7 @@ type WaitJobResponse struct {
 
 func (x *WaitJobResponse) Reset() {
 	*x = WaitJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2116,7 +2748,7 @@ func (x *WaitJobResponse) String() string {
 func (*WaitJobResponse) ProtoMessage() {}
 
 func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2129,7 +2761,7 @@ func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobResponse.ProtoReflect.Descriptor instead.
 func (*WaitJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WaitJobResponse) GetState() JobState {
@@ -2200,7 +2832,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2844,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2857,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -2318,7 +2950,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2330,7 +2962,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2343,7 +2975,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -2383,7 +3015,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +3027,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +3040,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchJobsRequest) GetCursor() string {
@@ -2450,7 +3082,7 @@ type WatchJobsResponse struct {
 
 func (x *WatchJobsResponse) Reset() {
 	*x = WatchJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +3094,7 @@ func (x *WatchJobsResponse) String() string {
 func (*WatchJobsResponse) ProtoMessage() {}
 
 func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +3107,7 @@ func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchJobsResponse) GetCursor() string {
@@ -2528,15 +3160,17 @@ type WriteJobInputRequest struct {
 	// whatever was written last.
 	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	// Ends the input after `data`. To a terminal it sends Ctrl-D.
-	Close         bool          `protobuf:"varint,4,opt,name=close,proto3" json:"close,omitempty"`
-	Resize        *TerminalSize `protobuf:"bytes,5,opt,name=resize,proto3" json:"resize,omitempty"`
+	Close  bool          `protobuf:"varint,4,opt,name=close,proto3" json:"close,omitempty"`
+	Resize *TerminalSize `protobuf:"bytes,5,opt,name=resize,proto3" json:"resize,omitempty"`
+	// Writes to this command of ExecJob's, and not to the job. `offset` does not go with it.
+	Exec          string `protobuf:"bytes,6,opt,name=exec,proto3" json:"exec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WriteJobInputRequest) Reset() {
 	*x = WriteJobInputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +3182,7 @@ func (x *WriteJobInputRequest) String() string {
 func (*WriteJobInputRequest) ProtoMessage() {}
 
 func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +3195,7 @@ func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputRequest.ProtoReflect.Descriptor instead.
 func (*WriteJobInputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WriteJobInputRequest) GetId() string {
@@ -2599,6 +3233,13 @@ func (x *WriteJobInputRequest) GetResize() *TerminalSize {
 	return nil
 }
 
+func (x *WriteJobInputRequest) GetExec() string {
+	if x != nil {
+		return x.Exec
+	}
+	return ""
+}
+
 type WriteJobInputResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The input has ended, or the job has closed it or has ended, so it takes no more.
@@ -2609,7 +3250,7 @@ type WriteJobInputResponse struct {
 
 func (x *WriteJobInputResponse) Reset() {
 	*x = WriteJobInputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +3262,7 @@ func (x *WriteJobInputResponse) String() string {
 func (*WriteJobInputResponse) ProtoMessage() {}
 
 func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +3275,7 @@ func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputResponse.ProtoReflect.Descriptor instead.
 func (*WriteJobInputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WriteJobInputResponse) GetClosed() bool {
@@ -2653,7 +3294,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2665,7 +3306,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2678,7 +3319,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -2696,7 +3337,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2708,7 +3349,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2721,7 +3362,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 type StreamJobOutputRequest struct {
@@ -2753,7 +3394,7 @@ type StreamJobOutputRequest struct {
 
 func (x *StreamJobOutputRequest) Reset() {
 	*x = StreamJobOutputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2765,7 +3406,7 @@ func (x *StreamJobOutputRequest) String() string {
 func (*StreamJobOutputRequest) ProtoMessage() {}
 
 func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2778,7 +3419,7 @@ func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *StreamJobOutputRequest) GetId() string {
@@ -2905,13 +3546,15 @@ type StreamJobOutputResponse struct {
 	Index *int64 `protobuf:"varint,8,opt,name=index,proto3,oneof" json:"index,omitempty"`
 	// Where an attempt follows another: how that one ended.
 	PreviousAttempt *JobStatus `protobuf:"bytes,9,opt,name=previous_attempt,json=previousAttempt,proto3" json:"previous_attempt,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set on messages of their own, a few times a second, while the job waits for its image.
+	Pull          *PullProgress `protobuf:"bytes,10,opt,name=pull,proto3" json:"pull,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StreamJobOutputResponse) Reset() {
 	*x = StreamJobOutputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2923,7 +3566,7 @@ func (x *StreamJobOutputResponse) String() string {
 func (*StreamJobOutputResponse) ProtoMessage() {}
 
 func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2936,7 +3579,7 @@ func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StreamJobOutputResponse) GetOutput() []byte {
@@ -3002,6 +3645,13 @@ func (x *StreamJobOutputResponse) GetPreviousAttempt() *JobStatus {
 	return nil
 }
 
+func (x *StreamJobOutputResponse) GetPull() *PullProgress {
+	if x != nil {
+		return x.Pull
+	}
+	return nil
+}
+
 // Output that cannot be had.
 type OutputGap struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3013,7 +3663,7 @@ type OutputGap struct {
 
 func (x *OutputGap) Reset() {
 	*x = OutputGap{}
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3025,7 +3675,7 @@ func (x *OutputGap) String() string {
 func (*OutputGap) ProtoMessage() {}
 
 func (x *OutputGap) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3038,7 +3688,7 @@ func (x *OutputGap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputGap.ProtoReflect.Descriptor instead.
 func (*OutputGap) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *OutputGap) GetBytes() int64 {
@@ -3072,7 +3722,7 @@ type StreamJobTraceRequest struct {
 
 func (x *StreamJobTraceRequest) Reset() {
 	*x = StreamJobTraceRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3084,7 +3734,7 @@ func (x *StreamJobTraceRequest) String() string {
 func (*StreamJobTraceRequest) ProtoMessage() {}
 
 func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3097,7 +3747,7 @@ func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *StreamJobTraceRequest) GetId() string {
@@ -3157,7 +3807,7 @@ type StreamJobTraceResponse struct {
 
 func (x *StreamJobTraceResponse) Reset() {
 	*x = StreamJobTraceResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3169,7 +3819,7 @@ func (x *StreamJobTraceResponse) String() string {
 func (*StreamJobTraceResponse) ProtoMessage() {}
 
 func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3182,7 +3832,7 @@ func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *StreamJobTraceResponse) GetAttempt() int32 {
@@ -3245,7 +3895,7 @@ type TraceEvent struct {
 
 func (x *TraceEvent) Reset() {
 	*x = TraceEvent{}
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3257,7 +3907,7 @@ func (x *TraceEvent) String() string {
 func (*TraceEvent) ProtoMessage() {}
 
 func (x *TraceEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3270,7 +3920,7 @@ func (x *TraceEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraceEvent.ProtoReflect.Descriptor instead.
 func (*TraceEvent) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *TraceEvent) GetKind() TraceEvent_Kind {
@@ -3375,7 +4025,7 @@ type UsageSample struct {
 
 func (x *UsageSample) Reset() {
 	*x = UsageSample{}
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3387,7 +4037,7 @@ func (x *UsageSample) String() string {
 func (*UsageSample) ProtoMessage() {}
 
 func (x *UsageSample) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3400,7 +4050,7 @@ func (x *UsageSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageSample.ProtoReflect.Descriptor instead.
 func (*UsageSample) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *UsageSample) GetTime() *timestamppb.Timestamp {
@@ -3464,7 +4114,7 @@ type GetJobUsageRequest struct {
 
 func (x *GetJobUsageRequest) Reset() {
 	*x = GetJobUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3476,7 +4126,7 @@ func (x *GetJobUsageRequest) String() string {
 func (*GetJobUsageRequest) ProtoMessage() {}
 
 func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3489,7 +4139,7 @@ func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetJobUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetJobUsageRequest) GetId() string {
@@ -3518,7 +4168,7 @@ type GetJobUsageResponse struct {
 
 func (x *GetJobUsageResponse) Reset() {
 	*x = GetJobUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3530,7 +4180,7 @@ func (x *GetJobUsageResponse) String() string {
 func (*GetJobUsageResponse) ProtoMessage() {}
 
 func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3543,7 +4193,7 @@ func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetJobUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetJobUsageResponse) GetSamples() []*UsageSample {
@@ -3570,7 +4220,7 @@ type ListUsageRequest struct {
 
 func (x *ListUsageRequest) Reset() {
 	*x = ListUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3582,7 +4232,7 @@ func (x *ListUsageRequest) String() string {
 func (*ListUsageRequest) ProtoMessage() {}
 
 func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3595,7 +4245,7 @@ func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListUsageRequest) GetId() string {
@@ -3614,7 +4264,7 @@ type ListUsageResponse struct {
 
 func (x *ListUsageResponse) Reset() {
 	*x = ListUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3626,7 +4276,7 @@ func (x *ListUsageResponse) String() string {
 func (*ListUsageResponse) ProtoMessage() {}
 
 func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3639,7 +4289,7 @@ func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListUsageResponse) GetJobs() []*RunningJob {
@@ -3667,7 +4317,7 @@ type RunningJob struct {
 
 func (x *RunningJob) Reset() {
 	*x = RunningJob{}
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3679,7 +4329,7 @@ func (x *RunningJob) String() string {
 func (*RunningJob) ProtoMessage() {}
 
 func (x *RunningJob) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3692,7 +4342,7 @@ func (x *RunningJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunningJob.ProtoReflect.Descriptor instead.
 func (*RunningJob) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RunningJob) GetId() string {
@@ -3763,7 +4413,7 @@ type ListJobFilesRequest struct {
 
 func (x *ListJobFilesRequest) Reset() {
 	*x = ListJobFilesRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3775,7 +4425,7 @@ func (x *ListJobFilesRequest) String() string {
 func (*ListJobFilesRequest) ProtoMessage() {}
 
 func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3788,7 +4438,7 @@ func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListJobFilesRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListJobFilesRequest) GetId() string {
@@ -3816,7 +4466,7 @@ type ListJobFilesResponse struct {
 
 func (x *ListJobFilesResponse) Reset() {
 	*x = ListJobFilesResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3828,7 +4478,7 @@ func (x *ListJobFilesResponse) String() string {
 func (*ListJobFilesResponse) ProtoMessage() {}
 
 func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3841,7 +4491,7 @@ func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListJobFilesResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListJobFilesResponse) GetFiles() []*JobFile {
@@ -3871,7 +4521,7 @@ type JobFile struct {
 
 func (x *JobFile) Reset() {
 	*x = JobFile{}
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3883,7 +4533,7 @@ func (x *JobFile) String() string {
 func (*JobFile) ProtoMessage() {}
 
 func (x *JobFile) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3896,7 +4546,7 @@ func (x *JobFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFile.ProtoReflect.Descriptor instead.
 func (*JobFile) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *JobFile) GetName() string {
@@ -3935,7 +4585,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3947,7 +4597,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3960,7 +4610,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
 }
 
 type GetInfoResponse struct {
@@ -3979,14 +4629,19 @@ type GetInfoResponse struct {
 	RunAs         string  `protobuf:"bytes,7,opt,name=run_as,json=runAs,proto3" json:"run_as,omitempty"`
 	DefaultLimits *Limits `protobuf:"bytes,8,opt,name=default_limits,json=defaultLimits,proto3" json:"default_limits,omitempty"`
 	// What this host cannot enforce, and why.
-	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string   `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Runtimes []*Runtime `protobuf:"bytes,10,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
+	// The CDI names of the GPUs that jobs can ask for.
+	Gpus []string `protobuf:"bytes,11,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// Why NETWORK_BRIDGE cannot be had, if so.
+	BridgeProblem string `protobuf:"bytes,12,opt,name=bridge_problem,json=bridgeProblem,proto3" json:"bridge_problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3998,7 +4653,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4011,7 +4666,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -4077,6 +4732,107 @@ func (x *GetInfoResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *GetInfoResponse) GetRuntimes() []*Runtime {
+	if x != nil {
+		return x.Runtimes
+	}
+	return nil
+}
+
+func (x *GetInfoResponse) GetGpus() []string {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *GetInfoResponse) GetBridgeProblem() string {
+	if x != nil {
+		return x.BridgeProblem
+	}
+	return ""
+}
+
+// A way to run jobs, as the server last found it.
+type Runtime struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// Why it cannot run jobs, if so.
+	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	// What it can do on this host, of: images, checkpoint, devices, gpus, seccomp, join-network, exec, tracing.
+	Capabilities []string `protobuf:"bytes,4,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// Such as a known flaw, or a capability that this host lacks a program for.
+	Warnings      []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Runtime) Reset() {
+	*x = Runtime{}
+	mi := &file_job_v1_job_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Runtime) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Runtime) ProtoMessage() {}
+
+func (x *Runtime) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Runtime.ProtoReflect.Descriptor instead.
+func (*Runtime) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *Runtime) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Runtime) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Runtime) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Runtime) GetCapabilities() []string {
+	if x != nil {
+		return x.Capabilities
+	}
+	return nil
+}
+
+func (x *Runtime) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 var File_job_v1_job_proto protoreflect.FileDescriptor
 
 const file_job_v1_job_proto_rawDesc = "" +
@@ -4092,7 +4848,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\r_memory_bytesB\x16\n" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
-	"\r_output_bytes\"\xcd\b\n" +
+	"\r_output_bytes\"\xa3\n" +
+	"\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -4125,13 +4882,25 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05array\x18\x19 \x01(\v2\r.job.v1.ArrayR\x05array\x12\x16\n" +
 	"\x06upload\x18\x1a \x01(\tR\x06upload\x12\x14\n" +
 	"\x05stdin\x18\x1b \x01(\bR\x05stdin\x120\n" +
-	"\bterminal\x18\x1c \x01(\v2\x14.job.v1.TerminalSizeR\bterminal\x1a6\n" +
+	"\bterminal\x18\x1c \x01(\v2\x14.job.v1.TerminalSizeR\bterminal\x12\x18\n" +
+	"\aruntime\x18\x1d \x01(\tR\aruntime\x12\x14\n" +
+	"\x05image\x18\x1e \x01(\tR\x05image\x12\x16\n" +
+	"\x06rootfs\x18\x1f \x01(\tR\x06rootfs\x12\x12\n" +
+	"\x04pull\x18  \x01(\bR\x04pull\x12#\n" +
+	"\rno_entrypoint\x18! \x01(\bR\fnoEntrypoint\x12%\n" +
+	"\x06mounts\x18\" \x03(\v2\r.job.v1.MountR\x06mounts\x12\x18\n" +
+	"\adevices\x18# \x03(\tR\adevices\x12\x12\n" +
+	"\x04gpus\x18$ \x01(\x05R\x04gpus\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x05Mount\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
+	"\tread_only\x18\x03 \x01(\bR\breadOnly\"r\n" +
 	"\x05Array\x12\x14\n" +
 	"\x05range\x18\x01 \x01(\tR\x05range\x12\x14\n" +
 	"\x05items\x18\x02 \x03(\tR\x05items\x12\x1a\n" +
@@ -4163,7 +4932,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xe6\x04\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x9b\x06\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -4182,15 +4951,27 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tdirectory\x18\r \x01(\tR\tdirectory\x12\x14\n" +
 	"\x05hints\x18\x0e \x03(\tR\x05hints\x12\x18\n" +
 	"\awaiting\x18\x0f \x01(\tR\awaiting\x12)\n" +
-	"\x05array\x18\x10 \x01(\v2\x13.job.v1.ArrayCountsR\x05arrayB\f\n" +
+	"\x05array\x18\x10 \x01(\v2\x13.job.v1.ArrayCountsR\x05array\x12\x18\n" +
+	"\aruntime\x18\x11 \x01(\tR\aruntime\x12\x1a\n" +
+	"\bfallback\x18\x12 \x01(\tR\bfallback\x12!\n" +
+	"\fimage_digest\x18\x13 \x01(\tR\vimageDigest\x12\x12\n" +
+	"\x04gpus\x18\x14 \x03(\tR\x04gpus\x12\x1c\n" +
+	"\taddresses\x18\x15 \x03(\tR\taddresses\x12(\n" +
+	"\x04pull\x18\x16 \x01(\v2\x14.job.v1.PullProgressR\x04pullB\f\n" +
 	"\n" +
-	"_exit_code\"\x89\x01\n" +
+	"_exit_code\"d\n" +
+	"\fPullProgress\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x1d\n" +
+	"\n" +
+	"done_bytes\x18\x02 \x01(\x03R\tdoneBytes\x12\x1f\n" +
+	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
+	"totalBytes\"\x89\x01\n" +
 	"\vArrayCounts\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x05R\x04size\x12\x16\n" +
 	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xcc\x03\n" +
+	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xf1\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -4206,8 +4987,35 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\rreserved_cpus\x18\n" +
 	" \x01(\x01R\freservedCpus\x122\n" +
 	"\x15reserved_memory_bytes\x18\v \x01(\x03R\x13reservedMemoryBytes\x12<\n" +
-	"\x10earlier_attempts\x18\f \x03(\v2\x11.job.v1.JobStatusR\x0fearlierAttemptsB\b\n" +
-	"\x06_index\"Q\n" +
+	"\x10earlier_attempts\x18\f \x03(\v2\x11.job.v1.JobStatusR\x0fearlierAttempts\x12#\n" +
+	"\rrestored_from\x18\r \x01(\tR\frestoredFromB\b\n" +
+	"\x06_index\"\x9b\x02\n" +
+	"\x0eExecJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aprogram\x18\x02 \x01(\tR\aprogram\x12\x12\n" +
+	"\x04args\x18\x03 \x03(\tR\x04args\x121\n" +
+	"\x03env\x18\x04 \x03(\v2\x1f.job.v1.ExecJobRequest.EnvEntryR\x03env\x12\x18\n" +
+	"\aworkdir\x18\x05 \x01(\tR\aworkdir\x12\x14\n" +
+	"\x05stdin\x18\x06 \x01(\bR\x05stdin\x120\n" +
+	"\bterminal\x18\a \x01(\v2\x14.job.v1.TerminalSizeR\bterminal\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x96\x01\n" +
+	"\x0fExecJobResponse\x12\x12\n" +
+	"\x04exec\x18\x01 \x01(\tR\x04exec\x12\x16\n" +
+	"\x06output\x18\x02 \x01(\fR\x06output\x12,\n" +
+	"\x06stream\x18\x03 \x01(\x0e2\x14.job.v1.OutputStreamR\x06stream\x12)\n" +
+	"\x06status\x18\x04 \x01(\v2\x11.job.v1.JobStatusR\x06status\"&\n" +
+	"\x14CheckpointJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"B\n" +
+	"\x15CheckpointJobResponse\x12)\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"5\n" +
+	"\x11RestoreJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"O\n" +
+	"\x12RestoreJobResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
+	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\"Q\n" +
 	"\x0eStopJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"<\n" +
@@ -4267,13 +5075,14 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05state\x18\x03 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\x05R\aattempt\x12\x18\n" +
 	"\aremoved\x18\x05 \x01(\bR\aremoved\x12\x1d\n" +
-	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03job\"\xa6\x01\n" +
+	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03job\"\xba\x01\n" +
 	"\x14WriteJobInputRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1b\n" +
 	"\x06offset\x18\x03 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\x14\n" +
 	"\x05close\x18\x04 \x01(\bR\x05close\x12,\n" +
-	"\x06resize\x18\x05 \x01(\v2\x14.job.v1.TerminalSizeR\x06resizeB\t\n" +
+	"\x06resize\x18\x05 \x01(\v2\x14.job.v1.TerminalSizeR\x06resize\x12\x12\n" +
+	"\x04exec\x18\x06 \x01(\tR\x04execB\t\n" +
 	"\a_offset\"/\n" +
 	"\x15WriteJobInputResponse\x12\x16\n" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed\"\"\n" +
@@ -4295,7 +5104,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05index\x18\n" +
 	" \x01(\x03H\x01R\x05index\x88\x01\x01B\a\n" +
 	"\x05startB\b\n" +
-	"\x06_index\"\xf4\x02\n" +
+	"\x06_index\"\x9e\x03\n" +
 	"\x17StreamJobOutputResponse\x12\x16\n" +
 	"\x06output\x18\x01 \x01(\fR\x06output\x12,\n" +
 	"\x06stream\x18\x02 \x01(\x0e2\x14.job.v1.OutputStreamR\x06stream\x12\x18\n" +
@@ -4305,7 +5114,9 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x03gap\x18\x06 \x01(\v2\x11.job.v1.OutputGapR\x03gap\x12)\n" +
 	"\x06status\x18\a \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x19\n" +
 	"\x05index\x18\b \x01(\x03H\x00R\x05index\x88\x01\x01\x12<\n" +
-	"\x10previous_attempt\x18\t \x01(\v2\x11.job.v1.JobStatusR\x0fpreviousAttemptB\b\n" +
+	"\x10previous_attempt\x18\t \x01(\v2\x11.job.v1.JobStatusR\x0fpreviousAttempt\x12(\n" +
+	"\x04pull\x18\n" +
+	" \x01(\v2\x14.job.v1.PullProgressR\x04pullB\b\n" +
 	"\x06_index\"\xc2\x01\n" +
 	"\tOutputGap\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12-\n" +
@@ -4402,7 +5213,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tKIND_FILE\x10\x01\x12\x12\n" +
 	"\x0eKIND_DIRECTORY\x10\x02\x12\r\n" +
 	"\tKIND_LINK\x10\x03\"\x10\n" +
-	"\x0eGetInfoRequest\"\x97\x02\n" +
+	"\x0eGetInfoRequest\"\xff\x02\n" +
 	"\x0fGetInfoResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1a\n" +
@@ -4412,7 +5223,17 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\atracing\x18\x06 \x01(\bR\atracing\x12\x15\n" +
 	"\x06run_as\x18\a \x01(\tR\x05runAs\x125\n" +
 	"\x0edefault_limits\x18\b \x01(\v2\x0e.job.v1.LimitsR\rdefaultLimits\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings*\xae\x01\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\x12+\n" +
+	"\bruntimes\x18\n" +
+	" \x03(\v2\x0f.job.v1.RuntimeR\bruntimes\x12\x12\n" +
+	"\x04gpus\x18\v \x03(\tR\x04gpus\x12%\n" +
+	"\x0ebridge_problem\x18\f \x01(\tR\rbridgeProblem\"\x91\x01\n" +
+	"\aRuntime\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\x12\"\n" +
+	"\fcapabilities\x18\x04 \x03(\tR\fcapabilities\x12\x1a\n" +
+	"\bwarnings\x18\x05 \x03(\tR\bwarnings*\xae\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11JOB_STATE_CREATED\x10\x01\x12\x15\n" +
@@ -4420,7 +5241,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x12JOB_STATE_STOPPING\x10\x03\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x14\n" +
-	"\x10JOB_STATE_QUEUED\x10\x06*\xad\x02\n" +
+	"\x10JOB_STATE_QUEUED\x10\x06*\xca\x02\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11END_REASON_EXITED\x10\x01\x12\x17\n" +
@@ -4433,16 +5254,18 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x0fEND_REASON_LOST\x10\b\x12 \n" +
 	"\x1cEND_REASON_DEPENDENCY_FAILED\x10\t\x12\x18\n" +
 	"\x14END_REASON_COMPLETED\x10\n" +
-	"*\x8b\x01\n" +
+	"\x12\x1b\n" +
+	"\x17END_REASON_CHECKPOINTED\x10\v*\x8b\x01\n" +
 	"\fStartFailure\x12\x1d\n" +
 	"\x19START_FAILURE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17START_FAILURE_NOT_FOUND\x10\x01\x12 \n" +
 	"\x1cSTART_FAILURE_NOT_EXECUTABLE\x10\x02\x12\x1d\n" +
-	"\x19START_FAILURE_NOT_ALLOWED\x10\x03*F\n" +
+	"\x19START_FAILURE_NOT_ALLOWED\x10\x03*Z\n" +
 	"\aNetwork\x12\x17\n" +
 	"\x13NETWORK_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fNETWORK_NONE\x10\x01\x12\x10\n" +
-	"\fNETWORK_HOST\x10\x02*9\n" +
+	"\fNETWORK_HOST\x10\x02\x12\x12\n" +
+	"\x0eNETWORK_BRIDGE\x10\x03*9\n" +
 	"\x03Tmp\x12\x13\n" +
 	"\x0fTMP_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTMP_PRIVATE\x10\x01\x12\f\n" +
@@ -4454,7 +5277,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\x88\b\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\xd9\t\n" +
 	"\n" +
 	"JobService\x127\n" +
 	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12=\n" +
@@ -4470,7 +5293,11 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\vGetJobUsage\x12\x1a.job.v1.GetJobUsageRequest\x1a\x1b.job.v1.GetJobUsageResponse\x12@\n" +
 	"\tListUsage\x12\x18.job.v1.ListUsageRequest\x1a\x19.job.v1.ListUsageResponse\x12I\n" +
 	"\fListJobFiles\x12\x1b.job.v1.ListJobFilesRequest\x1a\x1c.job.v1.ListJobFilesResponse\x12L\n" +
-	"\rWriteJobInput\x12\x1c.job.v1.WriteJobInputRequest\x1a\x1d.job.v1.WriteJobInputResponse\x12:\n" +
+	"\rWriteJobInput\x12\x1c.job.v1.WriteJobInputRequest\x1a\x1d.job.v1.WriteJobInputResponse\x12<\n" +
+	"\aExecJob\x12\x16.job.v1.ExecJobRequest\x1a\x17.job.v1.ExecJobResponse0\x01\x12L\n" +
+	"\rCheckpointJob\x12\x1c.job.v1.CheckpointJobRequest\x1a\x1d.job.v1.CheckpointJobResponse\x12C\n" +
+	"\n" +
+	"RestoreJob\x12\x19.job.v1.RestoreJobRequest\x1a\x1a.job.v1.RestoreJobResponse\x12:\n" +
 	"\aGetInfo\x12\x16.job.v1.GetInfoRequest\x1a\x17.job.v1.GetInfoResponseB0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
 
 var (
@@ -4486,7 +5313,7 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
@@ -4500,160 +5327,186 @@ var file_job_v1_job_proto_goTypes = []any{
 	(JobFile_Kind)(0),               // 9: job.v1.JobFile.Kind
 	(*Limits)(nil),                  // 10: job.v1.Limits
 	(*RunJobRequest)(nil),           // 11: job.v1.RunJobRequest
-	(*Array)(nil),                   // 12: job.v1.Array
-	(*TerminalSize)(nil),            // 13: job.v1.TerminalSize
-	(*RunJobResponse)(nil),          // 14: job.v1.RunJobResponse
-	(*RetryJobRequest)(nil),         // 15: job.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),        // 16: job.v1.RetryJobResponse
-	(*Usage)(nil),                   // 17: job.v1.Usage
-	(*NetworkUsage)(nil),            // 18: job.v1.NetworkUsage
-	(*JobStatus)(nil),               // 19: job.v1.JobStatus
-	(*ArrayCounts)(nil),             // 20: job.v1.ArrayCounts
-	(*Job)(nil),                     // 21: job.v1.Job
-	(*StopJobRequest)(nil),          // 22: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 23: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 24: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 25: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 26: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 27: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 28: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 29: job.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),        // 30: job.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),       // 31: job.v1.WatchJobsResponse
-	(*WriteJobInputRequest)(nil),    // 32: job.v1.WriteJobInputRequest
-	(*WriteJobInputResponse)(nil),   // 33: job.v1.WriteJobInputResponse
-	(*RemoveJobRequest)(nil),        // 34: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 35: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 36: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 37: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 38: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 39: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 40: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 41: job.v1.TraceEvent
-	(*UsageSample)(nil),             // 42: job.v1.UsageSample
-	(*GetJobUsageRequest)(nil),      // 43: job.v1.GetJobUsageRequest
-	(*GetJobUsageResponse)(nil),     // 44: job.v1.GetJobUsageResponse
-	(*ListUsageRequest)(nil),        // 45: job.v1.ListUsageRequest
-	(*ListUsageResponse)(nil),       // 46: job.v1.ListUsageResponse
-	(*RunningJob)(nil),              // 47: job.v1.RunningJob
-	(*ListJobFilesRequest)(nil),     // 48: job.v1.ListJobFilesRequest
-	(*ListJobFilesResponse)(nil),    // 49: job.v1.ListJobFilesResponse
-	(*JobFile)(nil),                 // 50: job.v1.JobFile
-	(*GetInfoRequest)(nil),          // 51: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 52: job.v1.GetInfoResponse
-	nil,                             // 53: job.v1.RunJobRequest.EnvEntry
-	nil,                             // 54: job.v1.RunJobRequest.LabelsEntry
-	nil,                             // 55: job.v1.ListJobsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 56: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 57: google.protobuf.Timestamp
+	(*Mount)(nil),                   // 12: job.v1.Mount
+	(*Array)(nil),                   // 13: job.v1.Array
+	(*TerminalSize)(nil),            // 14: job.v1.TerminalSize
+	(*RunJobResponse)(nil),          // 15: job.v1.RunJobResponse
+	(*RetryJobRequest)(nil),         // 16: job.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),        // 17: job.v1.RetryJobResponse
+	(*Usage)(nil),                   // 18: job.v1.Usage
+	(*NetworkUsage)(nil),            // 19: job.v1.NetworkUsage
+	(*JobStatus)(nil),               // 20: job.v1.JobStatus
+	(*PullProgress)(nil),            // 21: job.v1.PullProgress
+	(*ArrayCounts)(nil),             // 22: job.v1.ArrayCounts
+	(*Job)(nil),                     // 23: job.v1.Job
+	(*ExecJobRequest)(nil),          // 24: job.v1.ExecJobRequest
+	(*ExecJobResponse)(nil),         // 25: job.v1.ExecJobResponse
+	(*CheckpointJobRequest)(nil),    // 26: job.v1.CheckpointJobRequest
+	(*CheckpointJobResponse)(nil),   // 27: job.v1.CheckpointJobResponse
+	(*RestoreJobRequest)(nil),       // 28: job.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),      // 29: job.v1.RestoreJobResponse
+	(*StopJobRequest)(nil),          // 30: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 31: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 32: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 33: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 34: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 35: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 36: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 37: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 38: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 39: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 40: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 41: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 42: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 43: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 44: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 45: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 46: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 47: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 48: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 49: job.v1.TraceEvent
+	(*UsageSample)(nil),             // 50: job.v1.UsageSample
+	(*GetJobUsageRequest)(nil),      // 51: job.v1.GetJobUsageRequest
+	(*GetJobUsageResponse)(nil),     // 52: job.v1.GetJobUsageResponse
+	(*ListUsageRequest)(nil),        // 53: job.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),       // 54: job.v1.ListUsageResponse
+	(*RunningJob)(nil),              // 55: job.v1.RunningJob
+	(*ListJobFilesRequest)(nil),     // 56: job.v1.ListJobFilesRequest
+	(*ListJobFilesResponse)(nil),    // 57: job.v1.ListJobFilesResponse
+	(*JobFile)(nil),                 // 58: job.v1.JobFile
+	(*GetInfoRequest)(nil),          // 59: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 60: job.v1.GetInfoResponse
+	(*Runtime)(nil),                 // 61: job.v1.Runtime
+	nil,                             // 62: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 63: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 64: job.v1.ExecJobRequest.EnvEntry
+	nil,                             // 65: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 66: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 67: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	53, // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	62, // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
 	10, // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	56, // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	66, // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
 	3,  // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
 	4,  // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	56, // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	66, // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
 	5,  // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
-	56, // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
-	57, // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
-	54, // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
-	12, // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
-	13, // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
-	19, // 12: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
-	19, // 13: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
-	56, // 14: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	56, // 15: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
-	18, // 16: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
-	0,  // 17: job.v1.JobStatus.state:type_name -> job.v1.JobState
-	1,  // 18: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
-	2,  // 19: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	57, // 20: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	57, // 21: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
-	17, // 22: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	20, // 23: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
-	57, // 24: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	11, // 25: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	19, // 26: job.v1.Job.status:type_name -> job.v1.JobStatus
-	19, // 27: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	56, // 28: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	19, // 29: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,  // 30: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,  // 31: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	21, // 32: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,  // 33: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,  // 34: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	21, // 35: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	0,  // 36: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	55, // 37: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	57, // 38: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	57, // 39: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	21, // 40: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	0,  // 41: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	21, // 42: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	13, // 43: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
-	6,  // 44: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	6,  // 45: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	57, // 46: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	38, // 47: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	19, // 48: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	19, // 49: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
-	7,  // 50: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	41, // 51: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	19, // 52: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	19, // 53: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
-	8,  // 54: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	57, // 55: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	57, // 56: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
-	57, // 57: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
-	56, // 58: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
-	56, // 59: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
-	18, // 60: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
-	42, // 61: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
-	47, // 62: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
-	10, // 63: job.v1.RunningJob.limits:type_name -> job.v1.Limits
-	57, // 64: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
-	42, // 65: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
-	42, // 66: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
-	50, // 67: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
-	9,  // 68: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
-	57, // 69: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
-	10, // 70: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	11, // 71: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	15, // 72: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	22, // 73: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	24, // 74: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	26, // 75: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	28, // 76: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	30, // 77: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	34, // 78: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	36, // 79: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	39, // 80: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	43, // 81: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
-	45, // 82: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
-	48, // 83: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
-	32, // 84: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	51, // 85: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	14, // 86: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	16, // 87: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	23, // 88: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	25, // 89: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	27, // 90: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	29, // 91: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	31, // 92: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	35, // 93: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	37, // 94: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	40, // 95: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	44, // 96: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
-	46, // 97: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
-	49, // 98: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
-	33, // 99: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	52, // 100: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	86, // [86:101] is the sub-list for method output_type
-	71, // [71:86] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	66, // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	67, // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	63, // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	13, // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
+	14, // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
+	12, // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
+	20, // 13: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
+	20, // 14: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
+	66, // 15: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	66, // 16: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	19, // 17: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
+	0,  // 18: job.v1.JobStatus.state:type_name -> job.v1.JobState
+	1,  // 19: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
+	2,  // 20: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
+	67, // 21: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	67, // 22: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 23: job.v1.JobStatus.usage:type_name -> job.v1.Usage
+	22, // 24: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	21, // 25: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
+	67, // 26: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	11, // 27: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	20, // 28: job.v1.Job.status:type_name -> job.v1.JobStatus
+	20, // 29: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	64, // 30: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
+	14, // 31: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
+	6,  // 32: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
+	20, // 33: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
+	20, // 34: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
+	20, // 35: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
+	66, // 36: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	20, // 37: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,  // 38: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,  // 39: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	23, // 40: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,  // 41: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,  // 42: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	23, // 43: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,  // 44: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	65, // 45: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	67, // 46: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	67, // 47: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	23, // 48: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,  // 49: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	23, // 50: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	14, // 51: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	6,  // 52: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	6,  // 53: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	67, // 54: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	46, // 55: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	20, // 56: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	20, // 57: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	21, // 58: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
+	7,  // 59: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	49, // 60: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	20, // 61: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	20, // 62: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	8,  // 63: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	67, // 64: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	67, // 65: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	67, // 66: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	66, // 67: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	66, // 68: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	19, // 69: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	50, // 70: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	55, // 71: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	10, // 72: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	67, // 73: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	50, // 74: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	50, // 75: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	58, // 76: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	9,  // 77: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	67, // 78: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	10, // 79: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	61, // 80: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
+	11, // 81: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	16, // 82: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	30, // 83: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	32, // 84: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	34, // 85: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	36, // 86: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	38, // 87: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	42, // 88: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	44, // 89: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	47, // 90: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	51, // 91: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	53, // 92: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	56, // 93: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	40, // 94: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	24, // 95: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
+	26, // 96: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
+	28, // 97: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
+	59, // 98: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	15, // 99: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	17, // 100: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	31, // 101: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	33, // 102: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	35, // 103: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	37, // 104: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	39, // 105: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	43, // 106: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	45, // 107: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	48, // 108: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	52, // 109: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	54, // 110: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	57, // 111: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	41, // 112: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	25, // 113: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
+	27, // 114: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
+	29, // 115: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
+	60, // 116: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	99, // [99:117] is the sub-list for method output_type
+	81, // [81:99] is the sub-list for method input_type
+	81, // [81:81] is the sub-list for extension type_name
+	81, // [81:81] is the sub-list for extension extendee
+	0,  // [0:81] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -4662,27 +5515,27 @@ func file_job_v1_job_proto_init() {
 		return
 	}
 	file_job_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[9].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[15].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[17].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[22].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[26].OneofWrappers = []any{
+	file_job_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[13].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[23].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[25].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[30].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[34].OneofWrappers = []any{
 		(*StreamJobOutputRequest_Offset)(nil),
 		(*StreamJobOutputRequest_TailBytes)(nil),
 		(*StreamJobOutputRequest_TailLines)(nil),
 	}
-	file_job_v1_job_proto_msgTypes[27].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[29].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[30].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[31].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[35].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[37].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[38].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[39].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   46,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

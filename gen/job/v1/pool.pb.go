@@ -25,7 +25,7 @@ const (
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// "process" or "external". It is empty for a pool that has left the config and still has jobs.
+	// That of its jobs by default, or "external". It is empty for a pool that has left the config and still has jobs.
 	Runtime string `protobuf:"bytes,2,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	Slots   int32  `protobuf:"varint,3,opt,name=slots,proto3" json:"slots,omitempty"`
 	// No job starts, and none is offered to consumers.
@@ -38,8 +38,14 @@ type Pool struct {
 	MemoryBytes         int64   `protobuf:"varint,8,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	ReservedCpus        float64 `protobuf:"fixed64,9,opt,name=reserved_cpus,json=reservedCpus,proto3" json:"reserved_cpus,omitempty"`
 	ReservedMemoryBytes int64   `protobuf:"varint,10,opt,name=reserved_memory_bytes,json=reservedMemoryBytes,proto3" json:"reserved_memory_bytes,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// Those that a job may ask for.
+	Runtimes []string `protobuf:"bytes,11,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
+	// Those that are tried, in order, when a job's own is not working.
+	Fallback []string `protobuf:"bytes,12,rep,name=fallback,proto3" json:"fallback,omitempty"`
+	// That of its jobs by default.
+	Image         string `protobuf:"bytes,13,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -140,6 +146,27 @@ func (x *Pool) GetReservedMemoryBytes() int64 {
 		return x.ReservedMemoryBytes
 	}
 	return 0
+}
+
+func (x *Pool) GetRuntimes() []string {
+	if x != nil {
+		return x.Runtimes
+	}
+	return nil
+}
+
+func (x *Pool) GetFallback() []string {
+	if x != nil {
+		return x.Fallback
+	}
+	return nil
+}
+
+func (x *Pool) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
 }
 
 type ListPoolsRequest struct {
@@ -470,7 +497,7 @@ var File_job_v1_pool_proto protoreflect.FileDescriptor
 
 const file_job_v1_pool_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/pool.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xa4\x02\n" +
+	"\x11job/v1/pool.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xf2\x02\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aruntime\x18\x02 \x01(\tR\aruntime\x12\x14\n" +
@@ -482,7 +509,10 @@ const file_job_v1_pool_proto_rawDesc = "" +
 	"\fmemory_bytes\x18\b \x01(\x03R\vmemoryBytes\x12#\n" +
 	"\rreserved_cpus\x18\t \x01(\x01R\freservedCpus\x122\n" +
 	"\x15reserved_memory_bytes\x18\n" +
-	" \x01(\x03R\x13reservedMemoryBytes\"\x12\n" +
+	" \x01(\x03R\x13reservedMemoryBytes\x12\x1a\n" +
+	"\bruntimes\x18\v \x03(\tR\bruntimes\x12\x1a\n" +
+	"\bfallback\x18\f \x03(\tR\bfallback\x12\x14\n" +
+	"\x05image\x18\r \x01(\tR\x05image\"\x12\n" +
 	"\x10ListPoolsRequest\"7\n" +
 	"\x11ListPoolsResponse\x12\"\n" +
 	"\x05pools\x18\x01 \x03(\v2\f.job.v1.PoolR\x05pools\"t\n" +

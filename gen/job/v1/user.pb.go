@@ -214,7 +214,18 @@ type Policy struct {
 	// The highest priority that they may ask for. The default is any.
 	MaxPriority *int32 `protobuf:"varint,18,opt,name=max_priority,json=maxPriority,proto3,oneof" json:"max_priority,omitempty"`
 	// The external pools whose jobs they may read and finish. The default is all for admins, and else none.
-	Consume       []string `protobuf:"bytes,19,rep,name=consume,proto3" json:"consume,omitempty"`
+	Consume []string `protobuf:"bytes,19,rep,name=consume,proto3" json:"consume,omitempty"`
+	// The images that they may run: a repository with any tag, one tag or digest, or a prefix that ends
+	// in /*. The default is any from a registry, or none for a user with an allow-list.
+	Images []string `protobuf:"bytes,20,rep,name=images,proto3" json:"images,omitempty"`
+	// The paths that they may mount, with all beneath them, each perhaps followed by :ro. The default is
+	// any for admins, and else none.
+	Mounts []string `protobuf:"bytes,21,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// The CDI devices that they may have, as vendor/class=name or vendor/class. The default is any for
+	// admins, and else none.
+	Devices []string `protobuf:"bytes,22,rep,name=devices,proto3" json:"devices,omitempty"`
+	// The most GPUs that one job may ask for. The default is any number for admins, and else none.
+	MaxGpus       *int32 `protobuf:"varint,23,opt,name=max_gpus,json=maxGpus,proto3,oneof" json:"max_gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +391,34 @@ func (x *Policy) GetConsume() []string {
 		return x.Consume
 	}
 	return nil
+}
+
+func (x *Policy) GetImages() []string {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+func (x *Policy) GetMounts() []string {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *Policy) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Policy) GetMaxGpus() int32 {
+	if x != nil && x.MaxGpus != nil {
+		return *x.MaxGpus
+	}
+	return 0
 }
 
 type User struct {
@@ -829,7 +868,7 @@ var File_job_v1_user_proto protoreflect.FileDescriptor
 
 const file_job_v1_user_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x10job/v1/job.proto\"\xf6\x06\n" +
+	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x10job/v1/job.proto\"\xed\a\n" +
 	"\x06Policy\x12 \n" +
 	"\x04role\x18\x01 \x01(\x0e2\f.job.v1.RoleR\x04role\x12#\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\r.job.v1.ScopeR\x05scope\x12\x16\n" +
@@ -854,7 +893,11 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"maxRunning\x88\x01\x01\x12&\n" +
 	"\fmax_priority\x18\x12 \x01(\x05H\n" +
 	"R\vmaxPriority\x88\x01\x01\x12\x18\n" +
-	"\aconsume\x18\x13 \x03(\tR\aconsumeB\v\n" +
+	"\aconsume\x18\x13 \x03(\tR\aconsume\x12\x16\n" +
+	"\x06images\x18\x14 \x03(\tR\x06images\x12\x16\n" +
+	"\x06mounts\x18\x15 \x03(\tR\x06mounts\x12\x18\n" +
+	"\adevices\x18\x16 \x03(\tR\adevices\x12\x1e\n" +
+	"\bmax_gpus\x18\x17 \x01(\x05H\vR\amaxGpus\x88\x01\x01B\v\n" +
 	"\t_host_tmpB\v\n" +
 	"\t_max_cpusB\x13\n" +
 	"\x11_max_memory_bytesB\x1a\n" +
@@ -865,7 +908,8 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\x13_total_memory_bytesB\r\n" +
 	"\v_total_pidsB\x0e\n" +
 	"\f_max_runningB\x0f\n" +
-	"\r_max_priority\"\xad\x02\n" +
+	"\r_max_priorityB\v\n" +
+	"\t_max_gpus\"\xad\x02\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x13.job.v1.User.SourceR\x06source\x12$\n" +

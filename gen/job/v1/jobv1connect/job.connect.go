@@ -64,6 +64,13 @@ const (
 	// JobServiceWriteJobInputProcedure is the fully-qualified name of the JobService's WriteJobInput
 	// RPC.
 	JobServiceWriteJobInputProcedure = "/job.v1.JobService/WriteJobInput"
+	// JobServiceExecJobProcedure is the fully-qualified name of the JobService's ExecJob RPC.
+	JobServiceExecJobProcedure = "/job.v1.JobService/ExecJob"
+	// JobServiceCheckpointJobProcedure is the fully-qualified name of the JobService's CheckpointJob
+	// RPC.
+	JobServiceCheckpointJobProcedure = "/job.v1.JobService/CheckpointJob"
+	// JobServiceRestoreJobProcedure is the fully-qualified name of the JobService's RestoreJob RPC.
+	JobServiceRestoreJobProcedure = "/job.v1.JobService/RestoreJob"
 	// JobServiceGetInfoProcedure is the fully-qualified name of the JobService's GetInfo RPC.
 	JobServiceGetInfoProcedure = "/job.v1.JobService/GetInfo"
 )
@@ -101,6 +108,14 @@ type JobServiceClient interface {
 	// Writes to a job's stdin, and answers when the job's side has taken it. It waits for a job that
 	// is queued. Only the owner and admins may.
 	WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error)
+	// Runs a command inside a running job, as its account and under its limits, and streams what that
+	// writes. Nothing of it is stored, and it is killed if the call ends first. Only the owner and admins may.
+	ExecJob(context.Context, *v1.ExecJobRequest) (*connect.ServerStreamForClient[v1.ExecJobResponse], error)
+	// Saves a running job's processes and ends it with END_REASON_CHECKPOINTED. After an error the job
+	// runs on. Only the owner and admins may.
+	CheckpointJob(context.Context, *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error)
+	// Makes a new job, for the same owner, that goes on from a checkpoint. Only they and admins may.
+	RestoreJob(context.Context, *v1.RestoreJobRequest) (*v1.RestoreJobResponse, error)
 	// Describes the server, its defaults, and what its host cannot enforce.
 	GetInfo(context.Context, *v1.GetInfoRequest) (*v1.GetInfoResponse, error)
 }
@@ -200,6 +215,24 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("WriteJobInput")),
 			connect.WithClientOptions(opts...),
 		),
+		execJob: connect.NewClient[v1.ExecJobRequest, v1.ExecJobResponse](
+			httpClient,
+			baseURL+JobServiceExecJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ExecJob")),
+			connect.WithClientOptions(opts...),
+		),
+		checkpointJob: connect.NewClient[v1.CheckpointJobRequest, v1.CheckpointJobResponse](
+			httpClient,
+			baseURL+JobServiceCheckpointJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("CheckpointJob")),
+			connect.WithClientOptions(opts...),
+		),
+		restoreJob: connect.NewClient[v1.RestoreJobRequest, v1.RestoreJobResponse](
+			httpClient,
+			baseURL+JobServiceRestoreJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("RestoreJob")),
+			connect.WithClientOptions(opts...),
+		),
 		getInfo: connect.NewClient[v1.GetInfoRequest, v1.GetInfoResponse](
 			httpClient,
 			baseURL+JobServiceGetInfoProcedure,
@@ -225,6 +258,9 @@ type jobServiceClient struct {
 	listUsage       *connect.Client[v1.ListUsageRequest, v1.ListUsageResponse]
 	listJobFiles    *connect.Client[v1.ListJobFilesRequest, v1.ListJobFilesResponse]
 	writeJobInput   *connect.Client[v1.WriteJobInputRequest, v1.WriteJobInputResponse]
+	execJob         *connect.Client[v1.ExecJobRequest, v1.ExecJobResponse]
+	checkpointJob   *connect.Client[v1.CheckpointJobRequest, v1.CheckpointJobResponse]
+	restoreJob      *connect.Client[v1.RestoreJobRequest, v1.RestoreJobResponse]
 	getInfo         *connect.Client[v1.GetInfoRequest, v1.GetInfoResponse]
 }
 
@@ -342,6 +378,29 @@ func (c *jobServiceClient) WriteJobInput(ctx context.Context, req *v1.WriteJobIn
 	return nil, err
 }
 
+// ExecJob calls job.v1.JobService.ExecJob.
+func (c *jobServiceClient) ExecJob(ctx context.Context, req *v1.ExecJobRequest) (*connect.ServerStreamForClient[v1.ExecJobResponse], error) {
+	return c.execJob.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// CheckpointJob calls job.v1.JobService.CheckpointJob.
+func (c *jobServiceClient) CheckpointJob(ctx context.Context, req *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error) {
+	response, err := c.checkpointJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RestoreJob calls job.v1.JobService.RestoreJob.
+func (c *jobServiceClient) RestoreJob(ctx context.Context, req *v1.RestoreJobRequest) (*v1.RestoreJobResponse, error) {
+	response, err := c.restoreJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // GetInfo calls job.v1.JobService.GetInfo.
 func (c *jobServiceClient) GetInfo(ctx context.Context, req *v1.GetInfoRequest) (*v1.GetInfoResponse, error) {
 	response, err := c.getInfo.CallUnary(ctx, connect.NewRequest(req))
@@ -384,6 +443,14 @@ type JobServiceHandler interface {
 	// Writes to a job's stdin, and answers when the job's side has taken it. It waits for a job that
 	// is queued. Only the owner and admins may.
 	WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error)
+	// Runs a command inside a running job, as its account and under its limits, and streams what that
+	// writes. Nothing of it is stored, and it is killed if the call ends first. Only the owner and admins may.
+	ExecJob(context.Context, *v1.ExecJobRequest, *connect.ServerStream[v1.ExecJobResponse]) error
+	// Saves a running job's processes and ends it with END_REASON_CHECKPOINTED. After an error the job
+	// runs on. Only the owner and admins may.
+	CheckpointJob(context.Context, *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error)
+	// Makes a new job, for the same owner, that goes on from a checkpoint. Only they and admins may.
+	RestoreJob(context.Context, *v1.RestoreJobRequest) (*v1.RestoreJobResponse, error)
 	// Describes the server, its defaults, and what its host cannot enforce.
 	GetInfo(context.Context, *v1.GetInfoRequest) (*v1.GetInfoResponse, error)
 }
@@ -479,6 +546,24 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("WriteJobInput")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceExecJobHandler := connect.NewServerStreamHandlerSimple(
+		JobServiceExecJobProcedure,
+		svc.ExecJob,
+		connect.WithSchema(jobServiceMethods.ByName("ExecJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceCheckpointJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceCheckpointJobProcedure,
+		svc.CheckpointJob,
+		connect.WithSchema(jobServiceMethods.ByName("CheckpointJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceRestoreJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceRestoreJobProcedure,
+		svc.RestoreJob,
+		connect.WithSchema(jobServiceMethods.ByName("RestoreJob")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceGetInfoHandler := connect.NewUnaryHandlerSimple(
 		JobServiceGetInfoProcedure,
 		svc.GetInfo,
@@ -515,6 +600,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceListJobFilesHandler.ServeHTTP(w, r)
 		case JobServiceWriteJobInputProcedure:
 			jobServiceWriteJobInputHandler.ServeHTTP(w, r)
+		case JobServiceExecJobProcedure:
+			jobServiceExecJobHandler.ServeHTTP(w, r)
+		case JobServiceCheckpointJobProcedure:
+			jobServiceCheckpointJobHandler.ServeHTTP(w, r)
+		case JobServiceRestoreJobProcedure:
+			jobServiceRestoreJobHandler.ServeHTTP(w, r)
 		case JobServiceGetInfoProcedure:
 			jobServiceGetInfoHandler.ServeHTTP(w, r)
 		default:
@@ -580,6 +671,18 @@ func (UnimplementedJobServiceHandler) ListJobFiles(context.Context, *v1.ListJobF
 
 func (UnimplementedJobServiceHandler) WriteJobInput(context.Context, *v1.WriteJobInputRequest) (*v1.WriteJobInputResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.WriteJobInput is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ExecJob(context.Context, *v1.ExecJobRequest, *connect.ServerStream[v1.ExecJobResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.ExecJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) CheckpointJob(context.Context, *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.CheckpointJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) RestoreJob(context.Context, *v1.RestoreJobRequest) (*v1.RestoreJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.RestoreJob is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) GetInfo(context.Context, *v1.GetInfoRequest) (*v1.GetInfoResponse, error) {
