@@ -34,6 +34,7 @@ type flaky struct {
 }
 
 func (flaky) StreamJobOutput(_ context.Context, request *jobv1.StreamJobOutputRequest, stream *connect.ServerStream[jobv1.StreamJobOutputResponse]) error {
+	defer stream.Send(&jobv1.StreamJobOutputResponse{Pull: &jobv1.PullProgress{}}) // which has no offset to resume from
 	stream.Send(map[int64]*jobv1.StreamJobOutputResponse{
 		0:  {Offset: 3},
 		3:  {Offset: 3, Output: []byte("ab")},

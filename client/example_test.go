@@ -38,3 +38,18 @@ func Example() {
 	}
 	c.Close()
 }
+
+func ExampleClient_Exec() {
+	var c *client.Client // from client.New
+	command, err := c.Exec(context.Background(), &jobv1.ExecJobRequest{Id: "3f2a9c1e", Program: "ps"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer command.Close()
+	for message, err := range command.Output() {
+		if err != nil {
+			log.Print(err)
+		}
+		os.Stdout.Write(message.GetOutput())
+	}
+}

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"time"
 
@@ -31,10 +30,13 @@ func stepFor(status *jobv1.JobStatus) step {
 	return deliver
 }
 
-// Output yields a job's output, its gaps and the marks where another attempt or member begins, and
-// last its status. After a broken connection it resumes with no byte lost or repeated.
+// Output yields a job's output, its gaps, the progress of its pull and the marks where another attempt
+// or member begins, and last its status. After a broken connection it resumes with no byte lost or repeated.
 func (c *Client) Output(ctx context.Context, request *jobv1.StreamJobOutputRequest) iter.Seq2[*jobv1.StreamJobOutputResponse, error] {
 	output := follow(ctx, c, c.StreamJobOutput, request, func(sent, next *jobv1.StreamJobOutputRequest, got *jobv1.StreamJobOutputResponse) step {
+		if got.GetPull() != nil {
+			return deliver // it has no place in the output
+		}
 		moved := anotherMember(next.Index, got.Index)
 		if moved && got.GetStatus() == nil && hasTail(request) && !hasTail(sent) {
 			// The offset that resumed one member took the place of the tail, which the rest need.
@@ -129,10 +131,7 @@ func follow[Request proto.Message, Response any](
 					return nil
 				}
 			}
-			if stream.Err() == nil {
-				return connect.NewError(connect.CodeInternal, errors.New("the server ended the stream early"))
-			}
-			return stream.Err()
+			return endedEarly(stream.Err())
 		}
 		for !done {
 			if err := c.persist(ctx, read); err != nil {

@@ -146,6 +146,11 @@ func (f *forgetful) RunJob(_ context.Context, r *jobv1.RunJobRequest) (*jobv1.Ru
 	return response, nil
 }
 
+func (f *forgetful) RestoreJob(ctx context.Context, r *jobv1.RestoreJobRequest) (*jobv1.RestoreJobResponse, error) {
+	job, err := f.RunJob(ctx, &jobv1.RunJobRequest{Key: r.GetKey()})
+	return &jobv1.RestoreJobResponse{Id: job.GetId()}, err
+}
+
 func (f *forgetful) WriteJobInput(_ context.Context, r *jobv1.WriteJobInputRequest) (*jobv1.WriteJobInputResponse, error) {
 	if len(r.GetData()) > inputPiece || r.GetId() == "closed" {
 		return &jobv1.WriteJobInputResponse{Closed: true}, nil
@@ -164,6 +169,11 @@ func TestALostAnswerMakesNoSecondJob(t *testing.T) {
 	request := &jobv1.RunJobRequest{}
 	for _, want := range []string{"1", "2"} {
 		if job := must(c.Submit(t.Context(), request)); job.GetId() != want || job.GetExisted() {
+			t.Errorf("got %v, want job %s", job, want)
+		}
+	}
+	for _, want := range []string{"3", "4"} {
+		if job := must(c.Restore(t.Context(), &jobv1.RestoreJobRequest{})); job.GetId() != want {
 			t.Errorf("got %v, want job %s", job, want)
 		}
 	}

@@ -35,10 +35,8 @@ func (c *attachCommand) Run(ctx context.Context, s *session) error {
 	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED {
 		explainWait(id, job.GetStatus(), terminal && isTerminal(os.Stdin))
 	}
-	link := link{
-		session: s, terminal: terminal, rejoined: true, endOn: []os.Signal{os.Interrupt, syscall.SIGTERM},
-		output: &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: attachTail}},
-	}
+	link := linkTo(s, &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: attachTail}}, terminal)
+	link.rejoined, link.endOn = true, []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !hasEnded(job.GetStatus()) {
 		link.input = s.MoreInput(ctx, id)
 	}

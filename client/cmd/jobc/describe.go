@@ -69,6 +69,7 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	out.add("Pool", request.GetPool())
 	describeQueueing(out, job)
 	if !isExternal(ctx, s, request.GetPool()) {
+		describeContainer(out, request, status)
 		describeSandbox(out, request)
 	}
 	describeAttempts(out, job)

@@ -39,6 +39,7 @@ func describeQueueing(out sheet, job *jobv1.Job) {
 		out.add("If lost", "rerun")
 	}
 	out.add("Retry of", shortID(job.GetRetryOf()))
+	out.add("Restored from", shortID(job.GetRestoredFrom()))
 }
 
 func shortIDs(ids []string) string {

@@ -29,14 +29,34 @@ func explainRepeat(id string, index *int64, previous *jobv1.JobStatus) {
 	notice("job %s: attempt %d ended as %s; attempt %d follows", shortID(id), previous.GetAttempt(), statusLine(previous), previous.GetAttempt()+1)
 }
 
+// toldFallback is the last that explainFallback told of, as run sees it at both the start and the end.
+var toldFallback string
+
+// explainFallback says that a job is not in the runtime that it asked for, if so.
+func explainFallback(id string, status *jobv1.JobStatus) {
+	if key := id + status.GetRuntime(); status.GetFallback() != "" && key != toldFallback {
+		toldFallback = key
+		notice("job %s fell back to the runtime %s: %s", shortID(id), status.GetRuntime(), status.GetFallback())
+	}
+}
+
+// needsWords tells if the exit code leaves something unsaid about an ending.
+func needsWords(status *jobv1.JobStatus) bool {
+	return !status.GetSucceeded() && (status.GetReason() != jobv1.EndReason_END_REASON_EXITED || len(status.GetHints()) > 0)
+}
+
+func causeAndHints(status *jobv1.JobStatus) string {
+	return strings.Join(append([]string{status.GetMessage()}, status.GetHints()...), "; ")
+}
+
 // explainEnd says how a job ended, unless it is running or its exit code says it all.
 func explainEnd(id string, status *jobv1.JobStatus) {
 	reason := status.GetReason()
 	if reason == jobv1.EndReason_END_REASON_UNSPECIFIED || status.GetSucceeded() {
 		return
 	}
-	if reason != jobv1.EndReason_END_REASON_EXITED || len(status.GetHints()) > 0 {
-		notice("job %s (%s): %s", shortID(id), reasonWord(reason), strings.Join(append([]string{status.GetMessage()}, status.GetHints()...), "; "))
+	if needsWords(status) {
+		notice("job %s (%s): %s", shortID(id), reasonWord(reason), causeAndHints(status))
 	}
 	if counts := status.GetArray(); counts != nil {
 		notice("array %s: %s; jobc list --failed %[1]s shows which, and jobc retry --failed %[1]s runs them again", shortID(id), describeCounts(counts))

@@ -24,9 +24,9 @@ type jobFlags struct {
 	Name        string   `placeholder:"N" help:"A name for the job, which need not be unique."`
 	Pool        string   `placeholder:"NAME" help:"The pool whose slots it takes (default: default)."`
 	Env         []string `short:"e" sep:"none" placeholder:"K[=V]" help:"Set a variable, or pass on your own."`
-	Workdir     string   `placeholder:"DIR" help:"Where on the server to run (default: $$JOB_DIR, the job's own empty directory)."`
+	Workdir     string   `placeholder:"DIR" help:"Where on the server to run (default: the image's, else $$JOB_DIR, the job's own empty directory)."`
 	RunAs       string   `placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
-	Network     string   `placeholder:"none|host" help:"Only a loopback (the default), or the server's network."`
+	Network     string   `placeholder:"none|bridge|host" help:"Only a loopback (the default), an address of its own, or the server's network."`
 	Tmp         string   `placeholder:"private|host" help:"An empty /tmp in memory (the default), or the server's."`
 	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
 
@@ -34,43 +34,60 @@ type jobFlags struct {
 	Stdin bool     `group:"Input" short:"i" help:"Give the job a stdin, which run and attach feed from their own."`
 	TTY   bool     `group:"Input" short:"t" name:"tty" help:"Give the job a terminal. It implies -i."`
 
-	Queue queueFlags `embed:"" group:"Queue"`
-	Array arrayFlags `embed:"" group:"Arrays (a member gets $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in its arguments)"`
+	Container containerFlags `embed:"" group:"Runtime, image and devices"`
+	Queue     queueFlags     `embed:"" group:"Queue"`
+	Array     arrayFlags     `embed:"" group:"Arrays (a member gets $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in its arguments)"`
 
-	Command []string `arg:"" name:"program" passthrough:"partial" help:"The program and its arguments. No shell is implied."`
+	Command []string `arg:"" optional:"" name:"program" passthrough:"partial" help:"The program and its arguments (default: the image's). No shell is implied."`
 }
 
 func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
-	command := f.Command
-	if command[0] == "--" {
-		command = command[1:]
-	}
-	if len(command) == 0 {
-		return nil, errors.New("name a program to run after --")
-	}
-	network, badNetwork := choice("--network", f.Network, "NETWORK_", jobv1.Network_value, "none or host")
+	program, args, badCommand := splitCommand(f.Command)
+	env, badEnv := variables(f.Env)
+	network, badNetwork := choice("--network", f.Network, "NETWORK_", jobv1.Network_value, "none, bridge or host")
 	tmp, badTmp := choice("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
 	request := &jobv1.RunJobRequest{
-		Program: command[0], Args: command[1:], Name: f.Name, Pool: f.Pool, Env: map[string]string{}, Workdir: f.Workdir, RunAs: f.RunAs,
+		Program: program, Args: args, Name: f.Name, Pool: f.Pool, Env: env, Workdir: f.Workdir, RunAs: f.RunAs,
 		Network: jobv1.Network(network), Tmp: jobv1.Tmp(tmp), MergeStderr: f.MergeStderr, Timeout: f.Timeout.proto(), Stdin: f.Stdin || f.TTY,
 		Limits: &jobv1.Limits{Cpus: f.CPUs, MemoryBytes: (*int64)(f.Memory), IoBytesPerSecond: (*int64)(f.IO), Pids: f.Pids, OutputBytes: (*int64)(f.OutputLimit)},
 	}
 	if f.TTY {
 		request.Terminal = terminalSize()
 	}
-	for _, variable := range f.Env {
+	f.Container.apply(request)
+	if err := cmp.Or(badCommand, badEnv, badNetwork, badTmp, f.Queue.apply(request)); err != nil {
+		return nil, err
+	}
+	return request, f.Array.apply(request)
+}
+
+// splitCommand gives no program if there are no words. It refuses an empty one, so that an unset
+// shell variable does not run an image's own command.
+func splitCommand(words []string) (program string, args []string, _ error) {
+	if len(words) > 0 && words[0] == "--" {
+		words = words[1:]
+	}
+	if len(words) == 0 {
+		return "", nil, nil
+	} else if words[0] == "" {
+		return "", nil, errors.New("the program's name is empty")
+	}
+	return words[0], words[1:], nil
+}
+
+// variables reads the values of --env.
+func variables(flags []string) (map[string]string, error) {
+	env := map[string]string{}
+	for _, variable := range flags {
 		name, value, found := strings.Cut(variable, "=")
 		if !found {
 			if value, found = os.LookupEnv(name); !found {
 				return nil, fmt.Errorf("--env %s passes on a variable that you have not set; write --env %[1]s=VALUE", name)
 			}
 		}
-		request.Env[name] = value
+		env[name] = value
 	}
-	if err := cmp.Or(badNetwork, badTmp, f.Queue.apply(request)); err != nil {
-		return nil, err
-	}
-	return request, f.Array.apply(request)
+	return env, nil
 }
 
 type queueFlags struct {

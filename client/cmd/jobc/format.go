@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -59,6 +60,9 @@ func memberID(array string, index int64) string { return fmt.Sprint(array, ".", 
 func quote(text string) string { return printable(shellescape.Quote(text)) }
 
 func commandLine(request *jobv1.RunJobRequest) string {
+	if root := cmp.Or(request.GetImage(), request.GetRootfs()); request.GetProgram() == "" && root != "" {
+		return printable(strings.TrimSpace("(the command of " + root + ") " + shellescape.QuoteCommand(request.GetArgs())))
+	}
 	return printable(shellescape.QuoteCommand(append([]string{request.GetProgram()}, request.GetArgs()...)))
 }
 

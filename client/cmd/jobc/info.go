@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -32,6 +34,31 @@ func (infoCommand) Run(ctx context.Context, s *session) error {
 	out.add("Cgroups", info.GetCgroups())
 	out.add("Isolation", onOff[info.GetIsolation()])
 	out.add("Tracing", onOff[info.GetTracing()])
+	for _, runtime := range info.GetRuntimes() {
+		out.add("Runtime "+printable(runtime.GetName()), describeRuntime(runtime))
+	}
+	out.add("GPUs", cmp.Or(strings.Join(info.GetGpus(), ", "), "none"))
+	if problem := info.GetBridgeProblem(); problem != "" {
+		out.add("Bridge", "not available: "+problem)
+	} else {
+		out.add("Bridge", "available")
+	}
 	out.add("Warning", info.GetWarnings()...)
+	for _, runtime := range info.GetRuntimes() {
+		for _, warning := range runtime.GetWarnings() {
+			out.add("Warning", runtime.GetName()+": "+warning)
+		}
+	}
 	return out.Flush()
+}
+
+func describeRuntime(runtime *jobv1.Runtime) string {
+	if runtime.GetProblem() != "" {
+		return "not available: " + runtime.GetProblem()
+	}
+	can := strings.Join(runtime.GetCapabilities(), ", ")
+	if runtime.GetVersion() != "" {
+		return can + " (version " + runtime.GetVersion() + ")"
+	}
+	return can
 }

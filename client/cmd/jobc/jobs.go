@@ -14,7 +14,7 @@ type statusCommand struct {
 }
 
 func (statusCommand) Help() string {
-	return "It prints a line such as STARTED, STOPPED 0, STOPPED 137 (oom-killed) or FAILED (lost).\n\nExample:\n\n  jobc status 3f2a9c1e"
+	return "It prints a line such as STARTED, STOPPED 0, STOPPED 137 (oom-killed), STOPPED (checkpointed) or FAILED (lost).\n\nExample:\n\n  jobc status 3f2a9c1e"
 }
 
 func (c *statusCommand) Run(ctx context.Context, s *session) error {
@@ -22,6 +22,7 @@ func (c *statusCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
+	explainFallback(response.GetJob().GetId(), response.GetJob().GetStatus())
 	return s.print(response, statusLine(response.GetJob().GetStatus()))
 }
 

@@ -25,14 +25,24 @@ const (
 
 var errDetached = errors.New("detached")
 
-// link joins jobc's streams to a job's.
+// link joins jobc's streams to a job's, or to those of a command inside one.
 type link struct {
-	session  *session
-	output   *jobv1.StreamJobOutputRequest
+	show     func(context.Context) error // prints the output, and returns an exitCode at its end
+	resize   func(context.Context, *jobv1.TerminalSize) error
+	farewell string         // the notice after Ctrl-]
 	input    io.WriteCloser // nil if the job takes none
 	terminal bool           // the job has one
 	rejoined bool           // it was there before this jobc
 	endOn    []os.Signal    // besides a hangup, what ends jobc and so must restore the terminal
+}
+
+// linkTo returns a link to the job whose output is asked for.
+func linkTo(s *session, output *jobv1.StreamJobOutputRequest, terminal bool) link {
+	return link{
+		show:     func(ctx context.Context) error { return showJob(ctx, s, output) },
+		resize:   func(ctx context.Context, size *jobv1.TerminalSize) error { return s.Resize(ctx, output.GetId(), size) },
+		farewell: "detached; the job goes on, and jobc attach " + shortID(output.GetId()) + " returns to it", terminal: terminal,
+	}
 }
 
 // serve lasts until the job ends or the user detaches, and then returns an exitCode. A read of
@@ -40,7 +50,7 @@ type link struct {
 func (l *link) serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	id, over := l.output.GetId(), make(chan error, 1)
+	over := make(chan error, 1)
 	start := func(task func() error) {
 		go func() {
 			if err := task(); err != nil {
@@ -63,19 +73,20 @@ func (l *link) serve(ctx context.Context) error {
 
 	err := <-over
 	if errors.Is(err, errDetached) {
-		notice("detached; the job goes on, and jobc attach %s returns to it", shortID(id))
+		notice("%s", l.farewell)
 		return exitCode(ownFailure) // 0 would say that the job has succeeded
 	}
 	return err
 }
 
-func (l *link) show(ctx context.Context) error {
-	out := newOutputPrinter(l.session, false)
-	status, err := out.copy(ctx, l.output)
+func showJob(ctx context.Context, s *session, output *jobv1.StreamJobOutputRequest) error {
+	out := newOutputPrinter(s, false)
+	status, err := out.copy(ctx, output)
 	if err != nil {
 		return err
 	}
-	if explainEnd(l.output.GetId(), status); out.missed {
+	explainFallback(output.GetId(), status)
+	if explainEnd(output.GetId(), status); out.missed {
 		return exitCode(ownFailure)
 	}
 	return exitCode(client.ExitCode(status))
@@ -138,16 +149,16 @@ func (l *link) forward(keys <-chan []byte) error {
 
 // sendSizes keeps the job's terminal the size of jobc's.
 func (l *link) sendSizes(ctx context.Context) error {
-	resized, id := resizes(), l.output.GetId()
+	resized := resizes()
 	if l.rejoined { // only a change makes programs redraw
 		size := terminalSize()
 		size.Columns++
-		if err := l.session.Resize(ctx, id, size); err != nil {
+		if err := l.resize(ctx, size); err != nil {
 			return err
 		}
 	}
 	for {
-		if err := l.session.Resize(ctx, id, terminalSize()); err != nil {
+		if err := l.resize(ctx, terminalSize()); err != nil {
 			return err
 		}
 		<-resized

@@ -23,25 +23,28 @@ import (
 const ownFailure = 125
 
 type cli struct {
-	Run       runCommand       `cmd:"" help:"Run a command, show its output, and exit as it did."`
-	Start     startCommand     `cmd:"" help:"Start a command, and print its id."`
-	Status    statusCommand    `cmd:"" help:"Print how a job stands, in one line."`
-	Stream    streamCommand    `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
-	Attach    attachCommand    `cmd:"" help:"Return to a job that has a stdin or a terminal."`
-	Stop      stopCommand      `cmd:"" help:"End a job."`
-	Wait      waitCommand      `cmd:"" help:"Wait for jobs, and exit as the first unsuccessful one did."`
-	Retry     retryCommand     `cmd:"" help:"Run jobs that have ended again, as new jobs."`
-	List      listCommand      `cmd:"" aliases:"ls" help:"List jobs, newest first."`
-	Describe  describeCommand  `cmd:"" help:"Explain a job: outcome, command, times, usage and last lines."`
-	Trace     traceCommand     `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
-	Top       topCommand       `cmd:"" help:"Show what running jobs consume, live."`
-	Dashboard dashboardCommand `cmd:"" help:"Open the dashboard in a browser, with no certificate to import."`
-	Cp        cpCommand        `cmd:"" help:"Fetch files from a job's directory."`
-	Rm        removeCommand    `cmd:"" help:"Delete jobs that have ended, with their output and files."`
-	Info      infoCommand      `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
-	Pool      poolCommand      `cmd:"" help:"List the pools or, as an admin, pause, resume and resize them."`
-	User      userCommand      `cmd:"" help:"Manage users, as an admin."`
-	Login     loginCommand     `cmd:"" help:"Install a certificate bundle and its server's address."`
+	Run        runCommand        `cmd:"" help:"Run a command, show its output, and exit as it did."`
+	Start      startCommand      `cmd:"" help:"Start a command, and print its id."`
+	Status     statusCommand     `cmd:"" help:"Print how a job stands, in one line."`
+	Stream     streamCommand     `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
+	Attach     attachCommand     `cmd:"" help:"Return to a job that has a stdin or a terminal."`
+	Exec       execCommand       `cmd:"" help:"Run a command inside a running job."`
+	Stop       stopCommand       `cmd:"" help:"End a job."`
+	Wait       waitCommand       `cmd:"" help:"Wait for jobs, and exit as the first unsuccessful one did."`
+	Retry      retryCommand      `cmd:"" help:"Run jobs that have ended again, as new jobs."`
+	Checkpoint checkpointCommand `cmd:"" help:"Save a running job's processes, and end it."`
+	Restore    restoreCommand    `cmd:"" help:"Go on from a checkpoint, as a new job."`
+	List       listCommand       `cmd:"" aliases:"ls" help:"List jobs, newest first."`
+	Describe   describeCommand   `cmd:"" help:"Explain a job: outcome, command, times, usage and last lines."`
+	Trace      traceCommand      `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
+	Top        topCommand        `cmd:"" help:"Show what running jobs consume, live."`
+	Dashboard  dashboardCommand  `cmd:"" help:"Open the dashboard in a browser, with no certificate to import."`
+	Cp         cpCommand         `cmd:"" help:"Fetch files from a job's directory."`
+	Rm         removeCommand     `cmd:"" help:"Delete jobs that have ended, with their output and files."`
+	Info       infoCommand       `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
+	Pool       poolCommand       `cmd:"" help:"List the pools or, as an admin, pause, resume and resize them."`
+	User       userCommand       `cmd:"" help:"Manage users, as an admin."`
+	Login      loginCommand      `cmd:"" help:"Install a certificate bundle and its server's address."`
 }
 
 // commands returns those of cli as options: only the one that is named, if there is one, since to
@@ -138,7 +141,7 @@ func notice(format string, args ...any) {
 	if cooked.Load() != nil && isTerminal(os.Stderr) {
 		line = "\r\n" + line + "\r" // a raw terminal does not return by itself
 	}
-	besideTally(func() { fmt.Fprintln(os.Stderr, line) })
+	besideBar(func() { fmt.Fprintln(os.Stderr, line) })
 }
 
 // outageNotifier tells of an outage once, though each open call meets it.

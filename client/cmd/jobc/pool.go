@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"text/tabwriter"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -22,7 +23,7 @@ func (poolCommand) Help() string { return "Example:\n\n  jobc pool\n  jobc pool 
 type poolListCommand struct{}
 
 func (poolListCommand) Help() string {
-	return "CPUS and MEMORY are what running jobs have reserved, of what the pool has.\n\nExample:\n\n  jobc pool list"
+	return "CPUS and MEMORY are what running jobs have reserved, of what the pool has. ALLOWS lists the runtimes that a job may ask for.\n\nExample:\n\n  jobc pool list"
 }
 
 func (poolListCommand) Run(ctx context.Context, s *session) error {
@@ -37,7 +38,7 @@ func (poolListCommand) Run(ctx context.Context, s *session) error {
 
 func printPools(pools ...*jobv1.Pool) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tSTATE\tRUNTIME\tSLOTS\tRUNNING\tQUEUED\tCPUS\tMEMORY")
+	fmt.Fprintln(table, "NAME\tSTATE\tRUNTIME\tSLOTS\tRUNNING\tQUEUED\tCPUS\tMEMORY\tALLOWS\tFALLBACK\tIMAGE")
 	for _, p := range pools {
 		state, cpus, memory := "active", "-", "-"
 		if p.GetRuntime() == "" {
@@ -51,11 +52,14 @@ func printPools(pools ...*jobv1.Pool) error {
 		if p.GetMemoryBytes() > 0 {
 			memory = byteCount(p.GetReservedMemoryBytes()) + "/" + byteCount(p.GetMemoryBytes())
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\n",
-			printable(p.GetName()), state, printable(cmp.Or(p.GetRuntime(), "-")), p.GetSlots(), p.GetRunning(), p.GetQueued(), cpus, memory)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s\n",
+			printable(p.GetName()), state, cell(p.GetRuntime()), p.GetSlots(), p.GetRunning(), p.GetQueued(), cpus, memory,
+			cell(p.GetRuntimes()...), cell(p.GetFallback()...), cell(p.GetImage()))
 	}
 	return table.Flush()
 }
+
+func cell(values ...string) string { return printable(cmp.Or(strings.Join(values, ","), "-")) }
 
 func updatePool(ctx context.Context, s *session, request *jobv1.UpdatePoolRequest) error {
 	response, err := s.UpdatePool(ctx, request)

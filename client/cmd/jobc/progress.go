@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 
 	"golang.org/x/term"
 )
@@ -12,8 +13,13 @@ const barWidth = 24
 
 // progressBar is a line on stderr that is drawn over. It is nil, and does nothing, unless that is a terminal.
 type progressBar struct {
-	width int // of what was last drawn
+	line string // what is drawn, if this is shownBar
 }
+
+var (
+	barMu    sync.Mutex // guards shownBar, and each bar's line
+	shownBar *progressBar
+)
 
 func newProgressBar() *progressBar {
 	if !isTerminal(os.Stderr) {
@@ -31,14 +37,31 @@ func (b *progressBar) show(done, total int64, text string) {
 	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && columns > 4 {
 		line = clip(line, columns-1) // a line that wraps cannot be drawn over
 	}
-	fmt.Fprintf(os.Stderr, "\r%-*s", b.width, line)
-	b.width = len([]rune(line))
+	barMu.Lock()
+	defer barMu.Unlock()
+	fmt.Fprintf(os.Stderr, "\r%-*s", len([]rune(b.line)), line)
+	b.line, shownBar = line, b
 }
 
 // clear leaves the line for other text. The next show brings the bar back.
 func (b *progressBar) clear() {
-	if b != nil && b.width > 0 {
-		fmt.Fprintf(os.Stderr, "\r%*s\r", b.width, "")
-		b.width = 0
+	barMu.Lock()
+	defer barMu.Unlock()
+	if b != nil && b == shownBar {
+		b.erase()
+		b.line, shownBar = "", nil
 	}
+}
+
+func (b *progressBar) erase() { fmt.Fprintf(os.Stderr, "\r%*s\r", len([]rune(b.line)), "") }
+
+// besideBar lets write print whole lines, which then stand above the bar if one is shown.
+func besideBar(write func()) {
+	barMu.Lock()
+	defer barMu.Unlock()
+	if shownBar != nil {
+		shownBar.erase()
+		defer fmt.Fprint(os.Stderr, shownBar.line)
+	}
+	write()
 }

@@ -21,7 +21,8 @@ type runCommand struct {
 
 func (runCommand) Help() string {
 	return "Ctrl-C stops the job, and a second one kills it. With -t, Ctrl-C goes to the job and Ctrl-] detaches.\n\nExample:\n\n" +
-		"  jobc run --cpus 2 --timeout 5m -- tar c -C /usr/share doc | gzip >doc.tgz\n  jobc run -i sort <words.txt\n  jobc run -t bash"
+		"  jobc run --cpus 2 --timeout 5m -- tar c -C /usr/share doc | gzip >doc.tgz\n  jobc run -i sort <words.txt\n  jobc run -t bash\n" +
+		"  jobc run --pool sandbox --image python:3.13 --input job.py -- python job.py"
 }
 
 func (c *runCommand) Run(ctx context.Context, s *session) error {
@@ -47,7 +48,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		explainWait(id, now.GetJob().GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
 	}
 
-	link := link{session: s, output: &jobv1.StreamJobOutputRequest{Id: id, Hold: request.GetHoldOutput()}, terminal: c.Job.TTY}
+	link := linkTo(s, &jobv1.StreamJobOutputRequest{Id: id, Hold: request.GetHoldOutput()}, c.Job.TTY)
 	if request.GetStdin() {
 		link.input = s.Input(ctx, id) // a job that existed skips as much as it has had
 	}

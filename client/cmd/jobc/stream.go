@@ -74,10 +74,16 @@ func newOutputPrinter(s *session, timestamps bool) *outputPrinter {
 
 // copy prints the output, and returns the status that ends it.
 func (p *outputPrinter) copy(ctx context.Context, request *jobv1.StreamJobOutputRequest) (status *jobv1.JobStatus, _ error) {
+	var meter pullMeter
+	defer meter.clear()
 	for message, err := range p.session.Output(ctx, request) {
 		if err != nil {
 			return nil, err
+		} else if pull := message.GetPull(); pull != nil {
+			meter.show(pull)
+			continue
 		}
+		meter.clear()
 		explainRepeat(request.GetId(), message.Index, message.GetPreviousAttempt())
 		if gap := message.GetGap(); gap != nil && message.Index != nil {
 			notice("job %s: %s", shortID(memberID(request.GetId(), message.GetIndex())), describeGap(gap))

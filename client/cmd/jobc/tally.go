@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -19,20 +18,6 @@ type tally struct {
 	statuses []*jobv1.JobStatus
 }
 
-// shownTally is the one on the screen, if any.
-var shownTally atomic.Pointer[tally]
-
-// besideTally lets write print whole lines, which then stand above the bar.
-func besideTally(write func()) {
-	if t := shownTally.Load(); t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.bar.clear()
-		defer t.draw()
-	}
-	write()
-}
-
 // startTally shows the bar until stop is called. It leaves errors for the wait itself to meet.
 func startTally(ctx context.Context, s *session, bar *progressBar, jobs []*jobv1.Job) (stop func()) {
 	t, unfinished := &tally{bar: bar}, make(chan int, len(jobs))
@@ -43,7 +28,6 @@ func startTally(ctx context.Context, s *session, bar *progressBar, jobs []*jobv1
 	}
 	close(unfinished)
 	t.draw()
-	shownTally.Store(t)
 	ctx, cancel := context.WithCancel(ctx)
 	var followers sync.WaitGroup
 	for range min(len(unfinished), tallyCalls) {
@@ -56,7 +40,6 @@ func startTally(ctx context.Context, s *session, bar *progressBar, jobs []*jobv1
 	return func() {
 		cancel()
 		followers.Wait()
-		shownTally.Store(nil)
 		bar.clear()
 	}
 }

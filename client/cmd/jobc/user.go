@@ -96,9 +96,12 @@ type userSetCommand struct {
 	Groups   []string `placeholder:"NAME" help:"Groups from the server's file."`
 	Allow    []string `sep:":" placeholder:"PATH" help:"The only programs, and directories of programs, that they may run."`
 	RunAs    string   `placeholder:"ACCOUNT" help:"The Unix account of their jobs."`
-	Networks []string `placeholder:"host" help:"The networks that they may ask for."`
+	Networks []string `placeholder:"bridge,host" help:"The networks that they may ask for."`
 	Pools    []string `placeholder:"NAME" help:"The only pools that they may use."`
 	Consume  []string `placeholder:"POOL" help:"The external pools whose jobs they may read and finish."`
+	Images   []string `placeholder:"PATTERN" help:"The only images that they may run: a repository, one tag or digest, or a prefix that ends in /*."`
+	Mounts   []string `placeholder:"PATH[:ro]" help:"The paths that they may mount, with all beneath them."`
+	Devices  []string `placeholder:"VENDOR/CLASS[=NAME]" help:"The CDI devices that they may have."`
 	HostTmp  *bool    `negatable:"" help:"Whether they may ask for --tmp host."`
 	Unset    []string `placeholder:"FLAG" help:"Flags to put back to their defaults, such as allow or max-memory."`
 
@@ -108,6 +111,7 @@ type userSetCommand struct {
 	MaxPids   *int64   `group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
 	MaxOutput *size    `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Kept output."`
 
+	MaxGPUs     *int32    `name:"max-gpus" placeholder:"N" help:"The most GPUs that one job may ask for."`
 	MaxPriority *priority `placeholder:"N" help:"The highest priority that they may ask for."`
 
 	TotalCPUs   *float64 `name:"total-cpus" group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Cores."`
@@ -117,7 +121,8 @@ type userSetCommand struct {
 }
 
 func (userSetCommand) Help() string {
-	return "What is not named stays as it is.\n\nExample:\n\n  jobc user set alice@example.com --role operator --allow /usr/bin/:/opt/tools/ --max-memory 4G"
+	return "What is not named stays as it is.\n\nExample:\n\n  jobc user set alice@example.com --role operator --allow /usr/bin/:/opt/tools/ --max-memory 4G\n" +
+		"  jobc user set bob@example.com --role operator --images 'python,registry.example.com/team/*' --mounts /srv/data:ro --max-gpus 1"
 }
 
 func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
@@ -128,14 +133,15 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 		MaxCpus: c.MaxCPUs, MaxMemoryBytes: (*int64)(c.MaxMemory), MaxIoBytesPerSecond: (*int64)(c.MaxIO), MaxPids: c.MaxPids, MaxOutputBytes: (*int64)(c.MaxOutput),
 		TotalCpus: c.TotalCPUs, TotalMemoryBytes: (*int64)(c.TotalMemory), TotalPids: c.TotalPids,
 		MaxRunning: c.MaxRunning, MaxPriority: (*int32)(c.MaxPriority), Consume: c.Consume,
+		Images: c.Images, Mounts: c.Mounts, Devices: c.Devices, MaxGpus: c.MaxGPUs,
 	}}
-	for _, list := range [][]string{c.Groups, c.Allow, c.Networks, c.Pools, c.Consume} {
+	for _, list := range [][]string{c.Groups, c.Allow, c.Networks, c.Pools, c.Consume, c.Images, c.Mounts, c.Devices} {
 		if list != nil && len(list) == 0 {
 			return nil, errors.New("a list is empty; --unset puts one back to its default")
 		}
 	}
 	for _, name := range c.Networks {
-		network, err := choice("--networks", name, "NETWORK_", jobv1.Network_value, "none or host")
+		network, err := choice("--networks", name, "NETWORK_", jobv1.Network_value, "none, bridge or host")
 		if err != nil {
 			return nil, err
 		}

@@ -28,22 +28,28 @@ func (c *waitCommand) Run(ctx context.Context, s *session) error {
 			jobs = append(jobs, response.GetJob())
 		}
 	}
-	if bar != nil && (len(jobs) > 1 || jobs[0].GetStatus().GetArray() != nil) {
+	tallied := bar != nil && (len(jobs) > 1 || jobs[0].GetStatus().GetArray() != nil)
+	if tallied {
 		defer startTally(ctx, s, bar, jobs)()
 	}
 	code := 0
 	for _, id := range c.IDs {
+		stop := func() {}
+		if !tallied {
+			stop = watchPull(ctx, s, id)
+		}
 		job, err := s.Wait(ctx, id)
-		if err != nil {
+		if stop(); err != nil {
 			return err
 		}
 		line := statusLine(job.GetStatus())
 		if len(c.IDs) > 1 {
 			line = shortID(job.GetId()) + " " + line
 		}
-		if besideTally(func() { err = s.print(job, line) }); err != nil {
+		if besideBar(func() { err = s.print(job, line) }); err != nil {
 			return err
 		}
+		explainFallback(job.GetId(), job.GetStatus())
 		explainEnd(job.GetId(), job.GetStatus())
 		code = cmp.Or(code, client.ExitCode(job.GetStatus()))
 	}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type containerFlags struct {
+	Runtime      nonEmpty  `placeholder:"NAME" help:"process, runc or gvisor, if the pool allows it (default: the pool's)."`
+	Image        nonEmpty  `xor:"root" placeholder:"REF" help:"An image in a registry or, for admins, oci:/DIR or docker-archive:/FILE on the server (default: the pool's)."`
+	Rootfs       nonEmpty  `xor:"root" placeholder:"DIR" help:"For admins, a directory on the server in place of an image."`
+	Pull         bool      `help:"Ask the registry what the image's tag means now."`
+	NoEntrypoint bool      `help:"Leave the image's entrypoint out."`
+	Mount        mountList `placeholder:"SRC:DST[:ro]" help:"Show the job a file or directory of the server's."`
+	Device       []string  `sep:"none" placeholder:"VENDOR/CLASS=NAME" help:"Give it a CDI device."`
+	GPUs         int32     `name:"gpus" placeholder:"N" help:"Wait for so many GPUs, and give them to this job alone."`
+}
+
+func (f *containerFlags) apply(r *jobv1.RunJobRequest) {
+	r.Runtime, r.Image, r.Rootfs, r.Pull, r.NoEntrypoint = string(f.Runtime), string(f.Image), string(f.Rootfs), f.Pull, f.NoEntrypoint
+	r.Mounts, r.Devices, r.Gpus = f.Mount, f.Device, f.GPUs
+}
+
+// mountList is a flag that may be repeated.
+type mountList []*jobv1.Mount
+
+func (l *mountList) UnmarshalText(text []byte) error {
+	source, rest, _ := strings.Cut(string(text), ":")
+	target, mode, hasMode := strings.Cut(rest, ":")
+	if mode = strings.ToLower(mode); !strings.HasPrefix(source, "/") || !strings.HasPrefix(target, "/") || hasMode && mode != "ro" && mode != "rw" {
+		return fmt.Errorf("%q is not a mount; write two absolute paths, the server's and the job's, as in /srv/data:/mnt/data or /srv/data:/mnt/data:ro", text)
+	}
+	*l = append(*l, &jobv1.Mount{Source: source, Target: target, ReadOnly: mode == "ro"})
+	return nil
+}
+
+// describeContainer adds what a job runs in, and what it is given there.
+func describeContainer(out sheet, request *jobv1.RunJobRequest, status *jobv1.JobStatus) {
+	out.add("Runtime", cmp.Or(status.GetRuntime(), request.GetRuntime()))
+	out.add("Fell back", status.GetFallback())
+	out.add("Image", request.GetImage())
+	out.add("Digest", status.GetImageDigest())
+	out.add("Rootfs", request.GetRootfs())
+	if request.GetNoEntrypoint() {
+		out.add("Entrypoint", "left out")
+	}
+	if pull := status.GetPull(); pull != nil {
+		out.add("Fetching", describePull(pull))
+	}
+	for _, m := range request.GetMounts() {
+		out.add("Mount", m.GetSource()+":"+m.GetTarget()+map[bool]string{true: ":ro"}[m.GetReadOnly()])
+	}
+	out.add("Device", request.GetDevices()...)
+	if given := status.GetGpus(); len(given) > 0 {
+		out.add("GPUs", strings.Join(given, ", "))
+	} else if request.GetGpus() > 0 {
+		out.add("GPUs", fmt.Sprint(request.GetGpus()))
+	}
+	out.add("Address", status.GetAddresses()...)
+}

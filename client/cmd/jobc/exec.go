@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"connectrpc.com/connect"
+
+	"github.com/jobd/jobd/client"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type execCommand struct {
+	Stdin   bool     `short:"i" help:"Feed the command from stdin."`
+	TTY     bool     `short:"t" name:"tty" help:"Give the command a terminal. It implies -i."`
+	Env     []string `short:"e" sep:"none" placeholder:"K[=V]" help:"Add a variable to the job's, or pass on your own."`
+	Workdir string   `placeholder:"DIR" help:"Where in the job to run (default: where the job began)."`
+	ID      string   `arg:"" help:"A running job."`
+	Command []string `arg:"" name:"program" passthrough:"partial" help:"The program and its arguments. No shell is implied."`
+}
+
+func (execCommand) Help() string {
+	return "It exits as the command did. Ctrl-C kills the command, as does a broken connection, and the job runs on. " +
+		"With -t, Ctrl-C goes to the command and Ctrl-] kills it.\n\nExample:\n\n  jobc exec 3f2a9c1e -- ps\n  jobc exec -t 3f2a9c1e sh"
+}
+
+func (c *execCommand) request() (request *jobv1.ExecJobRequest, err error) {
+	request = &jobv1.ExecJobRequest{Id: c.ID, Workdir: c.Workdir, Stdin: c.Stdin || c.TTY}
+	if request.Program, request.Args, err = splitCommand(c.Command); err != nil {
+		return nil, err
+	} else if request.GetProgram() == "" {
+		return nil, errors.New("name a program to run after --")
+	}
+	if c.TTY {
+		request.Terminal = terminalSize()
+	}
+	request.Env, err = variables(c.Env)
+	return request, err
+}
+
+// Run leaves the command open, since jobc's end closes its connection.
+func (c *execCommand) Run(ctx context.Context, s *session) error {
+	request, err := c.request()
+	if err != nil {
+		return err
+	}
+	command, err := s.Exec(ctx, request)
+	if err != nil {
+		return err
+	}
+	link := link{
+		terminal: c.TTY, endOn: []os.Signal{os.Interrupt, syscall.SIGTERM}, farewell: "the command is killed; the job goes on",
+		show:   func(context.Context) error { return showExec(s, command) },
+		resize: func(_ context.Context, size *jobv1.TerminalSize) error { return command.Resize(size) },
+	}
+	if request.GetStdin() {
+		link.input = command.Input()
+	}
+	switch err := link.serve(ctx); {
+	case errors.Is(err, syscall.EPIPE):
+		return exitCode(128 + syscall.SIGPIPE)
+	case connect.CodeOf(err) == connect.CodeUnavailable:
+		return fmt.Errorf("%s; a command does not outlive its connection, and is not run again", errorText(err))
+	default:
+		return err
+	}
+}
+
+func showExec(s *session, command *client.Exec) error {
+	var status *jobv1.JobStatus
+	for message, err := range command.Output() {
+		switch {
+		case err != nil:
+		case s.json:
+			err = printJSON(message)
+		case message.GetStream() == jobv1.OutputStream_OUTPUT_STREAM_STDERR:
+			_, err = os.Stderr.Write(message.GetOutput())
+		case len(message.GetOutput()) > 0:
+			_, err = os.Stdout.Write(message.GetOutput())
+		}
+		if err != nil {
+			return err
+		}
+		status = message.GetStatus()
+	}
+	if needsWords(status) {
+		notice("the command (%s): %s", reasonWord(status.GetReason()), causeAndHints(status))
+	}
+	return exitCode(client.ExitCode(status))
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+const (
+	// pullSilence takes the bar away, since no message says that a pull is over.
+	pullSilence = 2 * time.Second
+	// pullDelay spares a short wait the calls that look for a pull.
+	pullDelay = 200 * time.Millisecond
+)
+
+// pullMeter shows on stderr that a job waits for its image: as a bar on a terminal, and else as one line.
+type pullMeter struct {
+	begun bool
+	bar   *progressBar
+	timer *time.Timer
+}
+
+func (m *pullMeter) show(pull *jobv1.PullProgress) {
+	if !m.begun {
+		m.begun, m.bar = true, newProgressBar()
+		m.timer = time.AfterFunc(pullSilence, m.bar.clear)
+		notice("fetching the image %s", pull.GetImage())
+	}
+	m.timer.Reset(pullSilence)
+	m.bar.show(pull.GetDoneBytes(), pull.GetTotalBytes(), describePull(pull))
+}
+
+func (m *pullMeter) clear() {
+	if m.begun && m.timer.Stop() {
+		m.bar.clear()
+	}
+}
+
+func describePull(pull *jobv1.PullProgress) string {
+	if pull.GetTotalBytes() == 0 {
+		return "waiting for the registry"
+	}
+	return fmt.Sprintf("%s of %s", byteCount(pull.GetDoneBytes()), byteCount(pull.GetTotalBytes()))
+}
+
+// watchPull shows the pull of a job whose output nobody is reading, until stop is called. It leaves
+// errors for the wait itself to meet.
+func watchPull(ctx context.Context, s *session, id string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	timer := time.AfterFunc(pullDelay, func() {
+		defer close(done)
+		response, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id})
+		if job := response.GetJob(); job.GetRequest().GetImage() == "" || job.GetStatus().GetStartedAt() != nil {
+			return
+		}
+		var meter pullMeter
+		defer meter.clear()
+		for message := range s.Output(ctx, &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{}}) {
+			if pull := message.GetPull(); pull != nil {
+				meter.show(pull)
+			} else if len(message.GetOutput()) > 0 {
+				return
+			}
+		}
+	})
+	return func() {
+		if cancel(); !timer.Stop() {
+			<-done
+		}
+	}
+}
