@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/jobd/jobd/certs"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/runtimes"
 	"github.com/jobd/jobd/worker"
 )
 
@@ -38,12 +40,17 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	w, err := worker.New(worker.Config{Dir: scratch, CgroupParent: settings.CgroupParent, Totals: settings.Totals(), NoTracing: settings.NoTrace, Logger: slog.New(slog.DiscardHandler)})
+	bridge, err := newBridge(settings, scratch)
+	if err != nil {
+		return err
+	}
+	quiet := slog.New(slog.DiscardHandler)
+	w, err := worker.New(worker.Config{Dir: scratch, CgroupParent: settings.CgroupParent, Totals: settings.Totals(), NoTracing: settings.NoTrace, Bridge: bridge, Logger: quiet})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, w.Close()) }()
-	p, err := policy.New(settings, w, nil)
+	p, err := policy.New(settings, w, runtimes.New(settings, quiet), nil)
 	if err != nil {
 		return fmt.Errorf("%s: %w", source.File(), err)
 	}
@@ -68,7 +75,8 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 	} {
 		fmt.Fprintf(out, "%s:\t%s\n", feature.name, map[bool]string{true: "yes", false: "no"}[feature.missing == nil])
 	}
-	for _, warning := range append(p.Warnings, p.ConfigDoubts()...) {
+	flaws := describeSurroundings(out, p)
+	for _, warning := range slices.Concat(p.Warnings, p.Runtimes.Warnings(), flaws, p.ConfigDoubts()) {
 		fmt.Fprintf(out, "Warning:\t%s\n", warning)
 	}
 	return out.Flush()

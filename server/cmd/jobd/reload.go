@@ -82,13 +82,14 @@ func (d *daemon) reloadConfig() error {
 	if err != nil {
 		return err
 	}
-	next, err := policy.New(c, d.worker, d.store)
+	next, err := policy.New(c, d.worker, d.runtimes, d.store)
 	if err != nil {
 		return err
 	}
 	if keys := c.NeedRestart(d.Config); len(keys) > 0 {
 		d.log.Warn("some changed settings take effect only at the next start", "keys", keys)
 	}
+	d.runtimes.Use(c)
 	d.use(next)
 	d.scheduler.Reconfigure()
 	return nil

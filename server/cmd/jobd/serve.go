@@ -26,9 +26,11 @@ import (
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/runtimes"
 	"github.com/jobd/jobd/server/internal/scheduler"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/image"
 )
 
 // lastWords is how long followers get, at a shutdown, to read their jobs' endings.
@@ -55,6 +57,8 @@ type daemon struct {
 	store          *store.Store
 	files          *files.Store
 	worker         *worker.Worker
+	images         *image.Store
+	runtimes       *runtimes.Monitor
 	audit          audit.Log
 	metrics        *metrics.Metrics
 	scheduler      *scheduler.Scheduler
@@ -97,13 +101,21 @@ func (serveCommand) Run(source config.Source) (err error) {
 	if d.files, err = files.Open(d.StateDir); err != nil {
 		return err
 	}
+	bridge, err := newBridge(d.Config, d.StateDir)
+	if err != nil {
+		return err
+	}
 	if d.worker, err = worker.New(worker.Config{
 		Dir: filepath.Join(d.StateDir, "worker"), CgroupParent: d.CgroupParent, Totals: d.Totals(), NoTracing: d.NoTrace, Spares: true,
-		Hidden: []string{d.StateDir, serverFiles(d.Config).Key}, Logger: d.log,
+		Hidden: append(registryCredentials(), d.StateDir, serverFiles(d.Config).Key), Bridge: bridge, Logger: d.log,
 	}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.worker.Close()) }()
+	if d.images, err = image.Open(image.Config{Dir: filepath.Join(d.StateDir, "images"), MaxBytes: int64(d.ImageCache), Insecure: d.InsecureRegistry, Logger: d.log}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.images.Close()) }()
 	if err := d.schedule(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
@@ -112,6 +124,7 @@ func (serveCommand) Run(source config.Source) (err error) {
 	defer reloading.Wait()
 	defer stop()
 	reloading.Go(func() { d.keepLoaded(ctx, hangups) })
+	reloading.Go(func() { d.runtimes.Watch(ctx) })
 	return d.serve(ctx)
 }
 
@@ -171,7 +184,8 @@ func (d *daemon) listen(ctx context.Context) (err error) {
 }
 
 func (d *daemon) schedule(ctx context.Context) (err error) {
-	p, err := policy.New(d.Config, d.worker, d.store)
+	d.runtimes = runtimes.New(d.Config, d.log)
+	p, err := policy.New(d.Config, d.worker, d.runtimes, d.store)
 	if err != nil {
 		return err
 	}
@@ -179,7 +193,7 @@ func (d *daemon) schedule(ctx context.Context) (err error) {
 		d.log.Warn(warning)
 	}
 	d.use(p)
-	settings := scheduler.Config{Store: d.store, Files: d.files, Worker: d.worker, Policy: d.policy.Load, Audit: d.audit, Metrics: d.metrics, Logger: d.log}
+	settings := scheduler.Config{Store: d.store, Files: d.files, Worker: d.worker, Images: d.images, Policy: d.policy.Load, Audit: d.audit, Metrics: d.metrics, Logger: d.log}
 	if d.Echo {
 		settings.Echo = os.Stdout
 	}

@@ -40,6 +40,7 @@ type Config struct {
 type service struct {
 	Config
 	calls calls
+	execs execs
 }
 
 // NewServer returns the server for the port. Its requests end with ctx.
@@ -95,6 +96,7 @@ func (s *service) routes() map[string]http.HandlerFunc {
 		"GET /v1/jobs/{id}/output": s.serveOutput,
 		"GET /v1/jobs/{id}/trace":  s.serveTrace,
 		"PUT /v1/jobs/{id}/stdin":  s.serveInput,
+		"POST /v1/jobs/{id}/exec":  s.serveExec,
 
 		"GET /v1/jobs/{id}/files/{path...}":  s.serveFiles,
 		"GET /v1/jobs/{id}/inputs/{path...}": s.serveInputs,

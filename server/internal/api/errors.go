@@ -46,6 +46,8 @@ var codes = []struct {
 	{worker.ErrInvalid, connect.CodeInvalidArgument},
 	{worker.ErrUnsupported, connect.CodeFailedPrecondition},
 	{queue.ErrState, connect.CodeFailedPrecondition},
+	{worker.ErrCheckpoint, connect.CodeAborted},
+	{worker.ErrTransition, connect.CodeFailedPrecondition},
 	{scheduler.ErrNeverFits, connect.CodeFailedPrecondition},
 	{scheduler.ErrFilesLost, connect.CodeDataLoss},
 	{store.ErrFull, connect.CodeResourceExhausted},

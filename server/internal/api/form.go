@@ -30,6 +30,8 @@ func setPath(message protoreflect.Message, path, value string) error {
 	switch {
 	case field == nil, nested && !field.IsMap() && !isOurs(field):
 		return errors.New("is not one of RunJobRequest's; parameters of your own go in args, env.NAME or labels.NAME")
+	case isOurs(field) && field.IsList():
+		return appendJSON(message, field, nested, value)
 	case isOurs(field) && !nested:
 		return fmt.Errorf("needs a part, such as %s.%s", name, field.Message().Fields().Get(0).Name())
 	case value == "":
@@ -56,6 +58,20 @@ func setPath(message protoreflect.Message, path, value string) error {
 		}
 		proto.Merge(message.Interface(), parsed)
 	}
+	return nil
+}
+
+// appendJSON adds to a list of messages, whose parts a path could not tell apart.
+func appendJSON(message protoreflect.Message, field protoreflect.FieldDescriptor, nested bool, value string) error {
+	if value == "" {
+		return nil
+	}
+	list := message.Mutable(field).List()
+	element := list.NewElement()
+	if nested || protojson.Unmarshal([]byte(value), element.Message().Interface()) != nil {
+		return fmt.Errorf("must be just %s, with a %s in JSON as its value", field.Name(), field.Message().Name())
+	}
+	list.Append(element)
 	return nil
 }
 

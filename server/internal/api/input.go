@@ -14,8 +14,13 @@ import (
 	"github.com/jobd/jobd/worker"
 )
 
+// receiver is an attempt, or a command inside one.
+type receiver interface {
+	Write(context.Context, worker.Input) error
+}
+
 // openInput waits for a job to run. If it never will, that is [worker.ErrInputClosed].
-func (s *service) openInput(ctx context.Context, id string) (*worker.Attempt, error) {
+func (s *service) openInput(ctx context.Context, id string) (receiver, error) {
 	job, err := s.findOwn(ctx, id, "write to it")
 	if err != nil {
 		return nil, err
@@ -30,9 +35,13 @@ func (s *service) openInput(ctx context.Context, id string) (*worker.Attempt, er
 }
 
 func (s *service) WriteJobInput(ctx context.Context, request *jobv1.WriteJobInputRequest) (*jobv1.WriteJobInputResponse, error) {
-	attempt, err := s.openInput(ctx, request.GetId())
+	open := s.openInput
+	if request.GetExec() != "" {
+		open = func(ctx context.Context, id string) (receiver, error) { return s.openExec(ctx, id, request.GetExec()) }
+	}
+	to, err := open(ctx, request.GetId())
 	if err == nil {
-		err = attempt.Write(ctx, worker.Input{Data: request.GetData(), Offset: request.Offset, Close: request.GetClose(), Resize: scheduler.TerminalSize(request.GetResize())})
+		err = to.Write(ctx, worker.Input{Data: request.GetData(), Offset: request.Offset, Close: request.GetClose(), Resize: scheduler.TerminalSize(request.GetResize())})
 	}
 	if errors.Is(err, worker.ErrInputClosed) {
 		return &jobv1.WriteJobInputResponse{Closed: true}, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -134,6 +135,7 @@ func (s *service) GetInfo(ctx context.Context, _ *jobv1.GetInfoRequest) (*jobv1.
 	return &jobv1.GetInfoResponse{
 		Version: s.Version, User: callerOf(ctx).GetName(), Hostname: hostname,
 		Cgroups: p.Host.Cgroups, Isolation: p.Host.Isolation == nil, Tracing: p.Host.Tracing == nil,
-		RunAs: defaults.GetRunAs(), DefaultLimits: defaults.GetLimits(), Warnings: p.Warnings,
+		RunAs: defaults.GetRunAs(), DefaultLimits: defaults.GetLimits(), Warnings: slices.Concat(p.Warnings, p.Runtimes.Warnings()),
+		Runtimes: p.Runtimes.Describe(), Gpus: p.Runtimes.GPUs(), BridgeProblem: p.BridgeProblem(),
 	}, err
 }

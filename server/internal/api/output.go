@@ -63,6 +63,11 @@ func (s *service) readOutput(ctx context.Context, l leg, options worker.OutputOp
 			return err
 		}
 	}
+	if l.pulling != nil && !options.NoFollow {
+		if err := s.Scheduler.FollowPull(ctx, l.job, l.number, l.pulling); err != nil {
+			return err
+		}
+	}
 	attempt, err := s.Scheduler.Attempt(ctx, l.job, l.number, !options.NoFollow)
 	if attempt == nil {
 		return err
@@ -111,6 +116,9 @@ func (s *service) StreamJobOutput(ctx context.Context, request *jobv1.StreamJobO
 			s.Scheduler.Reach(l.job)
 		}
 		marked := l.marked() || options.TailBytes != nil || options.TailLines != nil
+		l.pulling = func(pull *jobv1.PullProgress) error {
+			return stream.Send(&jobv1.StreamJobOutputResponse{Pull: pull, Attempt: l.number, Index: l.index, Offset: last.GetOffset()})
+		}
 		return s.readOutput(ctx, l, options, func(chunk worker.Chunk) error {
 			last.Offset = chunk.Offset + chunk.Missed + int64(len(chunk.Data))
 			message := &jobv1.StreamJobOutputResponse{Output: chunk.Data, Stream: jobv1.OutputStream(chunk.Stream), Attempt: l.number, Index: l.index, Offset: chunk.Offset}

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -97,6 +98,28 @@ func (s *service) endPlain(w http.ResponseWriter, r *http.Request, begun bool, e
 	} else if err != nil {
 		s.refuse(w, r, err)
 	}
+}
+
+// jsonLines is a response that has a stream's messages, one to a line.
+type jsonLines struct {
+	w     http.ResponseWriter
+	begun bool
+}
+
+// send takes a nil pointer for the headers alone.
+func (l *jsonLines) send(message proto.Message) error {
+	if !l.begun {
+		l.begun = true
+		setContentType(l.w, "application/x-ndjson")
+	}
+	if message.ProtoReflect().IsValid() {
+		line, err := protojson.Marshal(message)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(l.w, "%s\n", line) // a failure shows in the flush
+	}
+	return http.NewResponseController(l.w).Flush()
 }
 
 // endJSON answers with a message, unless there is an error.

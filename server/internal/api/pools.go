@@ -7,12 +7,17 @@ import (
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/worker"
 )
 
 func (s *service) ListPools(context.Context, *jobv1.ListPoolsRequest) (*jobv1.ListPoolsResponse, error) {
 	pools, err := s.Scheduler.Queue.Pools()
+	c := s.Policy().Config
 	for _, pool := range pools {
-		pool.Runtime = s.Policy().Config.Pools[pool.GetName()].Runtime
+		if settings, known := c.Pools[pool.GetName()]; known {
+			pool.Runtime, pool.Fallback, pool.Image = settings.Runtime, settings.Fallback, settings.Image
+			pool.Runtimes = c.RuntimeNames(func(r worker.Runtime) bool { return settings.Allows(r.Name()) })
+		}
 	}
 	return &jobv1.ListPoolsResponse{Pools: pools}, err
 }

@@ -28,6 +28,9 @@ var rules = map[string]rule{
 	rpc.JobServiceRunJobProcedure:          {needs: policy.Start},
 	rpc.JobServiceRetryJobProcedure:        {needs: policy.Start},
 	rpc.JobServiceWriteJobInputProcedure:   {needs: policy.Start, stream: true},
+	rpc.JobServiceExecJobProcedure:         {needs: policy.Start, stream: true},
+	rpc.JobServiceRestoreJobProcedure:      {needs: policy.Start},
+	rpc.JobServiceCheckpointJobProcedure:   {needs: policy.Stop, stream: true},
 	rpc.JobServiceStopJobProcedure:         {needs: policy.Stop},
 	rpc.JobServiceRemoveJobProcedure:       {needs: policy.Stop},
 	rpc.JobServiceQueryJobProcedure:        {needs: policy.Query},
@@ -47,6 +50,7 @@ var rules = map[string]rule{
 	"GET /v1/jobs/{id}/output": {needs: policy.Stream, stream: true},
 	"GET /v1/jobs/{id}/trace":  {needs: policy.Stream, stream: true},
 	"PUT /v1/jobs/{id}/stdin":  {needs: policy.Start, stream: true, bulk: true},
+	"POST /v1/jobs/{id}/exec":  {needs: policy.Start, stream: true},
 
 	"GET /v1/jobs/{id}/files/{path...}":  {needs: policy.Stream, stream: true},
 	"GET /v1/jobs/{id}/inputs/{path...}": {needs: policy.Stream, stream: true},

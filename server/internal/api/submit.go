@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -14,15 +15,14 @@ import (
 )
 
 func (s *service) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
-	for _, part := range []proto.Message{request, request.GetLimits(), request.GetArray(), request.GetTerminal(),
-		request.GetTimeout(), request.GetDelay(), request.GetRetryDelay(), request.GetStartAt()} {
-		if len(part.ProtoReflect().GetUnknown()) > 0 {
-			return nil, invalid("the request has a field that this server (%s) does not know, and would not honour", s.Version)
-		}
-		// JSON has no form for such a time, so every answer that held this job would fail.
-		if time, ok := part.(interface{ IsValid() bool }); ok && part.ProtoReflect().IsValid() && !time.IsValid() {
-			return nil, invalid("a time in the request is out of range")
-		}
+	parts := []proto.Message{
+		request, request.GetLimits(), request.GetArray(), request.GetTerminal(), request.GetTimeout(), request.GetDelay(), request.GetRetryDelay(), request.GetStartAt(),
+	}
+	for _, mount := range request.GetMounts() {
+		parts = append(parts, mount)
+	}
+	if err := s.checkParts(parts...); err != nil {
+		return nil, err
 	}
 	receipt, err := s.Scheduler.Submit(ctx, callerOf(ctx).User, request, func(id string) (queue.Job, error) { return s.find(ctx, id) })
 	if err == nil {
@@ -32,6 +32,20 @@ func (s *service) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jo
 		return nil, err
 	}
 	return &jobv1.RunJobResponse{Id: receipt.GetId(), Status: receipt.GetStatus(), Warnings: receipt.Warnings, Existed: receipt.Existed}, nil
+}
+
+// checkParts refuses a request, given as all the messages in it, that has more than this server understands.
+func (s *service) checkParts(parts ...proto.Message) error {
+	for _, part := range parts {
+		if len(part.ProtoReflect().GetUnknown()) > 0 {
+			return invalid("the request has a field that this server (%s) does not know, and would not honour", s.Version)
+		}
+		// JSON has no form for such a time, so every answer that held this job would fail.
+		if time, ok := part.(interface{ IsValid() bool }); ok && part.ProtoReflect().IsValid() && !time.IsValid() {
+			return invalid("a time in the request is out of range")
+		}
+	}
+	return nil
 }
 
 func (s *service) RetryJob(ctx context.Context, request *jobv1.RetryJobRequest) (*jobv1.RetryJobResponse, error) {
@@ -55,13 +69,43 @@ func (s *service) acknowledge(ctx context.Context, job scheduler.Receipt, detail
 		return audited{errorf(connect.CodePermissionDenied, "%s", job.GetStatus().GetMessage())}
 	}
 	if request := job.Request; !job.Existed {
-		s.audit(ctx, "start", append([]any{"job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs()}, details...)...)
+		s.audit(ctx, "start", append([]any{"job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs()}, append(surroundings(request), details...)...)...)
 	}
 	return nil
 }
 
+// surroundings returns the details to record of a job that has more than the host's files.
+func surroundings(request *jobv1.RunJobRequest) (details []any) {
+	if source := cmp.Or(request.GetImage(), request.GetRootfs()); source != "" {
+		details = append(details, "runtime", request.GetRuntime(), "image", source)
+	}
+	var mounts []string
+	for _, mount := range request.GetMounts() {
+		mounts = append(mounts, fmt.Sprintf("%.200s:%.200s%s", mount.GetSource(), mount.GetTarget(), map[bool]string{true: ":ro"}[mount.GetReadOnly()]))
+	}
+	if mounts != nil {
+		details = append(details, "mounts", mounts)
+	}
+	if len(request.GetDevices()) > 0 {
+		details = append(details, "devices", request.GetDevices())
+	}
+	if request.GetGpus() > 0 {
+		details = append(details, "gpus", request.GetGpus())
+	}
+	return details
+}
+
+// command is what the requests to run a job and to run something inside one have in common.
+type command interface {
+	GetProgram() string
+	GetArgs() []string
+}
+
 // summarize returns the start of a command line.
-func summarize(request *jobv1.RunJobRequest) string {
-	args := request.GetArgs()
-	return fmt.Sprintf("%.1000s", shellescape.QuoteCommand(append([]string{request.GetProgram()}, args[:min(len(args), 500)]...)))
+func summarize(request command) string {
+	words := request.GetArgs()[:min(len(request.GetArgs()), 500)]
+	if request.GetProgram() != "" {
+		words = append([]string{request.GetProgram()}, words...)
+	}
+	return fmt.Sprintf("%.1000s", shellescape.QuoteCommand(words))
 }

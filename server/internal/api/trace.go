@@ -1,12 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -51,6 +51,9 @@ func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRe
 	if err != nil {
 		return err
 	}
+	if err := s.checkTracing(cmp.Or(w.job.GetStatus().GetRuntime(), w.job.GetRequest().GetRuntime())); err != nil {
+		return err
+	}
 	missing := s.Policy().Host.Tracing // if so, there is only what an earlier jobd recorded
 	if w.follow = w.follow && missing == nil; missing == nil {
 		if err := send(nil); err != nil {
@@ -69,6 +72,8 @@ func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRe
 		}
 		attempt, err := s.Scheduler.Attempt(ctx, l.job, l.number, w.follow)
 		if attempt == nil {
+			return err
+		} else if err := s.checkTracing(attempt.Status().Runtime); err != nil { // it may have fallen back
 			return err
 		}
 		for event, err := range attempt.Trace(ctx, worker.TraceOptions{After: after, NoFollow: !w.follow}) {
@@ -89,28 +94,22 @@ func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRe
 	return send(last)
 }
 
+func (s *service) checkTracing(runtime string) error {
+	if can, exists := s.Policy().Runtimes.Capabilities(runtime); exists && !can.Tracing {
+		return fmt.Errorf("the job has no trace: %w", &worker.CapabilityError{Runtime: runtime, Capability: "tracing"})
+	}
+	return nil
+}
+
 // serveTrace sends the messages of StreamJobTrace as lines of JSON.
 func (s *service) serveTrace(w http.ResponseWriter, r *http.Request) {
-	request, begun := &jobv1.StreamJobTraceRequest{Id: r.PathValue("id")}, false
+	request, lines := &jobv1.StreamJobTraceRequest{Id: r.PathValue("id")}, jsonLines{w: w}
 	err := parseQuery(r, map[string]parameter{
 		"attempt": number(&request.Attempt), "after": number(&request.After), "follow": notFollow(&request.NoFollow), "index": optionalNumber(&request.Index),
 	})
 	if err == nil {
 		request.NoFollow = request.NoFollow || r.Method == http.MethodHead
-		err = s.sendTrace(r.Context(), request, func(message *jobv1.StreamJobTraceResponse) error {
-			if !begun {
-				begun = true
-				setContentType(w, "application/x-ndjson")
-			}
-			if message != nil {
-				line, err := protojson.Marshal(message)
-				if err != nil {
-					return err
-				}
-				fmt.Fprintf(w, "%s\n", line) // a failure shows in the flush
-			}
-			return http.NewResponseController(w).Flush()
-		})
+		err = s.sendTrace(r.Context(), request, func(message *jobv1.StreamJobTraceResponse) error { return lines.send(message) })
 	}
-	s.endPlain(w, r, begun, err)
+	s.endPlain(w, r, lines.begun, err)
 }

@@ -32,6 +32,8 @@ type leg struct {
 	// index is set if the walk is of an array, and previous if another attempt came before on it.
 	index    *int64
 	previous *jobv1.JobStatus
+	// pulling, unless it is nil, hears how far the fetch of the attempt's image has got.
+	pulling func(*jobv1.PullProgress) error
 }
 
 // marked reports whether a reader is told that the leg begins.

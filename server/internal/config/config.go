@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -47,6 +48,20 @@ type Settings struct {
 	PidsMax       uint32  `toml:"pids_max" group:"Each job's defaults (0 is unlimited)" default:"1024" help:"Processes and threads."`
 	OutputLimit   Size    `toml:"output_limit" group:"Each job's defaults (0 is unlimited)" default:"1G" help:"How much of the latest output is kept."`
 	RunAs         string  `toml:"run_as" group:"Each job's defaults (0 is unlimited)" placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
+
+	Runtime          string   `toml:"runtime" group:"Containers" placeholder:"NAME" help:"The runtime of each pool that names none: process (the default), runc or gvisor."`
+	Runc             string   `toml:"runc" restart:"" group:"Containers" placeholder:"FILE" help:"The runc program (default: on PATH)."`
+	Runsc            string   `toml:"runsc" restart:"" group:"Containers" placeholder:"FILE" help:"gVisor's runsc program (default: on PATH)."`
+	GVisorPlatform   string   `toml:"gvisor_platform" restart:"" name:"gvisor-platform" group:"Containers" placeholder:"NAME" help:"Such as systrap or kvm (default: runsc's own)."`
+	GVisorRoot       string   `toml:"gvisor_root" restart:"" name:"gvisor-root" group:"Containers" placeholder:"DIR" help:"Where runsc keeps its state (default: with each job's)."`
+	ImageCache       Size     `toml:"image_cache" restart:"" group:"Containers" default:"20G" help:"How much of unpacked images is kept; 0 is unlimited."`
+	InsecureRegistry []string `toml:"insecure_registry" restart:"" group:"Containers" placeholder:"HOST:PORT" help:"A registry that is reached by plain HTTP."`
+
+	CNIConfig    string       `toml:"cni_config" restart:"" name:"cni-config" group:"Networks and devices" placeholder:"FILE" help:"A CNI conflist for --network bridge (default: a bridge with NAT)."`
+	CNIPlugins   []string     `toml:"cni_plugins" restart:"" name:"cni-plugins" group:"Networks and devices" placeholder:"DIR" help:"Where the CNI plugins are (default: the usual places)."`
+	BridgeSubnet netip.Prefix `toml:"bridge_subnet" restart:"" group:"Networks and devices" placeholder:"CIDR" help:"The addresses of the default bridge."`
+	CDIDir       []string     `toml:"cdi_dir" restart:"" name:"cdi-dir" group:"Networks and devices" placeholder:"DIR" help:"Where the CDI specs are (default: /etc/cdi and /var/run/cdi)."`
+	GPUs         []string     `toml:"gpus" name:"gpus" group:"Networks and devices" placeholder:"VENDOR/CLASS=NAME" help:"The CDI devices that a job's --gpus counts (default: NVIDIA's and AMD's)."`
 
 	TotalCPUs   float64 `toml:"total_cpus" restart:"" name:"total-cpus" group:"All jobs together (0 is unlimited)" default:"0" help:"Cores' worth of CPU time."`
 	TotalMemory *Size   `toml:"total_memory" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory (default: 90% of the host's)."`
@@ -159,7 +174,7 @@ func (c *Config) complete() (err error) {
 	case min(c.MaxConnections, c.MaxUserConnections, c.MaxUserStreams, c.MaxUserQueued) == 0:
 		return errors.New("the port's limits (--max-connections and the like) must be at least 1")
 	}
-	if err := cmp.Or(c.completePools(), c.completeUsers(), c.completeOrigins()); err != nil {
+	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins()); err != nil {
 		return err
 	}
 	if c.StateDir == "" {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"reflect"
 	"strings"
@@ -40,18 +41,46 @@ func TestAFileAsWindowsSavesIt(t *testing.T) {
 	}
 }
 
+func TestAPoolsRuntimes(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                 "process []",
+		"runtime = 'RUNC'": "runc [runc]",
+		"runtime = 'runc'\npools.default.runtime = 'gvisor'":        "gvisor [gvisor]",
+		"pools.default = {runtime = 'gvisor', runtimes = ['Runc']}": "gvisor [gvisor runc]",
+		"pools.default.runtimes = ['runc', 'process']":              "process [runc process]",
+		"runtime = 'runc'\npools.default.runtime = 'external'":      "external []",
+	} {
+		c, err := load(t, text)
+		if err != nil {
+			t.Fatalf("%q: %v", text, err)
+		} else if pool := c.Pools[DefaultPool]; fmt.Sprint(pool.Runtime, " ", pool.Runtimes) != want {
+			t.Errorf("%q: got %+v, want %s", text, pool, want)
+		}
+	}
+}
+
 func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"\nmemory-max-mb = 1":          `:2: unknown key "memory-max-mb"; the nearest valid key there is "memory_max_mb"`,
-		"[pools.default]\nslot = 1":    `:2: unknown key "pools.default.slot"; the nearest valid key there is "slots"`,
-		"port = 'eighty'":              ":1: ",
-		"port = 70000":                 ":1: ",
-		"\n\nhost = unquoted":          ":3: ",
-		"output_limit = 'lots'":        `"lots" is not a size`,
-		"on_shutdown = 'wait'":         "stop or keep",
-		"server_cert = 'server.crt'":   "go together",
-		"[pools.default]\nslots = 0":   "at least 1",
-		"pools.default.runtime = 'vm'": "must be process or external",
+		"\nmemory-max-mb = 1":                                 `:2: unknown key "memory-max-mb"; the nearest valid key there is "memory_max_mb"`,
+		"[pools.default]\nslot = 1":                           `:2: unknown key "pools.default.slot"; the nearest valid key there is "slots"`,
+		"port = 'eighty'":                                     ":1: ",
+		"port = 70000":                                        ":1: ",
+		"\n\nhost = unquoted":                                 ":3: ",
+		"output_limit = 'lots'":                               `"lots" is not a size`,
+		"on_shutdown = 'wait'":                                "stop or keep",
+		"server_cert = 'server.crt'":                          "go together",
+		"[pools.default]\nslots = 0":                          "at least 1",
+		"pools.default.runtime = 'vm'":                        "pools.default.runtime is \"vm\", but must be one of process, runc, gvisor, external",
+		"runtime = 'external'":                                "--runtime is",
+		"pools.p.fallback = ['vm']":                           "pools.p.fallback has",
+		"pools.p.runtimes = []":                               "cannot be an empty list",
+		"pools.p.runtimes = ['gvisor']":                       "lacks process, which its jobs get by default",
+		"pools.p = {runtime = 'external', image = 'busybox'}": "is external",
+		"pools.p = {runtime = 'process', image = 'busybox'}":  "none of its runtimes takes",
+		"pools.p.image = 'NOT AN IMAGE'":                      "pools.p.image: ",
+		"gpus = ['0']":                                        "--gpus",
+		"bridge_subnet = '10.0.0.0'":                          ":1: ",
+		"users.ann.images = []":                               "cannot be empty",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

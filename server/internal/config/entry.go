@@ -22,6 +22,11 @@ type Entry struct {
 	HostTmp  *bool     `toml:"host_tmp"`
 	Consume  []string  `toml:"consume"`
 
+	Images  []string `toml:"images"`
+	Mounts  []string `toml:"mounts"`
+	Devices []string `toml:"devices"`
+	MaxGPUs *int32   `toml:"max_gpus"`
+
 	MaxRunning  *int32 `toml:"max_running"`
 	MaxPriority *int32 `toml:"max_priority"`
 
@@ -47,6 +52,7 @@ func (e Entry) Policy() *jobv1.Policy {
 		Role: e.Role.Value, Scope: e.Scope.Value, Groups: slices.Clone(e.Groups), Allow: slices.Clone(e.Allow), RunAs: e.RunAs, HostTmp: e.HostTmp,
 		MaxCpus: e.MaxCPUs, MaxMemoryBytes: (*int64)(e.MaxMemory), MaxIoBytesPerSecond: (*int64)(e.MaxIO), MaxPids: e.MaxPids, MaxOutputBytes: (*int64)(e.MaxOutput),
 		TotalCpus: e.TotalCPUs, TotalMemoryBytes: (*int64)(e.TotalMemory), TotalPids: e.TotalPids, MaxRunning: e.MaxRunning, MaxPriority: e.MaxPriority,
+		Images: slices.Clone(e.Images), Mounts: slices.Clone(e.Mounts), Devices: slices.Clone(e.Devices), MaxGpus: e.MaxGPUs,
 	}
 	for _, network := range e.Networks {
 		p.Networks = append(p.Networks, network.Value)
@@ -62,11 +68,13 @@ func (e Entry) Policy() *jobv1.Policy {
 
 // check refuses the empty lists that would read as absent, and so allow more than they seem to.
 func (e Entry) check() error {
-	if e.Allow != nil && len(e.Allow) == 0 || e.Pools != nil && len(e.Pools) == 0 || e.Networks != nil && len(e.Networks) == 0 {
-		return errors.New(`allow, pools and networks cannot be empty lists; leave one out for its default, write networks = ["none"], or give the role viewer`)
+	if slices.ContainsFunc([][]string{e.Allow, e.Pools, e.Images, e.Mounts, e.Devices}, isEmpty) || isEmpty(e.Networks) {
+		return errors.New(`allow, pools, networks, images, mounts and devices cannot be empty lists; leave one out for its default, write networks = ["none"], or give the role viewer`)
 	}
 	return nil
 }
+
+func isEmpty[T any](list []T) bool { return list != nil && len(list) == 0 }
 
 // These are the API's enums, as words in any letter case. As integers they would accept numbers too.
 type (
@@ -78,7 +86,7 @@ type (
 	Scope struct {
 		Value jobv1.Scope `toml:"-"`
 	}
-	// Network is none or host.
+	// Network is none, host or bridge.
 	Network struct {
 		Value jobv1.Network `toml:"-"`
 	}

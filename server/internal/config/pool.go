@@ -19,8 +19,13 @@ const (
 
 // Pool is a group of slots for jobs.
 type Pool struct {
-	Slots   *int   `toml:"slots"` // never nil after Load
-	Runtime string `toml:"runtime"`
+	Slots   *int   `toml:"slots"`   // never nil after Load
+	Runtime string `toml:"runtime"` // never empty after Load
+	// Runtimes are those that a job may ask for. After Load, nil is any.
+	Runtimes []string `toml:"runtimes"`
+	// Fallback are those that are tried, in order, while a job's own is not working.
+	Fallback []string `toml:"fallback"`
+	Image    string   `toml:"image"`
 	// CPUs and Memory are the most that its jobs may reserve together. 0 leaves that to the host.
 	CPUs   float64 `toml:"cpus"`
 	Memory Size    `toml:"memory"`
@@ -31,29 +36,31 @@ func (p Pool) External() bool { return p.Runtime == external }
 
 var poolName = regexp.MustCompile(`^[a-z0-9][\w.-]{0,63}$`)
 
-func (c *Config) completePools() error {
+func (c *Config) completePools() (err error) {
 	given := c.Pools
 	c.Pools = map[string]Pool{}
 	for name, pool := range given {
 		name = strings.ToLower(name)
-		pool.Slots, pool.Runtime = cmp.Or(pool.Slots, new(defaultSlots)), strings.ToLower(cmp.Or(pool.Runtime, worker.Process().Name()))
+		pool.Slots, pool.Runtime = cmp.Or(pool.Slots, new(defaultSlots)), strings.ToLower(pool.Runtime)
 		switch _, twice := c.Pools[name]; {
 		case twice || !poolName.MatchString(name):
 			return fmt.Errorf("pools.%q: a pool's name is up to 64 letters, digits, dots, hyphens and underscores, and is its own in any letter case", name)
 		case *pool.Slots < 1 || *pool.Slots > math.MaxInt32:
 			return fmt.Errorf("pools.%s.slots must be at least 1, and at most 2,147,483,647", name)
-		case pool.Runtime != worker.Process().Name() && !pool.External():
-			return fmt.Errorf("pools.%s.runtime is %q, but must be process or external", name, pool.Runtime)
 		case pool.External() && (pool.CPUs != 0 || pool.Memory != 0):
 			return fmt.Errorf("pools.%s is external, so it has no cpus or memory to reserve", name)
 		}
 		if err := (worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}).Check(); err != nil {
 			return fmt.Errorf("pools.%s: %w", name, err)
+		} else if err := c.completePoolRuntimes(&pool); err != nil {
+			return fmt.Errorf("pools.%s.%w", name, err)
 		}
 		c.Pools[name] = pool
 	}
 	if _, ok := c.Pools[DefaultPool]; !ok {
-		c.Pools[DefaultPool] = Pool{Slots: new(defaultSlots), Runtime: worker.Process().Name()}
+		pool := Pool{Slots: new(defaultSlots)}
+		err = c.completePoolRuntimes(&pool)
+		c.Pools[DefaultPool] = pool
 	}
-	return nil
+	return err
 }

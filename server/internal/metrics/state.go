@@ -14,6 +14,8 @@ type State struct {
 	// Running counts the jobs that have left the queue, by pool.
 	Running                            map[string]map[jobv1.JobState]int
 	Output, StoredOutput, DroppedTrace int64
+	Runtimes                           []*jobv1.Runtime
+	ImageCache                         int64
 	// Expiry is by the kind of certificate.
 	Expiry map[string]time.Time
 }
@@ -25,6 +27,8 @@ var (
 	output  = prometheus.NewDesc("jobd_output_bytes_total", "What jobs have written to stdout and stderr.", nil, nil)
 	stored  = prometheus.NewDesc("jobd_stored_output_bytes", "The output that is on disk.", nil, nil)
 	dropped = prometheus.NewDesc("jobd_trace_events_dropped_total", "Trace events that came faster than they could be stored.", nil, nil)
+	up      = prometheus.NewDesc("jobd_runtime_up", "1 while a runtime can run jobs.", []string{"runtime"}, nil)
+	cache   = prometheus.NewDesc("jobd_image_cache_bytes", "The images that are on disk.", nil, nil)
 	expiry  = prometheus.NewDesc("jobd_certificate_expiry_timestamp_seconds", "When a certificate expires; for the authorities, the first to.", []string{"certificate"}, nil)
 )
 
@@ -51,6 +55,10 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge(slots, int64(pool.GetSlots()), name)
 		gauge(paused, map[bool]int64{true: 1}[pool.GetPaused()], name)
 	}
+	for _, runtime := range state.Runtimes {
+		gauge(up, map[bool]int64{true: 1}[runtime.GetProblem() == ""], runtime.GetName())
+	}
+	gauge(cache, state.ImageCache)
 	gauge(stored, state.StoredOutput)
 	for kind, end := range state.Expiry {
 		gauge(expiry, end.Unix(), kind)

@@ -14,7 +14,7 @@ import (
 )
 
 // Admit fills in what a request leaves open, and refuses what the user may not ask for. It returns
-// warnings about what the request named.
+// warnings about what the request named. [Policy.Surround] does the rest.
 func (p *Policy) Admit(u User, request *jobv1.RunJobRequest) (warnings []string, _ error) {
 	if request.GetLimits().GetIoBytesPerSecond() > 0 && p.Host.Cgroups == "hybrid" {
 		warnings = append(warnings, hybridIO)
@@ -61,16 +61,22 @@ func (p *Policy) admitSandbox(u User, request *jobv1.RunJobRequest) error {
 		network, tmp = jobv1.Network_NETWORK_HOST, jobv1.Tmp_TMP_HOST
 	}
 	request.RunAs, request.Network, request.Tmp = cmp.Or(request.GetRunAs(), account), cmp.Or(request.GetNetwork(), network), cmp.Or(request.GetTmp(), tmp)
-	networks := append([]jobv1.Network{network, jobv1.Network_NETWORK_NONE}, may.GetNetworks()...)
 	switch {
 	case request.GetRunAs() != account && !u.IsAdmin():
 		return deny("your jobs run as %s; an admin changes that with run_as", account)
-	case !slices.Contains(networks, request.GetNetwork()) && (!u.IsAdmin() || len(may.GetNetworks()) > 0):
-		return deny("you may not use that network; an admin allows it with networks")
+	case request.GetNetwork() != network && !u.mayJoin(request.GetNetwork()):
+		return errNetwork
 	case request.GetTmp() == jobv1.Tmp_TMP_HOST && tmp != jobv1.Tmp_TMP_HOST && !*cmp.Or(may.HostTmp, new(u.IsAdmin())):
 		return deny("you may not use the host's /tmp; an admin allows it with host_tmp")
 	}
 	return nil
+}
+
+var errNetwork = deny("you may not use that network; an admin allows it with networks")
+
+func (u User) mayJoin(network jobv1.Network) bool {
+	listed := u.GetPolicy().GetNetworks()
+	return network == jobv1.Network_NETWORK_NONE || slices.Contains(listed, network) || u.IsAdmin() && len(listed) == 0
 }
 
 func (p *Policy) admitPool(u User, request *jobv1.RunJobRequest) error {

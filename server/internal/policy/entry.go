@@ -25,7 +25,10 @@ func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Polic
 			return user, fmt.Errorf("the config has no group %.100q", name)
 		}
 		joined := &jobv1.Policy{}
-		proto.Merge(p, &jobv1.Policy{Allow: group.Allow, Networks: group.Policy().Networks, Pools: group.Policy().Pools, Consume: group.Policy().Consume})
+		proto.Merge(p, &jobv1.Policy{
+			Allow: group.Allow, Networks: group.Policy().Networks, Pools: group.Policy().Pools, Consume: group.Policy().Consume,
+			Images: group.Images, Mounts: group.Mounts, Devices: group.Devices,
+		})
 		override(joined, group.Policy())
 		override(joined, p)
 		p = joined
@@ -84,7 +87,7 @@ func (u Users) validate(p *jobv1.Policy) error {
 		return fmt.Errorf("max_running is negative, or max_priority is not from -%d to %[1]d", maxPriority)
 	}
 	totals := totalsOf(p)
-	return cmp.Or(ceilingsOf(p).Check(), worker.Limits{CPUs: totals.CPUs, MemoryBytes: totals.MemoryBytes, Pids: totals.Pids}.Check())
+	return cmp.Or(validateSurroundings(p), ceilingsOf(p).Check(), worker.Limits{CPUs: totals.CPUs, MemoryBytes: totals.MemoryBytes, Pids: totals.Pids}.Check())
 }
 
 func ceilingsOf(p *jobv1.Policy) worker.Limits {
@@ -97,7 +100,14 @@ func totalsOf(p *jobv1.Policy) worker.Totals {
 	return worker.Totals{CPUs: p.GetTotalCpus(), MemoryBytes: p.GetTotalMemoryBytes(), Pids: p.GetTotalPids()}
 }
 
-// Confine gives a spec the user's allow-list, and puts it with their other jobs.
+// Confine gives a spec the user's allow-list, unless it has an image, and puts it with their other
+// jobs. It keeps each mount within the entry that grants it, so [Policy.Surround] must have passed them.
 func (u User) Confine(spec *worker.Spec) {
 	spec.Allow, spec.Group = u.GetPolicy().GetAllow(), worker.Group{Name: u.GetName(), Totals: totalsOf(u.GetPolicy())}
+	if spec.Image != nil {
+		spec.Allow = nil
+	}
+	for i, mount := range spec.Mounts {
+		spec.Mounts[i].Within, _ = u.grantOf(mount.Source, mount.ReadOnly)
+	}
 }

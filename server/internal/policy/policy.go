@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/runtimes"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
@@ -20,6 +22,8 @@ type Policy struct {
 	Users
 	Config *config.Config
 	Host   worker.Host
+	// Runtimes outlasts reloads.
+	Runtimes *runtimes.Monitor
 	// Warnings says what the host cannot enforce.
 	Warnings []string
 	// Capacity is what all jobs together can reserve.
@@ -32,9 +36,9 @@ type Policy struct {
 }
 
 // New checks a config against the worker's host.
-func New(c *config.Config, w *worker.Worker, db *store.Store) (*Policy, error) {
+func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *store.Store) (*Policy, error) {
 	host, limits := w.Host(), c.Limits()
-	p := &Policy{Users: NewUsers(c, db), Config: c, Host: host, Capacity: c.Capacity(), worker: w}
+	p := &Policy{Users: NewUsers(c, db), Config: c, Host: host, Runtimes: monitor, Capacity: c.Capacity(), worker: w}
 	p.TotalOutput, _ = c.OutputCap() // 0 only where there is no state directory yet, and so no server
 	limits.CPUs = enforceable(p, "CPU", limits.CPUs, host.CPULimit)
 	limits.MemoryBytes = enforceable(p, "memory", limits.MemoryBytes, host.MemoryLimit)
@@ -61,6 +65,16 @@ func enforceable[T int64 | float64](p *Policy, name string, limit T, missing err
 	}
 	p.Warnings = append(p.Warnings, fmt.Sprintf("%s limits are not enforced: %v", name, missing))
 	return 0
+}
+
+// BridgeProblem says why no job can have a bridged network now, if so.
+func (p *Policy) BridgeProblem() string {
+	err := p.worker.Check(worker.Spec{Program: "true", RunAs: p.Config.RunAs, Network: worker.Bridged})
+	if err == nil {
+		return ""
+	}
+	_, cause, _ := strings.Cut(err.Error(), ": ")
+	return strings.ToValidUTF8(cmp.Or(cause, err.Error()), "\uFFFD")
 }
 
 // Doubts says what in a valid entry would not work, as the host stands.

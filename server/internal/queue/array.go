@@ -47,8 +47,8 @@ func (t *txn) insertMembers(seq int64, order Order) {
 	for first := 0; first < len(order.Members); first += membersAtOnce {
 		some, err := json.Marshal(order.Members[first:min(first+membersAtOnce, len(order.Members))])
 		t.Fail(err)
-		t.Exec(`INSERT INTO jobs (seq, root, idx, item, owner, pool, created_at, priority, millicpus, memory, reserves, waits)
-			SELECT seq + $2 + m.key, seq, m.value ->> 'Index', m.value ->> 'Item', owner, pool, created_at, priority, millicpus, memory, reserves, 1
+		t.Exec(`INSERT INTO jobs (seq, root, idx, item, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits)
+			SELECT seq + $2 + m.key, seq, m.value ->> 'Index', m.value ->> 'Item', owner, pool, created_at, priority, millicpus, memory, gpus, reserves, 1
 			FROM jobs, json_each($3) m WHERE seq = $1`, seq, first+1, string(some))
 	}
 	t.advanceArray(seq)

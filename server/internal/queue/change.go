@@ -25,6 +25,9 @@ func (t *txn) move(j *Job, status *jobv1.JobStatus) {
 	}
 	status = proto.CloneOf(status)
 	status.Attempt, status.Array = cmp.Or(status.GetAttempt(), j.Attempt()), nil
+	if j.gpus > 0 && isRunning(from) {
+		t.carryGPUs(*j, status)
+	}
 	final, endedAt := worker.State(to).Final(), int64(0)
 	if final {
 		j.waits, j.due, endedAt = 0, 0, t.now.UnixNano()
@@ -63,9 +66,9 @@ func one(condition bool) int {
 
 // count adds to the load of a job's owner and pool.
 func (t *txn) count(j Job, queued, running int) {
-	t.Exec(`INSERT INTO loads VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (owner, pool) DO UPDATE
-		SET queued = loads.queued + $3, running = loads.running + $4, millicpus = loads.millicpus + $5, memory = loads.memory + $6`,
-		j.GetOwner(), j.pool, queued, running, int64(running)*j.reserve.MilliCPUs, int64(running)*j.reserve.Memory)
+	t.Exec(`INSERT INTO loads VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (owner, pool) DO UPDATE
+		SET queued = loads.queued + $3, running = loads.running + $4, millicpus = loads.millicpus + $5, memory = loads.memory + $6, want_gpus = loads.want_gpus + $7`,
+		j.GetOwner(), j.pool, queued, running, int64(running)*j.reserve.MilliCPUs, int64(running)*j.reserve.Memory, queued*one(j.gpus > 0))
 }
 
 // Report stores what the attempt in status has come to. stored is how much output it has left on disk,
@@ -91,7 +94,7 @@ func (t *txn) conclude(j Job, status *jobv1.JobStatus) {
 	request, delay := j.GetRequest(), time.Duration(0)
 	repeat := j.StopGrace == nil && !status.GetSucceeded() && (!j.IsMember() || !t.gaveUp(j.root))
 	switch status.GetReason() {
-	case jobv1.EndReason_END_REASON_CANCELLED:
+	case jobv1.EndReason_END_REASON_CANCELLED, jobv1.EndReason_END_REASON_CHECKPOINTED:
 		repeat = false
 	case jobv1.EndReason_END_REASON_LOST, jobv1.EndReason_END_REASON_SHUTDOWN:
 		// A job that takes its shim down each time must not spin.
@@ -107,6 +110,8 @@ func (t *txn) conclude(j Job, status *jobv1.JobStatus) {
 		t.move(&j, status)
 		return
 	}
+	status = proto.CloneOf(status)
+	status.Gpus = j.GetStatus().GetGpus()
 	t.Exec(`INSERT INTO attempts VALUES ($1, $2, $3)`, j.seq, j.Attempt(), t.Encode(status))
 	t.After(func() { t.Metrics.Repeated(j.pool, status.GetReason()) })
 	t.requeue(j, &jobv1.JobStatus{State: queued, Attempt: j.Attempt() + 1}, delay)

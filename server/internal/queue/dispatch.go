@@ -37,27 +37,40 @@ type board struct {
 	host  scope
 	pools map[string]*poolScope
 	users map[string]*scope
-	// lanes has two for each owner with something queued in a pool.
+	// lanes has two or three for each owner with something queued in a pool.
 	lanes []lane
+	gpus  gpuStock
 }
 
-// lane is those of one owner's ready jobs in one pool that reserve something, or those that do not.
-// Whatever holds up the first holds up the rest, so a long queue costs no more than a short one.
+// laneKind is a value of jobs.reserves.
+type laneKind int
+
+const (
+	wantsNothing laneKind = iota
+	wantsRoom
+	wantsGPUs // and perhaps room
+)
+
+// lane is those of one owner's ready jobs in one pool that are of one kind. Whatever holds up the
+// first holds up the rest, so a long queue costs no more than a short one.
 type lane struct {
 	pool, owner string
-	reserves    bool
+	kind        laneKind
 
 	seq      int64 // of the first
 	priority int
 	reserve  Amount
+	gpus     int
 }
 
 func compareLanes(a, b lane) int { return cmp.Or(b.priority-a.priority, cmp.Compare(a.seq, b.seq)) }
 
-// look finds the lane's first job, and reports whether there is one.
-func (l *lane) look(s *store.Session) bool {
-	return s.Get(`SELECT seq, priority, millicpus, memory FROM jobs INDEXED BY jobs_ready WHERE pool = $1 AND owner = $2 AND reserves = $3 AND `+isReady+`
-		ORDER BY priority DESC, seq LIMIT 1`, l.pool, l.owner, l.reserves).Scan(&l.seq, &l.priority, &l.reserve.MilliCPUs, &l.reserve.Memory)
+// look finds the lane's first job, and reports whether there is one. It passes over those that want
+// more GPUs than the host now has, since they would hold up the rest for good.
+func (b *board) look(s *store.Session, l *lane) bool {
+	return s.Get(`SELECT seq, priority, millicpus, memory, gpus FROM jobs INDEXED BY jobs_ready WHERE pool = $1 AND owner = $2 AND reserves = $3 AND `+isReady+`
+		AND gpus <= $4 ORDER BY priority DESC, seq LIMIT 1`, l.pool, l.owner, int(l.kind), len(b.rules.GPUs)).
+		Scan(&l.seq, &l.priority, &l.reserve.MilliCPUs, &l.reserve.Memory, &l.gpus)
 }
 
 func readBoard(s *store.Session, rules Rules) *board {
@@ -76,17 +89,24 @@ func readBoard(s *store.Session, rules Rules) *board {
 			}
 		}
 	}
-	for row := range s.Rows(`SELECT owner, pool, queued, running, millicpus, memory FROM loads WHERE queued + running > 0`) {
+	for row := range s.Rows(`SELECT owner, pool, queued, running, millicpus, memory, want_gpus FROM loads WHERE queued + running > 0`) {
 		var owner, pool string
 		var load scope
-		row.Scan(&owner, &pool, &load.queued, &load.running, &load.reserved.MilliCPUs, &load.reserved.Memory)
+		var wanting int
+		row.Scan(&owner, &pool, &load.queued, &load.running, &load.reserved.MilliCPUs, &load.reserved.Memory, &wanting)
 		b.pools[pool], b.users[owner] = cmp.Or(b.pools[pool], &poolScope{}), cmp.Or(b.users[owner], &scope{})
 		for _, sum := range b.scopes(owner, pool) {
 			sum.queued, sum.running, sum.reserved = sum.queued+load.queued, sum.running+load.running, sum.reserved.plus(load.reserved)
 		}
 		if load.queued > 0 {
-			b.lanes = append(b.lanes, lane{pool: pool, owner: owner}, lane{pool: pool, owner: owner, reserves: true})
+			b.lanes = append(b.lanes, lane{pool: pool, owner: owner}, lane{pool: pool, owner: owner, kind: wantsRoom})
 		}
+		if wanting > 0 && len(rules.GPUs) > 0 {
+			b.lanes, b.gpus.wanted = append(b.lanes, lane{pool: pool, owner: owner, kind: wantsGPUs}), true
+		}
+	}
+	if b.gpus.wanted {
+		b.gpus.read(s, rules.GPUs)
 	}
 	return b
 }
@@ -105,7 +125,7 @@ func (b *board) loadUser(owner string) {
 // open returns the lanes that have a job, and a slot for it, in the pools that are wanted.
 func (b *board) open(s *store.Session, wanted func(name string, pool *poolScope) bool) (lanes []lane) {
 	for _, l := range b.lanes {
-		if pool := b.pools[l.pool]; pool.known && !pool.paused && !pool.full() && wanted(l.pool, pool) && l.look(s) {
+		if pool := b.pools[l.pool]; pool.known && !pool.paused && !pool.full() && wanted(l.pool, pool) && b.look(s, &l) {
 			if b.loadUser(l.owner); !b.users[l.owner].full() {
 				lanes = append(lanes, l)
 			}
@@ -128,8 +148,8 @@ func (t *txn) dispatch() {
 			j := load(&t.Session, lanes[first].seq)
 			j.BootID = t.BootID
 			t.claims.Add(1)
-			t.move(&j, &jobv1.JobStatus{State: created})
-			if t.After(func() { t.Listener.Claimed(j) }); lanes[first].look(&t.Session) {
+			t.move(&j, &jobv1.JobStatus{State: created, Gpus: t.assignGPUs(j, &b.gpus)})
+			if t.After(func() { t.Listener.Claimed(j) }); b.look(&t.Session, &lanes[first]) {
 				continue
 			}
 		}
@@ -142,21 +162,28 @@ func (t *txn) dispatch() {
 // A job that lacks only room is never starved. It holds its slot, and later jobs get none of the
 // room in the widest scope that it does not fit, nor in the narrower ones. Jobs that reserve nothing
 // go past it.
+//
+// GPUs come before room. A job sets aside as many as it wants, and until those are free it holds up
+// only the jobs that want GPUs too.
 func (b *board) take(l lane) bool {
 	scopes := b.scopes(l.owner, l.pool)
 	widest := -1
 	for i, s := range scopes {
-		if s.full() || l.reserves && s.saving {
+		if s.full() || l.kind != wantsNothing && s.saving || l.gpus > 0 && b.gpus.spare < 0 {
 			return false
 		} else if !s.room.admits(s.reserved, l.reserve) {
 			widest = i
 		}
 	}
+	fits := widest < 0
+	if b.gpus.spare -= l.gpus; l.gpus > 0 && b.gpus.spare < 0 {
+		fits, widest = false, -1
+	}
 	for i, s := range scopes {
-		if s.running++; widest < 0 {
+		if s.running++; fits {
 			s.reserved = s.reserved.plus(l.reserve)
 		}
 		s.saving = s.saving || i <= widest
 	}
-	return widest < 0
+	return fits
 }

@@ -41,12 +41,19 @@ func (q *Queue) explain(s *store.Session, j Job) string {
 		return "the server is shutting down"
 	case !q.Store.Roomy():
 		return store.ErrFull.Error()
+	case j.gpus > len(b.rules.GPUs):
+		return fmt.Sprintf("it needs %s, and the host now has %d", DescribeGPUs(j.gpus), len(b.rules.GPUs))
+	case j.gpus > len(b.gpus.free):
+		return fmt.Sprintf("it needs %s, and running jobs have %d of the host's %d", DescribeGPUs(j.gpus), len(b.rules.GPUs)-len(b.gpus.free), len(b.rules.GPUs))
 	}
 	for i, scope := range b.scopes(j.GetOwner(), j.pool) {
 		if !scope.room.admits(scope.reserved, j.reserve) {
 			name := [...]string{"its owner's total", "the pool " + j.pool, "the host"}[i]
 			return fmt.Sprintf("it needs %v, and running jobs have reserved %v; %s has %v", j.reserve, scope.reserved, name, scope.room)
 		}
+	}
+	if b.gpus.wanted {
+		return "a job ahead of it is waiting for GPUs, CPUs or memory"
 	}
 	return "a job ahead of it is waiting for CPUs or memory"
 }

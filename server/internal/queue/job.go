@@ -33,6 +33,7 @@ type Job struct {
 	seq, root int64
 	pool      string
 	reserve   Amount
+	gpus      int
 	waits     int
 	due       int64
 	failures  int32
@@ -60,8 +61,8 @@ func isRunning(state jobv1.JobState) bool { return state >= created && state <= 
 func (j Job) last() int64 { return j.seq + int64(j.GetStatus().GetArray().GetSize()) }
 
 // A removed job has no id, so neither it nor its members are found.
-const selectJobs = `SELECT j.seq, j.root, r.id, j.idx, j.item, j.size, j.owner, j.pool, j.created_at, j.millicpus, j.memory,
-		j.state, j.attempt, j.status, j.waits, j.due, j.failures, j.boot_id, j.stop_grace, COALESCE(q.retry_of, ''), q.brief,
+const selectJobs = `SELECT j.seq, j.root, r.id, j.idx, j.item, j.size, j.owner, j.pool, j.created_at, j.millicpus, j.memory, j.gpus,
+		j.state, j.attempt, j.status, j.waits, j.due, j.failures, j.boot_id, j.stop_grace, COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), q.brief,
 		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0)
 	FROM jobs j CROSS JOIN jobs r ON r.seq = j.root AND r.id IS NOT NULL
 	LEFT JOIN requests q ON q.job = j.root LEFT JOIN arrays a ON a.job = j.seq `
@@ -72,7 +73,8 @@ var selectWholeJobs = strings.Replace(selectJobs, "q.brief", "q.request", 1)
 func brief(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
 	return &jobv1.RunJobRequest{
 		Pool: r.GetPool(), Retries: r.GetRetries(), RetryDelay: r.GetRetryDelay(), OnLost: r.GetOnLost(), HoldOutput: r.GetHoldOutput(),
-		Stdin: r.GetStdin(), Upload: r.GetUpload(), Array: &jobv1.Array{Parallel: r.GetArray().GetParallel()},
+		Stdin: r.GetStdin(), Upload: r.GetUpload(), Runtime: r.GetRuntime(), Image: r.GetImage(), Gpus: r.GetGpus(),
+		Array: &jobv1.Array{Parallel: r.GetArray().GetParallel()},
 	}
 }
 
@@ -95,8 +97,8 @@ func scanJob(row store.Row) (Job, bool) {
 	var state, attempt int32
 	var request, status []byte
 	counts := &jobv1.ArrayCounts{}
-	if !row.Scan(&j.seq, &j.root, &j.Root, &j.Index, &j.Item, &counts.Size, &j.Owner, &j.pool, &createdAt, &j.reserve.MilliCPUs, &j.reserve.Memory,
-		&state, &attempt, &status, &j.waits, &j.due, &j.failures, &j.BootID, &j.StopGrace, &j.RetryOf, &request,
+	if !row.Scan(&j.seq, &j.root, &j.Root, &j.Index, &j.Item, &counts.Size, &j.Owner, &j.pool, &createdAt, &j.reserve.MilliCPUs, &j.reserve.Memory, &j.gpus,
+		&state, &attempt, &status, &j.waits, &j.due, &j.failures, &j.BootID, &j.StopGrace, &j.RetryOf, &j.RestoredFrom, &request,
 		&counts.Running, &counts.Succeeded, &counts.Failed) {
 		return Job{}, false
 	}

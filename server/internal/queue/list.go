@@ -135,7 +135,7 @@ func (f Filter) conditions(position string) (q query) {
 }
 
 func searchText(r *jobv1.RunJobRequest) string {
-	words := append([]string{r.GetName(), r.GetProgram()}, r.GetArgs()[:min(len(r.GetArgs()), 1000)]...)
+	words := append([]string{r.GetName(), strings.TrimSpace(r.GetImage() + " " + r.GetProgram())}, r.GetArgs()[:min(len(r.GetArgs()), 1000)]...)
 	return strings.ToLower(fmt.Sprintf("%.1000s", strings.Join(words, " ")))
 }
 

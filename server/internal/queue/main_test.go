@@ -37,7 +37,7 @@ func newRig(t testing.TB) *rig {
 	}
 	r := &rig{clock: time.Unix(1_800_000_000, 0), users: map[string]UserRules{}}
 	r.rules = Rules{
-		Host: Amount{4000, 8}, MaxQueued: 1 << 20, User: func(name string) UserRules { return r.users[name] },
+		Host: Amount{4000, 8}, GPUs: []string{"g0", "g1", "g2"}, MaxQueued: 1 << 20, User: func(name string) UserRules { return r.users[name] },
 		Pools: map[string]PoolRules{"a": {Slots: 3}, "b": {Slots: 2, Room: Amount{2000, 0}}, "out": {Slots: 2, External: true}},
 	}
 	r.Queue = &Queue{
@@ -83,8 +83,9 @@ func (r *rig) advance(by time.Duration) {
 }
 
 const (
-	exited     = jobv1.EndReason_END_REASON_EXITED
-	lost       = jobv1.EndReason_END_REASON_LOST
-	cancelled  = jobv1.EndReason_END_REASON_CANCELLED
-	dependency = jobv1.EndReason_END_REASON_DEPENDENCY_FAILED
+	exited       = jobv1.EndReason_END_REASON_EXITED
+	lost         = jobv1.EndReason_END_REASON_LOST
+	checkpointed = jobv1.EndReason_END_REASON_CHECKPOINTED
+	cancelled    = jobv1.EndReason_END_REASON_CANCELLED
+	dependency   = jobv1.EndReason_END_REASON_DEPENDENCY_FAILED
 )

@@ -30,6 +30,7 @@ type modelJob struct {
 
 	running, stopAsked, final, succeeded, skipped bool
 	reason                                        jobv1.EndReason
+	gpus                                          []string // while it runs
 }
 
 func count(jobs []*modelJob, test func(*modelJob) bool) (n int) {
@@ -67,14 +68,14 @@ func (m *model) waits(j *modelJob) bool {
 
 func (m *model) finish(j *modelJob, reason jobv1.EndReason, code int32) {
 	request, succeeded := j.order.Request, reason == exited && code == 0
-	repeat := !j.stopAsked && !succeeded && (j.array == nil || !j.array.gaveUp())
+	repeat := !j.stopAsked && !succeeded && reason != checkpointed && (j.array == nil || !j.array.gaveUp())
 	pauses := j.failures
 	if reason == lost {
 		repeat, pauses = repeat && request.GetOnLost() == jobv1.OnLost_ON_LOST_RERUN, j.attempt-1-j.failures
 	} else if repeat = repeat && j.failures < request.GetRetries(); repeat {
 		j.failures++
 	}
-	if j.running = false; repeat {
+	if j.running, j.gpus = false, nil; repeat {
 		j.attempt, j.letGo, j.due = j.attempt+1, false, m.clock.Add(min(time.Second<<pauses, 5*time.Minute))
 	} else {
 		j.final, j.succeeded, j.reason = true, succeeded, reason
@@ -123,10 +124,18 @@ func (m *model) settleArray(array *modelJob) {
 	}
 }
 
+func (j *modelJob) wants() int { return int(j.order.Request.GetGpus()) }
+
+func (m *model) freeGPUs() []string {
+	return slices.DeleteFunc(slices.Clone(m.rules.GPUs), func(name string) bool {
+		return count(m.jobs, func(j *modelJob) bool { return slices.Contains(j.gpus, name) }) > 0
+	})
+}
+
 func (m *model) dispatch() (started []string) {
 	var ready, blocked []*modelJob
 	for _, j := range m.jobs {
-		if j.queued() && !m.waits(j) && (j.array == nil || j.letGo) && !m.paused[j.order.Request.GetPool()] {
+		if j.queued() && !m.waits(j) && (j.array == nil || j.letGo) && !m.paused[j.order.Request.GetPool()] && j.wants() <= len(m.rules.GPUs) {
 			ready = append(ready, j)
 		}
 	}
@@ -147,10 +156,16 @@ next:
 			{"pool " + pool, cmp.Or(m.slots[pool], m.rules.Pools[pool].Slots), m.rules.Pools[pool].Room, func(o *modelJob) bool { return o.order.Request.GetPool() == pool }},
 			{"host", 0, m.rules.Host, func(*modelJob) bool { return true }},
 		}
-		tight := 0
+		tight, spare := 0, len(m.freeGPUs())
+		for _, o := range blocked {
+			spare -= o.wants()
+		}
+		if j.wants() > 0 && spare < 0 {
+			continue
+		}
 		for i, s := range scopes {
 			taken := count(m.jobs, func(o *modelJob) bool { return s.has(o) && (o.running || slices.Contains(blocked, o)) })
-			if s.most > 0 && taken >= s.most || saving[s.name] && j.order.Reserve != (Amount{}) {
+			if s.most > 0 && taken >= s.most || saving[s.name] && (j.order.Reserve != Amount{} || j.wants() > 0) {
 				continue next
 			}
 			total := j.order.Reserve
@@ -163,11 +178,15 @@ next:
 				tight = i + 1
 			}
 		}
+		if j.wants() > max(spare, 0) {
+			blocked = append(blocked, j)
+			continue
+		}
 		for _, s := range scopes[:tight] {
 			saving[s.name] = true
 		}
 		if j.running = tight == 0; j.running {
-			started = append(started, j.id)
+			started, j.gpus = append(started, j.id), m.freeGPUs()[:j.wants()]
 		} else {
 			blocked = append(blocked, j)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,7 +35,7 @@ func TestTheQueueAgreesWithItsModel(t *testing.T) {
 			}
 		}
 	}
-	for _, want := range []string{"EXITED", "LOST", "CANCELLED", "DEPENDENCY_FAILED", "skipped", "repeated", "behind"} {
+	for _, want := range []string{"EXITED", "LOST", "CANCELLED", "DEPENDENCY_FAILED", "skipped", "repeated", "behind", "CHECKPOINTED", "given GPUs", "short of GPUs", "outgrown"} {
 		if seen[want] == 0 {
 			t.Errorf("no job was ever %s, so that went untested: %v", want, seen)
 		}
@@ -54,7 +55,7 @@ func (m *model) act(random *rand.Rand) (string, []string) {
 	some, pool := pick(random, m.jobs[max(0, len(m.jobs)-25):]...), pick(random, "a", "b")
 	switch n := random.IntN(100); {
 	case n < 48 && running != nil:
-		reason, code := pick(random, exited, exited, exited, exited, exited, lost), pick[int32](random, 0, 0, 1)
+		reason, code := pick(random, exited, exited, exited, exited, exited, exited, exited, exited, lost, lost, checkpointed), pick[int32](random, 0, 0, 1)
 		m.end(running.id, reason, code)
 		m.finish(running, reason, code)
 		return "end " + running.id, nil
@@ -68,6 +69,10 @@ func (m *model) act(random *rand.Rand) (string, []string) {
 	case n < 61 && some != nil:
 		m.remove(some)
 		return "remove " + some.id, nil
+	case n < 63:
+		m.rules.GPUs = pick(random, []string{"g0", "g1", "g2"}, []string{"g2", "g3", "g0"}, []string{"g1"}, nil)
+		must(0, m.Reconfigure())
+		return fmt.Sprint("have the GPUs ", m.rules.GPUs), nil
 	case n < 72:
 		m.advance(time.Duration(random.IntN(3000)) * time.Millisecond)
 		return "tick", nil
@@ -91,6 +96,7 @@ func (m *model) submitRandom(random *rand.Rand, pool string) string {
 		Request: &jobv1.RunJobRequest{
 			Pool: pool, Priority: pick[int32](random, 0, 0, 0, 5, -5), Retries: pick[int32](random, 0, 0, 2), Delay: durationpb.New(delay),
 			OnLost: pick(random, jobv1.OnLost_ON_LOST_FAIL, jobv1.OnLost_ON_LOST_RERUN), Labels: map[string]string{"k": "v"},
+			Gpus: pick[int32](random, 0, 0, 0, 0, 1, 1, 2, 3),
 		},
 	}
 	j := &modelJob{order: order, attempt: 1, due: m.clock.Add(delay), after: map[*modelJob]bool{}}
@@ -123,6 +129,10 @@ func (m *model) compare(seen map[string]int) error {
 			return fmt.Errorf("%s is %v, want %+v", want.id, status, *want)
 		}
 		seen[status.GetReason().String()[len("END_REASON_"):]]++
+		if want.running && !slices.Equal(status.GetGpus(), want.gpus) || j.State() == worker.Queued && status.GetGpus() != nil {
+			return fmt.Errorf("%s has the GPUs %v, want %v", want.id, status.GetGpus(), want.gpus)
+		}
+		seen["given GPUs"] += len(want.gpus)
 		seen["skipped"] += one(want.skipped)
 		seen["repeated"] += one(want.attempt > 1)
 		if j.State() == worker.Queued {
@@ -130,7 +140,9 @@ func (m *model) compare(seen map[string]int) error {
 			if why == "" {
 				return fmt.Errorf("%s waits for no reason", want.id)
 			}
-			seen["behind"] += one(why == "a job ahead of it is waiting for CPUs or memory")
+			seen["behind"] += one(strings.HasPrefix(why, "a job ahead of it is waiting for"))
+			seen["short of GPUs"] += one(strings.Contains(why, "and running jobs have 3 of the host's 3"))
+			seen["outgrown"] += one(strings.Contains(why, "GPUs, and the host now has 1"))
 		}
 	}
 	return nil
@@ -139,11 +151,13 @@ func (m *model) compare(seen map[string]int) error {
 // recount checks each count that is kept against the rows that it sums up.
 func recount(s *store.Session) error {
 	for name, query := range map[string]string{
-		"loads": `WITH real AS (SELECT owner, pool, SUM(state = 6), SUM(state < 4), SUM(millicpus * (state < 4)), SUM(memory * (state < 4))
-				FROM jobs WHERE size = 0 AND ended_at = 0 GROUP BY 1, 2), kept AS (SELECT * FROM loads WHERE queued OR running OR millicpus OR memory)
+		"loads": `WITH real AS (SELECT owner, pool, SUM(state = 6), SUM(state < 4), SUM(millicpus * (state < 4)), SUM(memory * (state < 4)), SUM(state = 6 AND gpus > 0)
+				FROM jobs WHERE size = 0 AND ended_at = 0 GROUP BY 1, 2), kept AS (SELECT * FROM loads WHERE queued OR running OR millicpus OR memory OR want_gpus)
 			SELECT 1 FROM (SELECT * FROM real EXCEPT SELECT * FROM kept) UNION ALL SELECT 1 FROM (SELECT * FROM kept EXCEPT SELECT * FROM real)`,
 		"arrays": `SELECT 1 FROM arrays a WHERE (running, succeeded, a.failed) !=
 			(SELECT SUM(state < 4), SUM(ended_at > 0 AND NOT j.failed), SUM(j.failed > 0) FROM jobs j WHERE root = job AND seq != job)`,
+		"the GPUs": `SELECT 1 FROM jobs WHERE gpus * (state < 4 AND size = 0) != (SELECT COUNT(*) FROM gpus WHERE job = seq)
+			UNION ALL SELECT 1 FROM gpus WHERE job NOT IN (SELECT seq FROM jobs)`,
 		"the output": `SELECT 1 FROM totals WHERE output != (SELECT COALESCE(SUM(bytes), 0) FROM outputs)`,
 		"the rows of removed jobs": `SELECT 1 FROM (SELECT job FROM requests UNION SELECT job FROM arrays UNION SELECT job FROM attempts UNION SELECT job FROM labels
 			UNION SELECT job FROM outputs UNION SELECT job FROM removals UNION SELECT prior FROM dependencies UNION SELECT root FROM jobs) WHERE job NOT IN (SELECT seq FROM jobs)`,

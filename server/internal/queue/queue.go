@@ -42,7 +42,9 @@ const (
 
 // Rules say how much may run.
 type Rules struct {
-	Host  Amount
+	Host Amount
+	// GPUs are the names of those that the host has to give.
+	GPUs  []string
 	Pools map[string]PoolRules
 	User  func(name string) UserRules
 	// MaxQueued is how many jobs and members one user may have queued.

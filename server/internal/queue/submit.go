@@ -18,10 +18,21 @@ type Order struct {
 	// Fingerprint tells a repeat of this order from another with the same key.
 	Fingerprint []byte
 	RetryOf     string
-	Reserve     Amount
+	// RestoredFrom is the id of the job whose checkpoint it goes on from. After must keep that one's files.
+	RestoredFrom string
+	Reserve      Amount
 	// Members, in the order of their indexes, make it an array.
 	Members []Member
 	After   []Dependency
+}
+
+func (o Order) lane() laneKind {
+	if o.Request.GetGpus() > 0 {
+		return wantsGPUs
+	} else if o.Reserve != (Amount{}) {
+		return wantsRoom
+	}
+	return wantsNothing
 }
 
 // Dependency is a job that another waits for.
@@ -90,11 +101,11 @@ func (t *txn) insert(order Order) (Job, error) {
 		t.Exec(`UPDATE totals SET skew = $1`, seq-now)
 	}
 	due := t.schedule(max(request.GetDelay().AsDuration(), request.GetStartAt().AsTime().Sub(t.now)))
-	t.Exec(`INSERT INTO jobs (seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, reserves, waits, due)
-		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, seq, order.ID, len(order.Members), order.Owner, request.GetPool(), now,
-		request.GetPriority(), order.Reserve.MilliCPUs, order.Reserve.Memory, order.Reserve != Amount{}, waits, due)
-	t.Exec(`INSERT INTO requests VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), $6, $7, $8)`,
-		seq, order.Owner, request.GetKey(), order.Fingerprint, order.RetryOf, t.Encode(brief(request)), searchText(request), t.Encode(request))
+	t.Exec(`INSERT INTO jobs (seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`, seq, order.ID, len(order.Members), order.Owner, request.GetPool(), now,
+		request.GetPriority(), order.Reserve.MilliCPUs, order.Reserve.Memory, request.GetGpus(), order.lane(), waits, due)
+	t.Exec(`INSERT INTO requests VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), NULLIF($6, ''), $7, $8, $9)`,
+		seq, order.Owner, request.GetKey(), order.Fingerprint, order.RetryOf, order.RestoredFrom, t.Encode(brief(request)), searchText(request), t.Encode(request))
 	for name, value := range request.GetLabels() {
 		t.Exec(`INSERT INTO labels VALUES ($1, $2, $3)`, name, value, seq)
 	}
@@ -102,6 +113,7 @@ func (t *txn) insert(order Order) (Job, error) {
 		t.Exec(`INSERT INTO dependencies VALUES ($1, $2, $3, $4)`, d.On.seq, seq, d.Success, d.Files)
 	}
 	j := Job{Job: &jobv1.Job{Id: order.ID, Owner: order.Owner, Status: &jobv1.JobStatus{State: queued, Attempt: 1}}, Root: order.ID, seq: seq, root: seq, pool: request.GetPool()}
+	j.gpus = int(request.GetGpus())
 	t.count(j, count, 0)
 	t.announce(j, queued, 1)
 	if len(order.Members) > 0 {

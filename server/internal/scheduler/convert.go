@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"math"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/runtimes"
 	"github.com/jobd/jobd/worker"
 )
 
@@ -18,9 +20,11 @@ const holdPatience = time.Minute
 
 // The API's enums have the same numbers as the worker's. A test holds them to that.
 
-func newSpec(r *jobv1.RunJobRequest) worker.Spec {
+// newSpec leaves a stand-in for an image, whose content is not known until it is fetched.
+func newSpec(r *jobv1.RunJobRequest, choice runtimes.Choice) worker.Spec {
 	limits := r.GetLimits()
 	spec := worker.Spec{
+		Runtime: choice.Runtime, Note: choice.Fallback,
 		Program: r.GetProgram(), Args: r.GetArgs(), Env: r.GetEnv(), WorkDir: r.GetWorkdir(), RunAs: r.GetRunAs(),
 		Timeout: r.GetTimeout().AsDuration(), Network: worker.Sharing(r.GetNetwork()), Tmp: worker.Sharing(r.GetTmp()),
 		MergeStderr: r.GetMergeStderr(), Stdin: r.GetStdin(), Terminal: TerminalSize(r.GetTerminal()), Inputs: map[string]string{},
@@ -28,6 +32,14 @@ func newSpec(r *jobv1.RunJobRequest) worker.Spec {
 			CPUs: limits.GetCpus(), MemoryBytes: limits.GetMemoryBytes(), IOBytesPerSecond: limits.GetIoBytesPerSecond(),
 			Pids: limits.GetPids(), OutputBytes: limits.GetOutputBytes(),
 		},
+	}
+	if r.GetRootfs() != "" {
+		spec.Image = &worker.Image{Layers: []string{filepath.Clean(r.GetRootfs())}}
+	} else if r.GetImage() != "" {
+		spec.Image = &worker.Image{Layers: []string{"/image"}, Command: []string{"-"}}
+	}
+	for _, mount := range r.GetMounts() {
+		spec.Mounts = append(spec.Mounts, worker.Mount{Source: mount.GetSource(), Target: mount.GetTarget(), ReadOnly: mount.GetReadOnly()})
 	}
 	if r.GetHoldOutput() {
 		spec.HoldOutput = holdPatience
@@ -47,9 +59,13 @@ func newStatus(job *jobv1.Job, s worker.Status, dir string) *jobv1.JobStatus {
 	status := &jobv1.JobStatus{
 		State: jobv1.JobState(s.State), Reason: jobv1.EndReason(s.Reason), StartFailure: jobv1.StartFailure(s.StartFailure),
 		Signal: int32(s.Signal), Succeeded: s.Succeeded(), Attempt: job.GetStatus().GetAttempt(),
-		Message: s.Message, Hints: hints(job.GetRequest(), s),
+		Message: strings.ToValidUTF8(s.Message, "\uFFFD"), Hints: hints(job.GetRequest(), s),
 		StartedAt: timestamp(s.StartedAt), EndedAt: timestamp(s.EndedAt), OutputBytes: s.OutputBytes,
 		Directory: strings.ToValidUTF8(dir, "\uFFFD"),
+		Runtime:   s.Runtime, Fallback: s.Note, ImageDigest: s.ImageDigest,
+	}
+	for _, address := range s.Addresses {
+		status.Addresses = append(status.Addresses, address.String())
 	}
 	if s.ExitCode != nil {
 		status.ExitCode = new(int32(*s.ExitCode))

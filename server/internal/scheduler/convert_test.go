@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/runtimes"
 	"github.com/jobd/jobd/worker"
 )
 
@@ -26,8 +27,11 @@ func TestTheEnumsAgree(t *testing.T) {
 	for number, name := range jobv1.OutputGap_Cause_name {
 		same(worker.GapCause(number), name, "CAUSE_")
 	}
-	spec := newSpec(&jobv1.RunJobRequest{Network: jobv1.Network_NETWORK_HOST, Tmp: jobv1.Tmp_TMP_PRIVATE})
+	spec := newSpec(&jobv1.RunJobRequest{Network: jobv1.Network_NETWORK_HOST, Tmp: jobv1.Tmp_TMP_PRIVATE}, runtimes.Choice{})
 	if spec.Network != worker.Shared || spec.Tmp != worker.Private {
+		t.Errorf("got %+v", spec)
+	}
+	if spec = newSpec(&jobv1.RunJobRequest{Network: jobv1.Network_NETWORK_BRIDGE}, runtimes.Choice{}); spec.Network != worker.Bridged {
 		t.Errorf("got %+v", spec)
 	}
 }

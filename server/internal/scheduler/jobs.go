@@ -68,9 +68,9 @@ func (s *Scheduler) purge(removal queue.Removal) error {
 	return s.Queue.Purge(removal, s.config.Worker.Remove)
 }
 
-// Refresh brings the usage in a running job's status up to date.
+// Refresh brings the usage in a running job's status up to date, or the progress of its image.
 func (s *Scheduler) Refresh(job queue.Job) {
-	if !job.Running() || job.State() == worker.Created || job.IsArray() || job.LeaseEnd() != nil {
+	if job.Status.Pull = s.Pull(job); !job.Running() || job.State() == worker.Created || job.IsArray() || job.LeaseEnd() != nil {
 		return
 	}
 	if attempt, err := s.config.Worker.Attempt(attemptID(job, job.Attempt())); err == nil {
@@ -79,15 +79,17 @@ func (s *Scheduler) Refresh(job queue.Job) {
 	}
 }
 
+// launched reports whether one of a job's attempts has begun to run, or never will.
+func launched(job queue.Job, number int32) bool {
+	return job.Attempt() > number || job.State() != worker.Queued && job.State() != worker.Created
+}
+
 // Attempt returns one of a job's attempts, or nil if it has not run here. With wait, that is nil
 // only if it never will.
 func (s *Scheduler) Attempt(ctx context.Context, job queue.Job, number int32, wait bool) (_ *worker.Attempt, err error) {
-	launched := func(job queue.Job) bool {
-		return job.Attempt() > number || job.State() != worker.Queued && job.State() != worker.Created
-	}
-	if !launched(job) && !wait {
+	if !launched(job, number) && !wait {
 		return nil, nil
-	} else if job, err = s.Await(ctx, job, launched); err != nil || job.BootID == "" {
+	} else if job, err = s.Await(ctx, job, func(job queue.Job) bool { return launched(job, number) }); err != nil || job.BootID == "" {
 		return nil, err
 	}
 	attempt, err := s.config.Worker.Attempt(attemptID(job, number))

@@ -19,22 +19,38 @@ func attemptID(job queue.Job, number int32) worker.ID {
 	return worker.ID{Job: job.GetId(), Attempt: int(number)}
 }
 
+// runtimeFailure is the error from a runtime that was thought to work.
+type runtimeFailure struct{ error }
+
+func (f runtimeFailure) Unwrap() error { return f.error }
+
 // launch returns a job's new attempt, or else stores why there is none.
-func (s *Scheduler) launch(job queue.Job) *worker.Attempt {
+func (s *Scheduler) launch(r *run) *worker.Attempt {
 	crash.Point("claimed")
-	attempt, err := s.start(job)
+	job := r.job
+	attempt, err := s.start(r)
+	if _, failed := errors.AsType[runtimeFailure](err); failed { // a fallback may run it
+		attempt, err = s.start(r)
+	}
 	status := worker.Status{State: worker.Failed, Reason: worker.StartFailed, EndedAt: time.Now()}
 	switch {
 	case err == nil:
 		crash.Point("launched")
 		s.echo(attempt, worker.OutputOptions{})
 		return attempt
+	case errors.Is(err, errStopped):
+		status.State, status.Reason, status.Message = worker.Stopped, worker.Cancelled, err.Error()
+	case errors.Is(err, errDrained):
+		s.persist(job, func() error { return s.Queue.Postpone(job, "", 0) })
+		return nil
+	case isImageError(err):
+		status.Message = err.Error()
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		s.persist(job, func() error { return s.Queue.Postpone(job, store.ErrFull.Error(), retryDelay) })
 		return nil
 	case errors.Is(err, policy.ErrDenied), errors.Is(err, worker.ErrNotAllowed):
 		status.Message, status.StartFailure = err.Error(), worker.ProgramNotAllowed
-	case errors.Is(err, worker.ErrInvalid), errors.Is(err, worker.ErrUnsupported):
+	case errors.Is(err, worker.ErrInvalid), errors.Is(err, worker.ErrUnsupported), errors.Is(err, policy.ErrInvalid):
 		status.Message = err.Error()
 	default:
 		s.config.Logger.Error("cannot launch a job", "job", job.GetId(), "error", err)
@@ -45,7 +61,8 @@ func (s *Scheduler) launch(job queue.Job) *worker.Attempt {
 }
 
 // start goes by the owner's entry as it is now, which may be long after the job was submitted.
-func (s *Scheduler) start(job queue.Job) (_ *worker.Attempt, err error) {
+func (s *Scheduler) start(r *run) (*worker.Attempt, error) {
+	job := r.job
 	job.Job = proto.CloneOf(job.Job) // so that the whole request is not held while it runs
 	if err := s.Queue.Detail(&job); err != nil {
 		return nil, err
@@ -53,14 +70,21 @@ func (s *Scheduler) start(job queue.Job) (_ *worker.Attempt, err error) {
 		s.config.Logger.Error("cannot read a job's record", "job", job.GetId(), "error", job.Damage)
 		return nil, invalid("its record in the database is damaged")
 	}
-	owner, err := s.config.Policy().Find(job.GetOwner(), true)
-	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
+	request := job.GetRequest()
+	spec, err := s.specify(job)
+	if err == nil && request.GetImage() != "" && r.lease == nil {
+		var fetched bool
+		if fetched, err = s.leaseImage(r, job); fetched && err == nil { // that may have taken long
+			spec, err = s.specify(job)
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
-	request := job.GetRequest()
-	spec := newSpec(request)
-	if spec.ID = attemptID(job, job.Attempt()); job.IsMember() {
-		spec.Vars = memberVars(job.GetIndex(), job.GetItem())
+	if r.lease != nil {
+		if *spec.Image = r.lease.Image; request.GetNoEntrypoint() {
+			spec.Image.Entrypoint = nil
+		}
 	}
 	for _, id := range request.GetInputFrom() {
 		if spec.Inputs[id], err = s.config.Files.Offer(id); err != nil {
@@ -71,12 +95,50 @@ func (s *Scheduler) start(job queue.Job) (_ *worker.Attempt, err error) {
 		return nil, err
 	}
 	crash.Point("prepared")
+	s.config.Metrics.Launched(spec.Runtime.Name(), request.GetRuntime())
+	r.handed = time.Now()
+	attempt, err := s.config.Worker.Start(spec)
+	if _, down := errors.AsType[*worker.UnavailableError](err); down {
+		s.suspect(spec.Runtime.Name())
+		return nil, runtimeFailure{err}
+	}
+	return attempt, err
+}
+
+// specify returns what of a job's spec takes neither its image's content nor any file.
+func (s *Scheduler) specify(job queue.Job) (spec worker.Spec, _ error) {
+	p, request := s.config.Policy(), job.GetRequest()
+	owner, err := p.Find(job.GetOwner(), true)
+	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
+		return spec, err
+	}
+	choice, err := p.Surround(owner, request, job.GetRestoredFrom() != "")
+	if err != nil {
+		return spec, err
+	} else if choice.Runtime == nil {
+		return spec, invalid("its pool has just become external")
+	}
+	spec = newSpec(request, choice)
+	if spec.ID = attemptID(job, job.Attempt()); job.IsMember() {
+		spec.Vars = memberVars(job.GetIndex(), job.GetItem())
+	}
+	if job.GetRestoredFrom() != "" {
+		saved, err := s.Queue.Find(job.GetRestoredFrom(), "")
+		if err != nil {
+			return spec, err
+		}
+		spec.Restore = attemptID(saved, saved.Attempt())
+	}
 	owner.Confine(&spec)
-	return s.config.Worker.Start(spec)
+	if spec.Devices, err = p.Runtimes.Devices(request.GetDevices()); err == nil {
+		spec.GPUs, err = p.Runtimes.Devices(job.GetStatus().GetGpus())
+	}
+	return spec, err
 }
 
 // resume is launch for a job that an earlier jobd had claimed.
-func (s *Scheduler) resume(job queue.Job) *worker.Attempt {
+func (s *Scheduler) resume(r *run) *worker.Attempt {
+	job := r.job
 	id := attemptID(job, job.Attempt())
 	attempt, err := s.config.Worker.Attempt(id)
 	neverRan := errors.Is(err, worker.ErrNotFound)

@@ -15,6 +15,7 @@ func (s *Scheduler) State() (state metrics.State, _ error) {
 	for _, attempt := range s.config.Worker.Running() {
 		state.StoredOutput += attempt.StoredOutput()
 	}
+	state.Runtimes, state.ImageCache = s.config.Policy().Runtimes.Describe(), s.config.Images.Size()
 	counters := s.config.Worker.Counters()
 	state.Output, state.DroppedTrace = counters.OutputBytes, counters.DroppedEvents
 	return state, errors.Join(errs[:]...)

@@ -14,8 +14,8 @@ import (
 func (s *Scheduler) rules() queue.Rules {
 	p := s.config.Policy()
 	rules := queue.Rules{
-		Host: queue.NewAmount(p.Capacity.CPUs, p.Capacity.MemoryBytes), Pools: map[string]queue.PoolRules{},
-		MaxQueued: int(p.Config.MaxUserQueued), Closed: s.draining.Load(),
+		Host: queue.NewAmount(p.Capacity.CPUs, p.Capacity.MemoryBytes), GPUs: p.Runtimes.GPUs(), Pools: map[string]queue.PoolRules{},
+		MaxQueued: int(p.Config.MaxUserQueued), Closed: s.draining(),
 		User: func(name string) queue.UserRules {
 			owner, _ := p.Find(name, true) // the launch refuses one who is unknown
 			return userRules(owner)
@@ -44,6 +44,9 @@ func (s *Scheduler) fit(owner policy.User, order *queue.Order) error {
 	if array := order.Request.GetArray(); array != nil {
 		array.Parallel = cmp.Or(array.GetParallel(), int32(parallel))
 	}
+	if gpus := int(order.Request.GetGpus()); gpus > len(rules.GPUs) {
+		return fmt.Errorf("%w: it asks for %s, and the host has %d; the server's --gpus says which devices count", ErrNeverFits, queue.DescribeGPUs(gpus), len(rules.GPUs))
+	}
 	for _, scope := range []struct {
 		name string
 		room queue.Amount
@@ -57,8 +60,12 @@ func (s *Scheduler) fit(owner policy.User, order *queue.Order) error {
 
 // check refuses an order that the worker would refuse, at any of its members.
 func (s *Scheduler) check(owner policy.User, order *queue.Order) error {
-	request := order.Request
-	spec := newSpec(request)
+	request, p := order.Request, s.config.Policy()
+	choice, err := p.Surround(owner, request, order.RestoredFrom != "")
+	if err != nil {
+		return err
+	}
+	spec := newSpec(request, choice)
 	if len(order.Members) > 0 {
 		largest, err := largestMember(request.GetArgs(), order.Members)
 		if err != nil {
@@ -66,11 +73,14 @@ func (s *Scheduler) check(owner policy.User, order *queue.Order) error {
 		}
 		spec.Args, spec.Vars = largest.Expand(spec.Args), memberVars(largest.Index, largest.Item)
 	}
-	if s.config.Policy().Config.Pools[request.GetPool()].External() { // this host does not run it, and it need name no program
+	if p.Config.Pools[request.GetPool()].External() { // this host does not run it, and it need name no program
 		return s.config.Worker.Check(worker.Spec{Program: cmp.Or(spec.Program, "-"), Args: spec.Args, Env: spec.Env, Vars: spec.Vars, WorkDir: spec.WorkDir})
 	}
 	for _, id := range request.GetInputFrom() {
 		spec.Inputs[id] = s.config.Files.Dir(id)
+	}
+	if spec.Devices, err = p.Runtimes.Devices(request.GetDevices()); err != nil {
+		return err
 	}
 	owner.Confine(&spec)
 	return s.config.Worker.Check(spec)

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/crash"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/image"
 )
 
 // These are how long a plain job and a member run before that is stored.
@@ -25,8 +28,15 @@ type run struct {
 	began time.Time
 	wake  chan struct{} // gets a value when a stop is asked for
 
-	mu    sync.Mutex // guards grace
-	grace *time.Duration
+	pull atomic.Pointer[jobv1.PullProgress] // set while its image is being fetched
+
+	// These belong to its goroutine.
+	handed time.Time // to the runtime; zero if the attempt was adopted
+	lease  *image.Lease
+
+	mu        sync.Mutex // guards the rest
+	grace     *time.Duration
+	interrupt context.CancelCauseFunc // of the fetch, if one has begun
 }
 
 func (r *run) askStop(grace time.Duration) {
@@ -35,7 +45,9 @@ func (r *run) askStop(grace time.Duration) {
 	if r.grace == nil || grace < *r.grace {
 		r.grace = &grace
 	}
-	signal(r.wake)
+	if signal(r.wake); r.interrupt != nil {
+		r.interrupt(errStopped)
+	}
 }
 
 // passStop passes on a stop, without waiting for it.
@@ -49,7 +61,7 @@ func (r *run) passStop(attempt *worker.Attempt) {
 }
 
 // begin follows a claimed job. obtain returns its attempt, or else has stored why there is none.
-func (s *Scheduler) begin(job queue.Job, obtain func(queue.Job) *worker.Attempt) {
+func (s *Scheduler) begin(job queue.Job, obtain func(*run) *worker.Attempt) {
 	r := &run{job: job, began: time.Now(), wake: make(chan struct{}, 1)}
 	if job.StopGrace != nil {
 		r.askStop(*job.StopGrace)
@@ -58,7 +70,8 @@ func (s *Scheduler) begin(job queue.Job, obtain func(queue.Job) *worker.Attempt)
 	s.launches.Add(1)
 	s.tasks.Go(func() {
 		defer s.runs.CompareAndDelete(job.GetId(), r) // its next attempt may have begun
-		attempt := obtain(job)
+		defer r.releaseImage()
+		attempt := obtain(r)
 		if s.launches.Done(); attempt != nil {
 			s.follow(r, attempt)
 		}
@@ -78,14 +91,18 @@ func (s *Scheduler) follow(r *run, attempt *worker.Attempt) {
 	var patience <-chan time.Time
 	for stored := r.job.State(); ; {
 		changed, closed := attempt.Changed(), s.closed.Err() != nil
-		switch state := attempt.State(); {
+		state := attempt.State()
+		if state != worker.Created { // its shim holds the layers now
+			r.releaseImage()
+		}
+		switch {
 		case stored.CheckTransition(state) != nil:
 		case state == worker.Started && brief && !closed:
 			patience = cmp.Or(patience, time.After(briefly))
 		default:
 			status := attempt.Status()
-			if stored == worker.Created && status.StartedAt.After(r.began) {
-				s.config.Metrics.Started(r.job.GetRequest().GetPool(), status.StartedAt.Sub(r.began))
+			if stored == worker.Created && !r.handed.IsZero() {
+				s.noteStart(r, status)
 			}
 			s.record(r.job, status, attempt.Dir(), attempt.StoredOutput())
 			stored = status.State
@@ -105,6 +122,22 @@ func (s *Scheduler) follow(r *run, attempt *worker.Attempt) {
 	}
 }
 
+// noteStart takes note of the first news of an attempt that this scheduler launched.
+func (s *Scheduler) noteStart(r *run, status worker.Status) {
+	if status.StartedAt.After(r.handed) {
+		s.config.Metrics.Started(r.job.GetRequest().GetPool(), status.StartedAt.Sub(r.began))
+		s.config.Metrics.Ran(status.Runtime, status.StartedAt.Sub(r.handed))
+	} else if status.Reason == worker.StartFailed && status.StartFailure == 0 {
+		s.suspect(status.Runtime)
+	}
+}
+
+// suspect has a runtime that failed to start a job probed before the next is given to it.
+func (s *Scheduler) suspect(runtime string) {
+	s.config.Metrics.LaunchFailed(runtime)
+	s.config.Policy().Runtimes.Recheck(runtime)
+}
+
 // record stores a status.
 func (s *Scheduler) record(job queue.Job, status worker.Status, dir string, output int64) {
 	crash.Point("seen-" + status.State.String())
@@ -114,7 +147,9 @@ func (s *Scheduler) record(job queue.Job, status worker.Status, dir string, outp
 	if status.State.Final() && !status.Succeeded() { // the hints speak of its request
 		job.Job = proto.CloneOf(job.Job)
 		s.complain("read a job's request", s.Queue.Detail(&job))
-	} else if status.Succeeded() { // or, after a power cut, the jobs that waited for it would read files that were cut short
+	}
+	// Or else, after a power cut, the jobs that come after it would read files that were cut short.
+	if status.Succeeded() || status.Reason == worker.Checkpointed {
 		s.complain("sync a job's files", s.config.Files.SyncResults(job.GetId()))
 	}
 	if !s.persist(job, func() error { return s.Queue.Report(job, newStatus(job.Job, status, dir), output) }) {
@@ -137,7 +172,7 @@ func (s *Scheduler) persist(job queue.Job, write func() error) bool {
 			return true
 		}
 		s.config.Logger.Error("cannot store a job's state", "job", job.GetId(), "error", err)
-		if s.draining.Load() {
+		if s.draining() {
 			return false
 		}
 		select {

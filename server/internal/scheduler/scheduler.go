@@ -11,7 +11,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jobd/jobd/server/internal/audit"
@@ -21,6 +20,7 @@ import (
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/image"
 )
 
 // retryDelay is the pause before another try at what a full or failing disk refused.
@@ -31,6 +31,7 @@ type Config struct {
 	Store   *store.Store
 	Files   *files.Store
 	Worker  *worker.Worker
+	Images  *image.Store
 	Policy  func() *policy.Policy // the one in force
 	Audit   audit.Log
 	Metrics *metrics.Metrics
@@ -47,8 +48,9 @@ type Scheduler struct {
 	born     time.Time
 	watchers watchers
 	holders  holders
-	due      chan struct{} // wakes keepTime
-	draining atomic.Bool
+	due      chan struct{}   // wakes keepTime
+	drained  context.Context //nolint:containedctx // it ends at Drain
+	drain    context.CancelFunc
 	closed   context.Context //nolint:containedctx // the scheduler's lifetime
 	close    context.CancelFunc
 
@@ -67,6 +69,7 @@ func New(ctx context.Context, config Config) (*Scheduler, error) {
 	s := &Scheduler{config: config, born: time.Now(), due: make(chan struct{}, 1)}
 	s.Queue = &queue.Queue{Store: config.Store, Rules: s.rules, Listener: listener{s}, Metrics: config.Metrics, BootID: strings.TrimSpace(string(bootID)), Now: time.Now}
 	s.closed, s.close = context.WithCancel(context.WithoutCancel(ctx))
+	s.drained, s.drain = context.WithCancel(s.closed)
 	s.complain("remove the inputs that belong to no job", config.Files.Sweep(func(id string) (bool, error) {
 		_, err := s.Queue.Find(id, "")
 		if errors.Is(err, queue.ErrNotFound) {
@@ -109,12 +112,15 @@ func (l listener) StopAsked(id string, grace time.Duration) {
 	}
 }
 
-// Drain starts no more jobs. Those that are queued stay so, for the next start.
+// Drain starts no more jobs. Those that are queued stay so, for the next start, and those that
+// are waiting for an image join them.
 func (s *Scheduler) Drain() {
-	s.draining.Store(true)
+	s.drain()
 	_ = s.Queue.Dispatch() // whatever comes of it, the transactions that could claim a job are then over
 	s.launches.Wait()
 }
+
+func (s *Scheduler) draining() bool { return s.drained.Err() != nil }
 
 // Close stops following jobs. The result of each that has ended is stored first.
 func (s *Scheduler) Close() {

@@ -39,7 +39,7 @@ type Receipt struct {
 type Finder func(id string) (queue.Job, error)
 
 // Submit stores a job, and takes over its request. If its turn has come, it returns once the job has
-// started or failed to.
+// started or failed to, or is waiting for its image.
 func (s *Scheduler) Submit(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, find Finder) (Receipt, error) {
 	if request.GetArray() != nil {
 		done, err := s.takeTurn(ctx, owner.GetName())
@@ -139,7 +139,7 @@ func (s *Scheduler) reorder(old queue.Job, asked *jobv1.RetryJobRequest) (order 
 		array.Range = ""
 	}
 	order.Request, order.RetryOf, order.Reserve = request, old.GetId(), queue.NewAmount(old.GetReservedCpus(), old.GetReservedMemoryBytes())
-	order.Fingerprint = fingerprint(&jobv1.RetryJobRequest{Id: old.GetId(), FailedOnly: asked.GetFailedOnly()})
+	order.RestoredFrom, order.Fingerprint = old.GetRestoredFrom(), fingerprint(&jobv1.RetryJobRequest{Id: old.GetId(), FailedOnly: asked.GetFailedOnly()})
 	return order, nil
 }
 
@@ -168,8 +168,8 @@ func (s *Scheduler) place(ctx context.Context, owner policy.User, order queue.Or
 	// The job is stored, so its submitter must get its id whatever happens now.
 	ctx, cancel := context.WithTimeout(ctx, launchWait)
 	defer cancel()
-	if launched, err := s.Await(ctx, receipt.Job, func(job queue.Job) bool { return job.State() != worker.Created }); err == nil {
-		receipt.Job = launched
+	if launched, err := s.Await(ctx, receipt.Job, func(job queue.Job) bool { return job.State() != worker.Created || s.Pull(job) != nil }); err == nil {
+		receipt.Job, launched.Status.Pull = launched, s.Pull(launched)
 	}
 	return receipt, nil
 }
@@ -178,6 +178,8 @@ func (s *Scheduler) admit(owner policy.User, order *queue.Order, find Finder) (w
 	if warnings, err = s.config.Policy().Admit(owner, order.Request); err != nil {
 		return nil, err
 	} else if order.After, err = dependencies(order.Request, find); err != nil {
+		return nil, err
+	} else if err := s.keepCheckpoint(order); err != nil {
 		return nil, err
 	}
 	return warnings, cmp.Or(s.check(owner, order), s.fit(owner, order))

@@ -16,7 +16,8 @@ CREATE TABLE jobs (
     priority   INTEGER NOT NULL,
     millicpus  INTEGER NOT NULL, -- this and memory are reserved while it runs
     memory     INTEGER NOT NULL,
-    reserves   INTEGER NOT NULL, -- 1 if either is above 0
+    gpus       INTEGER NOT NULL,
+    reserves   INTEGER NOT NULL, -- its lane: 2 if gpus is above 0, and else 1 if either of the others is
 
     state      INTEGER NOT NULL DEFAULT 6,
     attempt    INTEGER NOT NULL DEFAULT 1,
@@ -49,6 +50,7 @@ CREATE TABLE requests (
     key         TEXT,
     fingerprint BLOB,
     retry_of    TEXT,
+    restores    TEXT,          -- the id of the job whose checkpoint it goes on from
     brief       BLOB NOT NULL, -- the few fields of request that scheduling needs
     text        TEXT NOT NULL, -- the start of its name and command, in lower case, for searches
     request     BLOB NOT NULL  -- a job.v1.RunJobRequest
@@ -103,7 +105,14 @@ CREATE TABLE loads (
     running   INTEGER NOT NULL,
     millicpus INTEGER NOT NULL,
     memory    INTEGER NOT NULL,
+    want_gpus INTEGER NOT NULL, -- how many of the queued do
     PRIMARY KEY (owner, pool)
+) STRICT, WITHOUT ROWID;
+
+-- The GPUs that running jobs have, by their CDI names.
+CREATE TABLE gpus (
+    name TEXT    NOT NULL PRIMARY KEY,
+    job  INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE pools (

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/cni"
+)
+
+func newBridge(c *config.Config, stateDir string) (worker.Bridge, error) {
+	bridge, err := cni.New(cni.Config{Dir: filepath.Join(stateDir, "network"), PluginDirs: c.CNIPlugins, ConfigFile: c.CNIConfig, Subnet: c.BridgeSubnet})
+	if err != nil {
+		return nil, fmt.Errorf("--cni-config or --bridge-subnet: %w", err)
+	}
+	return bridge, nil
+}
+
+// registryCredentials returns the files that logins to registries are read from, whether or not they exist yet.
+func registryCredentials() (paths []string) {
+	if os.Geteuid() != 0 { // jobs are then the account's own
+		return nil
+	}
+	add := func(base, rest string) {
+		if base != "" {
+			paths = append(paths, filepath.Join(base, rest))
+		}
+	}
+	add(os.Getenv("HOME"), ".docker/config.json")
+	add(os.Getenv("DOCKER_CONFIG"), "config.json")
+	add(os.Getenv("REGISTRY_AUTH_FILE"), "")
+	add(os.Getenv("XDG_RUNTIME_DIR"), "containers/auth.json")
+	return paths
+}
+
+// describeSurroundings writes the lines of jobd check on runtimes, the bridge and GPUs. It returns the runtimes' own warnings.
+func describeSurroundings(out io.Writer, p *policy.Policy) (warnings []string) {
+	for _, r := range p.Runtimes.Describe() {
+		standing := "no: " + r.GetProblem()
+		if r.GetProblem() == "" {
+			standing = strings.TrimSpace("yes "+r.GetVersion()) + "; " + strings.Join(r.GetCapabilities(), ", ")
+		}
+		fmt.Fprintf(out, "Runtime %s:\t%s\n", r.GetName(), standing)
+		warnings = append(warnings, r.GetWarnings()...)
+	}
+	bridge := "yes"
+	if problem := p.BridgeProblem(); problem != "" {
+		bridge = "no: " + problem
+	}
+	fmt.Fprintf(out, "Bridge:\t%s\nGPUs:\t%s\n", bridge, cmp.Or(strings.Join(p.Runtimes.GPUs(), ", "), "none"))
+	return warnings
+}

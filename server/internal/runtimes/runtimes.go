@@ -1,0 +1,171 @@
+// Package runtimes keeps track of which runtimes and devices work on this host, and picks a job's runtime.
+package runtimes
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/cdi"
+)
+
+const (
+	probePeriod = 15 * time.Second
+	probeWait   = 10 * time.Second
+)
+
+// Monitor is safe for concurrent use.
+type Monitor struct {
+	log      *slog.Logger
+	runtimes []*runtime
+	registry *cdi.Registry
+	again    chan struct{} // wakes Watch
+
+	counting sync.Mutex // guards listed, and keeps the counts of GPUs in order
+	listed   []string   // the config's GPUs
+	devices  atomic.Pointer[devices]
+}
+
+type runtime struct {
+	worker.Runtime
+	wanted  atomic.Bool
+	probing sync.Mutex
+	latest  atomic.Pointer[finding] // nil until the first probe, which is left until it is needed
+}
+
+// finding is the outcome of one probe.
+type finding struct {
+	worker.Health
+	err   error
+	began time.Time
+}
+
+// New returns a monitor of a config's runtimes and devices.
+func New(c *config.Config, log *slog.Logger) *Monitor {
+	m := &Monitor{log: log, registry: cdi.Open(c.CDIDir...), again: make(chan struct{}, 1)}
+	for _, r := range c.Runtimes() {
+		m.runtimes = append(m.runtimes, &runtime{Runtime: r.Runtime})
+	}
+	m.Use(c)
+	return m
+}
+
+// Use takes up the settings that can be reloaded, and has [Monitor.Watch] look again.
+func (m *Monitor) Use(c *config.Config) {
+	for i, r := range c.Runtimes() {
+		m.runtimes[i].wanted.Store(r.Wanted)
+	}
+	m.counting.Lock()
+	m.listed = c.GPUs
+	m.counting.Unlock()
+	m.countGPUs()
+	select {
+	case m.again <- struct{}{}:
+	default:
+	}
+}
+
+// Watch repeats the probes until ctx ends.
+func (m *Monitor) Watch(ctx context.Context) {
+	for ticks := time.Tick(probePeriod); ; {
+		select {
+		case <-m.again:
+		case <-ticks:
+			m.countGPUs()
+		case <-ctx.Done():
+			return
+		}
+		for _, r := range m.runtimes {
+			m.probe(ctx, r, time.Now())
+		}
+	}
+}
+
+// Recheck probes a runtime that has failed to start a job.
+func (m *Monitor) Recheck(name string) {
+	if r := m.find(name); r != nil {
+		m.probe(context.Background(), r, time.Now())
+	}
+}
+
+func (m *Monitor) find(name string) *runtime {
+	if i := slices.IndexFunc(m.runtimes, func(r *runtime) bool { return r.Name() == name }); i >= 0 {
+		return m.runtimes[i]
+	}
+	return nil
+}
+
+// probe returns a finding that is no older than since, so callers who come together share one.
+func (m *Monitor) probe(ctx context.Context, r *runtime, since time.Time) *finding {
+	r.probing.Lock()
+	defer r.probing.Unlock()
+	before, now := r.latest.Load(), &finding{began: time.Now()}
+	if before != nil && !before.began.Before(since) {
+		return before
+	}
+	patience, cancel := context.WithTimeout(ctx, probeWait)
+	defer cancel()
+	if now.Health, now.err = r.Probe(patience); ctx.Err() == nil { // to be cut short is no finding
+		r.latest.Store(now)
+		m.logChange(r, before, now)
+	}
+	return now
+}
+
+func (m *Monitor) logChange(r *runtime, before, now *finding) {
+	switch {
+	case before != nil && fmt.Sprint(before.Health, before.err) == fmt.Sprint(now.Health, now.err):
+	case now.err != nil && (r.wanted.Load() || before != nil && before.err == nil):
+		m.log.Warn("a runtime is not available", "runtime", r.Name(), "error", now.err)
+	case now.err != nil:
+		m.log.Debug("a runtime is not available", "runtime", r.Name(), "error", now.err)
+	default:
+		m.log.Info("a runtime is available", "runtime", r.Name(), "version", now.Version)
+		for _, warning := range now.Warnings {
+			m.log.Warn(warning, "runtime", r.Name())
+		}
+	}
+}
+
+func (m *Monitor) known(r *runtime) *finding {
+	if found := r.latest.Load(); found != nil {
+		return found
+	}
+	return m.probe(context.Background(), r, time.Time{})
+}
+
+// Describe returns how each runtime stands.
+func (m *Monitor) Describe() (all []*jobv1.Runtime) {
+	for _, r := range m.runtimes {
+		found := m.known(r)
+		one := &jobv1.Runtime{Name: r.Name(), Version: valid(found.Version), Capabilities: found.Capabilities.Names()}
+		for _, warning := range found.Warnings {
+			one.Warnings = append(one.Warnings, valid(warning))
+		}
+		if all = append(all, one); found.err != nil {
+			one.Problem = valid(cause(found.err).Error())
+		}
+	}
+	return all
+}
+
+// Warnings tells of the runtimes and GPUs that the config speaks of and that do not work, and of bad CDI specs.
+func (m *Monitor) Warnings() (warnings []string) {
+	for _, r := range m.runtimes {
+		if err := m.known(r).err; err != nil && r.wanted.Load() {
+			warnings = append(warnings, valid(err.Error()))
+		}
+	}
+	return append(warnings, m.devices.Load().problems...)
+}
+
+// valid makes what another program has said fit for a message.
+func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
