@@ -23,6 +23,12 @@ export function seesOthers(): boolean {
   return session.value?.user?.policy?.scope === Scope.ALL;
 }
 
+/** Whether the server says that a runtime cannot do something. One that is not working does not tell. */
+export function lacks(runtime: string, capability: "images" | "tracing"): boolean {
+  const found = session.value?.info.runtimes.find(({ name }) => name === runtime);
+  return found !== undefined && !found.problem && !found.capabilities.includes(capability);
+}
+
 export function mayRetry(job: Job): boolean {
   return may("job:start") && (isAdmin() || job.owner === session.value?.user?.name);
 }

@@ -1,5 +1,5 @@
-import { signalName } from "./format";
-import { EndReason, type Job, JobState, type JobStatus } from "./gen/job/v1/job_pb";
+import { formatCommand, printable, signalName } from "./format";
+import { EndReason, type Job, JobState, type JobStatus, type RunJobRequest } from "./gen/job/v1/job_pb";
 
 export function isFinal(status: JobStatus | undefined): boolean {
   return status?.state === JobState.STOPPED || status?.state === JobState.FAILED;
@@ -9,6 +9,13 @@ export function isFinal(status: JobStatus | undefined): boolean {
 export function attemptStatus(job: Job, attempt: number): JobStatus | undefined {
   if (attempt === 0 || attempt === job.status?.attempt) return job.status;
   return job.earlierAttempts.find((status) => status.attempt === attempt);
+}
+
+/** A job's command line. With no program, it runs its image's own command. */
+export function commandLine(request: Pick<RunJobRequest, "program" | "args" | "image" | "rootfs"> | undefined): string {
+  const { program = "", args = [], image, rootfs } = request ?? {};
+  if (program || !(image || rootfs)) return formatCommand([program, ...args]);
+  return `(the command of ${printable(image || rootfs || "")}) ${formatCommand(args)}`.trimEnd();
 }
 
 export type Tone = "idle" | "busy" | "ok" | "warn" | "bad";
@@ -32,6 +39,8 @@ export function outcome(status: JobStatus | undefined): [label: string, tone: To
       return ["Stopped", "warn"];
     case EndReason.SHUTDOWN:
       return ["Shut down", "warn"];
+    case EndReason.CHECKPOINTED:
+      return ["Checkpointed", "idle"];
     case EndReason.EXITED:
     case EndReason.COMPLETED:
       return [status.array ? "Failed" : `Exit ${status.exitCode}`, "bad"];

@@ -52,6 +52,7 @@ export class Server {
 
   async create(config: string): Promise<void> {
     writeFileSync(join(this.dir, "jobd.toml"), config);
+    writeFileSync(join(this.dir, "config.json"), "{}"); // in place of this machine's logins to registries
     await this.start();
     await this.jobd("certs", "issue", "alice", "--state-dir", this.state, "--out", this.bundle);
     await this.admin("user", "set", "alice", "--role", "admin");
@@ -59,7 +60,8 @@ export class Server {
 
   async start(...flags: string[]): Promise<void> {
     const args = ["serve", "--port", this.port, "--state-dir", this.state, "--config", join(this.dir, "jobd.toml")];
-    const child = spawn(join(bin, "jobd"), [...args, ...flags], { stdio: ["ignore", "ignore", "pipe"] });
+    const env = { ...process.env, DOCKER_CONFIG: this.dir };
+    const child = spawn(join(bin, "jobd"), [...args, ...flags], { env, stdio: ["ignore", "ignore", "pipe"] });
     this.process = child;
     this.port = await printed(child.stderr, /msg=listening address=\S+:(\d+)\s/);
   }

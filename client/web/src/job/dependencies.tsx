@@ -29,7 +29,7 @@ export function Dependencies({ request }: { request: RunJobRequest }) {
                 {shortId(id)}
               </a>
               <span class="clip">
-                {printable(job?.request?.name || job?.request?.program || "")}{" "}
+                {printable(job?.request?.name || job?.request?.program || job?.request?.image || "")}{" "}
                 <span class="muted">{condition(request, id)}</span>
               </span>
             </li>

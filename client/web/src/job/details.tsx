@@ -4,10 +4,9 @@ import { routeUrl } from "../api";
 import { formatBytes, formatCount, formatDuration, formatTime, millis, printable } from "../format";
 import { type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
 import { href } from "../route";
-import { attemptStatus } from "../status";
+import { attemptStatus, commandLine } from "../status";
 import { Badge, Elapsed } from "../ui/state";
 import { Dependencies } from "./dependencies";
-import { commandOf } from "./summary";
 
 export function Details({ job, attempt }: { job: Job; attempt: number }) {
   const { request } = job;
@@ -15,9 +14,10 @@ export function Details({ job, attempt }: { job: Job; attempt: number }) {
   if (!request || !status) return null;
   return (
     <div class="details">
-      <Command text={commandOf(job)} />
+      <Command text={commandLine(request)} />
       <Request job={job} request={request} />
       <Limits request={request} />
+      <Runtime request={request} status={status} />
       <Run job={job} status={status} />
       <Dependencies request={request} />
       {job.earlierAttempts.length > 0 && <Attempts job={job} />}
@@ -108,6 +108,8 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
   return <Section title="Job" facts={facts} />;
 }
 
+const networks: Partial<Record<Network, string>> = { [Network.BRIDGE]: "bridged", [Network.HOST]: "the host's" };
+
 function Limits({ request }: { request: RunJobRequest }) {
   const { cpus, memoryBytes, ioBytesPerSecond, pids, outputBytes } = request.limits ?? {};
   const facts = {
@@ -117,10 +119,27 @@ function Limits({ request }: { request: RunJobRequest }) {
     Processes: pids ? formatCount(pids) : "unlimited",
     Time: millis(request.timeout) ? formatDuration(millis(request.timeout)) : "unlimited",
     "Output kept": outputBytes ? formatBytes(outputBytes) : "all",
-    Network: request.network === Network.HOST ? "the host's" : "none",
+    Network: networks[request.network] ?? "none",
     "/tmp": request.tmp === Tmp.HOST ? "the host's" : "private",
   };
   return <Section title="Limits" facts={facts} />;
+}
+
+function Runtime({ request, status }: { request: RunJobRequest; status: JobStatus }) {
+  const lines = (texts: string[]) => texts.some(Boolean) && <code>{printable(texts.join("\n"))}</code>;
+  const facts = {
+    Name: status.runtime || request.runtime,
+    "Fell back": status.fallback,
+    Image: lines([request.image]),
+    Digest: lines([status.imageDigest]),
+    "Root directory": lines([request.rootfs]),
+    Entrypoint: request.noEntrypoint && "left out",
+    Mounts: lines(request.mounts.map(({ source, target, readOnly }) => `${source}:${target}${readOnly ? ":ro" : ""}`)),
+    Devices: lines(request.devices),
+    GPUs: lines(status.gpus) || request.gpus,
+    Addresses: lines(status.addresses),
+  };
+  return Object.values(facts).some(Boolean) ? <Section title="Runtime" facts={facts} /> : null;
 }
 
 function Run({ job, status }: { job: Job; status: JobStatus }) {

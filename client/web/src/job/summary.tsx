@@ -1,21 +1,17 @@
-import { formatBytes, formatCommand, formatDuration, millis, printable, sentence, shortId } from "../format";
-import { EndReason, type Job, JobState, type JobStatus } from "../gen/job/v1/job_pb";
+import { formatBytes, formatDuration, millis, printable, sentence, shortId } from "../format";
+import { EndReason, type Job, JobState, type JobStatus, type PullProgress } from "../gen/job/v1/job_pb";
 import { href } from "../route";
-import { attemptStatus, isFinal, outcome } from "../status";
-import { Age, Badge, describeCounts, Elapsed, Progress } from "../ui/state";
+import { attemptStatus, commandLine, isFinal, outcome } from "../status";
+import { Age, Badge, Bar, describeCounts, Elapsed, Progress } from "../ui/state";
 import { useTitle } from "../ui/title";
 import { copy } from "../ui/toast";
 import { Actions } from "./actions";
-
-export function commandOf({ request }: Job): string {
-  return formatCommand([request?.program ?? "", ...(request?.args ?? [])]);
-}
 
 /** What a job is, how it stands and why. */
 export function Summary({ job, attempt }: { job: Job; attempt: number }) {
   const status = attemptStatus(job, attempt);
   const name = printable(job.request?.name ?? "");
-  const command = commandOf(job).slice(0, 500);
+  const command = commandLine(job.request).slice(0, 500);
   useTitle(`${outcome(job.status)[0]}: ${name || command}`);
   return (
     <>
@@ -29,7 +25,12 @@ export function Summary({ job, attempt }: { job: Job; attempt: number }) {
         <Facts job={job} status={status} />
       </div>
       <div role="status" class="verdict-slot">
-        {status && <Verdict status={status} />}
+        {status && <Verdict job={job} status={status} />}
+        {status?.fallback && (
+          <p class="verdict tone-warn">
+            {sentence(`it fell back to the runtime ${status.runtime}: ${status.fallback}`)}
+          </p>
+        )}
       </div>
     </>
   );
@@ -55,6 +56,11 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
           retry of <a href={href(["jobs", job.retryOf])}>{shortId(job.retryOf)}</a>
         </li>
       )}
+      {job.restoredFrom && (
+        <li>
+          restored from <a href={href(["jobs", job.restoredFrom])}>{shortId(job.restoredFrom)}</a>
+        </li>
+      )}
       <li>
         submitted <Age time={job.createdAt} /> by {printable(job.owner)} to {job.request?.pool}
       </li>
@@ -68,6 +74,7 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
           {formatDuration(millis(usage.cpuTime))} of CPU, {formatBytes(usage.peakMemoryBytes)} of memory
         </li>
       )}
+      {status?.pull && <Pull pull={status.pull} />}
       {status?.array && (
         <li>
           <Progress counts={status.array} /> {describeCounts(status.array)}
@@ -77,7 +84,20 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
   );
 }
 
-function explain(status: JobStatus): string {
+function Pull({ pull }: { pull: PullProgress }) {
+  const [done, total] = [Number(pull.doneBytes), Number(pull.totalBytes)];
+  return (
+    <li class="progress">
+      <Bar whole={total} parts={{ busy: done }} />
+      {total ? `${formatBytes(done)} of ${formatBytes(total)} fetched` : "waiting for the registry"}
+    </li>
+  );
+}
+
+function explain(job: Job, status: JobStatus): string {
+  if (status.pull) return `It is fetching the image ${status.pull.image}`;
+  if (status.reason === EndReason.CHECKPOINTED)
+    return `Its processes were saved. To go on from there as a new job, run jobc restore ${shortId(job.id)}`;
   if (status.state === JobState.QUEUED) return status.waiting && `It is waiting: ${status.waiting}`;
   if (!isFinal(status) || status.succeeded) return "";
   if (status.reason === EndReason.START_FAILED) return `It could not start: ${status.message}`;
@@ -85,8 +105,8 @@ function explain(status: JobStatus): string {
   return status.message.replace(/^(exited|was|ran|did) /, "It $&");
 }
 
-function Verdict({ status }: { status: JobStatus }) {
-  const text = explain(status);
+function Verdict({ job, status }: { job: Job; status: JobStatus }) {
+  const text = explain(job, status);
   if (!text) return null;
   const parts = sentence(text).split(/(?<=\bjob )([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}(?:\.\d+)?)/);
   const linked = (id: string) => (

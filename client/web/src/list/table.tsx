@@ -1,9 +1,10 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { formatBytes, formatCommand, printable, shortId } from "../format";
+import { formatBytes, printable, shortId } from "../format";
 import type { Job } from "../gen/job/v1/job_pb";
 import { href, navigate, setQuery } from "../route";
 import { seesOthers } from "../session";
+import { commandLine } from "../status";
 import { useTask } from "../task";
 import { Failure, Loading, Notice } from "../ui/notice";
 import { Age, Badge, Elapsed, Progress } from "../ui/state";
@@ -106,6 +107,6 @@ function memberName({ index, item }: Job): string {
 
 /** The start of a command line, which may be a megabyte long. */
 function briefCommand({ request }: Job): string {
-  const words = [request?.program ?? "", ...(request?.args.slice(0, 100) ?? [])];
-  return formatCommand(words.map((word) => word.slice(0, 300))).slice(0, 300);
+  const args = request?.args.slice(0, 100).map((word) => word.slice(0, 300)) ?? [];
+  return commandLine(request && { ...request, program: request.program.slice(0, 300), args }).slice(0, 300);
 }

@@ -53,6 +53,7 @@ export class Live {
       this.opened.value = true;
     };
     for await (const message of jobs.streamJobOutput(request, { signal, onHeader })) {
+      if (message.pull) continue; // the page's head shows that
       if (!this.screen.atBottom.peek() && !(await this.screen.hasRoomFor(message.output)))
         await this.untilFollowed(signal);
       signal.throwIfAborted();

@@ -35,6 +35,7 @@ export async function showPage(
     )) {
       round.throwIfAborted();
       if (message.status) break;
+      if (message.pull) continue;
       const output = fitting(message.output, room, screen.terminal.cols);
       const cut = output.length < message.output.length;
       at = cut ? { ...at, offset: at.offset + output.length } : endOf(message);

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { pools as service } from "../api";
-import { formatBytes, formatCount, sentence } from "../format";
+import { formatBytes, formatCount, printable, sentence } from "../format";
 import type { Pool } from "../gen/job/v1/pool_pb";
 import { href } from "../route";
 import { may, session } from "../session";
@@ -65,6 +65,11 @@ function PoolCard({ pool, onChange }: { pool: Pool; onChange: () => void }) {
           />
         )}
       </dl>
+      {pool.image && (
+        <p class="muted clip">
+          Its jobs run from <code>{printable(pool.image)}</code> by default.
+        </p>
+      )}
       <p class="toolbar">
         <a href={href(["jobs"], { pool: name, show: "running" })}>{formatCount(pool.running)} running</a>·
         <a href={href(["jobs"], { pool: name, show: "queued" })}>{formatCount(pool.queued)} queued</a>

@@ -2,7 +2,16 @@ import { create } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { errorText, isOutage } from "../api";
 import { Network, type RunJobRequest, RunJobRequestSchema } from "../gen/job/v1/job_pb";
-import { parseCommand, parseCpus, parseDuration, parseRange, parseSize, parseVariables, parseWhole } from "./values";
+import {
+  parseCommand,
+  parseCpus,
+  parseDuration,
+  parseMounts,
+  parseRange,
+  parseSize,
+  parseVariables,
+  parseWhole,
+} from "./values";
 
 /** The form, as it was typed. */
 export const emptyDraft = {
@@ -10,6 +19,11 @@ export const emptyDraft = {
   shell: false,
   name: "",
   pool: "",
+  runtime: "",
+  image: "",
+  mounts: "",
+  devices: "",
+  gpus: "",
   files: [] as File[],
   cpus: "",
   memory: "",
@@ -36,7 +50,7 @@ export function commandWords({ command, shell }: Draft): string[] {
 }
 
 /** Makes a request of a draft. It is fit to send only if there are no problems. */
-export function readDraft(draft: Draft): { request: RunJobRequest; problems: Problems } {
+export function readDraft(draft: Draft, poolImage = ""): { request: RunJobRequest; problems: Problems } {
   const problems: Problems = {};
   function read<T>(field: TextField, parse: (text: string) => T): T | undefined {
     try {
@@ -49,13 +63,18 @@ export function readDraft(draft: Draft): { request: RunJobRequest; problems: Pro
   const [program, ...args] = read("command", () => commandWords(draft)) ?? [];
   const range = read("array", parseRange);
   const parallel = read("parallel", (text) => parseWhole(text, 1, 100_000));
-  if (!program) problems.command ??= "Give a program to run.";
+  if (!program && !draft.image.trim() && !poolImage) problems.command ??= "Give a program to run.";
   if (parallel && !draft.array.trim()) problems.parallel = "This is for an array, so give its size too.";
   const request = create(RunJobRequestSchema, {
     program,
     args,
     name: draft.name.trim(),
     pool: draft.pool,
+    runtime: draft.runtime,
+    image: draft.image.trim(),
+    mounts: read("mounts", parseMounts),
+    devices: read("devices", (text) => text.split(/\s+/)),
+    gpus: read("gpus", (text) => parseWhole(text, 0, 1000)),
     limits: {
       cpus: read("cpus", parseCpus),
       memoryBytes: read("memory", parseSize),
@@ -63,7 +82,7 @@ export function readDraft(draft: Draft): { request: RunJobRequest; problems: Pro
       pids: read("pids", (text) => BigInt(parseWhole(text, 0, 4_000_000))),
     },
     timeout: read("timeout", (text) => durationFromMs(parseDuration(text))),
-    network: draft.network === "host" ? Network.HOST : Network.UNSPECIFIED,
+    network: { bridge: Network.BRIDGE, host: Network.HOST }[draft.network],
     array: range ? { range, parallel } : undefined,
     retries: read("retries", (text) => parseWhole(text, 0, 1000)),
     priority: read("priority", (text) => parseWhole(text, -1000, 1000)),
@@ -77,6 +96,11 @@ export function readDraft(draft: Draft): { request: RunJobRequest; problems: Pro
 const subjects: [keyof Draft, RegExp][] = [
   ["after", /no such job|job's id|may wait for/],
   ["files", /upload/],
+  ["mounts", /mount/],
+  ["devices", /device/],
+  ["gpus", /gpu/],
+  ["image", /image/],
+  ["runtime", /runtime/],
   ["array", /range|array/],
   ["memory", /memory/],
   ["cpus", /cpu/],
@@ -94,6 +118,7 @@ function subjectOf(text: string, draft: Draft): keyof Draft | undefined {
   const words = text.toLowerCase().replace(/"(\\.|[^"\\])*"/g, ""); // what the user typed could match anything
   const room = words.match(/could never start: .*, and .*?([\d.]+) cpu/)?.[1]; // this one names memory too
   if (Number(draft.cpus) > Number(room)) return "cpus";
+  if (/needs an image/.test(words)) return "image";
   const filled = (field: keyof Draft) => String(draft[field]) !== String(emptyDraft[field]);
   return subjects.find(([field, pattern]) => filled(field) && pattern.test(words))?.[0];
 }

@@ -60,7 +60,14 @@ export function Lines({ placeholder, ...field }: Labelled<TextField> & { placeho
   );
 }
 
-export function Choice({ options, ...field }: Labelled<TextField> & { options: [value: string, text: string][] }) {
+export type Option = [value: string, text: string];
+
+/** The options of a choice whose empty value stands for the usual one. */
+export function usualFirst(usual: string, names: string[]): Option[] {
+  return [["", usual], ...names.filter((name) => name !== usual).map((name): Option => [name, name])];
+}
+
+export function Choice({ options, ...field }: Labelled<TextField> & { options: Option[] }) {
   return (
     <Field {...field}>
       <select {...useControl(field.name)}>

@@ -2,6 +2,7 @@ import { signal } from "@preact/signals";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { formatBytes } from "../format";
 import { Network } from "../gen/job/v1/job_pb";
+import type { Pool } from "../gen/job/v1/pool_pb";
 import { usePools } from "../pools/live";
 import { href, navigate } from "../route";
 import { isAdmin, may, session } from "../session";
@@ -9,8 +10,9 @@ import { Notice } from "../ui/notice";
 import { useTitle } from "../ui/title";
 import { toast } from "../ui/toast";
 import { type Draft, emptyDraft, type Problems, placeRefusal, readDraft } from "./draft";
-import { Choice, Command, Form, InputFiles, Lines, Text } from "./fields";
+import { Choice, Command, Form, InputFiles, Lines, type Option, Text, usualFirst } from "./fields";
 import { send } from "./send";
+import { Surroundings } from "./surroundings";
 import "./submit.css";
 
 // The draft outlasts a look at another page, as for an id to wait for. Its key changes with it, so
@@ -33,6 +35,7 @@ function SubmitForm() {
   const [problems, setProblems] = useState<Problems>({});
   const [step, setStep] = useState("");
   const [tries, setTries] = useState(0);
+  const { pool, choices } = usePoolChoice(draft.pool);
   const form = useRef<HTMLFormElement>(null);
   useEffect(
     () => form.current?.querySelector<HTMLElement>(tries ? "[aria-invalid=true]" : "#command")?.focus(),
@@ -40,7 +43,8 @@ function SubmitForm() {
   );
 
   const change = (changes: Partial<Draft>) => {
-    kept.value = newDraft({ ...kept.value.draft, ...changes });
+    // Each pool has its own runtimes to choose from.
+    kept.value = newDraft({ ...kept.value.draft, ...("pool" in changes && { runtime: "" }), ...changes });
     const stale = (field: string) =>
       field === "form" || field in changes || (field === "command" && "shell" in changes);
     setProblems((old) => Object.fromEntries(Object.entries(old).filter(([field]) => !stale(field))));
@@ -55,7 +59,7 @@ function SubmitForm() {
   const submit = async (event: Event) => {
     event.preventDefault();
     if (step) return;
-    const { request, problems } = readDraft(draft);
+    const { request, problems } = readDraft(draft, pool?.image);
     if (Object.keys(problems).length) return refuse(problems);
     try {
       const { id, warnings } = await send({ ...request, key }, draft.files, setStep);
@@ -75,7 +79,7 @@ function SubmitForm() {
     <form ref={form} class="submit" noValidate onSubmit={submit} onKeyDown={submitOnControlEnter}>
       <h1>New job</h1>
       <Form.Provider value={{ draft, problems, change }}>
-        <Fields />
+        <Fields pool={pool} pools={choices} />
       </Form.Provider>
       <div class="toolbar send">
         <button type="submit" class="primary" aria-disabled={step !== ""}>
@@ -92,24 +96,33 @@ function SubmitForm() {
   );
 }
 
-function Fields() {
-  const { user, info } = session.value ?? {};
-  const { cpus, memoryBytes, ioBytesPerSecond, pids } = info?.defaultLimits ?? {};
-  const { networks = [], pools: allowed = [] } = user?.policy ?? {};
-  const hostNetwork = networks.includes(Network.HOST) || (isAdmin() && networks.length === 0);
+/** The pools that the user may choose, and the chosen one once it is known. */
+function usePoolChoice(chosen: string): { pool: Pool | undefined; choices: Option[] } {
+  const allowed = session.value?.user?.policy?.pools ?? [];
   const all = usePools().pools?.filter((pool) => pool.runtime) ?? [];
   const names = allowed.length ? allowed : all.map((pool) => pool.name);
   const usual = names.includes("default") ? "default" : (names[0] ?? "default");
-  const others = names.filter((name) => name !== usual).map((name): [string, string] => [name, name]);
+  return { pool: all.find(({ name }) => name === (chosen || usual)), choices: usualFirst(usual, names) };
+}
+
+function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
+  const { user, info } = session.value ?? {};
+  const { cpus, memoryBytes, ioBytesPerSecond, pids } = info?.defaultLimits ?? {};
+  const allowed = user?.policy?.networks ?? [];
+  const mayJoin = (network: Network) => allowed.includes(network) || (isAdmin() && allowed.length === 0);
+  const networks: Option[] = [["none", "None"]];
+  if (mayJoin(Network.BRIDGE) && !info?.bridgeProblem) networks.push(["bridge", "Bridged"]);
+  if (mayJoin(Network.HOST)) networks.push(["host", "The host's"]);
   return (
     <div class="card">
       <section aria-label="What to run">
         <Command />
         <InputFiles />
         <Text name="name" label="Name" span={2} />
-        <Choice name="pool" label="Pool" options={[["", usual], ...others]} />
+        <Choice name="pool" label="Pool" options={pools} />
         <Text name="priority" label="Priority" placeholder="0" />
       </section>
+      <Surroundings pool={pool} />
       <section aria-label="Limits">
         <Text name="cpus" label="CPUs" placeholder={cpus ? String(cpus) : "unlimited"} />
         <Text name="memory" label="Memory" placeholder={memoryBytes ? formatBytes(memoryBytes) : "unlimited"} />
@@ -121,16 +134,7 @@ function Fields() {
           placeholder={ioBytesPerSecond ? formatBytes(ioBytesPerSecond) : "unlimited"}
         />
         <Text name="pids" label="Processes" placeholder={pids ? String(pids) : "unlimited"} />
-        {hostNetwork && info?.isolation && (
-          <Choice
-            name="network"
-            label="Network"
-            options={[
-              ["none", "None"],
-              ["host", "The host's"],
-            ]}
-          />
-        )}
+        {networks.length > 1 && info?.isolation && <Choice name="network" label="Network" options={networks} />}
       </section>
       <section aria-label="Array and order">
         <Text

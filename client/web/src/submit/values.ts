@@ -69,3 +69,12 @@ export function parseVariables(text: string): Record<string, string> {
     }),
   );
 }
+
+export function parseMounts(text: string): { source: string; target: string; readOnly: boolean }[] {
+  const lines = text.split("\n").filter((line) => line.trim());
+  return lines.map((line) => {
+    const [, source, target, mode] = line.trim().match(/^(\/[^:]*):(\/[^:]*)(?::(ro|rw))?$/i) ?? [];
+    if (!source || !target) throw new Error("Write two absolute paths on each line, as in /srv/data:/mnt/data:ro.");
+    return { source, target, readOnly: mode?.toLowerCase() === "ro" };
+  });
+}

@@ -3,7 +3,8 @@ import "./waterfall.css";
 import "./row.css";
 import { errorText } from "../api";
 import { type Job, JobState } from "../gen/job/v1/job_pb";
-import { isFinal } from "../status";
+import { lacks, session } from "../session";
+import { attemptStatus, isFinal } from "../status";
 import { Failure, Loading, Notice } from "../ui/notice";
 import { useSamples } from "../usage/samples";
 import { Details } from "./details";
@@ -30,6 +31,14 @@ function AttemptTimeline({ job, attempt }: Props) {
   const { trace, version, error } = useTrace(job.id, attempt);
   if (trace?.processes.length)
     return <Processes key={trace.attempt} job={job} trace={trace} version={version} error={error} />;
+  const runtime = attemptStatus(job, attempt)?.runtime || job.request?.runtime || "";
+  if (session.value?.info.tracing && lacks(runtime, "tracing")) {
+    return (
+      <Notice title="This runtime has no timeline">
+        <p>The server cannot see the processes of a job in {runtime}. Its output and usage are still recorded.</p>
+      </Notice>
+    );
+  }
   if (error) return <Failure title="The timeline cannot be shown" error={error} />;
   if (!trace) return <Loading />;
   if (trace.status && (attempt > 0 || isFinal(job.status))) {

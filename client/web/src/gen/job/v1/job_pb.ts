@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file job/v1/job.proto.
  */
 export const file_job_v1_job: GenFile = /*@__PURE__*/
-  fileDesc("ChBqb2IvdjEvam9iLnByb3RvEgZqb2IudjEi0gEKBkxpbWl0cxIRCgRjcHVzGAEgASgBSACIAQESGQoMbWVtb3J5X2J5dGVzGAIgASgDSAGIAQESIAoTaW9fYnl0ZXNfcGVyX3NlY29uZBgDIAEoA0gCiAEBEhEKBHBpZHMYBCABKANIA4gBARIZCgxvdXRwdXRfYnl0ZXMYBSABKANIBIgBAUIHCgVfY3B1c0IPCg1fbWVtb3J5X2J5dGVzQhYKFF9pb19ieXRlc19wZXJfc2Vjb25kQgcKBV9waWRzQg8KDV9vdXRwdXRfYnl0ZXMizQYKDVJ1bkpvYlJlcXVlc3QSDwoHcHJvZ3JhbRgBIAEoCRIMCgRhcmdzGAIgAygJEgwKBG5hbWUYAyABKAkSKwoDZW52GAQgAygLMh4uam9iLnYxLlJ1bkpvYlJlcXVlc3QuRW52RW50cnkSDwoHd29ya2RpchgFIAEoCRIeCgZsaW1pdHMYBiABKAsyDi5qb2IudjEuTGltaXRzEioKB3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SIAoHbmV0d29yaxgIIAEoDjIPLmpvYi52MS5OZXR3b3JrEhgKA3RtcBgJIAEoDjILLmpvYi52MS5UbXASDgoGcnVuX2FzGAogASgJEhQKDG1lcmdlX3N0ZGVychgLIAEoCBITCgtob2xkX291dHB1dBgMIAEoCBIMCgRwb29sGA0gASgJEhAKCHByaW9yaXR5GA4gASgFEg0KBWFmdGVyGA8gAygJEhEKCWFmdGVyX2FueRgQIAMoCRISCgppbnB1dF9mcm9tGBEgAygJEg8KB3JldHJpZXMYEiABKAUSLgoLcmV0cnlfZGVsYXkYEyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SHwoHb25fbG9zdBgUIAEoDjIOLmpvYi52MS5Pbkxvc3QSKAoFZGVsYXkYFSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SLAoIc3RhcnRfYXQYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKBmxhYmVscxgXIAMoCzIhLmpvYi52MS5SdW5Kb2JSZXF1ZXN0LkxhYmVsc0VudHJ5EgsKA2tleRgYIAEoCRIcCgVhcnJheRgZIAEoCzINLmpvYi52MS5BcnJheRIOCgZ1cGxvYWQYGiABKAkSDQoFc3RkaW4YGyABKAgSJgoIdGVybWluYWwYHCABKAsyFC5qb2IudjEuVGVybWluYWxTaXplGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNCgVBcnJheRINCgVyYW5nZRgBIAEoCRINCgVpdGVtcxgCIAMoCRIQCghwYXJhbGxlbBgDIAEoBRIUCgxtYXhfZmFpbHVyZXMYBCABKAUiLQoMVGVybWluYWxTaXplEgwKBHJvd3MYASABKA0SDwoHY29sdW1ucxgCIAEoDSJiCg5SdW5Kb2JSZXNwb25zZRIKCgJpZBgBIAEoCRIhCgZzdGF0dXMYAiABKAsyES5qb2IudjEuSm9iU3RhdHVzEhAKCHdhcm5pbmdzGAMgAygJEg8KB2V4aXN0ZWQYBCABKAgiPwoPUmV0cnlKb2JSZXF1ZXN0EgoKAmlkGAEgASgJEhMKC2ZhaWxlZF9vbmx5GAIgASgIEgsKA2tleRgDIAEoCSJBChBSZXRyeUpvYlJlc3BvbnNlEgoKAmlkGAEgASgJEiEKBnN0YXR1cxgCIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMi2AEKBVVzYWdlEisKCGNwdV90aW1lGAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjEKDnRocm90dGxlZF90aW1lGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhkKEXBlYWtfbWVtb3J5X2J5dGVzGAMgASgDEhUKDWlvX3JlYWRfYnl0ZXMYBCABKAMSFgoOaW9fd3JpdGVfYnl0ZXMYBSABKAMSJQoHbmV0d29yaxgGIAEoCzIULmpvYi52MS5OZXR3b3JrVXNhZ2UiOgoMTmV0d29ya1VzYWdlEhYKDnJlY2VpdmVkX2J5dGVzGAEgASgDEhIKCnNlbnRfYnl0ZXMYAiABKAMi0AMKCUpvYlN0YXR1cxIfCgVzdGF0ZRgBIAEoDjIQLmpvYi52MS5Kb2JTdGF0ZRIWCglleGl0X2NvZGUYAiABKAVIAIgBARIhCgZyZWFzb24YAyABKA4yES5qb2IudjEuRW5kUmVhc29uEg4KBnNpZ25hbBgEIAEoBRIRCglzdWNjZWVkZWQYBSABKAgSDwoHbWVzc2FnZRgGIAEoCRIrCg1zdGFydF9mYWlsdXJlGAcgASgOMhQuam9iLnYxLlN0YXJ0RmFpbHVyZRIPCgdhdHRlbXB0GAggASgFEi4KCnN0YXJ0ZWRfYXQYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZGVkX2F0GAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIcCgV1c2FnZRgLIAEoCzINLmpvYi52MS5Vc2FnZRIUCgxvdXRwdXRfYnl0ZXMYDCABKAMSEQoJZGlyZWN0b3J5GA0gASgJEg0KBWhpbnRzGA4gAygJEg8KB3dhaXRpbmcYDyABKAkSIgoFYXJyYXkYECABKAsyEy5qb2IudjEuQXJyYXlDb3VudHNCDAoKX2V4aXRfY29kZSJfCgtBcnJheUNvdW50cxIMCgRzaXplGAEgASgFEg4KBnF1ZXVlZBgCIAEoBRIPCgdydW5uaW5nGAMgASgFEhEKCXN1Y2NlZWRlZBgEIAEoBRIOCgZmYWlsZWQYBSABKAUi0AIKA0pvYhIKCgJpZBgBIAEoCRINCgVvd25lchgCIAEoCRIuCgpjcmVhdGVkX2F0GAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBImCgdyZXF1ZXN0GAQgASgLMhUuam9iLnYxLlJ1bkpvYlJlcXVlc3QSIQoGc3RhdHVzGAUgASgLMhEuam9iLnYxLkpvYlN0YXR1cxISCgplbnZfaGlkZGVuGAYgASgIEhIKBWluZGV4GAcgASgDSACIAQESDAoEaXRlbRgIIAEoCRIQCghyZXRyeV9vZhgJIAEoCRIVCg1yZXNlcnZlZF9jcHVzGAogASgBEh0KFXJlc2VydmVkX21lbW9yeV9ieXRlcxgLIAEoAxIrChBlYXJsaWVyX2F0dGVtcHRzGAwgAygLMhEuam9iLnYxLkpvYlN0YXR1c0IICgZfaW5kZXgiRgoOU3RvcEpvYlJlcXVlc3QSCgoCaWQYASABKAkSKAoFZ3JhY2UYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iNAoPU3RvcEpvYlJlc3BvbnNlEiEKBnN0YXR1cxgBIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMiHQoPUXVlcnlKb2JSZXF1ZXN0EgoKAmlkGAEgASgJIrkBChBRdWVyeUpvYlJlc3BvbnNlEh8KBXN0YXRlGAEgASgOMhAuam9iLnYxLkpvYlN0YXRlEhYKCWV4aXRfY29kZRgCIAEoBUgAiAEBEiEKBnJlYXNvbhgDIAEoDjIRLmpvYi52MS5FbmRSZWFzb24SDgoGc2lnbmFsGAQgASgFEhEKCXN1Y2NlZWRlZBgFIAEoCBIYCgNqb2IYBiABKAsyCy5qb2IudjEuSm9iQgwKCl9leGl0X2NvZGUiKgoOV2FpdEpvYlJlcXVlc3QSCgoCaWQYASABKAkSDAoEaG9sZBgCIAEoCCK4AQoPV2FpdEpvYlJlc3BvbnNlEh8KBXN0YXRlGAEgASgOMhAuam9iLnYxLkpvYlN0YXRlEhYKCWV4aXRfY29kZRgCIAEoBUgAiAEBEiEKBnJlYXNvbhgDIAEoDjIRLmpvYi52MS5FbmRSZWFzb24SDgoGc2lnbmFsGAQgASgFEhEKCXN1Y2NlZWRlZBgFIAEoCBIYCgNqb2IYBiABKAsyCy5qb2IudjEuSm9iQgwKCl9leGl0X2NvZGUi4AIKD0xpc3RKb2JzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCRIgCgZzdGF0ZXMYAyADKA4yEC5qb2IudjEuSm9iU3RhdGUSDgoGZmFpbGVkGAQgASgIEg0KBW93bmVyGAUgASgJEgwKBHBvb2wYBiABKAkSMwoGbGFiZWxzGAcgAygLMiMuam9iLnYxLkxpc3RKb2JzUmVxdWVzdC5MYWJlbHNFbnRyeRIpCgVzaW5jZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKQoFdW50aWwYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFycmF5GAogASgJEg4KBnNlYXJjaBgLIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlYKEExpc3RKb2JzUmVzcG9uc2USGQoEam9icxgBIAMoCzILLmpvYi52MS5Kb2ISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEg4KBmN1cnNvchgDIAEoCSI/ChBXYXRjaEpvYnNSZXF1ZXN0Eg4KBmN1cnNvchgBIAEoCRIKCgJpZBgCIAEoCRIPCgdtZW1iZXJzGAMgASgIIowBChFXYXRjaEpvYnNSZXNwb25zZRIOCgZjdXJzb3IYASABKAkSCgoCaWQYAiABKAkSHwoFc3RhdGUYAyABKA4yEC5qb2IudjEuSm9iU3RhdGUSDwoHYXR0ZW1wdBgEIAEoBRIPCgdyZW1vdmVkGAUgASgIEhgKA2pvYhgGIAEoCzILLmpvYi52MS5Kb2IihQEKFFdyaXRlSm9iSW5wdXRSZXF1ZXN0EgoKAmlkGAEgASgJEgwKBGRhdGEYAiABKAwSEwoGb2Zmc2V0GAMgASgDSACIAQESDQoFY2xvc2UYBCABKAgSJAoGcmVzaXplGAUgASgLMhQuam9iLnYxLlRlcm1pbmFsU2l6ZUIJCgdfb2Zmc2V0IicKFVdyaXRlSm9iSW5wdXRSZXNwb25zZRIOCgZjbG9zZWQYASABKAgiHgoQUmVtb3ZlSm9iUmVxdWVzdBIKCgJpZBgBIAEoCSITChFSZW1vdmVKb2JSZXNwb25zZSL5AQoWU3RyZWFtSm9iT3V0cHV0UmVxdWVzdBIKCgJpZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEhAKBm9mZnNldBgDIAEoA0gAEhQKCnRhaWxfYnl0ZXMYBCABKANIABIUCgp0YWlsX2xpbmVzGAUgASgDSAASJAoGc3RyZWFtGAYgASgOMhQuam9iLnYxLk91dHB1dFN0cmVhbRIRCglub19mb2xsb3cYByABKAgSDAoEaG9sZBgIIAEoCBIWCg5sYXRlcl9hdHRlbXB0cxgJIAEoCBISCgVpbmRleBgKIAEoA0gBiAEBQgcKBXN0YXJ0QggKBl9pbmRleCKoAgoXU3RyZWFtSm9iT3V0cHV0UmVzcG9uc2USDgoGb3V0cHV0GAEgASgMEiQKBnN0cmVhbRgCIAEoDjIULmpvYi52MS5PdXRwdXRTdHJlYW0SDwoHYXR0ZW1wdBgDIAEoBRIOCgZvZmZzZXQYBCABKAMSKAoEdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASHgoDZ2FwGAYgASgLMhEuam9iLnYxLk91dHB1dEdhcBIhCgZzdGF0dXMYByABKAsyES5qb2IudjEuSm9iU3RhdHVzEhIKBWluZGV4GAggASgDSACIAQESKwoQcHJldmlvdXNfYXR0ZW1wdBgJIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXNCCAoGX2luZGV4IrQBCglPdXRwdXRHYXASDQoFYnl0ZXMYASABKAMSJgoFY2F1c2UYAiABKA4yFy5qb2IudjEuT3V0cHV0R2FwLkNhdXNlInAKBUNhdXNlEhUKEUNBVVNFX1VOU1BFQ0lGSUVEEAASFQoRQ0FVU0VfT1ZFUldSSVRURU4QARITCg9DQVVTRV9ESVNLX0ZVTEwQAhIRCg1DQVVTRV9EQU1BR0VEEAMSEQoNQ0FVU0VfRVZJQ1RFRBAEIowBChVTdHJlYW1Kb2JUcmFjZVJlcXVlc3QSCgoCaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRINCgVhZnRlchgDIAEoAxIRCglub19mb2xsb3cYBCABKAgSFgoObGF0ZXJfYXR0ZW1wdHMYBSABKAgSEgoFaW5kZXgYBiABKANIAIgBAUIICgZfaW5kZXgiugEKFlN0cmVhbUpvYlRyYWNlUmVzcG9uc2USDwoHYXR0ZW1wdBgBIAEoBRIhCgVldmVudBgCIAEoCzISLmpvYi52MS5UcmFjZUV2ZW50EiEKBnN0YXR1cxgDIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMSEgoFaW5kZXgYBCABKANIAIgBARIrChBwcmV2aW91c19hdHRlbXB0GAUgASgLMhEuam9iLnYxLkpvYlN0YXR1c0IICgZfaW5kZXgiqgMKClRyYWNlRXZlbnQSJQoEa2luZBgBIAEoDjIXLmpvYi52MS5UcmFjZUV2ZW50LktpbmQSEAoIc2VxdWVuY2UYAiABKAMSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASCwoDcGlkGAQgASgFEhIKCnBhcmVudF9waWQYBSABKAUSDwoHY29tbWFuZBgGIAEoCRIMCgRwYXRoGAcgASgJEgwKBGFyZ3MYCCADKAkSFgoJZXhpdF9jb2RlGAkgASgFSACIAQESDgoGc2lnbmFsGAogASgFEg8KB2Ryb3BwZWQYCyABKAMSLQoJZm9ya2VkX2F0GAwgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJ1CgRLaW5kEhQKEEtJTkRfVU5TUEVDSUZJRUQQABINCglLSU5EX0VYRUMQARINCglLSU5EX0VYSVQQAhIRCg1LSU5EX09PTV9LSUxMEAMSEAoMS0lORF9EUk9QUEVEEAQSFAoQS0lORF9JTlRFUlJVUFRFRBAFQgwKCl9leGl0X2NvZGUigwIKC1VzYWdlU2FtcGxlEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEisKCGNwdV90aW1lGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjEKDnRocm90dGxlZF90aW1lGAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhQKDG1lbW9yeV9ieXRlcxgEIAEoAxIVCg1pb19yZWFkX2J5dGVzGAUgASgDEhYKDmlvX3dyaXRlX2J5dGVzGAYgASgDEiUKB25ldHdvcmsYByABKAsyFC5qb2IudjEuTmV0d29ya1VzYWdlIjEKEkdldEpvYlVzYWdlUmVxdWVzdBIKCgJpZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFIkwKE0dldEpvYlVzYWdlUmVzcG9uc2USJAoHc2FtcGxlcxgBIAMoCzITLmpvYi52MS5Vc2FnZVNhbXBsZRIPCgdhdHRlbXB0GAIgASgFIh4KEExpc3RVc2FnZVJlcXVlc3QSCgoCaWQYASABKAkiNQoRTGlzdFVzYWdlUmVzcG9uc2USIAoEam9icxgBIAMoCzISLmpvYi52MS5SdW5uaW5nSm9iIuIBCgpSdW5uaW5nSm9iEgoKAmlkGAEgASgJEg0KBW93bmVyGAIgASgJEgwKBG5hbWUYAyABKAkSDwoHY29tbWFuZBgEIAEoCRIeCgZsaW1pdHMYBSABKAsyDi5qb2IudjEuTGltaXRzEi4KCnN0YXJ0ZWRfYXQYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiUKCHByZXZpb3VzGAcgASgLMhMuam9iLnYxLlVzYWdlU2FtcGxlEiMKBmxhdGVzdBgIIAEoCzITLmpvYi52MS5Vc2FnZVNhbXBsZSIvChNMaXN0Sm9iRmlsZXNSZXF1ZXN0EgoKAmlkGAEgASgJEgwKBHBhdGgYAiABKAkiSQoUTGlzdEpvYkZpbGVzUmVzcG9uc2USHgoFZmlsZXMYASADKAsyDy5qb2IudjEuSm9iRmlsZRIRCgl0cnVuY2F0ZWQYAiABKAgiygEKB0pvYkZpbGUSDAoEbmFtZRgBIAEoCRIiCgRraW5kGAIgASgOMhQuam9iLnYxLkpvYkZpbGUuS2luZBIMCgRzaXplGAMgASgDEi8KC21vZGlmaWVkX2F0GAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJOCgRLaW5kEhQKEEtJTkRfVU5TUEVDSUZJRUQQABINCglLSU5EX0ZJTEUQARISCg5LSU5EX0RJUkVDVE9SWRACEg0KCUtJTkRfTElOSxADIhAKDkdldEluZm9SZXF1ZXN0IsEBCg9HZXRJbmZvUmVzcG9uc2USDwoHdmVyc2lvbhgBIAEoCRIMCgR1c2VyGAIgASgJEhAKCGhvc3RuYW1lGAMgASgJEg8KB2Nncm91cHMYBCABKAkSEQoJaXNvbGF0aW9uGAUgASgIEg8KB3RyYWNpbmcYBiABKAgSDgoGcnVuX2FzGAcgASgJEiYKDmRlZmF1bHRfbGltaXRzGAggASgLMg4uam9iLnYxLkxpbWl0cxIQCgh3YXJuaW5ncxgJIAMoCSquAQoISm9iU3RhdGUSGQoVSk9CX1NUQVRFX1VOU1BFQ0lGSUVEEAASFQoRSk9CX1NUQVRFX0NSRUFURUQQARIVChFKT0JfU1RBVEVfU1RBUlRFRBACEhYKEkpPQl9TVEFURV9TVE9QUElORxADEhUKEUpPQl9TVEFURV9TVE9QUEVEEAQSFAoQSk9CX1NUQVRFX0ZBSUxFRBAFEhQKEEpPQl9TVEFURV9RVUVVRUQQBiqtAgoJRW5kUmVhc29uEhoKFkVORF9SRUFTT05fVU5TUEVDSUZJRUQQABIVChFFTkRfUkVBU09OX0VYSVRFRBABEhcKE0VORF9SRUFTT05fU0lHTkFMRUQQAhIYChRFTkRfUkVBU09OX0NBTkNFTExFRBADEhcKE0VORF9SRUFTT05fU0hVVERPV04QBBIZChVFTkRfUkVBU09OX09PTV9LSUxMRUQQBRIYChRFTkRfUkVBU09OX1RJTUVEX09VVBAGEhsKF0VORF9SRUFTT05fU1RBUlRfRkFJTEVEEAcSEwoPRU5EX1JFQVNPTl9MT1NUEAgSIAocRU5EX1JFQVNPTl9ERVBFTkRFTkNZX0ZBSUxFRBAJEhgKFEVORF9SRUFTT05fQ09NUExFVEVEEAoqiwEKDFN0YXJ0RmFpbHVyZRIdChlTVEFSVF9GQUlMVVJFX1VOU1BFQ0lGSUVEEAASGwoXU1RBUlRfRkFJTFVSRV9OT1RfRk9VTkQQARIgChxTVEFSVF9GQUlMVVJFX05PVF9FWEVDVVRBQkxFEAISHQoZU1RBUlRfRkFJTFVSRV9OT1RfQUxMT1dFRBADKkYKB05ldHdvcmsSFwoTTkVUV09SS19VTlNQRUNJRklFRBAAEhAKDE5FVFdPUktfTk9ORRABEhAKDE5FVFdPUktfSE9TVBACKjkKA1RtcBITCg9UTVBfVU5TUEVDSUZJRUQQABIPCgtUTVBfUFJJVkFURRABEgwKCFRNUF9IT1NUEAIqRgoGT25Mb3N0EhcKE09OX0xPU1RfVU5TUEVDSUZJRUQQABIQCgxPTl9MT1NUX0ZBSUwQARIRCg1PTl9MT1NUX1JFUlVOEAIqYQoMT3V0cHV0U3RyZWFtEh0KGU9VVFBVVF9TVFJFQU1fVU5TUEVDSUZJRUQQABIYChRPVVRQVVRfU1RSRUFNX1NURE9VVBABEhgKFE9VVFBVVF9TVFJFQU1fU1RERVJSEAIyiAgKCkpvYlNlcnZpY2USNwoGUnVuSm9iEhUuam9iLnYxLlJ1bkpvYlJlcXVlc3QaFi5qb2IudjEuUnVuSm9iUmVzcG9uc2USPQoIUmV0cnlKb2ISFy5qb2IudjEuUmV0cnlKb2JSZXF1ZXN0Ghguam9iLnYxLlJldHJ5Sm9iUmVzcG9uc2USOgoHU3RvcEpvYhIWLmpvYi52MS5TdG9wSm9iUmVxdWVzdBoXLmpvYi52MS5TdG9wSm9iUmVzcG9uc2USPQoIUXVlcnlKb2ISFy5qb2IudjEuUXVlcnlKb2JSZXF1ZXN0Ghguam9iLnYxLlF1ZXJ5Sm9iUmVzcG9uc2USOgoHV2FpdEpvYhIWLmpvYi52MS5XYWl0Sm9iUmVxdWVzdBoXLmpvYi52MS5XYWl0Sm9iUmVzcG9uc2USPQoITGlzdEpvYnMSFy5qb2IudjEuTGlzdEpvYnNSZXF1ZXN0Ghguam9iLnYxLkxpc3RKb2JzUmVzcG9uc2USQgoJV2F0Y2hKb2JzEhguam9iLnYxLldhdGNoSm9ic1JlcXVlc3QaGS5qb2IudjEuV2F0Y2hKb2JzUmVzcG9uc2UwARJACglSZW1vdmVKb2ISGC5qb2IudjEuUmVtb3ZlSm9iUmVxdWVzdBoZLmpvYi52MS5SZW1vdmVKb2JSZXNwb25zZRJUCg9TdHJlYW1Kb2JPdXRwdXQSHi5qb2IudjEuU3RyZWFtSm9iT3V0cHV0UmVxdWVzdBofLmpvYi52MS5TdHJlYW1Kb2JPdXRwdXRSZXNwb25zZTABElEKDlN0cmVhbUpvYlRyYWNlEh0uam9iLnYxLlN0cmVhbUpvYlRyYWNlUmVxdWVzdBoeLmpvYi52MS5TdHJlYW1Kb2JUcmFjZVJlc3BvbnNlMAESRgoLR2V0Sm9iVXNhZ2USGi5qb2IudjEuR2V0Sm9iVXNhZ2VSZXF1ZXN0Ghsuam9iLnYxLkdldEpvYlVzYWdlUmVzcG9uc2USQAoJTGlzdFVzYWdlEhguam9iLnYxLkxpc3RVc2FnZVJlcXVlc3QaGS5qb2IudjEuTGlzdFVzYWdlUmVzcG9uc2USSQoMTGlzdEpvYkZpbGVzEhsuam9iLnYxLkxpc3RKb2JGaWxlc1JlcXVlc3QaHC5qb2IudjEuTGlzdEpvYkZpbGVzUmVzcG9uc2USTAoNV3JpdGVKb2JJbnB1dBIcLmpvYi52MS5Xcml0ZUpvYklucHV0UmVxdWVzdBodLmpvYi52MS5Xcml0ZUpvYklucHV0UmVzcG9uc2USOgoHR2V0SW5mbxIWLmpvYi52MS5HZXRJbmZvUmVxdWVzdBoXLmpvYi52MS5HZXRJbmZvUmVzcG9uc2VCMFouZ2l0aHViLmNvbS9zZWVkLTdmMjIwMjFlL2pvYmQvZ2VuL2pvYi92MTtqb2J2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChBqb2IvdjEvam9iLnByb3RvEgZqb2IudjEi0gEKBkxpbWl0cxIRCgRjcHVzGAEgASgBSACIAQESGQoMbWVtb3J5X2J5dGVzGAIgASgDSAGIAQESIAoTaW9fYnl0ZXNfcGVyX3NlY29uZBgDIAEoA0gCiAEBEhEKBHBpZHMYBCABKANIA4gBARIZCgxvdXRwdXRfYnl0ZXMYBSABKANIBIgBAUIHCgVfY3B1c0IPCg1fbWVtb3J5X2J5dGVzQhYKFF9pb19ieXRlc19wZXJfc2Vjb25kQgcKBV9waWRzQg8KDV9vdXRwdXRfYnl0ZXMi4AcKDVJ1bkpvYlJlcXVlc3QSDwoHcHJvZ3JhbRgBIAEoCRIMCgRhcmdzGAIgAygJEgwKBG5hbWUYAyABKAkSKwoDZW52GAQgAygLMh4uam9iLnYxLlJ1bkpvYlJlcXVlc3QuRW52RW50cnkSDwoHd29ya2RpchgFIAEoCRIeCgZsaW1pdHMYBiABKAsyDi5qb2IudjEuTGltaXRzEioKB3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SIAoHbmV0d29yaxgIIAEoDjIPLmpvYi52MS5OZXR3b3JrEhgKA3RtcBgJIAEoDjILLmpvYi52MS5UbXASDgoGcnVuX2FzGAogASgJEhQKDG1lcmdlX3N0ZGVychgLIAEoCBITCgtob2xkX291dHB1dBgMIAEoCBIMCgRwb29sGA0gASgJEhAKCHByaW9yaXR5GA4gASgFEg0KBWFmdGVyGA8gAygJEhEKCWFmdGVyX2FueRgQIAMoCRISCgppbnB1dF9mcm9tGBEgAygJEg8KB3JldHJpZXMYEiABKAUSLgoLcmV0cnlfZGVsYXkYEyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SHwoHb25fbG9zdBgUIAEoDjIOLmpvYi52MS5Pbkxvc3QSKAoFZGVsYXkYFSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SLAoIc3RhcnRfYXQYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKBmxhYmVscxgXIAMoCzIhLmpvYi52MS5SdW5Kb2JSZXF1ZXN0LkxhYmVsc0VudHJ5EgsKA2tleRgYIAEoCRIcCgVhcnJheRgZIAEoCzINLmpvYi52MS5BcnJheRIOCgZ1cGxvYWQYGiABKAkSDQoFc3RkaW4YGyABKAgSJgoIdGVybWluYWwYHCABKAsyFC5qb2IudjEuVGVybWluYWxTaXplEg8KB3J1bnRpbWUYHSABKAkSDQoFaW1hZ2UYHiABKAkSDgoGcm9vdGZzGB8gASgJEgwKBHB1bGwYICABKAgSFQoNbm9fZW50cnlwb2ludBghIAEoCBIdCgZtb3VudHMYIiADKAsyDS5qb2IudjEuTW91bnQSDwoHZGV2aWNlcxgjIAMoCRIMCgRncHVzGCQgASgFGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI6CgVNb3VudBIOCgZzb3VyY2UYASABKAkSDgoGdGFyZ2V0GAIgASgJEhEKCXJlYWRfb25seRgDIAEoCCJNCgVBcnJheRINCgVyYW5nZRgBIAEoCRINCgVpdGVtcxgCIAMoCRIQCghwYXJhbGxlbBgDIAEoBRIUCgxtYXhfZmFpbHVyZXMYBCABKAUiLQoMVGVybWluYWxTaXplEgwKBHJvd3MYASABKA0SDwoHY29sdW1ucxgCIAEoDSJiCg5SdW5Kb2JSZXNwb25zZRIKCgJpZBgBIAEoCRIhCgZzdGF0dXMYAiABKAsyES5qb2IudjEuSm9iU3RhdHVzEhAKCHdhcm5pbmdzGAMgAygJEg8KB2V4aXN0ZWQYBCABKAgiPwoPUmV0cnlKb2JSZXF1ZXN0EgoKAmlkGAEgASgJEhMKC2ZhaWxlZF9vbmx5GAIgASgIEgsKA2tleRgDIAEoCSJBChBSZXRyeUpvYlJlc3BvbnNlEgoKAmlkGAEgASgJEiEKBnN0YXR1cxgCIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMi2AEKBVVzYWdlEisKCGNwdV90aW1lGAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjEKDnRocm90dGxlZF90aW1lGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhkKEXBlYWtfbWVtb3J5X2J5dGVzGAMgASgDEhUKDWlvX3JlYWRfYnl0ZXMYBCABKAMSFgoOaW9fd3JpdGVfYnl0ZXMYBSABKAMSJQoHbmV0d29yaxgGIAEoCzIULmpvYi52MS5OZXR3b3JrVXNhZ2UiOgoMTmV0d29ya1VzYWdlEhYKDnJlY2VpdmVkX2J5dGVzGAEgASgDEhIKCnNlbnRfYnl0ZXMYAiABKAMizgQKCUpvYlN0YXR1cxIfCgVzdGF0ZRgBIAEoDjIQLmpvYi52MS5Kb2JTdGF0ZRIWCglleGl0X2NvZGUYAiABKAVIAIgBARIhCgZyZWFzb24YAyABKA4yES5qb2IudjEuRW5kUmVhc29uEg4KBnNpZ25hbBgEIAEoBRIRCglzdWNjZWVkZWQYBSABKAgSDwoHbWVzc2FnZRgGIAEoCRIrCg1zdGFydF9mYWlsdXJlGAcgASgOMhQuam9iLnYxLlN0YXJ0RmFpbHVyZRIPCgdhdHRlbXB0GAggASgFEi4KCnN0YXJ0ZWRfYXQYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZGVkX2F0GAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIcCgV1c2FnZRgLIAEoCzINLmpvYi52MS5Vc2FnZRIUCgxvdXRwdXRfYnl0ZXMYDCABKAMSEQoJZGlyZWN0b3J5GA0gASgJEg0KBWhpbnRzGA4gAygJEg8KB3dhaXRpbmcYDyABKAkSIgoFYXJyYXkYECABKAsyEy5qb2IudjEuQXJyYXlDb3VudHMSDwoHcnVudGltZRgRIAEoCRIQCghmYWxsYmFjaxgSIAEoCRIUCgxpbWFnZV9kaWdlc3QYEyABKAkSDAoEZ3B1cxgUIAMoCRIRCglhZGRyZXNzZXMYFSADKAkSIgoEcHVsbBgWIAEoCzIULmpvYi52MS5QdWxsUHJvZ3Jlc3NCDAoKX2V4aXRfY29kZSJGCgxQdWxsUHJvZ3Jlc3MSDQoFaW1hZ2UYASABKAkSEgoKZG9uZV9ieXRlcxgCIAEoAxITCgt0b3RhbF9ieXRlcxgDIAEoAyJfCgtBcnJheUNvdW50cxIMCgRzaXplGAEgASgFEg4KBnF1ZXVlZBgCIAEoBRIPCgdydW5uaW5nGAMgASgFEhEKCXN1Y2NlZWRlZBgEIAEoBRIOCgZmYWlsZWQYBSABKAUi5wIKA0pvYhIKCgJpZBgBIAEoCRINCgVvd25lchgCIAEoCRIuCgpjcmVhdGVkX2F0GAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBImCgdyZXF1ZXN0GAQgASgLMhUuam9iLnYxLlJ1bkpvYlJlcXVlc3QSIQoGc3RhdHVzGAUgASgLMhEuam9iLnYxLkpvYlN0YXR1cxISCgplbnZfaGlkZGVuGAYgASgIEhIKBWluZGV4GAcgASgDSACIAQESDAoEaXRlbRgIIAEoCRIQCghyZXRyeV9vZhgJIAEoCRIVCg1yZXNlcnZlZF9jcHVzGAogASgBEh0KFXJlc2VydmVkX21lbW9yeV9ieXRlcxgLIAEoAxIrChBlYXJsaWVyX2F0dGVtcHRzGAwgAygLMhEuam9iLnYxLkpvYlN0YXR1cxIVCg1yZXN0b3JlZF9mcm9tGA0gASgJQggKBl9pbmRleCLdAQoORXhlY0pvYlJlcXVlc3QSCgoCaWQYASABKAkSDwoHcHJvZ3JhbRgCIAEoCRIMCgRhcmdzGAMgAygJEiwKA2VudhgEIAMoCzIfLmpvYi52MS5FeGVjSm9iUmVxdWVzdC5FbnZFbnRyeRIPCgd3b3JrZGlyGAUgASgJEg0KBXN0ZGluGAYgASgIEiYKCHRlcm1pbmFsGAcgASgLMhQuam9iLnYxLlRlcm1pbmFsU2l6ZRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIngKD0V4ZWNKb2JSZXNwb25zZRIMCgRleGVjGAEgASgJEg4KBm91dHB1dBgCIAEoDBIkCgZzdHJlYW0YAyABKA4yFC5qb2IudjEuT3V0cHV0U3RyZWFtEiEKBnN0YXR1cxgEIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMiIgoUQ2hlY2twb2ludEpvYlJlcXVlc3QSCgoCaWQYASABKAkiOgoVQ2hlY2twb2ludEpvYlJlc3BvbnNlEiEKBnN0YXR1cxgBIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMiLAoRUmVzdG9yZUpvYlJlcXVlc3QSCgoCaWQYASABKAkSCwoDa2V5GAIgASgJIkMKElJlc3RvcmVKb2JSZXNwb25zZRIKCgJpZBgBIAEoCRIhCgZzdGF0dXMYAiABKAsyES5qb2IudjEuSm9iU3RhdHVzIkYKDlN0b3BKb2JSZXF1ZXN0EgoKAmlkGAEgASgJEigKBWdyYWNlGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjQKD1N0b3BKb2JSZXNwb25zZRIhCgZzdGF0dXMYASABKAsyES5qb2IudjEuSm9iU3RhdHVzIh0KD1F1ZXJ5Sm9iUmVxdWVzdBIKCgJpZBgBIAEoCSK5AQoQUXVlcnlKb2JSZXNwb25zZRIfCgVzdGF0ZRgBIAEoDjIQLmpvYi52MS5Kb2JTdGF0ZRIWCglleGl0X2NvZGUYAiABKAVIAIgBARIhCgZyZWFzb24YAyABKA4yES5qb2IudjEuRW5kUmVhc29uEg4KBnNpZ25hbBgEIAEoBRIRCglzdWNjZWVkZWQYBSABKAgSGAoDam9iGAYgASgLMgsuam9iLnYxLkpvYkIMCgpfZXhpdF9jb2RlIioKDldhaXRKb2JSZXF1ZXN0EgoKAmlkGAEgASgJEgwKBGhvbGQYAiABKAgiuAEKD1dhaXRKb2JSZXNwb25zZRIfCgVzdGF0ZRgBIAEoDjIQLmpvYi52MS5Kb2JTdGF0ZRIWCglleGl0X2NvZGUYAiABKAVIAIgBARIhCgZyZWFzb24YAyABKA4yES5qb2IudjEuRW5kUmVhc29uEg4KBnNpZ25hbBgEIAEoBRIRCglzdWNjZWVkZWQYBSABKAgSGAoDam9iGAYgASgLMgsuam9iLnYxLkpvYkIMCgpfZXhpdF9jb2RlIuACCg9MaXN0Sm9ic1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkSIAoGc3RhdGVzGAMgAygOMhAuam9iLnYxLkpvYlN0YXRlEg4KBmZhaWxlZBgEIAEoCBINCgVvd25lchgFIAEoCRIMCgRwb29sGAYgASgJEjMKBmxhYmVscxgHIAMoCzIjLmpvYi52MS5MaXN0Sm9ic1JlcXVlc3QuTGFiZWxzRW50cnkSKQoFc2luY2UYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEikKBXVudGlsGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBINCgVhcnJheRgKIAEoCRIOCgZzZWFyY2gYCyABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJWChBMaXN0Sm9ic1Jlc3BvbnNlEhkKBGpvYnMYASADKAsyCy5qb2IudjEuSm9iEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIOCgZjdXJzb3IYAyABKAkiPwoQV2F0Y2hKb2JzUmVxdWVzdBIOCgZjdXJzb3IYASABKAkSCgoCaWQYAiABKAkSDwoHbWVtYmVycxgDIAEoCCKMAQoRV2F0Y2hKb2JzUmVzcG9uc2USDgoGY3Vyc29yGAEgASgJEgoKAmlkGAIgASgJEh8KBXN0YXRlGAMgASgOMhAuam9iLnYxLkpvYlN0YXRlEg8KB2F0dGVtcHQYBCABKAUSDwoHcmVtb3ZlZBgFIAEoCBIYCgNqb2IYBiABKAsyCy5qb2IudjEuSm9iIpMBChRXcml0ZUpvYklucHV0UmVxdWVzdBIKCgJpZBgBIAEoCRIMCgRkYXRhGAIgASgMEhMKBm9mZnNldBgDIAEoA0gAiAEBEg0KBWNsb3NlGAQgASgIEiQKBnJlc2l6ZRgFIAEoCzIULmpvYi52MS5UZXJtaW5hbFNpemUSDAoEZXhlYxgGIAEoCUIJCgdfb2Zmc2V0IicKFVdyaXRlSm9iSW5wdXRSZXNwb25zZRIOCgZjbG9zZWQYASABKAgiHgoQUmVtb3ZlSm9iUmVxdWVzdBIKCgJpZBgBIAEoCSITChFSZW1vdmVKb2JSZXNwb25zZSL5AQoWU3RyZWFtSm9iT3V0cHV0UmVxdWVzdBIKCgJpZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEhAKBm9mZnNldBgDIAEoA0gAEhQKCnRhaWxfYnl0ZXMYBCABKANIABIUCgp0YWlsX2xpbmVzGAUgASgDSAASJAoGc3RyZWFtGAYgASgOMhQuam9iLnYxLk91dHB1dFN0cmVhbRIRCglub19mb2xsb3cYByABKAgSDAoEaG9sZBgIIAEoCBIWCg5sYXRlcl9hdHRlbXB0cxgJIAEoCBISCgVpbmRleBgKIAEoA0gBiAEBQgcKBXN0YXJ0QggKBl9pbmRleCLMAgoXU3RyZWFtSm9iT3V0cHV0UmVzcG9uc2USDgoGb3V0cHV0GAEgASgMEiQKBnN0cmVhbRgCIAEoDjIULmpvYi52MS5PdXRwdXRTdHJlYW0SDwoHYXR0ZW1wdBgDIAEoBRIOCgZvZmZzZXQYBCABKAMSKAoEdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASHgoDZ2FwGAYgASgLMhEuam9iLnYxLk91dHB1dEdhcBIhCgZzdGF0dXMYByABKAsyES5qb2IudjEuSm9iU3RhdHVzEhIKBWluZGV4GAggASgDSACIAQESKwoQcHJldmlvdXNfYXR0ZW1wdBgJIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMSIgoEcHVsbBgKIAEoCzIULmpvYi52MS5QdWxsUHJvZ3Jlc3NCCAoGX2luZGV4IrQBCglPdXRwdXRHYXASDQoFYnl0ZXMYASABKAMSJgoFY2F1c2UYAiABKA4yFy5qb2IudjEuT3V0cHV0R2FwLkNhdXNlInAKBUNhdXNlEhUKEUNBVVNFX1VOU1BFQ0lGSUVEEAASFQoRQ0FVU0VfT1ZFUldSSVRURU4QARITCg9DQVVTRV9ESVNLX0ZVTEwQAhIRCg1DQVVTRV9EQU1BR0VEEAMSEQoNQ0FVU0VfRVZJQ1RFRBAEIowBChVTdHJlYW1Kb2JUcmFjZVJlcXVlc3QSCgoCaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRINCgVhZnRlchgDIAEoAxIRCglub19mb2xsb3cYBCABKAgSFgoObGF0ZXJfYXR0ZW1wdHMYBSABKAgSEgoFaW5kZXgYBiABKANIAIgBAUIICgZfaW5kZXgiugEKFlN0cmVhbUpvYlRyYWNlUmVzcG9uc2USDwoHYXR0ZW1wdBgBIAEoBRIhCgVldmVudBgCIAEoCzISLmpvYi52MS5UcmFjZUV2ZW50EiEKBnN0YXR1cxgDIAEoCzIRLmpvYi52MS5Kb2JTdGF0dXMSEgoFaW5kZXgYBCABKANIAIgBARIrChBwcmV2aW91c19hdHRlbXB0GAUgASgLMhEuam9iLnYxLkpvYlN0YXR1c0IICgZfaW5kZXgiqgMKClRyYWNlRXZlbnQSJQoEa2luZBgBIAEoDjIXLmpvYi52MS5UcmFjZUV2ZW50LktpbmQSEAoIc2VxdWVuY2UYAiABKAMSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASCwoDcGlkGAQgASgFEhIKCnBhcmVudF9waWQYBSABKAUSDwoHY29tbWFuZBgGIAEoCRIMCgRwYXRoGAcgASgJEgwKBGFyZ3MYCCADKAkSFgoJZXhpdF9jb2RlGAkgASgFSACIAQESDgoGc2lnbmFsGAogASgFEg8KB2Ryb3BwZWQYCyABKAMSLQoJZm9ya2VkX2F0GAwgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJ1CgRLaW5kEhQKEEtJTkRfVU5TUEVDSUZJRUQQABINCglLSU5EX0VYRUMQARINCglLSU5EX0VYSVQQAhIRCg1LSU5EX09PTV9LSUxMEAMSEAoMS0lORF9EUk9QUEVEEAQSFAoQS0lORF9JTlRFUlJVUFRFRBAFQgwKCl9leGl0X2NvZGUigwIKC1VzYWdlU2FtcGxlEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEisKCGNwdV90aW1lGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjEKDnRocm90dGxlZF90aW1lGAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhQKDG1lbW9yeV9ieXRlcxgEIAEoAxIVCg1pb19yZWFkX2J5dGVzGAUgASgDEhYKDmlvX3dyaXRlX2J5dGVzGAYgASgDEiUKB25ldHdvcmsYByABKAsyFC5qb2IudjEuTmV0d29ya1VzYWdlIjEKEkdldEpvYlVzYWdlUmVxdWVzdBIKCgJpZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFIkwKE0dldEpvYlVzYWdlUmVzcG9uc2USJAoHc2FtcGxlcxgBIAMoCzITLmpvYi52MS5Vc2FnZVNhbXBsZRIPCgdhdHRlbXB0GAIgASgFIh4KEExpc3RVc2FnZVJlcXVlc3QSCgoCaWQYASABKAkiNQoRTGlzdFVzYWdlUmVzcG9uc2USIAoEam9icxgBIAMoCzISLmpvYi52MS5SdW5uaW5nSm9iIuIBCgpSdW5uaW5nSm9iEgoKAmlkGAEgASgJEg0KBW93bmVyGAIgASgJEgwKBG5hbWUYAyABKAkSDwoHY29tbWFuZBgEIAEoCRIeCgZsaW1pdHMYBSABKAsyDi5qb2IudjEuTGltaXRzEi4KCnN0YXJ0ZWRfYXQYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiUKCHByZXZpb3VzGAcgASgLMhMuam9iLnYxLlVzYWdlU2FtcGxlEiMKBmxhdGVzdBgIIAEoCzITLmpvYi52MS5Vc2FnZVNhbXBsZSIvChNMaXN0Sm9iRmlsZXNSZXF1ZXN0EgoKAmlkGAEgASgJEgwKBHBhdGgYAiABKAkiSQoUTGlzdEpvYkZpbGVzUmVzcG9uc2USHgoFZmlsZXMYASADKAsyDy5qb2IudjEuSm9iRmlsZRIRCgl0cnVuY2F0ZWQYAiABKAgiygEKB0pvYkZpbGUSDAoEbmFtZRgBIAEoCRIiCgRraW5kGAIgASgOMhQuam9iLnYxLkpvYkZpbGUuS2luZBIMCgRzaXplGAMgASgDEi8KC21vZGlmaWVkX2F0GAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJOCgRLaW5kEhQKEEtJTkRfVU5TUEVDSUZJRUQQABINCglLSU5EX0ZJTEUQARISCg5LSU5EX0RJUkVDVE9SWRACEg0KCUtJTkRfTElOSxADIhAKDkdldEluZm9SZXF1ZXN0IooCCg9HZXRJbmZvUmVzcG9uc2USDwoHdmVyc2lvbhgBIAEoCRIMCgR1c2VyGAIgASgJEhAKCGhvc3RuYW1lGAMgASgJEg8KB2Nncm91cHMYBCABKAkSEQoJaXNvbGF0aW9uGAUgASgIEg8KB3RyYWNpbmcYBiABKAgSDgoGcnVuX2FzGAcgASgJEiYKDmRlZmF1bHRfbGltaXRzGAggASgLMg4uam9iLnYxLkxpbWl0cxIQCgh3YXJuaW5ncxgJIAMoCRIhCghydW50aW1lcxgKIAMoCzIPLmpvYi52MS5SdW50aW1lEgwKBGdwdXMYCyADKAkSFgoOYnJpZGdlX3Byb2JsZW0YDCABKAkiYQoHUnVudGltZRIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAkSDwoHcHJvYmxlbRgDIAEoCRIUCgxjYXBhYmlsaXRpZXMYBCADKAkSEAoId2FybmluZ3MYBSADKAkqrgEKCEpvYlN0YXRlEhkKFUpPQl9TVEFURV9VTlNQRUNJRklFRBAAEhUKEUpPQl9TVEFURV9DUkVBVEVEEAESFQoRSk9CX1NUQVRFX1NUQVJURUQQAhIWChJKT0JfU1RBVEVfU1RPUFBJTkcQAxIVChFKT0JfU1RBVEVfU1RPUFBFRBAEEhQKEEpPQl9TVEFURV9GQUlMRUQQBRIUChBKT0JfU1RBVEVfUVVFVUVEEAYqygIKCUVuZFJlYXNvbhIaChZFTkRfUkVBU09OX1VOU1BFQ0lGSUVEEAASFQoRRU5EX1JFQVNPTl9FWElURUQQARIXChNFTkRfUkVBU09OX1NJR05BTEVEEAISGAoURU5EX1JFQVNPTl9DQU5DRUxMRUQQAxIXChNFTkRfUkVBU09OX1NIVVRET1dOEAQSGQoVRU5EX1JFQVNPTl9PT01fS0lMTEVEEAUSGAoURU5EX1JFQVNPTl9USU1FRF9PVVQQBhIbChdFTkRfUkVBU09OX1NUQVJUX0ZBSUxFRBAHEhMKD0VORF9SRUFTT05fTE9TVBAIEiAKHEVORF9SRUFTT05fREVQRU5ERU5DWV9GQUlMRUQQCRIYChRFTkRfUkVBU09OX0NPTVBMRVRFRBAKEhsKF0VORF9SRUFTT05fQ0hFQ0tQT0lOVEVEEAsqiwEKDFN0YXJ0RmFpbHVyZRIdChlTVEFSVF9GQUlMVVJFX1VOU1BFQ0lGSUVEEAASGwoXU1RBUlRfRkFJTFVSRV9OT1RfRk9VTkQQARIgChxTVEFSVF9GQUlMVVJFX05PVF9FWEVDVVRBQkxFEAISHQoZU1RBUlRfRkFJTFVSRV9OT1RfQUxMT1dFRBADKloKB05ldHdvcmsSFwoTTkVUV09SS19VTlNQRUNJRklFRBAAEhAKDE5FVFdPUktfTk9ORRABEhAKDE5FVFdPUktfSE9TVBACEhIKDk5FVFdPUktfQlJJREdFEAMqOQoDVG1wEhMKD1RNUF9VTlNQRUNJRklFRBAAEg8KC1RNUF9QUklWQVRFEAESDAoIVE1QX0hPU1QQAipGCgZPbkxvc3QSFwoTT05fTE9TVF9VTlNQRUNJRklFRBAAEhAKDE9OX0xPU1RfRkFJTBABEhEKDU9OX0xPU1RfUkVSVU4QAiphCgxPdXRwdXRTdHJlYW0SHQoZT1VUUFVUX1NUUkVBTV9VTlNQRUNJRklFRBAAEhgKFE9VVFBVVF9TVFJFQU1fU1RET1VUEAESGAoUT1VUUFVUX1NUUkVBTV9TVERFUlIQAjLZCQoKSm9iU2VydmljZRI3CgZSdW5Kb2ISFS5qb2IudjEuUnVuSm9iUmVxdWVzdBoWLmpvYi52MS5SdW5Kb2JSZXNwb25zZRI9CghSZXRyeUpvYhIXLmpvYi52MS5SZXRyeUpvYlJlcXVlc3QaGC5qb2IudjEuUmV0cnlKb2JSZXNwb25zZRI6CgdTdG9wSm9iEhYuam9iLnYxLlN0b3BKb2JSZXF1ZXN0Ghcuam9iLnYxLlN0b3BKb2JSZXNwb25zZRI9CghRdWVyeUpvYhIXLmpvYi52MS5RdWVyeUpvYlJlcXVlc3QaGC5qb2IudjEuUXVlcnlKb2JSZXNwb25zZRI6CgdXYWl0Sm9iEhYuam9iLnYxLldhaXRKb2JSZXF1ZXN0Ghcuam9iLnYxLldhaXRKb2JSZXNwb25zZRI9CghMaXN0Sm9icxIXLmpvYi52MS5MaXN0Sm9ic1JlcXVlc3QaGC5qb2IudjEuTGlzdEpvYnNSZXNwb25zZRJCCglXYXRjaEpvYnMSGC5qb2IudjEuV2F0Y2hKb2JzUmVxdWVzdBoZLmpvYi52MS5XYXRjaEpvYnNSZXNwb25zZTABEkAKCVJlbW92ZUpvYhIYLmpvYi52MS5SZW1vdmVKb2JSZXF1ZXN0Ghkuam9iLnYxLlJlbW92ZUpvYlJlc3BvbnNlElQKD1N0cmVhbUpvYk91dHB1dBIeLmpvYi52MS5TdHJlYW1Kb2JPdXRwdXRSZXF1ZXN0Gh8uam9iLnYxLlN0cmVhbUpvYk91dHB1dFJlc3BvbnNlMAESUQoOU3RyZWFtSm9iVHJhY2USHS5qb2IudjEuU3RyZWFtSm9iVHJhY2VSZXF1ZXN0Gh4uam9iLnYxLlN0cmVhbUpvYlRyYWNlUmVzcG9uc2UwARJGCgtHZXRKb2JVc2FnZRIaLmpvYi52MS5HZXRKb2JVc2FnZVJlcXVlc3QaGy5qb2IudjEuR2V0Sm9iVXNhZ2VSZXNwb25zZRJACglMaXN0VXNhZ2USGC5qb2IudjEuTGlzdFVzYWdlUmVxdWVzdBoZLmpvYi52MS5MaXN0VXNhZ2VSZXNwb25zZRJJCgxMaXN0Sm9iRmlsZXMSGy5qb2IudjEuTGlzdEpvYkZpbGVzUmVxdWVzdBocLmpvYi52MS5MaXN0Sm9iRmlsZXNSZXNwb25zZRJMCg1Xcml0ZUpvYklucHV0Ehwuam9iLnYxLldyaXRlSm9iSW5wdXRSZXF1ZXN0Gh0uam9iLnYxLldyaXRlSm9iSW5wdXRSZXNwb25zZRI8CgdFeGVjSm9iEhYuam9iLnYxLkV4ZWNKb2JSZXF1ZXN0Ghcuam9iLnYxLkV4ZWNKb2JSZXNwb25zZTABEkwKDUNoZWNrcG9pbnRKb2ISHC5qb2IudjEuQ2hlY2twb2ludEpvYlJlcXVlc3QaHS5qb2IudjEuQ2hlY2twb2ludEpvYlJlc3BvbnNlEkMKClJlc3RvcmVKb2ISGS5qb2IudjEuUmVzdG9yZUpvYlJlcXVlc3QaGi5qb2IudjEuUmVzdG9yZUpvYlJlc3BvbnNlEjoKB0dldEluZm8SFi5qb2IudjEuR2V0SW5mb1JlcXVlc3QaFy5qb2IudjEuR2V0SW5mb1Jlc3BvbnNlQjBaLmdpdGh1Yi5jb20vc2VlZC03ZjIyMDIxZS9qb2JkL2dlbi9qb2IvdjE7am9idjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
@@ -69,7 +69,8 @@ export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
  */
 export type RunJobRequest = Message<"job.v1.RunJobRequest"> & {
   /**
-   * A path, or a name that is looked up in the job's PATH. No shell is implied.
+   * A path, or a name that is looked up in the job's PATH. No shell is implied. With an image, this
+   * and `args` follow its entrypoint, and the default is its own command.
    *
    * @generated from field: string program = 1;
    */
@@ -95,7 +96,7 @@ export type RunJobRequest = Message<"job.v1.RunJobRequest"> & {
   env: { [key: string]: string };
 
   /**
-   * An absolute path on the server. The default is the job's own empty directory.
+   * An absolute path on the server. The default is the image's, or else the job's own empty directory.
    *
    * @generated from field: string workdir = 5;
    */
@@ -254,6 +255,62 @@ export type RunJobRequest = Message<"job.v1.RunJobRequest"> & {
    * @generated from field: job.v1.TerminalSize terminal = 28;
    */
   terminal?: TerminalSize | undefined;
+
+  /**
+   * "process", "runc" or "gvisor", if the pool allows it. The default is the pool's.
+   *
+   * @generated from field: string runtime = 29;
+   */
+  runtime: string;
+
+  /**
+   * The files to run from, in a runtime that takes images: a registry's reference such as
+   * "python:3.13" or, for admins, "oci:/DIR[:TAG]" or "docker-archive:/FILE[:TAG]" on the server. The
+   * default is the pool's.
+   *
+   * @generated from field: string image = 30;
+   */
+  image: string;
+
+  /**
+   * For admins, in place of an image: a directory on the server. The job's changes do not reach it.
+   *
+   * @generated from field: string rootfs = 31;
+   */
+  rootfs: string;
+
+  /**
+   * Asks the registry what the image's tag means now, even if the server has that tag.
+   *
+   * @generated from field: bool pull = 32;
+   */
+  pull: boolean;
+
+  /**
+   * Leaves the image's entrypoint out.
+   *
+   * @generated from field: bool no_entrypoint = 33;
+   */
+  noEntrypoint: boolean;
+
+  /**
+   * @generated from field: repeated job.v1.Mount mounts = 34;
+   */
+  mounts: Mount[];
+
+  /**
+   * CDI names, such as "vendor.com/class=name".
+   *
+   * @generated from field: repeated string devices = 35;
+   */
+  devices: string[];
+
+  /**
+   * How many GPUs the job has to itself. It waits until they are free.
+   *
+   * @generated from field: int32 gpus = 36;
+   */
+  gpus: number;
 };
 
 /**
@@ -262,6 +319,37 @@ export type RunJobRequest = Message<"job.v1.RunJobRequest"> & {
  */
 export const RunJobRequestSchema: GenMessage<RunJobRequest> = /*@__PURE__*/
   messageDesc(file_job_v1_job, 1);
+
+/**
+ * A file or directory of the server's, shown to a job.
+ *
+ * @generated from message job.v1.Mount
+ */
+export type Mount = Message<"job.v1.Mount"> & {
+  /**
+   * Both are absolute paths.
+   *
+   * @generated from field: string source = 1;
+   */
+  source: string;
+
+  /**
+   * @generated from field: string target = 2;
+   */
+  target: string;
+
+  /**
+   * @generated from field: bool read_only = 3;
+   */
+  readOnly: boolean;
+};
+
+/**
+ * Describes the message job.v1.Mount.
+ * Use `create(MountSchema)` to create a new message.
+ */
+export const MountSchema: GenMessage<Mount> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 2);
 
 /**
  * An array's members each get $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in `args`.
@@ -305,7 +393,7 @@ export type Array = Message<"job.v1.Array"> & {
  * Use `create(ArraySchema)` to create a new message.
  */
 export const ArraySchema: GenMessage<Array> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 2);
+  messageDesc(file_job_v1_job, 3);
 
 /**
  * @generated from message job.v1.TerminalSize
@@ -327,7 +415,7 @@ export type TerminalSize = Message<"job.v1.TerminalSize"> & {
  * Use `create(TerminalSizeSchema)` to create a new message.
  */
 export const TerminalSizeSchema: GenMessage<TerminalSize> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 3);
+  messageDesc(file_job_v1_job, 4);
 
 /**
  * @generated from message job.v1.RunJobResponse
@@ -363,7 +451,7 @@ export type RunJobResponse = Message<"job.v1.RunJobResponse"> & {
  * Use `create(RunJobResponseSchema)` to create a new message.
  */
 export const RunJobResponseSchema: GenMessage<RunJobResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 4);
+  messageDesc(file_job_v1_job, 5);
 
 /**
  * @generated from message job.v1.RetryJobRequest
@@ -394,7 +482,7 @@ export type RetryJobRequest = Message<"job.v1.RetryJobRequest"> & {
  * Use `create(RetryJobRequestSchema)` to create a new message.
  */
 export const RetryJobRequestSchema: GenMessage<RetryJobRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 5);
+  messageDesc(file_job_v1_job, 6);
 
 /**
  * @generated from message job.v1.RetryJobResponse
@@ -418,7 +506,7 @@ export type RetryJobResponse = Message<"job.v1.RetryJobResponse"> & {
  * Use `create(RetryJobResponseSchema)` to create a new message.
  */
 export const RetryJobResponseSchema: GenMessage<RetryJobResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 6);
+  messageDesc(file_job_v1_job, 7);
 
 /**
  * @generated from message job.v1.Usage
@@ -464,7 +552,7 @@ export type Usage = Message<"job.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 7);
+  messageDesc(file_job_v1_job, 8);
 
 /**
  * IP bytes, loopback included.
@@ -488,7 +576,7 @@ export type NetworkUsage = Message<"job.v1.NetworkUsage"> & {
  * Use `create(NetworkUsageSchema)` to create a new message.
  */
 export const NetworkUsageSchema: GenMessage<NetworkUsage> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 8);
+  messageDesc(file_job_v1_job, 9);
 
 /**
  * @generated from message job.v1.JobStatus
@@ -595,6 +683,48 @@ export type JobStatus = Message<"job.v1.JobStatus"> & {
    * @generated from field: job.v1.ArrayCounts array = 16;
    */
   array?: ArrayCounts | undefined;
+
+  /**
+   * The runtime that the attempt ran in.
+   *
+   * @generated from field: string runtime = 17;
+   */
+  runtime: string;
+
+  /**
+   * Set if that is not the one that the job asked for: why it fell back.
+   *
+   * @generated from field: string fallback = 18;
+   */
+  fallback: string;
+
+  /**
+   * The digest of the image that it ran from.
+   *
+   * @generated from field: string image_digest = 19;
+   */
+  imageDigest: string;
+
+  /**
+   * The CDI names of the GPUs that it was given.
+   *
+   * @generated from field: repeated string gpus = 20;
+   */
+  gpus: string[];
+
+  /**
+   * Its IP addresses, with NETWORK_BRIDGE.
+   *
+   * @generated from field: repeated string addresses = 21;
+   */
+  addresses: string[];
+
+  /**
+   * Set while its image is being fetched. QueryJob fills it in.
+   *
+   * @generated from field: job.v1.PullProgress pull = 22;
+   */
+  pull?: PullProgress | undefined;
 };
 
 /**
@@ -602,7 +732,36 @@ export type JobStatus = Message<"job.v1.JobStatus"> & {
  * Use `create(JobStatusSchema)` to create a new message.
  */
 export const JobStatusSchema: GenMessage<JobStatus> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 9);
+  messageDesc(file_job_v1_job, 10);
+
+/**
+ * @generated from message job.v1.PullProgress
+ */
+export type PullProgress = Message<"job.v1.PullProgress"> & {
+  /**
+   * @generated from field: string image = 1;
+   */
+  image: string;
+
+  /**
+   * Of the layers that the server lacked, as the registry sends them. Both are 0 until it has answered.
+   *
+   * @generated from field: int64 done_bytes = 2;
+   */
+  doneBytes: bigint;
+
+  /**
+   * @generated from field: int64 total_bytes = 3;
+   */
+  totalBytes: bigint;
+};
+
+/**
+ * Describes the message job.v1.PullProgress.
+ * Use `create(PullProgressSchema)` to create a new message.
+ */
+export const PullProgressSchema: GenMessage<PullProgress> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 11);
 
 /**
  * @generated from message job.v1.ArrayCounts
@@ -641,7 +800,7 @@ export type ArrayCounts = Message<"job.v1.ArrayCounts"> & {
  * Use `create(ArrayCountsSchema)` to create a new message.
  */
 export const ArrayCountsSchema: GenMessage<ArrayCounts> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 10);
+  messageDesc(file_job_v1_job, 12);
 
 /**
  * @generated from message job.v1.Job
@@ -718,6 +877,13 @@ export type Job = Message<"job.v1.Job"> & {
    * @generated from field: repeated job.v1.JobStatus earlier_attempts = 12;
    */
   earlierAttempts: JobStatus[];
+
+  /**
+   * The job whose checkpoint this one goes on from.
+   *
+   * @generated from field: string restored_from = 13;
+   */
+  restoredFrom: string;
 };
 
 /**
@@ -725,7 +891,188 @@ export type Job = Message<"job.v1.Job"> & {
  * Use `create(JobSchema)` to create a new message.
  */
 export const JobSchema: GenMessage<Job> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 11);
+  messageDesc(file_job_v1_job, 13);
+
+/**
+ * @generated from message job.v1.ExecJobRequest
+ */
+export type ExecJobRequest = Message<"job.v1.ExecJobRequest"> & {
+  /**
+   * A plain job, or a member.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * As in RunJobRequest. The image's entrypoint does not apply.
+   *
+   * @generated from field: string program = 2;
+   */
+  program: string;
+
+  /**
+   * @generated from field: repeated string args = 3;
+   */
+  args: string[];
+
+  /**
+   * Added to the job's environment.
+   *
+   * @generated from field: map<string, string> env = 4;
+   */
+  env: { [key: string]: string };
+
+  /**
+   * The default is the job's.
+   *
+   * @generated from field: string workdir = 5;
+   */
+  workdir: string;
+
+  /**
+   * WriteJobInput, with `exec`, feeds and resizes these.
+   *
+   * @generated from field: bool stdin = 6;
+   */
+  stdin: boolean;
+
+  /**
+   * @generated from field: job.v1.TerminalSize terminal = 7;
+   */
+  terminal?: TerminalSize | undefined;
+};
+
+/**
+ * Describes the message job.v1.ExecJobRequest.
+ * Use `create(ExecJobRequestSchema)` to create a new message.
+ */
+export const ExecJobRequestSchema: GenMessage<ExecJobRequest> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 14);
+
+/**
+ * The first message has only `exec`, and the last only `status`.
+ *
+ * @generated from message job.v1.ExecJobResponse
+ */
+export type ExecJobResponse = Message<"job.v1.ExecJobResponse"> & {
+  /**
+   * Names the command, for WriteJobInput.
+   *
+   * @generated from field: string exec = 1;
+   */
+  exec: string;
+
+  /**
+   * @generated from field: bytes output = 2;
+   */
+  output: Uint8Array;
+
+  /**
+   * @generated from field: job.v1.OutputStream stream = 3;
+   */
+  stream: OutputStream;
+
+  /**
+   * As a job's: END_REASON_EXITED, END_REASON_SIGNALED or END_REASON_START_FAILED.
+   *
+   * @generated from field: job.v1.JobStatus status = 4;
+   */
+  status?: JobStatus | undefined;
+};
+
+/**
+ * Describes the message job.v1.ExecJobResponse.
+ * Use `create(ExecJobResponseSchema)` to create a new message.
+ */
+export const ExecJobResponseSchema: GenMessage<ExecJobResponse> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 15);
+
+/**
+ * @generated from message job.v1.CheckpointJobRequest
+ */
+export type CheckpointJobRequest = Message<"job.v1.CheckpointJobRequest"> & {
+  /**
+   * A plain job.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+};
+
+/**
+ * Describes the message job.v1.CheckpointJobRequest.
+ * Use `create(CheckpointJobRequestSchema)` to create a new message.
+ */
+export const CheckpointJobRequestSchema: GenMessage<CheckpointJobRequest> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 16);
+
+/**
+ * @generated from message job.v1.CheckpointJobResponse
+ */
+export type CheckpointJobResponse = Message<"job.v1.CheckpointJobResponse"> & {
+  /**
+   * @generated from field: job.v1.JobStatus status = 1;
+   */
+  status?: JobStatus | undefined;
+};
+
+/**
+ * Describes the message job.v1.CheckpointJobResponse.
+ * Use `create(CheckpointJobResponseSchema)` to create a new message.
+ */
+export const CheckpointJobResponseSchema: GenMessage<CheckpointJobResponse> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 17);
+
+/**
+ * @generated from message job.v1.RestoreJobRequest
+ */
+export type RestoreJobRequest = Message<"job.v1.RestoreJobRequest"> & {
+  /**
+   * A job that ended with END_REASON_CHECKPOINTED. It can be restored any number of times.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * As in RunJobRequest.
+   *
+   * @generated from field: string key = 2;
+   */
+  key: string;
+};
+
+/**
+ * Describes the message job.v1.RestoreJobRequest.
+ * Use `create(RestoreJobRequestSchema)` to create a new message.
+ */
+export const RestoreJobRequestSchema: GenMessage<RestoreJobRequest> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 18);
+
+/**
+ * @generated from message job.v1.RestoreJobResponse
+ */
+export type RestoreJobResponse = Message<"job.v1.RestoreJobResponse"> & {
+  /**
+   * Of the new job. Its output is what the processes write from here on.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * @generated from field: job.v1.JobStatus status = 2;
+   */
+  status?: JobStatus | undefined;
+};
+
+/**
+ * Describes the message job.v1.RestoreJobResponse.
+ * Use `create(RestoreJobResponseSchema)` to create a new message.
+ */
+export const RestoreJobResponseSchema: GenMessage<RestoreJobResponse> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 19);
 
 /**
  * @generated from message job.v1.StopJobRequest
@@ -749,7 +1096,7 @@ export type StopJobRequest = Message<"job.v1.StopJobRequest"> & {
  * Use `create(StopJobRequestSchema)` to create a new message.
  */
 export const StopJobRequestSchema: GenMessage<StopJobRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 12);
+  messageDesc(file_job_v1_job, 20);
 
 /**
  * @generated from message job.v1.StopJobResponse
@@ -766,7 +1113,7 @@ export type StopJobResponse = Message<"job.v1.StopJobResponse"> & {
  * Use `create(StopJobResponseSchema)` to create a new message.
  */
 export const StopJobResponseSchema: GenMessage<StopJobResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 13);
+  messageDesc(file_job_v1_job, 21);
 
 /**
  * @generated from message job.v1.QueryJobRequest
@@ -783,7 +1130,7 @@ export type QueryJobRequest = Message<"job.v1.QueryJobRequest"> & {
  * Use `create(QueryJobRequestSchema)` to create a new message.
  */
 export const QueryJobRequestSchema: GenMessage<QueryJobRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 14);
+  messageDesc(file_job_v1_job, 22);
 
 /**
  * The first five fields repeat those of job.status.
@@ -827,7 +1174,7 @@ export type QueryJobResponse = Message<"job.v1.QueryJobResponse"> & {
  * Use `create(QueryJobResponseSchema)` to create a new message.
  */
 export const QueryJobResponseSchema: GenMessage<QueryJobResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 15);
+  messageDesc(file_job_v1_job, 23);
 
 /**
  * @generated from message job.v1.WaitJobRequest
@@ -851,7 +1198,7 @@ export type WaitJobRequest = Message<"job.v1.WaitJobRequest"> & {
  * Use `create(WaitJobRequestSchema)` to create a new message.
  */
 export const WaitJobRequestSchema: GenMessage<WaitJobRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 16);
+  messageDesc(file_job_v1_job, 24);
 
 /**
  * The first five fields repeat those of job.status.
@@ -895,7 +1242,7 @@ export type WaitJobResponse = Message<"job.v1.WaitJobResponse"> & {
  * Use `create(WaitJobResponseSchema)` to create a new message.
  */
 export const WaitJobResponseSchema: GenMessage<WaitJobResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 17);
+  messageDesc(file_job_v1_job, 25);
 
 /**
  * @generated from message job.v1.ListJobsRequest
@@ -975,7 +1322,7 @@ export type ListJobsRequest = Message<"job.v1.ListJobsRequest"> & {
  * Use `create(ListJobsRequestSchema)` to create a new message.
  */
 export const ListJobsRequestSchema: GenMessage<ListJobsRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 18);
+  messageDesc(file_job_v1_job, 26);
 
 /**
  * @generated from message job.v1.ListJobsResponse
@@ -1006,7 +1353,7 @@ export type ListJobsResponse = Message<"job.v1.ListJobsResponse"> & {
  * Use `create(ListJobsResponseSchema)` to create a new message.
  */
 export const ListJobsResponseSchema: GenMessage<ListJobsResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 19);
+  messageDesc(file_job_v1_job, 27);
 
 /**
  * @generated from message job.v1.WatchJobsRequest
@@ -1041,7 +1388,7 @@ export type WatchJobsRequest = Message<"job.v1.WatchJobsRequest"> & {
  * Use `create(WatchJobsRequestSchema)` to create a new message.
  */
 export const WatchJobsRequestSchema: GenMessage<WatchJobsRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 20);
+  messageDesc(file_job_v1_job, 28);
 
 /**
  * The first message has only a cursor, and so may others.
@@ -1091,7 +1438,7 @@ export type WatchJobsResponse = Message<"job.v1.WatchJobsResponse"> & {
  * Use `create(WatchJobsResponseSchema)` to create a new message.
  */
 export const WatchJobsResponseSchema: GenMessage<WatchJobsResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 21);
+  messageDesc(file_job_v1_job, 29);
 
 /**
  * @generated from message job.v1.WriteJobInputRequest
@@ -1126,6 +1473,13 @@ export type WriteJobInputRequest = Message<"job.v1.WriteJobInputRequest"> & {
    * @generated from field: job.v1.TerminalSize resize = 5;
    */
   resize?: TerminalSize | undefined;
+
+  /**
+   * Writes to this command of ExecJob's, and not to the job. `offset` does not go with it.
+   *
+   * @generated from field: string exec = 6;
+   */
+  exec: string;
 };
 
 /**
@@ -1133,7 +1487,7 @@ export type WriteJobInputRequest = Message<"job.v1.WriteJobInputRequest"> & {
  * Use `create(WriteJobInputRequestSchema)` to create a new message.
  */
 export const WriteJobInputRequestSchema: GenMessage<WriteJobInputRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 22);
+  messageDesc(file_job_v1_job, 30);
 
 /**
  * @generated from message job.v1.WriteJobInputResponse
@@ -1152,7 +1506,7 @@ export type WriteJobInputResponse = Message<"job.v1.WriteJobInputResponse"> & {
  * Use `create(WriteJobInputResponseSchema)` to create a new message.
  */
 export const WriteJobInputResponseSchema: GenMessage<WriteJobInputResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 23);
+  messageDesc(file_job_v1_job, 31);
 
 /**
  * @generated from message job.v1.RemoveJobRequest
@@ -1169,7 +1523,7 @@ export type RemoveJobRequest = Message<"job.v1.RemoveJobRequest"> & {
  * Use `create(RemoveJobRequestSchema)` to create a new message.
  */
 export const RemoveJobRequestSchema: GenMessage<RemoveJobRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 24);
+  messageDesc(file_job_v1_job, 32);
 
 /**
  * @generated from message job.v1.RemoveJobResponse
@@ -1182,7 +1536,7 @@ export type RemoveJobResponse = Message<"job.v1.RemoveJobResponse"> & {
  * Use `create(RemoveJobResponseSchema)` to create a new message.
  */
 export const RemoveJobResponseSchema: GenMessage<RemoveJobResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 25);
+  messageDesc(file_job_v1_job, 33);
 
 /**
  * @generated from message job.v1.StreamJobOutputRequest
@@ -1269,7 +1623,7 @@ export type StreamJobOutputRequest = Message<"job.v1.StreamJobOutputRequest"> & 
  * Use `create(StreamJobOutputRequestSchema)` to create a new message.
  */
 export const StreamJobOutputRequestSchema: GenMessage<StreamJobOutputRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 26);
+  messageDesc(file_job_v1_job, 34);
 
 /**
  * A message holds output, a gap or the status, or marks where another attempt or member begins. To
@@ -1330,6 +1684,13 @@ export type StreamJobOutputResponse = Message<"job.v1.StreamJobOutputResponse"> 
    * @generated from field: job.v1.JobStatus previous_attempt = 9;
    */
   previousAttempt?: JobStatus | undefined;
+
+  /**
+   * Set on messages of their own, a few times a second, while the job waits for its image.
+   *
+   * @generated from field: job.v1.PullProgress pull = 10;
+   */
+  pull?: PullProgress | undefined;
 };
 
 /**
@@ -1337,7 +1698,7 @@ export type StreamJobOutputResponse = Message<"job.v1.StreamJobOutputResponse"> 
  * Use `create(StreamJobOutputResponseSchema)` to create a new message.
  */
 export const StreamJobOutputResponseSchema: GenMessage<StreamJobOutputResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 27);
+  messageDesc(file_job_v1_job, 35);
 
 /**
  * Output that cannot be had.
@@ -1361,7 +1722,7 @@ export type OutputGap = Message<"job.v1.OutputGap"> & {
  * Use `create(OutputGapSchema)` to create a new message.
  */
 export const OutputGapSchema: GenMessage<OutputGap> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 28);
+  messageDesc(file_job_v1_job, 36);
 
 /**
  * @generated from enum job.v1.OutputGap.Cause
@@ -1405,7 +1766,7 @@ export enum OutputGap_Cause {
  * Describes the enum job.v1.OutputGap.Cause.
  */
 export const OutputGap_CauseSchema: GenEnum<OutputGap_Cause> = /*@__PURE__*/
-  enumDesc(file_job_v1_job, 28, 0);
+  enumDesc(file_job_v1_job, 36, 0);
 
 /**
  * @generated from message job.v1.StreamJobTraceRequest
@@ -1453,7 +1814,7 @@ export type StreamJobTraceRequest = Message<"job.v1.StreamJobTraceRequest"> & {
  * Use `create(StreamJobTraceRequestSchema)` to create a new message.
  */
 export const StreamJobTraceRequestSchema: GenMessage<StreamJobTraceRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 29);
+  messageDesc(file_job_v1_job, 37);
 
 /**
  * @generated from message job.v1.StreamJobTraceResponse
@@ -1494,7 +1855,7 @@ export type StreamJobTraceResponse = Message<"job.v1.StreamJobTraceResponse"> & 
  * Use `create(StreamJobTraceResponseSchema)` to create a new message.
  */
 export const StreamJobTraceResponseSchema: GenMessage<StreamJobTraceResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 30);
+  messageDesc(file_job_v1_job, 38);
 
 /**
  * @generated from message job.v1.TraceEvent
@@ -1576,7 +1937,7 @@ export type TraceEvent = Message<"job.v1.TraceEvent"> & {
  * Use `create(TraceEventSchema)` to create a new message.
  */
 export const TraceEventSchema: GenMessage<TraceEvent> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 31);
+  messageDesc(file_job_v1_job, 39);
 
 /**
  * @generated from enum job.v1.TraceEvent.Kind
@@ -1621,7 +1982,7 @@ export enum TraceEvent_Kind {
  * Describes the enum job.v1.TraceEvent.Kind.
  */
 export const TraceEvent_KindSchema: GenEnum<TraceEvent_Kind> = /*@__PURE__*/
-  enumDesc(file_job_v1_job, 31, 0);
+  enumDesc(file_job_v1_job, 39, 0);
 
 /**
  * The counts are totals since the attempt began, so a rate is the difference between two samples.
@@ -1674,7 +2035,7 @@ export type UsageSample = Message<"job.v1.UsageSample"> & {
  * Use `create(UsageSampleSchema)` to create a new message.
  */
 export const UsageSampleSchema: GenMessage<UsageSample> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 32);
+  messageDesc(file_job_v1_job, 40);
 
 /**
  * @generated from message job.v1.GetJobUsageRequest
@@ -1700,7 +2061,7 @@ export type GetJobUsageRequest = Message<"job.v1.GetJobUsageRequest"> & {
  * Use `create(GetJobUsageRequestSchema)` to create a new message.
  */
 export const GetJobUsageRequestSchema: GenMessage<GetJobUsageRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 33);
+  messageDesc(file_job_v1_job, 41);
 
 /**
  * @generated from message job.v1.GetJobUsageResponse
@@ -1725,7 +2086,7 @@ export type GetJobUsageResponse = Message<"job.v1.GetJobUsageResponse"> & {
  * Use `create(GetJobUsageResponseSchema)` to create a new message.
  */
 export const GetJobUsageResponseSchema: GenMessage<GetJobUsageResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 34);
+  messageDesc(file_job_v1_job, 42);
 
 /**
  * @generated from message job.v1.ListUsageRequest
@@ -1744,7 +2105,7 @@ export type ListUsageRequest = Message<"job.v1.ListUsageRequest"> & {
  * Use `create(ListUsageRequestSchema)` to create a new message.
  */
 export const ListUsageRequestSchema: GenMessage<ListUsageRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 35);
+  messageDesc(file_job_v1_job, 43);
 
 /**
  * @generated from message job.v1.ListUsageResponse
@@ -1761,7 +2122,7 @@ export type ListUsageResponse = Message<"job.v1.ListUsageResponse"> & {
  * Use `create(ListUsageResponseSchema)` to create a new message.
  */
 export const ListUsageResponseSchema: GenMessage<ListUsageResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 36);
+  messageDesc(file_job_v1_job, 44);
 
 /**
  * @generated from message job.v1.RunningJob
@@ -1817,7 +2178,7 @@ export type RunningJob = Message<"job.v1.RunningJob"> & {
  * Use `create(RunningJobSchema)` to create a new message.
  */
 export const RunningJobSchema: GenMessage<RunningJob> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 37);
+  messageDesc(file_job_v1_job, 45);
 
 /**
  * @generated from message job.v1.ListJobFilesRequest
@@ -1843,7 +2204,7 @@ export type ListJobFilesRequest = Message<"job.v1.ListJobFilesRequest"> & {
  * Use `create(ListJobFilesRequestSchema)` to create a new message.
  */
 export const ListJobFilesRequestSchema: GenMessage<ListJobFilesRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 38);
+  messageDesc(file_job_v1_job, 46);
 
 /**
  * @generated from message job.v1.ListJobFilesResponse
@@ -1867,7 +2228,7 @@ export type ListJobFilesResponse = Message<"job.v1.ListJobFilesResponse"> & {
  * Use `create(ListJobFilesResponseSchema)` to create a new message.
  */
 export const ListJobFilesResponseSchema: GenMessage<ListJobFilesResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 39);
+  messageDesc(file_job_v1_job, 47);
 
 /**
  * @generated from message job.v1.JobFile
@@ -1901,7 +2262,7 @@ export type JobFile = Message<"job.v1.JobFile"> & {
  * Use `create(JobFileSchema)` to create a new message.
  */
 export const JobFileSchema: GenMessage<JobFile> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 40);
+  messageDesc(file_job_v1_job, 48);
 
 /**
  * @generated from enum job.v1.JobFile.Kind
@@ -1934,7 +2295,7 @@ export enum JobFile_Kind {
  * Describes the enum job.v1.JobFile.Kind.
  */
 export const JobFile_KindSchema: GenEnum<JobFile_Kind> = /*@__PURE__*/
-  enumDesc(file_job_v1_job, 40, 0);
+  enumDesc(file_job_v1_job, 48, 0);
 
 /**
  * @generated from message job.v1.GetInfoRequest
@@ -1947,7 +2308,7 @@ export type GetInfoRequest = Message<"job.v1.GetInfoRequest"> & {
  * Use `create(GetInfoRequestSchema)` to create a new message.
  */
 export const GetInfoRequestSchema: GenMessage<GetInfoRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 41);
+  messageDesc(file_job_v1_job, 49);
 
 /**
  * @generated from message job.v1.GetInfoResponse
@@ -2009,6 +2370,25 @@ export type GetInfoResponse = Message<"job.v1.GetInfoResponse"> & {
    * @generated from field: repeated string warnings = 9;
    */
   warnings: string[];
+
+  /**
+   * @generated from field: repeated job.v1.Runtime runtimes = 10;
+   */
+  runtimes: Runtime[];
+
+  /**
+   * The CDI names of the GPUs that jobs can ask for.
+   *
+   * @generated from field: repeated string gpus = 11;
+   */
+  gpus: string[];
+
+  /**
+   * Why NETWORK_BRIDGE cannot be had, if so.
+   *
+   * @generated from field: string bridge_problem = 12;
+   */
+  bridgeProblem: string;
 };
 
 /**
@@ -2016,7 +2396,52 @@ export type GetInfoResponse = Message<"job.v1.GetInfoResponse"> & {
  * Use `create(GetInfoResponseSchema)` to create a new message.
  */
 export const GetInfoResponseSchema: GenMessage<GetInfoResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_job, 42);
+  messageDesc(file_job_v1_job, 50);
+
+/**
+ * A way to run jobs, as the server last found it.
+ *
+ * @generated from message job.v1.Runtime
+ */
+export type Runtime = Message<"job.v1.Runtime"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string version = 2;
+   */
+  version: string;
+
+  /**
+   * Why it cannot run jobs, if so.
+   *
+   * @generated from field: string problem = 3;
+   */
+  problem: string;
+
+  /**
+   * What it can do on this host, of: images, checkpoint, devices, gpus, seccomp, join-network, exec, tracing.
+   *
+   * @generated from field: repeated string capabilities = 4;
+   */
+  capabilities: string[];
+
+  /**
+   * Such as a known flaw, or a capability that this host lacks a program for.
+   *
+   * @generated from field: repeated string warnings = 5;
+   */
+  warnings: string[];
+};
+
+/**
+ * Describes the message job.v1.Runtime.
+ * Use `create(RuntimeSchema)` to create a new message.
+ */
+export const RuntimeSchema: GenMessage<Runtime> = /*@__PURE__*/
+  messageDesc(file_job_v1_job, 51);
 
 /**
  * STOPPED and FAILED are final. No state will be added.
@@ -2144,6 +2569,13 @@ export enum EndReason {
    * @generated from enum value: END_REASON_COMPLETED = 10;
    */
   COMPLETED = 10,
+
+  /**
+   * Its processes were saved, for RestoreJob.
+   *
+   * @generated from enum value: END_REASON_CHECKPOINTED = 11;
+   */
+  CHECKPOINTED = 11,
 }
 
 /**
@@ -2211,6 +2643,13 @@ export enum Network {
    * @generated from enum value: NETWORK_HOST = 2;
    */
   HOST = 2,
+
+  /**
+   * An interface and an address of its own, through CNI.
+   *
+   * @generated from enum value: NETWORK_BRIDGE = 3;
+   */
+  BRIDGE = 3,
 }
 
 /**
@@ -2462,6 +2901,38 @@ export const JobService: GenService<{
     methodKind: "unary";
     input: typeof WriteJobInputRequestSchema;
     output: typeof WriteJobInputResponseSchema;
+  },
+  /**
+   * Runs a command inside a running job, as its account and under its limits, and streams what that
+   * writes. Nothing of it is stored, and it is killed if the call ends first. Only the owner and admins may.
+   *
+   * @generated from rpc job.v1.JobService.ExecJob
+   */
+  execJob: {
+    methodKind: "server_streaming";
+    input: typeof ExecJobRequestSchema;
+    output: typeof ExecJobResponseSchema;
+  },
+  /**
+   * Saves a running job's processes and ends it with END_REASON_CHECKPOINTED. After an error the job
+   * runs on. Only the owner and admins may.
+   *
+   * @generated from rpc job.v1.JobService.CheckpointJob
+   */
+  checkpointJob: {
+    methodKind: "unary";
+    input: typeof CheckpointJobRequestSchema;
+    output: typeof CheckpointJobResponseSchema;
+  },
+  /**
+   * Makes a new job, for the same owner, that goes on from a checkpoint. Only they and admins may.
+   *
+   * @generated from rpc job.v1.JobService.RestoreJob
+   */
+  restoreJob: {
+    methodKind: "unary";
+    input: typeof RestoreJobRequestSchema;
+    output: typeof RestoreJobResponseSchema;
   },
   /**
    * Describes the server, its defaults, and what its host cannot enforce.

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file job/v1/pool.proto.
  */
 export const file_job_v1_pool: GenFile = /*@__PURE__*/
-  fileDesc("ChFqb2IvdjEvcG9vbC5wcm90bxIGam9iLnYxIr8BCgRQb29sEgwKBG5hbWUYASABKAkSDwoHcnVudGltZRgCIAEoCRINCgVzbG90cxgDIAEoBRIOCgZwYXVzZWQYBCABKAgSDwoHcnVubmluZxgFIAEoBRIOCgZxdWV1ZWQYBiABKAUSDAoEY3B1cxgHIAEoARIUCgxtZW1vcnlfYnl0ZXMYCCABKAMSFQoNcmVzZXJ2ZWRfY3B1cxgJIAEoARIdChVyZXNlcnZlZF9tZW1vcnlfYnl0ZXMYCiABKAMiEgoQTGlzdFBvb2xzUmVxdWVzdCIwChFMaXN0UG9vbHNSZXNwb25zZRIbCgVwb29scxgBIAMoCzIMLmpvYi52MS5Qb29sIl8KEVVwZGF0ZVBvb2xSZXF1ZXN0EgwKBG5hbWUYASABKAkSEwoGcGF1c2VkGAIgASgISACIAQESEgoFc2xvdHMYAyABKAVIAYgBAUIJCgdfcGF1c2VkQggKBl9zbG90cyIwChJVcGRhdGVQb29sUmVzcG9uc2USGgoEcG9vbBgBIAEoCzIMLmpvYi52MS5Qb29sIp8BCgpTdWJtaXNzaW9uEgoKAmlkGAEgASgJEhgKA2pvYhgCIAEoCzILLmpvYi52MS5Kb2ISJgoGaW5wdXRzGAMgAygLMhYuam9iLnYxLlN1Ym1pc3Npb25GaWxlEg0KBWxlYXNlGAQgASgFEjQKEGxlYXNlX2V4cGlyZXNfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjkKDlN1Ym1pc3Npb25GaWxlEgwKBHBhdGgYASABKAkSDAoEc2l6ZRgCIAEoAxILCgN1cmwYAyABKAkylAEKC1Bvb2xTZXJ2aWNlEkAKCUxpc3RQb29scxIYLmpvYi52MS5MaXN0UG9vbHNSZXF1ZXN0Ghkuam9iLnYxLkxpc3RQb29sc1Jlc3BvbnNlEkMKClVwZGF0ZVBvb2wSGS5qb2IudjEuVXBkYXRlUG9vbFJlcXVlc3QaGi5qb2IudjEuVXBkYXRlUG9vbFJlc3BvbnNlQjBaLmdpdGh1Yi5jb20vc2VlZC03ZjIyMDIxZS9qb2JkL2dlbi9qb2IvdjE7am9idjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_job_v1_job]);
+  fileDesc("ChFqb2IvdjEvcG9vbC5wcm90bxIGam9iLnYxIvIBCgRQb29sEgwKBG5hbWUYASABKAkSDwoHcnVudGltZRgCIAEoCRINCgVzbG90cxgDIAEoBRIOCgZwYXVzZWQYBCABKAgSDwoHcnVubmluZxgFIAEoBRIOCgZxdWV1ZWQYBiABKAUSDAoEY3B1cxgHIAEoARIUCgxtZW1vcnlfYnl0ZXMYCCABKAMSFQoNcmVzZXJ2ZWRfY3B1cxgJIAEoARIdChVyZXNlcnZlZF9tZW1vcnlfYnl0ZXMYCiABKAMSEAoIcnVudGltZXMYCyADKAkSEAoIZmFsbGJhY2sYDCADKAkSDQoFaW1hZ2UYDSABKAkiEgoQTGlzdFBvb2xzUmVxdWVzdCIwChFMaXN0UG9vbHNSZXNwb25zZRIbCgVwb29scxgBIAMoCzIMLmpvYi52MS5Qb29sIl8KEVVwZGF0ZVBvb2xSZXF1ZXN0EgwKBG5hbWUYASABKAkSEwoGcGF1c2VkGAIgASgISACIAQESEgoFc2xvdHMYAyABKAVIAYgBAUIJCgdfcGF1c2VkQggKBl9zbG90cyIwChJVcGRhdGVQb29sUmVzcG9uc2USGgoEcG9vbBgBIAEoCzIMLmpvYi52MS5Qb29sIp8BCgpTdWJtaXNzaW9uEgoKAmlkGAEgASgJEhgKA2pvYhgCIAEoCzILLmpvYi52MS5Kb2ISJgoGaW5wdXRzGAMgAygLMhYuam9iLnYxLlN1Ym1pc3Npb25GaWxlEg0KBWxlYXNlGAQgASgFEjQKEGxlYXNlX2V4cGlyZXNfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjkKDlN1Ym1pc3Npb25GaWxlEgwKBHBhdGgYASABKAkSDAoEc2l6ZRgCIAEoAxILCgN1cmwYAyABKAkylAEKC1Bvb2xTZXJ2aWNlEkAKCUxpc3RQb29scxIYLmpvYi52MS5MaXN0UG9vbHNSZXF1ZXN0Ghkuam9iLnYxLkxpc3RQb29sc1Jlc3BvbnNlEkMKClVwZGF0ZVBvb2wSGS5qb2IudjEuVXBkYXRlUG9vbFJlcXVlc3QaGi5qb2IudjEuVXBkYXRlUG9vbFJlc3BvbnNlQjBaLmdpdGh1Yi5jb20vc2VlZC03ZjIyMDIxZS9qb2JkL2dlbi9qb2IvdjE7am9idjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_job_v1_job]);
 
 /**
  * @generated from message job.v1.Pool
@@ -26,7 +26,7 @@ export type Pool = Message<"job.v1.Pool"> & {
   name: string;
 
   /**
-   * "process" or "external". It is empty for a pool that has left the config and still has jobs.
+   * That of its jobs by default, or "external". It is empty for a pool that has left the config and still has jobs.
    *
    * @generated from field: string runtime = 2;
    */
@@ -77,6 +77,27 @@ export type Pool = Message<"job.v1.Pool"> & {
    * @generated from field: int64 reserved_memory_bytes = 10;
    */
   reservedMemoryBytes: bigint;
+
+  /**
+   * Those that a job may ask for.
+   *
+   * @generated from field: repeated string runtimes = 11;
+   */
+  runtimes: string[];
+
+  /**
+   * Those that are tried, in order, when a job's own is not working.
+   *
+   * @generated from field: repeated string fallback = 12;
+   */
+  fallback: string[];
+
+  /**
+   * That of its jobs by default.
+   *
+   * @generated from field: string image = 13;
+   */
+  image: string;
 };
 
 /**
