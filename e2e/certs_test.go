@@ -44,7 +44,7 @@ leaf admin "$ec" DNS:ignored`)
 		args:   []string{"--server-cert", dir + "/server/client.crt", "--server-key", dir + "/server/client.key", "--ca-cert", dir + "/ca.crt"},
 		config: "groups.g.role = 'operator'\n[users]\n'upn@x'.groups = ['g']\n'mail@x'.groups = ['g']\n'spiffe://x/uri'.groups = ['g']\ncn.groups = ['g']",
 	}).start(t)
-	as := func(name string) user { return user{t, dir + "/" + name, s.address} }
+	as := func(name string) user { return user{t: t, bundle: dir + "/" + name, address: s.address} }
 	for bundle, name := range map[string]string{"upn": "upn@x", "mail": "mail@x", "uri": "spiffe://x/uri", "cn": "cn"} {
 		as(bundle).jobc("info").want(0, holding("You are: +"+name+"\n"), "")
 	}
@@ -99,7 +99,7 @@ func TestRevocationAndExpiryEndOpenCalls(t *testing.T) {
 func TestRenewAndExport(t *testing.T) {
 	hostOnly(t)
 	s := serve(t)
-	old, renewed := s.issue("ann", "--role", "operator"), user{t, t.TempDir(), s.address}
+	old, renewed := s.issue("ann", "--role", "operator"), user{t: t, bundle: t.TempDir(), address: s.address}
 	s.certs("renew", "ann", "--out", t.TempDir()).want(0, "", anything)
 	old.jobc("run", "true").want(0, "", "")
 	s.certs("renew", "ann", "--out", renewed.bundle, "--revoke-old").want(0, "", anything)
@@ -114,7 +114,7 @@ func TestRenewAndExport(t *testing.T) {
 	s.certs("renew", "--server").want(0, "", anything)
 	s.certs("renew", "admin", "--revoke-old").want(0, "", anything)
 	eventually(t, func() string {
-		named := user{t, s.bundle, "jobs.example.com:1"}
+		named := user{t: t, bundle: s.bundle, address: "jobs.example.com:1"}
 		return named.curl("/", "--connect-to", named.address+":"+s.address).stderr
 	})
 	s.jobc("run", "true").want(0, "", "")
@@ -130,7 +130,7 @@ func TestTheServersFilesAreReplacedDuringAFollow(t *testing.T) {
 	follower := before.background("stream", id).expect("ready\n")
 
 	shell(t, next.bundle, "cp ca.* server.* "+s.bundle)
-	after := user{t, next.bundle, s.address}
+	after := user{t: t, bundle: next.bundle, address: s.address}
 	eventually(t, func() string { return after.jobc("status", id).stderr })
 	before.jobc("list").refused("is not trusted")
 	if _, err := connection.GetInfo(t.Context(), &jobv1.GetInfoRequest{}); err == nil || !strings.Contains(err.Error(), "no longer trusts") {

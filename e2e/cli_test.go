@@ -156,7 +156,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 		"at least 1 MiB":                     {"run", "--memory", "64", "true"},
 		"CPU limit is NaN":                   {"run", "--cpus", "nan", "true"},
 		"not a length of time":               {"run", "--timeout", "soon", "true"},
-		"must be none or host":               {"run", "--network", "bridge", "true"},
+		"must be none, bridge or host":       {"run", "--network", "nat", "true"},
 		"have not set":                       {"run", "--env", "UNSET", "true"},
 		"not UTF-8":                          {"run", "echo", "\xff"},
 		"unknown flag --memroy":              {"run", "--memroy", "1G", "true"},

@@ -40,6 +40,10 @@ func runTests(m *testing.M) error {
 			return err
 		}
 	}
+	// No jobd is to find this machine's logins to registries.
+	logins := must(os.MkdirTemp("", "jobd-docker"))
+	defer os.RemoveAll(logins)
+	must(0, errors.Join(os.WriteFile(logins+"/config.json", []byte("{}"), 0o600), os.Setenv("DOCKER_CONFIG", logins)))
 	if m.Run() != 0 {
 		return errors.New("tests failed")
 	}

@@ -49,7 +49,7 @@ func TestASubmitWhoseAnswerIsLostInACrashMakesOneJob(t *testing.T) {
 	s, marks := serve(t), scratch(t)+"/marks"
 	var silent sync.Mutex
 	relay, cut := muffle(t, s.address, &silent)
-	c := user{t, s.bundle, relay}.client()
+	c := user{t: t, bundle: s.bundle, address: relay}.client()
 	must(c.GetInfo(t.Context(), &jobv1.GetInfoRequest{}))
 
 	silent.Lock()

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"os/exec"
@@ -20,10 +22,14 @@ type peer struct {
 	batch func(count int)
 }
 
+// needOwnRun is for sshd and containerd, which insist on /run.
+func needOwnRun(b *testing.B) {
+	need(b, os.Getenv("JOBD_BENCH_OWN_RUN") != "", "a /run of its own, as ./task bench gives it")
+}
+
 // peers starts those that are installed, and says which are not.
 func peers(b *testing.B) (all []peer) {
-	// sshd and containerd insist on /run.
-	need(b, os.Getenv("JOBD_BENCH_OWN_RUN") != "", "a /run of its own, as ./task bench gives it")
+	needOwnRun(b)
 	for _, tool := range []struct {
 		program string
 		start   func(*testing.B, string) []peer
@@ -128,6 +134,19 @@ func startContainerd(b *testing.B, dir string) []peer {
 		// A relative cgroup lies beneath our own.
 		return ctr(append([]string{"run", "--rm", "--cgroup", name, "--env", "PATH=/bin", "--rootfs", dir + "/rootfs", name}, argv...)...)
 	}}}
+}
+
+// bareRunc returns what runs argv with runc's own default spec, and nothing else.
+func bareRunc(b *testing.B, rootfs string, argv ...string) func() *exec.Cmd {
+	dir, name := openDir(b), fmt.Sprint("jobd-bench-", os.Getpid())
+	succeed(exec.Command("runc", "spec", "--bundle", dir))
+	var spec map[string]any
+	must(0, json.Unmarshal(must(os.ReadFile(dir+"/config.json")), &spec))
+	maps.Copy(spec["process"].(map[string]any), map[string]any{"terminal": false, "args": argv})
+	spec["root"].(map[string]any)["path"] = rootfs
+	spec["linux"].(map[string]any)["cgroupsPath"] = name // a relative one lies beneath our own
+	writeFile(b, dir+"/config.json", string(must(json.Marshal(spec))))
+	return func() *exec.Cmd { return exec.Command("runc", "--root", dir+"/state", "run", "--bundle", dir, name) }
 }
 
 func startPueue(b *testing.B, dir string) []peer {

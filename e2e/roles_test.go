@@ -165,7 +165,7 @@ func TestRolesByCallByOwnerByProtocol(t *testing.T) {
 	}
 }
 
-func TestOnlyItsOwnerHoldsRetriesOrFeedsAJob(t *testing.T) {
+func TestWhatOnlyAJobsOwnerMayDo(t *testing.T) {
 	hostOnly(t)
 	s := (&server{config: team}).start(t)
 	id, c := s.submit("true"), s.issue("lead").client()
@@ -174,6 +174,9 @@ func TestOnlyItsOwnerHoldsRetriesOrFeedsAJob(t *testing.T) {
 		drain(c.StreamJobOutput(t.Context(), &jobv1.StreamJobOutputRequest{Id: id, Hold: true})),
 		errorOf(c.RetryJob(t.Context(), &jobv1.RetryJobRequest{Id: id})),
 		errorOf(c.WriteJobInput(t.Context(), &jobv1.WriteJobInputRequest{Id: id, Close: true})),
+		errorOf(c.Exec(t.Context(), &jobv1.ExecJobRequest{Id: id, Program: "true"})),
+		errorOf(c.Checkpoint(t.Context(), &jobv1.CheckpointJobRequest{Id: id})),
+		errorOf(c.Restore(t.Context(), &jobv1.RestoreJobRequest{Id: id})),
 	} {
 		if connect.CodeOf(err) != connect.CodePermissionDenied {
 			t.Errorf("got %v", err)

@@ -23,9 +23,9 @@ func stocked(b *testing.B, jobs int) *server {
 			WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1 - 2)
 			SELECT (SELECT MIN(seq) FROM jobs) - ($1 - i) * 1000000 AS new, (SELECT seq FROM jobs WHERE id = IIF(i > $1 * 0.9 - 1, $3, $2)) AS old FROM n`, jobs, ended, queued))
 	must(db.Exec(`
-		INSERT INTO jobs SELECT new, new, LOWER(HEX(RANDOMBLOB(18))), idx, item, size, owner, pool, new, priority, millicpus, memory, reserves,
+		INSERT INTO jobs SELECT new, new, LOWER(HEX(RANDOMBLOB(18))), idx, item, size, owner, pool, new, priority, millicpus, memory, gpus, reserves,
 			state, attempt, status, waits, due, failures, boot_id, stop_grace, failed, ended_at FROM copies CROSS JOIN jobs ON seq = old;
-		INSERT INTO requests SELECT new, owner, HEX(RANDOMBLOB(13)), fingerprint, retry_of, brief, text, request FROM copies CROSS JOIN requests ON job = old;
+		INSERT INTO requests SELECT new, owner, HEX(RANDOMBLOB(13)), fingerprint, retry_of, restores, brief, text, request FROM copies CROSS JOIN requests ON job = old;
 		INSERT INTO labels SELECT name, value, new FROM copies CROSS JOIN labels ON job = old;
 		INSERT INTO outputs (job, attempt, bytes) SELECT new, attempt, bytes FROM copies CROSS JOIN (SELECT * FROM outputs LIMIT 1) ON job = old;
 		INSERT INTO events (id, owner, state, attempt) SELECT id, owner, state, attempt FROM jobs LIMIT 100000;

@@ -41,6 +41,7 @@ type user struct {
 	t       testing.TB
 	bundle  string
 	address string
+	enter   []string // a command that executes its arguments in the server's network namespace
 }
 
 func serve(t testing.TB, args ...string) *server { return (&server{args: args}).start(t) }
@@ -66,7 +67,7 @@ var listening = regexp.MustCompile(`msg=listening address=(\S+)`)
 // launch starts the process, and does not wait for it.
 func (s *server) launch(extra ...string) {
 	_, port, _ := net.SplitHostPort(s.address)
-	argv := slices.Concat(s.wrapper, []string{cmp.Or(s.binary, daemon), "serve", "--port", port}, s.args, extra)
+	argv := slices.Concat(s.enter, s.wrapper, []string{cmp.Or(s.binary, daemon), "serve", "--port", port}, s.args, extra)
 	process, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
 	s.process, s.exited, s.stdout, s.stderr = process, exited, new(syncBuffer), new(syncBuffer)
 	process.Stdout, process.Stderr, process.SysProcAttr = s.stdout, s.stderr, &syscall.SysProcAttr{Credential: s.account}
@@ -160,13 +161,14 @@ func jobd(t testing.TB, args ...string) result {
 // issue makes another user's bundle.
 func (s *server) issue(name string, flags ...string) user {
 	s.t.Helper()
-	u := user{s.t, s.t.TempDir() + "/bundle", s.address}
+	u := user{s.t, s.t.TempDir() + "/bundle", s.address, s.enter}
 	jobd(s.t, append([]string{"certs", "issue", name, "--state-dir", s.state, "--out", u.bundle}, flags...)...).want(0, "", anything)
 	return u
 }
 
 func (u user) command(args ...string) *exec.Cmd {
-	command := exec.Command(filepath.Join(bin, "jobc"), args...)
+	argv := slices.Concat(u.enter, []string{filepath.Join(bin, "jobc")}, args)
+	command := exec.Command(argv[0], argv[1:]...)
 	command.Env = []string{"JOBC_CERTS_DIR=" + u.bundle, "XDG_CONFIG_HOME=/nonexistent", "MINE=passed on"}
 	if host, port, err := net.SplitHostPort(u.address); err == nil {
 		command.Env = append(command.Env, "JOBC_SERVER_HOSTNAME="+host, "JOBC_SERVER_PORT="+port)

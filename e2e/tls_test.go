@@ -50,7 +50,7 @@ func TestTheHandshakeRefuses(t *testing.T) {
 
 	plain := httptest.NewServer(http.NotFoundHandler())
 	defer plain.Close()
-	user{t, s.bundle, plain.Listener.Addr().String()}.jobc("list").refused("does not speak TLS")
+	user{t: t, bundle: s.bundle, address: plain.Listener.Addr().String()}.jobc("list").refused("does not speak TLS")
 }
 
 func TestAnUnknownUserIsDenied(t *testing.T) {
