@@ -17,6 +17,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -46,8 +47,8 @@ type Config struct {
 type bridge struct {
 	config  Config
 	network *libcni.NetworkConfigList
-	text    []byte // the network's
-	claims  sync.Mutex
+	text    []byte     // the network's
+	claims  sync.Mutex // held while the built-in network's bridge is made
 }
 
 // New returns a bridge. It changes nothing on the host before the first Attach, and missing plugins
@@ -62,6 +63,12 @@ func New(config Config) (worker.Bridge, error) {
 	}
 	if len(config.PluginDirs) == 0 {
 		config.PluginDirs = []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}
+	}
+	config.PluginDirs = slices.Clone(config.PluginDirs)
+	for i, dir := range config.PluginDirs { // a later process, which may start elsewhere, takes them from the records
+		if config.PluginDirs[i], err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
 	}
 	b := &bridge{config: config}
 	if b.text, err = b.config.network(); err != nil {
