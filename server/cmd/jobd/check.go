@@ -45,6 +45,11 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	quiet := slog.New(slog.DiscardHandler)
+	images, err := openImages(settings, scratch, quiet)
+	if err != nil {
+		return err
+	}
+	defer images.Close()
 	w, err := worker.New(worker.Config{Dir: scratch, CgroupParent: settings.CgroupParent, Totals: settings.Totals(), NoTracing: settings.NoTrace, Bridge: bridge, Logger: quiet})
 	if err != nil {
 		return err

@@ -112,7 +112,7 @@ func (serveCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.worker.Close()) }()
-	if d.images, err = image.Open(image.Config{Dir: filepath.Join(d.StateDir, "images"), MaxBytes: int64(d.ImageCache), Insecure: d.InsecureRegistry, Logger: d.log}); err != nil {
+	if d.images, err = openImages(d.Config, d.StateDir, d.log); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.images.Close()) }()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/cni"
+	"github.com/jobd/jobd/worker/image"
 )
 
 func newBridge(c *config.Config, stateDir string) (worker.Bridge, error) {
@@ -20,6 +22,10 @@ func newBridge(c *config.Config, stateDir string) (worker.Bridge, error) {
 		return nil, fmt.Errorf("--cni-config or --bridge-subnet: %w", err)
 	}
 	return bridge, nil
+}
+
+func openImages(c *config.Config, stateDir string, log *slog.Logger) (*image.Store, error) {
+	return image.Open(image.Config{Dir: filepath.Join(stateDir, "images"), MaxBytes: int64(c.ImageCache), Insecure: c.InsecureRegistry, Logger: log})
 }
 
 // registryCredentials returns the files that logins to registries are read from, whether or not they exist yet.

@@ -22,19 +22,22 @@ func (s *Scheduler) Checkpoint(ctx context.Context, job queue.Job) (queue.Job, e
 	switch {
 	case job.IsArray() || job.IsMember():
 		return job, fmt.Errorf("%w is an array or a member of one, and only a plain job can be checkpointed", queue.ErrState)
-	case isCheckpointed(job):
-		return job, nil
 	case job.State() == worker.Queued:
 		return job, fmt.Errorf("%w is still queued, so there is nothing to checkpoint", queue.ErrState)
 	case job.GetRequest().GetGpus() > 0:
 		return job, fmt.Errorf("%w has GPUs, whose state no checkpoint holds", queue.ErrState)
 	}
+	// An earlier call may have it saved at any point here, even one that an earlier jobd took.
 	job, attempt, err := s.running(ctx, job, "checkpoint")
-	if err != nil {
+	if isCheckpointed(job) {
+		return job, nil
+	} else if err != nil {
 		return job, err
-	} else if _, err := s.config.Policy().Runtimes.Choose(job.GetStatus().GetRuntime(), nil, worker.Capabilities{Checkpoint: true}); err != nil {
-		return job, err
-	} else if _, err := attempt.Checkpoint(ctx); err != nil {
+	}
+	if _, err = s.config.Policy().Runtimes.Choose(job.GetStatus().GetRuntime(), nil, worker.Capabilities{Checkpoint: true}); err == nil {
+		_, err = attempt.Checkpoint(ctx)
+	}
+	if err != nil && attempt.Status().Reason != worker.Checkpointed {
 		return job, err
 	}
 	return s.Wait(ctx, job)

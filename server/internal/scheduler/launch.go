@@ -127,7 +127,7 @@ func (s *Scheduler) specify(job queue.Job) (spec worker.Spec, _ error) {
 		if err != nil {
 			return spec, err
 		}
-		spec.Restore = attemptID(saved, saved.Attempt())
+		spec.Restore, spec.Note = attemptID(saved, saved.Attempt()), saved.GetStatus().GetFallback() // it is still in that one's runtime
 	}
 	owner.Confine(&spec)
 	if spec.Devices, err = p.Runtimes.Devices(request.GetDevices()); err == nil {
