@@ -40,9 +40,11 @@ func countAcrossACheckpoint(t *testing.T, runtime string) (s *server, old, resto
 func TestCheckpointInGVisor(t *testing.T) {
 	needContainers(t)
 	s, old, restored := countAcrossACheckpoint(t, "gvisor")
-	s.jobc("rm", old).want(0, "", "")
+	s.jobc("rm", old).refused(restored)
 	s.jobc("exec", restored, "cat", "counted").want(0, sequence(4)+anything, "")
 	s.jobc("stop", restored).want(0, `STOPPED 143 \(cancelled\)\n`, "")
+	s.jobc("rm", old).want(0, "", "")
+	s.jobc("retry", restored).refused("removed")
 	s.stopClean()
 }
 

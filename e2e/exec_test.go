@@ -50,7 +50,7 @@ func TestExec(t *testing.T) {
 	cut.finish().refused("lost the connection.*not run again")
 	s.jobc("exec", ids[0], "cat", "ran").want(0, "once\n", "")
 	for _, id := range ids {
-		s.jobc("exec", id, "touch", "go").want(0, "", "")
+		s.release(id)
 		s.jobc("stream", id).want(0, "ready\n", "")
 		s.jobc("exec", id, "true").refused("(ended|STOPPED|stopped|not running)")
 	}

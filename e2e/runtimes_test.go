@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -97,7 +96,7 @@ pools.sandbox = {runtime = "gvisor", runtimes = ["gvisor", "runc"]}
 	} {
 		s.jobc(append(strings.Fields("run "+flags), "true")...).refused(pattern)
 	}
-	s.jobc("pool").want(0, holding("ALLOWS", "\nsandbox +active +gvisor .* gvisor,runc "), "")
+	s.jobc("pool").want(0, holding("ALLOWS", "\nsandbox +active +gvisor .* runc,gvisor "), "")
 	s.jobc("info").want(0, holding("Runtime gvisor: +images, .*version", "GPUs: ", "Bridge: "), "")
 	s.curl("/metrics").want(0, holding(`runtime="gvisor"`), "")
 }
@@ -127,7 +126,8 @@ pools.lenient = {runtime = "gvisor", fallback = ["runc"]}
 	}
 	must(0, os.Remove(runsc))
 	s.jobc("run", "--pool", "strict", "--rootfs", rootfs, "true").want(125, "", "jobc: .*"+runsc+".*\n")
-	eventually(t, func() string { return regexp.MustCompile("gvisor: +images.*").FindString(s.jobc("info").stdout) })
+	s.jobc("run", "--pool", "lenient", "--rootfs", rootfs, "true").want(0, "", fellBack)
+	s.jobc("info").want(0, holding("Runtime gvisor: +not available"), "")
 }
 
 func TestRunCarriesOnAcrossACrashInEachRuntime(t *testing.T) {
