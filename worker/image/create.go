@@ -4,7 +4,9 @@ import (
 	"archive/tar"
 	"errors"
 	"io"
+	"math"
 	"os"
+	"path"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,65 +16,43 @@ import (
 const (
 	block     = 4096
 	entryCost = 512
+	longLink  = 60 // a shorter one fits in the inode
 )
 
-// cost is the room that an entry takes, apart from a file's content.
-func cost(h *tar.Header) int64 {
-	var extra int64
-	for name, value := range attributes(h) {
-		extra += int64(len(name) + len(value))
-	}
-	if len(h.Linkname) >= 60 { // a shorter one fits in the inode
-		extra += block
-	}
-	if h.Typeflag == tar.TypeDir {
-		extra += block
-	}
-	return entryCost + inBlocks(extra)
-}
-
-func inBlocks(n int64) int64 { return (n + block - 1) / block * block }
-
 // create makes an entry in the current directory, in place of any that this layer has there.
+//
+// Extended attributes are left out. Some would steer the overlay or a security module, and a job
+// cannot gain a file's capabilities, so it could not run a program that has them.
 func (t *tree) create(name string, h *tar.Header, content io.Reader) error {
-	if err := t.room.take(cost(h)); err != nil {
-		return err
+	cost := int64(entryCost)
+	if h.Typeflag == tar.TypeDir || len(h.Linkname) >= longLink {
+		cost += block
 	}
-	var err error
-	dir := t.current().fd
-	if h.Typeflag == tar.TypeDir {
-		err = t.createDirectory(name, h)
-	} else if _, err = t.clear(name); err == nil {
+	err := t.room.take(cost)
+	if err != nil {
+		return err
+	} else if h.Typeflag == tar.TypeDir {
+		err = t.createDirectory(name)
+	} else if err = t.clear(name); err == nil {
 		err = t.createOther(name, h, content)
 	}
 	if err != nil {
 		return err
 	}
-	return setTime(dir, name, timespec(h.ModTime))
+	return describe(t.current().fd, name, h)
 }
 
-func (t *tree) createDirectory(name string, h *tar.Header) error {
+func (t *tree) createDirectory(name string) error {
 	dir := t.current().fd
 	old, err := t.stat(dir, name)
-	if err != nil {
+	if err != nil || old.is(unix.S_IFDIR) {
 		return err
-	} else if !old.is(unix.S_IFDIR) {
-		if replaced, err := t.clear(name); err != nil {
-			return err
-		} else if err := unix.Mkdirat(dir, name, 0o700); err != nil {
-			return err
-		} else if replaced { // what was there hid the lower layers, and they stay hidden
-			if err := makeOpaque(dir, name); err != nil {
-				return err
-			}
-		}
-	}
-	fd, err := openDirectory(dir, name)
-	if err != nil {
+	} else if err := t.clear(name); err != nil {
+		return err
+	} else if err := unix.Mkdirat(dir, name, 0o700); err != nil || old == nil {
 		return err
 	}
-	defer unix.Close(fd)
-	return setAttributes(fd, h)
+	return makeOpaque(dir, name) // what was there hid the lower layers, and they stay hidden
 }
 
 func (t *tree) createOther(name string, h *tar.Header, content io.Reader) error {
@@ -83,118 +63,111 @@ func (t *tree) createOther(name string, h *tar.Header, content io.Reader) error 
 		if err != nil {
 			return err
 		}
-		if err := t.fill(fd, h.Size, content); err != nil {
-			unix.Close(fd)
-			return err
-		}
-		return errors.Join(setAttributes(fd, h), unix.Close(fd))
+		file := os.NewFile(uintptr(fd), name)
+		return errors.Join(t.fill(file, h.Size, content), file.Close())
 	case tar.TypeFifo:
-		if err := unix.Mkfifoat(dir, name, 0o600); err != nil {
-			return err
-		}
-		return errors.Join(setOwner(dir, name, h), unix.Fchmodat(dir, name, uint32(h.Mode&0o777), 0))
+		return unix.Mkfifoat(dir, name, 0o600)
 	case tar.TypeSymlink:
 		if h.Linkname == "" {
 			return invalid("a symbolic link leads nowhere")
-		} else if err := unix.Symlinkat(h.Linkname, dir, name); err != nil {
-			return err
 		}
-		return setOwner(dir, name, h)
+		return unix.Symlinkat(h.Linkname, dir, name)
 	}
 	return invalid("an entry has the unknown type %q", h.Typeflag)
 }
 
 // fill takes room as the content comes, so that a size that is only claimed evicts nothing.
-func (t *tree) fill(fd int, size int64, content io.Reader) error {
+func (t *tree) fill(file *os.File, size int64, content io.Reader) error {
 	if err := t.room.check(size); err != nil {
 		return err
 	}
-	for size > 0 {
+	for ; size > 0; size -= int64(len(t.buffer)) {
 		piece := t.buffer[:min(size, int64(len(t.buffer)))]
 		if _, err := io.ReadFull(content, piece); err != nil {
 			return damaged(err)
 		} else if t.stopped() != nil {
 			return errStopped
-		} else if err := t.room.take(inBlocks(int64(len(piece)))); err != nil {
+		} else if err := t.room.take(int64(len(piece)+block-1) / block * block); err != nil {
 			return err
-		}
-		for size -= int64(len(piece)); len(piece) > 0; {
-			n, err := unix.Write(fd, piece)
-			if err != nil {
-				return err
-			}
-			piece = piece[n:]
+		} else if _, err := file.Write(piece); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// clear removes what this layer has at a name in the current directory, and reports whether it had anything.
-func (t *tree) clear(name string) (bool, error) {
-	err := removeAt(t.current().fd, name)
-	if errors.Is(err, unix.ENOENT) {
-		return false, nil
+// describe sets the owner, mode and time of an entry that has the header's type.
+func describe(dir int, name string, h *tar.Header) error {
+	if min(h.Uid, h.Gid) < 0 || int64(max(h.Uid, h.Gid)) >= math.MaxUint32 {
+		return invalid("the owner %d:%d is out of range", h.Uid, h.Gid)
 	}
-	return true, err
-}
-
-func removeAt(dir int, name string) error {
-	if err := unix.Unlinkat(dir, name, 0); !errors.Is(err, unix.EISDIR) {
-		return err
+	err := unix.Fchownat(dir, name, h.Uid, h.Gid, unix.AT_SYMLINK_NOFOLLOW)
+	if err == nil && h.Typeflag != tar.TypeSymlink { // chmod would follow it
+		// No job can use a set-ID program, so the host's disk need not hold one.
+		allowed := int64(0o777)
+		if h.Typeflag == tar.TypeDir {
+			allowed |= unix.S_ISGID | unix.S_ISVTX
+		}
+		err = unix.Fchmodat(dir, name, uint32(h.Mode&allowed), 0)
 	}
-	fd, err := openDirectory(dir, name)
-	if err != nil {
-		return err
-	} else if err := eachName(fd, func(child string) error { return removeAt(fd, child) }); err != nil {
-		return err
-	}
-	return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
-}
-
-func (t *tree) copyUp(name string, e *entry) error {
-	h, file, err := e.header()
 	if err != nil {
 		return err
 	}
+	return setTime(dir, name, h.ModTime)
+}
+
+func setTime(dir int, name string, t time.Time) error {
+	spec, _ := unix.TimeToTimespec(t) // zero if it is out of range
+	return unix.UtimesNanoAt(dir, name, []unix.Timespec{spec, spec}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// clear removes what this layer has at a name in the current directory.
+func (t *tree) clear(name string) error {
+	err := unix.Unlinkat(t.current().fd, name, 0)
+	if errors.Is(err, unix.EISDIR) {
+		return t.root.RemoveAll(path.Join(t.current().path, name))
+	} else if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+// copyUp repeats a lower layer's entry in this one.
+func (t *tree) copyUp(name string, e *entry) (err error) {
+	h := e.header()
+	if e.is(unix.S_IFLNK) {
+		if h.Linkname, err = e.readlink(); err != nil {
+			return err
+		}
+	}
+	if !e.is(unix.S_IFREG) {
+		return t.create(name, h, nil)
+	}
+	fd, err := unix.Openat(e.dir, e.path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), name)
 	defer file.Close()
 	return t.create(name, h, file)
 }
 
-// implied describes a directory that a layer uses but does not list. An overlay shows the highest
-// layer's owner and mode, so those of the directory beneath, if there is one, must be repeated.
-func implied(lower *entry) (*tar.Header, error) {
-	if lower == nil {
-		return &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Unix(0, 0)}, nil
+// header describes a lower layer's entry. Where there is none, it is that of a directory which a
+// layer uses but does not list.
+func (e *entry) header() *tar.Header {
+	if e == nil {
+		return &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Unix(0, 0)}
 	}
-	h, file, err := lower.header()
-	if err != nil {
-		return nil, err
-	}
-	return h, file.Close()
-}
-
-// header describes a lower layer's entry, and opens it if it is a file or a directory.
-func (e *entry) header() (h *tar.Header, file *os.File, err error) {
-	h = &tar.Header{Typeflag: tar.TypeReg, Mode: int64(e.Mode), Uid: int(e.Uid), Gid: int(e.Gid), Size: e.Size, ModTime: time.Unix(e.Mtim.Unix())}
-	switch {
-	case e.is(unix.S_IFLNK):
+	h := &tar.Header{Typeflag: tar.TypeReg, Mode: int64(e.Mode), Uid: int(e.Uid), Gid: int(e.Gid), Size: e.Size, ModTime: time.Unix(e.Mtim.Unix())}
+	switch e.Mode & unix.S_IFMT {
+	case unix.S_IFLNK:
 		h.Typeflag = tar.TypeSymlink
-		h.Linkname, err = e.readlink()
-		return h, nil, err
-	case e.is(unix.S_IFIFO):
+	case unix.S_IFIFO:
 		h.Typeflag = tar.TypeFifo
-		return h, nil, nil
-	case e.is(unix.S_IFDIR):
+	case unix.S_IFDIR:
 		h.Typeflag = tar.TypeDir
 	}
-	fd, err := unix.Openat(e.dir, e.path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	} else if h.PAXRecords, err = readAttributes(fd); err != nil {
-		unix.Close(fd)
-		return nil, nil, err
-	}
-	return h, os.NewFile(uintptr(fd), e.path), nil
+	return h
 }
 
 func (e *entry) readlink() (string, error) {

@@ -21,7 +21,7 @@ const (
 var (
 	errStalled = fmt.Errorf("%w: the registry has stalled", ErrUnavailable)
 	errBroken  = fmt.Errorf("%w: the connection to the registry broke; try again", ErrUnavailable)
-	errPlain   = fmt.Errorf("%w: the registry, or a host that it refers to, does not answer HTTPS, and is not listed as insecure", ErrUnavailable)
+	errPlain   = fmt.Errorf("%w: the registry, or a host that it refers to, does not answer HTTPS; an admin can list both as insecure", ErrUnavailable)
 )
 
 func newTransport() *http.Transport {
@@ -45,10 +45,8 @@ type guard struct {
 	plain    []string
 }
 
-func (g *guard) allowsPlain(host string) bool { return slices.Contains(g.plain, canonicalHost(host)) }
-
 func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL.Scheme != "https" && !g.allowsPlain(request.URL.Host) {
+	if request.URL.Scheme != "https" && !slices.Contains(g.plain, canonicalHost(request.URL.Host)) {
 		return nil, errPlain
 	}
 	ctx, cancel := context.WithCancel(request.Context())

@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// maxTries is how often a layer is asked for, if the connection breaks.
+const maxTries = 3
+
 // layer is one that is ready. Store.mu guards it.
 type layer struct {
 	key   string
@@ -47,7 +50,7 @@ func (s *Store) touch(keys []string, now time.Time) {
 // obtain adds a user to a layer, which it makes if no other pull does. Should that other fail, this
 // one tries its own source, so one image cannot make another fail.
 func (s *Store) obtain(ctx context.Context, key string, beneath []string, b blob, watch func(*atomic.Int64)) error {
-	for {
+	for tries := 0; ; {
 		s.mu.Lock()
 		if l := s.layers[key]; l != nil {
 			l.users++
@@ -62,7 +65,10 @@ func (s *Store) obtain(ctx context.Context, key string, beneath []string, b blob
 		s.mu.Unlock()
 		watch(&making.read)
 		if !taken {
-			return s.build(ctx, key, beneath, b, making)
+			err := s.build(ctx, key, beneath, b, making)
+			if tries++; tries == maxTries || !errors.Is(err, errBroken) {
+				return err
+			}
 		}
 		select {
 		case <-making.done:
@@ -83,12 +89,17 @@ func (s *Store) build(ctx context.Context, key string, beneath []string, b blob,
 	s.mu.Unlock()
 
 	err := s.inTurn(ctx, func() error {
-		dir, err := os.MkdirTemp(s.path("tmp"), "new")
+		path, err := os.MkdirTemp(s.path("tmp"), "new")
 		if err != nil {
 			return err
 		}
-		defer s.remove(dir)
-		if err := b.unpack(ctx, dir+"/fs", lowers, room, &making.read); err != nil {
+		defer s.remove(path)
+		dir, err := os.Open(path) // syncfs reports the writes that fail from here on
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		if err := b.unpack(ctx, path+"/fs", lowers, room, &making.read); err != nil {
 			return err
 		}
 		return s.publish(dir, key, room.taken)
@@ -107,15 +118,15 @@ func (s *Store) build(ctx context.Context, key string, beneath []string, b blob,
 }
 
 // publish gives a verified layer its name. One syncfs is far quicker than a sync of each file.
-func (s *Store) publish(dir, key string, size int64) error {
-	if err := os.WriteFile(dir+"/size", strconv.AppendInt(nil, size, 10), 0o600); err != nil {
+func (s *Store) publish(dir *os.File, key string, size int64) error {
+	if err := os.WriteFile(dir.Name()+"/size", strconv.AppendInt(nil, size, 10), 0o600); err != nil {
 		return err
-	} else if err := unix.Syncfs(int(s.lock.Fd())); err != nil {
+	} else if err := unix.Syncfs(int(dir.Fd())); err != nil {
 		return err
-	} else if err := os.Rename(dir, s.path("layers", key)); err != nil {
+	} else if err := os.Rename(dir.Name(), s.path("layers", key)); err != nil {
 		return err
 	} else if err := syncDir(s.path("layers")); err != nil {
-		return errors.Join(err, os.Rename(s.path("layers", key), dir))
+		return errors.Join(err, os.Rename(s.path("layers", key), dir.Name()))
 	}
 	return nil
 }

@@ -169,11 +169,13 @@ func (c *configuration) contents(digest string, layers []blob) (*contents, error
 			return nil, fmt.Errorf("%w: a layer is over the limit of %s", ErrTooLarge, bytesText(maxLayerBytes))
 		}
 	}
-	if len(layers) == 0 {
+	if err := c.Config.check(); err != nil {
+		return nil, err
+	} else if len(layers) == 0 {
 		// An overlay needs something to lie on.
 		layers = []blob{{open: func(context.Context) (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("")), nil }}}
 	}
-	return &contents{digest, c.Config, layers}, c.Config.check()
+	return &contents{digest, c.Config, layers}, nil
 }
 
 func (d *defaults) check() error {

@@ -25,9 +25,9 @@ type pull struct {
 	err    error
 
 	// Store.mu guards these.
-	waiters  int
-	resolved bool     // it knows what the tag stands for
-	held     []string // layers, kept until it has ended and each waiter has its lease
+	waiters int
+	asked   bool     // what the tag stands for
+	held    []string // layers, kept until it has ended and each waiter has its lease
 
 	mu              sync.Mutex // guards its progress
 	finished, total int64
@@ -47,7 +47,7 @@ func (s *Store) join(ctx context.Context, want request) (*Lease, *pull, error) {
 	}
 	p := s.latest[want.ref.cacheName()]
 	// A refresh must not get an answer from before it was asked for. The two still share their layers.
-	if p == nil || p.stamp != want.stamp || want.refresh && p.resolved {
+	if p == nil || p.stamp != want.stamp || want.refresh && p.asked {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		p = &pull{request: want, cancel: cancel, done: make(chan struct{})}
 		s.latest[want.ref.cacheName()], s.pulls[p] = p, struct{}{}
@@ -99,6 +99,9 @@ func (s *Store) run(ctx context.Context, p *pull) {
 func (s *Store) fetch(ctx context.Context, p *pull) (*record, error) {
 	var image *contents
 	err := s.inTurn(ctx, func() (err error) {
+		s.mu.Lock()
+		p.asked = true
+		s.mu.Unlock()
 		image, err = s.resolve(ctx, p.ref)
 		return err
 	})
@@ -112,9 +115,6 @@ func (s *Store) fetch(ctx context.Context, p *pull) (*record, error) {
 	if s.maxBytes > 0 && total > s.maxBytes {
 		return nil, fmt.Errorf("%w: its layers are %s even before unpacking, and the image cache's limit is %s", ErrTooLarge, bytesText(total), bytesText(s.maxBytes))
 	}
-	s.mu.Lock()
-	p.resolved = true
-	s.mu.Unlock()
 
 	r := &record{Digest: image.digest, defaults: image.defaults}
 	key, finished := hashText(p.ref.host), int64(0)

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -28,23 +29,27 @@ var acceptedManifests = strings.Join([]string{
 type repository struct {
 	store  *Store
 	name   name.Repository
+	plain  bool // it may be reached by plain HTTP
 	client http.Client
 }
 
 func (s *Store) readRegistry(ctx context.Context, ref Reference) (*contents, error) {
-	g := &guard{next: s.http, patience: s.patience, plain: s.insecure}
-	if loopback(ref.host) {
-		g.plain = append([]string{ref.host}, s.insecure...)
+	// Only a registry that is listed may refer to the others that are: any user can run one on the loopback.
+	g := &guard{next: s.http, patience: s.patience}
+	if slices.Contains(s.insecure, ref.host) {
+		g.plain = s.insecure
+	} else if loopback(ref.host) {
+		g.plain = []string{ref.host}
 	}
 	var options []name.Option
-	if g.allowsPlain(ref.host) {
+	if g.plain != nil {
 		options = append(options, name.Insecure)
 	}
 	registry, err := name.NewRegistry(ref.host, options...)
 	if err != nil {
 		return nil, invalid("%q is not a registry's address", ref.host)
 	}
-	r := &repository{store: s, name: registry.Repo(ref.path)}
+	r := &repository{store: s, name: registry.Repo(ref.path), plain: g.plain != nil}
 	if err := r.connect(ctx, g); err != nil {
 		return nil, err
 	}
@@ -88,7 +93,7 @@ func (r *repository) credentials(ctx context.Context) (authn.Authenticator, erro
 		}
 		return nil, fmt.Errorf("%w: the server's Docker credentials cannot be read; its log says why", ErrUnavailable)
 	case <-ctx.Done():
-		return nil, fmt.Errorf("%w: the server's Docker credential helper does not answer", ErrUnavailable)
+		return nil, fmt.Errorf("%w: the server's Docker credential helper has stalled", ErrUnavailable)
 	}
 }
 
@@ -117,21 +122,22 @@ var errNoRegistry = fmt.Errorf("%w: that address does not answer as a registry d
 // read other services that way.
 func (r *repository) explain(ctx context.Context, err error) error {
 	unavailable := func(why string) error { return fmt.Errorf("%w: %s", ErrUnavailable, why) }
-	if refusal, ok := errors.AsType[*transport.Error](err); ok {
-		return statusError(refusal.StatusCode, manifests)
-	}
+	refusal, refused := errors.AsType[*transport.Error](err)
+	// Where both HTTPS and plain HTTP were tried, err holds two failures.
 	switch {
 	case ctx.Err() != nil || errors.Is(err, errStalled):
 		return errStalled
 	case is[*tls.CertificateVerificationError](err):
 		return unavailable("the server does not trust the registry's certificate; an admin can add its CA to the system's")
+	case refused:
+		return statusError(refusal.StatusCode, manifests)
 	case is[*net.DNSError](err):
 		return unavailable("the registry's name cannot be resolved")
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return unavailable("the registry refused the connection")
 	case errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH):
 		return unavailable("there is no route to the registry")
-	case errors.Is(err, errPlain) || errors.Is(err, http.ErrSchemeMismatch):
+	case errors.Is(err, errPlain) || errors.Is(err, http.ErrSchemeMismatch) && !r.plain:
 		return errPlain
 	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {

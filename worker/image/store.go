@@ -22,7 +22,7 @@ const formatVersion = "1"
 
 // Config configures a [Store].
 type Config struct {
-	// Dir is made if need be, and closed to other users: layers hold set-user-ID programs.
+	// Dir is made if need be, and closed to other users: layers may be private, and hold files that anyone may write.
 	Dir string
 	// MaxBytes caps the unpacked layers. 0 is unlimited, but a reserve of the disk is always left.
 	MaxBytes int64

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,6 +29,7 @@ const (
 type tree struct {
 	stopped func() error
 	room    *room
+	root    *os.Root
 	lowers  []int        // their roots, highest first
 	stack   []*directory // from the root to the current one
 	steps   int
@@ -40,7 +42,7 @@ type directory struct {
 	name     string
 	path     string // from the root
 	lowers   []int  // the roots of the layers whose directory of this path shows through
-	modified unix.Timespec
+	modified time.Time
 }
 
 // entry is what a name stands for, in the layer whose descriptor is dir.
@@ -71,6 +73,8 @@ func (t *tree) open(ctx context.Context, dir string, lowers []string) error {
 	}
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
+	} else if t.root, err = os.OpenRoot(dir); err != nil {
+		return err
 	}
 	fd, err := openDirectory(unix.AT_FDCWD, dir)
 	if err != nil {
@@ -81,21 +85,20 @@ func (t *tree) open(ctx context.Context, dir string, lowers []string) error {
 	if err != nil {
 		return err
 	}
-	h, err := implied(inherited)
-	if err != nil {
-		return err
-	}
-	return t.setRoot(h)
+	return t.setRoot(inherited.header())
 }
 
 func (t *tree) setRoot(h *tar.Header) error {
-	t.stack[0].modified = timespec(h.ModTime)
-	return errors.Join(t.room.take(cost(h)), setAttributes(t.stack[0].fd, h))
+	t.stack[0].modified = h.ModTime
+	return errors.Join(t.room.take(entryCost+block), describe(t.stack[0].fd, ".", h))
 }
 
 func (t *tree) close() error {
 	for _, fd := range t.lowers {
 		unix.Close(fd)
+	}
+	if t.root != nil {
+		t.root.Close()
 	}
 	return t.leaveTo(0)
 }
@@ -151,10 +154,8 @@ func (t *tree) enter(name string) (link string, err error) {
 	case e != nil && !e.is(unix.S_IFDIR):
 		return "", invalid("a path goes through %.100q, which is not a directory", name)
 	case !own:
-		h, err := implied(e)
-		if err != nil {
-			return "", err
-		} else if err := t.create(name, h, nil); err != nil {
+		// An overlay shows the highest layer's owner and mode, so those beneath must be repeated.
+		if err := t.create(name, e.header(), nil); err != nil {
 			return "", err
 		}
 	}
@@ -175,7 +176,7 @@ func (t *tree) push(name string) (err error) {
 	if err := unix.Fstat(d.fd, &stat); err != nil {
 		return err
 	}
-	d.modified = stat.Mtim
+	d.modified = time.Unix(stat.Mtim.Unix())
 	hidden, err := opaque(d.fd, ".")
 	for i := 0; err == nil && !hidden && i < len(parent.lowers); i++ {
 		var e *entry

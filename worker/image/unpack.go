@@ -24,7 +24,8 @@ const (
 
 // unpack makes dir from a whole tar stream, as an overlay's layer above lowers (lowest first).
 //
-// umoci and moby/go-archive do not look at lower layers, which hard links and implied parents need.
+// The usual libraries cannot count the room that a layer takes while they write it, and do not look in
+// lower layers for a hard link's file.
 func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, room *room) (err error) {
 	t := &tree{room: room, buffer: make([]byte, 256<<10)}
 	defer func() {
@@ -60,7 +61,7 @@ func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, 
 			return n, err
 		}))
 		if errors.Is(err, unix.ENAMETOOLONG) || errors.Is(err, unix.EMLINK) {
-			err = invalid("%v", err)
+			err = invalid("a name is too long, or a file has too many links")
 		}
 		if errors.Is(err, ErrInvalid) {
 			return fmt.Errorf("%w, at %.100q", err, h.Name)
@@ -95,7 +96,7 @@ func (t *tree) apply(h *tar.Header, content io.Reader) error {
 		return t.link(dir, name, h.Linkname)
 	case tar.TypeChar, tar.TypeBlock:
 		// A device is left out, but still takes the place of what was there.
-		if _, err := t.clear(name); err != nil {
+		if err := t.clear(name); err != nil {
 			return err
 		}
 		return t.hide(name)
@@ -143,32 +144,28 @@ func (t *tree) hideAll() error {
 	}
 	// An overlay ignores the attribute on a layer's root.
 	for _, root := range d.lowers {
-		fd, err := openDirectory(root, ".")
-		if err != nil {
-			return err
-		}
-		if err := eachName(fd, t.hide); err != nil {
+		if err := eachName(root, t.hide); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// eachName closes the directory.
-func eachName(fd int, do func(string) error) error {
-	dir := os.NewFile(uintptr(fd), "")
-	defer dir.Close()
+func eachName(dir int, do func(string) error) error {
+	fd, err := openDirectory(dir, ".")
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), "")
+	defer file.Close()
 	for {
-		names, err := dir.Readdirnames(256)
+		names, err := file.Readdirnames(1)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
-		}
-		for _, name := range names {
-			if err := do(name); err != nil {
-				return err
-			}
+		} else if err := do(names[0]); err != nil {
+			return err
 		}
 	}
 }
@@ -213,7 +210,7 @@ func (t *tree) link(dir, name, target string) error {
 		return nil
 	} else if strings.HasPrefix(targetPath, own+"/") {
 		return invalid("a hard link replaces the directory that holds its file")
-	} else if _, err := t.clear(name); err != nil {
+	} else if err := t.clear(name); err != nil {
 		return err
 	} else if err := t.room.take(entryCost); err != nil {
 		return err
