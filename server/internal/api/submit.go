@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -76,8 +75,13 @@ func (s *service) acknowledge(ctx context.Context, job scheduler.Receipt, detail
 
 // surroundings returns the details to record of a job that has more than the host's files.
 func surroundings(request *jobv1.RunJobRequest) (details []any) {
-	if source := cmp.Or(request.GetImage(), request.GetRootfs()); source != "" {
-		details = append(details, "runtime", request.GetRuntime(), "image", source)
+	if request.GetImage() != "" {
+		details = append(details, "runtime", request.GetRuntime(), "image", request.GetImage())
+	} else if request.GetRootfs() != "" {
+		details = append(details, "runtime", request.GetRuntime(), "rootfs", request.GetRootfs())
+	}
+	if request.GetNetwork() == jobv1.Network_NETWORK_BRIDGE {
+		details = append(details, "network", "bridge")
 	}
 	var mounts []string
 	for _, mount := range request.GetMounts() {

@@ -36,7 +36,7 @@ func (p *Policy) Surround(u User, r *jobv1.RunJobRequest, restore bool) (runtime
 	needs := worker.Capabilities{
 		Images: hasImage(r), Checkpoint: restore, Devices: len(r.GetDevices()) > 0, GPUs: r.GetGpus() > 0, JoinNetwork: r.GetNetwork() == jobv1.Network_NETWORK_BRIDGE,
 	}
-	if needs.JoinNetwork && !u.mayJoin(r.GetNetwork()) {
+	if p.Host.Isolation == nil && !u.mayJoin(r.GetNetwork()) { // without isolation, the host's is all that there is
 		return runtimes.Choice{}, errNetwork
 	}
 	choice, err := p.Runtimes.Choose(r.GetRuntime(), pool.Fallback, needs)

@@ -164,9 +164,18 @@ func TestARestoreStaysInItsRuntime(t *testing.T) {
 		`pool: "sandbox" runtime: "runc"`:               "ok runc", // it had fallen back
 		`pool: "plain" runtime: "runc" image: "alpine"`: "denied: the pool plain does not allow",
 	} {
-		request := parseRequest(text)
+		request := parseRequest(text + " network: NETWORK_NONE")
 		if _, err := p.Surround(must(p.Find("ann", true)), request, true); !strings.HasPrefix(verdict(request, err), want) {
 			t.Errorf("%s: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestANetworkIsCheckedAgainAtTheLaunch(t *testing.T) {
+	p := newPolicy(t)
+	for _, text := range []string{"network: NETWORK_HOST", "network: NETWORK_BRIDGE"} {
+		if _, err := p.Surround(must(p.Find("ann", true)), parseRequest(text+` pool: "plain"`), false); !errors.Is(err, ErrDenied) {
+			t.Errorf("%s: got %v", text, err)
 		}
 	}
 }

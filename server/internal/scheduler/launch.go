@@ -24,12 +24,23 @@ type runtimeFailure struct{ error }
 
 func (f runtimeFailure) Unwrap() error { return f.error }
 
+func isRuntimeFailure(err error) bool { return errors.As(err, new(runtimeFailure)) }
+
+// heed passes on an error of the worker's. If that is a runtime's, the next choice of one knows of it.
+func (s *Scheduler) heed(err error) error {
+	if down, ok := errors.AsType[*worker.UnavailableError](err); ok {
+		s.config.Policy().Runtimes.Recheck(down.Runtime)
+		return runtimeFailure{err}
+	}
+	return err
+}
+
 // launch returns a job's new attempt, or else stores why there is none.
 func (s *Scheduler) launch(r *run) *worker.Attempt {
 	crash.Point("claimed")
 	job := r.job
 	attempt, err := s.start(r)
-	if _, failed := errors.AsType[runtimeFailure](err); failed { // a fallback may run it
+	if isRuntimeFailure(err) { // a fallback may run it
 		attempt, err = s.start(r)
 	}
 	status := worker.Status{State: worker.Failed, Reason: worker.StartFailed, EndedAt: time.Now()}
@@ -95,12 +106,14 @@ func (s *Scheduler) start(r *run) (*worker.Attempt, error) {
 		return nil, err
 	}
 	crash.Point("prepared")
-	s.config.Metrics.Launched(spec.Runtime.Name(), request.GetRuntime())
+	runtime := spec.Runtime.Name()
+	if s.config.Metrics.Launched(runtime, request.GetRuntime()); runtime != request.GetRuntime() {
+		s.config.Audit.Record(job.GetOwner(), "fallback", "job", job.GetId(), "runtime", runtime, "reason", spec.Note)
+	}
 	r.handed = time.Now()
 	attempt, err := s.config.Worker.Start(spec)
-	if _, down := errors.AsType[*worker.UnavailableError](err); down {
-		s.suspect(spec.Runtime.Name())
-		return nil, runtimeFailure{err}
+	if err = s.heed(err); isRuntimeFailure(err) {
+		s.config.Metrics.LaunchFailed(runtime)
 	}
 	return attempt, err
 }

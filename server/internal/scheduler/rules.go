@@ -60,6 +60,14 @@ func (s *Scheduler) fit(owner policy.User, order *queue.Order) error {
 
 // check refuses an order that the worker would refuse, at any of its members.
 func (s *Scheduler) check(owner policy.User, order *queue.Order) error {
+	err := s.checkOnce(owner, order)
+	if isRuntimeFailure(err) { // a fallback may take it
+		return s.checkOnce(owner, order)
+	}
+	return err
+}
+
+func (s *Scheduler) checkOnce(owner policy.User, order *queue.Order) error {
 	request, p := order.Request, s.config.Policy()
 	choice, err := p.Surround(owner, request, order.RestoredFrom != "")
 	if err != nil {
@@ -83,5 +91,5 @@ func (s *Scheduler) check(owner policy.User, order *queue.Order) error {
 		return err
 	}
 	owner.Confine(&spec)
-	return s.config.Worker.Check(spec)
+	return s.heed(s.config.Worker.Check(spec))
 }

@@ -128,14 +128,9 @@ func (s *Scheduler) noteStart(r *run, status worker.Status) {
 		s.config.Metrics.Started(r.job.GetRequest().GetPool(), status.StartedAt.Sub(r.began))
 		s.config.Metrics.Ran(status.Runtime, status.StartedAt.Sub(r.handed))
 	} else if status.Reason == worker.StartFailed && status.StartFailure == 0 {
-		s.suspect(status.Runtime)
+		s.config.Metrics.LaunchFailed(status.Runtime)
+		s.config.Policy().Runtimes.Recheck(status.Runtime)
 	}
-}
-
-// suspect has a runtime that failed to start a job probed before the next is given to it.
-func (s *Scheduler) suspect(runtime string) {
-	s.config.Metrics.LaunchFailed(runtime)
-	s.config.Policy().Runtimes.Recheck(runtime)
 }
 
 // record stores a status.
