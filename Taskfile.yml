@@ -3,6 +3,8 @@ version: "3"
 vars:
   BUF: go tool -modfile=.tools/buf/go.mod buf
   LINT: go tool -modfile=.tools/golangci-lint/go.mod golangci-lint
+  # The runsc that e2e/prerequisites builds, and Debian's criu and iptables.
+  WITH_PROGRAMS: PATH="${XDG_CACHE_HOME:-$HOME/.cache}/jobd-test/bin:$PATH:/usr/sbin"
   GENERATED: gen/job/v1/*.go gen/job/v1/*/*.go worker/internal/trace/probes_bpfel.* client/web/src/gen/job/v1/* client/web/dist/*.html client/web/dist/assets/*
 
 tasks:
@@ -32,7 +34,8 @@ tasks:
   test:host:
     desc: Run the unit and end-to-end tests on this machine's kernel
     deps: [prerequisites]
-    cmd: go test -race -count=1 -parallel=3 -timeout=20m {{.CLI_ARGS | default "./..."}}
+    cmd: >-
+      {{.WITH_PROGRAMS}} go test -race -count=1 -parallel=3 -timeout=20m {{.CLI_ARGS | default "./..."}}
 
   test:web:
     desc: Test the dashboard in Chromium; SCREENSHOTS=DIR keeps a picture of each page
@@ -42,21 +45,22 @@ tasks:
       - cd client/web && npx tsx --test --test-concurrency=2 --test-reporter=spec {{.CLI_ARGS | default "test/*.test.ts"}}
 
   test:vm:
-    desc: Run the cgroup and eBPF tests on pure cgroup v2, in QEMU
+    desc: Run the cgroup, eBPF and CRIU tests on pure cgroup v2, in QEMU; SUITES=worker picks some
     deps: [prerequisites, build]
-    cmd: e2e/vm/run {{.CLI_ARGS}}
+    cmd: SUITES='{{.SUITES}}' e2e/vm/run {{.CLI_ARGS}}
 
   bench:
     desc: Compare jobd with its peers; ONLY=Run picks benchmarks by name, and SCALE=10 multiplies the sizes
     deps: [prerequisites]
     cmd: >-
-      unshare -m sh -c 'mount -t tmpfs tmpfs /run && JOBD_BENCH_OWN_RUN=1 PATH=$PATH:/usr/sbin exec "$@"' -
+      {{.WITH_PROGRAMS}} unshare -m sh -c 'mount -t tmpfs tmpfs /run && JOBD_BENCH_OWN_RUN=1 exec "$@"' -
       go test -C e2e -run '^$' -bench '{{.ONLY | default "."}}' -benchtime 1x -timeout 1h -scale {{.SCALE | default 1}}
 
   soak:
     desc: Kill jobd 200 times under a stream of 2,000 jobs; SEED=N picks another run
     deps: [prerequisites]
-    cmd: go test -count=1 -timeout=30m -v -run TestCrashes ./e2e -kills 200 -jobs 2000 -seed {{.SEED | default 1}}
+    cmd: >-
+      {{.WITH_PROGRAMS}} go test -count=1 -timeout=30m -v -run TestCrashes ./e2e -kills 200 -jobs 2000 -seed {{.SEED | default 1}}
 
   lint:
     desc: Lint the Go code, the schema and the dashboard

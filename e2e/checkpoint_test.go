@@ -23,7 +23,7 @@ func countAcrossACheckpoint(t *testing.T, runtime string) (s *server, old, resto
 	if t.Failed() {
 		t.FailNow()
 	}
-	before := sequence(3) + run.finish().want(125, anything, fetching+`jobc: .*\(checkpointed\).*\n`).stdout
+	before := sequence(3) + run.finish().want(125, anything, fetching+"jobc: .*was checkpointed; jobc restore "+old[:8]+".*\n").stdout
 
 	r.Close() // the image comes from the cache
 	s.crash()
@@ -52,9 +52,12 @@ func TestAJobOutlivesAFailedCheckpoint(t *testing.T) {
 	needContainers(t)
 	needPrograms(t, "criu")
 	s, rootfs := serve(t), busyboxDir(t)
-	plain := s.latched()
+	plain := s.submit("sh", "-c", latch)
 	s.jobc("checkpoint", plain).refused(`lacks the capability "checkpoint"`)
-	id := s.latched(in("runc", rootfs)...)
+	// Even where CRIU works, it refuses an open TCP connection.
+	const connect = "httpd -p 8000; sleep 600 | nc 127.0.0.1 8000 & until netstat -tn 2>&1 | grep -q ESTABLISHED; do sleep 0.05; done; "
+	id := s.submit(in("runc", rootfs, "sh", "-c", connect+latch)...)
+	s.background("stream", id).expect("ready\n").Process.Kill()
 	s.jobc("checkpoint", id).refused("runs on")
 	for _, id := range []string{plain, id} {
 		s.release(id)

@@ -49,14 +49,6 @@ const latch = "echo ready; until [ -e $JOB_DIR/go ]; do sleep 0.05; done; "
 
 func (s *server) release(id string) { writeFile(s.t, filepath.Join(s.state, "files", id, "go"), "") }
 
-// latched submits a job that is running when this returns, and ends when it is released.
-func (u user) latched(flags ...string) string {
-	u.t.Helper()
-	id := u.submit(append(flags, "sh", "-c", latch)...)
-	u.background("stream", id).expect("ready\n").Process.Kill()
-	return id
-}
-
 // stopClean stops a server whose jobs have ended, and looks for what they may have left.
 func (s *server) stopClean() {
 	s.t.Helper()

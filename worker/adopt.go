@@ -65,7 +65,7 @@ func (a *Attempt) adopt() (err error) {
 		_ = dir.Close()
 	}
 	close(a.connected)
-	if w.tracer != nil {
+	if w.tracer != nil && a.manifest.Can.Tracing {
 		if journal, err := trace.ResumeJournal(a.root, a.publishTrace); err != nil {
 			w.log.Error("cannot read an attempt's trace", "attempt", a.id, "error", err)
 		} else if a.events = journal; a.conn != nil {
@@ -103,7 +103,8 @@ func (w *Worker) load(id ID) (_ *Attempt, err error) {
 		}
 		found = a.salvage() // a power cut took its manifest
 	}
-	a.manifest.Dir = found.Manifest.Dir
+	a.manifest = found.Manifest
+	a.manifest.Cgroup = nil // it is gone
 	close(a.connected)
 	a.finish(found)
 	close(a.released)

@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -47,30 +48,26 @@ func TestALaterWorkerAdopts(t *testing.T) {
 }
 
 func TestEndingsWithNoWorker(t *testing.T) {
-	wait, open := gate()
-	for want, c := range map[string]struct {
-		spec Spec
-		end  func(a *Attempt, shim int)
-	}{
-		"stopped exited 7":       {sh(wait + "exit 7"), func(a *Attempt, _ int) { open(a) }},
-		"stopped oom-killed 137": {limited(wait+"tail /dev/zero; sleep 600", Limits{MemoryBytes: 32 << 20}), func(a *Attempt, _ int) { open(a) }},
-		"failed lost":            {sh(wait), func(_ *Attempt, shim int) { syscall.Kill(shim, syscall.SIGKILL) }},
-	} {
-		t.Run(want, func(t *testing.T) {
-			w := newWorker(t)
-			a := startReady(t, w, c.spec)
-			shim := shimOf(t, w)
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		for want, script := range map[string]string{"stopped exited 7": "exit 7", "stopped oom-killed 137": "tail /dev/zero; sleep 600", "failed lost": "sleep 600"} {
+			a := startReady(t, w, limited(pause+script, w.small()))
+			shim := shimOf(t, w.Worker)
 			must(0, w.Close())
-			c.end(a, shim)
+			if resume(a); want == "failed lost" {
+				syscall.Kill(shim, syscall.SIGKILL)
+			}
 			awaitShimExit(a)
 
-			w = workerIn(t, w.dir)
-			a = must(w.Attempt(a.ID()))
-			if expect(t, a.Status(), want); readAll(t, a, OutputOptions{}) != "ready\n" || a.Status().StartedAt.IsZero() {
-				t.Errorf("%+v", a.Status())
+			w = w.reopen(t)
+			found := must(w.Attempt(a.ID()))
+			if expect(t, found.Status(), want); readAll(t, found, OutputOptions{Stream: Stdout}) != "ready\n" || found.Status().StartedAt.IsZero() {
+				t.Errorf("%+v", found.Status())
 			}
-		})
-	}
+			if <-found.released; len(members(a)) > 0 {
+				t.Errorf("%s: left %v", want, members(a))
+			}
+		}
+	})
 }
 
 func awaitShimExit(a *Attempt) {
@@ -98,7 +95,7 @@ func TestATimeoutNeedsNoWorker(t *testing.T) {
 }
 
 func TestNothingIsLeftOver(t *testing.T) {
-	dir := t.TempDir()
+	dir, image := t.TempDir(), &Image{Layers: []string{busybox(t)}}
 	must(0, workerIn(t, dir).Close()) // so that whatever the runtime opens once is open
 	// The collector must not close what was forgotten.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
@@ -106,10 +103,17 @@ func TestNothingIsLeftOver(t *testing.T) {
 
 	w := workerIn(t, dir)
 	var clients sync.WaitGroup
-	for range 4 {
+	for _, runtime := range append(Runtimes(), Process(), Process()) {
+		_, err := runtime.Probe(t.Context())
+		need(t, err)
+		spec, count := Spec{Runtime: runtime}, 10
+		if runtime.Capabilities().Images {
+			spec.Image, count = image, 2
+		}
 		clients.Go(func() {
-			for i := range 10 {
-				a := must(w.Start(Spec{Program: []string{"echo", "no-such-program"}[i%2]}))
+			for i := range count {
+				spec.Program = []string{"echo", "no-such-program"}[i%2]
+				a := must(w.Start(spec))
 				readAll(t, a, OutputOptions{})
 				events(t, a, TraceOptions{})
 			}
@@ -129,7 +133,7 @@ func TestNothingIsLeftOver(t *testing.T) {
 			t.Errorf("%s is left", path)
 		}
 	}
-	if left := must(os.ReadDir(w.liveDir())); len(left) > 0 {
+	if left := append(must(filepath.Glob(w.liveDir()+"/*")), must(filepath.Glob(w.attemptsDir()+"/*/container"))...); len(left) > 0 {
 		t.Errorf("left: %v", left)
 	}
 }

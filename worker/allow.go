@@ -20,7 +20,7 @@ var loadsCode = regexp.MustCompile(`^(` +
 	`)$`)
 
 func (s *Spec) checkAllowList() error {
-	if s.Allow == nil {
+	if s.Allow == nil || s.Image != nil {
 		return nil
 	}
 	if os.Geteuid() != 0 {

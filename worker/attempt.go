@@ -42,6 +42,7 @@ type Attempt struct {
 
 	writing    chan struct{} // holds a value while input is written, and so guards inputsSent
 	inputsSent int64
+	saving     chan struct{} // holds a value during a checkpoint
 
 	// These belong to the goroutine that launches or adopts the attempt, then to supervise.
 	root   *os.Root
@@ -52,7 +53,7 @@ type Attempt struct {
 
 func (w *Worker) newAttempt(id ID) *Attempt {
 	a := &Attempt{worker: w, id: id, connected: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}), detached: make(chan struct{})}
-	a.writing = make(chan struct{}, 1)
+	a.writing, a.saving = make(chan struct{}, 1), make(chan struct{}, 1)
 	a.state.Set(Created)
 	return a
 }

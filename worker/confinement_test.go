@@ -23,7 +23,7 @@ func visibleDir(t *testing.T) string {
 }
 
 // try runs each script as a job, and matches all that it writes against a pattern.
-func try(t *testing.T, w *Worker, network Sharing, scripts map[string]string) {
+func try(t *testing.T, w starter, network Sharing, scripts map[string]string) {
 	t.Helper()
 	for script, want := range scripts {
 		_, output := run(t, w, with(sh(script), func(s *Spec) { s.MergeStderr, s.Network = true, network }))

@@ -56,3 +56,23 @@ func (c *shimConn) send(message any) {
 	defer c.sending.Unlock()
 	_ = json.NewEncoder(c.socket).Encode(message) //nolint:errchkjson // see above
 }
+
+// sendFiles sends a message with copies of some files.
+func (c *shimConn) sendFiles(message any, files []*os.File) error {
+	data, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	_, _, err = c.socket.(*net.UnixConn).WriteMsgUnix(data, rights(files), nil)
+	return err
+}
+
+func rights(files []*os.File) []byte {
+	var fds []int
+	for _, file := range files {
+		fds = append(fds, int(file.Fd()))
+	}
+	return unix.UnixRights(fds...)
+}

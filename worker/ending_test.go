@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,33 +18,34 @@ import (
 var killCommand = control.Command{Stop: &control.Stop{Cause: control.Cancelled}}
 
 func TestEndings(t *testing.T) {
-	w := newWorker(t)
-	small := Limits{MemoryBytes: 32 << 20}
-	for name, c := range map[string]struct {
-		spec   Spec
-		want   string
-		signal syscall.Signal
-	}{
-		"success":                     {sh("true"), "stopped exited 0", 0},
-		"exit 137 is an exit":         {limited("exit 137", small), "stopped exited 137", 0},
-		"kill -9 is a signal":         {limited("kill -9 $$", small), "stopped signaled 137", 9},
-		"a real OOM":                  {limited("exec tail /dev/zero", small), "stopped oom-killed 137", 9},
-		"an OOM that the job ignores": {limited("tail /dev/zero; exit 0", small), "stopped oom-killed 137", -1},
-		"an OOM ends the whole job":   {limited("tail /dev/zero; sleep 600", small), "stopped oom-killed 137", 9},
-		"timeout":                     {with(sh("sleep 600"), func(s *Spec) { s.Timeout = time.Millisecond }), "stopped timed-out 143", 15},
-		"leftovers are killed":        {sh("sleep 600 & exit 4"), "stopped exited 4", 0},
-	} {
-		t.Run(name, func(t *testing.T) {
-			status, _ := run(t, w, c.spec)
-			expect(t, status, c.want)
-			if c.signal >= 0 && status.Signal != c.signal || status.Succeeded() != (name == "success") {
-				t.Errorf("signal %d, succeeded %v", status.Signal, status.Succeeded())
-			}
-			if status.StartedAt.IsZero() || status.EndedAt.Before(status.StartedAt) {
-				t.Errorf("from %v to %v", status.StartedAt, status.EndedAt)
-			}
-		})
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		small := w.small()
+		for name, c := range map[string]struct {
+			spec   Spec
+			want   string
+			signal syscall.Signal
+		}{
+			"success":                     {sh("true"), "stopped exited 0", 0},
+			"exit 137 is an exit":         {limited("exit 137", small), "stopped exited 137", 0},
+			"kill -9 is a signal":         {limited("kill -9 $$", small), "stopped signaled 137", 9},
+			"a real OOM":                  {limited("exec tail /dev/zero", small), "stopped oom-killed 137", 9},
+			"an OOM that the job ignores": {limited("tail /dev/zero; exit 0", small), "stopped oom-killed 137", -1},
+			"an OOM ends the whole job":   {limited("tail /dev/zero; sleep 600", small), "stopped oom-killed 137", 9},
+			"timeout":                     {with(sh("sleep 600"), func(s *Spec) { s.Timeout = time.Millisecond }), "stopped timed-out 143", 15},
+			"leftovers are killed":        {sh("sleep 600 & exit 4"), "stopped exited 4", 0},
+		} {
+			t.Run(name, func(t *testing.T) {
+				status, _ := run(t, w, c.spec)
+				expect(t, status, c.want)
+				if c.signal >= 0 && status.Signal != c.signal || status.Succeeded() != (name == "success") {
+					t.Errorf("signal %d, succeeded %v", status.Signal, status.Succeeded())
+				}
+				if status.StartedAt.IsZero() || status.EndedAt.Before(status.StartedAt) {
+					t.Errorf("from %v to %v", status.StartedAt, status.EndedAt)
+				}
+			})
+		}
+	})
 }
 
 func TestStartFailures(t *testing.T) {
@@ -81,60 +83,62 @@ func TestStartFailures(t *testing.T) {
 }
 
 func TestStop(t *testing.T) {
-	w := newWorker(t)
-	t.Run("TERM is enough", func(t *testing.T) {
-		a := must(w.Start(Spec{Program: "sleep", Args: []string{"600"}}))
-		expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
-	})
-	t.Run("a suspended job is woken for it", func(t *testing.T) {
-		a := startReady(t, w, sh(`(until grep -q 'State:.T' /proc/$$/status; do :; done; echo ready) & kill -STOP $$`))
-		expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
-	})
-	t.Run("KILL follows the grace", func(t *testing.T) {
-		a := startReady(t, w, sh("trap '' TERM; echo ready; sleep 600"))
-		asked := time.Now()
-		status := must(a.Stop(t.Context(), 200*time.Millisecond))
-		expect(t, status, "stopped cancelled 137")
-		if status.EndedAt.Sub(asked) < 200*time.Millisecond {
-			t.Error("it was killed early")
-		}
-	})
-	t.Run("a second stop shortens the grace", func(t *testing.T) {
-		a := startReady(t, w, sh("trap '' TERM; echo ready; sleep 600"))
-		first := make(chan Status)
-		go func() { first <- must(a.Stop(t.Context(), time.Hour)) }()
-		awaitState(a, Stopping)
-		expect(t, must(a.Stop(t.Context(), 0)), "stopped cancelled 137")
-		expect(t, <-first, "stopped cancelled 137")
-	})
-	t.Run("exit 0 from a trap is no success", func(t *testing.T) {
-		a := startReady(t, w, sh("trap 'exit 0' TERM; echo ready; while :; do sleep 1; done"))
-		status := must(a.Stop(t.Context(), time.Hour))
-		if expect(t, status, "stopped cancelled 0"); status.Succeeded() {
-			t.Error("it counts as a success")
-		}
-	})
-	t.Run("no process is left", func(t *testing.T) {
-		marker := fmt.Sprint("900.", os.Getpid())
-		a := startReady(t, w, sh(strings.ReplaceAll("trap '' TERM; setsid sleep N & (sleep N &); echo ready; sleep N", "N", marker)))
-		if len(processes(marker)) < 3 {
-			t.Errorf("running: %q", processes(marker))
-		}
-		expect(t, must(a.Stop(t.Context(), time.Millisecond)), "stopped cancelled 137")
-		if left := processes(marker); len(left) > 0 {
-			t.Errorf("left: %q", left)
-		}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		t.Run("TERM is enough", func(t *testing.T) {
+			a := must(w.Start(Spec{Program: "sleep", Args: []string{"600"}}))
+			expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
+		})
+		t.Run("a suspended job is woken for it", func(t *testing.T) {
+			a := startReady(t, w, sh(`(until grep -q 'State:.T' /proc/$$/status; do :; done; echo ready) & kill -STOP $$; exit`))
+			expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
+		})
+		t.Run("KILL follows the grace", func(t *testing.T) {
+			a := startReady(t, w, sh("trap '' TERM; echo ready; sleep 600"))
+			asked := time.Now()
+			status := must(a.Stop(t.Context(), 200*time.Millisecond))
+			expect(t, status, "stopped cancelled 137")
+			if status.EndedAt.Sub(asked) < 200*time.Millisecond {
+				t.Error("it was killed early")
+			}
+		})
+		t.Run("a second stop shortens the grace", func(t *testing.T) {
+			a := startReady(t, w, sh("trap '' TERM; echo ready; sleep 600"))
+			first := make(chan Status)
+			go func() { first <- must(a.Stop(t.Context(), time.Hour)) }()
+			awaitState(a, Stopping)
+			expect(t, must(a.Stop(t.Context(), 0)), "stopped cancelled 137")
+			expect(t, <-first, "stopped cancelled 137")
+		})
+		t.Run("exit 0 from a trap is no success", func(t *testing.T) {
+			a := startReady(t, w, sh("trap 'exit 0' TERM; echo ready; while :; do sleep 1; done"))
+			status := must(a.Stop(t.Context(), time.Hour))
+			if expect(t, status, "stopped cancelled 0"); status.Succeeded() {
+				t.Error("it counts as a success")
+			}
+		})
+		t.Run("no process is left", func(t *testing.T) {
+			marker := fmt.Sprint("900.", rand.Uint32())
+			a := startReady(t, w, sh(strings.ReplaceAll("trap '' TERM; setsid sleep N & (sleep N &); echo ready; sleep N", "N", marker)))
+			if len(processes(marker)) < 3 && !w.ownKernel() || len(members(a)) == 0 {
+				t.Errorf("running: %q", processes(marker))
+			}
+			expect(t, must(a.Stop(t.Context(), time.Millisecond)), "stopped cancelled 137")
+			if left := append(processes(marker), members(a)...); len(left) > 0 {
+				t.Errorf("left: %q", left)
+			}
+		})
 	})
 }
 
 func TestShutdown(t *testing.T) {
-	w := newWorker(t)
-	a := must(w.Start(sh("sleep 600")))
-	must(0, w.Shutdown(t.Context()))
-	expect(t, a.Status(), "stopped shutdown 143")
-	if _, err := w.Start(sh("true")); !errors.Is(err, ErrClosed) {
-		t.Errorf("a later start: %v", err)
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		a := must(w.Start(sh("sleep 600")))
+		must(0, w.Shutdown(t.Context()))
+		expect(t, a.Status(), "stopped shutdown 143")
+		if _, err := w.Start(sh("true")); !errors.Is(err, ErrClosed) {
+			t.Errorf("a later start: %v", err)
+		}
+	})
 }
 
 func TestShimForwardsSignals(t *testing.T) {
@@ -149,6 +153,12 @@ func TestShimForwardsSignals(t *testing.T) {
 	}
 }
 
+// members returns the pids in an attempt's cgroup, if that is still there.
+func members(a *Attempt) []string {
+	list, _ := os.ReadFile(a.manifest.Cgroup.Unified + "/cgroup.procs")
+	return strings.Fields(string(list))
+}
+
 // shimOf returns the pid of a worker's only shim.
 func shimOf(t *testing.T, w *Worker) (pid int) {
 	t.Helper()
@@ -157,14 +167,15 @@ func shimOf(t *testing.T, w *Worker) (pid int) {
 }
 
 func TestLostShim(t *testing.T) {
-	w := newWorker(t)
-	marker := fmt.Sprint("901.", os.Getpid())
-	a := startReady(t, w, sh("echo ready; sleep "+marker))
-	must(0, syscall.Kill(shimOf(t, w), syscall.SIGKILL))
-	expect(t, must(a.Wait(t.Context())), "failed lost")
-	if output, left := readAll(t, a, OutputOptions{}), processes(marker); output != "ready\n" || len(left) > 0 {
-		t.Errorf("output %q, left %q", output, left)
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		marker := fmt.Sprint("901.", rand.Uint32())
+		a := startReady(t, w, sh("echo ready; sleep "+marker))
+		must(0, syscall.Kill(shimOf(t, w.Worker), syscall.SIGKILL))
+		expect(t, must(a.Wait(t.Context())), "failed lost")
+		if output, left := readAll(t, a, OutputOptions{}), append(processes(marker), members(a)...); output != "ready\n" || len(left) > 0 {
+			t.Errorf("output %q, left %q", output, left)
+		}
+	})
 }
 
 func TestInvalidTransitions(t *testing.T) {

@@ -3,6 +3,7 @@ package worker
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -39,8 +40,25 @@ func (w *Worker) check(spec *Spec) (account, error) {
 	if err := spec.validate(); err != nil {
 		return account{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	if err := spec.checkAllowList(); err != nil {
+	if spec.Runtime == nil {
+		spec.Runtime = Process()
+	}
+	if err := cmp.Or(spec.checkRuntime(), spec.checkAllowList()); err != nil {
 		return account{}, err
+	}
+	if health, err := spec.Runtime.Probe(context.Background()); err != nil {
+		return account{}, err
+	} else if spec.Restore != (ID{}) && !health.Capabilities.Checkpoint {
+		return account{}, &CapabilityError{spec.Runtime.Name(), "checkpoint"}
+	}
+	var noRoot, noCgroups, noBridge error
+	if os.Geteuid() != 0 {
+		noRoot = errors.New("it needs root")
+	} else if w.cgroups == nil {
+		noCgroups = w.host.PidsLimit
+	}
+	if spec.Network == Bridged {
+		noBridge = w.checkBridge()
 	}
 	totals := spec.Group.Totals
 	for _, feature := range []struct {
@@ -54,6 +72,10 @@ func (w *Worker) check(spec *Spec) (account, error) {
 		{"a pids limit", spec.Limits.Pids > 0 || totals.Pids > 0, w.host.PidsLimit},
 		{"a private network", spec.Network == Private, w.host.Isolation},
 		{"read-only inputs", len(spec.Inputs) > 0, w.host.Isolation},
+		{"a bridged network", spec.Network == Bridged, noBridge},
+		{"a container", spec.Image != nil, noCgroups},
+		{"devices", !spec.Devices.empty() || !spec.GPUs.empty(), noRoot},
+		{"mounts", len(spec.Mounts) > 0, w.host.Isolation},
 		{"a private /tmp", spec.Tmp == Private, w.host.Isolation},
 	} {
 		if feature.wanted && feature.missing != nil {

@@ -15,18 +15,19 @@ import (
 func withStdin(script string) Spec { return with(sh(script), func(s *Spec) { s.Stdin = true }) }
 
 func TestInputIsExactAcrossWorkers(t *testing.T) {
-	w := newWorker(t)
-	a, data := must(w.Start(withStdin("cat /dev/stdin"))), bytes.Repeat([]byte("\xff\x00123456\n"), 200_000)
-	must(0, a.Write(t.Context(), Input{Data: data[:1_000_000], Offset: new(int64(0))}))
-	must(0, w.Close())
-	a = must(workerIn(t, w.dir).Attempt(a.ID()))
-	if err := a.Write(t.Context(), Input{Data: data, Offset: new(int64(1_000_001))}); !errors.Is(err, ErrInvalid) {
-		t.Errorf("a hole: %v", err)
-	}
-	must(0, a.Write(t.Context(), Input{Data: data[500:], Offset: new(int64(500)), Close: true}))
-	if got := readAll(t, a, OutputOptions{}); got != string(data) {
-		t.Errorf("got %d bytes", len(got))
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		a, data := must(w.Start(withStdin("cat /dev/stdin"))), bytes.Repeat([]byte("\xff\x00123456\n"), 200_000)
+		must(0, a.Write(t.Context(), Input{Data: data[:1_000_000], Offset: new(int64(0))}))
+		must(0, w.Close())
+		a = must(w.reopen(t).Attempt(a.ID()))
+		if err := a.Write(t.Context(), Input{Data: data, Offset: new(int64(1_000_001))}); !errors.Is(err, ErrInvalid) {
+			t.Errorf("a hole: %v", err)
+		}
+		must(0, a.Write(t.Context(), Input{Data: data[500:], Offset: new(int64(500)), Close: true}))
+		if got := readAll(t, a, OutputOptions{}); got != string(data) {
+			t.Errorf("got %d bytes", len(got))
+		}
+	})
 }
 
 func TestInputWaitsForTheJob(t *testing.T) {
@@ -46,29 +47,32 @@ func TestInputWaitsForTheJob(t *testing.T) {
 }
 
 func TestTerminal(t *testing.T) {
-	w := newWorker(t)
-	spec := with(sh("test -t 0 && stty size >/dev/tty; read line; stty size; cat; seq 30000"), func(s *Spec) { s.Terminal = &TerminalSize{24, 80} })
-	a := startReady(t, w, spec)
-	must(0, a.Write(t.Context(), Input{Resize: &TerminalSize{50, 100}, Data: []byte("typed\r"), Close: true}))
-	if got := readAll(t, a, OutputOptions{}); !strings.HasPrefix(got, "24 80\r\ntyped\r\n50 100\r\n1\r\n") || !strings.HasSuffix(got, "\r\n30000\r\n") {
-		t.Errorf("got %.100q, %d bytes", got, len(got))
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		spec := with(sh("test -t 0 && stty size >/dev/tty; read line; stty size; cat; seq 30000"), func(s *Spec) { s.Terminal = &TerminalSize{24, 80} })
+		a := startReady(t, w, spec)
+		must(0, a.Write(t.Context(), Input{Resize: &TerminalSize{50, 100}, Data: []byte("typed\r"), Close: true}))
+		if got := readAll(t, a, OutputOptions{}); !strings.HasPrefix(got, "24 80\r\ntyped\r\n50 100\r\n1\r\n") || !strings.HasSuffix(got, "\r\n30000\r\n") {
+			t.Errorf("got %.100q, %d bytes", got, len(got))
+		}
 
-	spec.Args = []string{"-c", "echo ready; exec sleep 600"}
-	a = startReady(t, w, spec)
-	must(0, a.Write(t.Context(), Input{Data: []byte{3}}))
-	expect(t, must(a.Wait(t.Context())), "stopped signaled 130")
+		spec.Args = []string{"-c", "echo ready; exec sleep 600"}
+		a = startReady(t, w, spec)
+		must(0, a.Write(t.Context(), Input{Data: []byte{3}}))
+		expect(t, must(a.Wait(t.Context())), "stopped signaled 130")
+	})
 }
 
 func TestAGivenDirectoryAndInputs(t *testing.T) {
-	w, own, other := newWorker(t), t.TempDir(), t.TempDir()
-	must(0, errors.Join(os.WriteFile(own+"/a", []byte("a"), 0o600), os.Symlink(other+"/b", own+"/link"), os.WriteFile(other+"/b", []byte("b"), 0o644), os.Chmod(other, 0o777)))
-	_, got := run(t, w, with(sh("echo $JOB_ITEM >>a; cat a $JOB_INPUTS/x/b; stat -c %u $JOB_INPUTS/x/b; touch $JOB_INPUTS/x/c"), func(s *Spec) {
-		s.Dir, s.Inputs, s.Vars = own, map[string]string{"x": other}, map[string]string{"ITEM": "!"}
-	}))
-	if !strings.HasPrefix(got, "a!\nb0\n") || !strings.Contains(got, "Read-only") {
-		t.Errorf("got %q", got)
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		own, other := t.TempDir(), t.TempDir()
+		must(0, errors.Join(os.WriteFile(own+"/a", []byte("a"), 0o600), os.Symlink(other+"/b", own+"/link"), os.WriteFile(other+"/b", []byte("b"), 0o644), os.Chmod(other, 0o777)))
+		_, got := run(t, w, with(sh("echo $JOB_ITEM >>a; cat a $JOB_INPUTS/x/b; stat -c %u $JOB_INPUTS/x/b; touch $JOB_INPUTS/x/c"), func(s *Spec) {
+			s.Dir, s.Inputs, s.Vars = own, map[string]string{"x": other}, map[string]string{"ITEM": "!"}
+		}))
+		if !strings.HasPrefix(got, "a!\nb0\n") || !strings.Contains(got, "Read-only") {
+			t.Errorf("got %q", got)
+		}
+	})
 }
 
 func TestShrinkOutput(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 // A worker's directory holds:
 //
 //	cgroups.json       a treeList
+//	init               a copy of jobd-shim, for containers
 //	live/ID            a manifest, from before the attempt's cgroup is made until it is removed
 //	attempts/ID/
 //	  record           a record, and after its room the shim's stderr
@@ -24,6 +25,7 @@ import (
 //	  trace-*          its journal
 //	  usage            a sampleFile
 //	  files/           its JOB_DIR, unless the spec gave one
+//	  container/       while it runs in one, or for a checkpoint; see [control.ContainerName]
 const (
 	filesName   = "files"
 	samplesName = "usage"
@@ -44,6 +46,12 @@ type manifest struct {
 	Group        string                `json:"group,omitempty"`
 	OutputLimit  int64                 `json:"output_limit,omitempty"`
 	Timeout      time.Duration         `json:"timeout,omitempty"`
+	Runtime      string                `json:"runtime"`
+	Can          Capabilities          `json:"can"`
+	Image        string                `json:"image,omitempty"`
+	Bridged      bool                  `json:"bridged,omitempty"`
+	Litter       string                `json:"litter,omitempty"` // see driver.Plan
+	Note         string                `json:"note,omitempty"`
 }
 
 // record is all that is known of an attempt. The shim writes its report, and the worker that sees

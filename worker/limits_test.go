@@ -14,12 +14,15 @@ import (
 // In each of these a grandchild does the work, to show that limits are inherited.
 
 func TestCPULimit(t *testing.T) {
-	status, _ := run(t, newWorker(t), limited(`timeout 2 sh -c 'while :; do :; done'; true`, Limits{CPUs: 0.05}))
-	expect(t, status, "stopped exited 0")
-	allowed := (status.EndedAt.Sub(status.StartedAt) + time.Second) / 20
-	if usage := status.Usage; usage.ThrottledTime == 0 || usage.CPUTime == 0 || usage.CPUTime > allowed {
-		t.Errorf("%+v, but the limit allows %v", usage, allowed)
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		began := time.Now()
+		status, _ := run(t, w, limited(`timeout 2 sh -c 'while :; do :; done'; true`, Limits{CPUs: 0.25}))
+		expect(t, status, "stopped exited 0")
+		allowed := (time.Since(began) + time.Second) / 4
+		if usage := status.Usage; usage.ThrottledTime == 0 || usage.CPUTime == 0 || usage.CPUTime > allowed {
+			t.Errorf("%+v, but the limit allows %v", usage, allowed)
+		}
+	})
 }
 
 func TestMemoryLimit(t *testing.T) {
@@ -41,6 +44,15 @@ func TestMemoryLimit(t *testing.T) {
 	if got := string(must(os.ReadFile(file))); got != want || a.Status().Usage.PeakMemoryBytes == 0 {
 		t.Errorf("%s is %q; live usage %+v", file, got, a.Status().Usage)
 	}
+}
+
+func TestALimitThatKillsTheRuntimeIsAnOOM(t *testing.T) {
+	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
+		for _, limit := range []int64{1 << 20, 12 << 20} {
+			status, _ := run(t, w, limited("tail /dev/zero; exit 0", Limits{MemoryBytes: limit}))
+			expect(t, status, "stopped oom-killed 137")
+		}
+	})
 }
 
 func TestAnOOMSaysWhoseLimitItWas(t *testing.T) {
@@ -79,13 +91,14 @@ func TestAGroupSharesItsTotals(t *testing.T) {
 }
 
 func TestPidsLimit(t *testing.T) {
-	w := newWorker(t)
-	status, output := run(t, w, limited(`sh -c 'for i in $(seq 20); do sleep 600 & echo forked; done'; exit 1`, Limits{Pids: 6}))
-	if forked := strings.Count(output, "forked"); forked != 4 || !status.Obstacles.PidsLimit {
-		t.Errorf("%d forks, %+v", forked, status)
-	}
-	status, _ = run(t, w, Spec{Program: "true", Limits: Limits{Pids: 1}})
-	expect(t, status, "stopped exited 0")
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		status, output := run(t, w, limited(`sh -c 'for i in $(seq 20); do sleep 600 & echo forked; done'; exit 1`, Limits{Pids: 6}))
+		if forked := strings.Count(output, "forked"); forked != 4 || !status.Obstacles.PidsLimit && !w.ownKernel() {
+			t.Errorf("%d forks, %+v", forked, status)
+		}
+		status, _ = run(t, w, Spec{Program: "true", Limits: Limits{Pids: 1}})
+		expect(t, status, "stopped exited 0")
+	})
 }
 
 func TestIOLimit(t *testing.T) {

@@ -38,7 +38,9 @@ func rerun() error {
 			return err
 		}
 		defer os.RemoveAll(bin)
-		if output, err := exec.Command("go", "build", "-o", bin, "./cmd/jobd-shim").CombinedOutput(); err != nil {
+		build := exec.Command("go", "build", "-o", bin, "./cmd/jobd-shim")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, output)
 		}
 	}
@@ -117,8 +119,11 @@ func limited(script string, limits Limits) Spec {
 	return with(sh(script), func(s *Spec) { s.Limits = limits })
 }
 
+// starter is a worker or a rig.
+type starter interface{ Start(Spec) (*Attempt, error) }
+
 // run returns a job's final status and its output.
-func run(t *testing.T, w *Worker, spec Spec) (Status, string) {
+func run(t *testing.T, w starter, spec Spec) (Status, string) {
 	t.Helper()
 	a := must(w.Start(spec))
 	output := readAll(t, a, OutputOptions{})
@@ -137,7 +142,7 @@ func readAll(t *testing.T, a *Attempt, options OutputOptions) string {
 }
 
 // startReady starts a job and returns once it has written a line.
-func startReady(t *testing.T, w *Worker, spec Spec) *Attempt {
+func startReady(t *testing.T, w starter, spec Spec) *Attempt {
 	t.Helper()
 	a := must(w.Start(spec))
 	r := must(a.Output(t.Context(), OutputOptions{}))
@@ -154,6 +159,11 @@ func awaitState(a *Attempt, state State) {
 		<-changed
 	}
 }
+
+// pause is a gate that works in any runtime. gVisor keeps a FIFO to itself.
+const pause = "echo ready; until [ -e $JOB_DIR/go ]; do sleep 0.05; done; "
+
+func resume(a *Attempt) { must(0, os.WriteFile(a.Dir()+"/go", nil, 0o644)) }
 
 // gate returns a shell command that blocks until the attempt's open is called.
 func gate() (wait string, open func(*Attempt)) {

@@ -1,41 +1,90 @@
 package worker
 
 import (
-	"cmp"
+	"context"
+	"fmt"
 
 	"github.com/jobd/jobd/worker/internal/driver"
-	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// Runtime is a way to run a job. Only this module implements it.
+// Runtime is a way to run a job: [Process], or one from package container. Only this module implements it.
 type Runtime interface {
+	Name() string
+	// Capabilities are what it can do on a host that has all that it needs.
+	Capabilities() Capabilities
+	// Probe looks at what it needs of this host, and is cheap to repeat. Its error is an [*UnavailableError].
+	Probe(context.Context) (Health, error)
+
 	driver.Sealed
 }
 
-// Process returns the default runtime. It runs a program from the host's files, in namespaces whose
-// pid 1 is the shim, and needs no other software.
-func Process() Runtime { return driver.Seal(process{}) }
+// Capabilities say what a runtime can do.
+type Capabilities struct {
+	Images      bool // it runs jobs from a [Spec.Image], and never from the host's files
+	Checkpoint  bool // [Attempt.Checkpoint] and [Spec.Restore]
+	Devices     bool // [Spec.Devices]
+	GPUs        bool // [Spec.GPUs]
+	Seccomp     bool // the job's system calls reach the host's kernel, through a filter
+	JoinNetwork bool // a [Bridged] network
+	Exec        bool // [Attempt.Exec]
+	Tracing     bool // [Attempt.Trace], and [Usage.Network]
+}
 
-type process struct{}
+// Names lists those that are set, as a [CapabilityError] names them.
+func (c Capabilities) Names() (names []string) {
+	all := [...]string{"images", "checkpoint", "devices", "gpus", "seccomp", "join-network", "exec", "tracing"}
+	for i, has := range [len(all)]bool{c.Images, c.Checkpoint, c.Devices, c.GPUs, c.Seccomp, c.JoinNetwork, c.Exec, c.Tracing} {
+		if has {
+			names = append(names, all[i])
+		}
+	}
+	return names
+}
 
-func (process) Name() string { return "process" }
+// Health is how a runtime that works stands on this host.
+type Health struct {
+	Version string
+	// Capabilities are the runtime's, less those that this host lacks a program for.
+	Capabilities Capabilities
+	// Warnings tell of those, and of known flaws.
+	Warnings []string
+}
 
-func (process) Prepare(plan *driver.Plan) error {
-	job := plan.Job
-	dir := job.Dir
-	if job.Isolated {
-		dir = sandbox.JobDir
-		sandbox.Namespaces(&plan.Shim, job.PrivateNetwork)
+// UnavailableError is the [ErrUnsupported] for a runtime that does not work on this host.
+type UnavailableError struct {
+	Runtime string
+	Cause   error
+}
+
+func (e *UnavailableError) Error() string {
+	return fmt.Sprintf("the runtime %s is not available: %v", e.Runtime, e.Cause)
+}
+
+func (e *UnavailableError) Unwrap() []error { return []error{ErrUnsupported, e.Cause} }
+
+// CapabilityError is the [ErrUnsupported] for asking of a runtime what it cannot do.
+type CapabilityError struct {
+	Runtime    string
+	Capability string // one of [Capabilities.Names]
+}
+
+func (e *CapabilityError) Error() string {
+	return fmt.Sprintf("the runtime %s lacks the capability %q", e.Runtime, e.Capability)
+}
+
+func (e *CapabilityError) Unwrap() error { return ErrUnsupported }
+
+// checkRuntime refuses a spec that asks for what its runtime cannot do.
+func (s *Spec) checkRuntime() error {
+	has := s.Runtime.Capabilities()
+	lacking := Capabilities{
+		Images: s.Image != nil && !has.Images, Checkpoint: s.Restore != ID{} && !has.Checkpoint,
+		Devices: !s.Devices.empty() && !has.Devices, GPUs: !s.GPUs.empty() && !has.GPUs, JoinNetwork: s.Network == Bridged && !has.JoinNetwork,
+	}.Names()
+	if len(lacking) > 0 {
+		return &CapabilityError{s.Runtime.Name(), lacking[0]}
+	} else if has.Images && s.Image == nil {
+		return fmt.Errorf("%w: the runtime %s needs an image", ErrInvalid, s.Runtime.Name())
 	}
-	job.WorkDir = cmp.Or(job.WorkDir, dir)
-	if job.Allow != nil { // its directory may come with files, and programs obey those in HOME
-		job.SetDefault("HOME", cmp.Or(plan.Home, "/nonexistent"))
-	}
-	job.SetDefault("HOME", cmp.Or(plan.Home, dir))
-	job.SetDefault("JOB_DIR", dir)
-	if len(job.Inputs) > 0 {
-		job.SetDefault("JOB_INPUTS", sandbox.InputsDir)
-	}
-	plan.Launch.Process = &job
 	return nil
 }

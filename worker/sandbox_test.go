@@ -5,16 +5,39 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/jobd/jobd/worker/internal/control"
 )
 
 func TestArgumentsArriveUnchanged(t *testing.T) {
-	_, output := run(t, newWorker(t), Spec{Program: "printf", Args: []string{"[%s]", "$$", "${X}", "a b", "", "*", "--help", "é\n<"}})
-	if output != "[$$][${X}][a b][][*][--help][é\n<]" {
-		t.Errorf("got %q", output)
-	}
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		_, output := run(t, w, Spec{Program: "printf", Args: []string{"[%s]", "$$", "${X}", "a b", "", "*", "--help", "é\n<"}})
+		if output != "[$$][${X}][a b][][*][--help][é\n<]" {
+			t.Errorf("got %q", output)
+		}
+	})
 }
 
-func TestWhatAJobSees(t *testing.T) {
+func TestWhatAnyJobSees(t *testing.T) {
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		try(t, w, 0, map[string]string{
+			"id -un; id -G; echo $PPID; pwd; ls -A; echo a >f; cat f":                   "nobody\n65534\n1\n/run/job\na\n",
+			"ls -A /tmp; echo a >/tmp/f; tail -n +3 /proc/net/dev | wc -l":              "1\n",
+			"echo $HOME $JOB_DIR $JOB_ATTEMPT $LANG; ls /proc/$$/fd; cat; exit":         "/run/job /run/job 1 C.UTF-8\n0\n1\n2\n",
+			"grep -E '^Cap(Inh|Prm|Eff|Bnd)' /proc/self/status; echo a >/etc/passwd":    `(Cap\w+:\t0+\n){4}.*Permission denied\n`,
+			"kill -KILL 1; cat /proc/1/environ 2>&1 | grep -c MAXPROCS; ls /.jobd/exit": `.*not permitted\n+0\n.*(denied|No such file.*)\n`,
+		})
+		a := must(w.Start(sh("echo a >/dev/stdout; echo b >/dev/stderr; printf '\\377\\000'; head -c 3000000 /dev/zero >&2")))
+		if out, errs := readAll(t, a, OutputOptions{Stream: Stdout}), readAll(t, a, OutputOptions{Stream: Stderr}); out != "a\n\xff\x00" || errs != "b\n"+string(make([]byte, 3e6)) {
+			t.Errorf("got %q and %.100q", out, errs)
+		}
+		if status := a.Status(); status.Runtime != w.runtime.Name() || status.Usage.CPUTime == 0 || status.Usage.PeakMemoryBytes == 0 {
+			t.Errorf("%+v", status)
+		}
+	})
+}
+
+func TestWhatAProcessSees(t *testing.T) {
 	dir := must(os.MkdirTemp("/var/lib", "jobd-test")) // not under /tmp, which is hidden anyway
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	must(0, os.Chmod(dir, 0o755))
@@ -22,14 +45,11 @@ func TestWhatAJobSees(t *testing.T) {
 	t.Setenv("SECRET", "of the worker's")
 	for script, want := range map[string]string{
 		"id -un; id -G":                                     "nobody\n65534\n",
-		"pwd; ls -A; echo a >f; cat f":                      "/run/job\na\n",
-		"ls -A /tmp; echo a >/tmp/f":                        "",
 		"cat /proc/1/comm; echo $PPID":                      "jobd-shim\n1\n",
 		"tail -n +3 /proc/net/dev | wc -l":                  "1\n",
 		"cut -d: -f3 /proc/self/cgroup | sort -u":           "/\n",
 		"ls " + dir + " 2>&1 | grep -c 'Permission denied'": "1\n",
-		"echo a >/dev/stdout; echo b >/dev/stderr; cat":     "a\nb\n",
-		"env | grep -v -e ^JOB_ID= -e ^PWD= | sort":         "HOME=/run/job\nJOB_ATTEMPT=1\nJOB_DIR=/run/job\nLANG=C.UTF-8\nPATH=" + defaultPath + "\n",
+		"env | grep -v -e ^JOB_ID= -e ^PWD= | sort":         "HOME=/run/job\nJOB_ATTEMPT=1\nJOB_DIR=/run/job\nLANG=C.UTF-8\nPATH=" + control.SystemPath + "\n",
 		"exec grep -e SigBlk -e SigIgn /proc/self/status":   "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n",
 	} {
 		status, output := run(t, w, with(sh(script), func(s *Spec) { s.MergeStderr = true }))

@@ -76,11 +76,7 @@ func (s *freshShim) stale() bool {
 
 // handOver gives the shim an attempt's files. After an error it has been discarded.
 func (s *freshShim) handOver(files [control.HandedFiles]*os.File) error {
-	var fds []int
-	for _, file := range files {
-		fds = append(fds, int(file.Fd()))
-	}
-	if _, _, err := s.socket.WriteMsgUnix([]byte{'\n'}, unix.UnixRights(fds...), nil); err != nil {
+	if _, _, err := s.socket.WriteMsgUnix([]byte{'\n'}, rights(files[:]), nil); err != nil {
 		s.discard()
 		return err
 	}

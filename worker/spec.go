@@ -44,10 +44,19 @@ func parseID(text string) (ID, bool) {
 type Spec struct {
 	// ID defaults to the first attempt of a job with a random name. No ID runs twice.
 	ID ID
+	// Note, of up to 1 KiB, is kept with the attempt for the caller, who finds it in its [Status].
+	Note string
 	// Runtime defaults to [Process].
 	Runtime Runtime
+	// Image is for a runtime with [Capabilities.Images], which needs one.
+	Image *Image
+	// Restore, if it is set, names an attempt that ended as [Checkpointed]. This one then gets a copy
+	// of its JOB_DIR, which Dir must have nothing in the way of, and goes on from its processes. The
+	// rest of the spec must be as that attempt's was, but for the limits and the timeout.
+	Restore ID
 
-	// Program is a path, or a name to look up in the job's PATH. No shell is implied.
+	// Program is a path, or a name to look up in the job's PATH. No shell is implied. With an Image, it
+	// and Args follow the entrypoint, and without it the image's command does.
 	Program string
 	Args    []string
 	// Env is added to PATH, HOME, LANG, JOB_ID, JOB_ATTEMPT and JOB_DIR. It may not set JOB_*.
@@ -60,14 +69,20 @@ type Spec struct {
 	Dir string
 	// Inputs has host directories, by name, that the job may read as $JOB_INPUTS/NAME.
 	Inputs map[string]string
-	// WorkDir is an absolute path. It defaults to JOB_DIR, an empty directory of the attempt's own.
+	// Mounts shows the job more of the host's files.
+	Mounts []Mount
+	// Devices and GPUs each need the capability of their name.
+	Devices, GPUs Devices
+	// WorkDir is an absolute path. It defaults to the image's, or else to JOB_DIR, an empty directory
+	// of the attempt's own.
 	WorkDir string
 	// RunAs is a Unix account other than root. It defaults to [Host.RunAs].
 	RunAs string
 	// Allow, unless it is nil, lists the absolute paths of the programs that Program may be, and
 	// of directories that it may be in. It is checked as the job would resolve the path, and only
 	// root may be able to change any step of that. Env may then set nothing that makes a program
-	// load or run other code, such as PATH or LD_PRELOAD.
+	// load or run other code, such as PATH or LD_PRELOAD, and a mount must be at its own path or beneath
+	// /mnt. It does not apply inside an Image.
 	Allow []string
 
 	Limits Limits
@@ -122,6 +137,7 @@ type Sharing int
 const (
 	Private Sharing = iota + 1
 	Shared
+	Bridged // only for the network: one of its own, which [Config.Bridge] connects
 )
 
 const (
@@ -131,21 +147,24 @@ const (
 )
 
 func (s *Spec) validate() error {
+	command := s.command()
 	switch {
 	case s.ID != ID{} && !s.ID.valid():
 		return fmt.Errorf("%q is not an attempt's id", s.ID)
-	case s.Program == "":
-		return errors.New("it names no program")
+	case len(command) == 0 || command[0] == "":
+		return errors.New("it names no program" + map[bool]string{true: ", and its image has no command"}[s.Image != nil])
+	case len(s.Note) > 1<<10:
+		return errors.New("its note is longer than the limit of 1 KiB")
 	case s.WorkDir != "" && !filepath.IsAbs(s.WorkDir):
 		return fmt.Errorf("the working directory %.100q is not an absolute path", s.WorkDir)
 	case s.Dir != "" && !filepath.IsAbs(s.Dir):
 		return fmt.Errorf("the directory %.100q is not an absolute path", s.Dir)
 	case s.Timeout < 0 || s.HoldOutput < 0:
 		return errors.New("a time is negative")
-	case min(s.Network, s.Tmp) < 0 || max(s.Network, s.Tmp) > Shared:
+	case min(s.Network, s.Tmp) < 0 || s.Network > Bridged || s.Tmp > Shared:
 		return errors.New("the network or /tmp is neither private nor shared")
 	}
-	texts := append([]string{s.Program, s.WorkDir, s.RunAs}, s.Args...)
+	texts := append([]string{s.WorkDir, s.RunAs}, command...)
 	for name, value := range s.Env {
 		if name == "" || strings.Contains(name, "=") || strings.HasPrefix(name, "JOB_") {
 			return fmt.Errorf("the variable name %.100q is empty, contains = or starts with JOB_", name)
@@ -171,7 +190,7 @@ func (s *Spec) validate() error {
 			return fmt.Errorf("%.40q contains a NUL byte or is not UTF-8", text)
 		}
 	}
-	return cmp.Or(s.Limits.Check(), s.Group.Totals.limits().Check())
+	return cmp.Or(s.validateMounts(), s.Limits.Check(), s.Group.Totals.limits().Check())
 }
 
 // Check says which limit is out of range.

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -19,8 +18,6 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 	"github.com/jobd/jobd/worker/internal/trace"
 )
-
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 func errStartedTwice(id ID) error {
 	return fmt.Errorf("%w: %v has been started before", ErrTransition, id)
@@ -34,10 +31,17 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
+	var old *Attempt
+	if spec.Restore != (ID{}) {
+		if old, err = w.findCheckpoint(&spec); err != nil {
+			return nil, err
+		}
+	}
 	a := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1}))
 	a.manifest = manifest{
 		Version: control.Version, OutputLimit: spec.Limits.OutputBytes, Timeout: spec.Timeout, Group: spec.Group.Name,
-		Dir: spec.Dir, Stdin: spec.Stdin || spec.Terminal != nil,
+		Dir: spec.Dir, Stdin: spec.Stdin || spec.Terminal != nil, Note: spec.Note,
+		Runtime: spec.Runtime.Name(), Can: spec.Runtime.Capabilities(), Bridged: spec.Network == Bridged,
 		MemoryLimits: [...]int64{control.JobLevel: spec.Limits.MemoryBytes, control.GroupLevel: spec.Group.Totals.MemoryBytes, control.WorkerLevel: w.totals.MemoryBytes},
 	}
 	if w.cgroups != nil {
@@ -47,13 +51,16 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
+	if a.manifest.Litter = plan.Litter; spec.Image != nil {
+		a.manifest.Image = spec.Image.Digest
+	}
 	if _, err := os.Lstat(w.attemptDir(a.id)); err == nil {
 		return nil, errStartedTwice(a.id)
 	}
 	if err := w.register(a); err != nil {
 		return nil, err
 	}
-	if err := a.launch(plan, &spec); err != nil {
+	if err := a.launch(plan, &spec, old); err != nil {
 		a.finish(record{Report: control.Report{Exit: &control.Exit{StartError: &control.StartError{Message: err.Error()}}}})
 		close(a.connected)
 		w.release(a)
@@ -66,41 +73,51 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 }
 
 func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
-	isolated := a.worker.host.Isolation == nil
+	isolated, command := a.worker.host.Isolation == nil, spec.command()
 	plan := &driver.Plan{
 		Job: sandbox.Config{
-			Program: spec.Program, Args: slices.Clone(spec.Args), WorkDir: spec.WorkDir, Account: account.ids, Allow: spec.Allow,
-			Env:      map[string]string{"PATH": defaultPath, "LANG": "C.UTF-8", "JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
+			Program: command[0], Args: command[1:], WorkDir: spec.WorkDir, Account: account.ids, Allow: spec.Allow,
+			Env:      map[string]string{"PATH": control.SystemPath, "LANG": "C.UTF-8", "JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
 			Isolated: isolated, Dir: a.Dir(), Inputs: spec.Inputs, Hidden: a.worker.hidden,
-			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared,
+			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared, Bridged: spec.Network == Bridged,
 		},
-		Home: account.home,
+		Home: account.home, Name: a.id.String(), Dir: a.worker.attemptDir(a.id),
+		Pids: spec.Limits.Pids, GPUs: !spec.GPUs.empty(), Restore: spec.Restore != ID{},
 		Launch: control.Launch{
 			Version: control.Version, Cgroup: a.manifest.Cgroup, Timeout: spec.Timeout, Grace: DefaultGrace,
 			OutputLimit: spec.Limits.OutputBytes, MergeStderr: spec.MergeStderr, HoldOutput: spec.HoldOutput,
 			Stdin: spec.Stdin, Terminal: (*control.Size)(spec.Terminal),
 		},
 	}
+	if plan.Hooks = spec.surround(&plan.Job); spec.Image != nil {
+		plan.Layers = spec.Image.Layers
+	}
 	if spec.Terminal != nil {
-		plan.Job.Env["TERM"] = "xterm-256color"
+		plan.Job.Env["TERM"] = sandbox.TerminalType
+	}
+	if len(spec.Inputs) > 0 {
+		plan.Job.Env["JOB_INPUTS"] = sandbox.InputsDir
 	}
 	maps.Copy(plan.Job.Env, spec.Env)
 	for name, value := range spec.Vars {
 		plan.Job.Env["JOB_"+name] = value
 	}
 	plan.Shim.Setsid = true // so that a terminal's signals to the worker miss it
-	return plan, driver.Open(cmp.Or(spec.Runtime, Process())).Prepare(plan)
+	return plan, driver.Open(spec.Runtime)(plan)
 }
 
 // launch makes what the attempt needs, in an order that lets a later worker clean up after a crash
 // at any point.
-func (a *Attempt) launch(plan *driver.Plan, spec *Spec) (err error) {
+func (a *Attempt) launch(plan *driver.Plan, spec *Spec, old *Attempt) (err error) {
 	w := a.worker
 	if err := os.Mkdir(w.attemptDir(a.id), 0o700); err != nil {
 		return err
 	}
 	defer func() {
 		if err != nil {
+			if a.conn != nil { // its shim then exits
+				_ = a.conn.socket.Close()
+			}
 			a.stopTracing()
 			a.freeResources()
 			a.closeFiles()
@@ -118,7 +135,13 @@ func (a *Attempt) launch(plan *driver.Plan, spec *Spec) (err error) {
 	if err := errors.Join(writeJSON(w.livePath(a.id), a.manifest), a.makeFiles(plan.Job.Account)); err != nil {
 		return err
 	}
+	if plan.Launch.Container != nil {
+		if err := a.makeContainer(old); err != nil {
+			return err
+		}
+	}
 	if a.manifest.Cgroup != nil {
+		spec.Limits.Pids = plan.Pids
 		if err := w.createCgroup(*a.manifest.Cgroup, spec); err != nil {
 			return err
 		}
@@ -126,6 +149,11 @@ func (a *Attempt) launch(plan *driver.Plan, spec *Spec) (err error) {
 	}
 	if err := a.engageShim(plan, stderr); err != nil {
 		return err
+	}
+	if a.manifest.Bridged {
+		if err := a.attach(&plan.Launch); err != nil {
+			return err
+		}
 	}
 	a.conn.send(plan.Launch) // if the shim has died, supervise finds out
 	return nil

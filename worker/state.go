@@ -59,9 +59,14 @@ const (
 	TimedOut                      // its time ran out
 	StartFailed                   // its program never ran
 	Lost                          // its shim or machine vanished
+
+	Checkpointed Reason = 11 // by [Attempt.Checkpoint]
 )
 
 func (r Reason) String() string {
+	if r == Checkpointed {
+		return "checkpointed"
+	}
 	return name(int(r), "exited", "signaled", "cancelled", "shutdown", "oom-killed", "timed-out", "start-failed", "lost")
 }
 

@@ -1,7 +1,9 @@
 package worker
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
 	"syscall"
 	"time"
 
@@ -19,11 +21,15 @@ type Status struct {
 	State       State
 	StartedAt   time.Time // zero if the program never ran
 	Usage       Usage
-	OutputBytes int64 // all that it wrote, kept or not
+	OutputBytes int64        // all that it wrote, kept or not
+	Runtime     string       // its name
+	ImageDigest string       // that of [Spec.Image]
+	Addresses   []netip.Addr // if its network is [Bridged]
+	Note        string       // [Spec.Note]
 
 	Reason  Reason
 	EndedAt time.Time
-	// ExitCode is nil if the attempt never ran or was lost. After a signal it is 128 + Signal.
+	// ExitCode is nil if the attempt never ran, was lost or was checkpointed. After a signal it is 128 + Signal.
 	ExitCode *int
 	Signal   syscall.Signal
 	// Message says in a sentence how it ended.
@@ -79,7 +85,22 @@ func (a *Attempt) Status() Status {
 		usage, _ = a.liveUsage()
 	}
 	r := a.view.Get() // again, since the counters vanish soon after the end
-	status := Status{State: r.state(), OutputBytes: r.Output.End, Usage: usage}
+	if r.Exit != nil {
+		return r.status()
+	}
+	r.Manifest = a.manifest
+	status := r.status()
+	status.Usage = usage
+	return status
+}
+
+func (r record) status() Status {
+	status := Status{State: r.state(), OutputBytes: r.Output.End, Runtime: r.Manifest.Runtime, ImageDigest: r.Manifest.Image, Note: r.Manifest.Note}
+	for _, text := range r.Addresses {
+		if address, err := netip.ParseAddr(text); err == nil {
+			status.Addresses = append(status.Addresses, address)
+		}
+	}
 	if r.StartedAt != 0 {
 		status.StartedAt = time.Unix(0, r.StartedAt)
 	}
@@ -139,10 +160,13 @@ func (r record) describeEnd(s *Status) {
 	}
 	switch {
 	case exit.Lost:
-		s.Reason, s.Message = Lost, "its shim or its machine vanished, so how it ended is not known"
+		s.Reason, s.Message = Lost, cmp.Or(exit.Vanished, "its shim or its machine vanished")+", so how it ended is not known"
 	case exit.StartError != nil:
 		s.Reason, s.Message = StartFailed, exit.StartError.Message
 		s.StartFailure = StartFailure(exit.StartError.Fault)
+	case r.Stopping == control.Checkpointed:
+		s.Reason, s.Message, s.ExitCode, s.Signal = Checkpointed, "was checkpointed", nil, 0
+		return
 	case exit.OOM != nil:
 		s.Reason, s.Message, s.ExitCode = OOMKilled, r.describeOOM(), new(128+int(unix.SIGKILL))
 	case r.Stopping == control.TimedOut:

@@ -128,7 +128,7 @@ func (a *Attempt) conclude(final record) {
 // startTracing has no error, since outcomes never depend on the trace.
 func (a *Attempt) startTracing(journal *trace.Journal, fromStart bool) {
 	a.events = journal
-	if a.worker.tracer == nil || a.manifest.Cgroup == nil {
+	if a.worker.tracer == nil || a.manifest.Cgroup == nil || !a.manifest.Can.Tracing {
 		return
 	}
 	var err error
@@ -151,8 +151,8 @@ func (a *Attempt) stopTracing() {
 	}
 }
 
-// freeResources removes the cgroup and waits for the shim. What it cannot remove stays listed for
-// the next worker.
+// freeResources removes the cgroup, waits for the shim, and removes what that was using. What it
+// cannot remove stays listed for the next worker.
 func (a *Attempt) freeResources() {
 	var err error
 	if group := a.manifest.Cgroup; group != nil {
@@ -163,6 +163,12 @@ func (a *Attempt) freeResources() {
 		a.shim = nil
 	} else if a.root != nil {
 		lockShared(a.root, 0)
+	}
+	if a.manifest.Bridged {
+		err = errors.Join(err, a.worker.detach(a.id))
+	}
+	if a.manifest.Can.Images {
+		err = errors.Join(err, a.removeContainer())
 	}
 	if err == nil {
 		err = os.Remove(a.worker.livePath(a.id))

@@ -26,7 +26,7 @@ const (
 // Event is something that one of a job's processes did, or a gap in the record of that.
 type Event struct {
 	Kind     EventKind
-	Sequence int64     // from 1; dropped events use up their numbers
+	Sequence int64     // from 1; dropped events, and a runtime's own, use up their numbers
 	Time     time.Time // zero for EventDropped
 	// Age is how long before that the process was forked.
 	Age time.Duration
@@ -48,7 +48,8 @@ type TraceOptions struct {
 	NoFollow bool  // end at what has been recorded so far
 }
 
-// Trace yields the attempt's events. There are none unless [Host.Tracing] was nil when it ran.
+// Trace yields the attempt's events. There are none unless [Host.Tracing] was nil when it ran, and
+// its runtime has [Capabilities.Tracing].
 func (a *Attempt) Trace(ctx context.Context, options TraceOptions) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		if err := a.readTrace(ctx, options, yield); err != nil {
@@ -63,6 +64,13 @@ func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield fun
 		return err
 	}
 	defer dir.Close()
+	for changed := a.Changed(); a.manifest.Can.Images && a.State() == Created; changed = a.Changed() {
+		if options.NoFollow {
+			return nil
+		} else if err := a.await(ctx, changed); err != nil {
+			return err
+		}
+	}
 	reader := trace.NewReader(dir, options.After)
 	defer reader.Close()
 	for {
@@ -74,6 +82,9 @@ func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield fun
 				break
 			} else if err != nil {
 				return err
+			}
+			if a.manifest.Can.Images && isRuntimes(e, a.view.Get().StartedAt) {
+				continue
 			}
 			if !yield(Event{
 				Kind: EventKind(e.Kind), Sequence: e.Sequence, Time: e.Time, Age: e.Age, PID: e.PID, ParentPID: e.Parent, Command: e.Command,
@@ -89,4 +100,10 @@ func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield fun
 			return err
 		}
 	}
+}
+
+// isRuntimes reports whether an event in a container's cgroup is not the job's: it came before that
+// started, or is of the container's pid 1.
+func isRuntimes(e trace.Event, startedAt int64) bool {
+	return (e.Kind == trace.Exec || e.Kind == trace.Exit) && (e.PID == 1 || startedAt == 0 || e.Time.UnixNano() < startedAt)
 }

@@ -42,6 +42,8 @@ type Config struct {
 	Totals Totals
 	// Hidden lists files and directories, besides Dir, that jobs must not see.
 	Hidden []string
+	// Bridge, which may be nil, connects the attempts whose network is [Bridged].
+	Bridge Bridge
 	// Spares keeps a few shims started ahead while attempts are coming, so that those begin sooner.
 	// None is used twice.
 	Spares bool
@@ -61,6 +63,7 @@ type Worker struct {
 	cgroups   *cgroup.Tree  // nil if the host has none for us
 	disks     []string      // what I/O limits apply to
 	tracer    *trace.Tracer // nil if the host has no eBPF for us
+	bridge    Bridge
 	totals    Totals
 	groups    groups
 	accounts  sync.Map     // of knownAccount, by name
@@ -70,6 +73,9 @@ type Worker struct {
 	busy      sync.WaitGroup // one for each entry of live
 	closeOnce sync.Once
 
+	initMu     sync.Mutex // guards initCopied
+	initCopied bool
+
 	mu       sync.Mutex      // guards the rest
 	live     map[ID]*Attempt // the attempts that still hold a shim or a cgroup
 	refusing bool            // no more may start
@@ -77,7 +83,7 @@ type Worker struct {
 
 // New opens a worker, and adopts the attempts that an earlier one left running in config.Dir.
 func New(config Config) (_ *Worker, err error) {
-	w := &Worker{log: cmp.Or(config.Logger, slog.Default()), live: map[ID]*Attempt{}}
+	w := &Worker{log: cmp.Or(config.Logger, slog.Default()), bridge: config.Bridge, live: map[ID]*Attempt{}}
 	if config.Spares {
 		w.stock = &stock{}
 	}
@@ -101,6 +107,7 @@ func New(config Config) (_ *Worker, err error) {
 	if err := w.adoptAll(); err != nil {
 		return nil, err
 	}
+	w.sweepBridge()
 	return w, nil
 }
 

@@ -145,3 +145,23 @@ func TestOpenRefuses(t *testing.T) {
 		}
 	}
 }
+
+func TestADiskThatFails(t *testing.T) {
+	s, ref := open(t, Config{}), newServer(t).push("app", saying("1"))
+	must(0, unix.Mount("", s.dir, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	if err := refused(t, s, ref, ErrUnavailable, "read-only file system"); strings.Contains(err.Error(), s.dir) {
+		t.Errorf("it gives the host's path: %v", err)
+	}
+	must(0, unix.Mount("", s.dir, "", unix.MS_REMOUNT, ""))
+	expectFiles(t, get(t, s, ref), "f=1")
+}
+
+func TestNamesAreBounded(t *testing.T) {
+	s := open(t, Config{})
+	for i := range maxNames + 1 {
+		must(0, s.save(record{}, fmt.Sprint(i), ""))
+	}
+	if stored := len(must(os.ReadDir(s.path("names")))); stored != maxNames || s.names["0"] != nil {
+		t.Errorf("%d are stored, and the oldest is %v", stored, s.names["0"])
+	}
+}

@@ -55,7 +55,9 @@ func explainEnd(id string, status *jobv1.JobStatus) {
 	if reason == jobv1.EndReason_END_REASON_UNSPECIFIED || status.GetSucceeded() {
 		return
 	}
-	if needsWords(status) {
+	if reason == jobv1.EndReason_END_REASON_CHECKPOINTED {
+		notice("job %s was checkpointed; jobc restore %[1]s goes on from there", shortID(id))
+	} else if needsWords(status) {
 		notice("job %s (%s): %s", shortID(id), reasonWord(reason), causeAndHints(status))
 	}
 	if counts := status.GetArray(); counts != nil {

@@ -46,7 +46,7 @@ func (infoCommand) Run(ctx context.Context, s *session) error {
 	out.add("Warning", info.GetWarnings()...)
 	for _, runtime := range info.GetRuntimes() {
 		for _, warning := range runtime.GetWarnings() {
-			out.add("Warning", runtime.GetName()+": "+warning)
+			out.add("Warning", runtime.GetName()+": "+strings.TrimPrefix(warning, runtime.GetName()+" "))
 		}
 	}
 	return out.Flush()

@@ -7,7 +7,9 @@ import { join } from "node:path";
 import { findProgram } from "./browser";
 import { button, dashboard, inspect, link, stateBecomes } from "./harness";
 
-const { server, test } = dashboard(`[pools.sandbox]\nruntime = "gvisor"\nruntimes = ["runc", "gvisor"]`);
+const config = `cdi_dir = [${JSON.stringify(join(import.meta.dirname, "cdi"))}]
+pools.sandbox = {runtime = "gvisor", runtimes = ["runc", "gvisor"]}`;
+const { server, test } = dashboard(config, ["busybox", "runc", "runsc"]);
 
 test("a job in gVisor tells what it runs in, why it has no timeline, and that it was checkpointed", async (page, open) => {
   const rootfs = join(server.dir, "rootfs");
@@ -43,6 +45,7 @@ test("an image needs no command, and its pull is shown", async (page, open) => {
     await page.getByLabel("Devices", { exact: true }).fill("sensor");
     await button(page, "Submit").click();
     await page.locator("#devices-note").getByText("is not a CDI name").waitFor();
+    await page.getByLabel("GPUs", { exact: true }).fill("1");
     await inspect(page, "submit-image");
     await page.getByLabel("Devices", { exact: true }).fill("");
     await button(page, "Submit").click();
@@ -51,6 +54,7 @@ test("an image needs no command, and its pull is shown", async (page, open) => {
     await inspect(page, "pull");
     const { job } = JSON.parse(await server.jobc("status", "--json", page.url().split("/").at(-1) ?? ""));
     assert.equal(job.request.runtime, "runc");
+    assert.equal(job.request.gpus, 1);
     assert.deepEqual(job.request.mounts, [{ source: "/usr/share", target: "/mnt/share", readOnly: true }]);
     await server.jobc("stop", job.id);
   } finally {

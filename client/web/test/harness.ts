@@ -10,10 +10,11 @@ import { Server } from "./server";
 
 export { gate } from "./server";
 
-function lacking(): string | undefined {
+function lacking(programs: string[]): string | undefined {
   if (process.getuid?.() !== 0) return "root";
   if (!executablePath) return "chromium on PATH, or in $CHROMIUM";
-  return findProgram("certutil") ? undefined : "certutil, from libnss3-tools";
+  if (!findProgram("certutil")) return "certutil, from libnss3-tools";
+  return programs.find((name) => !findProgram(name))?.concat(" on PATH, as ./task puts it");
 }
 
 /** Collects what no page may do: throw, break its content security policy, or call another host. */
@@ -33,8 +34,8 @@ function watchForFaults(page: Page): string[] {
  * Gives a file's tests one jobd, with this config, and one browser. Each test gets a new tab, and a
  * function that opens a route in it, such as "jobs/ID/usage".
  */
-export function dashboard(config = "") {
-  const need = lacking();
+export function dashboard(config = "", programs: string[] = []) {
+  const need = lacking(programs);
   if (need && process.env.CI === "true") throw new Error(`the browser tests need ${need}`);
   const server = new Server();
   let browser: BrowserContext;

@@ -1,18 +1,24 @@
-// Command jobd-shim supervises one job. jobd starts it; it is not for running by hand.
+// Command jobd-shim supervises one job, and is pid 1 of its container if it has one. jobd starts it; it is not for running by hand.
 package main
 
 import (
 	"fmt"
 	"os"
 
+	"github.com/jobd/jobd/worker/internal/guest"
 	"github.com/jobd/jobd/worker/internal/shim"
 )
 
 func main() {
 	var err error
-	if len(os.Args) == 3 && os.Args[1] == "probe" {
-		err = shim.Probe(os.Args[2])
-	} else {
+	switch args := os.Args[1:]; {
+	case len(args) == 2 && args[0] == "probe":
+		err = shim.Probe(args[1])
+	case len(args) == 1 && args[0] == "init":
+		err = guest.Init()
+	case len(args) == 1 && args[0] == "exec":
+		err = guest.Exec()
+	default:
 		err = shim.Run()
 	}
 	if err != nil {

@@ -88,6 +88,11 @@ func (g *Group) Kill() error {
 	return err
 }
 
+// LimitPids sets that one limit.
+func (g *Group) LimitPids(most int64) error {
+	return g.of(Pids).WriteFile("pids.max", []byte(decimal(min(most, 4<<20))), 0)
+}
+
 // WaitEmpty returns once the group holds no process.
 func (g *Group) WaitEmpty() error {
 	events, err := g.unified().Open("cgroup.events")

@@ -8,7 +8,10 @@
 package control
 
 import (
+	"errors"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/ringlog"
@@ -53,9 +56,19 @@ type Launch struct {
 	HoldOutput  time.Duration // how long to hold for a reader that is absent; 0 never holds
 	Stdin       bool
 	Terminal    *Size
+	Addresses   []string // to be reported
 
 	// One of these selects the launching half.
-	Process *sandbox.Config
+	Process   *sandbox.Config
+	Container *Container
+}
+
+// Job returns the job's own part.
+func (l *Launch) Job() *sandbox.Config {
+	if l.Container != nil {
+		return &l.Container.Job
+	}
+	return l.Process
 }
 
 // Command has one field set.
@@ -64,7 +77,17 @@ type Command struct {
 	Hold   *Hold  `json:"hold,omitempty"`
 	Input  *Input `json:"input,omitempty"`
 	Shrink int64  `json:"shrink,omitempty"` // a lower limit for the output
+	// Exec comes with the files of an exec.
+	Exec bool `json:"exec,omitempty"`
+	// Checkpoint names a try at one. The job then ends as Checkpointed, or the report has Unsaved.
+	Checkpoint string `json:"checkpoint,omitempty"`
 }
+
+// EndOfTransmission is Ctrl-D, which ends a terminal's input.
+const EndOfTransmission = 4
+
+// SystemPath is where a job, and a runtime, look for programs by default.
+const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Size is a terminal's.
 type Size struct{ Rows, Columns uint16 }
@@ -93,6 +116,8 @@ const (
 	Cancelled Cause = "cancelled"
 	Shutdown  Cause = "shutdown"
 	TimedOut  Cause = "timed-out"
+
+	Checkpointed Cause = "checkpointed"
 )
 
 // Stop ends the job. Of several, the first cause and the earliest deadline hold.
@@ -115,7 +140,15 @@ type Report struct {
 	Output    ringlog.Extent `json:"output"`
 	Held      bool           `json:"held,omitempty"` // the job is waiting for a Hold
 	Input     InputState     `json:"input,omitzero"`
+	Addresses []string       `json:"addresses,omitempty"`
+	Unsaved   Unsaved        `json:"unsaved,omitzero"`
 	Exit      *Exit          `json:"exit,omitempty"`
+}
+
+// Unsaved tells of the last try at a checkpoint that failed.
+type Unsaved struct {
+	Try     string `json:"try"`
+	Message string `json:"message"`
 }
 
 // Exit is how an attempt ended. Once it is reported, no process is left and all output is stored.
@@ -125,9 +158,18 @@ type Exit struct {
 	Signal     int               `json:"signal,omitempty"`
 	OOM        *OOM              `json:"oom,omitempty"`
 	StartError *StartError       `json:"start_error,omitempty"`
-	Lost       bool              `json:"lost,omitempty"` // set by a worker that found the shim gone
+	Lost       bool              `json:"lost,omitempty"`     // how it ended is not known
+	Vanished   string            `json:"vanished,omitempty"` // what was lost, if not the shim
 	Usage      cgroup.Usage      `json:"usage"`
 	Obstacles  sandbox.Obstacles `json:"obstacles,omitzero"`
+}
+
+// NewExit tells of one process.
+func NewExit(status unix.WaitStatus) Exit {
+	if status.Signaled() {
+		return Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
+	}
+	return Exit{Code: status.ExitStatus()}
 }
 
 // OOM says that the kernel killed one of the job's processes.
@@ -147,4 +189,22 @@ const (
 type StartError struct {
 	Message string        `json:"message"`
 	Fault   sandbox.Fault `json:"fault,omitempty"`
+}
+
+func (e *StartError) Error() string { return e.Message }
+
+// maxMessage bounds a start error, which must fit the exit record.
+const maxMessage = 1 << 10
+
+// NewStartError returns nil for nil.
+func NewStartError(err error) *StartError {
+	if known, ok := errors.AsType[*StartError](err); ok || err == nil {
+		return known
+	}
+	message := err.Error()
+	failure := &StartError{Message: message[:min(len(message), maxMessage)]}
+	if program, ok := errors.AsType[*sandbox.ProgramError](err); ok {
+		failure.Fault = program.Fault
+	}
+	return failure
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // recordRoom is the space that is set aside for a record.
-const recordRoom = 16 << 10
+const recordRoom = 32 << 10
 
 // ReserveRecord makes an empty record, so that writing one later needs no free space. It returns the
 // file, for the shim's stderr to be appended to.

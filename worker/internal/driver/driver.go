@@ -9,36 +9,44 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// Driver is the part of a runtime that runs in the worker. Its counterpart in the shim starts the job.
-type Driver interface {
-	Name() string
-	// Prepare completes the plan for an attempt.
-	Prepare(*Plan) error
-}
+// Prepare is the part of a runtime that runs in the worker: it completes the plan for an attempt.
+// Its counterpart in the shim starts the job.
+type Prepare func(*Plan) error
 
 // Plan is how an attempt will be launched.
 type Plan struct {
 	// What the job asked for, and what this host offers it. WorkDir may be empty, and Env lacks
 	// the variables that depend on where the job finds its directory.
-	Job  sandbox.Config
-	Home string // of the job's account, if it has one
+	Job     sandbox.Config
+	Home    string // of the job's account, if it has one
+	Name    string // the attempt's
+	Dir     string // the attempt's own
+	Layers  []string
+	Hooks   []Hook
+	GPUs    bool
+	Restore bool
 
+	Pids   int64               // the limit that its cgroup begins with, at first the job's
+	Litter string              // a directory outside Dir that the runtime makes, to be removed
 	Shim   syscall.SysProcAttr // how the shim is started
 	Launch control.Launch      // what it is told
 }
 
-// Sealed can only be made by Seal.
-type Sealed interface {
-	Name() string
-	driver() Driver
+// Hook is a worker.Hook.
+type Hook struct {
+	Stage          string
+	Path           string
+	Args, Env      []string
+	TimeoutSeconds int
 }
 
-type sealed struct{ Driver }
+// Sealed can only be made by Seal.
+type Sealed interface{ open() Prepare }
 
-func (s sealed) driver() Driver { return s.Driver }
+func (p Prepare) open() Prepare { return p }
 
-// Seal hides a driver from the users of package worker.
-func Seal(d Driver) Sealed { return sealed{d} }
+// Seal hides a runtime's inside from the users of package worker.
+func Seal(p Prepare) Sealed { return p }
 
-// Open returns the driver inside s.
-func Open(s Sealed) Driver { return s.driver() }
+// Open returns what is inside s.
+func Open(s Sealed) Prepare { return s.open() }

@@ -18,7 +18,7 @@ const maxLinks = 40
 func (c *Config) allowedPath(path string) (string, error) {
 	program, err := ResolveTrusted(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", missing(path)
+		return "", c.missing(path)
 	} else if err != nil {
 		return "", &ProgramError{NotAllowed, fmt.Sprintf("%s is not allowed: %v", path, err)}
 	}

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
 )
 
 // script is a list of system calls for a forked child to make, the last of them an execve.
@@ -54,6 +56,28 @@ func (s *script) add(what string, number uintptr, args ...uintptr) {
 func (s *script) try(number uintptr, args ...uintptr) {
 	s.add("", number, args...)
 	s.calls[len(s.calls)-1].optional = true
+}
+
+// enter joins the v1 cgroups. The v2 one is for run.
+func (s *script) enter(entry cgroup.Entry) {
+	for _, tasks := range entry.Tasks {
+		s.add("join the job's cgroup", unix.SYS_WRITE, tasks.Fd(), s.text("0"), 1)
+	}
+}
+
+// resetSignals is needed since Go's handlers must not run in the child, and an ignored signal would outlast the exec.
+func (s *script) resetSignals() {
+	byDefault := pin(s, new([4]uint64))
+	for signal := unix.Signal(1); signal <= 64; signal++ {
+		if signal != unix.SIGKILL && signal != unix.SIGSTOP {
+			s.add("reset a signal", unix.SYS_RT_SIGACTION, uintptr(signal), byDefault, 0, 8)
+		}
+	}
+}
+
+func (s *script) execute(path string, args, environment []string) {
+	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(s, new(uint64)), 0, 8)
+	s.add("execute "+path, unix.SYS_EXECVE, s.text(path), s.texts(args), s.texts(environment))
 }
 
 // pin returns the address of something that stays in place until the script has run.

@@ -18,8 +18,8 @@ const (
 
 var (
 	devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
-	// masked tell of the kernel's memory, of other processes, or of the hardware's side channels.
-	masked = []string{
+	// Masked tell of the kernel's memory, of other processes, or of the hardware's side channels.
+	Masked = []string{
 		"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kallsyms", "/proc/kcore", "/proc/key-users", "/proc/keys",
 		"/proc/latency_stats", "/proc/sched_debug", "/proc/scsi", "/proc/sysrq-trigger", "/proc/timer_list",
 		"/sys/devices/virtual/powercap", "/sys/firmware",
@@ -33,7 +33,7 @@ func (c *Config) mount(group *cgroup.Paths) error {
 	defer m.close()
 	// As a slave this namespace passes nothing to the host, and pins nothing that the host unmounts.
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
-	shown := c.takeShown(&m, group)
+	shown, asked := c.takeShown(&m, group), c.takeMounts(&m)
 	for _, path := range c.Hidden {
 		m.mask(path)
 	}
@@ -59,39 +59,43 @@ func (c *Config) mount(group *cgroup.Paths) error {
 	for _, g := range shown {
 		m.attach(g)
 	}
-	for _, path := range masked {
+	c.makeNodes(&m)
+	if c.Bridged {
+		c.replaceResolver(&m)
+	}
+	c.attachMounts(&m, asked)
+	for _, path := range Masked {
 		m.mask(path)
 	}
 	return m.err
 }
 
 func (c *Config) takeShown(m *mounter, group *cgroup.Paths) []graft {
-	shown := []graft{m.take(c.Dir, JobDir, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
-	for name, dir := range c.Inputs {
-		shown = append(shown, m.take(dir, filepath.Join(InputsDir, name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
-	}
+	shown := c.takeOwn(m)
 	for _, device := range devices {
 		shown = append(shown, m.take(device, device, readOnly)) // which still lets it be written to
 	}
 	if resolver, err := filepath.EvalSymlinks("/etc/resolv.conf"); err == nil && strings.HasPrefix(resolver, "/run/") {
 		shown = append(shown, m.take(resolver, resolver, readOnly))
 	}
-	if group == nil {
-		return shown
-	}
-	// Runtimes such as Go's and Java's size themselves by these files.
-	if len(group.V1) == 0 {
-		shown = append(shown, m.take(group.Unified, cgroupView, readOnly))
-	}
-	for controller, dir := range group.V1 {
-		shown = append(shown, m.take(dir, filepath.Join(cgroupView, controller.V1Name()), readOnly))
+	if group != nil {
+		shown = append(shown, takeCgroups(m, group)...)
 	}
 	return shown
 }
 
+// replaceResolver covers the host's resolv.conf, if it has one, since that may name a loopback address.
+func (c *Config) replaceResolver(m *mounter) {
+	const own = "/run/resolv.conf.job"
+	if _, err := os.Stat("/etc/resolv.conf"); err == nil {
+		m.do(own, func() error { return os.WriteFile(own, []byte(c.Resolver), 0o644) })
+		m.do("/etc/resolv.conf", func() error { return unix.Mount(own, "/etc/resolv.conf", "", unix.MS_BIND, "") })
+	}
+}
+
 // mountDev makes a /dev that lacks only its devices.
 func mountDev(m *mounter) {
-	m.cover("/dev", "755")
+	m.mount("tmpfs", "/dev", unix.MS_NOSUID, "mode=755")
 	m.do("/dev", func() error {
 		return errors.Join(
 			os.Mkdir("/dev/pts", 0o755), os.Mkdir("/dev/shm", 0o755), os.Symlink("pts/ptmx", "/dev/ptmx"), os.Symlink("/proc/self/fd", "/dev/fd"),

@@ -49,24 +49,28 @@ func (m *mounter) mask(path string) {
 
 // graft is a bind mount that is not attached yet.
 type graft struct {
-	tree   int
-	target string
+	tree     int
+	target   string
+	readOnly bool
 }
 
 // take copies the mount of source, with the MOUNT_ATTR flags in attributes added.
 func (m *mounter) take(source, target string, attributes uint64) graft {
-	g := graft{target: target}
+	if os.Geteuid() != 0 { // a user namespace may not leave out the mounts beneath
+		return m.clone(source, target, attributes, unix.AT_RECURSIVE)
+	}
+	return m.clone(source, target, attributes, 0)
+}
+
+func (m *mounter) clone(source, target string, attributes uint64, flags uint) graft {
+	g := graft{target: target, readOnly: attributes&readOnly != 0}
 	m.do(source, func() (err error) {
-		// A user namespace may not leave out the mounts beneath.
-		flags := uint(unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC)
-		if os.Geteuid() != 0 {
-			flags |= unix.AT_RECURSIVE
-		}
-		if g.tree, err = unix.OpenTree(unix.AT_FDCWD, source, flags); err != nil {
+		if g.tree, err = unix.OpenTree(unix.AT_FDCWD, source, flags|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
 			return err
 		}
 		m.trees = append(m.trees, g.tree)
-		return unix.MountSetattr(g.tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes})
+		// What the host mounts beneath it later would come without those.
+		return unix.MountSetattr(g.tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE})
 	})
 	return g
 }

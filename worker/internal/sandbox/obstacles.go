@@ -29,7 +29,7 @@ func (c *Config) Obstacles() (o Obstacles) {
 			if !strings.HasPrefix(path, "/") || len(path) > maxPath {
 				continue
 			}
-			err := access(path, unix.R_OK)
+			err := c.access(path, unix.R_OK)
 			if errors.Is(err, fs.ErrPermission) && o.Denied == "" {
 				o.Denied = path
 			}
@@ -37,7 +37,7 @@ func (c *Config) Obstacles() (o Obstacles) {
 				o.NotInTmp = path
 			}
 		}
-		if o.Denied == "" && len(c.WorkDir) <= maxPath && errors.Is(access(c.WorkDir, unix.W_OK), fs.ErrPermission) {
+		if o.Denied == "" && len(c.WorkDir) <= maxPath && errors.Is(c.access(c.WorkDir, unix.W_OK), fs.ErrPermission) {
 			o.Unwritable = c.WorkDir
 		}
 		return nil
@@ -45,7 +45,7 @@ func (c *Config) Obstacles() (o Obstacles) {
 	if tmp := new(unix.Statfs_t); c.PrivateTmp && unix.Statfs("/tmp", tmp) == nil {
 		o.TmpBytes = int64(tmp.Blocks-tmp.Bfree) * tmp.Bsize
 	}
-	o.Network = c.PrivateNetwork && foundNoPeer()
+	o.Network = c.PrivateNetwork && !c.Bridged && foundNoPeer()
 	return o
 }
 

@@ -44,24 +44,34 @@ func (c *Config) asJob(f func() error) error {
 	for i, gid := range a.Groups {
 		groups[i] = int(gid)
 	}
-	err := useFilesAs(a.UID, a.GID, groups)
+	// Unlike those of package syscall, these calls change the calling thread alone. Its real and saved
+	// ids stay root's, so no job can trace it or signal it.
+	uid, gid := os.Geteuid(), os.Getegid()
+	err := cmp.Or(unix.Setgroups(groups), setEffective(unix.SYS_SETRESGID, a.GID), setEffective(unix.SYS_SETRESUID, a.UID))
 	if err == nil {
 		err = f()
 	}
-	return cmp.Or(useFilesAs(os.Geteuid(), os.Getegid(), nil), err)
+	return cmp.Or(setEffective(unix.SYS_SETRESUID, uid), setEffective(unix.SYS_SETRESGID, gid), unix.Setgroups(nil),
+		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), err) // a change of ids resets that to the host's fs.suid_dumpable
 }
 
-func useFilesAs(uid, gid int, groups []int) error {
-	// Unlike those of package syscall, these change the calling thread alone.
-	err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(gid), unix.Setfsuid(uid))
-	// A change of ids resets this to whatever the host's fs.suid_dumpable says.
-	return errors.Join(err, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
+func setEffective(call uintptr, id int) error {
+	const same = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(call, same, uintptr(id), same); errno != 0 {
+		return os.NewSyscallError("change the effective id", errno)
+	}
+	return nil
 }
 
 // inspect reports whether a path is a directory, and why it cannot be used in a mode. It follows no
 // link of /proc's, since those would be the shim's and lead out of the sandbox.
-func inspect(path string, mode uint32) (isDir bool, err error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+func (c *Config) inspect(path string, mode uint32) (isDir bool, err error) {
+	var fd int
+	if c.Contained { // there they lead nowhere, and gVisor lacks the call
+		fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	} else {
+		fd, err = unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	}
 	if err != nil {
 		return false, err
 	}
@@ -73,8 +83,8 @@ func inspect(path string, mode uint32) (isDir bool, err error) {
 	return file.Mode&unix.S_IFMT == unix.S_IFDIR, unix.Faccessat2(fd, "", mode, unix.AT_EACCESS|unix.AT_EMPTY_PATH)
 }
 
-func access(path string, mode uint32) error {
-	_, err := inspect(path, mode)
+func (c *Config) access(path string, mode uint32) error {
+	_, err := c.inspect(path, mode)
 	return err
 }
 
@@ -88,7 +98,7 @@ func (c *Config) absolute(path string) string {
 
 // findProgram does what a shell does, with the job's PATH.
 func (c *Config) findProgram() (string, error) {
-	if err := access(c.WorkDir+"/", unix.X_OK); err != nil {
+	if err := c.access(c.WorkDir+"/", unix.X_OK); err != nil {
 		return "", fmt.Errorf("cannot enter %s: %w", c.WorkDir, err)
 	}
 	path, err := c.search()
@@ -100,7 +110,7 @@ func (c *Config) findProgram() (string, error) {
 		return "", err
 	}
 	// The path must work as it was given too: as "rbash/", a program is not told that it is rbash.
-	return resolved, checkExecutable(path)
+	return resolved, c.checkExecutable(path)
 }
 
 // search prefers a file that is executable to an earlier one that is not.
@@ -110,8 +120,8 @@ func (c *Config) search() (found string, err error) {
 	}
 	for _, dir := range filepath.SplitList(c.Env["PATH"]) {
 		path := c.absolute(dir) + "/" + c.Program
-		if isDir, err := inspect(path, unix.F_OK); err == nil && !isDir {
-			if found = path; access(path, unix.X_OK) == nil {
+		if isDir, err := c.inspect(path, unix.F_OK); err == nil && !isDir {
+			if found = path; c.access(path, unix.X_OK) == nil {
 				break
 			}
 		}
@@ -122,14 +132,15 @@ func (c *Config) search() (found string, err error) {
 	return found, nil
 }
 
-func missing(path string) error {
-	return &ProgramError{NotFound, path + " does not exist on the server; check the path"}
+func (c *Config) missing(path string) error {
+	where := map[bool]string{false: "on the server", true: "in the image"}[c.Contained]
+	return &ProgramError{NotFound, path + " does not exist " + where + "; check the path"}
 }
 
-func checkExecutable(path string) error {
-	isDir, err := inspect(path, unix.X_OK)
+func (c *Config) checkExecutable(path string) error {
+	isDir, err := c.inspect(path, unix.X_OK)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return missing(path)
+		return c.missing(path)
 	}
 	if isDir {
 		err = unix.EISDIR

@@ -1,10 +1,12 @@
-// Package sandbox is the launching half of the process runtime. It runs in the shim: it turns the
-// shim's fresh namespaces into what a job may see, and starts the job in them without privilege.
+// Package sandbox makes what a job may see, and starts the job without privilege. For the process
+// runtime the shim does both, in its own fresh namespaces. For a container the shim stages the
+// files, and the container's pid 1 starts the job.
 package sandbox
 
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
 	"syscall"
 
@@ -28,13 +30,30 @@ type Config struct {
 	Account *Account // nil keeps the shim's own
 	Allow   []string // the programs, and directories of programs, that it may be; nil is any
 
-	// The rest holds only if the shim was started with Namespaces.
+	Contained bool  // it is started by a container's pid 1
+	Emulated  bool  // on a kernel that is not the host's, and so needs no filter
+	MaxTasks  int64 // the limit of processes and threads, if that kernel has to hold it
+
+	// The rest holds only if the shim has namespaces of its own.
 	Isolated       bool
 	Dir            string            // the host directory to show at JobDir
 	Inputs         map[string]string // host directories to show in InputsDir, by name
 	Hidden         []string          // host files and directories to cover
+	Mounts         []Mount
+	Nodes          []Node
 	PrivateTmp     bool
 	PrivateNetwork bool
+	Bridged        bool   // that network has been connected
+	Resolver       string // and has this resolv.conf
+}
+
+// TerminalType is the TERM of a job that has a terminal.
+const TerminalType = "xterm-256color"
+
+// IgnoreSignals covers those that would end a Go program.
+func IgnoreSignals() {
+	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGILL, unix.SIGTRAP,
+		unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGPIPE)
 }
 
 // SetDefault sets an environment variable that the job has not set itself.
@@ -85,6 +104,11 @@ func (c *Config) Prepare(group *cgroup.Paths) error {
 	if err := c.mount(group); err != nil {
 		return err
 	}
+	return c.PrepareNetwork()
+}
+
+// PrepareNetwork sets up the shim's network namespace, if it has one.
+func (c *Config) PrepareNetwork() error {
 	if c.PrivateNetwork {
 		if err := raiseLoopback(); err != nil {
 			return fmt.Errorf("bring up the loopback interface: %w", err)

@@ -33,12 +33,8 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	if err := c.asJob(func() error { path, err = c.findProgram(); return err }); err != nil {
 		return 0, err
 	}
-	for _, file := range stdio.files() {
-		if file != nil && c.Account != nil { // or it could not open /dev/stdout
-			if err := file.Chown(c.Account.UID, c.Account.GID); err != nil {
-				return 0, err
-			}
-		}
+	if err := c.Give(stdio); err != nil {
+		return 0, err
 	}
 	var entry cgroup.Entry
 	if group != nil {
@@ -55,18 +51,18 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 
 	// The cgroups come first, so that all that follows is counted, and then the cgroup namespace,
 	// whose root is wherever the process stands.
-	for _, tasks := range entry.Tasks {
-		s.add("join the job's cgroup", unix.SYS_WRITE, tasks.Fd(), s.text("0"), 1)
-	}
+	s.enter(entry)
 	if c.Isolated {
 		s.add("make a cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	}
 	detach(s, stdio)
+	if c.MaxTasks > 0 { // the main process stays on root's account there
+		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, &unix.Rlimit{Cur: uint64(c.MaxTasks - 1), Max: uint64(c.MaxTasks - 1)}))
+	}
 	c.dropPrivilege(s)
 	// The directory and the program are reached with the job's permissions, not the shim's.
 	s.add("enter "+c.WorkDir, unix.SYS_CHDIR, s.text(c.WorkDir))
-	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(s, new(uint64)), 0, 8)
-	s.add("execute "+path, unix.SYS_EXECVE, s.text(path), s.texts(append([]string{c.Program}, c.Args...)), s.texts(c.environment()))
+	s.execute(path, append([]string{c.Program}, c.Args...), c.environment())
 
 	pid, err = s.run(entry.Unified)
 	if failed, ok := errors.AsType[*callError](err); ok && failed.call.number == unix.SYS_EXECVE {
@@ -75,11 +71,23 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	return pid, err
 }
 
+// Give makes streams the job's own, or it could not open /dev/stdout.
+func (c *Config) Give(stdio Stdio) error {
+	for _, file := range stdio.files() {
+		if file != nil && c.Account != nil {
+			if err := file.Chown(c.Account.UID, c.Account.GID); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // detach leaves the process nothing of the shim's.
 func detach(s *script, stdio Stdio) {
 	s.add("start a session", unix.SYS_SETSID)
 	for fd, file := range stdio.files() {
-		if file != nil {
+		if file != nil && file.Fd() != uintptr(fd) {
 			s.add("set a standard stream", unix.SYS_DUP3, file.Fd(), uintptr(fd))
 		}
 	}
@@ -92,13 +100,7 @@ func detach(s *script, stdio Stdio) {
 	// This fails where the kernel, or a container around jobd, has no keyrings to give. The filter
 	// keeps the job from using any either way.
 	s.try(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING)
-	// Go's handlers must not run in the child, and an ignored signal would outlast the exec.
-	byDefault := pin(s, new([4]uint64))
-	for signal := unix.Signal(1); signal <= 64; signal++ {
-		if signal != unix.SIGKILL && signal != unix.SIGSTOP {
-			s.add("reset a signal", unix.SYS_RT_SIGACTION, uintptr(signal), byDefault, 0, 8)
-		}
-	}
+	s.resetSignals()
 	// Go raised the soft limit, which breaks programs that use select.
 	if files := new(unix.Rlimit); unix.Getrlimit(unix.RLIMIT_NOFILE, files) == nil {
 		files.Cur = min(1024, files.Max)
@@ -108,7 +110,7 @@ func detach(s *script, stdio Stdio) {
 
 func (c *Config) dropPrivilege(s *script) {
 	// The bounding set goes while the process still has the capability to change it.
-	for capability := uintptr(0); c.Isolated; capability++ {
+	for capability := uintptr(0); c.Isolated || c.Contained; capability++ {
 		if _, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); err != nil {
 			break
 		}
@@ -125,10 +127,11 @@ func (c *Config) dropPrivilege(s *script) {
 	s.add("clear capabilities", unix.SYS_CAPSET, pin(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(s, new([2]unix.CapUserData)))
 	s.add("disable setuid programs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	// The filter needs that, and forbids some of the calls above.
-	filter := seccompFilter()
-	pin(s, &filter[0])
-	s.add("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0,
-		pin(s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+	if filter := seccompFilter(); !c.Emulated {
+		pin(s, &filter[0])
+		s.add("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0,
+			pin(s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+	}
 	// This is last because a change of user clears it.
 	s.add("tie the job to its shim", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/jobd/jobd/worker/internal/notify"
 )
 
-const endOfTransmission = 4 // Ctrl-D
-
 // feeder writes the job's stdin. Taking input never blocks, so a job that does not read can still
 // be stopped; the worker bounds what is pending.
 type feeder struct {
@@ -20,6 +18,7 @@ type feeder struct {
 
 	mu       sync.Mutex // guards the rest
 	file     *os.File   // nil until the job is about to start
+	resize   func(control.Size)
 	terminal bool
 	size     *control.Size
 	pending  []byte
@@ -28,7 +27,7 @@ type feeder struct {
 }
 
 // pipe returns the job's end of its stdin.
-func (f *feeder) pipe() (*os.File, error) {
+func (f *feeder) pipe(resize func(control.Size)) (*os.File, error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return nil, err
@@ -36,28 +35,14 @@ func (f *feeder) pipe() (*os.File, error) {
 	if err := unix.SetNonblock(ends[1], true); err != nil { // the job's end must block
 		return nil, err
 	}
-	f.connect(os.NewFile(uintptr(ends[1]), "pipe"))
+	f.connect(os.NewFile(uintptr(ends[1]), "pipe"), resize)
 	return os.NewFile(uintptr(ends[0]), "pipe"), nil
 }
 
-// openTerminal returns both sides of a new terminal, and the descriptor of ours.
-func openTerminal() (ours, jobs *os.File, fd int, err error) {
-	if fd, err = unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err == nil {
-		err = unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)
-	}
-	if err != nil {
-		return nil, nil, 0, os.NewSyscallError("open a terminal", err)
-	}
-	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-	if errno != 0 {
-		return nil, nil, 0, os.NewSyscallError("open a terminal", errno)
-	}
-	return os.NewFile(uintptr(fd), "terminal"), os.NewFile(peer, "terminal"), fd, nil
-}
-
-func (f *feeder) connect(file *os.File) {
+// connect takes a nil resize unless the job has a terminal.
+func (f *feeder) connect(file *os.File, resize func(control.Size)) {
 	f.mu.Lock()
-	f.file = file
+	f.file, f.resize = file, resize
 	f.mu.Unlock()
 	f.take(control.Input{})
 }
@@ -66,7 +51,7 @@ func (f *feeder) take(input control.Input) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.pending = append(f.pending, input.Data...); input.Close && f.terminal {
-		f.pending = append(f.pending, endOfTransmission)
+		f.pending = append(f.pending, control.EndOfTransmission)
 	}
 	f.closing = f.closing || input.Close && !f.terminal
 	f.report.Update(func(r *control.Report) {
@@ -80,10 +65,8 @@ func (f *feeder) take(input control.Input) {
 	if f.file == nil {
 		return
 	}
-	if raw, err := f.file.SyscallConn(); err == nil && f.terminal && f.size != nil {
-		_ = raw.Control(func(fd uintptr) { // a size is only a hint
-			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: f.size.Rows, Col: f.size.Columns})
-		})
+	if f.resize != nil && f.size != nil {
+		f.resize(*f.size)
 		f.size = nil
 	}
 	if !f.writing {

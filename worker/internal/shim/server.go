@@ -1,8 +1,10 @@
 package shim
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"syscall"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/guest"
 	"github.com/jobd/jobd/worker/internal/notify"
 )
 
@@ -22,18 +25,65 @@ type server struct {
 	told     bool       // the last report has been sent; sending guards it
 }
 
+// connection is a worker's.
+type connection struct {
+	*os.File
+	commands *json.Decoder
+	fds      []int // those that have come with them, and have not been taken
+}
+
+func newConnection(fd int) *connection {
+	c := &connection{File: os.NewFile(uintptr(fd), control.SocketName)}
+	c.commands = json.NewDecoder(c)
+	return c
+}
+
+func (c *connection) Read(p []byte) (n int, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	rights, length := make([]byte, unix.CmsgSpace(4*control.ExecFiles)), 0
+	if failure := raw.Read(func(fd uintptr) bool {
+		n, length, _, _, err = unix.Recvmsg(int(fd), p, rights, unix.MSG_CMSG_CLOEXEC)
+		return err != unix.EAGAIN
+	}); failure != nil || err != nil || n == 0 {
+		return 0, cmp.Or(failure, err, io.EOF)
+	}
+	if messages, _ := unix.ParseSocketControlMessage(rights[:length]); len(messages) == 1 {
+		fds, _ := unix.ParseUnixRights(&messages[0])
+		c.fds = append(c.fds, fds...)
+	}
+	return n, nil
+}
+
+// next returns a command, with its files if it has any.
+func (c *connection) next() (command control.Command, files guest.Files, err error) {
+	if err = c.commands.Decode(&command); !command.Exec {
+		return command, files, err
+	}
+	count := min(len(files), len(c.fds))
+	for i, fd := range c.fds[:count] {
+		files[i] = os.NewFile(uintptr(fd), "pipe")
+	}
+	if c.fds = c.fds[count:]; count < len(files) { // the shim is out of descriptors
+		files.Close()
+		command.Exec = false
+	}
+	return command, files, err
+}
+
 // receiveFiles waits for an attempt. It returns those files' descriptors, and the connection.
-func receiveFiles() (fds []int, conn *os.File, _ error) {
-	rights := make([]byte, unix.CmsgSpace(4*control.HandedFiles))
-	_, n, _, _, err := unix.Recvmsg(control.SocketFD, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
-	if messages, _ := unix.ParseSocketControlMessage(rights[:n]); err == nil && len(messages) == 1 {
-		fds, err = unix.ParseUnixRights(&messages[0])
+func receiveFiles() (fds []int, conn *connection, err error) {
+	if err = unix.SetNonblock(control.SocketFD, true); err == nil {
+		conn = newConnection(control.SocketFD)
+		_, err = conn.Read(make([]byte, 1))
+		fds, conn.fds = conn.fds, nil
 	}
 	if err != nil || len(fds) != control.HandedFiles {
 		return nil, nil, errors.Join(errors.New("this program is for jobd to start, and it was given no job"), err)
 	}
-	err = errors.Join(unix.Dup3(fds[control.HandedStderr], 2, 0), unix.Close(fds[control.HandedStderr]), unix.SetNonblock(control.SocketFD, true))
-	return fds, os.NewFile(control.SocketFD, control.SocketName), err
+	return fds, conn, errors.Join(unix.Dup3(fds[control.HandedStderr], 2, 0), unix.Close(fds[control.HandedStderr]))
 }
 
 func newServer(fd int, report *notify.Value[control.Report]) (*server, error) {
@@ -44,7 +94,7 @@ func newServer(fd int, report *notify.Value[control.Report]) (*server, error) {
 	return &server{listener: listener, report: report}, err
 }
 
-func (s *server) accept() (*os.File, error) {
+func (s *server) accept() (*connection, error) {
 	var fd int
 	var err error
 	if waitErr := s.listener.Read(func(listener uintptr) bool {
@@ -56,31 +106,30 @@ func (s *server) accept() (*os.File, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("accept", err)
 	}
-	return os.NewFile(uintptr(fd), control.SocketName), nil
+	return newConnection(fd), nil
 }
 
 // serve talks to one worker after another, for as long as the process lives.
-func (s *server) serve(conn *os.File, commands *json.Decoder, obey func(control.Command)) {
+func (s *server) serve(conn *connection, obey func(control.Command, guest.Files)) {
 	for {
 		gone := make(chan struct{})
 		s.sending.Lock()
-		go s.send(conn, gone)
+		go s.send(conn.File, gone)
 		for {
-			var command control.Command
-			if commands.Decode(&command) != nil {
+			command, files, err := conn.next()
+			if err != nil {
 				break
 			}
-			obey(command)
+			obey(command, files)
 		}
 		close(gone)
 		_ = conn.Close()
-		obey(control.Command{Hold: &control.Hold{Absent: true}})
+		obey(control.Command{Hold: &control.Hold{Absent: true}}, guest.Files{})
 
 		var err error
 		for conn, err = s.accept(); err != nil; conn, err = s.accept() {
 			time.Sleep(time.Second) // the host is out of descriptors or memory
 		}
-		commands = json.NewDecoder(conn)
 	}
 }
 

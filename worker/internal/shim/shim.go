@@ -12,25 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/guest"
 	"github.com/jobd/jobd/worker/internal/notify"
 	"github.com/jobd/jobd/worker/internal/ringlog"
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
-
-// launcher is the half of the shim that belongs to a runtime.
-type launcher interface {
-	// Prepare runs once the shim has opened all that it needs, and may hide any path from it.
-	Prepare(group *cgroup.Paths) error
-	// Start returns the pid of a child of the shim, whose exit is the job's.
-	Start(group *cgroup.Group, stdio sandbox.Stdio) (pid int, err error)
-	// Obstacles is asked after a job that did not succeed.
-	Obstacles() sandbox.Obstacles
-}
-
-// maxMessage bounds a start error, which must fit the exit record.
-const maxMessage = 1 << 10
 
 type shim struct {
 	launch   control.Launch
@@ -39,7 +26,6 @@ type shim struct {
 	report   notify.Value[control.Report]
 	spool    *spool
 	input    feeder
-	terminal *os.File // the job's side stays open here, so that ours works while the job has it closed
 	job      supervisor
 }
 
@@ -66,15 +52,16 @@ func Run() error {
 	if err != nil {
 		return err
 	}
-	commands := json.NewDecoder(first)
-	if err := commands.Decode(&s.launch); err != nil {
+	if err := first.commands.Decode(&s.launch); err != nil {
 		return fmt.Errorf("read the launch message: %w", err)
 	}
-	s.launcher = s.launch.Process
-	s.report.Set(control.Report{Version: control.Version})
+	if s.launcher = (process{s, s.launch.Process}); s.launch.Container != nil {
+		s.launcher = &container{shim: s, config: s.launch.Container}
+	}
+	s.report.Set(control.Report{Version: control.Version, Addresses: s.launch.Addresses})
 	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
 	s.input.report, s.input.terminal, s.input.size = &s.report, s.launch.Terminal != nil, s.launch.Terminal
-	go server.serve(first, commands, s.obey)
+	go server.serve(first, s.obey)
 
 	// The record is written before the worker is told, and synced after, since the worker stores the
 	// result durably itself. Once it has been told, only readers of the output need the record.
@@ -88,7 +75,7 @@ func Run() error {
 	return err
 }
 
-func (s *shim) obey(command control.Command) {
+func (s *shim) obey(command control.Command, files guest.Files) {
 	if command.Stop != nil {
 		s.job.requestStop(*command.Stop)
 	}
@@ -101,11 +88,26 @@ func (s *shim) obey(command control.Command) {
 	if command.Shrink > 0 {
 		s.spool.shrink(command.Shrink)
 	}
+	if command.Exec {
+		go s.launcher.exec(files)
+	}
+	if command.Checkpoint != "" {
+		go s.checkpoint(command.Checkpoint)
+	}
+}
+
+// checkpoint is not for the goroutine that obeys, since a stop must get through meanwhile.
+func (s *shim) checkpoint(try string) {
+	if err := s.launcher.save(); err != nil {
+		s.report.Update(func(r *control.Report) { r.Unsaved = control.Unsaved{Try: try, Message: err.Error()} })
+	} else {
+		s.job.requestStop(control.Stop{Cause: control.Checkpointed})
+	}
 }
 
 // run runs the job and returns its last report.
 func (s *shim) run() control.Report {
-	exit := control.Exit{StartError: startError(s.prepare())}
+	exit := control.Exit{StartError: control.NewStartError(s.prepare())}
 	if exit.StartError == nil {
 		// An exec can be slow, under an I/O limit for one, so stops and the deadline are served already.
 		ended := make(chan control.Exit)
@@ -116,18 +118,16 @@ func (s *shim) run() control.Report {
 		}()
 		pid, err := s.start()
 		s.job.started <- pid
-		if exit = <-ended; err != nil {
-			exit.StartError = startError(err)
+		if exit = <-ended; err != nil && exit.Signal == 0 { // or else a kill is why it failed
+			exit.StartError = control.NewStartError(err)
 		}
 	}
 	close(s.job.ended)
 	s.spool.drain()
 	report := s.report.Get()
-	if exit.StartError != nil || exit.OOM != nil || exit.Code != 0 && report.Stopping == "" {
-		exit.Obstacles = s.launcher.Obstacles()
-	}
+	s.launcher.conclude(&exit, report.Stopping != "")
 	exit.At = time.Now().UnixNano()
-	report.Exit = &exit
+	report.Exit, report.Unsaved = &exit, control.Unsaved{}
 	return report
 }
 
@@ -138,26 +138,24 @@ func (s *shim) prepare() error {
 	if err := s.job.open(s.launch.Cgroup); err != nil {
 		return err
 	}
-	return s.launcher.Prepare(s.launch.Cgroup)
+	return s.launcher.prepare(s.launch.Cgroup)
 }
 
 // start returns the pid of the job's main process, or 0.
 func (s *shim) start() (pid int, err error) {
 	stdio, err := s.openStdio()
-	if stdio.Terminal {
-		s.terminal = stdio.In
-	} else {
+	if !stdio.Terminal {
 		defer stdio.Close()
 	}
 	if err != nil {
 		return 0, err
 	}
-	// From here on the job may have run, and must never be taken for one that did not.
-	now := time.Now().UnixNano()
-	if err := control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: now}); err != nil {
-		return 0, err
-	}
-	if pid, err = s.launcher.Start(s.job.group, stdio); err != nil {
+	var now int64
+	if pid, err = s.launcher.start(stdio, func() error {
+		// From here on the job may have run, and must never be taken for one that did not.
+		now = time.Now().UnixNano()
+		return control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: now})
+	}); err != nil {
 		return 0, err
 	}
 	s.report.Update(func(r *control.Report) { r.StartedAt = now })
@@ -167,16 +165,10 @@ func (s *shim) start() (pid int, err error) {
 // openStdio returns the job's ends.
 func (s *shim) openStdio() (stdio sandbox.Stdio, err error) {
 	if s.launch.Terminal != nil {
-		ours, jobs, fd, err := openTerminal()
-		if err != nil {
-			return stdio, err
-		}
-		s.spool.terminal(ours, fd)
-		s.input.connect(ours)
-		return sandbox.Stdio{In: jobs, Out: jobs, Err: jobs, Terminal: true}, nil
+		return s.launcher.terminal()
 	}
 	if s.launch.Stdin {
-		if stdio.In, err = s.input.pipe(); err != nil {
+		if stdio.In, err = s.input.pipe(nil); err != nil {
 			return stdio, err
 		}
 	}
@@ -188,18 +180,6 @@ func (s *shim) openStdio() (stdio sandbox.Stdio, err error) {
 	return stdio, err
 }
 
-func startError(err error) *control.StartError {
-	if err == nil {
-		return nil
-	}
-	message := err.Error()
-	failure := &control.StartError{Message: message[:min(len(message), maxMessage)]}
-	if program, ok := errors.AsType[*sandbox.ProgramError](err); ok {
-		failure.Fault = program.Fault
-	}
-	return failure
-}
-
 func (s *shim) syncRecord() error {
 	record, err := s.dir.Open(control.RecordName)
 	if err != nil {
@@ -207,10 +187,4 @@ func (s *shim) syncRecord() error {
 	}
 	defer record.Close()
 	return record.Sync()
-}
-
-// Probe sets up a sandbox around dir and runs nothing in it, to learn whether this host allows that.
-func Probe(dir string) error {
-	config := sandbox.Config{Isolated: true, Dir: dir, PrivateTmp: true, PrivateNetwork: true}
-	return config.Prepare(nil)
 }

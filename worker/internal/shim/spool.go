@@ -13,6 +13,7 @@ import (
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/notify"
 	"github.com/jobd/jobd/worker/internal/ringlog"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 const (
@@ -94,23 +95,9 @@ func (s *spool) pump(pipe *os.File, fd int, stream uint8) {
 }
 
 // terminal copies from our side of a terminal into stdout.
-func (s *spool) terminal(ours *os.File, fd int) {
-	s.pipes = append(s.pipes, ours)
-	s.pumps.Go(func() {
-		buf := make([]byte, 16<<10)
-		for n, err := 0, error(nil); err == nil; s.append(control.Stdout, buf[:n]) {
-			n, err = ours.Read(buf)
-		}
-		// The job is gone. A terminal does not tell how much it holds, but that is well under this.
-		for left := 1 << 20; left > 0; {
-			n, err := unix.Read(fd, buf)
-			if err != nil || n == 0 {
-				return
-			}
-			s.append(control.Stdout, buf[:n])
-			left -= n
-		}
-	})
+func (s *spool) terminal(terminal *sandbox.Terminal) {
+	s.pipes = append(s.pipes, terminal.Ours)
+	s.pumps.Go(func() { terminal.Copy(func(data []byte) { s.append(control.Stdout, data) }) })
 }
 
 func (s *spool) shrink(limit int64) {

@@ -21,20 +21,23 @@ const (
 	lastOOMCheck  = 10 * time.Second
 )
 
-// supervisor owns the job's processes. Only its channels are for other goroutines.
+// supervisor owns the job's processes. Only its channels, and others, are for other goroutines.
 type supervisor struct {
 	signals  chan os.Signal
 	children chan os.Signal // apart from signals, so that a flood of those cannot crowd it out
 	stops    chan control.Stop
 	started  chan int // gets main, or 0 if there will be none
 	ended    chan struct{}
+	others   children
 
-	group  *cgroup.Group    // nil without cgroups
-	oom    *cgroup.OOMWatch // likewise
-	main   int
-	status *unix.WaitStatus // set once main is reaped
-	killAt time.Time        // set once there is a stop
-	kill   <-chan time.Time
+	contained bool             // main stands for a container, and passes signals on to all in that
+	killed    bool             // all processes were, before main had ended
+	group     *cgroup.Group    // nil without cgroups
+	oom       *cgroup.OOMWatch // likewise
+	main      int
+	status    *unix.WaitStatus // set once main is reaped
+	killAt    time.Time        // set once there is a stop
+	kill      <-chan time.Time
 }
 
 func newSupervisor() supervisor {
@@ -82,8 +85,7 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 		select {
 		case s.main = <-s.started:
 			if s.main == 0 {
-				s.killRest()
-				return control.Exit{}
+				return s.abandon()
 			}
 			children, signals = s.children, s.signals
 			time.AfterFunc(signalDelay, s.takeSignals)
@@ -132,6 +134,8 @@ func (s *supervisor) stop(request control.Stop, stopping func(control.Cause)) {
 func (s *supervisor) press() {
 	switch {
 	case s.main == 0 || s.killAt.IsZero():
+	case time.Now().Before(s.killAt) && s.contained:
+		_ = unix.Kill(s.main, unix.SIGTERM)
 	case time.Now().Before(s.killAt):
 		s.signalAll(unix.SIGTERM)
 		s.signalAll(unix.SIGCONT)
@@ -142,6 +146,7 @@ func (s *supervisor) press() {
 
 // killRest kills and reaps whatever is left. Orphans come to the shim, so that is every process.
 func (s *supervisor) killRest() {
+	s.others.close(s.killAll)
 	for left := s.reap(unix.WNOHANG); left; left = s.reap(0) {
 		s.killAll()
 	}
@@ -160,6 +165,8 @@ func (s *supervisor) reap(options int) (left bool) {
 			return err == nil
 		case pid == s.main && s.status == nil:
 			s.status = &status
+		default:
+			s.others.ended(pid, status)
 		}
 		options = unix.WNOHANG
 	}
@@ -167,7 +174,7 @@ func (s *supervisor) reap(options int) (left bool) {
 
 // forward passes on a signal that was sent to the shim, unless the shim itself caused it.
 func (s *supervisor) forward(signal unix.Signal) {
-	if signal != unix.SIGCHLD && signal != unix.SIGURG && signal != unix.SIGPIPE {
+	if signal != unix.SIGCHLD && signal != unix.SIGURG && signal != unix.SIGPIPE && (!s.contained || signal == unix.SIGTERM) {
 		_ = unix.Kill(s.main, signal)
 	}
 }
@@ -182,7 +189,8 @@ func (s *supervisor) signalAll(signal unix.Signal) {
 }
 
 func (s *supervisor) killAll() {
-	if s.group != nil && s.group.Kill() == nil {
+	s.killed = s.killed || s.status == nil
+	if s.group != nil && s.group.Kill() == nil && !s.contained { // a runtime's commands are outside it
 		return
 	}
 	s.signalAll(unix.SIGKILL)
@@ -199,12 +207,18 @@ func (s *supervisor) killAll() {
 	}
 }
 
-func (s *supervisor) exit() control.Exit {
-	exit := control.Exit{Code: s.status.ExitStatus()}
-	if s.status.Signaled() {
-		exit.Signal = int(s.status.Signal())
-		exit.Code = 128 + exit.Signal
+// abandon ends a job that did not start. That has an exit only if a kill was the cause.
+func (s *supervisor) abandon() control.Exit {
+	killed := s.killed
+	if s.killRest(); !killed && (s.oom == nil || !s.oom.Killed()) {
+		return control.Exit{}
 	}
+	s.status = new(unix.WaitStatus(unix.SIGKILL))
+	return s.exit()
+}
+
+func (s *supervisor) exit() control.Exit {
+	exit := control.NewExit(*s.status)
 	if s.group == nil {
 		var children unix.Rusage
 		_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &children)

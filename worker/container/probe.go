@@ -1,0 +1,115 @@
+package container
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/internal/driver"
+)
+
+const probeWait = 10 * time.Second
+
+// flavour is what differs between the runtimes.
+type flavour struct {
+	name, program string
+	capabilities  worker.Capabilities
+	// identify asks the program for its version. Its answer is kept until the file changes.
+	identify func(ask func(args ...string) (string, error)) (version string, _ error)
+	// examine adds what depends on the rest of the host.
+	examine func(*worker.Health) error
+	adjust  func(*driver.Plan, *draft) dialect
+}
+
+type runtime struct {
+	driver.Sealed
+	flavour
+
+	mu      sync.Mutex // guards the rest
+	file    os.FileInfo
+	version string
+}
+
+func newRuntime(f flavour) worker.Runtime {
+	r := &runtime{flavour: f}
+	r.Sealed = driver.Seal(func(plan *driver.Plan) error {
+		program, err := r.find()
+		if err != nil {
+			return &worker.UnavailableError{Runtime: r.name, Cause: err}
+		} else if err := prepare(plan, program, r.adjust); err != nil {
+			return fmt.Errorf("%w %w", worker.ErrUnsupported, err)
+		}
+		return nil
+	})
+	return r
+}
+
+func (r *runtime) Name() string                      { return r.name }
+func (r *runtime) Capabilities() worker.Capabilities { return r.capabilities }
+
+func (r *runtime) Probe(ctx context.Context) (health worker.Health, err error) {
+	health.Capabilities = r.capabilities
+	if health.Version, err = r.findVersion(ctx); err == nil {
+		err = r.examine(&health)
+	}
+	if err != nil {
+		return worker.Health{}, &worker.UnavailableError{Runtime: r.name, Cause: err}
+	}
+	return health, nil
+}
+
+func (r *runtime) find() (string, error) {
+	path, err := exec.LookPath(r.program)
+	if failure, ok := errors.AsType[*exec.Error](err); ok {
+		return "", fmt.Errorf("%s is not installed: %w", r.program, failure.Err)
+	} else if os.Geteuid() != 0 {
+		return "", errors.New("it needs root")
+	}
+	return filepath.Abs(path)
+}
+
+func (r *runtime) findVersion(ctx context.Context) (string, error) {
+	path, err := r.find()
+	if err != nil {
+		return "", err
+	}
+	file, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.file != nil && os.SameFile(file, r.file) && file.ModTime().Equal(r.file.ModTime()) {
+		return r.version, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeWait)
+	defer cancel()
+	version, err := r.identify(func(args ...string) (string, error) {
+		command := exec.CommandContext(ctx, path, args...)
+		command.WaitDelay = time.Second
+		output, err := command.CombinedOutput()
+		if err != nil {
+			return "", fmt.Errorf("%s %s: %w: %.200q", path, args[0], err, bytes.TrimSpace(output))
+		}
+		return string(output), nil
+	})
+	if err == nil {
+		r.file, r.version = file, version
+	}
+	return version, err
+}
+
+// versionIn returns VERSION from an answer that begins "NAME version VERSION".
+func versionIn(answer, name string) (version string, _ error) {
+	if _, err := fmt.Sscanf(answer, name+" version %s", &version); err != nil {
+		return "", fmt.Errorf("the program is no %s, since it tells its version as %.60q", name, answer)
+	}
+	return version, nil
+}

@@ -1,0 +1,89 @@
+package container
+
+import (
+	"cmp"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/driver"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// RuncConfig sets up [Runc].
+type RuncConfig struct {
+	// Program defaults to runc, on PATH.
+	Program string
+}
+
+// Runc returns the runtime "runc". Its jobs share the host's kernel, behind the same filter as those
+// of [worker.Process]. Checkpoints need CRIU.
+func Runc(config RuncConfig) worker.Runtime {
+	return newRuntime(flavour{
+		name: "runc", program: cmp.Or(config.Program, "runc"),
+		capabilities: worker.Capabilities{Images: true, Checkpoint: true, Devices: true, GPUs: true, Seccomp: true, JoinNetwork: true, Exec: true, Tracing: true},
+		identify: func(ask func(...string) (string, error)) (string, error) {
+			answer, err := ask("--version")
+			if err != nil {
+				return "", err
+			}
+			return versionIn(answer, "runc")
+		},
+		examine: examineRunc, adjust: adjustRunc,
+	})
+}
+
+func examineRunc(health *worker.Health) error {
+	if flaws := knownEscapes(health.Version); flaws != "" {
+		health.Warnings = append(health.Warnings, fmt.Sprintf(
+			"runc %s has known container escapes (%s), unless its packager has patched them; upgrade to 1.2.8, 1.3.3 or later", health.Version, flaws))
+	}
+	if !slices.ContainsFunc(filepath.SplitList(control.SystemPath), func(dir string) bool { _, err := exec.LookPath(dir + "/criu"); return err == nil }) {
+		health.Capabilities.Checkpoint = false
+		health.Warnings = append(health.Warnings, "checkpoints need criu, which is not installed")
+	}
+	return nil
+}
+
+// knownEscapes goes by runc's security advisories.
+func knownEscapes(version string) string {
+	v := []int{0, 0, 0, 1 << 30} // a release comes after its candidates
+	if n, _ := fmt.Sscanf(version, "%d.%d.%d-rc.%d", &v[0], &v[1], &v[2], &v[3]); n < 3 {
+		return ""
+	}
+	const races = "CVE-2025-31133, CVE-2025-52565, CVE-2025-52881"
+	within := func(from, fixed []int) bool { return slices.Compare(v, from) >= 0 && slices.Compare(v, fixed) < 0 }
+	switch {
+	case within(nil, []int{1, 1, 12}):
+		return "CVE-2024-21626, " + races
+	case within(nil, []int{1, 2, 8}), within([]int{1, 3}, []int{1, 3, 3}), within([]int{1, 4}, []int{1, 4, 0, 3}):
+		return races
+	}
+	return ""
+}
+
+// adjustRunc makes the job's v2 cgroup the root of all that runc sees, so that on any host it makes
+// none of its own and can remove none. It adds only its filter of devices.
+func adjustRunc(plan *driver.Plan, d *draft) dialect {
+	linux := d.spec.Linux
+	d.PlacesItself, linux.CgroupsPath = true, "/"
+	d.Pids, plan.Pids = plan.Pids, 0
+	linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
+	linux.MaskedPaths, linux.ReadonlyPaths = sandbox.Masked, []string{"/proc/sys"}
+	linux.Resources = &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Access: "rwm"}}}
+	for _, device := range linux.Devices {
+		linux.Resources.Devices = append(linux.Resources.Devices, specs.LinuxDeviceCgroup{Allow: true, Type: device.Type, Major: &device.Major, Minor: &device.Minor, Access: "rw"})
+	}
+	if len(plan.Launch.Cgroup.V1) > 0 { // for the controllers' mount points
+		d.spec.Mounts = append(d.spec.Mounts, mount("tmpfs", "/sys/fs/cgroup", "nodev", "noexec", "mode=755"))
+	}
+	// Left to itself, CRIU would put the restored processes back in the old job's cgroups.
+	d.spec.Annotations, d.Files = map[string]string{"org.criu.config": control.CRIUConfig}, map[string]string{control.CRIUConfig: "manage-cgroups=ignore\n"}
+	criu, pipes := []string{"--work-path", control.CRIUDir, "--file-locks"}, []string{"--preserve-fds", "2"}
+	return dialect{all: []string{"--root", control.RuntimeRoot}, run: append(pipes, "--no-new-keyring"), exec: pipes, restore: criu, save: criu}
+}

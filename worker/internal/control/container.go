@@ -1,0 +1,89 @@
+package control
+
+import (
+	"encoding/json"
+
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// ContainerName is the directory, within an attempt's, that holds the rest of these. A checkpoint is
+// the first three.
+const (
+	ContainerName = "container"
+	ChangesName   = "changes"  // the overlay's upper layer
+	InitName      = "init"     // the copy of jobd-shim that is the container's pid 1
+	SavedName     = "saved"    // the runtime's image of the processes
+	RestoredName  = "restored" // the one that this attempt goes on from
+	ScratchName   = "scratch"  // overlayfs's own
+)
+
+// The files, in the shim's own mount namespace, by which it and an OCI runtime meet.
+const (
+	SpecPath    = sandbox.StageDir + "/config.json"
+	PidPath     = sandbox.StageDir + "/pid"
+	LogPath     = sandbox.StageDir + "/log"  // JSON lines, with "level" and "msg"
+	CRIUDir     = sandbox.StageDir + "/criu" // for its logs
+	CRIUConfig  = sandbox.StageDir + "/criu.conf"
+	RuntimeRoot = sandbox.StageDir + "/state"
+)
+
+// Container tells a shim how to drive an OCI runtime.
+type Container struct {
+	Job    sandbox.Config
+	Dir    string // the path of ContainerName
+	Layers []string
+	// Spec is the OCI spec, to which the shim adds the bind mounts.
+	Spec  json.RawMessage
+	Files map[string]string // to be written, by path
+	// PlacesItself is whether the runtime puts the container in the job's v2 cgroup, which is all that
+	// it sees of that hierarchy. Otherwise the runtime is started in it.
+	PlacesItself bool
+	// Pids, unless it is 0, is a limit to impose once the runtime is out of the way.
+	Pids int64
+
+	// These are command lines. Run and Exec pass on the files of an exec, and Run and Restore detach
+	// and write PidPath. Only one of those two is set.
+	Run, Restore, Exec, Pause, Save, Resume []string
+}
+
+// The files, in sandbox.GuestDir, by which a shim and its container's pid 1 meet. They are files so
+// that a checkpoint holds no connection.
+const (
+	GuestName = "job"  // a Guest
+	SizeName  = "size" // a Size, announced by SIGWINCH
+	ExitName  = "exit" // an Exit
+)
+
+// Guest is what a container's pid 1 runs.
+type Guest struct {
+	Job      sandbox.Config
+	Stdin    bool
+	Terminal *Size
+}
+
+// The pipes of an exec, which are also the descriptors that a container's pid 1 begins with. Orders
+// carries [Order]s, and its end kills the command. Reports carries [Report]s.
+const (
+	ExecStdin = iota
+	ExecStdout
+	ExecStderr
+	ExecOrders
+	ExecReports
+	ExecFiles
+)
+
+// Order has one field set. The first has Exec.
+type Order struct {
+	Exec   *Exec `json:"exec,omitempty"`
+	Resize *Size `json:"resize,omitempty"`
+}
+
+// Exec is a command to run inside a job.
+type Exec struct {
+	Program  string            `json:"program"`
+	Args     []string          `json:"args,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+	WorkDir  string            `json:"workdir,omitempty"`
+	Allow    []string          `json:"allow"`
+	Terminal *Size             `json:"terminal,omitempty"`
+}

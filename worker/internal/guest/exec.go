@@ -1,0 +1,101 @@
+// Package guest is what runs among a job's processes on the shim's behalf: a container's pid 1, and
+// the supervisor of a command that is run inside a job.
+package guest
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// Files are the pipes of an exec.
+type Files [control.ExecFiles]*os.File
+
+// Close closes them all.
+func (f Files) Close() {
+	for _, file := range f {
+		_ = file.Close()
+	}
+}
+
+// Report has no result, since there is nobody else to tell.
+func (f Files) Report(report control.Report) {
+	_ = json.NewEncoder(f[control.ExecReports]).Encode(report) //nolint:errchkjson // see above
+}
+
+func (f Files) stdio() sandbox.Stdio {
+	return sandbox.Stdio{In: f[control.ExecStdin], Out: f[control.ExecStdout], Err: f[control.ExecStderr]}
+}
+
+// Starter starts a process. The channel gets how that ended.
+type Starter func(*sandbox.Config, sandbox.Stdio) (pid int, ended <-chan unix.WaitStatus, _ error)
+
+// Serve runs the command that the first order names, like the job, and reports on it.
+func Serve(job sandbox.Config, files Files, start Starter) {
+	defer files.Close()
+	orders := json.NewDecoder(files[control.ExecOrders])
+	var first control.Order
+	if orders.Decode(&first) != nil || first.Exec == nil {
+		return
+	}
+	exec := first.Exec
+	job.Program, job.Args, job.WorkDir, job.Allow, job.Env = exec.Program, exec.Args, cmp.Or(exec.WorkDir, job.WorkDir), exec.Allow, maps.Clone(job.Env)
+	if exec.Terminal != nil {
+		job.SetDefault("TERM", sandbox.TerminalType)
+	}
+	maps.Copy(job.Env, exec.Env)
+
+	var pid int
+	var ended <-chan unix.WaitStatus
+	relay, err := newRelay(files.stdio(), exec.Terminal)
+	if err == nil {
+		defer relay.finish()
+		pid, ended, err = start(&job, relay.stdio)
+	}
+	if err != nil {
+		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
+		return
+	}
+	report := control.Report{StartedAt: time.Now().UnixNano()}
+	files.Report(report)
+	abandoned := make(chan struct{})
+	go func() {
+		defer close(abandoned)
+		for order := new(control.Order); orders.Decode(order) == nil; order = new(control.Order) {
+			relay.resize(order.Resize)
+		}
+	}()
+	select {
+	case status := <-ended:
+		relay.finish()
+		report.Exit = new(control.NewExit(status))
+		files.Report(report)
+	case <-abandoned:
+		_ = unix.Kill(-pid, unix.SIGKILL)
+		<-ended
+	}
+}
+
+// Exec is Serve for a process that a runtime has started in a container.
+func Exec() error {
+	guest, files, err := begin()
+	if err != nil {
+		return err
+	}
+	Serve(guest.Job, files, func(job *sandbox.Config, stdio sandbox.Stdio) (int, <-chan unix.WaitStatus, error) {
+		pid, err := job.Start(nil, stdio)
+		ended := make(chan unix.WaitStatus, 1)
+		if err == nil {
+			go func() { ended <- reapUntil(pid) }()
+		}
+		return pid, ended, err
+	})
+	return nil
+}

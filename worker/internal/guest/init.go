@@ -1,0 +1,116 @@
+package guest
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// spareThreads is more than are ever blocked at once, in waiting and in relaying a terminal.
+const spareThreads = 6
+
+// Init is a container's pid 1. It reports once when it is ready, waits for the end of the orders,
+// and reports whether the job started. From then on it meets the shim only through files and signals.
+func Init() error {
+	if os.Getpid() != 1 { // it would signal all of the host's processes
+		return errors.New("this is for a container's pid 1")
+	}
+	guest, files, err := begin()
+	if err != nil {
+		return err
+	}
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, unix.SIGTERM, unix.SIGWINCH)
+	files.Report(control.Report{})
+	if _, err := files[control.ExecOrders].Read(make([]byte, 1)); err != nil {
+		return err // the shim has died
+	}
+
+	pipes, pid := files.stdio(), 0
+	if !guest.Stdin {
+		pipes.In = nil // it is /dev/null, which must not be given away
+	}
+	relay, err := newRelay(pipes, guest.Terminal)
+	if err == nil {
+		pid, err = guest.Job.Start(nil, relay.stdio)
+	}
+	if err != nil {
+		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err), Obstacles: guest.Job.Obstacles()}})
+		return nil
+	}
+	go obey(signals, relay)
+	files.Report(control.Report{StartedAt: time.Now().UnixNano()})
+	_ = errors.Join(files[control.ExecOrders].Close(), files[control.ExecReports].Close())
+
+	exit := control.NewExit(reapUntil(pid))
+	_ = unix.Kill(-1, unix.SIGKILL)
+	if relay.finish(); exit.Code != 0 {
+		exit.Obstacles = guest.Job.Obstacles()
+	}
+	data, err := json.Marshal(exit)
+	return errors.Join(err, os.WriteFile(sandbox.GuestDir+"/"+control.ExitName, data, 0o600))
+}
+
+func begin() (guest control.Guest, files Files, _ error) {
+	unix.Umask(0o022)
+	sandbox.IgnoreSignals()
+	for fd := range files {
+		if files[fd] = os.NewFile(uintptr(fd), "pipe"); fd > control.ExecStderr {
+			unix.CloseOnExec(fd)
+		}
+	}
+	makeThreads()
+	return guest, files, errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), read(control.GuestName, &guest))
+}
+
+func read(name string, value any) error {
+	data, err := os.ReadFile(sandbox.GuestDir + "/" + name)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, value)
+}
+
+// makeThreads leaves Go some idle threads. It dies if it cannot make one, and a job may use up the pids limit.
+func makeThreads() {
+	var locked, done sync.WaitGroup
+	locked.Add(spareThreads)
+	for range spareThreads {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
+}
+
+func obey(signals <-chan os.Signal, relay *relay) {
+	for signal := range signals {
+		if size := new(control.Size); signal == unix.SIGTERM {
+			_ = unix.Kill(-1, unix.SIGTERM)
+			_ = unix.Kill(-1, unix.SIGCONT)
+		} else if read(control.SizeName, size) == nil {
+			relay.resize(size)
+		}
+	}
+}
+
+// reapUntil collects children, up to one that has not been collected yet.
+func reapUntil(pid int) (status unix.WaitStatus) {
+	for {
+		if ended, _ := unix.Wait4(-1, &status, unix.WALL, nil); ended == pid {
+			return status
+		}
+	}
+}

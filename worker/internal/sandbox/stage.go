@@ -1,0 +1,193 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
+)
+
+const (
+	// StageDir holds all that a container is made of, in a tmpfs that only its shim sees. Any host has
+	// this directory, no runtime needs what it covers, and the paths in it are the same at a restore.
+	StageDir = "/dev/shm"
+	// RootDir is the container's root, and SharedDir is what that has as GuestDir.
+	RootDir   = StageDir + "/root"
+	SharedDir = StageDir + "/guest"
+
+	// GuestDir is root's alone. It has GuestProgram, the container's pid 1.
+	GuestDir     = "/.jobd"
+	GuestProgram = GuestDir + "/init"
+)
+
+// Stage says what a container is made of, besides the job's own mounts.
+type Stage struct {
+	Layers           []string // lowest first
+	Changes, Scratch string   // overlayfs's upperdir and workdir
+	Init             string   // the file to be GuestProgram
+	// Group, if it is set, is the cgroup for the job to see. The runtime sees no other.
+	Group *cgroup.Paths
+}
+
+// Bind is a mount as the OCI spec has it.
+type Bind struct {
+	Destination string   `json:"destination"`
+	Type        string   `json:"type"`
+	Source      string   `json:"source"`
+	Options     []string `json:"options"`
+}
+
+// Stage mounts a container's parts, and returns the binds that put them together. The shim must have a
+// mount namespace of its own.
+//
+// A runtime follows the paths of binds as root, and then runs GuestProgram as root. So each of those
+// paths is settled here, while nothing can change it, and none leads through another bind.
+func (c *Config) Stage(s Stage) ([]Bind, error) {
+	var m mounter
+	defer m.close()
+	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
+	own, asked := c.takeOwn(&m), c.takeMounts(&m)
+	if !c.PrivateTmp {
+		own = append(own, m.take("/tmp", "/tmp", unix.MOUNT_ATTR_NOSUID), m.take("/var/tmp", "/var/tmp", unix.MOUNT_ATTR_NOSUID))
+	}
+	if s.Group != nil {
+		own = append(own, takeCgroups(&m, s.Group)...)
+	}
+	init := m.take(s.Init, GuestProgram, readOnly)
+	m.do(s.Init, func() error { // the state directory may be on a mount that allows no programs
+		return unix.MountSetattr(init.tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NOEXEC})
+	})
+	m.do("the image", func() error { return c.furnish(s.Changes) })
+	options := s.overlayOptions(&m)
+
+	m.mount("tmpfs", StageDir, inert, "mode=700")
+	m.do(StageDir, func() error {
+		return errors.Join(os.Mkdir(RootDir, 0o755), os.Mkdir(SharedDir, 0o700), os.WriteFile(SharedDir+"/"+filepath.Base(GuestProgram), nil, 0o600))
+	})
+	m.do("the image", func() error { return explainOverlay(unix.Mount("overlay", RootDir, "overlay", inert, options)) })
+	c.settle(&m, asked)
+	if s.Group != nil {
+		m.attach(m.take(s.Group.Unified, cgroupView, 0))
+	}
+
+	var binds []Bind
+	for i, g := range slices.Concat(own, asked, []graft{m.take(SharedDir, GuestDir, 0), init}) {
+		bind := Bind{Destination: g.target, Type: "bind", Source: StageDir + "/" + strconv.Itoa(i), Options: []string{"rbind", "nosuid", "nodev", "rw"}}
+		if g.readOnly {
+			bind.Options[3] = "ro"
+		}
+		g.target, binds = bind.Source, append(binds, bind)
+		m.attach(g)
+	}
+	return binds, m.err
+}
+
+// overlayOptions names the directories by descriptors, which are short and need no quoting. Those
+// stay open for the shim's life, with the locks that keep the layers from being evicted.
+func (s Stage) overlayOptions(m *mounter) string {
+	var paths []string
+	for i, dir := range append([]string{s.Changes, s.Scratch}, s.Layers...) {
+		m.do(dir, func() error {
+			fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+			if paths = append(paths, fdPath(fd)); err != nil || i < 2 {
+				return err
+			}
+			return unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB)
+		})
+	}
+	if m.err != nil {
+		return ""
+	}
+	slices.Reverse(paths[2:])
+	// Without volatile, each job's end would sync the whole disk. The rest keep Changes fit to be copied.
+	return fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,volatile,index=off,metacopy=off", paths[0], paths[1], strings.Join(paths[2:], ":"))
+}
+
+func explainOverlay(err error) error {
+	if errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("%w; the state directory must be on a filesystem that overlayfs can write to, such as ext4 or XFS", err)
+	} else if errors.Is(err, unix.ELOOP) {
+		return errors.New("its directory holds jobd's own files, or lies among them")
+	}
+	return err
+}
+
+// furnish puts into the upper layer, and so over whatever the image has there, the mount points that
+// every container has, and the files that name the host and its resolver.
+func (c *Config) furnish(changes string) error {
+	root, err := os.OpenRoot(changes)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	dirs := []string{"/proc", "/sys", "/dev", "/tmp", "/var/tmp", "/etc", JobDir, GuestDir}
+	for name := range c.Inputs {
+		dirs = append(dirs, filepath.Join(InputsDir, name))
+	}
+	for _, dir := range dirs {
+		err = errors.Join(err, root.MkdirAll(dir[1:], 0o755))
+	}
+	name, _ := os.Hostname()
+	hosts, resolver := []byte("127.0.0.1 localhost "+name+"\n::1 localhost\n"), []byte(c.Resolver)
+	if !c.PrivateNetwork { // where the host has none, the job has empty ones
+		hosts, _ = os.ReadFile("/etc/hosts")
+		resolver, _ = os.ReadFile("/etc/resolv.conf")
+	}
+	return errors.Join(err, root.WriteFile("etc/hosts", hosts, 0o644), root.WriteFile("etc/resolv.conf", resolver, 0o644))
+}
+
+// settle replaces the targets of the job's mounts by where the image's links lead.
+func (c *Config) settle(m *mounter, asked []graft) {
+	var taken []string
+	for i := range asked {
+		m.do(asked[i].target, func() error {
+			path, err := securejoin.SecureJoin(RootDir, asked[i].target)
+			if err != nil {
+				return err
+			}
+			target := filepath.Join("/", strings.TrimPrefix(path, RootDir))
+			if asked[i].target = target; c.Mounts[i].ForDevice && Holds("/dev", filepath.Dir(c.Mounts[i].Target)) {
+				asked[i].target = c.Mounts[i].Target // the runtime makes /dev anew
+				return nil
+			} else if !c.PrivateTmp && (Holds("/tmp", target) || Holds("/var/tmp", target)) {
+				return errors.New("it would lie in the host's /tmp")
+			}
+			for _, tmp := range []string{"/tmp", "/var/tmp"} {
+				if Holds(tmp, asked[i].target) && target != c.Mounts[i].Target { // those of the image will be covered
+					return errors.New("a link in the image leads it into " + tmp)
+				}
+			}
+			err, taken = CheckTarget(target, taken), append(taken, target)
+			return err
+		})
+	}
+}
+
+// takeOwn copies the job's directory and its inputs.
+func (c *Config) takeOwn(m *mounter) []graft {
+	own := []graft{m.take(c.Dir, JobDir, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
+	for _, name := range slices.Sorted(maps.Keys(c.Inputs)) {
+		own = append(own, m.take(c.Inputs[name], filepath.Join(InputsDir, name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	}
+	return own
+}
+
+// takeCgroups copies the files by which runtimes such as Go's and Java's size themselves.
+func takeCgroups(m *mounter, group *cgroup.Paths) (views []graft) {
+	if len(group.V1) == 0 {
+		return []graft{m.take(group.Unified, cgroupView, readOnly)}
+	}
+	for _, controller := range slices.Sorted(maps.Keys(group.V1)) {
+		views = append(views, m.take(group.V1[controller], filepath.Join(cgroupView, controller.V1Name()), readOnly))
+	}
+	return views
+}

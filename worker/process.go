@@ -1,0 +1,42 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/jobd/jobd/worker/internal/driver"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// Process returns the default runtime. It runs a program from the host's files, in namespaces whose
+// pid 1 is the shim, and needs no other software.
+func Process() Runtime { return process{driver.Seal(prepareProcess)} }
+
+type process struct{ driver.Sealed }
+
+func (process) Name() string { return "process" }
+
+func (process) Capabilities() Capabilities {
+	return Capabilities{Devices: true, GPUs: true, Seccomp: true, JoinNetwork: true, Exec: true, Tracing: true}
+}
+
+func (p process) Probe(context.Context) (Health, error) {
+	return Health{Capabilities: p.Capabilities()}, nil
+}
+
+func prepareProcess(plan *driver.Plan) error {
+	job := plan.Job
+	dir := job.Dir
+	if job.Isolated {
+		dir = sandbox.JobDir
+		sandbox.Namespaces(&plan.Shim, job.PrivateNetwork)
+	}
+	job.WorkDir = cmp.Or(job.WorkDir, dir)
+	if job.Allow != nil { // its directory may come with files, and programs obey those in HOME
+		job.SetDefault("HOME", cmp.Or(plan.Home, "/nonexistent"))
+	}
+	job.SetDefault("HOME", cmp.Or(plan.Home, dir))
+	job.SetDefault("JOB_DIR", dir)
+	plan.Launch.Process = &job
+	return nil
+}
