@@ -13,7 +13,7 @@ import (
 	"github.com/jobd/jobd/worker/container"
 )
 
-// The suite in worker/container holds each runtime to the same endings and limits. These tests are
+// The conformance suite in worker holds each runtime to the same endings and limits. These tests are
 // of what the server and jobc add.
 
 var runtimes = []string{"process", "runc", "gvisor"}

@@ -1,12 +1,10 @@
 package worker
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 )
 
 // needCheckpoints leaves CRIU to the VM, since it works only on kernels that it knows.
@@ -82,20 +80,13 @@ func TestAFailedCheckpointLeavesTheJobRunning(t *testing.T) {
 		} else {
 			w = w.reopen(t)
 		}
-		a := startReady(t, w, sh("head -c 100000000 /dev/urandom >/tmp/large; "+pause+"echo on; sleep 600"))
+		a := startReady(t, w, sh("head -c 100000000 /dev/urandom >/tmp/large; "+pause+"exit 7"))
 		_, err := a.Checkpoint(t.Context())
 		if _, lacks := errors.AsType[*CapabilityError](err); lacks == w.can.Checkpoint || errors.Is(err, ErrCheckpoint) != w.can.Checkpoint {
 			t.Errorf("got %v", err)
 		}
 		t.Log(err)
 		resume(a)
-		r := must(a.Output(t.Context(), OutputOptions{}))
-		defer r.Close()
-		for lines := bufio.NewScanner(r); lines.Text() != "on"; {
-			if !lines.Scan() {
-				t.Fatalf("%+v", a.Status())
-			}
-		}
-		expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
+		expect(t, must(a.Wait(t.Context())), "stopped exited 7")
 	})
 }

@@ -89,7 +89,7 @@ func TestStop(t *testing.T) {
 			expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
 		})
 		t.Run("a suspended job is woken for it", func(t *testing.T) {
-			a := startReady(t, w, sh(`(until grep -q 'State:.T' /proc/$$/status; do :; done; echo ready) & kill -STOP $$; exit`))
+			a := startReady(t, w, sh(`(until grep -q 'State:.T' /proc/$$/status; do :; done; echo ready; exec sleep 600) & kill -STOP $$; exit`))
 			expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
 		})
 		t.Run("KILL follows the grace", func(t *testing.T) {

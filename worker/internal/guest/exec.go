@@ -63,6 +63,7 @@ func Serve(job sandbox.Config, files Files, start Starter) {
 		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
 		return
 	}
+	go relay.feed(files[control.ExecStdin], func() {})
 	report := control.Report{StartedAt: time.Now().UnixNano()}
 	files.Report(report)
 	abandoned := make(chan struct{})

@@ -47,7 +47,9 @@ func Init() error {
 		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err), Obstacles: guest.Job.Obstacles()}})
 		return nil
 	}
-	go obey(signals, relay)
+	resize := followSize(relay)
+	go relay.feed(pipes.In, resize) // the signal may come after the input that followed it
+	go obey(signals, resize)
 	files.Report(control.Report{StartedAt: time.Now().UnixNano()})
 	_ = errors.Join(files[control.ExecOrders].Close(), files[control.ExecReports].Close())
 
@@ -95,13 +97,27 @@ func makeThreads() {
 	done.Wait()
 }
 
-func obey(signals <-chan os.Signal, relay *relay) {
+// followSize returns a function that gives the terminal the shim's size, if that is new.
+func followSize(relay *relay) func() {
+	var mu sync.Mutex
+	var last control.Size
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if size := last; read(control.SizeName, &size) == nil && size != last {
+			last = size
+			relay.resize(&size)
+		}
+	}
+}
+
+func obey(signals <-chan os.Signal, resize func()) {
 	for signal := range signals {
-		if size := new(control.Size); signal == unix.SIGTERM {
+		if signal == unix.SIGTERM {
 			_ = unix.Kill(-1, unix.SIGTERM)
 			_ = unix.Kill(-1, unix.SIGCONT)
-		} else if read(control.SizeName, size) == nil {
-			relay.resize(size)
+		} else {
+			resize()
 		}
 	}
 }

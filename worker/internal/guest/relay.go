@@ -16,6 +16,7 @@ type relay struct {
 	finish   func() // returns once the pipes have all that an ended process wrote
 }
 
+// newRelay passes on no input until feed is called.
 func newRelay(pipes sandbox.Stdio, size *control.Size) (*relay, error) {
 	if size == nil {
 		return &relay{stdio: pipes, finish: func() {}}, nil
@@ -24,11 +25,6 @@ func newRelay(pipes sandbox.Stdio, size *control.Size) (*relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	go func() { // it ends with the pipe
-		if _, err := io.Copy(struct{ io.Writer }{terminal.Ours}, struct{ io.Reader }{pipes.In}); err == nil {
-			_, _ = terminal.Ours.Write([]byte{control.EndOfTransmission})
-		}
-	}()
 	var copying sync.WaitGroup
 	copying.Go(func() { terminal.Copy(func(data []byte) { _, _ = pipes.Out.Write(data) }) }) // with no reader, it is dropped
 	r := &relay{stdio: terminal.Stdio(), terminal: terminal, finish: sync.OnceFunc(func() {
@@ -38,6 +34,22 @@ func newRelay(pipes sandbox.Stdio, size *control.Size) (*relay, error) {
 	})}
 	r.resize(size)
 	return r, nil
+}
+
+// feed copies the input to the terminal until that ends, and calls before ahead of each piece.
+func (r *relay) feed(input io.Reader, before func()) {
+	if r.terminal == nil {
+		return
+	}
+	for buf := make([]byte, 16<<10); ; {
+		n, err := input.Read(buf)
+		if before(); err != nil {
+			_, _ = r.terminal.Ours.Write([]byte{control.EndOfTransmission})
+			return
+		} else if _, err := r.terminal.Ours.Write(buf[:n]); err != nil {
+			return
+		}
+	}
 }
 
 func (r *relay) resize(size *control.Size) {

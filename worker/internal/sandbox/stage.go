@@ -136,6 +136,9 @@ func (c *Config) furnish(changes string) error {
 	for _, dir := range dirs {
 		err = errors.Join(err, root.MkdirAll(dir[1:], 0o755))
 	}
+	for _, tmp := range []string{"tmp", "var/tmp"} { // runc gives a tmpfs the mode of its mount point
+		err = errors.Join(err, root.Chmod(tmp, os.ModeSticky|0o777))
+	}
 	name, _ := os.Hostname()
 	hosts, resolver := []byte("127.0.0.1 localhost "+name+"\n::1 localhost\n"), []byte(c.Resolver)
 	if !c.PrivateNetwork { // where the host has none, the job has empty ones
