@@ -40,6 +40,7 @@ func countAcrossACheckpoint(t *testing.T, runtime string) (s *server, old, resto
 func TestCheckpointInGVisor(t *testing.T) {
 	needContainers(t)
 	s, old, restored := countAcrossACheckpoint(t, "gvisor")
+	s.jobc("retry", "--failed").want(0, "", holding("no failed job"))
 	s.jobc("rm", old).refused(restored)
 	s.jobc("exec", restored, "cat", "counted").want(0, sequence(4)+anything, "")
 	s.jobc("stop", restored).want(0, `STOPPED 143 \(cancelled\)\n`, "")

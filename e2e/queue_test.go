@@ -41,7 +41,7 @@ func (r *running) awaitNotice() {
 func TestPoolsPauseResumeAndResize(t *testing.T) {
 	hostOnly(t)
 	s := (&server{config: "[users.op]\nrole = 'operator'\n[pools.builds]\nslots = 1\ncpus = 2\nmemory = '1G'"}).start(t)
-	s.jobc("pool").want(0, `NAME +STATE.*\nbuilds +active +process +1 +0 +0 +0/2 +0B/1GiB\ndefault .*\n`, "")
+	s.jobc("pool").want(0, `NAME +STATE.*\nbuilds +active +process +1 +0 +0 +0/2 +0B/1GiB .*\ndefault .*\n`, "")
 	s.jobc("pool", "pause", "builds").want(0, "NAME.*\nbuilds +paused .*\n", "")
 	first, second := s.submit("--pool", "builds", "sh", "-c", gate), s.submit("--pool", "builds", "echo", "second")
 	s.crash()

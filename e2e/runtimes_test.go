@@ -111,6 +111,9 @@ pools.lenient = {runtime = "gvisor", fallback = ["runc"]}
 	s.jobc("describe", id).want(0, holding("Runtime: +runc\nFell back: .*"+runsc), "")
 	s.jobc("start", "--pool", "lenient", "--rootfs", rootfs, "true").want(0, anything, fellBack)
 	s.jobc("run", "--pool", "lenient", "--rootfs", rootfs, "--delay", "10ms", "true").want(0, "", "(jobc: .* is queued.*\n)?"+fellBack)
+	array := strings.TrimSpace(s.jobc("start", "--pool", "lenient", "--rootfs", rootfs, "--array", "1-2", "true").stdout)
+	s.jobc("wait", array).want(0, anything, fellBack)
+	s.jobc("describe", array).want(0, holding("Runtime: +runc\nFell back: .*"+runsc), "")
 
 	must(0, os.Symlink(must(exec.LookPath("runsc")), runsc))
 	for _, pool := range []string{"strict", "lenient"} {

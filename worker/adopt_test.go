@@ -56,7 +56,9 @@ func TestEndingsWithNoWorker(t *testing.T) {
 			if resume(a); want == "failed lost" {
 				syscall.Kill(shim, syscall.SIGKILL)
 			}
-			awaitShimExit(a)
+			for awaitShimExit(a); len(members(a)) > 0; { // nothing outlives its shim
+				time.Sleep(10 * time.Millisecond)
+			}
 
 			w = w.reopen(t)
 			found := must(w.Attempt(a.ID()))

@@ -3,10 +3,12 @@ package worker
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/jobd/jobd/worker/internal/control"
 )
@@ -14,14 +16,24 @@ import (
 // ErrCheckpoint is the error for a checkpoint that was tried and failed. The attempt runs on.
 var ErrCheckpoint = errors.New("the checkpoint failed")
 
+const sharedFiles = "it has a mount or the host's /tmp, where its open files could be swapped for others before a restore reopens them as root"
+
+// confinement sums up what saved processes keep, whatever a restore asks for.
+func confinement(a account, limits Limits) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, a.ids.UID, a.ids.GID, slices.Sorted(slices.Values(a.ids.Groups)), limits.Pids)))
+}
+
 // Checkpoint saves the processes and files of an attempt that is [Started], for [Spec.Restore], and
 // returns its final status. An attempt in another state, or one that ends otherwise meanwhile, is an
 // [ErrTransition]. The checkpoint goes ahead even if ctx ends first. It lasts until [Worker.Remove].
+// An attempt with [Spec.Mounts] or a shared /tmp cannot be checkpointed.
 func (a *Attempt) Checkpoint(ctx context.Context) (Status, error) {
 	if <-a.connected; a.State() != Started || a.conn == nil {
 		return a.Status(), fmt.Errorf("%w: %v is %v, so it cannot be checkpointed", ErrTransition, a.id, a.State())
 	} else if !a.manifest.Can.Checkpoint {
 		return a.Status(), &CapabilityError{a.manifest.Runtime, "checkpoint"}
+	} else if a.manifest.SharesFiles {
+		return a.Status(), fmt.Errorf("%w, and the job runs on: %s", ErrCheckpoint, sharedFiles)
 	}
 	select {
 	case a.saving <- struct{}{}:
@@ -47,8 +59,8 @@ func (a *Attempt) Checkpoint(ctx context.Context) (Status, error) {
 }
 
 // findCheckpoint returns the attempt that spec restores.
-func (w *Worker) findCheckpoint(spec *Spec) (*Attempt, error) {
-	old, err := w.Attempt(spec.Restore)
+func (a *Attempt) findCheckpoint(spec *Spec) (*Attempt, error) {
+	old, err := a.worker.Attempt(spec.Restore)
 	if errors.Is(err, ErrNotFound) {
 		return nil, fmt.Errorf("%w: the checkpoint of %v has been removed", ErrInvalid, spec.Restore)
 	} else if err != nil {
@@ -61,6 +73,10 @@ func (w *Worker) findCheckpoint(spec *Spec) (*Attempt, error) {
 		return nil, fmt.Errorf("%w: %v was checkpointed in %s, so %s cannot restore it", ErrInvalid, old.id, status.Runtime, spec.Runtime.Name())
 	case status.ImageDigest != spec.Image.Digest:
 		return nil, fmt.Errorf("%w: %v ran from the image %s, and this one is %s", ErrInvalid, old.id, status.ImageDigest, spec.Image.Digest)
+	case a.manifest.SharesFiles:
+		return nil, fmt.Errorf("%w: %s", ErrInvalid, sharedFiles)
+	case a.manifest.Confinement != old.manifest.Confinement:
+		return nil, fmt.Errorf("%w: %v ran with another account, other Unix groups or another pids limit, which its processes would keep", ErrInvalid, old.id)
 	}
 	return old, nil
 }

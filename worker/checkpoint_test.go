@@ -63,12 +63,28 @@ func TestARestoredJobIsUnderItsOwnLimits(t *testing.T) {
 		a := startReady(t, w, spec)
 		must(a.Checkpoint(t.Context()))
 		spec.Restore, spec.Limits = a.ID(), Limits{MemoryBytes: 128 << 20}
+		for want, change := range map[string]func(*Spec){
+			"another account": func(s *Spec) { s.RunAs = "daemon" }, "pids limit": func(s *Spec) { s.Limits.Pids = 5 }, "host's /tmp": func(s *Spec) { s.Tmp = Shared },
+		} {
+			if _, err := w.Start(with(spec, change)); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
+				t.Errorf("want %q, got %v", want, err)
+			}
+		}
 		a = must(w.Start(spec))
 		must(0, a.Write(t.Context(), Input{Data: []byte("typed\n")}))
 		if output := readAll(t, a, OutputOptions{Stream: Stdout}); output != "typed\n" {
 			t.Errorf("got %q", output)
 		}
 		expect(t, a.Status(), "stopped oom-killed 137")
+	})
+}
+
+func TestAJobWithAMountIsNotCheckpointed(t *testing.T) {
+	inRuntimesThat(t, hasCheckpoints, func(t *testing.T, w rig) {
+		a := startReady(t, w, with(sh("echo ready; sleep 600"), func(s *Spec) { s.Mounts = []Mount{{Source: t.TempDir(), Target: "/data", ReadOnly: true}} }))
+		if status, err := a.Checkpoint(t.Context()); !errors.Is(err, ErrCheckpoint) || !strings.Contains(err.Error(), "mount") || status.State != Started {
+			t.Errorf("got %v, %+v", err, status)
+		}
 	})
 }
 

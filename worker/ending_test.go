@@ -245,3 +245,13 @@ func TestConcurrentUse(t *testing.T) {
 	}
 	all.Wait()
 }
+
+// runc reads the image's /etc/passwd, and so hangs.
+func TestAJobThatIsKilledBeforeItBeganHasNoExitCode(t *testing.T) {
+	inRuntimesThat(t, func(can Capabilities) bool { return can.Images && can.Seccomp }, func(t *testing.T, w rig) {
+		top := layer(t, map[string]string{"etc/other": ""})
+		must(0, errors.Join(syscall.Mkfifo(top+"/etc/passwd", 0o644), syscall.Mkfifo(top+"/etc/group", 0o644)))
+		a := must(w.Start(Spec{Program: "true", Image: &Image{Layers: []string{w.image.Layers[0], top}}}))
+		expect(t, must(a.Stop(t.Context(), 0)), "stopped cancelled")
+	})
+}

@@ -68,6 +68,21 @@ func TestExec(t *testing.T) {
 	})
 }
 
+func TestExecLosesNoOutputToASlowReader(t *testing.T) {
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		e := must(startReady(t, w, sh("echo ready; sleep 600")).Exec(execSh("sleep 600 & head -c 1000000 /dev/zero")))
+		defer e.Close()
+		var got int64
+		for n := int64(1); n > 0; got += n {
+			time.Sleep(5 * time.Millisecond)
+			n, _ = io.CopyN(io.Discard, e.Stdout, 16<<10)
+		}
+		if expect(t, must(e.Wait()), "stopped exited 0"); got != 1_000_000 {
+			t.Errorf("got %d bytes", got)
+		}
+	})
+}
+
 func TestExecIsUnderTheJobsLimits(t *testing.T) {
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		a := startReady(t, w, limited("echo ready; sleep 600", w.small()))

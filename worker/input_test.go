@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 func withStdin(script string) Spec { return with(sh(script), func(s *Spec) { s.Stdin = true }) }
@@ -59,6 +61,19 @@ func TestTerminal(t *testing.T) {
 		a = startReady(t, w, spec)
 		must(0, a.Write(t.Context(), Input{Data: []byte{3}}))
 		expect(t, must(a.Wait(t.Context())), "stopped signaled 130")
+	})
+}
+
+func TestAStopLeavesTheResultOfAJobWhoseTerminalIsHeld(t *testing.T) {
+	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
+		spec := sh("exec 2>/dev/null; timeout 1 cat /dev/zero; exit 3")
+		spec.Terminal, spec.HoldOutput, spec.Limits.OutputBytes = &TerminalSize{24, 80}, time.Hour, 1<<10
+		a := must(w.Start(spec))
+		told := fmt.Sprint("/proc/", shimOf(t, w.Worker), "/root", sandbox.SharedDir, "/", control.ExitName)
+		for _, err := os.Stat(told); err != nil && !a.State().Final(); _, err = os.Stat(told) {
+			time.Sleep(10 * time.Millisecond)
+		}
+		expect(t, must(a.Stop(t.Context(), 0)), "stopped exited 3")
 	})
 }
 

@@ -52,6 +52,8 @@ type manifest struct {
 	Bridged      bool                  `json:"bridged,omitempty"`
 	Litter       string                `json:"litter,omitempty"` // see driver.Plan
 	Note         string                `json:"note,omitempty"`
+	SharesFiles  bool                  `json:"shares_files,omitempty"`
+	Confinement  string                `json:"confinement,omitempty"` // if it can be checkpointed
 }
 
 // record is all that is known of an attempt. The shim writes its report, and the worker that sees

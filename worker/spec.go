@@ -52,7 +52,7 @@ type Spec struct {
 	Image *Image
 	// Restore, if it is set, names an attempt that ended as [Checkpointed]. This one then gets a copy
 	// of its JOB_DIR, which Dir must have nothing in the way of, and goes on from its processes. The
-	// rest of the spec must be as that attempt's was, but for the limits and the timeout.
+	// rest of the spec must be as that attempt's was, but for the timeout and the limits other than Pids.
 	Restore ID
 
 	// Program is a path, or a name to look up in the job's PATH. No shell is implied. With an Image, it

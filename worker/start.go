@@ -31,18 +31,21 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
-	var old *Attempt
-	if spec.Restore != (ID{}) {
-		if old, err = w.findCheckpoint(&spec); err != nil {
-			return nil, err
-		}
-	}
 	a := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1}))
 	a.manifest = manifest{
 		Version: control.Version, OutputLimit: spec.Limits.OutputBytes, Timeout: spec.Timeout, Group: spec.Group.Name,
 		Dir: spec.Dir, Stdin: spec.Stdin || spec.Terminal != nil, Note: spec.Note,
 		Runtime: spec.Runtime.Name(), Can: spec.Runtime.Capabilities(), Bridged: spec.Network == Bridged,
 		MemoryLimits: [...]int64{control.JobLevel: spec.Limits.MemoryBytes, control.GroupLevel: spec.Group.Totals.MemoryBytes, control.WorkerLevel: w.totals.MemoryBytes},
+	}
+	if a.manifest.Can.Checkpoint && account.ids != nil {
+		a.manifest.SharesFiles, a.manifest.Confinement = len(spec.Mounts) > 0 || spec.Tmp == Shared, confinement(account, spec.Limits)
+	}
+	var old *Attempt
+	if spec.Restore != (ID{}) {
+		if old, err = a.findCheckpoint(&spec); err != nil {
+			return nil, err
+		}
 	}
 	if w.cgroups != nil {
 		a.manifest.Cgroup = new(w.cgroups.Jobs().Child(groupDir(spec.Group.Name)).Child(a.id.String()))

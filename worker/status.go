@@ -151,11 +151,13 @@ func (r record) state() State {
 func (r record) describeEnd(s *Status) {
 	exit, seen := r.Exit, r.Exit.Obstacles
 	s.EndedAt, s.Usage = time.Unix(0, exit.At), newUsage(exit.Usage, r.Network)
-	if s.State == Stopped {
+	if s.State == Stopped && r.StartedAt != 0 {
 		s.ExitCode, s.Signal = new(exit.Code), syscall.Signal(exit.Signal)
 	}
 	ending := fmt.Sprintf("exited with code %d", exit.Code)
-	if exit.Signal != 0 {
+	if r.StartedAt == 0 {
+		ending = "never began"
+	} else if exit.Signal != 0 {
 		ending = fmt.Sprintf("was ended by signal %d (%v)", exit.Signal, s.Signal)
 	}
 	switch {

@@ -117,7 +117,11 @@ func (a *Attempt) conclude(final record) {
 		}
 		a.stopTracing()
 		final.Manifest, final.Trace = a.manifest, a.journal.Get()
-		if err := control.WriteRecord(a.root, final); err != nil {
+		err := control.WriteRecord(a.root, final)
+		if err == nil && final.Stopping == control.Checkpointed { // a restore needs it
+			err = control.SyncRecord(a.root)
+		}
+		if err != nil {
 			a.worker.log.Error("cannot complete an attempt's record", "attempt", a.id, "error", err)
 		}
 	}

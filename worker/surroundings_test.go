@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestImages(t *testing.T) {
@@ -77,6 +79,18 @@ func TestMounts(t *testing.T) {
 			if _, err := w.Start(Spec{Program: "true", Mounts: []Mount{{Source: dir, Target: target}}}); !errors.Is(err, ErrInvalid) {
 				t.Errorf("%s: %v", target, err)
 			}
+		}
+	})
+}
+
+func TestAMountKeepsTheHostsRestrictions(t *testing.T) {
+	inEachRuntime(t, func(t *testing.T, w rig) {
+		dir := mount(t, "tmpfs", "mode=777")
+		must(0, errors.Join(os.WriteFile(dir+"/program", []byte("#!/bin/sh\n"), 0o755), unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOEXEC, "")))
+		spec := sh("exec 2>&1; touch /mnt/a/new; /mnt/a/program")
+		spec.Mounts = []Mount{{Source: dir, Target: "/mnt/a"}}
+		if _, output := run(t, w, spec); !strings.Contains(output, "Read-only") || !strings.Contains(output, "Permission denied") {
+			t.Errorf("got %q", output)
 		}
 	})
 }

@@ -88,7 +88,7 @@ func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 	}
 	// Its kernel holds the job to the limit, and would crash at the cgroup's.
 	if d.Job.Emulated, d.Job.MaxTasks = true, plan.Pids; plan.Pids > 0 {
-		plan.Pids = min(sandboxTasks+tasksEach*plan.Pids, 4<<20)
+		plan.Pids = min(sandboxTasks+tasksEach*plan.Pids, maxTasks)
 	}
 	// The root is an overlay already, and must hold the job's changes at a checkpoint.
 	all := []string{"--root", root, "--network", network, "--ignore-cgroups", "--overlay2", "none"}

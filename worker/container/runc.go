@@ -15,6 +15,9 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
+// runcTasks is the room for runc and CRIU in a job's pids limit, while they make its container.
+const runcTasks = 64
+
 // RuncConfig sets up [Runc].
 type RuncConfig struct {
 	// Program defaults to runc, on PATH.
@@ -72,7 +75,9 @@ func knownEscapes(version string) string {
 func adjustRunc(plan *driver.Plan, d *draft) dialect {
 	linux := d.spec.Linux
 	d.PlacesItself, linux.CgroupsPath = true, "/"
-	d.Pids, plan.Pids = plan.Pids, 0
+	if d.Pids = plan.Pids; plan.Pids > 0 {
+		plan.Pids = min(plan.Pids+runcTasks, maxTasks)
+	}
 	linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 	linux.MaskedPaths, linux.ReadonlyPaths = sandbox.Masked, []string{"/proc/sys"}
 	linux.Resources = &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Access: "rwm"}}}
@@ -84,6 +89,9 @@ func adjustRunc(plan *driver.Plan, d *draft) dialect {
 	}
 	// Left to itself, CRIU would put the restored processes back in the old job's cgroups.
 	d.spec.Annotations, d.Files = map[string]string{"org.criu.config": control.CRIUConfig}, map[string]string{control.CRIUConfig: "manage-cgroups=ignore\n"}
-	criu, pipes := []string{"--work-path", control.CRIUDir, "--file-locks"}, []string{"--preserve-fds", "2"}
-	return dialect{all: []string{"--root", control.RuntimeRoot}, run: append(pipes, "--no-new-keyring"), exec: pipes, restore: criu, save: criu}
+	criu := []string{"--work-path", control.CRIUDir, "--file-locks"}
+	return dialect{
+		all: []string{"--root", control.RuntimeRoot}, run: []string{"--preserve-fds", "2", "--no-new-keyring"}, restore: criu, save: criu,
+		exec: []string{"--preserve-fds", "3", "--detach"}, // or it would stay to copy the output, which the exit could overtake
+	}
 }

@@ -15,8 +15,8 @@ import (
 
 // Options adjust a [Store.Get].
 type Options struct {
-	// Refresh asks the registry what a tag stands for now, even if it is cached.
-	Refresh bool
+	// AskedSince, if it is set, has the registry asked what a tag stands for, unless this Store has done so since then.
+	AskedSince time.Time
 	// Progress is called only if Get has to fetch: with 0, 0 before it begins, then up to ten times a second
 	// with the bytes of the image's layers as they are sent. It runs on Get's goroutine.
 	Progress func(done, total int64)
@@ -61,7 +61,10 @@ func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease
 	if err != nil {
 		return nil, err
 	}
-	want := request{ref, stamp, options.Refresh && ref.wanted() == ""}
+	want := request{ref: ref, stamp: stamp}
+	if ref.wanted() == "" {
+		want.since = options.AskedSince
+	}
 
 	s.mu.Lock()
 	lease := s.cached(want)
@@ -91,15 +94,15 @@ func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease
 
 // request is what a Get wants.
 type request struct {
-	ref     Reference
-	stamp   string
-	refresh bool
+	ref   Reference
+	stamp string
+	since time.Time
 }
 
 // cached returns nil unless the cache can answer. It needs s.mu.
 func (s *Store) cached(want request) *Lease {
 	r := s.names[want.ref.cacheName()]
-	if s.closed || want.refresh || r == nil || r.Stamp != want.stamp || !s.complete(r) {
+	if s.closed || r == nil || r.asked.Before(want.since) || r.Stamp != want.stamp || !s.complete(r) {
 		return nil
 	}
 	return s.lease(r)

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/compression"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -56,7 +57,10 @@ func TestATagMovesOnlyOnRefresh(t *testing.T) {
 	old := get(t, s, ref)
 	r.push("app", saying("new"))
 	expectFiles(t, get(t, s, ref), "f=old")
-	expectFiles(t, must(s.Get(t.Context(), ref, Options{Refresh: true})), "f=new")
+	once := Options{AskedSince: time.Now()}
+	expectFiles(t, must(s.Get(t.Context(), ref, once)), "f=new")
+	r.push("app", saying("newer"))
+	expectFiles(t, must(s.Get(t.Context(), ref, once)), "f=new")
 	expectFiles(t, get(t, s, ref), "f=new")
 	expectFiles(t, get(t, open(t, Config{}), ref.Pin(old.Digest)), "f=old")
 	refused(t, s, ref.Pin("../../x"), ErrInvalid, "not a digest")
@@ -116,7 +120,7 @@ func (i *slow) await(t *testing.T, s *Store, ref Reference, refresh bool) *waite
 	ctx, cancel := context.WithCancel(t.Context())
 	w := &waiter{cancel: cancel, halfway: make(chan struct{}), result: make(chan error, 1)}
 	go func() {
-		_, err := s.Get(ctx, ref, Options{Refresh: refresh, Progress: func(done, total int64) {
+		_, err := s.Get(ctx, ref, Options{AskedSince: nowIf(refresh), Progress: func(done, total int64) {
 			if w.heard = append(w.heard, done); done == i.size/2 && total == i.size {
 				close(w.halfway)
 			}
@@ -166,7 +170,7 @@ func TestARefreshDoesNotGetAnEarlierAnswer(t *testing.T) {
 	image := pushSlow(t, r)
 	earlier := image.await(t, s, image.ref, false)
 	<-earlier.halfway
-	expectFiles(t, must(s.Get(t.Context(), r.push("slow", saying("new")), Options{Refresh: true})), "f=new")
+	expectFiles(t, must(s.Get(t.Context(), r.push("slow", saying("new")), Options{AskedSince: time.Now()})), "f=new")
 	image.finish()
 	must(0, <-earlier.result)
 	expectFiles(t, get(t, s, image.ref), "f=new")
@@ -211,4 +215,11 @@ func TestCloseEndsAPull(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	refused(t, s, image.ref, ErrUnavailable, "closed")
+}
+
+func nowIf(refresh bool) time.Time {
+	if refresh {
+		return time.Now()
+	}
+	return time.Time{}
 }

@@ -23,7 +23,7 @@ type record struct {
 	Layers []string // keys, lowest first
 	defaults
 
-	used time.Time
+	used, asked time.Time
 }
 
 func hashText(text string) string {

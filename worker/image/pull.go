@@ -26,8 +26,8 @@ type pull struct {
 
 	// Store.mu guards these.
 	waiters int
-	asked   bool     // what the tag stands for
-	held    []string // layers, kept until it has ended and each waiter has its lease
+	asked   time.Time // what the tag stands for
+	held    []string  // layers, kept until it has ended and each waiter has its lease
 
 	mu              sync.Mutex // guards its progress
 	finished, total int64
@@ -47,7 +47,7 @@ func (s *Store) join(ctx context.Context, want request) (*Lease, *pull, error) {
 	}
 	p := s.latest[want.ref.cacheName()]
 	// A refresh must not get an answer from before it was asked for. The two still share their layers.
-	if p == nil || p.stamp != want.stamp || want.refresh && p.asked {
+	if p == nil || p.stamp != want.stamp || !p.asked.IsZero() && p.asked.Before(want.since) {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		p = &pull{request: want, cancel: cancel, done: make(chan struct{})}
 		s.latest[want.ref.cacheName()], s.pulls[p] = p, struct{}{}
@@ -80,11 +80,12 @@ func (s *Store) retire(p *pull) {
 func (s *Store) run(ctx context.Context, p *pull) {
 	began := time.Now()
 	result, err := s.fetch(ctx, p)
-	if err == nil {
+	switch {
+	case err == nil:
 		s.log.Info("fetched an image", "image", p.ref.String(), "digest", result.Digest, "took", time.Since(began))
-	} else if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		err = context.Cause(ctx)
-	} else if !hasKind(err) {
+	case !hasKind(err):
 		s.log.Error("cannot store an image", "image", p.ref.String(), "error", err)
 		err = diskError(err)
 	}
@@ -100,7 +101,7 @@ func (s *Store) fetch(ctx context.Context, p *pull) (*record, error) {
 	var image *contents
 	err := s.inTurn(ctx, func() (err error) {
 		s.mu.Lock()
-		p.asked = true
+		p.asked = time.Now()
 		s.mu.Unlock()
 		image, err = s.resolve(ctx, p.ref)
 		return err
@@ -116,7 +117,7 @@ func (s *Store) fetch(ctx context.Context, p *pull) (*record, error) {
 		return nil, fmt.Errorf("%w: its layers are %s even before unpacking, and the image cache's limit is %s", ErrTooLarge, bytesText(total), bytesText(s.maxBytes))
 	}
 
-	r := &record{Digest: image.digest, defaults: image.defaults}
+	r := &record{Digest: image.digest, defaults: image.defaults, asked: p.asked}
 	key, finished := hashText(p.ref.host), int64(0)
 	for i, b := range image.layers {
 		key = hashText(key + " " + b.digest.String() + " " + b.diffID.String())

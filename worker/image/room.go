@@ -59,7 +59,8 @@ func (r *room) take(n int64) error {
 		}
 		if short <= 0 && over <= 0 {
 			break
-		} else if s.evict(max(short, over)) {
+		}
+		if s.evict(max(short, over)) {
 			continue
 		} else if short > 0 {
 			return errDiskFull

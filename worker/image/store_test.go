@@ -94,7 +94,7 @@ func TestLeasesHoldWhileOthersEvict(t *testing.T) {
 		users.Go(func() {
 			for n := range 40 {
 				i := n * (2*user + 1) % len(refs)
-				lease, err := s.Get(t.Context(), refs[i], Options{Refresh: n%5 == 0})
+				lease, err := s.Get(t.Context(), refs[i], Options{AskedSince: nowIf(n%5 == 0)})
 				if err != nil {
 					t.Error(err)
 					return

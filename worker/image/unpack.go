@@ -189,11 +189,12 @@ func (t *tree) link(dir, name, target string) error {
 		return err
 	}
 	e, own, err := t.find(targetName)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if e == nil || e.is(unix.S_IFDIR) {
+	case e == nil || e.is(unix.S_IFDIR):
 		return invalid("a hard link leads to %.100q, which is not a file of the image", target)
-	} else if !own {
+	case !own:
 		if err := t.copyUp(targetName, e); err != nil {
 			return err
 		}

@@ -58,10 +58,10 @@ func watchPull(ctx context.Context, s *session, id string) (stop func()) {
 		}
 		var meter pullMeter
 		defer meter.clear()
-		for message := range s.Output(ctx, &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{}}) {
+		for message, err := range s.Output(ctx, &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{}}) {
 			if pull := message.GetPull(); pull != nil {
 				meter.show(pull)
-			} else if len(message.GetOutput()) > 0 {
+			} else if err != nil || len(message.GetOutput()) > 0 {
 				return
 			}
 		}

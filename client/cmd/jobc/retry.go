@@ -11,7 +11,7 @@ import (
 
 type retryCommand struct {
 	IDs    []string    `arg:"" optional:"" name:"id" help:"The jobs."`
-	Failed bool        `help:"Of an array, only the members that failed. With no id, each of your failed jobs that has not been retried."`
+	Failed bool        `help:"Of an array, only the members that failed. With no id, each of your failed jobs that has not been retried or restored."`
 	Filter filterFlags `embed:"" group:"Filters, for --failed with no id"`
 }
 
@@ -82,7 +82,7 @@ func notYetRetried(ctx context.Context, s *session, failed filter) (ids []string
 			return nil, err
 		}
 		for _, job := range page.GetJobs() {
-			retried[job.GetRetryOf()] = true
+			retried[job.GetRetryOf()], retried[job.GetRestoredFrom()] = true, true
 		}
 	}
 	slices.Reverse(ids)

@@ -755,7 +755,8 @@ type RunJobRequest struct {
 	Image string `protobuf:"bytes,30,opt,name=image,proto3" json:"image,omitempty"`
 	// For admins, in place of an image: a directory on the server. The job's changes do not reach it.
 	Rootfs string `protobuf:"bytes,31,opt,name=rootfs,proto3" json:"rootfs,omitempty"`
-	// Asks the registry what the image's tag means now, even if the server has that tag.
+	// Asks the registry what the image's tag means now, even if the server has that tag. It asks once
+	// for all of a job's attempts and members.
 	Pull bool `protobuf:"varint,32,opt,name=pull,proto3" json:"pull,omitempty"`
 	// Leaves the image's entrypoint out.
 	NoEntrypoint bool     `protobuf:"varint,33,opt,name=no_entrypoint,json=noEntrypoint,proto3" json:"no_entrypoint,omitempty"`
@@ -1595,7 +1596,8 @@ type JobStatus struct {
 	Array *ArrayCounts `protobuf:"bytes,16,opt,name=array,proto3" json:"array,omitempty"`
 	// The runtime that the attempt ran in.
 	Runtime string `protobuf:"bytes,17,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	// Set if that is not the one that the job asked for: why it fell back.
+	// Set if that is not the one that the job asked for: why it fell back. An array has both from its
+	// first member that did.
 	Fallback string `protobuf:"bytes,18,opt,name=fallback,proto3" json:"fallback,omitempty"`
 	// The digest of the image that it ran from.
 	ImageDigest string `protobuf:"bytes,19,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`

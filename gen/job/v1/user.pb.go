@@ -216,7 +216,7 @@ type Policy struct {
 	// The external pools whose jobs they may read and finish. The default is all for admins, and else none.
 	Consume []string `protobuf:"bytes,19,rep,name=consume,proto3" json:"consume,omitempty"`
 	// The images that they may run: a repository with any tag, one tag or digest, or a prefix that ends
-	// in /*. The default is any from a registry, or none for a user with an allow-list.
+	// in /*. The default is any from a registry, or none for a user with an allow-list. "none" allows none.
 	Images []string `protobuf:"bytes,20,rep,name=images,proto3" json:"images,omitempty"`
 	// The paths that they may mount, with all beneath them, each perhaps followed by :ro. The default is
 	// any for admins, and else none.

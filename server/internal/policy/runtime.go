@@ -14,6 +14,9 @@ import (
 	"github.com/jobd/jobd/worker"
 )
 
+// RestoredThere is why a restored job is in a fallback, even if its own runtime works again.
+const RestoredThere = "it goes on from a checkpoint that was made there"
+
 // Surround fills in a request's runtime and image, refuses the surroundings that the user may not
 // have, and returns the runtime that would run it now: none in an external pool. It needs the pool to
 // be settled. A restore gets no fallback, but may go on in one.
@@ -22,6 +25,7 @@ func (p *Policy) Surround(u User, r *jobv1.RunJobRequest, restore bool) (runtime
 	if pool.External() {
 		return runtimes.Choice{}, admitExternal(r)
 	}
+	asFallback := restore && !pool.Allows(r.GetRuntime())
 	if restore {
 		if pool.Runtimes != nil {
 			pool.Runtimes = slices.Concat(pool.Runtimes, pool.Fallback)
@@ -42,6 +46,8 @@ func (p *Policy) Surround(u User, r *jobv1.RunJobRequest, restore bool) (runtime
 	choice, err := p.Runtimes.Choose(r.GetRuntime(), pool.Fallback, needs)
 	if _, down := errors.AsType[*worker.UnavailableError](err); down && !restore {
 		err = fmt.Errorf("%w; --runtime picks another, and an admin can give the pool %s a fallback", err, r.GetPool())
+	} else if asFallback {
+		choice.Fallback = RestoredThere
 	}
 	return choice, err
 }

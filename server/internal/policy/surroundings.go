@@ -18,6 +18,7 @@ const (
 	maxMounts  = 64
 	maxDevices = 64
 	readOnly   = ":ro"
+	noImage    = "none"
 )
 
 func (u User) admitImage(r *jobv1.RunJobRequest, pool config.Pool) error {
@@ -39,7 +40,7 @@ func (u User) admitImage(r *jobv1.RunJobRequest, pool config.Pool) error {
 		return invalid("%w", err)
 	case reference.Local() && !u.IsAdmin() && r.GetImage() != pool.Image:
 		return deny("only admins may run an image from the server's files")
-	case confined && !slices.ContainsFunc(listed, reference.Matches):
+	case confined && !slices.ContainsFunc(listed, func(pattern string) bool { return pattern != noImage && reference.Matches(pattern) }):
 		return deny("you may not run the image %s; an admin allows it with images", reference)
 	}
 	return nil

@@ -39,6 +39,7 @@ tied = {role = "admin", allow = ["/bin/true"], mounts = ["/srv"], max_gpus = 0}
 ann = {role = "operator"}
 bob = {groups = ["data", "more"]}
 cat = {role = "operator", allow = ["/bin/true"]}
+nia = {role = "operator", images = ["none"]}
 dan = {role = "operator", allow = ["/bin/true"], images = ["python:3.13"]}
 `
 
@@ -108,6 +109,7 @@ func TestWhoMayHaveWhat(t *testing.T) {
 		{"cat", `runtime: "runc" image: "alpine"`, "denied: you may not run the image"},
 		{"cat", `pool: "sandbox"`, "denied: you may not run the image"},
 		{"cat", `pool: "local"`, "denied: you may not run the image"},
+		{"nia", `pool: "sandbox" image: "none"`, "denied: you may not run the image"},
 		{"dan", `pool: "sandbox"`, "ok gvisor python:3.13"},
 		{"dan", `pool: "sandbox" image: "python"`, "denied: you may not run the image"},
 

@@ -74,6 +74,15 @@ func (t *txn) countMember(m Job, from jobv1.JobState) {
 	t.advanceArray(m.root)
 }
 
+// noteFallback makes an array's status tell of the first fallback among its members.
+func (t *txn) noteFallback(seq int64, member *jobv1.JobStatus) {
+	if array := load(&t.Session, seq); array.GetStatus() != nil && array.GetStatus().GetFallback() == "" {
+		status := array.GetStatus()
+		status.Runtime, status.Fallback, status.Array = member.GetRuntime(), member.GetFallback(), nil
+		t.Exec(`UPDATE jobs SET status = $2 WHERE seq = $1`, seq, t.Encode(status))
+	}
+}
+
 func (t *txn) gaveUp(array int64) (yes bool) {
 	t.Get(`SELECT tolerance > 0 AND failed >= tolerance FROM arrays WHERE job = $1`, array).Scan(&yes)
 	return yes

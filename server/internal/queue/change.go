@@ -25,6 +25,11 @@ func (t *txn) move(j *Job, status *jobv1.JobStatus) {
 	}
 	status = proto.CloneOf(status)
 	status.Attempt, status.Array = cmp.Or(status.GetAttempt(), j.Attempt()), nil
+	if j.IsArray() {
+		status.Runtime, status.Fallback = j.GetStatus().GetRuntime(), j.GetStatus().GetFallback()
+	} else if j.IsMember() && status.GetFallback() != "" {
+		t.noteFallback(j.root, status)
+	}
 	if j.gpus > 0 && isRunning(from) {
 		t.carryGPUs(*j, status)
 	}
@@ -39,7 +44,7 @@ func (t *txn) move(j *Job, status *jobv1.JobStatus) {
 
 	moreQueued, moreRunning := one(to == queued)-one(from == queued), one(isRunning(to))-one(isRunning(from))
 	if final {
-		t.ended = append(t.ended, ending{j.seq, j.GetId(), status.GetSucceeded()})
+		t.ended = append(t.ended, ending{j.seq, j.GetId(), status.GetSucceeded(), status.GetReason() == jobv1.EndReason_END_REASON_CHECKPOINTED})
 	}
 	if !j.IsArray() && (moreQueued != 0 || moreRunning != 0) {
 		t.measure(*j, from)
@@ -189,6 +194,7 @@ type ending struct {
 	seq       int64
 	id        string
 	succeeded bool
+	saved     bool // by a checkpoint
 }
 
 func (t *txn) dependencyFailed(id string) *jobv1.JobStatus {
@@ -202,7 +208,11 @@ func (t *txn) tellDependents() {
 	for len(t.ended) > 0 {
 		prior := t.ended[0]
 		t.ended = t.ended[1:]
-		t.Exec(`DELETE FROM dependencies WHERE job = $1`, prior.seq)
+		if prior.saved { // a restore needs the files that it read, but not an earlier checkpoint
+			t.Exec(`DELETE FROM dependencies WHERE job = $1 AND (NOT files OR prior IN (SELECT seq FROM jobs JOIN requests r ON id = restores WHERE r.job = $1))`, prior.seq)
+		} else {
+			t.Exec(`DELETE FROM dependencies WHERE job = $1`, prior.seq)
+		}
 		var doomed, freed []int64
 		for row := range t.Rows(`SELECT job, success FROM dependencies WHERE prior = $1`, prior.seq) {
 			var seq int64

@@ -163,24 +163,27 @@ func (t *txn) dispatch() {
 // room in the widest scope that it does not fit, nor in the narrower ones. Jobs that reserve nothing
 // go past it.
 //
-// GPUs come before room. A job sets aside as many as it wants, and until those are free it holds up
-// only the jobs that want GPUs too.
+// GPUs come after the room of its owner and pool, which it then keeps, and before the host's. It sets aside
+// as many as it wants, and until those are free it holds up only the jobs that want GPUs too.
 func (b *board) take(l lane) bool {
 	scopes := b.scopes(l.owner, l.pool)
-	widest := -1
+	const host = len(scopes) - 1
+	widest, ownRoom := -1, true
 	for i, s := range scopes {
 		if s.full() || l.kind != wantsNothing && s.saving || l.gpus > 0 && b.gpus.spare < 0 {
 			return false
 		} else if !s.room.admits(s.reserved, l.reserve) {
-			widest = i
+			widest, ownRoom = i, ownRoom && i == host
 		}
 	}
-	fits := widest < 0
-	if b.gpus.spare -= l.gpus; l.gpus > 0 && b.gpus.spare < 0 {
-		fits, widest = false, -1
+	fits, lacksGPUs := widest < 0, false
+	if ownRoom && l.gpus > 0 {
+		if b.gpus.spare -= l.gpus; b.gpus.spare < 0 {
+			fits, lacksGPUs, widest = false, true, -1
+		}
 	}
 	for i, s := range scopes {
-		if s.running++; fits {
+		if s.running++; fits || lacksGPUs && i < host {
 			s.reserved = s.reserved.plus(l.reserve)
 		}
 		s.saving = s.saving || i <= widest

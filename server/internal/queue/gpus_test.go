@@ -33,11 +33,11 @@ func TestAJobThatWaitsForGPUsHoldsUpOnlyThose(t *testing.T) {
 	}
 }
 
-func TestAnOwnersOwnTotalKeepsFewGPUsIdle(t *testing.T) {
+func TestAnOwnersOwnTotalKeepsNoGPUsIdle(t *testing.T) {
 	r := newRig(t)
 	r.users["ann"] = UserRules{Room: Amount{MilliCPUs: 1000}}
 	first, _, _ := r.submitGPUs("ann", 1, 1000), r.submitGPUs("ann", 1, 1000), r.submitGPUs("ann", 1, 1000)
-	if other := r.submitGPUs("bob", 1, 0); !slices.Equal(r.claimed, []string{first, other}) {
+	if other := r.submitGPUs("bob", 2, 0); !slices.Equal(r.claimed, []string{first, other}) {
 		t.Errorf("claimed %v", r.claimed)
 	}
 }
@@ -64,4 +64,24 @@ func TestACheckpointOutlastsItsRestore(t *testing.T) {
 	}
 	r.end(restored, exited, 0)
 	must(r.Remove(r.get(saved)))
+}
+
+func TestACheckpointKeepsItsInputsButNoEarlierCheckpoint(t *testing.T) {
+	r := newRig(t)
+	input := r.submit(Order{})
+	r.end(input, exited, 0)
+	reads := Dependency{On: r.get(input), Files: true}
+	first := r.submit(Order{After: []Dependency{reads}})
+	r.end(first, checkpointed, 0)
+	second := r.submit(Order{RestoredFrom: first, After: []Dependency{reads, {On: r.get(first), Files: true}}})
+	r.end(second, checkpointed, 0)
+	if latest := must(r.LatestRetry(r.get(first))).GetId(); latest != second {
+		t.Errorf("what stands for it now is %s", latest)
+	}
+	must(r.Remove(r.get(first)))
+	if _, err := r.Remove(r.get(input)); !errors.Is(err, ErrState) {
+		t.Errorf("it was not kept: %v", err)
+	}
+	must(r.Remove(r.get(second)))
+	must(r.Remove(r.get(input)))
 }

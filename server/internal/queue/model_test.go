@@ -133,7 +133,7 @@ func (m *model) freeGPUs() []string {
 }
 
 func (m *model) dispatch() (started []string) {
-	var ready, blocked []*modelJob
+	var ready, blocked, setAside, short []*modelJob
 	for _, j := range m.jobs {
 		if j.queued() && !m.waits(j) && (j.array == nil || j.letGo) && !m.paused[j.order.Request.GetPool()] && j.wants() <= len(m.rules.GPUs) {
 			ready = append(ready, j)
@@ -157,7 +157,8 @@ next:
 			{"host", 0, m.rules.Host, func(*modelJob) bool { return true }},
 		}
 		tight, spare := 0, len(m.freeGPUs())
-		for _, o := range blocked {
+		ownRoom := true
+		for _, o := range setAside {
 			spare -= o.wants()
 		}
 		if j.wants() > 0 && spare < 0 {
@@ -170,16 +171,16 @@ next:
 			}
 			total := j.order.Reserve
 			for _, o := range m.jobs {
-				if o.running && s.has(o) {
+				if s.has(o) && (o.running || s.name != "host" && slices.Contains(short, o)) {
 					total = total.plus(o.order.Reserve)
 				}
 			}
 			if !s.room.Holds(total) {
-				tight = i + 1
+				tight, ownRoom = i+1, ownRoom && s.name == "host"
 			}
 		}
-		if j.wants() > max(spare, 0) {
-			blocked = append(blocked, j)
+		if ownRoom && j.wants() > max(spare, 0) {
+			blocked, setAside, short = append(blocked, j), append(setAside, j), append(short, j)
 			continue
 		}
 		for _, s := range scopes[:tight] {
@@ -187,8 +188,8 @@ next:
 		}
 		if j.running = tight == 0; j.running {
 			started, j.gpus = append(started, j.id), m.freeGPUs()[:j.wants()]
-		} else {
-			blocked = append(blocked, j)
+		} else if blocked = append(blocked, j); ownRoom {
+			setAside = append(setAside, j)
 		}
 	}
 	return started

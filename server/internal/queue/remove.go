@@ -20,6 +20,7 @@ func (q *Queue) Remove(j Job) (Removal, error) {
 	return Removal{j.Root, j.seq, j.last()}, q.write(func(t *txn) error {
 		j, err := t.current(j)
 		var reader string
+		var saved bool
 		switch {
 		case err != nil:
 			return err
@@ -27,7 +28,10 @@ func (q *Queue) Remove(j Job) (Removal, error) {
 			return fmt.Errorf("%w is a member of an array, which is removed as a whole", ErrState)
 		case !j.State().Final():
 			return fmt.Errorf("%w has not ended; stop it first", ErrState)
-		case t.Get(`SELECT id FROM dependencies JOIN jobs ON seq = job WHERE prior >= $1 AND prior <= $2 AND files`, j.seq, j.last()).Scan(&reader):
+		case t.Get(`SELECT id, ended_at > 0 FROM dependencies JOIN jobs ON seq = job WHERE prior >= $1 AND prior <= $2 AND files`, j.seq, j.last()).Scan(&reader, &saved):
+			if saved {
+				return fmt.Errorf("%w has files that the checkpoint of job %s needs; remove that one first", ErrState, reader)
+			}
 			return fmt.Errorf("%w has files that job %s is to read; wait for that one, or stop it", ErrState, reader)
 		}
 		t.hide(j)
@@ -41,6 +45,7 @@ func (t *txn) hide(j Job) {
 	t.Exec(`DELETE FROM requests WHERE job = $1`, j.seq)
 	t.Exec(`DELETE FROM labels WHERE job = $1`, j.seq)
 	t.Exec(`DELETE FROM dependencies WHERE prior >= $1 AND prior <= $2`, j.seq, j.last())
+	t.Exec(`DELETE FROM dependencies WHERE job = $1`, j.seq)
 	t.announce(j, 0, j.Attempt())
 }
 

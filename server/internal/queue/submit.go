@@ -149,10 +149,10 @@ func (t *txn) schedule(delay time.Duration) int64 {
 	return t.now.Add(delay).UnixNano()
 }
 
-// LatestRetry returns the newest job that was made as a retry of j, or of one of those, or else j.
+// LatestRetry returns the newest job that was made as a retry or a restore of j, or of one of those, or else j.
 func (q *Queue) LatestRetry(j Job) (Job, error) {
 	for read := q.Store.Read(); ; {
-		next := loadAll(read, `WHERE j.seq = (SELECT MAX(job) FROM requests WHERE retry_of = $1)`, j.GetId())
+		next := loadAll(read, `WHERE j.seq = (SELECT MAX(job) FROM requests WHERE COALESCE(retry_of, restores) = $1)`, j.GetId())
 		if len(next) == 0 {
 			return j, read.Err()
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,7 +39,18 @@ func (s *Scheduler) leaseImage(r *run, job queue.Job) (fetched bool, _ error) {
 	}
 	ctx, done := r.interruptible(s.drained)
 	defer done()
-	r.lease, err = s.config.Images.Get(ctx, reference, image.Options{Refresh: job.GetRequest().GetPull(), Progress: s.publisher(r, reference.String())})
+	var options image.Options
+	publish, fetch, leave := s.publisher(r, reference.String()), reference.String(), func() {}
+	if job.GetRequest().GetPull() { // once for all of its members and attempts
+		options.AskedSince, fetch = job.GetCreatedAt().AsTime(), job.Root
+	}
+	takeTurn := sync.OnceFunc(func() { leave = s.fetches.enter(ctx, job.GetOwner(), fetch) })
+	options.Progress = func(done, total int64) { // which a cached image never calls
+		publish(done, total)
+		takeTurn()
+	}
+	r.lease, err = s.config.Images.Get(ctx, reference, options)
+	leave()
 	result := "ok"
 	switch {
 	case errors.Is(context.Cause(ctx), errStopped):

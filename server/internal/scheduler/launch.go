@@ -140,7 +140,9 @@ func (s *Scheduler) specify(job queue.Job) (spec worker.Spec, _ error) {
 		if err != nil {
 			return spec, err
 		}
-		spec.Restore, spec.Note = attemptID(saved, saved.Attempt()), saved.GetStatus().GetFallback() // it is still in that one's runtime
+		if spec.Restore = attemptID(saved, saved.Attempt()); saved.GetStatus().GetFallback() != "" {
+			spec.Note = policy.RestoredThere
+		}
 	}
 	owner.Confine(&spec)
 	if spec.Devices, err = p.Runtimes.Devices(request.GetDevices()); err == nil {

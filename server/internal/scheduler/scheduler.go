@@ -48,6 +48,7 @@ type Scheduler struct {
 	born     time.Time
 	watchers watchers
 	holders  holders
+	fetches  fetches
 	due      chan struct{}   // wakes keepTime
 	drained  context.Context //nolint:containedctx // it ends at Drain
 	drain    context.CancelFunc

@@ -41,8 +41,8 @@ type Container struct {
 	// Pids, unless it is 0, is a limit to impose once the runtime is out of the way.
 	Pids int64
 
-	// These are command lines. Run and Exec pass on the files of an exec, and Run and Restore detach
-	// and write PidPath. Only one of those two is set.
+	// These are command lines. Run and Exec pass on the files of an exec, and one more of Exec's stays
+	// open while the command lasts. Run and Restore detach and write PidPath. Only one of those two is set.
 	Run, Restore, Exec, Pause, Save, Resume []string
 }
 

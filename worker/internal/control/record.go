@@ -45,6 +45,15 @@ func WriteRecord(dir *os.Root, record any) error {
 	return errors.Join(json.NewEncoder(file).Encode(record), file.Close())
 }
 
+// SyncRecord makes what was written outlast a power cut.
+func SyncRecord(dir *os.Root) error {
+	file, err := dir.Open(RecordName)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
 // ReadRecord fills in record, or leaves it alone if none was written.
 func ReadRecord(dir *os.Root, record any) error {
 	data, err := dir.ReadFile(RecordName)

@@ -15,8 +15,8 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// spareThreads is more than are ever blocked at once, in waiting and in relaying a terminal.
-const spareThreads = 6
+// spareThreads is more than are ever blocked at once, in waiting, watching and relaying a terminal.
+const spareThreads = 7
 
 // Init is a container's pid 1. It reports once when it is ready, waits for the end of the orders,
 // and reports whether the job started. From then on it meets the shim only through files and signals.
@@ -50,12 +50,14 @@ func Init() error {
 	resize := followSize(relay)
 	go relay.feed(pipes.In, resize) // the signal may come after the input that followed it
 	go obey(signals, resize)
+	go dieWithShim()
 	files.Report(control.Report{StartedAt: time.Now().UnixNano()})
 	_ = errors.Join(files[control.ExecOrders].Close(), files[control.ExecReports].Close())
 
 	exit := control.NewExit(reapUntil(pid))
 	_ = unix.Kill(-1, unix.SIGKILL)
-	if relay.finish(); exit.Code != 0 {
+	defer relay.finish() // which may have to wait for a reader, so the exit is told first
+	if exit.Code != 0 {
 		exit.Obstacles = guest.Job.Obstacles()
 	}
 	data, err := json.Marshal(exit)
@@ -95,6 +97,15 @@ func makeThreads() {
 		})
 	}
 	done.Wait()
+}
+
+// dieWithShim ends the container once its output has no reader. A parent-death signal would not work in
+// gVisor, and would come at a restore.
+func dieWithShim() {
+	for output := []unix.PollFd{{Fd: control.ExecStdout}}; output[0].Revents == 0; {
+		_, _ = unix.Poll(output, -1)
+	}
+	os.Exit(1)
 }
 
 // followSize returns a function that gives the terminal the shim's size, if that is new.

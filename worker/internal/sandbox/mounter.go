@@ -49,9 +49,8 @@ func (m *mounter) mask(path string) {
 
 // graft is a bind mount that is not attached yet.
 type graft struct {
-	tree     int
-	target   string
-	readOnly bool
+	tree   int
+	target string
 }
 
 // take copies the mount of source, with the MOUNT_ATTR flags in attributes added.
@@ -63,7 +62,7 @@ func (m *mounter) take(source, target string, attributes uint64) graft {
 }
 
 func (m *mounter) clone(source, target string, attributes uint64, flags uint) graft {
-	g := graft{target: target, readOnly: attributes&readOnly != 0}
+	g := graft{target: target}
 	m.do(source, func() (err error) {
 		if g.tree, err = unix.OpenTree(unix.AT_FDCWD, source, flags|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
 			return err

@@ -20,8 +20,9 @@ const (
 	// StageDir holds all that a container is made of, in a tmpfs that only its shim sees. Any host has
 	// this directory, no runtime needs what it covers, and the paths in it are the same at a restore.
 	StageDir = "/dev/shm"
-	// RootDir is the container's root, and SharedDir is what that has as GuestDir.
-	RootDir   = StageDir + "/root"
+	// RootDir is the container's root.
+	RootDir = StageDir + "/root"
+	// SharedDir is what that has as GuestDir.
 	SharedDir = StageDir + "/guest"
 
 	// GuestDir is root's alone. It has GuestProgram, the container's pid 1.
@@ -81,14 +82,25 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 
 	var binds []Bind
 	for i, g := range slices.Concat(own, asked, []graft{m.take(SharedDir, GuestDir, 0), init}) {
-		bind := Bind{Destination: g.target, Type: "bind", Source: StageDir + "/" + strconv.Itoa(i), Options: []string{"rbind", "nosuid", "nodev", "rw"}}
-		if g.readOnly {
-			bind.Options[3] = "ro"
-		}
+		bind := Bind{Destination: g.target, Type: "bind", Source: StageDir + "/" + strconv.Itoa(i)}
+		m.do(g.target, func() (err error) { bind.Options, err = g.options(); return err })
 		g.target, binds = bind.Source, append(binds, bind)
 		m.attach(g)
 	}
 	return binds, m.err
+}
+
+// options repeats the flags that a graft has, its source's included, since runc clears those that are not named.
+func (g graft) options() ([]string, error) {
+	var mount unix.Statfs_t
+	err, options := unix.Fstatfs(g.tree, &mount), []string{"rbind", "nosuid", "nodev", "rw"}
+	if mount.Flags&unix.ST_RDONLY != 0 {
+		options[3] = "ro"
+	}
+	if mount.Flags&unix.ST_NOEXEC != 0 {
+		options = append(options, "noexec")
+	}
+	return options, err
 }
 
 // overlayOptions names the directories by descriptors, which are short and need no quoting. Those

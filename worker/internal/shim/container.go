@@ -33,7 +33,7 @@ type container struct {
 func (c *container) path(name string) string { return filepath.Join(c.config.Dir, name) }
 
 func (c *container) prepare(group *cgroup.Paths) error {
-	c.job.contained = true
+	c.job.contained, c.job.finishing = true, c.finishing
 	stage := sandbox.Stage{Layers: c.config.Layers, Changes: c.path(control.ChangesName), Scratch: c.path(control.ScratchName), Init: c.path(control.InitName)}
 	if c.config.PlacesItself {
 		stage.Group = group
@@ -200,18 +200,32 @@ func (c *container) conclude(exit *control.Exit, _ bool) {
 func (c *container) exec(files guest.Files) {
 	c.busy.RLock()
 	defer c.busy.RUnlock()
-	_, ended, err := c.job.others.start(func() (int, error) {
-		if c.config.PlacesItself {
-			return c.startInside(c.config.Exec, files[:])
-		}
-		return sandbox.StartTool(c.config.Exec, toolEnvironment, files[:], cgroup.Entry{}) // it only asks the sandbox
-	})
+	lasting, theirs, err := os.Pipe()
+	if err == nil {
+		defer lasting.Close()
+		_, _, err = c.job.others.start(func() (int, error) {
+			if c.config.PlacesItself {
+				return c.startInside(c.config.Exec, append(files[:], theirs))
+			}
+			return sandbox.StartTool(c.config.Exec, toolEnvironment, append(files[:], theirs), cgroup.Entry{}) // it only asks the sandbox
+		})
+		_ = theirs.Close()
+	}
 	if err != nil {
 		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
 	}
 	if files.Close(); err == nil {
-		<-ended
+		_, _ = lasting.Read(make([]byte, 1))
 	}
+}
+
+// finishing reports whether the job has ended, and only its terminal's last output keeps the container.
+func (c *container) finishing() bool {
+	_, err := os.Stat(sharedPath(control.ExitName))
+	if err == nil {
+		c.spool.stopWaiting()
+	}
+	return err == nil
 }
 
 // save leaves the container paused if it succeeds, and running if not. The runtime is told to leave it
@@ -220,12 +234,18 @@ func (c *container) save() (err error) {
 	if !c.busy.TryLock() {
 		return errors.New("a command of exec's is running in it")
 	}
-	defer c.busy.Unlock()
+	defer func() {
+		if err != nil {
+			c.busy.Unlock()
+		}
+	}()
 	saved := c.path(control.SavedName)
 	if err := cmp.Or(os.RemoveAll(saved), os.Mkdir(saved, 0o700)); err != nil {
 		return err
 	}
-	if err = c.call(c.config.Pause); err == nil {
+	if err = c.call(c.config.Pause); err == nil && c.finishing() {
+		err = errEnded
+	} else if err == nil {
 		if err = c.call(c.config.Save); err == nil {
 			err = cmp.Or(syncDisk(saved), syncDisk(c.config.Job.Dir))
 		}

@@ -46,7 +46,7 @@ func (c *connection) Read(p []byte) (n int, err error) {
 	rights, length := make([]byte, unix.CmsgSpace(4*control.ExecFiles)), 0
 	if failure := raw.Read(func(fd uintptr) bool {
 		n, length, _, _, err = unix.Recvmsg(int(fd), p, rights, unix.MSG_CMSG_CLOEXEC)
-		return err != unix.EAGAIN
+		return !errors.Is(err, unix.EAGAIN)
 	}); failure != nil || err != nil || n == 0 {
 		return 0, cmp.Or(failure, err, io.EOF)
 	}

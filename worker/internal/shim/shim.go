@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +28,8 @@ type shim struct {
 	spool    *spool
 	input    feeder
 	job      supervisor
+	began    int64      // when the job was let go
+	saving   sync.Mutex // held through a checkpoint, and for good after one that succeeds
 }
 
 // Run supervises the attempt that this process was started for, to its end.
@@ -69,7 +72,7 @@ func Run() error {
 	err = control.WriteRecord(s.dir, final)
 	s.report.Set(final)
 	if err = errors.Join(err, s.spool.sync()); final.Output.End > 0 || !server.flush() {
-		err = errors.Join(err, s.syncRecord())
+		err = errors.Join(err, control.SyncRecord(s.dir))
 	}
 	server.flush()
 	return err
@@ -98,7 +101,9 @@ func (s *shim) obey(command control.Command, files guest.Files) {
 
 // checkpoint is not for the goroutine that obeys, since a stop must get through meanwhile.
 func (s *shim) checkpoint(try string) {
+	s.saving.Lock()
 	if err := s.launcher.save(); err != nil {
+		defer s.saving.Unlock()
 		s.report.Update(func(r *control.Report) { r.Unsaved = control.Unsaved{Try: try, Message: err.Error()} })
 	} else {
 		s.job.requestStop(control.Stop{Cause: control.Checkpointed})
@@ -120,6 +125,8 @@ func (s *shim) run() control.Report {
 		s.job.started <- pid
 		if exit = <-ended; err != nil && exit.Signal == 0 { // or else a kill is why it failed
 			exit.StartError = control.NewStartError(err)
+		} else if c := s.launch.Container; err != nil && c != nil && c.Restore != nil { // it runs before the runtime returns
+			s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
 		}
 	}
 	close(s.job.ended)
@@ -150,15 +157,14 @@ func (s *shim) start() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	var now int64
 	if pid, err = s.launcher.start(stdio, func() error {
 		// From here on the job may have run, and must never be taken for one that did not.
-		now = time.Now().UnixNano()
-		return control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: now})
+		s.began = time.Now().UnixNano()
+		return control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: s.began})
 	}); err != nil {
 		return 0, err
 	}
-	s.report.Update(func(r *control.Report) { r.StartedAt = now })
+	s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
 	return pid, nil
 }
 
@@ -178,13 +184,4 @@ func (s *shim) openStdio() (stdio sandbox.Stdio, err error) {
 	}
 	stdio.Err, err = s.spool.pipe(control.Stderr)
 	return stdio, err
-}
-
-func (s *shim) syncRecord() error {
-	record, err := s.dir.Open(control.RecordName)
-	if err != nil {
-		return err
-	}
-	defer record.Close()
-	return record.Sync()
 }

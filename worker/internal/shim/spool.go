@@ -176,13 +176,18 @@ func (s *spool) release() {
 	s.moved.Broadcast()
 }
 
-// drain stores what is left in the pipes of a job that has ended. That no longer waits for a
-// holding reader, and overwrites nothing of that reader's either.
-func (s *spool) drain() {
+// stopWaiting is for a job that has ended. Its last output no longer waits for a holding reader, and
+// overwrites nothing of that reader's either.
+func (s *spool) stopWaiting() {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.draining = true
 	s.moved.Broadcast()
-	s.mu.Unlock()
+}
+
+// drain stores what is left in the pipes of a job that has ended.
+func (s *spool) drain() {
+	s.stopWaiting()
 	for _, pipe := range s.pipes {
 		_ = pipe.SetReadDeadline(time.Unix(1, 0))
 	}

@@ -21,6 +21,8 @@ const (
 	lastOOMCheck  = 10 * time.Second
 )
 
+const killPeriod = 100 * time.Millisecond
+
 // supervisor owns the job's processes. Only its channels, and others, are for other goroutines.
 type supervisor struct {
 	signals  chan os.Signal
@@ -31,6 +33,7 @@ type supervisor struct {
 	others   children
 
 	contained bool             // main stands for a container, and passes signals on to all in that
+	finishing func() bool      // whether the job in that has ended
 	killed    bool             // all processes were, before main had ended
 	group     *cgroup.Group    // nil without cgroups
 	oom       *cgroup.OOMWatch // likewise
@@ -99,7 +102,9 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 		case <-timeout:
 			s.stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace}, stopping)
 		case <-s.kill:
-			s.killAll()
+			if s.killAll(); s.main == 0 { // a runtime may be forked after it, and then hang
+				s.kill = time.After(killPeriod)
+			}
 		case <-alarm:
 			oomDelay, checkOOM = firstOOMCheck, time.After(firstOOMCheck)
 		case <-checkOOM:
@@ -116,7 +121,7 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 
 func (s *supervisor) stop(request control.Stop, stopping func(control.Cause)) {
 	if s.main != 0 {
-		if s.reap(unix.WNOHANG); s.status != nil { // it ended by itself first
+		if s.reap(unix.WNOHANG); s.status != nil || s.contained && s.finishing() { // it ended by itself first
 			return
 		}
 	}

@@ -57,7 +57,7 @@ CREATE TABLE requests (
 ) STRICT;
 
 CREATE UNIQUE INDEX requests_by_key ON requests (owner, key) WHERE key IS NOT NULL;
-CREATE INDEX retries ON requests (retry_of, job) WHERE retry_of IS NOT NULL;
+CREATE INDEX successors ON requests (COALESCE(retry_of, restores), job) WHERE COALESCE(retry_of, restores) IS NOT NULL;
 
 -- Counts of an array's members.
 CREATE TABLE arrays (
@@ -77,7 +77,7 @@ CREATE TABLE attempts (
     PRIMARY KEY (job, number)
 ) STRICT, WITHOUT ROWID;
 
--- What each job that has not ended depends on.
+-- What each job that has not ended depends on, and the files that a checkpoint needs.
 CREATE TABLE dependencies (
     prior   INTEGER NOT NULL,
     job     INTEGER NOT NULL,

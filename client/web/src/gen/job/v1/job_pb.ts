@@ -280,7 +280,8 @@ export type RunJobRequest = Message<"job.v1.RunJobRequest"> & {
   rootfs: string;
 
   /**
-   * Asks the registry what the image's tag means now, even if the server has that tag.
+   * Asks the registry what the image's tag means now, even if the server has that tag. It asks once
+   * for all of a job's attempts and members.
    *
    * @generated from field: bool pull = 32;
    */
@@ -692,7 +693,8 @@ export type JobStatus = Message<"job.v1.JobStatus"> & {
   runtime: string;
 
   /**
-   * Set if that is not the one that the job asked for: why it fell back.
+   * Set if that is not the one that the job asked for: why it fell back. An array has both from its
+   * first member that did.
    *
    * @generated from field: string fallback = 18;
    */

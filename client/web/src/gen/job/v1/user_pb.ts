@@ -140,7 +140,7 @@ export type Policy = Message<"job.v1.Policy"> & {
 
   /**
    * The images that they may run: a repository with any tag, one tag or digest, or a prefix that ends
-   * in /*. The default is any from a registry, or none for a user with an allow-list.
+   * in /*. The default is any from a registry, or none for a user with an allow-list. "none" allows none.
    *
    * @generated from field: repeated string images = 20;
    */
