@@ -34,8 +34,9 @@ tasks:
   test:host:
     desc: Run the unit and end-to-end tests on this machine's kernel
     deps: [prerequisites]
+    # The pointer checks that come with -race would make SQLite four times slower.
     cmd: >-
-      {{.WITH_PROGRAMS}} go test -race -count=1 -parallel=3 -timeout=20m {{.CLI_ARGS | default "./..."}}
+      {{.WITH_PROGRAMS}} go test -race -gcflags=modernc.org/...=-d=checkptr=0 -count=1 -parallel=3 -timeout=20m {{.CLI_ARGS | default "./..."}}
 
   test:web:
     desc: Test the dashboard in Chromium; SCREENSHOTS=DIR keeps a picture of each page

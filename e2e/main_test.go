@@ -36,7 +36,7 @@ func runTests(m *testing.M) error {
 	daemon = filepath.Join(bin, "jobd")
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		daemon += "-race"
-		if err := build("CGO_ENABLED=1", "-race", "-o", daemon, "../server/cmd/jobd"); err != nil {
+		if err := build("CGO_ENABLED=1", "-race", "-gcflags=modernc.org/...=-d=checkptr=0", "-o", daemon, "../server/cmd/jobd"); err != nil {
 			return err
 		}
 	}

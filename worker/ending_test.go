@@ -89,7 +89,8 @@ func TestStop(t *testing.T) {
 			expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
 		})
 		t.Run("a suspended job is woken for it", func(t *testing.T) {
-			a := startReady(t, w, sh(`(until grep -q 'State:.T' /proc/$$/status; do :; done; echo ready; exec sleep 600) & kill -STOP $$; exit`))
+			// No child may exit meanwhile, or gVisor would hang up on the job.
+			a := startReady(t, w, sh(`(until read _ _ state _ </proc/$$/stat && [ $state = T ]; do :; done; echo ready; exec sleep 600) & kill -STOP $$; exit`))
 			expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
 		})
 		t.Run("KILL follows the grace", func(t *testing.T) {
