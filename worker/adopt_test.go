@@ -16,6 +16,7 @@ import (
 )
 
 func TestOneWorkerToADirectory(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	if _, err := New(Config{Dir: w.dir}); err == nil || !strings.Contains(err.Error(), "another worker") {
 		t.Errorf("got %v", err)

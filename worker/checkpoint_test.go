@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 )
@@ -80,6 +81,7 @@ func TestARestoredJobIsUnderItsOwnLimits(t *testing.T) {
 }
 
 func TestAJobWithAMountIsNotCheckpointed(t *testing.T) {
+	hostOnly(t)
 	inRuntimesThat(t, hasCheckpoints, func(t *testing.T, w rig) {
 		a := startReady(t, w, with(sh("echo ready; sleep 600"), func(s *Spec) { s.Mounts = []Mount{{Source: t.TempDir(), Target: "/data", ReadOnly: true}} }))
 		if status, err := a.Checkpoint(t.Context()); !errors.Is(err, ErrCheckpoint) || !strings.Contains(err.Error(), "mount") || status.State != Started {
@@ -92,11 +94,14 @@ func TestAFailedCheckpointLeavesTheJobRunning(t *testing.T) {
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		must(0, w.Close())
 		if w.can.Checkpoint { // on a disk with no room for it
-			w.Worker = workerIn(t, mount(t, "tmpfs", "size=96m"))
+			w.Worker = workerIn(t, mount(t, "tmpfs", "size=32m"))
 		} else {
 			w = w.reopen(t)
 		}
-		a := startReady(t, w, sh("head -c 100000000 /dev/urandom >/tmp/large; "+pause+"exit 7"))
+		a := startReady(t, w, sh(pause+"exit 7"))
+		if w.can.Checkpoint && os.WriteFile(w.dir+"/filler", make([]byte, 32<<20), 0o600) == nil {
+			t.Fatal("the disk is not full")
+		}
 		_, err := a.Checkpoint(t.Context())
 		if _, lacks := errors.AsType[*CapabilityError](err); lacks == w.can.Checkpoint || errors.Is(err, ErrCheckpoint) != w.can.Checkpoint {
 			t.Errorf("got %v", err)

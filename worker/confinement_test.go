@@ -150,6 +150,7 @@ func TestHiddenFiles(t *testing.T) {
 }
 
 func TestAllowList(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	dir := visibleDir(t)
 	for _, name := range []string{"tools/ok", "tools/sub/ok", "tools/loose", "tools/owned", "tools/open/ok", "tools-evil/ok", "one", "other"} {

@@ -49,6 +49,7 @@ func TestEndings(t *testing.T) {
 }
 
 func TestStartFailures(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	files := must(os.MkdirTemp("/var/lib", "jobd-test")) // where a job can see them
 	defer os.RemoveAll(files)
@@ -180,6 +181,7 @@ func TestLostShim(t *testing.T) {
 }
 
 func TestInvalidTransitions(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	spec := with(sh("sleep 600"), func(s *Spec) { s.ID = ID{"once", 1} })
 	a := must(w.Start(spec))
@@ -205,6 +207,7 @@ func TestInvalidTransitions(t *testing.T) {
 }
 
 func TestInvalidSpecs(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	for want, change := range map[string]func(*Spec){
 		"no program":       func(s *Spec) { s.Program = "" },

@@ -69,6 +69,7 @@ func TestExec(t *testing.T) {
 }
 
 func TestExecLosesNoOutputToASlowReader(t *testing.T) {
+	hostOnly(t)
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		e := must(startReady(t, w, sh("echo ready; sleep 600")).Exec(execSh("sleep 600 & head -c 1000000 /dev/zero")))
 		defer e.Close()
@@ -93,6 +94,7 @@ func TestExecIsUnderTheJobsLimits(t *testing.T) {
 }
 
 func TestExecObeysAnAllowList(t *testing.T) {
+	hostOnly(t)
 	a := startReady(t, newWorker(t), sh("echo ready; sleep 600"))
 	for program, want := range map[string]StartFailure{"true": 0, "sh": ProgramNotAllowed} {
 		if status, _, _ := inside(t, a, ExecSpec{Program: program, Allow: []string{"/bin/true"}}, ""); status.StartFailure != want {

@@ -17,6 +17,7 @@ import (
 func withStdin(script string) Spec { return with(sh(script), func(s *Spec) { s.Stdin = true }) }
 
 func TestInputIsExactAcrossWorkers(t *testing.T) {
+	hostOnly(t)
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		a, data := must(w.Start(withStdin("cat /dev/stdin"))), bytes.Repeat([]byte("\xff\x00123456\n"), 200_000)
 		must(0, a.Write(t.Context(), Input{Data: data[:1_000_000], Offset: new(int64(0))}))
@@ -33,6 +34,7 @@ func TestInputIsExactAcrossWorkers(t *testing.T) {
 }
 
 func TestInputWaitsForTheJob(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	wait, open := gate()
 	a, large := startReady(t, w, withStdin(wait+"exec <&-; sleep 600")), Input{Data: make([]byte, 8<<20)}
@@ -49,6 +51,7 @@ func TestInputWaitsForTheJob(t *testing.T) {
 }
 
 func TestTerminal(t *testing.T) {
+	hostOnly(t)
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		spec := with(sh("test -t 0 && stty size >/dev/tty; read line; stty size; cat; seq 30000"), func(s *Spec) { s.Terminal = &TerminalSize{24, 80} })
 		a := startReady(t, w, spec)
@@ -65,6 +68,7 @@ func TestTerminal(t *testing.T) {
 }
 
 func TestAStopLeavesTheResultOfAJobWhoseTerminalIsHeld(t *testing.T) {
+	hostOnly(t)
 	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
 		spec := sh("exec 2>/dev/null; timeout 1 cat /dev/zero; exit 3")
 		spec.Terminal, spec.HoldOutput, spec.Limits.OutputBytes = &TerminalSize{24, 80}, time.Hour, 1<<10
@@ -78,6 +82,7 @@ func TestAStopLeavesTheResultOfAJobWhoseTerminalIsHeld(t *testing.T) {
 }
 
 func TestAGivenDirectoryAndInputs(t *testing.T) {
+	hostOnly(t)
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		own, other := t.TempDir(), t.TempDir()
 		must(0, errors.Join(os.WriteFile(own+"/a", []byte("a"), 0o600), os.Symlink(other+"/b", own+"/link"), os.WriteFile(other+"/b", []byte("b"), 0o644), os.Chmod(other, 0o777)))
@@ -91,6 +96,7 @@ func TestAGivenDirectoryAndInputs(t *testing.T) {
 }
 
 func TestShrinkOutput(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	wait, open := gate()
 	a := startReady(t, w, sh(wait+"head -c 8M /dev/zero"))

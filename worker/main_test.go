@@ -97,6 +97,13 @@ func workerIn(t *testing.T, dir string) *Worker {
 	return w
 }
 
+// hostOnly skips, in the slow VM, a test that has nothing to do with cgroups or the kernel's version.
+func hostOnly(t *testing.T) {
+	if testing.Short() {
+		t.Skip()
+	}
+}
+
 func mount(t *testing.T, kind, options string) string {
 	t.Helper()
 	needRoot(t)

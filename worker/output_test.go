@@ -54,6 +54,7 @@ func TestFinalOnlyAfterTheLastByte(t *testing.T) {
 }
 
 func TestStreamsOffsetsAndTimes(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	wait, open := gate()
 	before := time.Now()
@@ -83,6 +84,7 @@ func TestStreamsOffsetsAndTimes(t *testing.T) {
 }
 
 func TestMergedStreamsKeepTheirOrder(t *testing.T) {
+	hostOnly(t)
 	spec := with(sh("for i in $(seq 200); do echo a; echo b >&2; done"), func(s *Spec) { s.MergeStderr = true })
 	if _, output := run(t, newWorker(t), spec); output != strings.Repeat("a\nb\n", 200) {
 		t.Errorf("got %q", output)
@@ -90,6 +92,7 @@ func TestMergedStreamsKeepTheirOrder(t *testing.T) {
 }
 
 func TestAWaitingReaderEndsWithItsContext(t *testing.T) {
+	hostOnly(t)
 	a := must(newWorker(t).Start(sh("sleep 600")))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
@@ -101,6 +104,7 @@ func TestAWaitingReaderEndsWithItsContext(t *testing.T) {
 }
 
 func TestAStalledReaderIsOvertakenAndTold(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	wait, open := gate()
 	a := startReady(t, w, limited(wait+"head -c 8M /dev/zero", Limits{OutputBytes: 64 << 10}))
@@ -114,6 +118,7 @@ func TestAStalledReaderIsOvertakenAndTold(t *testing.T) {
 }
 
 func TestHold(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	held := func(spec Spec, patience time.Duration) *Attempt {
 		spec.Limits.OutputBytes, spec.HoldOutput = 8<<10, patience
@@ -121,9 +126,6 @@ func TestHold(t *testing.T) {
 	}
 	t.Run("the holder gets every byte", func(t *testing.T) {
 		count := 2_000_000
-		if testing.Short() {
-			count /= 10
-		}
 		var want []byte
 		for i := range count {
 			want = fmt.Appendln(want, i+1)
@@ -198,6 +200,7 @@ func TestOutputNeverFillsTheDisk(t *testing.T) {
 }
 
 func TestAZeroedTailIsAStatedLoss(t *testing.T) {
+	hostOnly(t)
 	w := newWorker(t)
 	wait, open := gate()
 	a := startReady(t, w, sh(wait+"echo torn"))

@@ -10,6 +10,7 @@ import (
 )
 
 func TestArgumentsArriveUnchanged(t *testing.T) {
+	hostOnly(t)
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		_, output := run(t, w, Spec{Program: "printf", Args: []string{"[%s]", "$$", "${X}", "a b", "", "*", "--help", "é\n<"}})
 		if output != "[$$][${X}][a b][][*][--help][é\n<]" {

@@ -11,6 +11,7 @@ import (
 )
 
 func TestImages(t *testing.T) {
+	hostOnly(t)
 	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
 		top := layer(t, map[string]string{"app/greet": "#!/bin/sh\necho \"$PWD $A $B [$*]\"; echo changed >>open; cat open", "app/open": "as built\n", "etc/passwd": "top\n"})
 		must(0, os.Chmod(top+"/app/open", 0o666))
@@ -38,6 +39,7 @@ func TestImages(t *testing.T) {
 
 // What runs as root in a container, and the files that it trusts, are never the image's.
 func TestAnImageCannotMisleadItsRuntime(t *testing.T) {
+	hostOnly(t)
 	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
 		outside, top := t.TempDir(), layer(t, map[string]string{".jobd/init": "#!/bin/sh\necho forged", ".jobd/exit": "{}"})
 		for link, target := range map[string]string{"proc": "/tmp", "run": outside, "etc": outside, "dev": "/.jobd", "data": "/.jobd"} {
@@ -84,6 +86,7 @@ func TestMounts(t *testing.T) {
 }
 
 func TestAMountKeepsTheHostsRestrictions(t *testing.T) {
+	hostOnly(t)
 	inEachRuntime(t, func(t *testing.T, w rig) {
 		dir := mount(t, "tmpfs", "mode=777")
 		must(0, errors.Join(os.WriteFile(dir+"/program", []byte("#!/bin/sh\n"), 0o755), unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOEXEC, "")))
