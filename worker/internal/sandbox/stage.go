@@ -25,8 +25,9 @@ const (
 	// SharedDir is what that has as GuestDir.
 	SharedDir = StageDir + "/guest"
 
-	// GuestDir is root's alone. It has GuestProgram, the container's pid 1.
-	GuestDir     = "/.jobd"
+	// GuestDir is root's alone.
+	GuestDir = "/.jobd"
+	// GuestProgram is the container's pid 1.
 	GuestProgram = GuestDir + "/init"
 )
 
