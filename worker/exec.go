@@ -108,6 +108,8 @@ func (e *Exec) follow(a *Attempt, request control.Order) {
 		err = reports.Decode(&last)
 	}
 	switch {
+	case err == nil && last.Exit.StartError != nil:
+		last.StartedAt = 0
 	case err == nil:
 	case errors.Is(err, os.ErrClosed):
 		e.err = fmt.Errorf("the command was closed: %w", err)

@@ -54,9 +54,11 @@ func Serve(job sandbox.Config, files Files, start Starter) {
 
 	var pid int
 	var ended <-chan unix.WaitStatus
+	report := control.Report{StartedAt: time.Now().UnixNano()}
 	relay, err := newRelay(files.stdio(), exec.Terminal)
 	if err == nil {
 		defer relay.finish()
+		files.Report(report) // first, so that a command that ran is never taken for one that did not
 		pid, ended, err = start(&job, relay.stdio)
 	}
 	if err != nil {
@@ -64,8 +66,6 @@ func Serve(job sandbox.Config, files Files, start Starter) {
 		return
 	}
 	go relay.feed(files[control.ExecStdin], func() {})
-	report := control.Report{StartedAt: time.Now().UnixNano()}
-	files.Report(report)
 	abandoned := make(chan struct{})
 	go func() {
 		defer close(abandoned)
