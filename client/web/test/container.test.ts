@@ -15,8 +15,7 @@ test("a job in gVisor tells what it runs in, why it has no timeline, and that it
   const rootfs = join(server.dir, "rootfs");
   mkdirSync(rootfs);
   copyFileSync(findProgram("busybox") ?? "busybox", join(rootfs, "busybox"));
-  const flags = ["--pool", "sandbox", "--rootfs", rootfs, "--mount", "/usr/share:/mnt/share:ro"];
-  const id = await server.jobc("start", ...flags, "/busybox", "sleep", "600");
+  const id = await server.jobc("start", "--pool", "sandbox", "--rootfs", rootfs, "/busybox", "sleep", "600");
   await open(`jobs/${id}/timeline`);
   await page.getByText("This runtime has no timeline").waitFor();
   await stateBecomes(page, "Running");
@@ -24,7 +23,7 @@ test("a job in gVisor tells what it runs in, why it has no timeline, and that it
   await stateBecomes(page, "Checkpointed");
   await page.getByText(`run jobc restore ${id.slice(0, 8)}.`).waitFor();
   await link(page, "Details").click();
-  await page.getByText("/usr/share:/mnt/share:ro").waitFor();
+  await page.getByText(rootfs).waitFor();
   await inspect(page, "container");
 });
 
