@@ -43,7 +43,7 @@ tasks:
     deps: [web]
     cmds:
       - task: build
-      - cd client/web && npx tsx --test --test-concurrency=2 --test-reporter=spec {{.CLI_ARGS | default "test/*.test.ts"}}
+      - cd client/web && {{.WITH_PROGRAMS}} npx tsx --test --test-concurrency=2 --test-reporter=spec {{.CLI_ARGS | default "test/*.test.ts"}}
 
   test:vm:
     desc: Run the cgroup, eBPF and CRIU tests on pure cgroup v2, in QEMU; SUITES=worker picks some
