@@ -133,9 +133,9 @@ func TestAStalledFollowerHoldsNothingUp(t *testing.T) {
 	}
 }
 
-func serveOnASmallDisk(t *testing.T) *server {
+func serveOnASmallDisk(t *testing.T, args ...string) *server {
 	state := t.TempDir()
-	s := (&server{state: state, wrapper: []string{"unshare", "-m", "sh", "-c", `mount -t tmpfs -o size=8m tmpfs ` + state + ` && exec "$@"`, "-"}}).start(t)
+	s := (&server{state: state, args: args, wrapper: []string{"unshare", "-m", "sh", "-c", `mount -t tmpfs -o size=8m tmpfs ` + state + ` && exec "$@"`, "-"}}).start(t)
 	s.bundle = fmt.Sprintf("/proc/%d/root%s/certs", s.process.Process.Pid, state)
 	return s
 }
@@ -150,15 +150,17 @@ func TestAJobThatFillsTheDiskCanBeRemoved(t *testing.T) {
 }
 
 func TestASmallDisk(t *testing.T) {
-	s := serveOnASmallDisk(t)
+	s := serveOnASmallDisk(t, "--total-output=0") // the default, half of the disk, would drop the rest within a second
 	id := s.submit("sh", "-c", "head -c 50M /dev/zero; exit 3")
 	s.jobc("wait", id).want(3, "STOPPED 3\n", "")
 	if r := s.jobc("stream", id).want(125, anything, holding("disk was full")); len(r.stdout) < 4<<20 || accounted(r) != 50<<20 {
 		t.Errorf("got %d bytes, and %s", len(r.stdout), r.stderr)
 	}
 	s.jobc("rm", id).want(0, "", "")
-	if r := s.jobc("run", "head", "-c", "20M", "/dev/zero").want(0, anything, ""); len(r.stdout) != 20<<20 {
-		t.Errorf("run got %d bytes", len(r.stdout))
+	for _, s := range []*server{s, serveOnASmallDisk(t)} {
+		if r := s.jobc("run", "head", "-c", "20M", "/dev/zero").want(0, anything, ""); len(r.stdout) != 20<<20 {
+			t.Errorf("run got %d bytes, with the flags %q", len(r.stdout), s.args)
+		}
 	}
 }
 
