@@ -25,6 +25,16 @@ func TestCPULimit(t *testing.T) {
 	})
 }
 
+// A container's runtime could hardly start under this one.
+func TestASmallCPULimit(t *testing.T) {
+	status, _ := run(t, newWorker(t), limited(`timeout 2 sh -c 'while :; do :; done'; true`, Limits{CPUs: 0.05}))
+	expect(t, status, "stopped exited 0")
+	allowed := (status.EndedAt.Sub(status.StartedAt) + time.Second) / 20
+	if usage := status.Usage; usage.ThrottledTime == 0 || usage.CPUTime == 0 || usage.CPUTime > allowed {
+		t.Errorf("%+v, but the limit allows %v", usage, allowed)
+	}
+}
+
 func TestMemoryLimit(t *testing.T) {
 	w := newWorker(t)
 	status, _ := run(t, w, limited(`sh -c 'tail /dev/zero; true'; true`, Limits{MemoryBytes: 32 << 20}))

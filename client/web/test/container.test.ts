@@ -55,6 +55,8 @@ test("an image needs no command, and its pull is shown", async (page, open) => {
     assert.equal(job.request.runtime, "runc");
     assert.equal(job.request.gpus, 1);
     assert.deepEqual(job.request.mounts, [{ source: "/usr/share", target: "/mnt/share", readOnly: true }]);
+    await link(page, "Details").click();
+    await page.getByText("/usr/share:/mnt/share:ro").waitFor();
     await server.jobc("stop", job.id);
   } finally {
     silent.close();
