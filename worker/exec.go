@@ -34,7 +34,7 @@ type Exec struct {
 	// Stdout and Stderr end when the command has, and all that it wrote has been read.
 	Stdout, Stderr io.Reader
 
-	ours    [control.ExecFiles]*os.File
+	ours    control.Pipes
 	sending sync.Mutex
 	done    chan struct{}
 	status  Status // these two are set before done is closed
@@ -48,10 +48,10 @@ func (a *Attempt) Exec(spec ExecSpec) (_ *Exec, err error) {
 		return nil, err
 	}
 	e := &Exec{done: make(chan struct{})}
-	var theirs [control.ExecFiles]*os.File
+	var theirs control.Pipes
 	defer func() {
-		if closeAll(theirs[:]); err != nil {
-			closeAll(e.ours[:])
+		if theirs.Close(); err != nil {
+			e.ours.Close()
 		}
 	}()
 	for i := range theirs {
@@ -90,12 +90,6 @@ func (a *Attempt) checkExec(spec *ExecSpec) error {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return like.checkAllowList()
-}
-
-func closeAll(files []*os.File) {
-	for _, file := range files {
-		_ = file.Close()
-	}
 }
 
 func (e *Exec) follow(a *Attempt, request control.Order) {
@@ -165,6 +159,6 @@ func (e *Exec) Wait() (Status, error) {
 
 // Close kills the command's process group, unless the command has ended, and ends any read, write or Wait.
 func (e *Exec) Close() {
-	closeAll(e.ours[:])
+	e.ours.Close()
 	<-e.done
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/jobd/jobd/worker/internal/cgroup"
 )
 
 var (
@@ -202,7 +204,7 @@ func (l Limits) Check() error {
 		{"CPU", "0.01 to 100,000 cores", l.CPUs, 0.01, 100_000},
 		{"memory", "at least 1 MiB (1048576 bytes)", float64(l.MemoryBytes), 1 << 20, 1 << 62},
 		{"I/O", "at least 4 KiB (4096 bytes) a second", float64(l.IOBytesPerSecond), 4 << 10, 1 << 62},
-		{"pids", "1 to 4,194,304", float64(l.Pids), 1, 4 << 20},
+		{"pids", "1 to 4,194,304", float64(l.Pids), 1, cgroup.MaxPids},
 		{"output", "at least 1 KiB (1024 bytes)", float64(l.OutputBytes), 1 << 10, 1 << 62},
 	} {
 		if inRange := limit.value >= limit.low && limit.value <= limit.high; !inRange && limit.value != 0 {

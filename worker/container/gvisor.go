@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/driver"
 )
@@ -42,12 +43,8 @@ func GVisor(config GVisorConfig) worker.Runtime {
 	})
 }
 
-func (c GVisorConfig) identify(ask func(...string) (string, error)) (string, error) {
-	answer, err := ask("--version")
-	if err != nil {
-		return "", err
-	}
-	version, err := versionIn(answer, "runsc")
+func (c GVisorConfig) identify(ask asker) (string, error) {
+	version, err := ask.version("runsc")
 	if err != nil {
 		return "", err
 	}
@@ -88,7 +85,7 @@ func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 	}
 	// Its kernel holds the job to the limit, and would crash at the cgroup's.
 	if d.Job.Emulated, d.Job.MaxTasks = true, plan.Pids; plan.Pids > 0 {
-		plan.Pids = min(sandboxTasks+tasksEach*plan.Pids, maxTasks)
+		plan.Pids = min(sandboxTasks+tasksEach*plan.Pids, cgroup.MaxPids)
 	}
 	// The root is an overlay already, and must hold the job's changes at a checkpoint.
 	all := []string{"--root", root, "--network", network, "--ignore-cgroups", "--overlay2", "none"}

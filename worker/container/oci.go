@@ -19,9 +19,6 @@ import (
 // initCapabilities are what the container's pid 1 needs in order to start a job that has none, and to stop it.
 var initCapabilities = []string{"CAP_CHOWN", "CAP_KILL", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID"}
 
-// maxTasks is the highest pids limit that the kernel takes.
-const maxTasks = 4 << 20
-
 // draft is a container that a runtime has yet to adjust.
 type draft struct {
 	control.Container

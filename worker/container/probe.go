@@ -22,7 +22,7 @@ type flavour struct {
 	name, program string
 	capabilities  worker.Capabilities
 	// identify asks the program for its version. Its answer is kept until the file changes.
-	identify func(ask func(args ...string) (string, error)) (version string, _ error)
+	identify func(asker) (version string, _ error)
 	// examine adds what depends on the rest of the host.
 	examine func(*worker.Health) error
 	adjust  func(*driver.Plan, *draft) dialect
@@ -106,8 +106,15 @@ func (r *runtime) findVersion(ctx context.Context) (string, error) {
 	return version, err
 }
 
-// versionIn returns VERSION from an answer that begins "NAME version VERSION".
-func versionIn(answer, name string) (version string, _ error) {
+// asker runs a runtime's program, and returns what it wrote.
+type asker func(args ...string) (string, error)
+
+// version returns VERSION from an answer that begins "NAME version VERSION".
+func (ask asker) version(name string) (version string, _ error) {
+	answer, err := ask("--version")
+	if err != nil {
+		return "", err
+	}
 	if _, err := fmt.Sscanf(answer, name+" version %s", &version); err != nil {
 		return "", fmt.Errorf("the program is no %s, since it tells its version as %.60q", name, answer)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/driver"
 	"github.com/jobd/jobd/worker/internal/sandbox"
@@ -30,14 +31,8 @@ func Runc(config RuncConfig) worker.Runtime {
 	return newRuntime(flavour{
 		name: "runc", program: cmp.Or(config.Program, "runc"),
 		capabilities: worker.Capabilities{Images: true, Checkpoint: true, Devices: true, GPUs: true, Seccomp: true, JoinNetwork: true, Exec: true, Tracing: true},
-		identify: func(ask func(...string) (string, error)) (string, error) {
-			answer, err := ask("--version")
-			if err != nil {
-				return "", err
-			}
-			return versionIn(answer, "runc")
-		},
-		examine: examineRunc, adjust: adjustRunc,
+		identify:     func(ask asker) (string, error) { return ask.version("runc") },
+		examine:      examineRunc, adjust: adjustRunc,
 	})
 }
 
@@ -76,7 +71,7 @@ func adjustRunc(plan *driver.Plan, d *draft) dialect {
 	linux := d.spec.Linux
 	d.PlacesItself, linux.CgroupsPath = true, "/"
 	if d.Pids = plan.Pids; plan.Pids > 0 {
-		plan.Pids = min(plan.Pids+runcTasks, maxTasks)
+		plan.Pids = min(plan.Pids+runcTasks, cgroup.MaxPids)
 	}
 	linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 	linux.MaskedPaths, linux.ReadonlyPaths = sandbox.Masked, []string{"/proc/sys"}

@@ -88,9 +88,12 @@ func (g *Group) Kill() error {
 	return err
 }
 
+// MaxPids is the highest pids limit that the kernel takes.
+const MaxPids = 4 << 20
+
 // LimitPids sets that one limit.
 func (g *Group) LimitPids(most int64) error {
-	return g.of(Pids).WriteFile("pids.max", []byte(decimal(min(most, 4<<20))), 0)
+	return g.of(Pids).WriteFile("pids.max", []byte(decimal(min(most, MaxPids))), 0)
 }
 
 // WaitEmpty returns once the group holds no process.

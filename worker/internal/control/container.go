@@ -2,6 +2,7 @@ package control
 
 import (
 	"encoding/json"
+	"os"
 
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
@@ -71,6 +72,26 @@ const (
 	ExecReports
 	ExecFiles
 )
+
+// Pipes holds one side of each.
+type Pipes [ExecFiles]*os.File
+
+// Close closes them all.
+func (p Pipes) Close() {
+	for _, pipe := range p {
+		_ = pipe.Close()
+	}
+}
+
+// Report has no result, since there is nobody else to tell.
+func (p Pipes) Report(report Report) {
+	_ = json.NewEncoder(p[ExecReports]).Encode(report) //nolint:errchkjson // see above
+}
+
+// Stdio returns the command's streams.
+func (p Pipes) Stdio() sandbox.Stdio {
+	return sandbox.Stdio{In: p[ExecStdin], Out: p[ExecStdout], Err: p[ExecStderr]}
+}
 
 // Order has one field set. The first has Exec.
 type Order struct {

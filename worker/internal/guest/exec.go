@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,30 +14,11 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// Files are the pipes of an exec.
-type Files [control.ExecFiles]*os.File
-
-// Close closes them all.
-func (f Files) Close() {
-	for _, file := range f {
-		_ = file.Close()
-	}
-}
-
-// Report has no result, since there is nobody else to tell.
-func (f Files) Report(report control.Report) {
-	_ = json.NewEncoder(f[control.ExecReports]).Encode(report) //nolint:errchkjson // see above
-}
-
-func (f Files) stdio() sandbox.Stdio {
-	return sandbox.Stdio{In: f[control.ExecStdin], Out: f[control.ExecStdout], Err: f[control.ExecStderr]}
-}
-
 // Starter starts a process. The channel gets how that ended.
 type Starter func(*sandbox.Config, sandbox.Stdio) (pid int, ended <-chan unix.WaitStatus, _ error)
 
 // Serve runs the command that the first order names, like the job, and reports on it.
-func Serve(job sandbox.Config, files Files, start Starter) {
+func Serve(job sandbox.Config, files control.Pipes, start Starter) {
 	defer files.Close()
 	orders := json.NewDecoder(files[control.ExecOrders])
 	var first control.Order
@@ -55,7 +35,7 @@ func Serve(job sandbox.Config, files Files, start Starter) {
 	var pid int
 	var ended <-chan unix.WaitStatus
 	report := control.Report{StartedAt: time.Now().UnixNano()}
-	relay, err := newRelay(files.stdio(), exec.Terminal)
+	relay, err := newRelay(files.Stdio(), exec.Terminal)
 	if err == nil {
 		defer relay.finish()
 		files.Report(report) // first, so that a command that ran is never taken for one that did not

@@ -35,7 +35,7 @@ func Init() error {
 		return err // the shim has died
 	}
 
-	pipes, pid := files.stdio(), 0
+	pipes, pid := files.Stdio(), 0
 	if !guest.Stdin {
 		pipes.In = nil // it is /dev/null, which must not be given away
 	}
@@ -64,7 +64,7 @@ func Init() error {
 	return errors.Join(err, os.WriteFile(sandbox.GuestDir+"/"+control.ExitName, data, 0o600))
 }
 
-func begin() (guest control.Guest, files Files, _ error) {
+func begin() (guest control.Guest, files control.Pipes, _ error) {
 	unix.Umask(0o022)
 	sandbox.IgnoreSignals()
 	for fd := range files {

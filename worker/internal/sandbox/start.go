@@ -127,7 +127,8 @@ func (c *Config) dropPrivilege(s *script) {
 	s.add("clear capabilities", unix.SYS_CAPSET, pin(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(s, new([2]unix.CapUserData)))
 	s.add("disable setuid programs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	// The filter needs that, and forbids some of the calls above.
-	if filter := seccompFilter(); !c.Emulated {
+	if !c.Emulated {
+		filter := seccompFilter()
 		pin(s, &filter[0])
 		s.add("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0,
 			pin(s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))

@@ -16,11 +16,10 @@ import (
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
-	"github.com/jobd/jobd/worker/internal/guest"
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// container has an OCI runtime start [guest.Init], which starts the job.
+// container has an OCI runtime start guest.Init, which starts the job.
 type container struct {
 	*shim
 	config *control.Container
@@ -197,7 +196,7 @@ func (c *container) conclude(exit *control.Exit, _ bool) {
 	}
 }
 
-func (c *container) exec(files guest.Files) {
+func (c *container) exec(files control.Pipes) {
 	c.busy.RLock()
 	defer c.busy.RUnlock()
 	lasting, theirs, err := os.Pipe()

@@ -24,7 +24,7 @@ type launcher interface {
 	conclude(exit *control.Exit, stopped bool)
 
 	// These are for a job that has started.
-	exec(guest.Files)
+	exec(control.Pipes)
 	save() error
 }
 
@@ -59,7 +59,7 @@ func (p process) conclude(exit *control.Exit, stopped bool) {
 	}
 }
 
-func (p process) exec(files guest.Files) {
+func (p process) exec(files control.Pipes) {
 	guest.Serve(*p.config, files, func(command *sandbox.Config, stdio sandbox.Stdio) (int, <-chan unix.WaitStatus, error) {
 		return p.job.others.start(func() (int, error) { return command.Start(p.job.group, stdio) })
 	})

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
-	"github.com/jobd/jobd/worker/internal/guest"
 	"github.com/jobd/jobd/worker/internal/notify"
 )
 
@@ -58,7 +57,7 @@ func (c *connection) Read(p []byte) (n int, err error) {
 }
 
 // next returns a command, with its files if it has any.
-func (c *connection) next() (command control.Command, files guest.Files, err error) {
+func (c *connection) next() (command control.Command, files control.Pipes, err error) {
 	if err = c.commands.Decode(&command); !command.Exec {
 		return command, files, err
 	}
@@ -110,7 +109,7 @@ func (s *server) accept() (*connection, error) {
 }
 
 // serve talks to one worker after another, for as long as the process lives.
-func (s *server) serve(conn *connection, obey func(control.Command, guest.Files)) {
+func (s *server) serve(conn *connection, obey func(control.Command, control.Pipes)) {
 	for {
 		gone := make(chan struct{})
 		s.sending.Lock()
@@ -124,7 +123,7 @@ func (s *server) serve(conn *connection, obey func(control.Command, guest.Files)
 		}
 		close(gone)
 		_ = conn.Close()
-		obey(control.Command{Hold: &control.Hold{Absent: true}}, guest.Files{})
+		obey(control.Command{Hold: &control.Hold{Absent: true}}, control.Pipes{})
 
 		var err error
 		for conn, err = s.accept(); err != nil; conn, err = s.accept() {

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
-	"github.com/jobd/jobd/worker/internal/guest"
 	"github.com/jobd/jobd/worker/internal/notify"
 	"github.com/jobd/jobd/worker/internal/ringlog"
 	"github.com/jobd/jobd/worker/internal/sandbox"
@@ -78,7 +77,7 @@ func Run() error {
 	return err
 }
 
-func (s *shim) obey(command control.Command, files guest.Files) {
+func (s *shim) obey(command control.Command, files control.Pipes) {
 	if command.Stop != nil {
 		s.job.requestStop(*command.Stop)
 	}
