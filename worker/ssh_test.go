@@ -139,7 +139,7 @@ func TestASilentMachineIsLostAndCleansUpByItself(t *testing.T) {
 	server.mute.Store(true)
 	muted := time.Now()
 	status := must(a.Wait(t.Context()))
-	if worker.Expect(t, status, "failed lost"); !strings.Contains(status.Message, "out of reach for 3s") || status.EndedAt.Sub(muted) < 3*time.Second {
+	if worker.Expect(t, status, "failed lost"); !strings.Contains(status.Message, "out of reach for 3s") || status.FilesRefused || status.EndedAt.Sub(muted) < 3*time.Second {
 		t.Errorf("%+v", status)
 	}
 	for len(worker.Processes(marker))+len(server.jobs()) > 0 {
@@ -158,6 +158,9 @@ func TestFilesThatCannotBeFetchedAreNoSuccess(t *testing.T) {
 	status, _ := worker.Run(t, w, job("head -c 2000000 /dev/zero >large"))
 	if worker.Expect(t, status, "failed lost"); !strings.Contains(status.Message, `exited with code 0, but its files could not be fetched: "large": they are larger than the limit of 1MiB`) {
 		t.Error(status.Message)
+	}
+	if !status.FilesRefused {
+		t.Error("the machine is blamed")
 	}
 }
 

@@ -36,6 +36,20 @@ type Status struct {
 	Message      string
 	StartFailure StartFailure
 	Obstacles    Obstacles
+	// Killed names the processes that outlived the main one and had to be killed, those at work first.
+	// It holds at most 16, and Message counts them all.
+	Killed []KilledProcess
+	// FilesRefused qualifies [Lost]: the job ran to its end and its machine is sound, but its files could
+	// not be fetched for a cause that another attempt would meet again, such as their size.
+	FilesRefused bool
+}
+
+// KilledProcess is a process that the main process left behind.
+type KilledProcess struct {
+	PID     int    // as the job saw it
+	Command string // the program's name, without arguments
+	// Working is set if it was cut off while at work, so that what it was writing may be incomplete.
+	Working bool
 }
 
 // Succeeded reports whether the job exited with 0 of its own accord.
@@ -53,11 +67,14 @@ const (
 
 // Usage is what an attempt has consumed. What the host does not count is 0.
 type Usage struct {
-	CPUTime         time.Duration
-	ThrottledTime   time.Duration // how long the CPU limit held it back
+	CPUTime       time.Duration
+	ThrottledTime time.Duration // how long the CPU limit held it back
+	// PeakMemoryBytes is the most that it needed at once, with its files in tmpfs and its shared memory.
 	PeakMemoryBytes int64
-	IOReadBytes     int64
-	IOWriteBytes    int64
+	// PeakCacheBytes is the most that the kernel cached of its files, and could have reclaimed.
+	PeakCacheBytes int64
+	IOReadBytes    int64
+	IOWriteBytes   int64
 	// Network is nil unless one worker traced the attempt from its start.
 	Network *NetworkUsage
 }
@@ -126,7 +143,7 @@ func (a *Attempt) liveUsage() (_ Usage, memory int64) {
 }
 
 func newUsage(c cgroup.Usage, network *trace.Network) Usage {
-	usage := Usage{CPUTime: c.CPU, ThrottledTime: c.Throttled, PeakMemoryBytes: c.PeakMemory, IOReadBytes: c.ReadBytes, IOWriteBytes: c.WriteBytes}
+	usage := Usage{CPUTime: c.CPU, ThrottledTime: c.Throttled, PeakMemoryBytes: c.PeakMemory, PeakCacheBytes: c.PeakCache, IOReadBytes: c.ReadBytes, IOWriteBytes: c.WriteBytes}
 	if network != nil {
 		usage.Network = &NetworkUsage{ReceivedBytes: network.Received, SentBytes: network.Sent}
 	}
@@ -169,7 +186,7 @@ func (r record) describeEnd(s *Status) {
 	case r.Stopping == control.Expired:
 		s.Reason, s.Message = Lost, "was killed when its lease ran out"
 	case exit.Unfetched != "" && r.Stopping == "":
-		s.Reason, s.Message = Lost, ending
+		s.Reason, s.Message, s.FilesRefused = Lost, ending, exit.FilesRefused
 	case exit.StartError != nil:
 		s.Reason, s.Message = StartFailed, exit.StartError.Message
 		s.StartFailure = StartFailure(exit.StartError.Fault)

@@ -43,6 +43,7 @@ type Usage struct {
 	CPU         time.Duration `json:"cpu"`
 	Throttled   time.Duration `json:"throttled,omitempty"`
 	PeakMemory  int64         `json:"peak_memory,omitempty"`
+	PeakCache   int64         `json:"peak_cache,omitempty"`
 	ReadBytes   int64         `json:"read_bytes,omitempty"`
 	WriteBytes  int64         `json:"write_bytes,omitempty"`
 	ForksDenied int64         `json:"forks_denied,omitempty"`

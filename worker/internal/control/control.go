@@ -175,6 +175,8 @@ type Exit struct {
 	Unfetched  string            `json:"unfetched,omitempty"` // why its files are not back from another machine
 	Usage      cgroup.Usage      `json:"usage"`
 	Obstacles  sandbox.Obstacles `json:"obstacles,omitzero"`
+	// FilesRefused is whether the cause of Unfetched lies with the files, and not with the machine or the link.
+	FilesRefused bool `json:"files_refused,omitempty"`
 }
 
 // NewExit tells of one process.

@@ -38,6 +38,8 @@ type Session interface {
 	Wait(ctx context.Context, ended func()) (control.Exit, error)
 	// Fetch copies the job's directory back.
 	Fetch(context.Context, *Sink) error
+	// Intact reports whether the machine answers, and still holds the job's directory.
+	Intact(context.Context) bool
 	// Close kills and removes what is left there, if it can be reached. It comes last, whatever failed.
 	Close()
 }
@@ -127,6 +129,7 @@ func (s *server) run(session Session, job Job) control.Exit {
 	}
 	if err := fetch(s.orphaned, session, job); err != nil {
 		exit.Unfetched = brief(err)
+		exit.FilesRefused = !errors.Is(err, errOutOfReach) && s.orphaned.Err() == nil && session.Intact(s.orphaned)
 	}
 	return exit
 }

@@ -12,6 +12,8 @@ import (
 // firstContact bounds the wait for a machine that has never answered.
 const firstContact = 30 * time.Second
 
+var errOutOfReach = errors.New("its machine was out of reach")
+
 type brokenError struct{ error }
 
 func (b brokenError) Unwrap() error { return b.error }
@@ -82,7 +84,7 @@ func (p *Patience) Try(ctx context.Context, step func() error) error {
 		} else if limit, over := p.failed(); limit == 0 {
 			return broken.error
 		} else if over {
-			return fmt.Errorf("its machine was out of reach for %v (%w)", limit, broken.error)
+			return fmt.Errorf("%w for %v (%w)", errOutOfReach, limit, broken.error)
 		}
 		if err := Sleep(ctx, pause/2+rand.N(pause+1)); err != nil {
 			return err

@@ -134,6 +134,14 @@ func (s *session) signal(ctx context.Context, name string) error {
 	})
 }
 
+func (s *session) Intact(ctx context.Context) bool {
+	err := s.do(ctx, func() error {
+		_, err := s.state(ctx)
+		return err
+	})
+	return err == nil
+}
+
 func (s *session) Close() {
 	defer s.close()
 	defer s.end()

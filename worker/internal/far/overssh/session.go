@@ -211,6 +211,11 @@ func (s *session) Signal(ctx context.Context, kill bool) error {
 	})
 }
 
+func (s *session) Intact(ctx context.Context) bool {
+	seen, err := s.list(ctx)
+	return err == nil && seen.has("swept")
+}
+
 func (s *session) Close() {
 	defer s.tasks.Wait()
 	defer s.close()

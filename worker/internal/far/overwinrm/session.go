@@ -117,6 +117,11 @@ func (s *session) Signal(context.Context, bool) error {
 	return nil
 }
 
+func (s *session) Intact(ctx context.Context) bool {
+	_, err := s.call(ctx, 0, "hello")
+	return err == nil
+}
+
 func (s *session) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), s.LostAfter+startTimeout)
 	defer cancel()
