@@ -341,7 +341,7 @@ const (
 	// ON_LOST_FAIL, except through /submission or in an external pool.
 	OnLost_ON_LOST_UNSPECIFIED OnLost = 0
 	OnLost_ON_LOST_FAIL        OnLost = 1
-	// The job is queued again. It may so run more than once.
+	// The job is queued again, so it may run more than once. The tenth lost attempt is its last.
 	OnLost_ON_LOST_RERUN OnLost = 2
 )
 
@@ -492,7 +492,7 @@ func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputGap_Cause.Descriptor instead.
 func (OutputGap_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{36, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{38, 0}
 }
 
 type TraceEvent_Kind int32
@@ -552,7 +552,7 @@ func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TraceEvent_Kind.Descriptor instead.
 func (TraceEvent_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{39, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{41, 0}
 }
 
 type JobFile_Kind int32
@@ -605,7 +605,7 @@ func (x JobFile_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobFile_Kind.Descriptor instead.
 func (JobFile_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{48, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{50, 0}
 }
 
 // An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
@@ -724,6 +724,7 @@ type RunJobRequest struct {
 	// Jobs that must end first, in any way.
 	AfterAny []string `protobuf:"bytes,16,rep,name=after_any,json=afterAny,proto3" json:"after_any,omitempty"`
 	// Like `after`, unless the job is in `after_any`. Its files appear, read-only, in $JOB_INPUTS/ID.
+	// A retry of some of an array's members appears together with the other members.
 	InputFrom []string `protobuf:"bytes,17,rep,name=input_from,json=inputFrom,proto3" json:"input_from,omitempty"`
 	// How often to repeat the job after its own failure, at most 1,000. A stop is no such failure.
 	Retries int32 `protobuf:"varint,18,opt,name=retries,proto3" json:"retries,omitempty"`
@@ -736,7 +737,7 @@ type RunJobRequest struct {
 	// For finding it again. At most 32.
 	Labels map[string]string `protobuf:"bytes,23,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// While the user has a job with this key, the same request returns that job, and another request
-	// is `already_exists`. That makes the call safe to repeat.
+	// is `already_exists`. That makes the call safe to repeat. Other input files make another request.
 	Key string `protobuf:"bytes,24,opt,name=key,proto3" json:"key,omitempty"`
 	// Makes the job an array.
 	Array *Array `protobuf:"bytes,25,opt,name=array,proto3" json:"array,omitempty"`
@@ -1123,7 +1124,9 @@ func (x *Mount) GetReadOnly() bool {
 }
 
 // An array's members each get $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in `args`.
-// Give either `range` or `items`, for at most 100,000 members.
+// An item always arrives as text: an {item} that an interpreter would read as code is refused, unless
+// it is the whole script. {{item}} is a literal {item}, and ${item} is left alone.
+// Give either `range` or `items`, for at most 100,000 members. {item} needs `items`.
 type Array struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as "1-200", "0-90:10" or "3,5,8-10". Each member's item is its index. A stored request lacks
@@ -1438,14 +1441,17 @@ type Usage struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	CpuTime *durationpb.Duration   `protobuf:"bytes,1,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
 	// How long the CPU limit held it back.
-	ThrottledTime   *durationpb.Duration `protobuf:"bytes,2,opt,name=throttled_time,json=throttledTime,proto3" json:"throttled_time,omitempty"`
-	PeakMemoryBytes int64                `protobuf:"varint,3,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
-	IoReadBytes     int64                `protobuf:"varint,4,opt,name=io_read_bytes,json=ioReadBytes,proto3" json:"io_read_bytes,omitempty"`
-	IoWriteBytes    int64                `protobuf:"varint,5,opt,name=io_write_bytes,json=ioWriteBytes,proto3" json:"io_write_bytes,omitempty"`
+	ThrottledTime *durationpb.Duration `protobuf:"bytes,2,opt,name=throttled_time,json=throttledTime,proto3" json:"throttled_time,omitempty"`
+	// The most that it needed, without cached files. For an array, that of its largest member.
+	PeakMemoryBytes int64 `protobuf:"varint,3,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
+	IoReadBytes     int64 `protobuf:"varint,4,opt,name=io_read_bytes,json=ioReadBytes,proto3" json:"io_read_bytes,omitempty"`
+	IoWriteBytes    int64 `protobuf:"varint,5,opt,name=io_write_bytes,json=ioWriteBytes,proto3" json:"io_write_bytes,omitempty"`
 	// Absent unless the job was traced from its start.
-	Network       *NetworkUsage `protobuf:"bytes,6,opt,name=network,proto3" json:"network,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Network *NetworkUsage `protobuf:"bytes,6,opt,name=network,proto3" json:"network,omitempty"`
+	// The most that cached files took beside that. The kernel frees them before the job reaches its limit.
+	PeakCacheBytes int64 `protobuf:"varint,7,opt,name=peak_cache_bytes,json=peakCacheBytes,proto3" json:"peak_cache_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -1520,6 +1526,13 @@ func (x *Usage) GetNetwork() *NetworkUsage {
 	return nil
 }
 
+func (x *Usage) GetPeakCacheBytes() int64 {
+	if x != nil {
+		return x.PeakCacheBytes
+	}
+	return 0
+}
+
 // IP bytes, loopback included.
 type NetworkUsage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1590,7 +1603,8 @@ type JobStatus struct {
 	Attempt   int32                  `protobuf:"varint,8,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	Usage     *Usage                 `protobuf:"bytes,11,opt,name=usage,proto3" json:"usage,omitempty"`
+	// Absent where nothing is measured, as in a remote pool. For an array, the sum over the members that have ended.
+	Usage *Usage `protobuf:"bytes,11,opt,name=usage,proto3" json:"usage,omitempty"`
 	// How many bytes it wrote, whether or not they are still kept.
 	OutputBytes int64 `protobuf:"varint,12,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
 	// Where the job's own directory lies on the server.
@@ -1621,7 +1635,10 @@ type JobStatus struct {
 	// That node's lease has expired, so the attempt may have gone on or ended since.
 	Unreachable bool `protobuf:"varint,24,opt,name=unreachable,proto3" json:"unreachable,omitempty"`
 	// In a pool with a fleet, the instance that the attempt was given.
-	Instance      string `protobuf:"bytes,25,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance string `protobuf:"bytes,25,opt,name=instance,proto3" json:"instance,omitempty"`
+	// What was still running after the main process had exited, and had to be killed: at most 16. An array
+	// names some of its members', each command once and without a pid.
+	Killed        []*KilledProcess `protobuf:"bytes,26,rep,name=killed,proto3" json:"killed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1831,19 +1848,91 @@ func (x *JobStatus) GetInstance() string {
 	return ""
 }
 
+func (x *JobStatus) GetKilled() []*KilledProcess {
+	if x != nil {
+		return x.Killed
+	}
+	return nil
+}
+
+type KilledProcess struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the job saw it.
+	Pid int32 `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	// The kernel's name for the process.
+	Command string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	// It was still at work when its time ran out, so what it was writing may be cut short.
+	Working       bool `protobuf:"varint,3,opt,name=working,proto3" json:"working,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KilledProcess) Reset() {
+	*x = KilledProcess{}
+	mi := &file_job_v1_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KilledProcess) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KilledProcess) ProtoMessage() {}
+
+func (x *KilledProcess) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KilledProcess.ProtoReflect.Descriptor instead.
+func (*KilledProcess) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *KilledProcess) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *KilledProcess) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *KilledProcess) GetWorking() bool {
+	if x != nil {
+		return x.Working
+	}
+	return false
+}
+
 type PullProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
 	// Of the layers that the server lacked, as the registry sends them. Both are 0 until it has answered.
-	DoneBytes     int64 `protobuf:"varint,2,opt,name=done_bytes,json=doneBytes,proto3" json:"done_bytes,omitempty"`
-	TotalBytes    int64 `protobuf:"varint,3,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	DoneBytes  int64 `protobuf:"varint,2,opt,name=done_bytes,json=doneBytes,proto3" json:"done_bytes,omitempty"`
+	TotalBytes int64 `protobuf:"varint,3,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	// Why the last try failed, while the registry cannot be reached and is being tried again.
+	Problem       string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PullProgress) Reset() {
 	*x = PullProgress{}
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +1944,7 @@ func (x *PullProgress) String() string {
 func (*PullProgress) ProtoMessage() {}
 
 func (x *PullProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +1957,7 @@ func (x *PullProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullProgress.ProtoReflect.Descriptor instead.
 func (*PullProgress) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PullProgress) GetImage() string {
@@ -1892,6 +1981,13 @@ func (x *PullProgress) GetTotalBytes() int64 {
 	return 0
 }
 
+func (x *PullProgress) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 type ArrayCounts struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Size      int32                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -1906,7 +2002,7 @@ type ArrayCounts struct {
 
 func (x *ArrayCounts) Reset() {
 	*x = ArrayCounts{}
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1918,7 +2014,7 @@ func (x *ArrayCounts) String() string {
 func (*ArrayCounts) ProtoMessage() {}
 
 func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1931,7 +2027,7 @@ func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayCounts.ProtoReflect.Descriptor instead.
 func (*ArrayCounts) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ArrayCounts) GetSize() int32 {
@@ -1990,14 +2086,16 @@ type Job struct {
 	// The latest 100 attempts before the one in `status`, oldest first. QueryJob fills it in.
 	EarlierAttempts []*JobStatus `protobuf:"bytes,12,rep,name=earlier_attempts,json=earlierAttempts,proto3" json:"earlier_attempts,omitempty"`
 	// The job whose checkpoint this one goes on from.
-	RestoredFrom  string `protobuf:"bytes,13,opt,name=restored_from,json=restoredFrom,proto3" json:"restored_from,omitempty"`
+	RestoredFrom string `protobuf:"bytes,13,opt,name=restored_from,json=restoredFrom,proto3" json:"restored_from,omitempty"`
+	// Those of request.input_from whose files come from retries.
+	InputSources  []*InputSource `protobuf:"bytes,14,rep,name=input_sources,json=inputSources,proto3" json:"input_sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2009,7 +2107,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2022,7 +2120,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Job) GetId() string {
@@ -2116,6 +2214,67 @@ func (x *Job) GetRestoredFrom() string {
 	return ""
 }
 
+func (x *Job) GetInputSources() []*InputSource {
+	if x != nil {
+		return x.InputSources
+	}
+	return nil
+}
+
+// Where the files in $JOB_INPUTS/ID come from.
+type InputSource struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Oldest first. Of several arrays, each member's files are those of the last in which it succeeded.
+	Jobs          []string `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InputSource) Reset() {
+	*x = InputSource{}
+	mi := &file_job_v1_job_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InputSource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InputSource) ProtoMessage() {}
+
+func (x *InputSource) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InputSource.ProtoReflect.Descriptor instead.
+func (*InputSource) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *InputSource) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *InputSource) GetJobs() []string {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
 type ExecJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A plain job, or a member.
@@ -2136,7 +2295,7 @@ type ExecJobRequest struct {
 
 func (x *ExecJobRequest) Reset() {
 	*x = ExecJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2307,7 @@ func (x *ExecJobRequest) String() string {
 func (*ExecJobRequest) ProtoMessage() {}
 
 func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2320,7 @@ func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobRequest.ProtoReflect.Descriptor instead.
 func (*ExecJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExecJobRequest) GetId() string {
@@ -2228,7 +2387,7 @@ type ExecJobResponse struct {
 
 func (x *ExecJobResponse) Reset() {
 	*x = ExecJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2240,7 +2399,7 @@ func (x *ExecJobResponse) String() string {
 func (*ExecJobResponse) ProtoMessage() {}
 
 func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2253,7 +2412,7 @@ func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobResponse.ProtoReflect.Descriptor instead.
 func (*ExecJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExecJobResponse) GetExec() string {
@@ -2294,7 +2453,7 @@ type CheckpointJobRequest struct {
 
 func (x *CheckpointJobRequest) Reset() {
 	*x = CheckpointJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2465,7 @@ func (x *CheckpointJobRequest) String() string {
 func (*CheckpointJobRequest) ProtoMessage() {}
 
 func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2478,7 @@ func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CheckpointJobRequest) GetId() string {
@@ -2338,7 +2497,7 @@ type CheckpointJobResponse struct {
 
 func (x *CheckpointJobResponse) Reset() {
 	*x = CheckpointJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2350,7 +2509,7 @@ func (x *CheckpointJobResponse) String() string {
 func (*CheckpointJobResponse) ProtoMessage() {}
 
 func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2363,7 +2522,7 @@ func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CheckpointJobResponse) GetStatus() *JobStatus {
@@ -2385,7 +2544,7 @@ type RestoreJobRequest struct {
 
 func (x *RestoreJobRequest) Reset() {
 	*x = RestoreJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2397,7 +2556,7 @@ func (x *RestoreJobRequest) String() string {
 func (*RestoreJobRequest) ProtoMessage() {}
 
 func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2410,7 +2569,7 @@ func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobRequest.ProtoReflect.Descriptor instead.
 func (*RestoreJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RestoreJobRequest) GetId() string {
@@ -2438,7 +2597,7 @@ type RestoreJobResponse struct {
 
 func (x *RestoreJobResponse) Reset() {
 	*x = RestoreJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2450,7 +2609,7 @@ func (x *RestoreJobResponse) String() string {
 func (*RestoreJobResponse) ProtoMessage() {}
 
 func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2463,7 +2622,7 @@ func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobResponse.ProtoReflect.Descriptor instead.
 func (*RestoreJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RestoreJobResponse) GetId() string {
@@ -2491,7 +2650,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2503,7 +2662,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2516,7 +2675,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -2542,7 +2701,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2713,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2567,7 +2726,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StopJobResponse) GetStatus() *JobStatus {
@@ -2586,7 +2745,7 @@ type QueryJobRequest struct {
 
 func (x *QueryJobRequest) Reset() {
 	*x = QueryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2598,7 +2757,7 @@ func (x *QueryJobRequest) String() string {
 func (*QueryJobRequest) ProtoMessage() {}
 
 func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2611,7 +2770,7 @@ func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobRequest.ProtoReflect.Descriptor instead.
 func (*QueryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *QueryJobRequest) GetId() string {
@@ -2636,7 +2795,7 @@ type QueryJobResponse struct {
 
 func (x *QueryJobResponse) Reset() {
 	*x = QueryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2648,7 +2807,7 @@ func (x *QueryJobResponse) String() string {
 func (*QueryJobResponse) ProtoMessage() {}
 
 func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2661,7 +2820,7 @@ func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobResponse.ProtoReflect.Descriptor instead.
 func (*QueryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *QueryJobResponse) GetState() JobState {
@@ -2717,7 +2876,7 @@ type WaitJobRequest struct {
 
 func (x *WaitJobRequest) Reset() {
 	*x = WaitJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2729,7 +2888,7 @@ func (x *WaitJobRequest) String() string {
 func (*WaitJobRequest) ProtoMessage() {}
 
 func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2742,7 +2901,7 @@ func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobRequest.ProtoReflect.Descriptor instead.
 func (*WaitJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WaitJobRequest) GetId() string {
@@ -2774,7 +2933,7 @@ type WaitJobResponse struct {
 
 func (x *WaitJobResponse) Reset() {
 	*x = WaitJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +2945,7 @@ func (x *WaitJobResponse) String() string {
 func (*WaitJobResponse) ProtoMessage() {}
 
 func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2799,7 +2958,7 @@ func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobResponse.ProtoReflect.Descriptor instead.
 func (*WaitJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WaitJobResponse) GetState() JobState {
@@ -2870,7 +3029,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2882,7 +3041,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2895,7 +3054,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -2988,7 +3147,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3000,7 +3159,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3013,7 +3172,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -3053,7 +3212,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3065,7 +3224,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3078,7 +3237,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchJobsRequest) GetCursor() string {
@@ -3120,7 +3279,7 @@ type WatchJobsResponse struct {
 
 func (x *WatchJobsResponse) Reset() {
 	*x = WatchJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3132,7 +3291,7 @@ func (x *WatchJobsResponse) String() string {
 func (*WatchJobsResponse) ProtoMessage() {}
 
 func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3145,7 +3304,7 @@ func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WatchJobsResponse) GetCursor() string {
@@ -3208,7 +3367,7 @@ type WriteJobInputRequest struct {
 
 func (x *WriteJobInputRequest) Reset() {
 	*x = WriteJobInputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3220,7 +3379,7 @@ func (x *WriteJobInputRequest) String() string {
 func (*WriteJobInputRequest) ProtoMessage() {}
 
 func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3233,7 +3392,7 @@ func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputRequest.ProtoReflect.Descriptor instead.
 func (*WriteJobInputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WriteJobInputRequest) GetId() string {
@@ -3288,7 +3447,7 @@ type WriteJobInputResponse struct {
 
 func (x *WriteJobInputResponse) Reset() {
 	*x = WriteJobInputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3300,7 +3459,7 @@ func (x *WriteJobInputResponse) String() string {
 func (*WriteJobInputResponse) ProtoMessage() {}
 
 func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3313,7 +3472,7 @@ func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputResponse.ProtoReflect.Descriptor instead.
 func (*WriteJobInputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WriteJobInputResponse) GetClosed() bool {
@@ -3332,7 +3491,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3344,7 +3503,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3357,7 +3516,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -3375,7 +3534,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3387,7 +3546,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3400,7 +3559,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
 }
 
 type StreamJobOutputRequest struct {
@@ -3432,7 +3591,7 @@ type StreamJobOutputRequest struct {
 
 func (x *StreamJobOutputRequest) Reset() {
 	*x = StreamJobOutputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3444,7 +3603,7 @@ func (x *StreamJobOutputRequest) String() string {
 func (*StreamJobOutputRequest) ProtoMessage() {}
 
 func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3457,7 +3616,7 @@ func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *StreamJobOutputRequest) GetId() string {
@@ -3592,7 +3751,7 @@ type StreamJobOutputResponse struct {
 
 func (x *StreamJobOutputResponse) Reset() {
 	*x = StreamJobOutputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3604,7 +3763,7 @@ func (x *StreamJobOutputResponse) String() string {
 func (*StreamJobOutputResponse) ProtoMessage() {}
 
 func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3617,7 +3776,7 @@ func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *StreamJobOutputResponse) GetOutput() []byte {
@@ -3701,7 +3860,7 @@ type OutputGap struct {
 
 func (x *OutputGap) Reset() {
 	*x = OutputGap{}
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3713,7 +3872,7 @@ func (x *OutputGap) String() string {
 func (*OutputGap) ProtoMessage() {}
 
 func (x *OutputGap) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3726,7 +3885,7 @@ func (x *OutputGap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputGap.ProtoReflect.Descriptor instead.
 func (*OutputGap) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *OutputGap) GetBytes() int64 {
@@ -3760,7 +3919,7 @@ type StreamJobTraceRequest struct {
 
 func (x *StreamJobTraceRequest) Reset() {
 	*x = StreamJobTraceRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3772,7 +3931,7 @@ func (x *StreamJobTraceRequest) String() string {
 func (*StreamJobTraceRequest) ProtoMessage() {}
 
 func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3785,7 +3944,7 @@ func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *StreamJobTraceRequest) GetId() string {
@@ -3845,7 +4004,7 @@ type StreamJobTraceResponse struct {
 
 func (x *StreamJobTraceResponse) Reset() {
 	*x = StreamJobTraceResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3857,7 +4016,7 @@ func (x *StreamJobTraceResponse) String() string {
 func (*StreamJobTraceResponse) ProtoMessage() {}
 
 func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3870,7 +4029,7 @@ func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StreamJobTraceResponse) GetAttempt() int32 {
@@ -3926,14 +4085,16 @@ type TraceEvent struct {
 	Signal   int32  `protobuf:"varint,10,opt,name=signal,proto3" json:"signal,omitempty"`
 	Dropped  int64  `protobuf:"varint,11,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	// When the process was forked. With `pid`, it tells a process from a later one with the same id.
-	ForkedAt      *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=forked_at,json=forkedAt,proto3" json:"forked_at,omitempty"`
+	ForkedAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=forked_at,json=forkedAt,proto3" json:"forked_at,omitempty"`
+	// Set if `args` was emptied. Arguments can hold the values of variables, so only the owner and admins see them.
+	ArgsHidden    bool `protobuf:"varint,13,opt,name=args_hidden,json=argsHidden,proto3" json:"args_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TraceEvent) Reset() {
 	*x = TraceEvent{}
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3945,7 +4106,7 @@ func (x *TraceEvent) String() string {
 func (*TraceEvent) ProtoMessage() {}
 
 func (x *TraceEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3958,7 +4119,7 @@ func (x *TraceEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraceEvent.ProtoReflect.Descriptor instead.
 func (*TraceEvent) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TraceEvent) GetKind() TraceEvent_Kind {
@@ -4045,13 +4206,20 @@ func (x *TraceEvent) GetForkedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *TraceEvent) GetArgsHidden() bool {
+	if x != nil {
+		return x.ArgsHidden
+	}
+	return false
+}
+
 // The counts are totals since the attempt began, so a rate is the difference between two samples.
 type UsageSample struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	CpuTime       *durationpb.Duration   `protobuf:"bytes,2,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
 	ThrottledTime *durationpb.Duration   `protobuf:"bytes,3,opt,name=throttled_time,json=throttledTime,proto3" json:"throttled_time,omitempty"`
-	// The most that was seen since the sample before, as the limit counts it: with cached files.
+	// The most that the job needed since the sample before, without cached files.
 	MemoryBytes  int64 `protobuf:"varint,4,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	IoReadBytes  int64 `protobuf:"varint,5,opt,name=io_read_bytes,json=ioReadBytes,proto3" json:"io_read_bytes,omitempty"`
 	IoWriteBytes int64 `protobuf:"varint,6,opt,name=io_write_bytes,json=ioWriteBytes,proto3" json:"io_write_bytes,omitempty"`
@@ -4063,7 +4231,7 @@ type UsageSample struct {
 
 func (x *UsageSample) Reset() {
 	*x = UsageSample{}
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4075,7 +4243,7 @@ func (x *UsageSample) String() string {
 func (*UsageSample) ProtoMessage() {}
 
 func (x *UsageSample) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4088,7 +4256,7 @@ func (x *UsageSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageSample.ProtoReflect.Descriptor instead.
 func (*UsageSample) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *UsageSample) GetTime() *timestamppb.Timestamp {
@@ -4152,7 +4320,7 @@ type GetJobUsageRequest struct {
 
 func (x *GetJobUsageRequest) Reset() {
 	*x = GetJobUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4164,7 +4332,7 @@ func (x *GetJobUsageRequest) String() string {
 func (*GetJobUsageRequest) ProtoMessage() {}
 
 func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4177,7 +4345,7 @@ func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetJobUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetJobUsageRequest) GetId() string {
@@ -4206,7 +4374,7 @@ type GetJobUsageResponse struct {
 
 func (x *GetJobUsageResponse) Reset() {
 	*x = GetJobUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4218,7 +4386,7 @@ func (x *GetJobUsageResponse) String() string {
 func (*GetJobUsageResponse) ProtoMessage() {}
 
 func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4231,7 +4399,7 @@ func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetJobUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetJobUsageResponse) GetSamples() []*UsageSample {
@@ -4258,7 +4426,7 @@ type ListUsageRequest struct {
 
 func (x *ListUsageRequest) Reset() {
 	*x = ListUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4270,7 +4438,7 @@ func (x *ListUsageRequest) String() string {
 func (*ListUsageRequest) ProtoMessage() {}
 
 func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4283,7 +4451,7 @@ func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListUsageRequest) GetId() string {
@@ -4302,7 +4470,7 @@ type ListUsageResponse struct {
 
 func (x *ListUsageResponse) Reset() {
 	*x = ListUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4314,7 +4482,7 @@ func (x *ListUsageResponse) String() string {
 func (*ListUsageResponse) ProtoMessage() {}
 
 func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4327,7 +4495,7 @@ func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListUsageResponse) GetJobs() []*RunningJob {
@@ -4355,7 +4523,7 @@ type RunningJob struct {
 
 func (x *RunningJob) Reset() {
 	*x = RunningJob{}
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4367,7 +4535,7 @@ func (x *RunningJob) String() string {
 func (*RunningJob) ProtoMessage() {}
 
 func (x *RunningJob) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4380,7 +4548,7 @@ func (x *RunningJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunningJob.ProtoReflect.Descriptor instead.
 func (*RunningJob) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RunningJob) GetId() string {
@@ -4444,14 +4612,16 @@ type ListJobFilesRequest struct {
 	// An array has a directory for each member that has run.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Within the job's directory. Empty is that directory itself.
-	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// In place of `path`, for one that is not UTF-8.
+	RawPath       []byte `protobuf:"bytes,3,opt,name=raw_path,json=rawPath,proto3" json:"raw_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobFilesRequest) Reset() {
 	*x = ListJobFilesRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4463,7 +4633,7 @@ func (x *ListJobFilesRequest) String() string {
 func (*ListJobFilesRequest) ProtoMessage() {}
 
 func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4476,7 +4646,7 @@ func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListJobFilesRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListJobFilesRequest) GetId() string {
@@ -4493,6 +4663,13 @@ func (x *ListJobFilesRequest) GetPath() string {
 	return ""
 }
 
+func (x *ListJobFilesRequest) GetRawPath() []byte {
+	if x != nil {
+		return x.RawPath
+	}
+	return nil
+}
+
 type ListJobFilesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By name. Of a directory with more than 1,000, some are left out.
@@ -4504,7 +4681,7 @@ type ListJobFilesResponse struct {
 
 func (x *ListJobFilesResponse) Reset() {
 	*x = ListJobFilesResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4516,7 +4693,7 @@ func (x *ListJobFilesResponse) String() string {
 func (*ListJobFilesResponse) ProtoMessage() {}
 
 func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4529,7 +4706,7 @@ func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListJobFilesResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListJobFilesResponse) GetFiles() []*JobFile {
@@ -4549,17 +4726,19 @@ func (x *ListJobFilesResponse) GetTruncated() bool {
 type JobFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Bytes that are not UTF-8 are replaced.
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Kind          JobFile_Kind           `protobuf:"varint,2,opt,name=kind,proto3,enum=job.v1.JobFile_Kind" json:"kind,omitempty"`
-	Size          int64                  `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
-	ModifiedAt    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=modified_at,json=modifiedAt,proto3" json:"modified_at,omitempty"`
+	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Kind       JobFile_Kind           `protobuf:"varint,2,opt,name=kind,proto3,enum=job.v1.JobFile_Kind" json:"kind,omitempty"`
+	Size       int64                  `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	ModifiedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=modified_at,json=modifiedAt,proto3" json:"modified_at,omitempty"`
+	// The name's own bytes, if they are not UTF-8.
+	RawName       []byte `protobuf:"bytes,5,opt,name=raw_name,json=rawName,proto3" json:"raw_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobFile) Reset() {
 	*x = JobFile{}
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4571,7 +4750,7 @@ func (x *JobFile) String() string {
 func (*JobFile) ProtoMessage() {}
 
 func (x *JobFile) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4584,7 +4763,7 @@ func (x *JobFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFile.ProtoReflect.Descriptor instead.
 func (*JobFile) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *JobFile) GetName() string {
@@ -4615,6 +4794,13 @@ func (x *JobFile) GetModifiedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *JobFile) GetRawName() []byte {
+	if x != nil {
+		return x.RawName
+	}
+	return nil
+}
+
 type GetInfoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -4623,7 +4809,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4635,7 +4821,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4648,7 +4834,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
 }
 
 type GetInfoResponse struct {
@@ -4683,7 +4869,7 @@ type GetInfoResponse struct {
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4695,7 +4881,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4708,7 +4894,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -4826,7 +5012,7 @@ type RemotePool struct {
 
 func (x *RemotePool) Reset() {
 	*x = RemotePool{}
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4838,7 +5024,7 @@ func (x *RemotePool) String() string {
 func (*RemotePool) ProtoMessage() {}
 
 func (x *RemotePool) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4851,7 +5037,7 @@ func (x *RemotePool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemotePool.ProtoReflect.Descriptor instead.
 func (*RemotePool) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RemotePool) GetName() string {
@@ -4906,7 +5092,7 @@ type Runtime struct {
 
 func (x *Runtime) Reset() {
 	*x = Runtime{}
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4918,7 +5104,7 @@ func (x *Runtime) String() string {
 func (*Runtime) ProtoMessage() {}
 
 func (x *Runtime) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4931,7 +5117,7 @@ func (x *Runtime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Runtime.ProtoReflect.Descriptor instead.
 func (*Runtime) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Runtime) GetName() string {
@@ -5060,18 +5246,19 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\"M\n" +
 	"\x10RetryJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
-	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\xa5\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\xcf\x02\n" +
 	"\x05Usage\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12@\n" +
 	"\x0ethrottled_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rthrottledTime\x12*\n" +
 	"\x11peak_memory_bytes\x18\x03 \x01(\x03R\x0fpeakMemoryBytes\x12\"\n" +
 	"\rio_read_bytes\x18\x04 \x01(\x03R\vioReadBytes\x12$\n" +
 	"\x0eio_write_bytes\x18\x05 \x01(\x03R\fioWriteBytes\x12.\n" +
-	"\anetwork\x18\x06 \x01(\v2\x14.job.v1.NetworkUsageR\anetwork\"T\n" +
+	"\anetwork\x18\x06 \x01(\v2\x14.job.v1.NetworkUsageR\anetwork\x12(\n" +
+	"\x10peak_cache_bytes\x18\a \x01(\x03R\x0epeakCacheBytes\"T\n" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xed\x06\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x9c\a\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -5099,21 +5286,27 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x04pull\x18\x16 \x01(\v2\x14.job.v1.PullProgressR\x04pull\x12\x12\n" +
 	"\x04node\x18\x17 \x01(\tR\x04node\x12 \n" +
 	"\vunreachable\x18\x18 \x01(\bR\vunreachable\x12\x1a\n" +
-	"\binstance\x18\x19 \x01(\tR\binstanceB\f\n" +
+	"\binstance\x18\x19 \x01(\tR\binstance\x12-\n" +
+	"\x06killed\x18\x1a \x03(\v2\x15.job.v1.KilledProcessR\x06killedB\f\n" +
 	"\n" +
-	"_exit_code\"d\n" +
+	"_exit_code\"U\n" +
+	"\rKilledProcess\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\x12\x18\n" +
+	"\aworking\x18\x03 \x01(\bR\aworking\"~\n" +
 	"\fPullProgress\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x1d\n" +
 	"\n" +
 	"done_bytes\x18\x02 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
-	"totalBytes\"\x89\x01\n" +
+	"totalBytes\x12\x18\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\"\x89\x01\n" +
 	"\vArrayCounts\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x05R\x04size\x12\x16\n" +
 	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xf1\x03\n" +
+	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xab\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -5130,8 +5323,12 @@ const file_job_v1_job_proto_rawDesc = "" +
 	" \x01(\x01R\freservedCpus\x122\n" +
 	"\x15reserved_memory_bytes\x18\v \x01(\x03R\x13reservedMemoryBytes\x12<\n" +
 	"\x10earlier_attempts\x18\f \x03(\v2\x11.job.v1.JobStatusR\x0fearlierAttempts\x12#\n" +
-	"\rrestored_from\x18\r \x01(\tR\frestoredFromB\b\n" +
-	"\x06_index\"\x9b\x02\n" +
+	"\rrestored_from\x18\r \x01(\tR\frestoredFrom\x128\n" +
+	"\rinput_sources\x18\x0e \x03(\v2\x13.job.v1.InputSourceR\finputSourcesB\b\n" +
+	"\x06_index\"1\n" +
+	"\vInputSource\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04jobs\x18\x02 \x03(\tR\x04jobs\"\x9b\x02\n" +
 	"\x0eExecJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aprogram\x18\x02 \x01(\tR\aprogram\x12\x12\n" +
@@ -5283,7 +5480,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06status\x18\x03 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x19\n" +
 	"\x05index\x18\x04 \x01(\x03H\x00R\x05index\x88\x01\x01\x12<\n" +
 	"\x10previous_attempt\x18\x05 \x01(\v2\x11.job.v1.JobStatusR\x0fpreviousAttemptB\b\n" +
-	"\x06_index\"\x8a\x04\n" +
+	"\x06_index\"\xab\x04\n" +
 	"\n" +
 	"TraceEvent\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.job.v1.TraceEvent.KindR\x04kind\x12\x1a\n" +
@@ -5299,7 +5496,9 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06signal\x18\n" +
 	" \x01(\x05R\x06signal\x12\x18\n" +
 	"\adropped\x18\v \x01(\x03R\adropped\x127\n" +
-	"\tforked_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bforkedAt\"u\n" +
+	"\tforked_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bforkedAt\x12\x1f\n" +
+	"\vargs_hidden\x18\r \x01(\bR\n" +
+	"argsHidden\"u\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tKIND_EXEC\x10\x01\x12\r\n" +
@@ -5337,19 +5536,21 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12/\n" +
 	"\bprevious\x18\a \x01(\v2\x13.job.v1.UsageSampleR\bprevious\x12+\n" +
-	"\x06latest\x18\b \x01(\v2\x13.job.v1.UsageSampleR\x06latest\"9\n" +
+	"\x06latest\x18\b \x01(\v2\x13.job.v1.UsageSampleR\x06latest\"T\n" +
 	"\x13ListJobFilesRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"[\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x19\n" +
+	"\braw_path\x18\x03 \x01(\fR\arawPath\"[\n" +
 	"\x14ListJobFilesResponse\x12%\n" +
 	"\x05files\x18\x01 \x03(\v2\x0f.job.v1.JobFileR\x05files\x12\x1c\n" +
-	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\xe8\x01\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\x83\x02\n" +
 	"\aJobFile\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x14.job.v1.JobFile.KindR\x04kind\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x03R\x04size\x12;\n" +
 	"\vmodified_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"modifiedAt\"N\n" +
+	"modifiedAt\x12\x19\n" +
+	"\braw_name\x18\x05 \x01(\fR\arawName\"N\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tKIND_FILE\x10\x01\x12\x12\n" +
@@ -5466,7 +5667,7 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
@@ -5489,181 +5690,185 @@ var file_job_v1_job_proto_goTypes = []any{
 	(*Usage)(nil),                   // 18: job.v1.Usage
 	(*NetworkUsage)(nil),            // 19: job.v1.NetworkUsage
 	(*JobStatus)(nil),               // 20: job.v1.JobStatus
-	(*PullProgress)(nil),            // 21: job.v1.PullProgress
-	(*ArrayCounts)(nil),             // 22: job.v1.ArrayCounts
-	(*Job)(nil),                     // 23: job.v1.Job
-	(*ExecJobRequest)(nil),          // 24: job.v1.ExecJobRequest
-	(*ExecJobResponse)(nil),         // 25: job.v1.ExecJobResponse
-	(*CheckpointJobRequest)(nil),    // 26: job.v1.CheckpointJobRequest
-	(*CheckpointJobResponse)(nil),   // 27: job.v1.CheckpointJobResponse
-	(*RestoreJobRequest)(nil),       // 28: job.v1.RestoreJobRequest
-	(*RestoreJobResponse)(nil),      // 29: job.v1.RestoreJobResponse
-	(*StopJobRequest)(nil),          // 30: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 31: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 32: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 33: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 34: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 35: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 36: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 37: job.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),        // 38: job.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),       // 39: job.v1.WatchJobsResponse
-	(*WriteJobInputRequest)(nil),    // 40: job.v1.WriteJobInputRequest
-	(*WriteJobInputResponse)(nil),   // 41: job.v1.WriteJobInputResponse
-	(*RemoveJobRequest)(nil),        // 42: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 43: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 44: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 45: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 46: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 47: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 48: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 49: job.v1.TraceEvent
-	(*UsageSample)(nil),             // 50: job.v1.UsageSample
-	(*GetJobUsageRequest)(nil),      // 51: job.v1.GetJobUsageRequest
-	(*GetJobUsageResponse)(nil),     // 52: job.v1.GetJobUsageResponse
-	(*ListUsageRequest)(nil),        // 53: job.v1.ListUsageRequest
-	(*ListUsageResponse)(nil),       // 54: job.v1.ListUsageResponse
-	(*RunningJob)(nil),              // 55: job.v1.RunningJob
-	(*ListJobFilesRequest)(nil),     // 56: job.v1.ListJobFilesRequest
-	(*ListJobFilesResponse)(nil),    // 57: job.v1.ListJobFilesResponse
-	(*JobFile)(nil),                 // 58: job.v1.JobFile
-	(*GetInfoRequest)(nil),          // 59: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 60: job.v1.GetInfoResponse
-	(*RemotePool)(nil),              // 61: job.v1.RemotePool
-	(*Runtime)(nil),                 // 62: job.v1.Runtime
-	nil,                             // 63: job.v1.RunJobRequest.EnvEntry
-	nil,                             // 64: job.v1.RunJobRequest.LabelsEntry
-	nil,                             // 65: job.v1.RunJobRequest.RequireEntry
-	nil,                             // 66: job.v1.ExecJobRequest.EnvEntry
-	nil,                             // 67: job.v1.ListJobsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 68: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 69: google.protobuf.Timestamp
+	(*KilledProcess)(nil),           // 21: job.v1.KilledProcess
+	(*PullProgress)(nil),            // 22: job.v1.PullProgress
+	(*ArrayCounts)(nil),             // 23: job.v1.ArrayCounts
+	(*Job)(nil),                     // 24: job.v1.Job
+	(*InputSource)(nil),             // 25: job.v1.InputSource
+	(*ExecJobRequest)(nil),          // 26: job.v1.ExecJobRequest
+	(*ExecJobResponse)(nil),         // 27: job.v1.ExecJobResponse
+	(*CheckpointJobRequest)(nil),    // 28: job.v1.CheckpointJobRequest
+	(*CheckpointJobResponse)(nil),   // 29: job.v1.CheckpointJobResponse
+	(*RestoreJobRequest)(nil),       // 30: job.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),      // 31: job.v1.RestoreJobResponse
+	(*StopJobRequest)(nil),          // 32: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 33: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 34: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 35: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 36: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 37: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 38: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 39: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 40: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 41: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 42: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 43: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 44: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 45: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 46: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 47: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 48: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 49: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 50: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 51: job.v1.TraceEvent
+	(*UsageSample)(nil),             // 52: job.v1.UsageSample
+	(*GetJobUsageRequest)(nil),      // 53: job.v1.GetJobUsageRequest
+	(*GetJobUsageResponse)(nil),     // 54: job.v1.GetJobUsageResponse
+	(*ListUsageRequest)(nil),        // 55: job.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),       // 56: job.v1.ListUsageResponse
+	(*RunningJob)(nil),              // 57: job.v1.RunningJob
+	(*ListJobFilesRequest)(nil),     // 58: job.v1.ListJobFilesRequest
+	(*ListJobFilesResponse)(nil),    // 59: job.v1.ListJobFilesResponse
+	(*JobFile)(nil),                 // 60: job.v1.JobFile
+	(*GetInfoRequest)(nil),          // 61: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 62: job.v1.GetInfoResponse
+	(*RemotePool)(nil),              // 63: job.v1.RemotePool
+	(*Runtime)(nil),                 // 64: job.v1.Runtime
+	nil,                             // 65: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 66: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 67: job.v1.RunJobRequest.RequireEntry
+	nil,                             // 68: job.v1.ExecJobRequest.EnvEntry
+	nil,                             // 69: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 70: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 71: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	63,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	65,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
 	10,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	68,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	70,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
 	3,   // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
 	4,   // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	68,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	70,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
 	5,   // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
-	68,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
-	69,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
-	64,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	70,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	71,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	66,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
 	13,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
 	14,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
 	12,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
-	65,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
+	67,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
 	20,  // 14: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
 	20,  // 15: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
-	68,  // 16: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	68,  // 17: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	70,  // 16: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	70,  // 17: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
 	19,  // 18: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
 	0,   // 19: job.v1.JobStatus.state:type_name -> job.v1.JobState
 	1,   // 20: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
 	2,   // 21: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	69,  // 22: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	69,  // 23: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	71,  // 22: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	71,  // 23: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
 	18,  // 24: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	22,  // 25: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
-	21,  // 26: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
-	69,  // 27: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	11,  // 28: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	20,  // 29: job.v1.Job.status:type_name -> job.v1.JobStatus
-	20,  // 30: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	66,  // 31: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
-	14,  // 32: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
-	6,   // 33: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
-	20,  // 34: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
-	20,  // 35: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
-	20,  // 36: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
-	68,  // 37: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	20,  // 38: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,   // 39: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,   // 40: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	23,  // 41: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,   // 42: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,   // 43: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	23,  // 44: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	0,   // 45: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	67,  // 46: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	69,  // 47: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	69,  // 48: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	23,  // 49: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	0,   // 50: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	23,  // 51: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	14,  // 52: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
-	6,   // 53: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	6,   // 54: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	69,  // 55: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	46,  // 56: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	20,  // 57: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	20,  // 58: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
-	21,  // 59: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
-	7,   // 60: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	49,  // 61: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	20,  // 62: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	20,  // 63: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
-	8,   // 64: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	69,  // 65: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	69,  // 66: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
-	69,  // 67: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
-	68,  // 68: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
-	68,  // 69: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
-	19,  // 70: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
-	50,  // 71: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
-	55,  // 72: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
-	10,  // 73: job.v1.RunningJob.limits:type_name -> job.v1.Limits
-	69,  // 74: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
-	50,  // 75: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
-	50,  // 76: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
-	58,  // 77: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
-	9,   // 78: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
-	69,  // 79: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
-	10,  // 80: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	62,  // 81: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
-	61,  // 82: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
-	11,  // 83: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	16,  // 84: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	30,  // 85: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	32,  // 86: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	34,  // 87: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	36,  // 88: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	38,  // 89: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	42,  // 90: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	44,  // 91: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	47,  // 92: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	51,  // 93: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
-	53,  // 94: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
-	56,  // 95: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
-	40,  // 96: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	24,  // 97: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
-	26,  // 98: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
-	28,  // 99: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
-	59,  // 100: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	15,  // 101: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	17,  // 102: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	31,  // 103: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	33,  // 104: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	35,  // 105: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	37,  // 106: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	39,  // 107: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	43,  // 108: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	45,  // 109: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	48,  // 110: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	52,  // 111: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
-	54,  // 112: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
-	57,  // 113: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
-	41,  // 114: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	25,  // 115: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
-	27,  // 116: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
-	29,  // 117: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
-	60,  // 118: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	101, // [101:119] is the sub-list for method output_type
-	83,  // [83:101] is the sub-list for method input_type
-	83,  // [83:83] is the sub-list for extension type_name
-	83,  // [83:83] is the sub-list for extension extendee
-	0,   // [0:83] is the sub-list for field type_name
+	23,  // 25: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	22,  // 26: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
+	21,  // 27: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
+	71,  // 28: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	11,  // 29: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	20,  // 30: job.v1.Job.status:type_name -> job.v1.JobStatus
+	20,  // 31: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	25,  // 32: job.v1.Job.input_sources:type_name -> job.v1.InputSource
+	68,  // 33: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
+	14,  // 34: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
+	6,   // 35: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
+	20,  // 36: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
+	20,  // 37: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
+	20,  // 38: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
+	70,  // 39: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	20,  // 40: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,   // 41: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,   // 42: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	24,  // 43: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,   // 44: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,   // 45: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	24,  // 46: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,   // 47: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	69,  // 48: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	71,  // 49: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	71,  // 50: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	24,  // 51: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,   // 52: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	24,  // 53: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	14,  // 54: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	6,   // 55: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	6,   // 56: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	71,  // 57: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	48,  // 58: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	20,  // 59: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	20,  // 60: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	22,  // 61: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
+	7,   // 62: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	51,  // 63: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	20,  // 64: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	20,  // 65: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	8,   // 66: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	71,  // 67: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	71,  // 68: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	71,  // 69: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	70,  // 70: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	70,  // 71: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	19,  // 72: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	52,  // 73: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	57,  // 74: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	10,  // 75: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	71,  // 76: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	52,  // 77: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	52,  // 78: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	60,  // 79: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	9,   // 80: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	71,  // 81: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	10,  // 82: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	64,  // 83: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
+	63,  // 84: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
+	11,  // 85: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	16,  // 86: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	32,  // 87: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	34,  // 88: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	36,  // 89: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	38,  // 90: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	40,  // 91: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	44,  // 92: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	46,  // 93: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	49,  // 94: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	53,  // 95: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	55,  // 96: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	58,  // 97: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	42,  // 98: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	26,  // 99: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
+	28,  // 100: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
+	30,  // 101: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
+	61,  // 102: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	15,  // 103: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	17,  // 104: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	33,  // 105: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	35,  // 106: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	37,  // 107: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	39,  // 108: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	41,  // 109: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	45,  // 110: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	47,  // 111: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	50,  // 112: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	54,  // 113: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	56,  // 114: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	59,  // 115: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	43,  // 116: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	27,  // 117: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
+	29,  // 118: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
+	31,  // 119: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
+	62,  // 120: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	103, // [103:121] is the sub-list for method output_type
+	85,  // [85:103] is the sub-list for method input_type
+	85,  // [85:85] is the sub-list for extension type_name
+	85,  // [85:85] is the sub-list for extension extendee
+	0,   // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -5673,26 +5878,26 @@ func file_job_v1_job_proto_init() {
 	}
 	file_job_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
 	file_job_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[13].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[23].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[14].OneofWrappers = []any{}
 	file_job_v1_job_proto_msgTypes[25].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[30].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[34].OneofWrappers = []any{
+	file_job_v1_job_proto_msgTypes[27].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[32].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[36].OneofWrappers = []any{
 		(*StreamJobOutputRequest_Offset)(nil),
 		(*StreamJobOutputRequest_TailBytes)(nil),
 		(*StreamJobOutputRequest_TailLines)(nil),
 	}
-	file_job_v1_job_proto_msgTypes[35].OneofWrappers = []any{}
 	file_job_v1_job_proto_msgTypes[37].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[38].OneofWrappers = []any{}
 	file_job_v1_job_proto_msgTypes[39].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[40].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[41].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   58,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -43,7 +43,9 @@ type Pool struct {
 	// Those that are tried, in order, when a job's own is not working.
 	Fallback []string `protobuf:"bytes,12,rep,name=fallback,proto3" json:"fallback,omitempty"`
 	// That of its jobs by default.
-	Image         string `protobuf:"bytes,13,opt,name=image,proto3" json:"image,omitempty"`
+	Image string `protobuf:"bytes,13,opt,name=image,proto3" json:"image,omitempty"`
+	// It is paused because the server's state is a restored backup, until an admin resumes it.
+	Restored      bool `protobuf:"varint,14,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +169,13 @@ func (x *Pool) GetImage() string {
 		return x.Image
 	}
 	return ""
+}
+
+func (x *Pool) GetRestored() bool {
+	if x != nil {
+		return x.Restored
+	}
+	return false
 }
 
 type ListPoolsRequest struct {
@@ -497,7 +506,7 @@ var File_job_v1_pool_proto protoreflect.FileDescriptor
 
 const file_job_v1_pool_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/pool.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xf2\x02\n" +
+	"\x11job/v1/pool.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\x8e\x03\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aruntime\x18\x02 \x01(\tR\aruntime\x12\x14\n" +
@@ -512,7 +521,8 @@ const file_job_v1_pool_proto_rawDesc = "" +
 	" \x01(\x03R\x13reservedMemoryBytes\x12\x1a\n" +
 	"\bruntimes\x18\v \x03(\tR\bruntimes\x12\x1a\n" +
 	"\bfallback\x18\f \x03(\tR\bfallback\x12\x14\n" +
-	"\x05image\x18\r \x01(\tR\x05image\"\x12\n" +
+	"\x05image\x18\r \x01(\tR\x05image\x12\x1a\n" +
+	"\brestored\x18\x0e \x01(\bR\brestored\"\x12\n" +
 	"\x10ListPoolsRequest\"7\n" +
 	"\x11ListPoolsResponse\x12\"\n" +
 	"\x05pools\x18\x01 \x03(\v2\f.job.v1.PoolR\x05pools\"t\n" +

@@ -81,7 +81,8 @@ type JobServiceClient interface {
 	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
 	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
-	// Makes a new job like one that has ended, for the same owner. Only they and admins may.
+	// Makes a new job like one that has ended, for the same owner. Only they and admins may. Where the old
+	// job waited for one that did not succeed, the new job waits for that one's retry, and is refused if there is none.
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
@@ -416,7 +417,8 @@ type JobServiceHandler interface {
 	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
 	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
-	// Makes a new job like one that has ended, for the same owner. Only they and admins may.
+	// Makes a new job like one that has ended, for the same owner. Only they and admins may. Where the old
+	// job waited for one that did not succeed, the new job waits for that one's retry, and is refused if there is none.
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
