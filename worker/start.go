@@ -79,7 +79,7 @@ func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
 	isolated, command := a.worker.host.Isolation == nil, spec.command()
 	plan := &driver.Plan{
 		Job: sandbox.Config{
-			Program: command[0], Args: command[1:], WorkDir: spec.WorkDir, Account: account.ids, Allow: spec.Allow,
+			Program: command[0], Args: command[1:], WorkDir: spec.WorkDir, Account: account.ids, Allow: spec.Allow, Linger: a.worker.lingerFor(spec),
 			Env:      map[string]string{"PATH": control.SystemPath, "LANG": "C.UTF-8", "JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
 			Isolated: isolated, Dir: a.Dir(), Inputs: spec.Inputs, Hidden: a.worker.hidden,
 			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared, Bridged: spec.Network == Bridged,

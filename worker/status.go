@@ -42,6 +42,10 @@ type Status struct {
 	// FilesRefused qualifies [Lost]: the job ran to its end and its machine is sound, but its files could
 	// not be fetched for a cause that another attempt would meet again, such as their size.
 	FilesRefused bool
+	// FilesSynced is whether the job's directory has been synced to disk. If that was tried and failed, a job
+	// that was not being stopped is [Lost]. Nobody has tried if the job never began, or if its shim vanished
+	// or was of an earlier release.
+	FilesSynced bool
 }
 
 // KilledProcess is a process that the main process left behind.
@@ -152,7 +156,7 @@ func newUsage(c cgroup.Usage, network *trace.Network) Usage {
 
 func (r record) state() State {
 	switch {
-	case r.Exit != nil && (r.Exit.Lost || r.Exit.Unfetched != "" && r.Stopping == "" || r.Exit.StartError != nil || r.Stopping == control.Expired):
+	case r.Exit != nil && (r.Exit.Lost || r.lostFiles() || r.Exit.StartError != nil || r.Stopping == control.Expired):
 		return Failed
 	case r.Exit != nil:
 		return Stopped
@@ -165,8 +169,14 @@ func (r record) state() State {
 	}
 }
 
+// lostFiles reports whether a job that ended by itself has files that are missing, or may be damaged.
+func (r record) lostFiles() bool {
+	return r.Stopping == "" && (r.Exit.Unfetched != "" || r.Exit.Unsynced != "")
+}
+
 func (r record) describeEnd(s *Status) {
 	exit, seen := r.Exit, r.Exit.Obstacles
+	s.FilesSynced = exit.Synced
 	s.EndedAt, s.Usage = time.Unix(0, exit.At), newUsage(exit.Usage, r.Network)
 	if s.State == Stopped && r.StartedAt != 0 {
 		s.ExitCode, s.Signal = new(exit.Code), syscall.Signal(exit.Signal)
@@ -179,13 +189,15 @@ func (r record) describeEnd(s *Status) {
 	}
 	if exit.Unfetched != "" {
 		ending += ", but its files could not be fetched: " + exit.Unfetched
+	} else if exit.Unsynced != "" {
+		ending += ", but its files could not be synced: " + exit.Unsynced
 	}
 	switch {
 	case exit.Lost:
 		s.Reason, s.Message = Lost, cmp.Or(exit.Vanished, "its shim or its machine vanished")+", so how it ended is not known"
 	case r.Stopping == control.Expired:
 		s.Reason, s.Message = Lost, "was killed when its lease ran out"
-	case exit.Unfetched != "" && r.Stopping == "":
+	case r.lostFiles():
 		s.Reason, s.Message, s.FilesRefused = Lost, ending, exit.FilesRefused
 	case exit.StartError != nil:
 		s.Reason, s.Message = StartFailed, exit.StartError.Message
@@ -205,6 +217,9 @@ func (r record) describeEnd(s *Status) {
 		s.Reason, s.Message = Signaled, ending
 	default:
 		s.Reason, s.Message = Exited, ending
+	}
+	if exit.OOM == nil { // which kills them all
+		describeLeftovers(exit.Leftovers, s)
 	}
 	if !s.Succeeded() {
 		s.Obstacles = Obstacles{

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -65,6 +66,7 @@ type Worker struct {
 	tracer    *trace.Tracer // nil if the host has no eBPF for us
 	bridge    Bridge
 	totals    Totals
+	linger    time.Duration // see defaultLinger
 	groups    groups
 	accounts  sync.Map     // of knownAccount, by name
 	stock     *stock       // nil without spares
@@ -83,7 +85,7 @@ type Worker struct {
 
 // New opens a worker, and adopts the attempts that an earlier one left running in config.Dir.
 func New(config Config) (_ *Worker, err error) {
-	w := &Worker{log: cmp.Or(config.Logger, slog.Default()), bridge: config.Bridge, live: map[ID]*Attempt{}}
+	w := &Worker{log: cmp.Or(config.Logger, slog.Default()), bridge: config.Bridge, linger: defaultLinger, live: map[ID]*Attempt{}}
 	if config.Spares {
 		w.stock = &stock{}
 	}

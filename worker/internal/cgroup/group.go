@@ -77,15 +77,20 @@ func (e Entry) Close() {
 // cannot die before the I/O that it has begun is done.
 func (g *Group) Kill() error {
 	err := g.unified().WriteFile("cgroup.kill", []byte("1"), 0)
+	g.LiftIOLimit()
+	return err
+}
+
+// LiftIOLimit lets the group's I/O run at full speed. If that fails, the I/O only takes longer.
+func (g *Group) LiftIOLimit() {
 	for file, unlimited := range map[string]string{
 		"io.max": " rbps=max wbps=max", "blkio.throttle.read_bps_device": " 0", "blkio.throttle.write_bps_device": " 0",
 	} {
 		for line := range strings.Lines(read(g.of(IO), file)) {
 			disk, _, _ := strings.Cut(line, " ")
-			_ = g.of(IO).WriteFile(file, []byte(disk+unlimited), 0) // at worst, it dies later
+			_ = g.of(IO).WriteFile(file, []byte(disk+unlimited), 0)
 		}
 	}
-	return err
 }
 
 // MaxPids is the highest pids limit that the kernel takes.

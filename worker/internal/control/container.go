@@ -53,6 +53,8 @@ const (
 	GuestName = "job"  // a Guest
 	SizeName  = "size" // a Size, announced by SIGWINCH
 	ExitName  = "exit" // an Exit
+	// LingerName is the Exit that holds if the container is killed while it waits for the job's leftover processes.
+	LingerName = "linger"
 )
 
 // Guest is what a container's pid 1 runs.

@@ -73,6 +73,14 @@ func (l *Launch) Job() *sandbox.Config {
 	return l.Process
 }
 
+// Dir returns the path of the job's directory on this host.
+func (l *Launch) Dir() string {
+	if l.Remote != nil {
+		return l.Remote.Job.Dir
+	}
+	return l.Job().Dir
+}
+
 // Command has one field set.
 type Command struct {
 	Stop   *Stop  `json:"stop,omitempty"`
@@ -175,8 +183,28 @@ type Exit struct {
 	Unfetched  string            `json:"unfetched,omitempty"` // why its files are not back from another machine
 	Usage      cgroup.Usage      `json:"usage"`
 	Obstacles  sandbox.Obstacles `json:"obstacles,omitzero"`
+	Leftovers  Leftovers         `json:"leftovers,omitzero"`
 	// FilesRefused is whether the cause of Unfetched lies with the files, and not with the machine or the link.
 	FilesRefused bool `json:"files_refused,omitempty"`
+	// Synced is whether the job's files are on disk, and Unsynced why they are not. With neither, nobody has tried.
+	Synced   bool   `json:"synced,omitempty"`
+	Unsynced string `json:"unsynced,omitempty"`
+}
+
+// Leftovers are the processes that outlived the main one, and were killed.
+type Leftovers struct {
+	Killed []Killed `json:"killed"` // at most MaxKilled, those at work first
+	Count  int      `json:"count"`
+}
+
+// MaxKilled keeps a list of them within the exit record.
+const MaxKilled = 16
+
+// Killed is a worker.KilledProcess.
+type Killed struct {
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+	Working bool   `json:"working,omitempty"`
 }
 
 // NewExit tells of one process.

@@ -55,6 +55,7 @@ func Serve(job sandbox.Config, files control.Pipes, start Starter) {
 	}()
 	select {
 	case status := <-ended:
+		awaitWriters(&job, files, relay.stdio, abandoned)
 		relay.finish()
 		report.Exit = new(control.NewExit(status))
 		files.Report(report)

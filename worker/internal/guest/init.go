@@ -7,11 +7,13 @@ import (
 	"os/signal"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/leftover"
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
@@ -49,19 +51,37 @@ func Init() error {
 	}
 	resize := followSize(relay)
 	go relay.feed(pipes.In, resize) // the signal may come after the input that followed it
-	go obey(signals, resize)
+	var terminated atomic.Bool
+	go obey(signals, &terminated, resize)
 	go dieWithShim()
 	files.Report(control.Report{StartedAt: time.Now().UnixNano()})
 	_ = errors.Join(files[control.ExecOrders].Close(), files[control.ExecReports].Close())
 
 	exit := control.NewExit(reapUntil(pid))
+	config := leftover.Config{Limit: guest.Job.Linger, AsJob: guest.Job.AsJob, Stdin: leftover.Name(relay.stdio.In)}
+	exit.Leftovers = awaitLeftovers(config, &terminated, func(left control.Leftovers) {
+		exit.Leftovers = left
+		_ = write(control.LingerName, exit) // without it, a kill is reported as the main process's
+	})
 	_ = unix.Kill(-1, unix.SIGKILL)
 	defer relay.finish() // which may have to wait for a reader, so the exit is told first
 	if exit.Code != 0 {
 		exit.Obstacles = guest.Job.Obstacles()
 	}
-	data, err := json.Marshal(exit)
-	return errors.Join(err, os.WriteFile(sandbox.GuestDir+"/"+control.ExitName, data, 0o600))
+	return write(control.ExitName, exit)
+}
+
+// write replaces a file in one step, since this process may be killed at any moment.
+func write(name string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	path := sandbox.GuestDir + "/" + name
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
 }
 
 func begin() (guest control.Guest, files control.Pipes, _ error) {
@@ -122,9 +142,10 @@ func followSize(relay *relay) func() {
 	}
 }
 
-func obey(signals <-chan os.Signal, resize func()) {
+func obey(signals <-chan os.Signal, terminated *atomic.Bool, resize func()) {
 	for signal := range signals {
 		if signal == unix.SIGTERM {
+			terminated.Store(true)
 			_ = unix.Kill(-1, unix.SIGTERM)
 			_ = unix.Kill(-1, unix.SIGCONT)
 		} else {

@@ -84,7 +84,7 @@ func (c *Config) openSource(mount Mount) (fd int, err error) {
 	}
 	defer unix.Close(within)
 	rest, _ := filepath.Rel(mount.Within, mount.Source) // both are absolute
-	err = c.asJob(func() (err error) {
+	err = c.AsJob(func() (err error) {
 		for range 128 { // any rename or mount on the host can spoil the kernel's check of a ..
 			fd, err = unix.Openat2(within, rest, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS})
 			if !errors.Is(err, unix.EAGAIN) {

@@ -24,7 +24,7 @@ const maxPath = 256
 
 // Obstacles inspects what the job asked for and what it left behind.
 func (c *Config) Obstacles() (o Obstacles) {
-	_ = c.asJob(func() error { // without the job's permissions there is nothing to say
+	_ = c.AsJob(func() error { // without the job's permissions there is nothing to say
 		for _, path := range append([]string{c.Program, c.WorkDir}, c.Args...) {
 			if !strings.HasPrefix(path, "/") || len(path) > maxPath {
 				continue

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +30,8 @@ type Config struct {
 	WorkDir string   // as the job sees it
 	Account *Account // nil keeps the shim's own
 	Allow   []string // the programs, and directories of programs, that it may be; nil is any
+	// Linger is how long the processes that outlive the main one may go on working.
+	Linger time.Duration
 
 	Contained bool  // it is started by a container's pid 1
 	Emulated  bool  // on a kernel that is not the host's, and so needs no filter

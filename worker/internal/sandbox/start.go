@@ -30,7 +30,7 @@ func (s Stdio) Close() {
 // the program itself is at fault.
 func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	var path string
-	if err := c.asJob(func() error { path, err = c.findProgram(); return err }); err != nil {
+	if err := c.AsJob(func() error { path, err = c.findProgram(); return err }); err != nil {
 		return 0, err
 	}
 	if err := c.Give(stdio); err != nil {

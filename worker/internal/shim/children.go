@@ -60,6 +60,13 @@ func (c *children) ended(pid int, status unix.WaitStatus) {
 	}
 }
 
+// has reports whether a process is one of these.
+func (c *children) has(pid int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.watched[pid] != nil
+}
+
 // close refuses further starts, and waits for those under way after calling hurry.
 func (c *children) close(hurry func()) {
 	c.mu.Lock()

@@ -183,12 +183,16 @@ func (c *container) limitPids() error {
 
 func (c *container) conclude(exit *control.Exit, _ bool) {
 	var told control.Exit
-	data, _ := os.ReadFile(sharedPath(control.ExitName))
+	data, err := os.ReadFile(sharedPath(control.ExitName))
+	if err != nil {
+		data, _ = os.ReadFile(sharedPath(control.LingerName))
+	}
 	switch {
 	case exit.StartError != nil:
 		exit.Obstacles = c.seen
 	case json.Unmarshal(data, &told) == nil:
 		exit.Code, exit.Signal, exit.Obstacles = told.Code, told.Signal, told.Obstacles
+		exit.Leftovers = told.Leftovers
 	case exit.OOM != nil || c.job.killed || exit.Signal == int(unix.SIGKILL): // and so were all in it
 		exit.Code, exit.Signal = 128+int(unix.SIGKILL), int(unix.SIGKILL)
 	default:

@@ -8,6 +8,7 @@ import (
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/guest"
+	"github.com/jobd/jobd/worker/internal/leftover"
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
@@ -49,6 +50,10 @@ func (p process) terminal() (sandbox.Stdio, error) {
 func (p process) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	if err := begin(); err != nil {
 		return 0, err
+	}
+	p.job.linger = &leftover.Config{
+		Limit: p.config.Linger, AsJob: p.config.AsJob, Stdin: leftover.Name(stdio.In),
+		Held: func() bool { return p.report.Get().Held }, Excluded: p.job.others.has,
 	}
 	return p.config.Start(p.job.group, stdio)
 }

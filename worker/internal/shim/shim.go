@@ -25,6 +25,7 @@ type shim struct {
 	dir      *os.Root
 	report   notify.Value[control.Report]
 	spool    *spool
+	results  *results // nil if the job's directory could not be opened
 	input    feeder
 	job      supervisor
 	began    int64      // when the job was let go
@@ -146,15 +147,37 @@ func (s *shim) run() control.Report {
 	report := s.report.Get()
 	s.launcher.conclude(&exit, report.Stopping != "")
 	exit.At = time.Now().UnixNano()
+	if report.Stopping == control.Checkpointed { // the checkpoint has synced the files
+		exit.Synced = true
+	} else if exit.StartError == nil && s.results != nil {
+		s.syncResults(&exit)
+	}
 	report.Exit, report.Unsaved = &exit, control.Unsaved{}
 	return report
 }
 
-func (s *shim) prepare() error {
+// syncResults comes before the exit record: after a power cut, no result may point to truncated files.
+func (s *shim) syncResults(exit *control.Exit) {
+	err := s.results.sync(func() {
+		if s.job.group != nil { // no stop could cut a throttled sync short
+			s.job.group.LiftIOLimit()
+		}
+	})
+	exit.Synced = err == nil
+	if err != nil {
+		exit.Unsynced = err.Error()
+	}
+}
+
+func (s *shim) prepare() (err error) {
 	if s.launch.Version != control.Version {
 		return fmt.Errorf("jobd speaks version %d and jobd-shim %d; restart jobd to finish the upgrade", s.launch.Version, control.Version)
 	}
 	if err := s.job.open(s.launch.Cgroup); err != nil {
+		return err
+	}
+	s.results, err = openResults(s.launch.Dir())
+	if err != nil {
 		return err
 	}
 	return s.launcher.prepare(s.launch.Cgroup)

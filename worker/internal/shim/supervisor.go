@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/leftover"
 )
 
 // An OOM alarm comes before the kill, and also for the kill of a sibling. So the counter is read
@@ -35,6 +36,11 @@ type supervisor struct {
 
 	// relay is set if main stands for a job on another machine. It is then told of stops, and never signalled.
 	relay func(control.RemoteOrder)
+
+	// linger is set, before main is, if main's leftover processes are the shim's to wait for.
+	linger    *leftover.Config
+	leftovers *leftover.Watch  // set once that wait has begun
+	look      <-chan time.Time // its next step; nil once it is over
 
 	contained bool             // main stands for a container, and passes signals on to all in that
 	finishing func() bool      // whether the job that main stands for has ended
@@ -77,7 +83,7 @@ func (s *supervisor) requestStop(stop control.Stop) {
 }
 
 // wait returns once all of the job's processes are gone. It calls stopping, once, if the job is
-// told to end before its main process has.
+// told to end before they are.
 func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) control.Exit {
 	var timeout, checkOOM <-chan time.Time
 	var oomDelay time.Duration
@@ -89,7 +95,7 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 	if s.oom != nil {
 		alarm = s.oom.Alarm
 	}
-	for s.status == nil {
+	for s.status == nil || s.lingering() {
 		select {
 		case s.main = <-s.started:
 			if s.main == 0 {
@@ -101,7 +107,12 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 			time.AfterFunc(signalDelay, s.takeSignals)
 			s.press()
 		case <-children:
-			s.reap(unix.WNOHANG)
+			anyLeft := s.reap(unix.WNOHANG)
+			if !anyLeft && s.look != nil {
+				s.stepLeftovers() // which finds them gone
+			}
+		case <-s.look:
+			s.stepLeftovers()
 		case signal := <-signals:
 			s.forward(signal.(unix.Signal))
 		case request := <-s.stops:
@@ -128,11 +139,42 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 	return s.exit()
 }
 
+// lingering reports whether processes that the main one has left are being waited for. Its first call begins that wait.
+func (s *supervisor) lingering() bool {
+	if s.leftovers != nil || s.linger == nil || s.killed {
+		return s.look != nil
+	}
+	anyLeft := s.reap(unix.WNOHANG)
+	if !anyLeft || s.oom != nil && s.oom.Killed() {
+		return false
+	}
+	s.leftovers = leftover.NewWatch(*s.linger)
+	if !s.killAt.IsZero() {
+		s.leftovers.Terminate()
+	}
+	s.stepLeftovers()
+	return s.look != nil
+}
+
+func (s *supervisor) stepLeftovers() {
+	s.look = nil
+	if pause, waiting := s.leftovers.Step(); waiting {
+		s.look = time.After(pause)
+	}
+}
+
+// endedByItself reports whether a stop comes too late.
+func (s *supervisor) endedByItself() bool {
+	left := s.reap(unix.WNOHANG)
+	if s.status != nil {
+		return !left || !s.lingering()
+	}
+	return s.finishing != nil && s.finishing()
+}
+
 func (s *supervisor) stop(request control.Stop, stopping func(control.Cause)) {
-	if s.main != 0 {
-		if s.reap(unix.WNOHANG); s.status != nil || s.finishing != nil && s.finishing() { // it ended by itself first
-			return
-		}
+	if s.main != 0 && s.endedByItself() {
+		return
 	}
 	first := s.killAt.IsZero()
 	if at := time.Now().Add(request.Grace); first || at.Before(s.killAt) {
@@ -140,6 +182,9 @@ func (s *supervisor) stop(request control.Stop, stopping func(control.Cause)) {
 	}
 	if first {
 		stopping(request.Cause)
+		if s.leftovers != nil {
+			s.leftovers.Terminate()
+		}
 		s.press()
 	}
 }
@@ -191,6 +236,9 @@ func (s *supervisor) reap(options int) (left bool) {
 
 // forward passes on a signal that was sent to the shim, unless the shim itself caused it.
 func (s *supervisor) forward(signal unix.Signal) {
+	if s.status != nil { // its pid may be another's by now
+		return
+	}
 	if signal != unix.SIGCHLD && signal != unix.SIGURG && signal != unix.SIGPIPE && s.relay == nil && (!s.contained || signal == unix.SIGTERM) {
 		_ = unix.Kill(s.main, signal)
 	}
@@ -211,6 +259,7 @@ func (s *supervisor) killAll() {
 		return
 	}
 	s.killed = s.killed || s.status == nil
+	s.look = nil
 	if s.group != nil && s.group.Kill() == nil && !s.contained { // a runtime's commands are outside it
 		return
 	}
@@ -240,6 +289,9 @@ func (s *supervisor) abandon() control.Exit {
 
 func (s *supervisor) exit() control.Exit {
 	exit := control.NewExit(*s.status)
+	if s.leftovers != nil {
+		exit.Leftovers = s.leftovers.Result()
+	}
 	if s.group == nil {
 		var children unix.Rusage
 		_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &children)

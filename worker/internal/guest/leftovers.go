@@ -1,0 +1,69 @@
+package guest
+
+import (
+	"errors"
+	"os"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/leftover"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// awaitLeftovers waits for the processes that the main one has left, and returns those that have to be killed.
+// Whenever that list changes it calls publish, since this process may be killed with them. terminated is set
+// just before they are all sent SIGTERM.
+func awaitLeftovers(config leftover.Config, terminated *atomic.Bool, publish func(control.Leftovers)) (result control.Leftovers) {
+	if !reapEnded() {
+		return result
+	}
+	config.Held = func() bool { return leftover.Full(os.Stdout, os.Stderr) }
+	publish(result)
+	for watch := leftover.NewWatch(config); ; {
+		if terminated.Swap(false) {
+			watch.Terminate()
+		}
+		pause, waiting := watch.Step()
+		latest := watch.Result()
+		if !waiting {
+			return latest
+		}
+		if !reflect.DeepEqual(latest, result) {
+			result = latest
+			publish(result)
+		}
+		time.Sleep(pause)
+		reapEnded()
+	}
+}
+
+// reapEnded collects the children that have ended, and reports whether any are left.
+func reapEnded() bool {
+	for {
+		pid, err := unix.Wait4(-1, nil, unix.WALL|unix.WNOHANG, nil)
+		if pid <= 0 && !errors.Is(err, unix.EINTR) {
+			return err == nil
+		}
+	}
+}
+
+// awaitWriters waits for the processes that an exec's command has left with its stdout or stderr, for as long as
+// they work. They run on afterwards, as the job's.
+func awaitWriters(job *sandbox.Config, files control.Pipes, stdio sandbox.Stdio, abandoned <-chan struct{}) {
+	watch := leftover.NewWatch(leftover.Config{
+		Limit: job.Linger, AsJob: job.AsJob, Stdin: leftover.Name(stdio.In),
+		Held:    func() bool { return leftover.Full(files[control.ExecStdout], files[control.ExecStderr]) },
+		Streams: []string{leftover.Name(stdio.Out), leftover.Name(stdio.Err)},
+	})
+	for pause, waiting := watch.Step(); waiting; pause, waiting = watch.Step() {
+		select {
+		case <-time.After(pause):
+		case <-abandoned:
+			return
+		}
+	}
+}

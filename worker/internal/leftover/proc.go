@@ -1,0 +1,169 @@
+package leftover
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// process is one look at a process, through /proc.
+type process struct {
+	pid, parent int
+	command     string
+	threads     int
+	state       byte
+	ticks       int64 // of CPU time, with that of the children that it has reaped
+
+	// The rest is set by inspect.
+	running bool  // a thread wants a CPU, or waits for a disk
+	written int64 // bytes, with those of the children that it has reaped
+	piped   bool  // its stdin is a pipe from another of the job's processes
+	unread  bool  // and that pipe holds the last of its input
+}
+
+func (p *process) path(name string) string { return "/proc/" + strconv.Itoa(p.pid) + "/" + name }
+
+func listDir(path string) []string {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0) // an error means that the process has ended
+	return names
+}
+
+// listProcesses returns those that have not ended, by pid.
+func listProcesses() map[int]*process {
+	all := map[int]*process{}
+	for _, name := range listDir("/proc") {
+		pid, err := strconv.Atoi(name)
+		if err != nil {
+			continue
+		}
+		p, found := readStat("/proc/" + name + "/stat")
+		// A process whose first thread has exited shows as a zombie while its other threads run.
+		if found && (p.state != 'Z' || p.threads > 1) {
+			p.pid = pid
+			all[pid] = &p
+		}
+	}
+	return all
+}
+
+// readStat parses the stat file of a process or thread, as proc_pid_stat(5) describes it.
+func readStat(path string) (p process, found bool) {
+	data, _ := os.ReadFile(path)
+	text := string(data)
+	first, last := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
+	fields := strings.Fields(text[last+1:])
+	if first < 0 || last < first || len(fields) < 18 {
+		return p, false
+	}
+	p.command = text[first+1 : last]
+	p.state = fields[0][0]
+	p.parent, _ = strconv.Atoi(fields[1])
+	p.threads, _ = strconv.Atoi(fields[17])
+	for _, field := range fields[11:15] {
+		ticks, _ := strconv.ParseInt(field, 10, 64)
+		p.ticks += ticks
+	}
+	return p, true
+}
+
+// inspect adds the signs of work. jobStdin names the job's own stdin, as a link in /proc does.
+func (p *process) inspect(jobStdin string) {
+	isRunning := func(state byte) bool { return state == 'R' || state == 'D' }
+	p.running = isRunning(p.state)
+	if !p.running && p.threads > 1 {
+		p.running = slices.ContainsFunc(listDir(p.path("task")), func(thread string) bool {
+			stat, _ := readStat(p.path("task/" + thread + "/stat"))
+			return isRunning(stat.state)
+		})
+	}
+	counters, _ := os.ReadFile(p.path("io"))
+	for line := range strings.Lines(string(counters)) {
+		if value, found := strings.CutPrefix(line, "wchar:"); found {
+			p.written, _ = strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		}
+	}
+	stdin, _ := os.Readlink(p.path("fd/0"))
+	p.piped = strings.HasPrefix(stdin, "pipe:") && stdin != jobStdin
+	p.unread = p.piped && holdsLastInput(p.path("fd/0"))
+}
+
+// holdsLastInput reports whether a pipe has data and no writer.
+func holdsLastInput(path string) bool {
+	// The process may have swapped its pipe for a device, which must not be opened.
+	handle, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(handle)
+	var file unix.Stat_t
+	if err := unix.Fstat(handle, &file); err != nil || file.Mode&unix.S_IFMT != unix.S_IFIFO {
+		return false
+	}
+	pipe, err := unix.Open(ownDescriptor(handle), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(pipe)
+	const dataAndNoWriter = unix.POLLIN | unix.POLLHUP
+	events := []unix.PollFd{{Fd: int32(pipe), Events: unix.POLLIN}}
+	_, _ = unix.Poll(events, 0) // after a failure there are no events
+	return events[0].Revents&dataAndNoWriter == dataAndNoWriter
+}
+
+func ownDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// Name returns what /proc calls an open file, such as "pipe:[12]". It is empty for nil.
+func Name(file *os.File) (name string) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return ""
+	}
+	_ = raw.Control(func(fd uintptr) { name, _ = os.Readlink(ownDescriptor(int(fd))) })
+	return name
+}
+
+// Full reports whether a write to any of the pipes would block.
+func Full(pipes ...*os.File) (full bool) {
+	for _, pipe := range pipes {
+		raw, err := pipe.SyscallConn()
+		if err != nil {
+			continue
+		}
+		_ = raw.Control(func(fd uintptr) {
+			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
+			full = full || ready == 0 && err == nil
+		})
+	}
+	return full
+}
+
+// descends reports whether p is a descendant of this process, by way of none that is excluded.
+func (p *process) descends(all map[int]*process, excluded func(pid int) bool) bool {
+	self := os.Getpid()
+	for range len(all) { // the listing is not of one moment, and so could have a cycle
+		switch {
+		case p == nil || p.pid == self || excluded != nil && excluded(p.pid):
+			return false
+		case p.parent == self:
+			return true
+		}
+		p = all[p.parent]
+	}
+	return false
+}
+
+// writesTo reports whether p has one of the named files as its stdout or stderr.
+func (p *process) writesTo(names []string) bool {
+	return p.pid != os.Getpid() && slices.ContainsFunc([]string{"fd/1", "fd/2"}, func(stream string) bool {
+		name, err := os.Readlink(p.path(stream))
+		return err == nil && slices.Contains(names, name)
+	})
+}
