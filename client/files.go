@@ -1,11 +1,13 @@
 package client
 
 import (
+	"archive/tar"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"path"
@@ -39,12 +41,13 @@ func (m *meter) Write(p []byte) (int, error) {
 }
 
 // plain calls a route that is no RPC.
-func (c *Client) plain(ctx context.Context, method string, route url.URL, body io.Reader) (*http.Response, error) {
+func (c *Client) plain(ctx context.Context, method string, route url.URL, header http.Header, body io.Reader) (*http.Response, error) {
 	route.Scheme, route.Host = "https", c.transport.addresses[0]
 	request, err := http.NewRequestWithContext(ctx, method, route.String(), body)
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(request.Header, header)
 	request.Header.Set("Accept-Encoding", "identity")
 	response, err := c.transport.Do(request)
 	if err != nil || response.StatusCode/100 == 2 {
@@ -61,7 +64,7 @@ func (c *Client) plain(ctx context.Context, method string, route url.URL, body i
 	return nil, connect.NewError(refusal.Code, errors.New(refusal.Message))
 }
 
-// Download copies a file or a directory of a job's to dest, as cp -r would. A dest that is a directory,
+// Download copies a file or a directory of a job's to dest, as cp -a would. A dest that is a directory,
 // or ends in a separator, receives it by name. For the path "", or one that ends in "/.", dest receives
 // the contents. Each member of an array goes to dest/INDEX.
 //
@@ -88,7 +91,7 @@ func (c *Client) DownloadTo(ctx context.Context, id, path string, w io.Writer, p
 		return directory
 	}
 	return a.each(func(e entry) error {
-		if !e.FileInfo().Mode().IsRegular() {
+		if e.Typeflag != tar.TypeReg {
 			return directory
 		}
 		return a.copy(w)
@@ -111,7 +114,7 @@ func (c *Client) fetch(ctx context.Context, id, name string, progress Progress) 
 		a.name = path.Base(local)
 	}
 	return a, c.persist(ctx, func() error {
-		response, err := c.plain(ctx, http.MethodGet, url.URL{Path: "/v1/jobs/" + job.GetId() + "/files/" + local, RawQuery: "format=tar"}, nil) //nolint:bodyclose // the caller does
+		response, err := c.plain(ctx, http.MethodGet, url.URL{Path: "/v1/jobs/" + job.GetId() + "/files/" + local, RawQuery: "format=tar"}, nil, nil) //nolint:bodyclose // the caller does
 		if err == nil {
 			size, _ := strconv.ParseInt(response.Header.Get("Jobd-Size"), 10, 64)
 			a.open(response.Body, meter{total: size, progress: progress})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -21,6 +22,7 @@ type archive struct {
 	array    bool   // an index comes before that name
 
 	body   io.ReadCloser
+	raw    *bufio.Reader // what reader reads
 	reader *tar.Reader
 	count  meter
 	buffer []byte
@@ -31,11 +33,13 @@ type entry struct {
 	*tar.Header
 	member string
 	below  string // the local path beneath what was asked for; "" for that itself
+	sameAs string // for a hard link, the like path of the file's first name
 }
 
 func (a *archive) open(body io.ReadCloser, count meter) {
 	a.body, a.count, a.buffer = body, count, make([]byte, 128<<10)
-	a.reader = tar.NewReader(bufio.NewReaderSize(unended{body}, 64<<10))
+	a.raw = bufio.NewReaderSize(unended{body}, 64<<10)
+	a.reader = tar.NewReader(a.raw)
 }
 
 // unended makes an error of a body that stops before the archive's end marker.
@@ -74,24 +78,43 @@ func unasked(header *tar.Header) error {
 }
 
 func (a *archive) parse(header *tar.Header) (e entry, ok bool) {
-	steps := strings.Split(strings.TrimSuffix(header.Name, "/"), "/")
-	if !slices.Contains([]byte{tar.TypeReg, tar.TypeDir, tar.TypeSymlink}, header.Typeflag) || slices.ContainsFunc(steps, unfit) {
+	e.Header = header
+	e.member, e.below, ok = a.split(header.Name)
+	if !ok {
 		return e, false
+	}
+	switch header.Typeflag {
+	case tar.TypeReg, tar.TypeDir:
+		return e, true
+	case tar.TypeSymlink:
+		return e, e.below != ""
+	case tar.TypeLink:
+		member, first, ok := a.split(header.Linkname)
+		e.sameAs = first
+		return e, ok && member == e.member && e.below != "" && first != "" && first != e.below
+	}
+	return e, false
+}
+
+// split takes a name in the archive apart, unless it is not one that was asked for.
+func (a *archive) split(name string) (member, below string, ok bool) {
+	steps := strings.Split(strings.TrimSuffix(name, "/"), "/")
+	if slices.ContainsFunc(steps, unfit) {
+		return "", "", false
 	}
 	if a.array {
 		if _, err := strconv.ParseInt(steps[0], 10, 64); err != nil {
-			return e, false
+			return "", "", false
 		}
-		e.member, steps = steps[0], steps[1:]
+		member, steps = steps[0], steps[1:]
 	}
 	if a.name != "" {
 		if len(steps) == 0 || steps[0] != a.name {
-			return e, false
+			return "", "", false
 		}
 		steps = steps[1:]
 	}
-	e.Header, e.below = header, filepath.Join(steps...)
-	return e, e.below != "" || e.Typeflag != tar.TypeSymlink
+	return member, filepath.Join(steps...), true
 }
 
 // unfit reports whether a step of a path is more or less than one plain name, on this system.
@@ -103,4 +126,29 @@ func unfit(step string) bool {
 func (a *archive) copy(w io.Writer) error {
 	_, err := io.CopyBuffer(io.MultiWriter(w, &a.count), a.reader, a.buffer)
 	return err
+}
+
+// save writes the current entry to a new file, and keeps its holes.
+func (a *archive) save(file *os.File, e entry) error {
+	sparseMap := e.PAXRecords["GNU.sparse.map"]
+	if sparseMap == "" {
+		return a.copy(file)
+	}
+	// Package tar has checked the map, but would produce each hole as zeros. So the data is read past it.
+	const blockSize = 512
+	var stored int64
+	for pair := range slices.Chunk(strings.Split(sparseMap, ","), 2) {
+		offset, _ := strconv.ParseInt(pair[0], 10, 64)
+		length, _ := strconv.ParseInt(pair[len(pair)-1], 10, 64)
+		to := io.MultiWriter(io.NewOffsetWriter(file, offset), &a.count)
+		if _, err := io.CopyBuffer(to, io.LimitReader(a.raw, length), a.buffer); err != nil {
+			return err
+		}
+		stored += length
+	}
+	if _, err := a.raw.Discard(int(-stored & (blockSize - 1))); err != nil {
+		return err
+	}
+	a.reader = tar.NewReader(a.raw)
+	return file.Truncate(e.Size)
 }

@@ -2,9 +2,11 @@ package client
 
 import (
 	"archive/tar"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,16 +23,27 @@ type extractor struct {
 	root    *os.Root // dest or, for a single file, its parent
 	single  bool
 	checked string // a path in root that is known to have only directories
+	// dirTimes has the times to give to directories once they are filled.
+	dirTimes map[string]time.Time
 }
 
 func extract(a *archive, dest string) error {
 	info, err := os.Stat(dest)
 	into := a.array || err == nil && info.IsDir() || dest != "" && os.IsPathSeparator(dest[len(dest)-1])
-	x := &extractor{archive: a, dest: dest, keepName: into && !a.contents, checked: "."}
-	if err = a.each(x.add); x.root != nil {
-		x.root.Close()
-	} else if err == nil { // the job's directory is empty
+	x := &extractor{archive: a, dest: dest, keepName: into && !a.contents, checked: ".", dirTimes: map[string]time.Time{}}
+	err = a.each(x.add)
+	if x.root == nil && err == nil { // the job's directory is empty
 		return os.MkdirAll(dest, 0o777)
+	}
+	if x.root == nil {
+		return err
+	}
+	defer x.root.Close()
+	if into {
+		delete(x.dirTimes, ".") // the destination is no copy of that directory
+	}
+	for dir, modified := range x.dirTimes {
+		_ = x.root.Chtimes(dir, time.Time{}, modified) // not every file system keeps one
 	}
 	return err
 }
@@ -76,18 +89,22 @@ func (x *extractor) openRoot() (err error) {
 }
 
 func (x *extractor) write(name string, e entry) error {
-	mode := fs.FileMode(e.Mode).Perm()
 	if e.Typeflag == tar.TypeDir {
-		return x.makeDir(filepath.Clean(name), mode|0o700)
-	} else if err := x.makeDir(filepath.Dir(name), 0o777); err != nil {
+		return x.writeDir(filepath.Clean(name), e)
+	}
+	if err := x.makeDir(filepath.Dir(name), 0o777); err != nil {
 		return err
 	}
 	temporary := filepath.Join(filepath.Dir(name), ".jobc-"+rand.Text())
 	var err error
-	if e.Typeflag == tar.TypeSymlink {
+	switch e.Typeflag {
+	case tar.TypeSymlink:
 		err = x.root.Symlink(filepath.FromSlash(e.Linkname), temporary)
-	} else {
-		err = x.writeFile(temporary, mode, e.ModTime)
+		setLinkTime(x.root, temporary, e.ModTime)
+	case tar.TypeLink:
+		err = x.writeLink(temporary, strings.TrimSuffix(name, e.below)+e.sameAs, e)
+	default:
+		err = x.writeFile(temporary, e, func(file *os.File) error { return x.save(file, e) })
 	}
 	if err == nil {
 		err = x.root.Rename(temporary, name)
@@ -121,17 +138,42 @@ func (x *extractor) makeDir(dir string, mode fs.FileMode) error {
 	return err
 }
 
-func (x *extractor) writeFile(name string, mode fs.FileMode, modified time.Time) error {
-	file, err := x.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+func (x *extractor) writeDir(name string, e entry) error {
+	if err := x.makeDir(name, fs.FileMode(e.Mode).Perm()|0o700); err != nil {
+		return err
+	}
+	x.dirTimes[name] = e.ModTime
+	return nil
+}
+
+func (x *extractor) writeFile(name string, e entry, fill func(*os.File) error) error {
+	file, err := x.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fs.FileMode(e.Mode).Perm())
 	if err != nil {
 		return err
 	}
-	if err := x.copy(file); err != nil {
-		file.Close()
-		return err
-	} else if err := file.Close(); err != nil {
+	if err := cmp.Or(fill(file), file.Close()); err != nil {
 		return err
 	}
-	_ = x.root.Chtimes(name, time.Time{}, modified) // not every file system keeps one
+	_ = x.root.Chtimes(name, time.Time{}, e.ModTime) // not every file system keeps one
 	return nil
+}
+
+// writeLink gives a file that has been written another name. A file system with no hard links gets a copy.
+func (x *extractor) writeLink(name, first string, e entry) error {
+	info, err := x.root.Lstat(first)
+	if err != nil || !info.Mode().IsRegular() {
+		return unasked(e.Header)
+	}
+	if x.root.Link(first, name) == nil {
+		return nil
+	}
+	source, err := x.root.Open(first)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	return x.writeFile(name, e, func(file *os.File) error {
+		_, err := io.Copy(file, source)
+		return err
+	})
 }

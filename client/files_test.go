@@ -44,13 +44,15 @@ func servePlain(t *testing.T, route http.HandlerFunc) *Client {
 	return c
 }
 
-// tarOf takes "DIR/", "LINK->TARGET" and "FILE", which holds "data" and is setuid.
+// tarOf takes "DIR/", "LINK->TARGET", "HARD-LINK=FIRST" and "FILE", which holds "data" and is setuid.
 func tarOf(entries string) []byte {
 	var data bytes.Buffer
 	w := tar.NewWriter(&data)
 	for _, text := range strings.Fields(entries) {
 		if name, target, ok := strings.Cut(text, "->"); ok {
 			must(0, w.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}))
+		} else if name, first, ok := strings.Cut(text, "="); ok {
+			must(0, w.WriteHeader(&tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: first}))
 		} else if strings.HasSuffix(text, "/") {
 			must(0, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o2555}))
 		} else {
@@ -93,6 +95,7 @@ func TestWhereADownloadLands(t *testing.T) {
 		{"job:.", "new", "", "new/ old/", ""},
 		{"array:f", "new", "1/f 2/f", "new/ new/1/ new/1/f new/2/ new/2/f old/", ""},
 		{"array:d/.", "old", "1/d/ 1/d/f", "old/ old/1/ old/1/f", ""},
+		{"array:d", "new", "1/d/ 1/d/f 1/d/g=1/d/f", "new/ new/1/ new/1/d/ new/1/d/f new/1/d/g old/", ""},
 		{"job:f/.", "old", "f", "old/", "not a directory"},
 		{"job:f", "no/new", "f", "old/", "cannot write"},
 		{"job:/run/jobs", "old", "", "old/", "outside the job's directory"},
@@ -108,6 +111,9 @@ func TestWhereADownloadLands(t *testing.T) {
 		{"array:", "old", ".ssh/f", "old/", "not asked for"},
 		{"job:", "old", "l->.. l/f", "old/ old/l->..", "is a link"},
 		{"job:d", "old", "d/ d/l->.. d/l/.profile", "old/ old/d/ old/d/l->..", "is a link"},
+		{"job:", "old", "h=../f", "old/", "not asked for"},
+		{"job:d", "old", "d/ d/h=other", "old/ old/d/", "not asked for"},
+		{"job:", "old", "l->/etc h=l/passwd", "old/ old/l->/etc", "not asked for"},
 		{"job:", "old", "l->../f l", "old/ old/l", ""},
 	} {
 		client, dir := servePlain(t, func(w http.ResponseWriter, _ *http.Request) { w.Write(tarOf(c.sent)) }), t.TempDir()
@@ -152,5 +158,16 @@ func TestAnUploadBeginsAgainAfterAnOutage(t *testing.T) {
 	got, want := []string{<-calls, <-calls, <-calls}, []string{"PUT" + route + " true", "DELETE" + route + " false", "PUT" + route + " true"}
 	if !slices.Equal(got, want) || !slices.Equal(progress, []int64{7, 7, 7, 7}) {
 		t.Errorf("the calls were %q, and the progress %v", got, progress)
+	}
+}
+
+func TestTooManyInputsAreRefusedBeforeAnyIsSent(t *testing.T) {
+	file := source{name: "f", info: must(os.Stat("files_test.go"))}
+	if _, err := measureSources(t.Context(), slices.Repeat([]source{file}, 100_000)); err != nil {
+		t.Error(err)
+	}
+	_, err := measureSources(t.Context(), slices.Repeat([]source{file}, 100_001))
+	if !strings.Contains(fmt.Sprint(err), "more than 100000 files") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -1,8 +1,6 @@
 package client
 
 import (
-	"archive/tar"
-	"bufio"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,13 +11,20 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"time"
+	"strconv"
+)
+
+// These are the server's limits on an upload. They are checked here too, so that nothing is sent in vain.
+const (
+	maxUploadEntries = 100_000
+	maxUploadPath    = 1024
 )
 
 // Upload sends files and directories, and returns the name to give as a request's Upload. Each lands
 // in the job's directory under its base name, but "." and "dir/." stand for their contents. A path
 // that is a link is followed; links in directories are sent as links, and FIFOs, sockets and devices
-// there are left out.
+// there are left out. Times, holes and hard links are kept, and a link to something that is sent still
+// leads to it.
 //
 // After an outage it begins again. An error of the local files is not a [*connect.Error].
 func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) (upload string, err error) {
@@ -27,14 +32,11 @@ func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) 
 	if err != nil {
 		return "", err
 	}
-	var total int64
-	err = walkSources(sources, func(s source) error {
-		total += s.size()
-		return ctx.Err()
-	})
+	total, err := measureSources(ctx, sources)
 	if err != nil {
 		return "", err
 	}
+	places := placesOf(paths)
 	upload, again := rand.Text(), false
 	return upload, c.persist(ctx, func() error {
 		if again { // only the answer may have been lost, and two copies could be over the limit
@@ -43,33 +45,34 @@ func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) 
 			}
 		}
 		again = true
-		return c.putSources(ctx, upload, sources, &meter{total: total, progress: progress})
+		return c.putSources(ctx, upload, sources, &packer{places: places, count: meter{total: total, progress: progress}})
 	})
 }
 
 // DiscardUpload drops an upload that no job will take, which would otherwise count toward the user's
 // limit for an hour. One that is gone is no error. It is tried once.
 func (c *Client) DiscardUpload(ctx context.Context, upload string) error {
-	return c.callUpload(ctx, http.MethodDelete, upload, nil)
+	return c.callUpload(ctx, http.MethodDelete, upload, nil, nil)
 }
 
-func (c *Client) callUpload(ctx context.Context, method, upload string, body io.Reader) error {
-	response, err := c.plain(ctx, method, url.URL{Path: "/v1/uploads/" + upload}, body)
+func (c *Client) callUpload(ctx context.Context, method, upload string, header http.Header, body io.Reader) error {
+	response, err := c.plain(ctx, method, url.URL{Path: "/v1/uploads/" + upload}, header, body)
 	if err != nil {
 		return err
 	}
 	return response.Body.Close()
 }
 
-func (c *Client) putSources(ctx context.Context, upload string, sources []source, count *meter) error {
+func (c *Client) putSources(ctx context.Context, upload string, sources []source, p *packer) error {
+	header := http.Header{"Jobd-Size": {strconv.FormatInt(p.count.total, 10)}}
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := pack(w, sources, count)
+		err := p.pack(w, sources)
 		w.CloseWithError(err)
 		packed <- err
 	}()
-	err := c.callUpload(ctx, http.MethodPut, upload, r)
+	err := c.callUpload(ctx, http.MethodPut, upload, header, r)
 	r.Close()
 	if local := <-packed; local != nil && !errors.Is(local, io.ErrClosedPipe) {
 		return local
@@ -82,6 +85,8 @@ type source struct {
 	path, name string
 	info       fs.FileInfo
 }
+
+func (s source) isSent() bool { return s.info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }
 
 func (s source) size() int64 {
 	if s.info.Mode().IsRegular() {
@@ -128,11 +133,40 @@ func resolveSource(path string) ([]source, error) {
 	} else if !info.IsDir() && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("the input %s is neither a file nor a directory; save it to a file, or pipe it to the job's stdin", path)
 	}
-	whole, err := filepath.Abs(path)
-	if filepath.Base(path) == "." || err == nil && filepath.Dir(whole) == whole {
+	name, err := nameInJob(path)
+	if name == "." {
 		return source{path: path}.children()
 	}
-	return []source{{path, filepath.Base(whole), info}}, err
+	return []source{{path, name, info}}, err
+}
+
+// nameInJob returns "." for a path that stands for its contents.
+func nameInJob(path string) (string, error) {
+	whole, err := filepath.Abs(path)
+	if filepath.Base(path) == "." || err == nil && filepath.Dir(whole) == whole {
+		return ".", nil
+	}
+	return filepath.Base(whole), err
+}
+
+// measureSources returns the bytes of all their files, or why the server would refuse them.
+func measureSources(ctx context.Context, sources []source) (total int64, _ error) {
+	entries := 0
+	err := walkSources(sources, func(s source) error {
+		if !s.isSent() {
+			return nil
+		}
+		total += s.size()
+		entries++
+		if entries > maxUploadEntries {
+			return fmt.Errorf("the inputs have more than %d files, directories and links, which is the most for one job; send an archive for the job to unpack", maxUploadEntries)
+		}
+		if len(s.name) > maxUploadPath {
+			return fmt.Errorf("the input %.100s... has a path of over %d bytes; send an archive for the job to unpack", s.name, maxUploadPath)
+		}
+		return ctx.Err()
+	})
+	return total, err
 }
 
 func walkSources(sources []source, visit func(source) error) error {
@@ -153,42 +187,3 @@ func walkSources(sources []source, visit func(source) error) error {
 	return nil
 }
 
-func pack(w io.Writer, sources []source, count *meter) error {
-	buffered := bufio.NewWriterSize(w, 128<<10)
-	archive := tar.NewWriter(buffered)
-	if err := walkSources(sources, func(s source) error { return s.pack(archive, count) }); err != nil {
-		return err
-	} else if err := archive.Close(); err != nil {
-		return err
-	}
-	return buffered.Flush()
-}
-
-func (s source) pack(archive *tar.Writer, count *meter) (err error) {
-	header := &tar.Header{Name: s.name, Mode: int64(s.info.Mode().Perm()), Size: s.size(), ModTime: s.info.ModTime().Truncate(time.Second)}
-	switch s.info.Mode().Type() {
-	case 0:
-		header.Typeflag = tar.TypeReg
-	case fs.ModeDir:
-		header.Typeflag = tar.TypeDir
-	case fs.ModeSymlink:
-		if header.Linkname, err = os.Readlink(s.path); err != nil {
-			return err
-		}
-		header.Typeflag, header.Linkname = tar.TypeSymlink, filepath.ToSlash(header.Linkname)
-	default:
-		return nil
-	}
-	if err := archive.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
-		return err
-	}
-	file, err := os.Open(s.path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if _, err = io.CopyN(io.MultiWriter(archive, count), file, header.Size); errors.Is(err, io.EOF) {
-		return fmt.Errorf("the input %s shrank while it was being sent", s.path)
-	}
-	return err
-}

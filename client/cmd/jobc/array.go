@@ -29,7 +29,7 @@ const (
 
 type arrayFlags struct {
 	Array       nonEmpty `xor:"members" placeholder:"1-200" help:"One member for each index, as in 1-200, 0-90:10 or 3,5,8-10."`
-	EachLine    nonEmpty `xor:"members" placeholder:"FILE" help:"One member for each line that is not blank. - is stdin."`
+	EachLine    nonEmpty `xor:"members" type:"filename" placeholder:"FILE" help:"One member for each line that is not blank. - is stdin."`
 	Parallel    int32    `placeholder:"N" help:"How many members may run at once (default: the pool's CPU count)."`
 	MaxFailures int32    `placeholder:"N" help:"Cancel the queued members once this many have failed."`
 }

@@ -25,10 +25,10 @@ import (
 type connection struct {
 	ServerHostname string `toml:"server_hostname" env:"JOBC_SERVER_HOSTNAME" placeholder:"HOST,..." help:"The server, or several nodes to try in turn, each perhaps with its :PORT (default: the bundle's, else localhost)."`
 	ServerPort     uint16 `toml:"server_port" env:"JOBC_SERVER_PORT" placeholder:"PORT" help:"Its port (default: the bundle's, else 8080)."`
-	CertsDir       string `toml:"certs_dir" env:"JOBC_CERTS_DIR" placeholder:"DIR" help:"A bundle (default: the one from jobc login, else a local server's)."`
-	ClientCert     string `toml:"client_cert" env:"JOBC_CLIENT_CERT" placeholder:"FILE" help:"In place of the bundle's client.crt."`
-	ClientKey      string `toml:"client_key" env:"JOBC_CLIENT_KEY" placeholder:"FILE" help:"In place of its client.key."`
-	CACert         string `toml:"ca_cert" env:"JOBC_CA_CERT" name:"ca-cert" placeholder:"FILE" help:"In place of its ca.crt."`
+	CertsDir       string `toml:"certs_dir" env:"JOBC_CERTS_DIR" type:"filename" placeholder:"DIR" help:"A bundle (default: the one from jobc login, else a local server's)."`
+	ClientCert     string `toml:"client_cert" env:"JOBC_CLIENT_CERT" type:"filename" placeholder:"FILE" help:"In place of the bundle's client.crt."`
+	ClientKey      string `toml:"client_key" env:"JOBC_CLIENT_KEY" type:"filename" placeholder:"FILE" help:"In place of its client.key."`
+	CACert         string `toml:"ca_cert" env:"JOBC_CA_CERT" name:"ca-cert" type:"filename" placeholder:"FILE" help:"In place of its ca.crt."`
 }
 
 func userDir(variable, underHome, name string) string {

@@ -13,8 +13,8 @@ import (
 )
 
 type cpCommand struct {
-	Source string `arg:"" name:"id:path" help:"A job, a colon, and a path in its directory. ID: is all of that."`
-	Dest   string `arg:"" help:"A local file or directory, or - for stdout."`
+	Source string `arg:"" name:"id:path" type:"filename" help:"A job, a colon, and a path in its directory. ID: is all of that."`
+	Dest   string `arg:"" type:"filename" help:"A local file or directory, or - for stdout."`
 }
 
 func (cpCommand) Help() string {

@@ -30,7 +30,7 @@ type jobFlags struct {
 	Tmp         string   `placeholder:"private|host" help:"An empty /tmp in memory (the default), or the server's."`
 	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
 
-	Input []string `group:"Input" sep:"none" placeholder:"PATH" help:"Upload a file or directory into $$JOB_DIR."`
+	Input []string `group:"Input" type:"filename" placeholder:"PATH" help:"Upload a file or directory into $$JOB_DIR."`
 	Stdin bool     `group:"Input" short:"i" help:"Give the job a stdin, which run and attach feed from their own."`
 	TTY   bool     `group:"Input" short:"t" name:"tty" help:"Give the job a terminal. It implies -i."`
 

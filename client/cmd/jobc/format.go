@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/docker/go-units"
@@ -37,10 +38,13 @@ func printJSON(message proto.Message) error {
 // printable escapes whatever could control a terminal or break a table.
 func printable(text string) string {
 	var safe strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
+	for i, r := range text {
+		switch {
+		case r == utf8.RuneError && !strings.HasPrefix(text[i:], string(utf8.RuneError)):
+			fmt.Fprintf(&safe, `\x%02x`, text[i])
+		case unicode.IsPrint(r):
 			safe.WriteRune(r)
-		} else {
+		default:
 			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}

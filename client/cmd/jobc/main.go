@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	"connectrpc.com/connect"
 	"github.com/alecthomas/kong"
@@ -91,19 +90,15 @@ func main() {
 }
 
 func execute(args []string) error {
-	for _, arg := range args {
-		if !utf8.ValidString(arg) {
-			return fmt.Errorf("the argument %q is not UTF-8, which the API requires; have sh -c and printf make those bytes", arg)
-		}
-	}
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
 	var flags globalFlags
+	var paths pathMapper
 	parser := kong.Must(&flags, append(commands(args[0]), kong.Name("jobc"), kong.Vars{"version": version()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Description("jobc runs commands on a jobd server. An ID may be cut to its first 8 characters, and ID.INDEX is a member of an array.\n\n"+
 			"Example:\n\n  jobc run --memory 64M -- echo hello"),
-		kong.BindFor(context.Background()), kong.Bind(&flags.Connection),
+		kong.BindFor(context.Background()), kong.Bind(&flags.Connection), kong.NamedMapper("filename", &paths),
 		kong.BindToProvider(func() (*session, error) {
 			c, _, err := flags.Connection.dial(outageNotifier())
 			return &session{c, flags.JSON}, err
@@ -116,6 +111,9 @@ func execute(args []string) error {
 		return fmt.Errorf("%w (see jobc %s --help)", err, args[0])
 	} else if err != nil {
 		return fmt.Errorf("%w (see jobc --help)", err)
+	}
+	if err := paths.checkText(args); err != nil {
+		return err
 	}
 	return command.Run()
 }

@@ -141,5 +141,5 @@ func (s *submission) keepFile(ctx context.Context, name string, content io.Reade
 	}
 	s.names[name] = true
 	to := files.Target{User: callerOf(ctx).GetName(), Name: s.request.GetUpload(), Limit: int64(s.Policy().Config.MaxUpload)}
-	return s.Scheduler.Depot.Stage(ctx, to, func(to files.Target) error { return s.Files.PutFile(to, name, false, -1, content) })
+	return s.Scheduler.Depot.Stage(ctx, to, func(to files.Target) error { return s.Files.PutFile(to, files.File{Name: name, Size: -1}, content) })
 }

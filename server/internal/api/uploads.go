@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jobd/jobd/server/internal/files"
@@ -19,27 +20,52 @@ func (s *service) serveUpload(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *service) receive(w http.ResponseWriter, r *http.Request) error {
-	var executable bool
-	err := parseQuery(r, map[string]parameter{"executable": func(text string) (err error) {
-		if executable, err = strconv.ParseBool(text); err != nil {
-			return errors.New("true or false")
-		}
-		return nil
-	}})
-	to := files.Target{User: callerOf(r.Context()).GetName(), Name: r.PathValue("name"), Limit: int64(s.Policy().Config.MaxUpload)}
-	body := &patientBody{request: r, response: http.NewResponseController(w)}
-	switch path := r.PathValue("path"); {
-	case err != nil:
+	file, err := parseUpload(r)
+	if err != nil {
 		return err
-	case r.Header.Get("Content-Range") != "" || r.Header.Get("Content-Encoding") != "":
-		return invalid("an upload takes no Content-Range or Content-Encoding; send the whole file, as it is")
-	case path != "":
-		return s.Scheduler.Depot.Stage(r.Context(), to, func(to files.Target) error { return s.Files.PutFile(to, path, executable, r.ContentLength, body) })
-	case executable:
-		return invalid("executable is for one file, whose name goes in the URL; an archive has its own modes")
-	default:
-		return s.Scheduler.Depot.Stage(r.Context(), to, func(to files.Target) error { return s.Files.PutTar(to, body) })
 	}
+	to := files.Target{User: callerOf(r.Context()).GetName(), Name: r.PathValue("name"), Limit: int64(s.Policy().Config.MaxUpload)}
+	announced, _ := strconv.ParseInt(r.Header.Get("Jobd-Size"), 10, 64) // it only lets a refusal come early
+	if to.Limit > 0 && announced > to.Limit {
+		return files.TooLarge(to.Limit)
+	}
+	body := &patientBody{request: r, response: http.NewResponseController(w)}
+	return s.Scheduler.Depot.Stage(r.Context(), to, func(to files.Target) error {
+		if file.Name == "" {
+			return s.Files.PutTar(to, body)
+		}
+		return s.Files.PutFile(to, file, body)
+	})
+}
+
+// parseUpload returns the file that a PUT names. For an archive, that has no name.
+func parseUpload(r *http.Request) (files.File, error) {
+	file := files.File{Name: r.PathValue("path"), Size: r.ContentLength}
+	err := parseQuery(r, map[string]parameter{
+		"executable": func(text string) (err error) {
+			file.Executable, err = strconv.ParseBool(text)
+			if err != nil {
+				return errors.New("true or false")
+			}
+			return nil
+		},
+		"modified": func(text string) (err error) {
+			file.Modified, err = time.Parse(time.RFC3339Nano, strings.ToUpper(text))
+			if err != nil {
+				return errors.New("a time such as 2030-01-31T18:30:00.5Z")
+			}
+			return nil
+		},
+	})
+	switch {
+	case err != nil:
+		return file, err
+	case r.Header.Get("Content-Range") != "" || r.Header.Get("Content-Encoding") != "":
+		return file, invalid("an upload takes no Content-Range or Content-Encoding; send the whole file, as it is")
+	case file.Name == "" && (file.Executable || !file.Modified.IsZero()):
+		return file, invalid("executable and modified are for one file, whose name goes in the URL; an archive has its own modes and times")
+	}
+	return file, nil
 }
 
 func (s *service) serveUploadRemoval(w http.ResponseWriter, r *http.Request) {

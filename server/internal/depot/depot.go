@@ -51,7 +51,10 @@ type Reader struct {
 }
 
 // Local has everything on this machine's disk.
-type Local struct{ Files *files.Store }
+type Local struct {
+	Files *files.Store
+	Queue *queue.Queue
+}
 
 // Stage implements [Depot].
 func (Local) Stage(_ context.Context, to files.Target, put func(files.Target) error) error {
@@ -93,7 +96,17 @@ func (l Local) WriteTar(ctx context.Context, user string, array queue.Job, path 
 }
 
 // Offer implements [Depot].
-func (l Local) Offer(_ context.Context, id string) (string, error) { return l.Files.Offer(id) }
+func (l Local) Offer(_ context.Context, id string) (string, error) {
+	job, err := l.Queue.Find(id, "")
+	if err != nil {
+		return "", err
+	}
+	dir, err := l.Files.Offer(id)
+	if err != nil {
+		return "", err
+	}
+	return dir, l.Files.MakePortable(id, job.IsArray())
+}
 
 // Remove implements [Depot].
 func (l Local) Remove(_ context.Context, id string) error { return l.Files.Remove(id) }

@@ -79,7 +79,7 @@ func (s *Shared) WriteTar(ctx context.Context, user string, array queue.Job, nam
 		return nil
 	case err != nil:
 		return err
-	case out.Writer == nil:
+	case out.TarWriter == nil:
 		return files.NoMemberHas(name)
 	}
 	return out.Close()
@@ -87,7 +87,7 @@ func (s *Shared) WriteTar(ctx context.Context, user string, array queue.Job, nam
 
 // lazyTar begins at its first entry, so that an error before that can still be an answer.
 type lazyTar struct {
-	*tar.Writer
+	*files.TarWriter
 	begin func(size int64) io.Writer
 	// torn is set while an entry is incomplete, or a member is.
 	torn bool
@@ -95,19 +95,16 @@ type lazyTar struct {
 
 var errUnwanted = errors.New("only the headers are wanted")
 
-func (t *lazyTar) add(header *tar.Header, data io.Reader) error {
-	if t.torn = true; t.Writer == nil {
+func (t *lazyTar) add(entry *files.TarEntry, data io.Reader) error {
+	t.torn = true
+	if t.TarWriter == nil {
 		w := t.begin(0)
 		if w == nil {
 			return errUnwanted
 		}
-		t.Writer = tar.NewWriter(w)
+		t.TarWriter = files.NewTarWriter(w)
 	}
-	if err := t.WriteHeader(header); err != nil {
-		return err
-	}
-	_, err := io.Copy(t, data)
-	return err
+	return t.Add(entry, data)
 }
 
 func (s *Shared) copyMembers(ctx context.Context, array queue.Job, name string, out *lazyTar) error {
@@ -158,12 +155,13 @@ func (s *Shared) copyTar(ctx context.Context, job queue.Job, name, prefix string
 }
 
 func (t *lazyTar) addAll(r io.Reader, name, prefix string) error {
-	for in, first := tar.NewReader(r), true; ; first = false {
-		header, err := in.Next()
+	for in, first := files.NewTarReader(r), true; ; first = false {
+		entry, err := in.Next()
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		} else if first && prefix != "" && path.Clean(name) == "." { // which has no entry of its own
-			if err := t.add(&tar.Header{Typeflag: tar.TypeDir, Name: prefix + "/", Mode: 0o755, ModTime: time.Now()}, http.NoBody); err != nil {
+			top := tar.Header{Typeflag: tar.TypeDir, Name: prefix + "/", Mode: 0o755, ModTime: time.Now()}
+			if err := t.add(&files.TarEntry{Header: top}, nil); err != nil {
 				return err
 			}
 		}
@@ -172,9 +170,12 @@ func (t *lazyTar) addAll(r io.Reader, name, prefix string) error {
 			t.torn = t.torn && err != nil
 			return err
 		} else if prefix != "" {
-			header.Name, header.Format = prefix+"/"+header.Name, tar.FormatUnknown
+			entry.Name = prefix + "/" + entry.Name
+			if entry.Typeflag == tar.TypeLink {
+				entry.Linkname = prefix + "/" + entry.Linkname
+			}
 		}
-		if err := t.add(header, in); err != nil {
+		if err := t.add(entry, in); err != nil {
 			return err
 		}
 	}
@@ -200,7 +201,7 @@ func (s *Shared) Offer(ctx context.Context, id string) (dir string, _ error) {
 	if err != nil {
 		return "", err
 	} else if _, missing := os.Lstat(s.Files.Dir(id)); job.Node() == s.Queue.Node && job.GetStatus().GetStartedAt() != nil && missing == nil {
-		return s.Files.Dir(id), nil
+		return s.Files.Dir(id), s.Files.MakePortable(id, job.IsArray())
 	}
 	err = s.cache.with(ctx, id, offered, func(dir string) error { return s.gather(ctx, job, dir) }, func(copied string) error {
 		dir = copied
@@ -212,7 +213,7 @@ func (s *Shared) Offer(ctx context.Context, id string) (dir string, _ error) {
 // gather copies a job's files, and gives them to its account, so that others may read what they could where it ran.
 func (s *Shared) gather(ctx context.Context, job queue.Job, dir string) error {
 	err := through(func(w io.Writer) (err error) {
-		out := &lazyTar{Writer: tar.NewWriter(w)}
+		out := &lazyTar{TarWriter: files.NewTarWriter(w)}
 		if job.IsArray() {
 			err = s.copyMembers(ctx, job, ".", out)
 		} else if err = s.copyTar(ctx, job, ".", "", out); errors.Is(err, files.ErrNoFile) { // it never ran
@@ -225,7 +226,14 @@ func (s *Shared) gather(ctx context.Context, job queue.Job, dir string) error {
 	} else if err := s.Queue.Detail(&job); err != nil {
 		return err
 	}
-	account, err := user.Lookup(job.GetRequest().GetRunAs())
+	name := job.GetRequest().GetRunAs()
+	if name == "" { // a job on a remote machine names no account, and its files were fetched for its owner's
+		name, err = s.Account(job.GetOwner())
+		if err != nil {
+			return err
+		}
+	}
+	account, err := user.Lookup(name)
 	if err != nil {
 		return nil //nolint:nilerr // no job here has it
 	}

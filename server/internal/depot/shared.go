@@ -24,6 +24,8 @@ type Shared struct {
 	Peers *cluster.Peers
 	// Archive is nil if the cluster has none.
 	Archive *archive.Archive
+	// Account returns the Unix account that a user's jobs have on this node.
+	Account func(user string) (string, error)
 
 	cache *cache
 	swept time.Time // the archive; it belongs to Tidy

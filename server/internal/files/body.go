@@ -16,15 +16,15 @@ func (s *Store) PutTar(to Target, body io.Reader) error {
 }
 
 func (u *unpacker) addAll(body io.Reader) error {
-	for archive := tar.NewReader(&unended{body}); ; {
-		header, err := archive.Next()
+	for archive := NewTarReader(&unended{body}); ; {
+		entry, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			_, err = io.CopyN(io.Discard, body, 1<<20) // the padding, so that the sender is heard out
 			return unreadable(err)
-		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) { // for which add has better words
+		} else if err != nil {
 			return unreadable(err)
 		}
-		if err := u.add(header, archive); err != nil {
+		if err := u.add(entry, archive); err != nil {
 			return err
 		}
 	}
@@ -43,16 +43,29 @@ func (u *unended) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// PutFile adds one file to an upload. Its size is -1 if that is not known.
-func (s *Store) PutFile(to Target, name string, executable bool, size int64, body io.Reader) error {
-	header := &tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644, Size: size, ModTime: time.Now()}
-	if executable {
+// File describes one file that is sent without an archive.
+type File struct {
+	Name       string
+	Executable bool
+	// Size is -1 if it is not known.
+	Size int64
+	// Modified is the time of the upload, if it is zero.
+	Modified time.Time
+}
+
+// PutFile adds one file to an upload.
+func (s *Store) PutFile(to Target, file File, body io.Reader) error {
+	header := tar.Header{Typeflag: tar.TypeReg, Name: file.Name, Mode: 0o644, Size: file.Size, ModTime: file.Modified}
+	if file.Executable {
 		header.Mode = 0o755
 	}
-	if name == "" || strings.HasSuffix(name, "/") {
-		return badEntry(name, "names no file; give one, or send a tar archive to the upload itself")
+	if file.Modified.IsZero() {
+		header.ModTime = time.Now()
 	}
-	return s.put(to, func(u *unpacker) error { return u.add(header, body) })
+	if file.Name == "" || strings.HasSuffix(file.Name, "/") {
+		return badEntry(file.Name, "names no file; give one, or send a tar archive to the upload itself")
+	}
+	return s.put(to, func(u *unpacker) error { return u.add(&TarEntry{Header: header}, body) })
 }
 
 // unreadable explains the failure to read a body. Its end is none.

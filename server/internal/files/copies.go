@@ -1,10 +1,9 @@
 package files
 
 import (
+	"context"
 	"errors"
 	"io"
-	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,8 +16,7 @@ import (
 // Unpack adds a tar archive to a directory that only jobd writes to, and makes that if need be. It has
 // the checks of an upload, but not the limits.
 func (s *Store) Unpack(dir string, archive io.Reader) error {
-	unlimited := &Store{maxEntries: math.MaxInt64, room: s.room}
-	p := &put{Store: unlimited, upload: &upload{owner: &staging{}}, longest: unix.PathMax, dir: dir}
+	p := &put{Store: s, longest: maxTreePath + maxName, dir: dir}
 	return diskError(p.unpack(func(u *unpacker) error { return u.addAll(archive) }))
 }
 
@@ -27,7 +25,17 @@ func SyncTree(dir string) error { return syncTree(dir) }
 
 // Give makes such a directory, and all in it, an account's.
 func Give(dir string, uid, gid int) error {
-	return visitTree(dir, func(path string, _ fs.FileInfo) error { return os.Lchown(path, uid, gid) })
+	return Whole(dir).walkCopy(func(e found) error { return e.root.Lchown(e.local, uid, gid) })
+}
+
+// walkCopy visits a copy, which for an array is one level deeper than any member's directory.
+func (s Source) walkCopy(visit visitor) error {
+	e, err := s.find("")
+	if err != nil {
+		return err
+	}
+	defer e.root.Close()
+	return walk(context.Background(), e, -1, visit)
 }
 
 // Staged returns all of an upload.

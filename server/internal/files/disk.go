@@ -3,7 +3,6 @@ package files
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -55,9 +54,21 @@ func makeDir(path string, mode fs.FileMode) error {
 }
 
 // setTime follows no link.
-func setTime(path string, modified time.Time) error {
+func setTime(path string, modified time.Time) error { return setTimeAt(unix.AT_FDCWD, path, modified) }
+
+// setTimeIn is setTime for one name in a directory.
+func setTimeIn(root *os.Root, name string, modified time.Time) error {
+	dir, err := root.Open(".")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return setTimeAt(int(dir.Fd()), name, modified)
+}
+
+func setTimeAt(dir int, path string, modified time.Time) error {
 	stamp := unix.Timespec{Sec: modified.Unix(), Nsec: int64(modified.Nanosecond())}
-	return os.NewSyscallError("utimensat", unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, stamp}, unix.AT_SYMLINK_NOFOLLOW))
+	return os.NewSyscallError("utimensat", unix.UtimesNanoAt(dir, path, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, stamp}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // visitTree visits dir and all in it.
@@ -70,8 +81,11 @@ func visitTree(dir string, visit func(path string, info fs.FileInfo) error) erro
 	})
 }
 
+// cloner makes a regular file of a new tree from one of the old.
+type cloner func(from, to string, info fs.FileInfo) error
+
 // copyTree fills the directory to, and has clone make each regular file.
-func copyTree(from, to string, clone func(from, to string, mode fs.FileMode) error) error {
+func copyTree(from, to string, clone cloner) error {
 	entries, err := os.ReadDir(from)
 	if err != nil {
 		return err
@@ -84,7 +98,7 @@ func copyTree(from, to string, clone func(from, to string, mode fs.FileMode) err
 	return nil
 }
 
-func copyEntry(from, to string, clone func(from, to string, mode fs.FileMode) error) error {
+func copyEntry(from, to string, clone cloner) error {
 	info, err := os.Lstat(from)
 	switch {
 	case err != nil:
@@ -93,7 +107,7 @@ func copyEntry(from, to string, clone func(from, to string, mode fs.FileMode) er
 			err = copyTree(from, to, clone)
 		}
 	case info.Mode().IsRegular():
-		err = clone(from, to, info.Mode().Perm())
+		err = clone(from, to, info)
 	default:
 		var target string
 		if target, err = os.Readlink(from); err == nil {
@@ -106,7 +120,17 @@ func copyEntry(from, to string, clone func(from, to string, mode fs.FileMode) er
 	return setTime(to, info.ModTime())
 }
 
-// copyFile shares the file's blocks, where the file system can.
+// copyKeepingLinks returns a cloner for one tree. It copies each file once, however many names that has in the tree.
+func copyKeepingLinks() cloner {
+	var links hardLinks
+	return func(from, to string, info fs.FileInfo) error {
+		if first := links.earlier("", to, info); first != "" {
+			return linkFile(first, to, info)
+		}
+		return copyFile(from, to, info.Mode().Perm())
+	}
+}
+
 func copyFile(from, to string, mode fs.FileMode) error {
 	source, err := os.Open(from)
 	if err != nil {
@@ -117,7 +141,8 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	if _, err = io.Copy(file, source); err != nil || mode&0o111 == 0 {
+	err = copyContent(file, source)
+	if err != nil || mode&0o111 == 0 {
 		return errors.Join(err, file.Chmod(mode), file.Close())
 	}
 	// A child that was forked meanwhile has the file open for writing until its exec, and so long
@@ -132,11 +157,11 @@ func copyFile(from, to string, mode fs.FileMode) error {
 }
 
 // linkFile copies a file that can have no more links, or none on that file system.
-func linkFile(from, to string, mode fs.FileMode) error {
+func linkFile(from, to string, info fs.FileInfo) error {
 	if os.Link(from, to) == nil {
 		return nil
 	}
-	return copyFile(from, to, mode)
+	return copyFile(from, to, info.Mode().Perm())
 }
 
 func syncPath(path string) error {
@@ -159,7 +184,7 @@ func syncTree(dir string) error {
 		}
 		return nil
 	})
-	if len(paths) > maxSyncs {
+	if len(paths) > maxSyncs || errors.Is(err, unix.ENAMETOOLONG) {
 		return syncDisk(dir)
 	}
 	for _, path := range paths {

@@ -38,6 +38,7 @@ type Store struct {
 	files, inputs, uploads string
 	maxEntries             int64                   // of one upload
 	room                   func(bytes int64) error // checks the disk
+	portable               portableDirs
 
 	mu    sync.Mutex          // guards users, and the counts in them and in their uploads
 	users map[string]*staging // by the name of their directory
@@ -80,12 +81,13 @@ func (s *Store) Dir(id string) string {
 func (s *Store) Prepare(id, inputs string) (dir string, err error) {
 	dir = s.Dir(id)
 	if err = s.makeJobDir(dir); errors.Is(err, fs.ErrExist) {
+		s.portable.forget(dir)
 		if err = worker.RemoveDir(dir); err == nil {
 			err = s.makeJobDir(dir)
 		}
 	}
 	if err == nil && inputs != "" {
-		if err = copyTree(inputs, dir, copyFile); err != nil {
+		if err = copyTree(inputs, dir, copyKeepingLinks()); err != nil {
 			_ = worker.RemoveDir(dir) // which may be what filled the disk
 		}
 	}
@@ -147,6 +149,7 @@ func (s *Store) Remove(jobID string) error {
 	if jobID == "" || strings.ContainsAny(jobID, "./") {
 		return fmt.Errorf("%w: %q is not the id of a whole job", ErrInvalid, jobID)
 	}
+	s.portable.forgetAll(s.Dir(jobID))
 	return errors.Join(worker.RemoveDir(s.Dir(jobID)), worker.RemoveDir(s.InputsDir(jobID)))
 }
 

@@ -130,7 +130,7 @@ func TestInputsOutliveTheirSource(t *testing.T) {
 	s, _ := open(t)
 	check(s.PutTar(alice, archive(file("a", "first"))))
 	check(s.Adopt(alice.User, alice.Name, "one"))
-	check(s.PutFile(alice, "a", true, -1, strings.NewReader("second")))
+	check(s.PutFile(alice, File{Name: "a", Executable: true, Size: -1}, strings.NewReader("second")))
 	check(s.Adopt(alice.User, alice.Name, "two"))
 	check(s.Share("one.3", "retry"))
 	check(s.Share("one", "orphan"))

@@ -15,17 +15,17 @@ const MaxListed = 1000
 // List returns what a directory holds, by name, and whether some of it was left out. An array's
 // source is taken as the one directory that holds its members'. A job that has not run has an empty one.
 func (s Source) List() (entries []fs.FileInfo, truncated bool, _ error) {
-	top, info, err := s.find("")
+	top, err := s.find("")
 	if errors.Is(err, ErrNoFile) && s.path == "." {
 		return nil, false, nil
 	} else if err != nil {
 		return nil, false, err
 	}
-	defer top.Close()
-	if !info.IsDir() {
+	defer top.root.Close()
+	if !top.info.IsDir() {
 		return nil, false, badEntry(s.path, "is not a directory")
 	}
-	root, err := openDir(top, s.path)
+	root, err := openDir(top.root, top.local)
 	if err != nil {
 		return nil, false, explain(s.path, err)
 	}

@@ -28,7 +28,7 @@ type Target struct {
 // once it is whole and synced.
 type put struct {
 	*Store
-	upload    *upload
+	upload    *upload // nil for a copy from another node, which counts toward no limit
 	limit     int64
 	elsewhere int64
 	longest   int // path or link
@@ -77,6 +77,9 @@ func TooLarge(limit int64) error {
 
 // charge counts what is about to be written.
 func (p *put) charge(more usage) error {
+	if p.upload == nil {
+		return nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch u := p.upload; {

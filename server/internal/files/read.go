@@ -1,13 +1,11 @@
 package files
 
 import (
-	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path"
 	"slices"
@@ -16,7 +14,7 @@ import (
 	"syscall"
 )
 
-// maxWalks is how many archives one user gets at once. Each can hold two descriptors for each level.
+// maxWalks is how many archives one user gets at once. Each can hold two descriptors for each of [heldLevels].
 const maxWalks = 32
 
 // ErrDirectory is the error of [Source.Open] for what can only be sent as an archive.
@@ -54,37 +52,42 @@ func (s Source) Open() (*os.File, fs.FileInfo, error) {
 	if s.array {
 		return nil, nil, ErrDirectory
 	}
-	root, info, err := s.find("")
+	e, err := s.find("")
 	if err != nil {
 		return nil, nil, err
 	}
-	defer root.Close()
-	if info.IsDir() {
+	defer e.root.Close()
+	if e.info.IsDir() {
 		return nil, nil, ErrDirectory
 	}
-	file, info, err := openFile(root, s.path)
+	file, info, err := openFile(e.root, e.local)
 	return file, info, explain(s.path, err)
 }
 
-// find opens the directory of the job, or of a member, and finds a file or a directory at the path.
-func (s Source) find(member string) (*os.Root, fs.FileInfo, error) {
-	root, err := os.OpenRoot(path.Join(s.dir, member))
+// find returns the file or directory at the path, in the directory of the job or of a member. The caller closes its root.
+func (s Source) find(member string) (found, error) {
+	jobDir := path.Join(s.dir, member)
+	root, err := os.OpenRoot(jobDir)
 	if err != nil {
-		return nil, nil, explain(path.Join(member, s.path), err)
+		return found{}, explain(path.Join(member, s.path), err)
 	}
-	info, err := root.Stat(s.path)
+	var info fs.FileInfo
+	resolved, err := resolve(root, s.path)
+	if err == nil {
+		info, err = root.Stat(resolved)
+	}
 	if err == nil && !info.IsDir() && !info.Mode().IsRegular() {
 		err = errSpecial
 	}
 	if err != nil {
 		root.Close()
-		return nil, nil, explain(path.Join(member, s.path), err)
+		return found{}, explain(path.Join(member, s.path), err)
 	}
-	return root, info, nil
+	return found{root: root, local: resolved, name: path.Join(member, s.Name()), info: info, jobDir: jobDir, path: resolved}, nil
 }
 
 // WriteTar writes the source as an archive, once it is the user's turn. First it tells begin how many
-// bytes the files now hold; that returns where to write, or nil for nowhere.
+// bytes of data the archive will have; that returns where to write, or nil for nowhere.
 func (s *Store) WriteTar(ctx context.Context, user string, source Source, begin func(size int64) io.Writer) error {
 	done, err := s.TakeTurn(ctx, user)
 	if err != nil {
@@ -109,23 +112,19 @@ func (s *Store) TakeTurn(ctx context.Context, user string) (done func(), _ error
 
 // WriteTar is [Store.WriteTar] without the wait.
 func (s Source) WriteTar(ctx context.Context, begin func(size int64) io.Writer) error {
-	var size int64
-	err := s.walk(ctx, func(e found) error {
-		size += min(usageOf(e.info).bytes, math.MaxInt64-size)
-		return nil
-	})
-	if err != nil {
+	var size sizer
+	if err := s.walk(ctx, size.add); err != nil {
 		return err
 	}
-	w := begin(size)
+	w := begin(size.bytes)
 	if w == nil {
 		return nil
 	}
-	p := packer{tar.NewWriter(w), make([]byte, 128<<10)}
+	p := packer{archive: NewTarWriter(w)}
 	if err := s.walk(ctx, p.add); err != nil {
 		return err
 	}
-	return p.Close()
+	return p.archive.Close()
 }
 
 func (s Source) walk(ctx context.Context, visit visitor) error {
@@ -165,12 +164,12 @@ func (s Source) members() (indexes []int64, _ error) {
 }
 
 func (s Source) walkMember(ctx context.Context, member string, visit visitor) error {
-	root, info, err := s.find(member)
+	e, err := s.find(member)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	return walk(ctx, found{root, s.path, path.Join(member, s.Name()), info}, 0, visit)
+	defer e.root.Close()
+	return walk(ctx, e, 0, visit)
 }
 
 func localName(name string) (string, error) {
@@ -196,8 +195,8 @@ func explain(name string, err error) error {
 		return badEntry(name, "is a FIFO, a socket or the like, and cannot be sent")
 	case errno == syscall.EACCES || errno == syscall.EAGAIN || errno == syscall.ELOOP || errno == syscall.EINVAL:
 		return badEntry(name, "cannot be read: "+errno.Error())
-	case !isErrno: // os.Root does not export this error
-		return badEntry(name, "goes through a link that is absolute or leads out of the job's directory; fetch the directory that holds the link")
+	case !isErrno: // errEscapes, or the like error that os.Root does not export
+		return badEntry(name, "goes through a link that leads out of the job's directory; fetch the directory that holds the link")
 	default:
 		return err
 	}

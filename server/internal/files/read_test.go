@@ -138,14 +138,20 @@ func TestAJobThatChangesItsFilesWhileTheyAreSent(t *testing.T) {
 
 func TestWalksAreBounded(t *testing.T) {
 	s, _ := open(t)
-	pairs := []string{strings.Repeat("d/", maxDepth) + "f", "deep"}
+	var pairs []string
 	for i := range 2*batch + 1 {
 		pairs = append(pairs, fmt.Sprint("wide/", i), "x")
 	}
-	jobWith(s, "job", pairs...)
+	root := must(os.OpenRoot(jobWith(s, "job", pairs...)))
+	defer root.Close()
+	defer s.Remove("job")
+	top := strings.Repeat("t", maxName)
+	deepest := top + strings.Repeat("/"+top, maxTreePath/(maxName+1)-1)
+	check(root.MkdirAll(deepest, 0o755))
+	check(root.WriteFile(deepest+"/f", []byte("deep"), 0o644))
 	_, err := fetch(t, s, "job", false, "", func() {})
 	expectError(t, err, ErrLimit, "further down")
-	if got := must(fetch(t, s, "job", false, "d", func() {})); !strings.HasSuffix(got, "/f=deep") {
+	if got := must(fetch(t, s, "job", false, top+"/"+top, func() {})); !strings.HasSuffix(got, "/f=deep") {
 		t.Errorf("one level down: %q", got)
 	}
 	if got := strings.Count(must(fetch(t, s, "job", false, "wide", func() {})), "=x"); got != 2*batch+1 {

@@ -8,16 +8,15 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
 const (
-	maxDepth = 64   // names in an uploaded path
-	maxPath  = 1024 // bytes of it, or of a link's target
-	maxName  = 255
+	maxPath = 1024 // bytes of an uploaded path, or of a link's target
+	maxName = 255
 	// writeStep is how much is written between two looks at the disk's free space.
 	writeStep = 256 << 10
 )
@@ -30,8 +29,8 @@ func badEntry(name, problem string) error {
 func (p *put) cleanName(name string) (string, error) {
 	clean, err := localName(name)
 	steps := strings.Split(clean, "/")
-	if len(clean) > p.longest || len(steps) > maxDepth || slices.ContainsFunc(steps, func(step string) bool { return len(step) > maxName }) {
-		return "", fmt.Errorf("%w: %.200q is too long; a path can have %d bytes and %d levels, and a name %d bytes", ErrLimit, name, p.longest, maxDepth, maxName)
+	if len(clean) > p.longest || slices.ContainsFunc(steps, func(step string) bool { return len(step) > maxName }) {
+		return "", fmt.Errorf("%w: %.200q is too long; a path can have %d bytes, and a name %d bytes", ErrLimit, name, p.longest, maxName)
 	}
 	return clean, err
 }
@@ -41,9 +40,11 @@ func (p *put) cleanName(name string) (string, error) {
 type unpacker struct {
 	*put
 	root *os.Root
-	// parent is the directory last written to, and modified the time to give back to it.
+	// here is the directory that is being written to, parent its path, and modified the time to give back to it.
+	here     *os.Root
 	parent   string
 	modified time.Time
+	buffer   []byte
 }
 
 func (p *put) unpack(fill func(*unpacker) error) error {
@@ -55,117 +56,162 @@ func (p *put) unpack(fill func(*unpacker) error) error {
 		return err
 	}
 	defer root.Close()
-	u := &unpacker{put: p, root: root, parent: "."}
-	if err := fill(u); err != nil {
-		return err
+	u := &unpacker{put: p, root: root, buffer: make([]byte, 128<<10)}
+	err = fill(u)
+	if u.here != nil {
+		err = errors.Join(err, u.leave())
 	}
-	return u.enter(".")
+	return err
 }
-
-func (u *unpacker) path(name string) string { return filepath.Join(u.dir, name) }
 
 // enter gets a directory ready to be written to.
 func (u *unpacker) enter(dir string) error {
 	if dir == u.parent {
 		return nil
-	} else if err := setTime(u.path(u.parent), u.modified); err != nil {
+	}
+	if u.here != nil {
+		if err := u.leave(); err != nil {
+			return err
+		}
+	}
+	here, err := u.reach(dir)
+	if err != nil {
 		return err
 	}
-	info, err := u.reach(dir)
-	if err == nil {
-		u.parent, u.modified = dir, info.ModTime()
+	info, err := here.Lstat(".")
+	if err != nil {
+		return errors.Join(err, here.Close())
 	}
-	return err
+	u.here, u.parent, u.modified = here, dir, info.ModTime()
+	return nil
 }
 
-// reach checks each step to a directory, and makes those that are missing.
-func (u *unpacker) reach(dir string) (info fs.FileInfo, err error) {
-	name := ""
+// leave gives the directory that was entered its time back, and closes it.
+func (u *unpacker) leave() error {
+	here := u.here
+	u.here = nil
+	return errors.Join(setTimeIn(here, ".", u.modified), here.Close())
+}
+
+// reach opens a directory. It checks each step, and makes those that are missing.
+func (u *unpacker) reach(dir string) (*os.Root, error) {
+	current, err := u.root.OpenRoot(".")
+	if err != nil {
+		return nil, err
+	}
+	end := -1 // of the steps taken, in dir
 	for step := range strings.SplitSeq(dir, "/") {
-		name = path.Join(name, step)
-		if info, err = os.Lstat(u.path(name)); errors.Is(err, fs.ErrNotExist) {
-			if err = u.admit(usage{0, 1}); err == nil {
-				err = errors.Join(u.root.Mkdir(name, 0o755), u.root.Chmod(name, 0o755))
-			}
-			if err == nil {
-				info, err = os.Lstat(u.path(name))
-			}
+		end += 1 + len(step)
+		var next *os.Root
+		err := u.ensureDir(current, dir[:end])
+		if err == nil {
+			next, err = current.OpenRoot(step)
 		}
+		current.Close()
 		if err != nil {
 			return nil, err
-		} else if !info.IsDir() {
-			return nil, clash(name)
 		}
+		current = next
 	}
-	return info, nil
+	return current, nil
 }
 
-func (u *unpacker) admit(more usage) error {
+// ensureDir makes a directory in its parent, unless it is there.
+func (u *unpacker) ensureDir(parent *os.Root, name string) error {
+	base := path.Base(name)
+	info, err := parent.Lstat(base)
+	if err == nil && !info.IsDir() {
+		return clash(name)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := u.admit(usage{0, 1}, 0); err != nil {
+		return err
+	}
+	return errors.Join(parent.Mkdir(base, 0o755), parent.Chmod(base, 0o755))
+}
+
+// admit charges an entry to the upload, and checks that the disk has room for the bytes that it will take.
+func (u *unpacker) admit(more usage, onDisk int64) error {
 	if err := u.charge(more); err != nil {
 		return err
 	}
-	return u.room(more.bytes)
+	return u.room(onDisk)
 }
 
-func (u *unpacker) add(header *tar.Header, data io.Reader) error {
-	if header.Typeflag == tar.TypeXGlobalHeader { // git archive writes one
+func (u *unpacker) add(entry *TarEntry, data io.Reader) error {
+	if entry.Typeflag == tar.TypeXGlobalHeader { // git archive writes one
 		return nil
 	}
-	name, err := u.cleanName(header.Name)
-	if err != nil || name == "." && header.Typeflag == tar.TypeDir {
+	name, err := u.cleanName(entry.Name)
+	if err != nil || name == "." && entry.Typeflag == tar.TypeDir {
 		return err
 	}
 	if err := u.enter(path.Dir(name)); err != nil {
 		return err
 	}
 	// The owner's bits let a jobd that is not root read and link what it stores.
-	switch mode := fs.FileMode(header.Mode).Perm(); header.Typeflag {
+	switch mode := fs.FileMode(entry.Mode).Perm(); entry.Typeflag {
 	case tar.TypeDir:
-		if _, err = u.reach(name); err == nil {
-			err = u.root.Chmod(name, mode|0o700)
-		}
+		err = u.addDir(name, mode|0o700)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		err = u.addFile(name, mode|0o400, header.Size, data)
+		err = u.addFile(name, mode|0o400, entry, data)
 	case tar.TypeSymlink:
-		err = u.addSymlink(name, header.Linkname)
+		err = u.addSymlink(name, entry.Linkname)
 	case tar.TypeLink:
-		err = u.addLink(name, header.Linkname)
+		err = u.addLink(name, entry.Linkname)
 	default:
-		err = badEntry(header.Name, "is a device, a FIFO or the like; only files, directories and links can be sent")
+		err = badEntry(entry.Name, "is a device, a FIFO or the like; only files, directories and links can be sent")
 	}
 	if err != nil {
 		return err
 	}
-	return setTime(u.path(name), header.ModTime)
+	return setTimeIn(u.here, path.Base(name), entry.ModTime)
+}
+
+func (u *unpacker) addDir(name string, mode fs.FileMode) error {
+	if err := u.ensureDir(u.here, name); err != nil {
+		return err
+	}
+	return u.here.Chmod(path.Base(name), mode)
 }
 
 // vacate makes way for an entry, since the last of one name counts.
-func (u *unpacker) vacate(name string, size int64) error {
-	if info, err := os.Lstat(u.path(name)); err == nil && info.IsDir() {
+func (u *unpacker) vacate(name string, size, onDisk int64) error {
+	if info, err := u.here.Lstat(path.Base(name)); err == nil && info.IsDir() {
 		return clash(name)
 	} else if err == nil {
-		if err := u.root.Remove(name); err != nil {
+		if err := u.here.Remove(path.Base(name)); err != nil {
 			return err
 		}
 	}
-	return u.admit(usage{size, 1})
+	return u.admit(usage{size, 1}, onDisk)
 }
 
-func (u *unpacker) addFile(name string, mode fs.FileMode, size int64, data io.Reader) error {
-	if err := u.vacate(name, max(size, 0)); err != nil {
+func (u *unpacker) addFile(name string, mode fs.FileMode, entry *TarEntry, data io.Reader) error {
+	size := max(entry.Size, 0)
+	onDisk := max(entry.dataSize(), 0)
+	if entry.zerosAreHoles() { // it is checked as it is written
+		onDisk = 0
+	}
+	if err := u.vacate(name, size, onDisk); err != nil {
 		return err
 	}
-	file, err := u.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := u.here.OpenFile(path.Base(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	w := &fileWriter{unpacker: u, file: file, paid: max(size, 0)}
-	n, err := io.Copy(w, data)
-	if err == nil && n < size {
-		err = io.ErrUnexpectedEOF
-	}
+	w := &fileWriter{unpacker: u, file: file, paid: size, makeHoles: entry.zerosAreHoles()}
+	err = w.fill(entry, data)
 	if w.err == nil {
 		err = unreadable(err)
+	}
+	if err == nil {
+		err = file.Truncate(max(size, w.offset)) // it may end in a hole
+	}
+	if errors.Is(err, syscall.EFBIG) {
+		err = fmt.Errorf("%w: %.200q is larger than a file can be on the server's disk", ErrLimit, name)
 	}
 	return errors.Join(err, file.Chmod(mode), file.Close())
 }
@@ -174,12 +220,36 @@ func (u *unpacker) addFile(name string, mode fs.FileMode, size int64, data io.Re
 type fileWriter struct {
 	*unpacker
 	file      *os.File
+	makeHoles bool
+	offset    int64
 	paid      int64 // charged, and not yet written
 	unchecked int
 	err       error
 }
 
-func (w *fileWriter) Write(data []byte) (n int, _ error) {
+func (w *fileWriter) fill(entry *TarEntry, data io.Reader) error {
+	if entry.extents == nil {
+		return w.copy(data, entry.Size)
+	}
+	for _, part := range entry.extents {
+		w.offset = part.offset
+		if err := w.copy(io.LimitReader(data, part.length), part.length); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copy writes all of data, which must have at least size bytes.
+func (w *fileWriter) copy(data io.Reader, size int64) error {
+	n, err := io.CopyBuffer(w, data, w.buffer)
+	if err == nil && n < size {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+func (w *fileWriter) Write(data []byte) (int, error) {
 	if w.paid -= int64(len(data)); w.paid < 0 {
 		w.err, w.paid = w.charge(usage{-w.paid, 0}), 0
 	}
@@ -187,18 +257,30 @@ func (w *fileWriter) Write(data []byte) (n int, _ error) {
 		w.err, w.unchecked = w.room(writeStep), 0
 	}
 	if w.err == nil {
-		n, w.err = w.file.Write(data)
+		w.err = w.store(data)
 	}
-	return n, w.err
+	if w.err != nil {
+		return 0, w.err
+	}
+	w.offset += int64(len(data))
+	return len(data), nil
+}
+
+func (w *fileWriter) store(data []byte) error {
+	if w.makeHoles {
+		return writeSparse(w.file, data, w.offset)
+	}
+	_, err := w.file.WriteAt(data, w.offset)
+	return err
 }
 
 func (u *unpacker) addSymlink(name, target string) error {
 	if target == "" || len(target) > u.longest {
 		return badEntry(name, fmt.Sprintf("is a link whose target is empty, or longer than %d bytes", u.longest))
-	} else if err := u.vacate(name, 0); err != nil {
+	} else if err := u.vacate(name, 0, 0); err != nil {
 		return err
 	}
-	return u.root.Symlink(target, name)
+	return u.here.Symlink(target, path.Base(name))
 }
 
 func (u *unpacker) addLink(name, target string) error {
@@ -206,15 +288,18 @@ func (u *unpacker) addLink(name, target string) error {
 	target, err := u.cleanName(target)
 	if err != nil {
 		return bad
-	} else if _, err := u.reach(path.Dir(target)); err != nil {
+	}
+	dir, err := u.reach(path.Dir(target))
+	if err != nil {
 		return err
 	}
-	info, err := os.Lstat(u.path(target))
+	defer dir.Close()
+	info, err := dir.Lstat(path.Base(target))
 	if err != nil || info.IsDir() {
 		return bad
 	} else if target == name { // tar writes this for a file that is named twice
 		return nil
-	} else if err := u.vacate(name, usageOf(info).bytes); err != nil {
+	} else if err := u.vacate(name, usageOf(info).bytes, 0); err != nil {
 		return err
 	}
 	return u.root.Link(target, name)

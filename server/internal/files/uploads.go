@@ -36,7 +36,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// usage counts a sparse or a linked file at its full size, since each attempt gets a copy.
+// usage counts a sparse or a linked file at its full size, which is the same on every file system.
 type usage struct{ bytes, entries int64 }
 
 func usageOf(info fs.FileInfo) usage {

@@ -40,7 +40,7 @@ func TestARefusedPutChangesNothing(t *testing.T) {
 		{archive(file("a", ""), file("d", "")), ErrInvalid, `"d" would be both`},
 		{archive(entry(tar.TypeLink, "h", 0, "/etc/passwd")), ErrInvalid, "no earlier file"},
 		{archive(link("l", "/etc"), entry(tar.TypeLink, "h", 0, "l/passwd")), ErrInvalid, "never followed"},
-		{archive(file(strings.Repeat("d/", maxDepth)+"x", "")), ErrLimit, "64 levels"},
+		{archive(file(strings.Repeat("d/", maxPath/2)+"x", "")), ErrLimit, "1024 bytes"},
 		{archive(file(strings.Repeat("n", 256), "")), ErrLimit, "255 bytes"},
 		{bytes.NewReader(whole[:1024]), ErrInvalid, "ended early"},
 		{bytes.NewReader(whole[:1536]), ErrInvalid, "ended early"},
@@ -49,9 +49,9 @@ func TestARefusedPutChangesNothing(t *testing.T) {
 	} {
 		expectError(t, s.PutTar(alice, c.body), c.want, c.text)
 	}
-	expectError(t, s.PutFile(alice, "d/a", false, 5, strings.NewReader("cut")), ErrInvalid, "ended early")
-	expectError(t, s.PutFile(alice, "d/a", false, -1, iotest.ErrReader(os.ErrDeadlineExceeded)), ErrInvalid, "stalled")
-	expectError(t, s.PutFile(Target{Name: "../up"}, "a", false, 0, nil), ErrInvalid, "cannot name an upload")
+	expectError(t, s.PutFile(alice, File{Name: "d/a", Size: 5}, strings.NewReader("cut")), ErrInvalid, "ended early")
+	expectError(t, s.PutFile(alice, File{Name: "d/a", Size: -1}, iotest.ErrReader(os.ErrDeadlineExceeded)), ErrInvalid, "stalled")
+	expectError(t, s.PutFile(Target{Name: "../up"}, File{Name: "a", Size: 0}, nil), ErrInvalid, "cannot name an upload")
 	check(s.Adopt(alice.User, alice.Name, "job"))
 	expectTree(t, s.InputsDir("job"), "d drwxr-xr-x", "d/a -rw-r--r-- 1", "out Lrwxrwxrwx "+outside)
 	expectTree(t, outside)
@@ -65,7 +65,7 @@ func TestARefusedPutChangesNothing(t *testing.T) {
 func slowPut(s *Store, to Target, size int64) (finish func() error) {
 	r, w := io.Pipe()
 	result := make(chan error)
-	go func() { result <- s.PutFile(to, "slow", false, size, r) }()
+	go func() { result <- s.PutFile(to, File{Name: "slow", Size: size}, r) }()
 	must(w.Write([]byte("x")))
 	return func() error {
 		w.Close()
@@ -91,7 +91,7 @@ func TestLimitsOfUploads(t *testing.T) {
 	s, _ := open(t)
 	to := func(name string) Target { return Target{User: "bob", Name: name, Limit: 10} }
 	send := func(to Target, size int) error {
-		return s.PutFile(to, "f", false, -1, bytes.NewReader(make([]byte, size)))
+		return s.PutFile(to, File{Name: "f", Size: -1}, bytes.NewReader(make([]byte, size)))
 	}
 	finish := slowPut(s, to("a"), 8)
 	expectError(t, send(to("b"), 3), ErrLimit, "--max-upload")
@@ -145,7 +145,7 @@ func TestTheCountsSurviveCallsAtOnce(t *testing.T) {
 
 func TestTheDisksReserve(t *testing.T) {
 	s, _ := open(t)
-	expectError(t, s.PutFile(alice, "huge", false, 1<<60, nil), ErrLimit, "disk is nearly full")
+	expectError(t, s.PutFile(alice, File{Name: "huge", Size: 1<<60}, nil), ErrLimit, "disk is nearly full")
 	looks := 0
 	s.room = func(int64) error { // the disk fills while a file arrives
 		if looks++; looks > 2 {
@@ -153,7 +153,7 @@ func TestTheDisksReserve(t *testing.T) {
 		}
 		return nil
 	}
-	expectError(t, s.PutFile(alice, "f", false, -1, iotest.HalfReader(bytes.NewReader(make([]byte, 1<<20)))), ErrLimit, "disk is nearly full")
+	expectError(t, s.PutFile(alice, File{Name: "f", Size: -1}, iotest.HalfReader(bytes.NewReader(make([]byte, 1<<20)))), ErrLimit, "disk is nearly full")
 	expectTree(t, s.partial())
 }
 

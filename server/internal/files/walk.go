@@ -1,7 +1,6 @@
 package files
 
 import (
-	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
@@ -11,18 +10,32 @@ import (
 	"path"
 	"slices"
 	"syscall"
-	"time"
 )
 
-// batch is how many names of one directory are held at once.
-const batch = 256
+const (
+	// batch is how many names of one directory are held at once.
+	batch = 256
+	// heldLevels is how many levels of a walk keep their directories open. Deeper ones are reached by their paths from the last of those.
+	heldLevels = 32
+	// maxDepth and maxTreePath bound the time and memory that a walk takes. Both are well past what a system call accepts as a path.
+	maxDepth    = 2048
+	maxTreePath = 16 << 10
+)
 
 // found is an entry of a job's directory, as it was a moment ago.
 type found struct {
-	root  *os.Root
-	local string // its path in root
-	name  string // in the archive; "" for a directory of which only the contents are sent
-	info  fs.FileInfo
+	root   *os.Root
+	local  string // its path in root; one name, unless it is a directory or what the walk began at
+	name   string // in the archive; "" for a directory of which only the contents are sent
+	info   fs.FileInfo
+	jobDir string // the job's directory on this host
+	path   string // its path in jobDir
+}
+
+// child returns an entry of this directory, which is at local in root.
+func (e found) child(root *os.Root, local string, info fs.FileInfo) found {
+	name := path.Base(local)
+	return found{root: root, local: local, name: path.Join(e.name, name), info: info, jobDir: e.jobDir, path: path.Join(e.path, name)}
 }
 
 // failed returns no error for an entry that has gone, as if the job had been a little quicker.
@@ -37,14 +50,37 @@ type visitor func(found) error
 
 // walk visits an entry and all that is in it. It follows none of the links that it finds.
 func walk(ctx context.Context, e found, depth int, visit visitor) error {
-	if depth > maxDepth {
-		return fmt.Errorf("%w: %.200q is more than %d levels deep; fetch a directory further down, or have the job make an archive", ErrLimit, e.name, maxDepth)
-	} else if err := ctx.Err(); err != nil {
+	if depth > maxDepth || len(e.name) > maxTreePath {
+		return fmt.Errorf("%w: %.200q is more than %d levels or %d bytes deep; fetch a directory further down, or have the job make an archive", ErrLimit, e.name, maxDepth, maxTreePath)
+	}
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if err := visit(e); err != nil || !e.info.IsDir() {
 		return err
 	}
+	var postponed []fs.FileInfo // subdirectories to walk once this one is closed
+	err := e.eachChild(func(child found) error {
+		if depth >= heldLevels && child.info.IsDir() {
+			postponed = append(postponed, child.info)
+			return nil
+		}
+		return walk(ctx, child, depth+1, visit)
+	})
+	if err != nil {
+		return err
+	}
+	for _, info := range postponed {
+		child := e.child(e.root, path.Join(e.local, info.Name()), info)
+		if err := walk(ctx, child, depth+1, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachChild visits what a directory holds, while that is open.
+func (e found) eachChild(visit visitor) error {
 	root, err := openDir(e.root, e.local)
 	if err != nil {
 		return e.failed(err)
@@ -64,11 +100,12 @@ func walk(ctx context.Context, e found, depth int, visit visitor) error {
 		}
 		slices.Sort(names)
 		for _, name := range names {
-			child := found{root: root, local: name, name: path.Join(e.name, name)}
-			if child.info, err = root.Lstat(name); err != nil {
+			info, err := root.Lstat(name)
+			child := e.child(root, name, info)
+			if err != nil {
 				err = child.failed(err)
 			} else {
-				err = walk(ctx, child, depth+1, visit)
+				err = visit(child)
 			}
 			if err != nil {
 				return err
@@ -95,51 +132,4 @@ func openFile(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
 		return nil, nil, err
 	}
 	return file, info, nil
-}
-
-// packer writes entries to an archive, without their owners and special bits.
-type packer struct {
-	*tar.Writer
-	buffer []byte
-}
-
-func (p packer) add(e found) error {
-	switch e.info.Mode().Type() {
-	case 0:
-		return p.addFile(e)
-	case fs.ModeDir:
-		if e.name != "" {
-			return p.WriteHeader(header(tar.TypeDir, e.name+"/", e.info))
-		}
-	case fs.ModeSymlink:
-		link, err := header(tar.TypeSymlink, e.name, e.info), error(nil)
-		if link.Linkname, err = e.root.Readlink(e.local); err != nil {
-			return e.failed(err)
-		}
-		return p.WriteHeader(link)
-	}
-	return nil
-}
-
-func header(kind byte, name string, info fs.FileInfo) *tar.Header {
-	return &tar.Header{Typeflag: kind, Name: name, Mode: int64(info.Mode().Perm()), Size: usageOf(info).bytes, ModTime: info.ModTime().Truncate(time.Second)}
-}
-
-// addFile sends as many bytes as the file had when it was opened.
-func (p packer) addFile(e found) error {
-	file, info, err := openFile(e.root, e.local)
-	if errors.Is(err, errSpecial) {
-		return nil
-	} else if err != nil {
-		return e.failed(err)
-	}
-	defer file.Close()
-	if err := p.WriteHeader(header(tar.TypeReg, e.name, info)); err != nil {
-		return err
-	}
-	n, err := io.CopyBuffer(p, io.LimitReader(file, info.Size()), p.buffer)
-	if err == nil && n < info.Size() {
-		return badEntry(e.name, "shrank while it was being sent; fetch it when the job has ended")
-	}
-	return err
 }

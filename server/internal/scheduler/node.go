@@ -30,7 +30,7 @@ type NodeConfig struct {
 func (s *Scheduler) join(node *NodeConfig) error {
 	settings := s.config.Policy().Config
 	s.Queue.Node, s.Queue.Identity, s.Peers = node.Name, node.Identity, cluster.NewPeers(s.Queue, node.Secret, node.TLS)
-	s.shared = &depot.Shared{Files: s.config.Files, Queue: s.Queue, Peers: s.Peers, Archive: node.Archive}
+	s.shared = &depot.Shared{Files: s.config.Files, Queue: s.Queue, Peers: s.Peers, Archive: node.Archive, Account: s.accountOf}
 	s.member = cluster.New(s.Queue, cluster.Config{Lease: time.Duration(settings.Lease), Offer: s.offer, Logger: s.config.Logger})
 	if s.Depot = s.shared; s.config.Worker != nil {
 		s.unsettled = make(chan struct{}, 1)

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -30,6 +31,16 @@ func confine(p *policy.Policy, owner policy.User, spec *worker.Spec) {
 	if owner.Confine(spec); spec.Runtime.Capabilities().Remote {
 		spec.Group, spec.RunAs = worker.Group{}, p.Account(owner)
 	}
+}
+
+// accountOf returns the Unix account that owns what is fetched from a user's remote jobs.
+func (s *Scheduler) accountOf(user string) (string, error) {
+	p := s.config.Policy()
+	owner, err := p.Find(user, true)
+	if err != nil && !errors.Is(err, policy.ErrDenied) { // a user who has gone has the default account
+		return "", err
+	}
+	return p.Account(owner), nil
 }
 
 // reach gives the spec of a remote job the runtime for its machine.

@@ -83,8 +83,9 @@ func New(ctx context.Context, config Config) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Scheduler{config: config, born: time.Now(), replaced: make(chan error, 1), due: make(chan struct{}, 1), littered: make(chan struct{}, 1), Depot: depot.Local{Files: config.Files}}
+	s := &Scheduler{config: config, born: time.Now(), replaced: make(chan error, 1), due: make(chan struct{}, 1), littered: make(chan struct{}, 1)}
 	s.Queue = &queue.Queue{Store: config.Store, Rules: s.rules, Listener: listener{s}, Metrics: config.Metrics, BootID: strings.TrimSpace(string(bootID))}
+	s.Depot = depot.Local{Files: config.Files, Queue: s.Queue}
 	s.Fleets = s.newFleets()
 	s.closed, s.close = context.WithCancel(context.WithoutCancel(ctx))
 	s.drained, s.drain = context.WithCancel(s.closed)

@@ -2,7 +2,6 @@ package far
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -10,12 +9,8 @@ import (
 	"os"
 	"path"
 	"slices"
+	"syscall"
 	"time"
-
-	"github.com/docker/go-units"
-
-	"github.com/jobd/jobd/worker/internal/control"
-	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 // The first names of what [Job.Walk] visits.
@@ -35,7 +30,11 @@ type Entry struct {
 	Mode    fs.FileMode
 	Size    int64
 	ModTime time.Time
-	Target  string // of a link
+	Target  string // of a symbolic link
+	// SameAs is the path of an earlier entry to which this one is a hard link.
+	SameAs string
+	// Sparse is set for a file to be sent that may have holes. Its content can then seek to them.
+	Sparse bool
 }
 
 // Walk visits what is to be sent, each directory before what is in it: [JobDir] and, if the job has any,
@@ -60,10 +59,31 @@ func walk(dir, as string, visit func(Entry, io.ReadSeeker) error) error {
 		return err
 	}
 	defer root.Close()
-	return walkFrom(root, ".", as, visit)
+	w := walker{root: root, as: as, visit: visit, linked: map[uint64]string{}}
+	return w.walk(".")
 }
 
-func walkFrom(root *os.Root, name, as string, visit func(Entry, io.ReadSeeker) error) error {
+// walker visits one directory, and gives what is in it paths beneath as.
+type walker struct {
+	root   *os.Root
+	as     string
+	visit  func(Entry, io.ReadSeeker) error
+	linked map[uint64]string // the first path of each inode that has several
+}
+
+func (w walker) visitFile(e Entry, info fs.FileInfo, file *os.File) error {
+	stat := info.Sys().(*syscall.Stat_t)
+	e.Size = info.Size()
+	e.Sparse = stat.Blocks < e.Size/512
+	e.SameAs = w.linked[stat.Ino]
+	if stat.Nlink > 1 && e.SameAs == "" {
+		w.linked[stat.Ino] = e.Path
+	}
+	return w.visit(e, file)
+}
+
+func (w walker) walk(name string) error {
+	root, as, visit := w.root, w.as, w.visit
 	info, err := root.Lstat(name)
 	if err != nil {
 		return err
@@ -83,12 +103,11 @@ func walkFrom(root *os.Root, name, as string, visit func(Entry, io.ReadSeeker) e
 	file, err := root.Open(name)
 	if err != nil {
 		return err
-	} else if e.Size = info.Size(); !info.IsDir() {
+	} else if !info.IsDir() {
 		defer file.Close()
-		return visit(e, file)
+		return w.visitFile(e, info, file)
 	}
 	names, err := file.Readdirnames(0)
-	e.Size = 0
 	if err := cmp.Or(err, file.Close()); err != nil {
 		return err
 	}
@@ -96,90 +115,8 @@ func walkFrom(root *os.Root, name, as string, visit func(Entry, io.ReadSeeker) e
 	err = visit(e, nil)
 	for _, inner := range names {
 		if err == nil {
-			err = walkFrom(root, path.Join(name, inner), as, visit)
+			err = w.walk(path.Join(name, inner))
 		}
 	}
 	return err
 }
-
-// Sink takes the files that come back. It trusts neither their names nor their sizes.
-type Sink struct {
-	root           *os.Root
-	owner          *sandbox.Account
-	limit          int64
-	bytes, entries int64
-}
-
-// OpenSink empties the job's directory.
-func OpenSink(job control.RemoteJob) (*Sink, error) {
-	root, err := os.OpenRoot(job.Dir)
-	if err != nil {
-		return nil, err
-	}
-	s := &Sink{root: root, owner: job.Owner, limit: job.MaxFetchBytes}
-	if err := s.Reset(); err != nil {
-		return nil, errors.Join(err, root.Close())
-	}
-	return s, nil
-}
-
-// Reset removes all that was put, for a transfer that starts over.
-func (s *Sink) Reset() error {
-	entries, err := fs.ReadDir(s.root.FS(), ".")
-	for _, entry := range entries {
-		err = cmp.Or(err, s.root.RemoveAll(entry.Name()))
-	}
-	s.bytes, s.entries = 0, 0
-	return err
-}
-
-// Put makes an entry, whose path is within the job's directory and whose parent has been put. It ignores
-// the entry's size, and other kinds. After an error nothing of the entry is left, so it may be put again.
-func (s *Sink) Put(e Entry, content io.Reader) (err error) {
-	if s.entries >= maxEntries {
-		return fmt.Errorf("there are more than the limit of %d", maxEntries)
-	} else if len(e.Path) > maxPath {
-		return fmt.Errorf("the path %.100q... is longer than the limit of %d bytes", e.Path, maxPath)
-	}
-	switch e.Mode.Type() {
-	case fs.ModeDir:
-		err = s.root.Mkdir(e.Path, e.Mode.Perm()|0o700)
-	case fs.ModeSymlink:
-		err = s.root.Symlink(e.Target, e.Path)
-	case 0:
-		err = s.write(e, content)
-	}
-	if s.entries++; err != nil || s.owner == nil || e.Mode.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-		return err
-	}
-	return s.root.Lchown(e.Path, s.owner.UID, s.owner.GID)
-}
-
-func (s *Sink) write(e Entry, content io.Reader) error {
-	file, err := s.root.OpenFile(e.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, e.Mode.Perm())
-	if err != nil {
-		return err
-	}
-	before := s.bytes
-	_, err = io.Copy(metered{s, file}, content)
-	if err = cmp.Or(err, file.Close()); err != nil {
-		s.bytes = before
-		return errors.Join(err, s.root.Remove(e.Path))
-	}
-	return s.root.Chtimes(e.Path, time.Time{}, e.ModTime)
-}
-
-type metered struct {
-	*Sink
-	file io.Writer
-}
-
-func (m metered) Write(data []byte) (int, error) {
-	if m.bytes += int64(len(data)); m.bytes > m.limit {
-		return 0, fmt.Errorf("they are larger than the limit of %s", units.BytesSize(float64(m.limit)))
-	}
-	return m.file.Write(data)
-}
-
-// Close releases the directory.
-func (s *Sink) Close() error { return s.root.Close() }

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,7 +58,7 @@ func (s *session) pack(to io.Writer) error {
 	}
 	return cmp.Or(s.Walk(func(e far.Entry, content io.ReadSeeker) error {
 		err := archive.WriteHeader(header(e))
-		if err == nil && content != nil {
+		if err == nil && content != nil && e.SameAs == "" {
 			_, err = io.Copy(archive, content)
 		}
 		return err
@@ -72,6 +72,8 @@ func header(e far.Entry) *tar.Header {
 		h.Typeflag, h.Mode = tar.TypeDir, h.Mode|0o700
 	} else if e.Mode.Type() == fs.ModeSymlink {
 		h.Typeflag = tar.TypeSymlink
+	} else if e.SameAs != "" {
+		h.Typeflag, h.Linkname, h.Size = tar.TypeLink, path.Join(top, e.SameAs), 0
 	}
 	if first, _, _ := strings.Cut(e.Path, "/"); first == far.JobDir {
 		h.Uid, h.Gid = nobody, nobody
@@ -82,7 +84,9 @@ func header(e far.Entry) *tar.Header {
 }
 
 func (s *session) Fetch(ctx context.Context, sink *far.Sink) error {
-	return s.do(ctx, func() error {
+	sink.RemoteDirs = []string{s.path(far.JobDir)}
+	var rounded []far.Entry
+	err := s.do(ctx, func() error {
 		if err := sink.Reset(); err != nil {
 			return err
 		}
@@ -91,53 +95,71 @@ func (s *session) Fetch(ctx context.Context, sink *far.Sink) error {
 			return err
 		}
 		defer copied.Content.Close()
-		return s.unpack(tar.NewReader(copied.Content), sink)
+		rounded, err = unpack(tar.NewReader(copied.Content), sink)
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	return s.fetchTimes(ctx, rounded, sink)
 }
 
-func (s *session) unpack(archive *tar.Reader, sink *far.Sink) error {
+// unpack returns the files and directories whose times came without a fraction of a second.
+func unpack(archive *tar.Reader, sink *far.Sink) (rounded []far.Entry, _ error) {
 	for {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			return nil
+			return rounded, nil
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 		e := far.Entry{Path: within(h.Name), Mode: h.FileInfo().Mode(), ModTime: h.ModTime, Target: h.Linkname}
-		if h.Typeflag == tar.TypeLink {
-			err = s.copyLinked(e, within(h.Linkname), sink)
-		} else if e.Path != "" {
-			err = sink.Put(e, archive)
+		if e.Path == "" {
+			continue
 		}
-		if err != nil {
-			return fmt.Errorf("%.200q: %w", e.Path, err)
+		if h.Typeflag == tar.TypeLink {
+			e.SameAs = within(h.Linkname)
+		}
+		if err := sink.Put(e, archive); err != nil {
+			return nil, fmt.Errorf("%.200q: %w", e.Path, err)
+		}
+		hasOwnTime := h.Typeflag == tar.TypeReg || h.Typeflag == tar.TypeDir
+		if hasOwnTime && e.ModTime.Nanosecond() == 0 {
+			rounded = append(rounded, e)
 		}
 	}
+}
+
+// maxStatTime bounds [session.fetchTimes], which takes one call for each file.
+const maxStatTime = 10 * time.Second
+
+// fetchTimes gives files their exact times, which an engine cuts to the second in an archive. It takes the newest
+// first. If time runs out, the older ones keep whole seconds, so that no two files change places.
+func (s *session) fetchTimes(ctx context.Context, rounded []far.Entry, sink *far.Sink) error {
+	slices.SortFunc(rounded, func(a, b far.Entry) int { return b.ModTime.Compare(a.ModTime) })
+	deadline := time.Now().Add(maxStatTime)
+	for i, e := range rounded {
+		beginsSecond := i > 0 && !e.ModTime.Equal(rounded[i-1].ModTime)
+		if beginsSecond && time.Now().After(deadline) {
+			return nil
+		}
+		var found client.ContainerStatPathResult
+		err := s.do(ctx, func() (err error) {
+			found, err = s.api.ContainerStatPath(ctx, s.id, client.ContainerStatPathOptions{Path: s.path(path.Join(far.JobDir, e.Path))})
+			return err
+		})
+		if err != nil || found.Stat.Mtime.Unix() != e.ModTime.Unix() {
+			return ctx.Err() // the files are whole, and an engine that cannot tell more does not lose the job
+		}
+		if err := sink.SetTime(e.Path, found.Stat.Mtime); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // within drops the first name, which is that of the job's directory.
 func within(name string) string {
 	_, rest, _ := strings.Cut(strings.TrimSuffix(name, "/"), "/")
 	return rest
-}
-
-// copyLinked makes a hard link a copy of what was fetched before, so that it counts toward the limit.
-func (s *session) copyLinked(e far.Entry, first string, sink *far.Sink) error {
-	root, err := os.OpenRoot(s.Dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	if e.Target, err = root.Readlink(first); err == nil {
-		e.Mode = fs.ModeSymlink
-		return sink.Put(e, nil)
-	}
-	file, err := root.Open(first)
-	if errors.Is(err, fs.ErrNotExist) { // it is of a kind that is not fetched
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	return sink.Put(e, file)
 }

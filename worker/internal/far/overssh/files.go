@@ -3,6 +3,7 @@ package overssh
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -10,21 +11,31 @@ import (
 	"strings"
 
 	"github.com/pkg/sftp"
+	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/far"
 )
 
 // send starts only the file in hand over when the link breaks.
 func (s *session) send(ctx context.Context) error {
-	return s.Walk(func(e far.Entry, content io.ReadSeeker) error {
-		if err := s.do(ctx, func(c *conn) error { return c.put(s.path(e.Path), e, content) }); err != nil {
+	var times []string // commands
+	err := s.Walk(func(e far.Entry, content io.ReadSeeker) error {
+		if err := s.do(ctx, func(c *conn) error { return s.put(c, e, content) }); err != nil {
 			return fmt.Errorf("%.200q: %w", e.Path, err)
+		}
+		if needsTouch(e) {
+			times = append(times, touchCommand(e))
 		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	return s.setTimes(ctx, times)
 }
 
-func (c *conn) put(to string, e far.Entry, content io.ReadSeeker) error {
+func (s *session) put(c *conn, e far.Entry, content io.ReadSeeker) error {
+	to := s.path(e.Path)
 	switch e.Mode.Type() {
 	case fs.ModeDir:
 		return c.MkdirAll(to)
@@ -37,9 +48,10 @@ func (c *conn) put(to string, e far.Entry, content io.ReadSeeker) error {
 		}
 		return err
 	}
-	if _, err := content.Seek(0, io.SeekStart); err != nil {
-		return err
-	} else if err := c.writeFile(to, content); err != nil {
+	if e.SameAs != "" && c.Link(s.path(e.SameAs), to) == nil { // a server that cannot link gets a copy
+		return nil
+	}
+	if err := c.writeContent(to, e, content); err != nil {
 		return err
 	} else if err := c.Chtimes(to, e.ModTime, e.ModTime); err != nil {
 		return err
@@ -47,11 +59,67 @@ func (c *conn) put(to string, e far.Entry, content io.ReadSeeker) error {
 	return c.Chmod(to, e.Mode|0o600)
 }
 
-func (s *session) Fetch(ctx context.Context, sink *far.Sink) error {
-	return s.fetchDir(ctx, sink, "")
+// writeContent leaves out the file's holes.
+func (c *conn) writeContent(to string, e far.Entry, content io.ReadSeeker) error {
+	if !e.Sparse {
+		if _, err := content.Seek(0, io.SeekStart); err != nil {
+			return err
+		}
+		return c.writeFile(to, content)
+	}
+	file, err := c.Create(to)
+	if err != nil {
+		return err
+	}
+	err = writeExtents(file, content)
+	if err == nil {
+		err = file.Truncate(e.Size)
+	}
+	return cmp.Or(err, file.Close())
 }
 
-func (s *session) fetchDir(ctx context.Context, sink *far.Sink, dir string) error {
+func writeExtents(to *sftp.File, from io.ReadSeeker) error {
+	for end := int64(0); ; {
+		start, err := from.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) { // only a hole is left
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		end, err = from.Seek(start, unix.SEEK_HOLE)
+		if err != nil {
+			return err
+		}
+		for _, file := range []io.Seeker{from, to} {
+			if _, err := file.Seek(start, io.SeekStart); err != nil {
+				return err
+			}
+		}
+		if _, err := to.ReadFromWithConcurrency(io.LimitReader(from, end-start), 0); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) Fetch(ctx context.Context, sink *far.Sink) error {
+	var found details
+	err := s.do(ctx, func(c *conn) error {
+		physical, err := c.RealPath(s.path(far.JobDir))
+		if err != nil {
+			return err
+		}
+		sink.RemoteDirs = []string{s.path(far.JobDir), physical}
+		found, err = c.listDetails(s.path(far.JobDir))
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf(`"$JOB_DIR": %w`, err)
+	}
+	return s.fetchDir(ctx, sink, found, "")
+}
+
+func (s *session) fetchDir(ctx context.Context, sink *far.Sink, found details, dir string) error {
 	var entries []fs.FileInfo
 	from := path.Join(s.path(far.JobDir), dir)
 	if err := s.do(ctx, func(c *conn) (err error) {
@@ -65,11 +133,12 @@ func (s *session) fetchDir(ctx context.Context, sink *far.Sink, dir string) erro
 			return fmt.Errorf("the server listed the name %.200q", info.Name())
 		}
 		e := far.Entry{Path: path.Join(dir, info.Name()), Mode: info.Mode(), ModTime: info.ModTime()}
+		found.complete(&e)
 		if err := s.do(ctx, func(c *conn) error { return c.get(path.Join(from, info.Name()), e, sink) }); err != nil {
 			return fmt.Errorf("%.200q: %w", e.Path, err)
 		} else if !info.IsDir() {
 			continue
-		} else if err := s.fetchDir(ctx, sink, e.Path); err != nil {
+		} else if err := s.fetchDir(ctx, sink, found, e.Path); err != nil {
 			return err
 		}
 	}
@@ -81,7 +150,7 @@ func (c *conn) get(from string, e far.Entry, sink *far.Sink) (err error) {
 		if e.Target, err = c.ReadLink(from); err != nil {
 			return err
 		}
-	} else if e.Mode.IsRegular() {
+	} else if e.Mode.IsRegular() && e.SameAs == "" {
 		if e.Mode&0o400 == 0 { // its owner can lift that
 			_ = c.Chmod(from, e.Mode|0o400)
 		}

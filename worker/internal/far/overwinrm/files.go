@@ -15,6 +15,16 @@ import (
 	"github.com/jobd/jobd/worker/internal/far"
 )
 
+// .NET counts time in ticks of 100 ns, which is also what NTFS keeps. ticksEpoch is the seconds from its year 1 to 1970.
+const (
+	ticksPerSecond = 10_000_000
+	ticksEpoch     = 62_135_596_800
+)
+
+func ticksOf(t time.Time) int64 {
+	return (t.Unix()+ticksEpoch)*ticksPerSecond + int64(t.Nanosecond()/100)
+}
+
 func (s *session) sendFiles(ctx context.Context) error {
 	buffer := make([]byte, piece)
 	return s.Walk(func(e far.Entry, content io.ReadSeeker) error {
@@ -36,7 +46,7 @@ func (s *session) put(ctx context.Context, e far.Entry, content io.Reader, buffe
 		n, err := io.ReadFull(content, buffer)
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			return err
-		} else if _, err := s.call(ctx, 0, "put", e.Path, first, e.ModTime.UnixMilli(), string(buffer[:n])); err != nil || n < len(buffer) {
+		} else if _, err := s.call(ctx, 0, "put", e.Path, first, ticksOf(e.ModTime), string(buffer[:n])); err != nil || n < len(buffer) {
 			return err
 		}
 	}
@@ -80,7 +90,7 @@ func parseEntry(dir string, fields []string) (far.Entry, error) {
 	if err != nil {
 		return e, errMalformed
 	}
-	e.ModTime = time.UnixMilli(changed)
+	e.ModTime = time.Unix(changed/ticksPerSecond-ticksEpoch, changed%ticksPerSecond*100)
 	return e, nil
 }
 

@@ -1,4 +1,4 @@
-# Makes, reads and removes the job's files. Times are milliseconds since 1970.
+# Makes, reads and removes the job's files. Times are ticks, in UTC.
 
 $files = @{ Root = $null; Listing = $null }
 
@@ -31,7 +31,7 @@ function On-put($fields) {
 	$data = [Convert]::FromBase64String($fields[3])
 	$file = [IO.File]::Open($path, $mode, [IO.FileAccess]::Write, [IO.FileShare]::Read)
 	try { $file.Write($data, 0, $data.Length) } finally { $file.Dispose() }
-	[IO.File]::SetLastWriteTimeUtc($path, [DateTimeOffset]::FromUnixTimeMilliseconds([long](Decode $fields[2])).UtcDateTime)
+	[IO.File]::SetLastWriteTimeUtc($path, [DateTime]::new([long](Decode $fields[2]), [DateTimeKind]::Utc))
 }
 
 # Takes a path, an offset and a count. It returns less only at the file's end.
@@ -56,7 +56,7 @@ function On-list($fields) {
 		$count++
 		Encode $entry.Name
 		Encode ($entry -is [IO.DirectoryInfo])
-		Encode ([DateTimeOffset]::new($entry.LastWriteTimeUtc).ToUnixTimeMilliseconds())
+		Encode $entry.LastWriteTimeUtc.Ticks
 	}
 }
 
