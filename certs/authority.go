@@ -17,8 +17,8 @@ import (
 	"time"
 )
 
-// clockSkew lets a new certificate work on a machine whose clock is somewhat behind.
-const clockSkew = time.Hour
+// ClockSkew is how long before its issue a certificate is valid, so that it works on a machine whose clock is behind.
+const ClockSkew = time.Hour
 
 // Pair is a certificate, or a chain that begins with it, and its private key, both in PEM.
 type Pair struct {
@@ -68,6 +68,11 @@ func (a *Authority) IssueClient(name string, lifetime time.Duration) (Pair, erro
 	})
 }
 
+// Reissue signs the key of a user's certificate again, under another subject. It returns the new certificate in PEM.
+func (a *Authority) Reissue(old *x509.Certificate, subject pkix.Name, lifetime time.Duration) ([]byte, error) {
+	return a.sign(lifetime, &x509.Certificate{Subject: subject, KeyUsage: old.KeyUsage, ExtKeyUsage: old.ExtKeyUsage}, old.PublicKey)
+}
+
 // IssueServer makes a pair that serves under the given names and addresses, and is no user's.
 func (a *Authority) IssueServer(hosts []string, lifetime time.Duration) (Pair, error) {
 	return a.issue(lifetime, serverTemplate(hosts))
@@ -104,15 +109,20 @@ func (a *Authority) issue(lifetime time.Duration, template *x509.Certificate) (P
 	if a.cert == nil {
 		a = &Authority{cert: template, key: key}
 	}
-	now := time.Now()
-	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(lifetime)
-	cert, err := x509.CreateCertificate(rand.Reader, template, a.cert, key.Public(), a.key)
+	cert, err := a.sign(lifetime, template, key.Public())
 	if err != nil {
-		return Pair{}, fmt.Errorf("issue a certificate for %q: %w", template.Subject.CommonName, err)
+		return Pair{}, err
 	}
 	private, err := x509.MarshalPKCS8PrivateKey(key)
-	return Pair{
-		Cert: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
-		Key:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),
-	}, err
+	return Pair{Cert: cert, Key: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})}, err
+}
+
+func (a *Authority) sign(lifetime time.Duration, template *x509.Certificate, key crypto.PublicKey) ([]byte, error) {
+	now := time.Now()
+	template.NotBefore, template.NotAfter = now.Add(-ClockSkew), now.Add(lifetime)
+	cert, err := x509.CreateCertificate(rand.Reader, template, a.cert, key, a.key)
+	if err != nil {
+		return nil, fmt.Errorf("issue a certificate for %q: %w", template.Subject.CommonName, err)
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), nil
 }

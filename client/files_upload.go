@@ -186,4 +186,3 @@ func walkSources(sources []source, visit func(source) error) error {
 	}
 	return nil
 }
-

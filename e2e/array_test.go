@@ -13,7 +13,7 @@ func TestArrayMembersGetTheirIndexAndItem(t *testing.T) {
 	hostOnly(t)
 	s := serve(t)
 	show := []string{"sh", "-c", `echo "$JOB_INDEX|$JOB_ITEM|$0"`, "{index}:{item}"}
-	s.jobc(append([]string{"run", "--array", "0-20:10,7"}, show...)...).want(0, `0\|0\|0:0\n7\|7\|7:7\n10\|10\|10:10\n20\|20\|20:20\n`, mayQueue)
+	s.jobc("run", "--array", "0-20:10,7", show[0], show[1], show[2], "{index}").want(0, `0\|0\|0\n7\|7\|7\n10\|10\|10\n20\|20\|20\n`, mayQueue)
 	s.jobc("run", "echo", "{index}{item}").want(0, `\{index\}\{item\}\n`, "")
 
 	const lines, want = "\ufeffa b\r\n\r\n{index} $x\r\né", `1\|a b\|1:a b\n2\|\{index\} \$x\|2:\{index\} \$x\n3\|é\|3:é\n`

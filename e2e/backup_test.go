@@ -48,6 +48,7 @@ func TestABackupOfABusyServerOpensWhole(t *testing.T) {
 
 	restored := (&server{state: copied}).start(t)
 	ann.address = restored.address
+	restored.jobc("pool", "resume", "default").want(0, anything, anything)
 	ann.jobc("stream", ended).want(0, "1\n2\n", anything)
 	ann.jobc("run", "--input-from", ended, "sh", "-c", "cat $JOB_INPUTS/*/*/file").want(0, "1\n2\n", "")
 	restored.jobc("wait", running).want(125, `.*FAILED \(lost\)\n`, anything)

@@ -64,7 +64,7 @@ func TestABridgedNetwork(t *testing.T) {
 	shims := s.cgroupRoots()[0] + "/shims/cgroup.procs"
 	eventually(t, func() string { return string(must(os.ReadFile(shims))) })
 	s.restart()
-	s.jobc(append([]string{"wait"}, ids...)...).want(0, anything, "")
+	s.jobc(append([]string{"wait"}, ids...)...).want(0, anything, "(jobc: .*left idle.*\n)*")
 	eventually(t, tornDown)
 	s.stopClean()
 }

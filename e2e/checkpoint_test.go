@@ -62,7 +62,7 @@ func TestAJobOutlivesAFailedCheckpoint(t *testing.T) {
 	s.jobc("checkpoint", id).refused("runs on")
 	for _, id := range []string{plain, id} {
 		s.release(id)
-		s.jobc("wait", id).want(0, "STOPPED 0\n", "")
+		s.jobc("wait", id).want(0, "STOPPED 0\n", "(jobc: .*left idle.*\n)?")
 	}
 	s.stopClean()
 }

@@ -110,7 +110,7 @@ func TestViews(t *testing.T) {
 	s.jobc("list").want(0, `ID +STATUS.*\n`+good[:8]+` +STOPPED 0 .*\n`+id[:8]+` +STOPPED 4 .*`+escaped+`.*\n`, "")
 	s.jobc("list", "-n", "1", "--json").want(0, `\{"jobs":.*`+good+`.*\n`, "")
 	s.jobc("status", "--json", strings.ToUpper(id)).want(0, `\{"state": ?"JOB_STATE_STOPPED", ?"exitCode": ?4,.*\n`, "")
-	s.jobc("describe", id).want(0, holding("Name: +"+escaped, "exited with code 4", "cpus 0.5, memory 1.5GiB, io unlimited, pids 9", "48h", "Peak memory", `\n\n  \| 13\n`, `  \| a\\x1b`), "")
+	s.jobc("describe", id).want(0, holding("Name: +"+escaped, "exited with code 4", "cpus 0.5, memory 1.5GiB, io unlimited, pids 9", "48h", "Peak memory", `\n\n  \| 13\n`, `  \| a\n  \| b +c\n`), "")
 	s.jobc("trace", id).want(0, `TIME.*\n.* exec +/usr/bin/sh -c .*`+escaped+`.*\n.* exec +/usr/bin/seq 20\n.* exit +seq: code 0\n.* exit +sh: code 4\n`, "")
 	s.jobc("info").want(0, holding("You are: +admin", "nobody", "cpus 1, memory 512MiB", "Isolation: +on", "Tracing: +on"), "")
 

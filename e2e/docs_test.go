@@ -60,7 +60,9 @@ func TestTheConsoleBlocks(t *testing.T) {
 	runConsole(t, s, "README.md", "trap 'cat results/20/size' EXIT", "").want(0, `hello from nobody\n137\n.*\d\d:\d\d.*\nSTOPPED 143 \(cancelled\)\nSTOPPED 0\n51\n`, anything)
 	// Alice is on another machine, and /etc is not the test's.
 	runConsole(t, s, "docs/users.md", `jobc() { if [ $1 = login ]; then HOME=$PWD/a command jobc "$@"; else command jobc "$@"; fi; }`, "").want(0, holding("\nbob "), holding("you are alice@example.com"))
-	runConsole(t, s, "docs/metrics.md", `sudo() { $(echo "$@" | sed 's,/etc/prometheus/,,'); }; trap 'jobc user list' EXIT`, "").want(0, holding("prometheus +viewer .*own"), anything)
+	const asDaemon = `sudo() { $(echo "$@" | sed 's,/etc/prometheus/,,; s,-R prometheus,-R daemon,'); }; `
+	runConsole(t, s, "docs/metrics.md", asDaemon+`trap 'jobc user list; stat -c %U jobd jobd/client.key' EXIT`, "").
+		want(0, holding("prometheus +viewer .*own", "\ndaemon\ndaemon\n"), anything)
 	runConsole(t, s, "docs/dashboard.md", "jobd certs issue alice --out alice; trap 'ls *.p12' EXIT", "jobc dashboard").want(0, anything+"alice.p12\n", anything)
 	runConsole(t, s, "docs/queue.md", "echo a.mov >videos.txt", "").want(0, `FAILED \(start-failed\)\n[0-9a-f-]{36}\n`, anything)
 	runConsole(t, s, "docs/files.md", `mkdir src; printf 'all:\n\tmkdir build; echo built >build/app\n' >Makefile; trap 'cat app' EXIT`, "").want(0, "STOPPED 0\nbuilt\n", anything)

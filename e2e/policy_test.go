@@ -95,7 +95,7 @@ func TestCheck(t *testing.T) {
 		want(0, holding("is valid; users 1", "Isolation: +yes", "Memory limits: +yes", "Tracing: +yes", "no account named", `"/tmp/" in allow allows nothing`), "")
 	for config, want := range map[string]string{
 		"[users.ann]\n\nalow = []":                         `:3: unknown key "users.ann.alow"; the nearest valid key there is "allow"`,
-		"[users.ann]\nrole = 'root'":                       `:2: "root" is not one of admin, operator, viewer`,
+		"[users.ann]\nrole = 'root'":                       `:2: users.ann.role: "root" is not one of admin, operator, viewer`,
 		"users.ann.role = 1":                               "",
 		"users.ann = {role = 'viewer', Role = 'admin'}":    "differ only in letter case",
 		"users.ann.run_as = 'daemon'":                      "needs a role",

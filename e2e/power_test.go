@@ -58,6 +58,8 @@ func TestAPowerCut(t *testing.T) {
 	done := s.submit("sh", "-c", mark+"echo made >result")
 	reader := s.submit("--pool", "later", "--input-from", done, "sh", "-c", "cat $JOB_INPUTS/*/result")
 	s.jobc("wait", done).want(0, anything, "")
+	failed := s.submit("sh", "-c", "echo partial >result; exit 1")
+	s.jobc("wait", failed).want(1, anything, "")
 	cgroups, unsynced := s.cgroupRoots()[0], writeFile(t, disk+"/unsynced", "text")
 	cutPower(disk)
 	s.crash()
@@ -92,6 +94,10 @@ func TestAPowerCut(t *testing.T) {
 	s.jobc("pool", "resume", "later")
 	s.jobc("stream", withInput).want(0, "sent\n", "")
 	s.jobc("stream", reader).want(0, "made\n", "")
+	s.jobc("cp", failed+":result", "-").want(0, "partial\n", "")
+	if !strings.Contains(string(must(os.ReadFile(s.state+"/audit.log"))), failed) {
+		t.Error("the audit log has lost the last start")
+	}
 	for id, want := range map[string]string{lost: "ran\n", rerun: "ran\nran\n", done: "ran\n"} {
 		if got := string(must(os.ReadFile(marks + "/" + id))); got != want {
 			t.Errorf("%s left %q, want %q", id, got, want)

@@ -165,7 +165,7 @@ func TestDelays(t *testing.T) {
 	s.wantWaiting(s.submit("--delay", "1d", "true"), "")
 	at := fmt.Sprint(time.Now().Year()+2, "-01-31 18:30")
 	s.jobc("describe", s.submit("--at", at, "true")).want(0, holding("QUEUED\nWaiting: ", "Not before: +"+at+":00\n"), "")
-	s.jobc("run", "--at", "2001-01-01", "echo", "overdue").want(0, "overdue\n", "")
+	s.jobc("run", "--at", "2001-01-01", "echo", "overdue").want(0, "overdue\n", holding("has passed"))
 	id := s.submit("--delay", "300ms", "true")
 	s.jobc("wait", id).want(0, "STOPPED 0\n", "")
 	if job := s.queried(id); job.GetStatus().GetStartedAt().AsTime().Before(job.GetCreatedAt().AsTime().Add(300 * time.Millisecond)) {

@@ -123,9 +123,11 @@ func (r *registry) push(tag string, image v1.Image) string {
 	return reference
 }
 
-// serve starts a jobd that may pull from it.
-func (r *registry) serve(t testing.TB, config string) *server {
+func (r *registry) serve(t testing.TB, config string) *server { return r.newServer(t, config).start(t) }
+
+// newServer returns a jobd that may pull from it, and has not been started.
+func (r *registry) newServer(t testing.TB, config string) *server {
 	dir, login := t.TempDir(), base64.StdEncoding.EncodeToString([]byte(registryUser.Username+":"+registryUser.Password))
 	writeFile(t, dir+"/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.host, login))
-	return (&server{wrapper: []string{"env", "DOCKER_CONFIG=" + dir}, args: []string{"--insecure-registry", r.host}, config: config}).start(t)
+	return &server{wrapper: []string{"env", "DOCKER_CONFIG=" + dir}, args: []string{"--insecure-registry", r.host}, config: config}
 }

@@ -40,12 +40,9 @@ func shellIn(t testing.TB, dir, script string) result {
 	return execute(t, command)
 }
 
-// eachTree gives a subtest the user, for each tree that is not named.
-func (u user) eachTree(t *testing.T, try func(u user, tree awkwardTree), except ...string) {
+// eachTree gives a subtest the user, for each tree.
+func (u user) eachTree(t *testing.T, try func(u user, tree awkwardTree)) {
 	for _, tree := range awkwardTrees {
-		if slices.Contains(except, tree.name) {
-			continue
-		}
 		t.Run(tree.name, func(t *testing.T) {
 			u.t = t
 			try(u, tree)

@@ -15,6 +15,7 @@ import (
 
 // account is who a job runs as.
 type account struct {
+	name string
 	ids  *sandbox.Account // nil keeps the worker's own
 	home string           // empty unless the account owns its home directory
 }
@@ -54,7 +55,7 @@ func findAccount(name string) (account, error) {
 		if own := ownAccountName(); name != own {
 			return account{}, fmt.Errorf("%w another account than %s without root", ErrUnsupported, own)
 		}
-		return account{home: ownedHome(os.Getenv("HOME"), os.Geteuid())}, nil
+		return account{name: name, home: ownedHome(os.Getenv("HOME"), os.Geteuid())}, nil
 	}
 	found, err := user.Lookup(name)
 	if _, unknown := errors.AsType[user.UnknownUserError](err); unknown {
@@ -78,7 +79,7 @@ func findAccount(name string) (account, error) {
 	if ids.UID == 0 { // even without capabilities, it owns the files that control the host
 		return account{}, fmt.Errorf("%w: jobs never run as root", ErrInvalid)
 	}
-	return account{ids, ownedHome(found.HomeDir, ids.UID)}, nil
+	return account{name: name, ids: ids, home: ownedHome(found.HomeDir, ids.UID)}, nil
 }
 
 func ownedHome(dir string, uid int) string {

@@ -30,6 +30,7 @@ type Attempt struct {
 	journal notify.Value[trace.Summary] // updated at each event, and at the end
 	network atomic.Pointer[trace.Scope] // set while it has counted from the start
 	series  series
+	peaks   livePeaks
 
 	connected chan struct{} // closed once conn is set, or never will be
 	done      chan struct{} // closed once view has an exit

@@ -183,7 +183,7 @@ func TestDockerLosesAJobOnASilentEngine(t *testing.T) {
 func TestDockerOwnsUpToOutputThatAStallCost(t *testing.T) {
 	d, w := withDockerd(t)
 	link := d.overTLS(t)
-	a := must(w.Start(inDocker(link.Engine, gated+"head -c 64000000 /dev/zero & sleep 1")))
+	a := must(w.Start(inDocker(link.Engine, gated+"head -c 64000000 /dev/zero & sleep 1; kill $!")))
 	awaitOutput(t, a, 5)
 	link.mute.Store(true)
 	d.release(t, a)

@@ -197,7 +197,7 @@ func TestDockerCallsAWindowsEngine(t *testing.T) {
 	standIn.mu.Lock()
 	config, host, calls := standIn.created.Config, *standIn.created.HostConfig, standIn.calls
 	standIn.mu.Unlock()
-	if config.User != "ContainerUser" || config.WorkingDir != `C:\jobd\job` || !slices.Equal(config.Env, []string{"JOB_ATTEMPT=1", `JOB_DIR=C:\jobd\job`, "JOB_ID=j"}) {
+	if config.User != "ContainerUser" || config.WorkingDir != `C:\jobd\job` || !slices.Contains(config.Env, `JOB_DIR=C:\jobd\job`) || slices.Contains(config.Env, "LANG=C.UTF-8") {
 		t.Errorf("%+v", config)
 	}
 	want := container.HostConfig{NetworkMode: "nat", RestartPolicy: host.RestartPolicy, LogConfig: host.LogConfig, Resources: container.Resources{NanoCPUs: 15e8, Memory: 1 << 30}}

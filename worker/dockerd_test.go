@@ -177,7 +177,7 @@ type tlsLink struct {
 	remote.Engine
 	down  atomic.Bool  // new connections are dropped
 	mute  atomic.Bool  // nothing gets through, and nothing is closed
-	quota atomic.Int64 // if it is set, each connection is cut after so many bytes
+	quota atomic.Int64 // if it is set, each connection is cut after so many bytes from the engine
 	cuts  atomic.Int64 // by the quota
 
 	mu    sync.Mutex
@@ -199,8 +199,8 @@ func (d *dockerd) overTLS(t *testing.T) *tlsLink {
 			l.mu.Lock()
 			l.links = append(l.links, near, far)
 			l.mu.Unlock()
-			serving.Go(func() { l.pass(near, far) })
-			serving.Go(func() { l.pass(far, near) })
+			serving.Go(func() { l.pass(near, far, true) })
+			serving.Go(func() { l.pass(far, near, false) })
 		}
 	})
 	t.Cleanup(func() {
@@ -211,12 +211,12 @@ func (d *dockerd) overTLS(t *testing.T) *tlsLink {
 	return l
 }
 
-func (l *tlsLink) pass(to, from net.Conn) {
+func (l *tlsLink) pass(to, from net.Conn, fromEngine bool) {
 	for buffer, passed := make([]byte, 32<<10), int64(0); ; {
 		n, err := from.Read(buffer)
 		if l.mute.Load() {
 			return
-		} else if passed += int64(n); l.quota.Load() > 0 && passed > l.quota.Load() {
+		} else if passed += int64(n); fromEngine && l.quota.Load() > 0 && passed > l.quota.Load() {
 			l.cuts.Add(1)
 			break
 		} else if _, unsent := to.Write(buffer[:n]); err != nil || unsent != nil {

@@ -36,8 +36,9 @@ func TestEndings(t *testing.T) {
 		} {
 			if strings.Contains(name, "OOM") && small.MemoryBytes == 0 {
 				continue
-			} else if w.runtime.Name() == "docker" && c.signal > 0 && !strings.Contains(name, "OOM") { // an engine gives only the code
-				c.want, c.signal = strings.Replace(c.want, "signaled", "exited", 1), 0
+			}
+			if w.runtime.Name() == "docker" && name == "timeout" { // the signal may come before the shim there can tell of it
+				c.signal = -1
 			}
 			t.Run(name, func(t *testing.T) {
 				began := time.Now()

@@ -39,6 +39,7 @@ func (w *Worker) livePath(id ID) string   { return filepath.Join(w.liveDir(), id
 // manifest is what a later worker needs in order to adopt an attempt.
 type manifest struct {
 	Version      int                   `json:"version"`
+	ShowsLimits  bool                  `json:"shows_limits,omitempty"` // see [driver.Plan]
 	Cgroup       *cgroup.Paths         `json:"cgroup,omitempty"`
 	MemoryLimits [control.Levels]int64 `json:"memory_limits"`
 	Dir          string                `json:"dir,omitempty"`

@@ -9,15 +9,20 @@ import (
 // Renew moves [Spec.Lease] to a later time, or gives an attempt a lease. It cannot undo one that has run out.
 func (a *Attempt) Renew(lease time.Time) {
 	if !lease.IsZero() {
-		a.send(control.Command{Lease: uptimeAt(lease)})
+		a.send(control.Command{Lease: leaseOn(control.Uptime, lease), BootLease: leaseOn(control.BootTime, lease)})
 	}
 }
 
-// uptimeAt reads the clocks in such an order that a pause in between makes the result earlier.
-func uptimeAt(t time.Time) time.Duration {
-	if t.IsZero() {
+// LeaseLeft is [time.Until] for a lease. It counts the time that the machine has been suspended, which only the wall clock does.
+func LeaseLeft(lease time.Time) time.Duration {
+	return min(time.Until(lease), time.Until(lease.Round(0)))
+}
+
+// leaseOn reads the clocks in such an order that a pause in between makes the result earlier.
+func leaseOn(clock func() time.Duration, lease time.Time) time.Duration {
+	if lease.IsZero() {
 		return 0
 	}
-	now := control.Uptime()
-	return max(1, now+time.Until(t))
+	now := clock()
+	return max(1, now+LeaseLeft(lease))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/driver"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 // Enforced is what a remote runtime can hold a job to. For the others, [Host] says that.
@@ -73,7 +74,8 @@ func (w *Worker) findRemote(runtime Runtime) (string, error) {
 func (a *Attempt) planRemote(plan *driver.Plan, spec *Spec) error {
 	job := control.RemoteJob{
 		Version: control.Version, Name: plan.Name, Program: spec.Program, Args: spec.Args, WorkDir: spec.WorkDir,
-		Env: map[string]string{"JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
+		Env:    map[string]string{"JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt), sandbox.PythonUnbuffered: "1"},
+		Linger: plan.Job.Linger, Shim: a.worker.shim,
 		Dir: a.Dir(), Inputs: spec.Inputs, Owner: plan.Job.Account, Stdin: spec.Stdin, MergeStderr: spec.MergeStderr,
 		Network: [...]string{Private: "none", Shared: "host", Bridged: "bridge"}[cmp.Or(spec.Network, Private)],
 		CPUs:    spec.Limits.CPUs, MemoryBytes: spec.Limits.MemoryBytes, Pids: spec.Limits.Pids,

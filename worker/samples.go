@@ -27,7 +27,7 @@ const (
 type Sample struct {
 	Time  time.Time
 	Usage Usage
-	// MemoryBytes is the most that was seen in use since the sample before.
+	// MemoryBytes is the most that was seen needed, without cached files, since the sample before.
 	MemoryBytes int64
 }
 
@@ -44,6 +44,20 @@ type series struct {
 	pause   time.Duration
 	samples []Sample
 	unsaved time.Time // since when some are
+}
+
+// livePeaks is the most that this worker has seen of a running attempt's memory. The final figures are the shim's.
+type livePeaks struct {
+	mu            sync.Mutex // guards the rest
+	needed, cache int64
+}
+
+func (p *livePeaks) raise(needed, cache int64) (int64, int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.needed = max(p.needed, needed)
+	p.cache = max(p.cache, cache)
+	return p.needed, p.cache
 }
 
 // Samples returns the attempt's usage over time, from its start to its end or to now: at most 360
@@ -79,7 +93,7 @@ func lastOf(samples []Sample, count int) []Sample {
 	return samples
 }
 
-// next returns the sample that follows s. If the kernel's peak has risen, that was reached in between.
+// next returns the sample that follows s. If the peak has risen, that was reached in between.
 func (s Sample) next(at time.Time, usage Usage, memory int64) Sample {
 	if usage.PeakMemoryBytes > s.Usage.PeakMemoryBytes {
 		memory = usage.PeakMemoryBytes
@@ -124,6 +138,9 @@ func (a *Attempt) startSampling() {
 	defer s.mu.Unlock()
 	if a.shim == nil { // it was adopted
 		s.samples = a.readSamples()
+	}
+	for _, sample := range lastOf(s.samples, 1) {
+		a.peaks.raise(sample.Usage.PeakMemoryBytes, sample.Usage.PeakCacheBytes)
 	}
 	if s.pause = firstPause; a.manifest.Cgroup != nil {
 		s.timer = time.AfterFunc(s.pause, a.sampleAgain)

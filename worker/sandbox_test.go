@@ -50,7 +50,7 @@ func TestWhatAProcessSees(t *testing.T) {
 		"tail -n +3 /proc/net/dev | wc -l":                  "1\n",
 		"cut -d: -f3 /proc/self/cgroup | sort -u":           "/\n",
 		"ls " + dir + " 2>&1 | grep -c 'Permission denied'": "1\n",
-		"env | grep -v -e ^JOB_ID= -e ^PWD= | sort":         "HOME=/run/job\nJOB_ATTEMPT=1\nJOB_DIR=/run/job\nLANG=C.UTF-8\nPATH=" + control.SystemPath + "\n",
+		"env | grep -v -e ^JOB_[IC] -e ^PWD= | sort":        "HOME=/run/job\nJOB_ATTEMPT=1\nJOB_DIR=/run/job\nLANG=C.UTF-8\nLOGNAME=nobody\nPATH=" + control.SystemPath + "\nPYTHONUNBUFFERED=1\nUSER=nobody\n",
 		"exec grep -e SigBlk -e SigIgn /proc/self/status":   "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n",
 	} {
 		status, output := run(t, w, with(sh(script), func(s *Spec) { s.MergeStderr = true }))

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 var (
@@ -65,7 +66,7 @@ type Spec struct {
 	// and Args follow the entrypoint, and without it the image's command does.
 	Program string
 	Args    []string
-	// Env is added to PATH, HOME, LANG, JOB_ID, JOB_ATTEMPT and JOB_DIR. It may not set JOB_*.
+	// Env is laid over the defaults, such as PATH, HOME, USER and OMP_NUM_THREADS. Of JOB_*, it may set only JOB_CPUS.
 	Env map[string]string
 	// Vars holds more variables, each without the JOB_ that is put before its name.
 	Vars map[string]string
@@ -186,7 +187,7 @@ func (s *Spec) validate() error {
 	}
 	texts := append([]string{s.WorkDir, s.RunAs}, command...)
 	for name, value := range s.Env {
-		if name == "" || strings.Contains(name, "=") || strings.HasPrefix(name, "JOB_") {
+		if name == "" || strings.Contains(name, "=") || strings.HasPrefix(name, "JOB_") && name != sandbox.CPUsVariable {
 			return fmt.Errorf("the variable name %.100q is empty, contains = or starts with JOB_", name)
 		}
 		texts = append(texts, name+"="+value)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -47,6 +48,7 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 			return nil, err
 		}
 	}
+	a.manifest.ShowsLimits = old == nil || old.manifest.ShowsLimits
 	if w.cgroups != nil && !can.Remote {
 		a.manifest.Cgroup = new(w.cgroups.Jobs().Child(groupDir(spec.Group.Name)).Child(a.id.String()))
 	}
@@ -85,9 +87,10 @@ func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
 			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared, Bridged: spec.Network == Bridged,
 		},
 		Home: account.home, Name: a.id.String(), Dir: a.home,
-		Pids: spec.Limits.Pids, GPUs: !spec.GPUs.empty(), Restore: spec.Restore != ID{},
+		CPUs: spec.Limits.CPUs, MemoryBytes: spec.Limits.MemoryBytes, Pids: spec.Limits.Pids, GPUs: !spec.GPUs.empty(), Restore: spec.Restore != ID{},
 		Launch: control.Launch{
-			Version: control.Version, Cgroup: a.manifest.Cgroup, Timeout: spec.Timeout, Grace: DefaultGrace, Lease: uptimeAt(spec.Lease),
+			Version: control.Version, Cgroup: a.manifest.Cgroup, Timeout: spec.Timeout, Grace: DefaultGrace,
+			Lease: leaseOn(control.Uptime, spec.Lease), BootLease: leaseOn(control.BootTime, spec.Lease),
 			OutputLimit: spec.Limits.OutputBytes, MergeStderr: spec.MergeStderr, HoldOutput: spec.HoldOutput,
 			Stdin: spec.Stdin, Terminal: (*control.Size)(spec.Terminal),
 		},
@@ -104,6 +107,11 @@ func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
 	maps.Copy(plan.Job.Env, spec.Env)
 	for name, value := range spec.Vars {
 		plan.Job.Env["JOB_"+name] = value
+	}
+	sandbox.AddDefaults(plan.Job.Env, account.name, spec.Limits.CPUs, runtime.NumCPU())
+	plan.ShowsLimits = a.manifest.ShowsLimits
+	if a.manifest.Cgroup != nil && plan.ShowsLimits {
+		plan.Job.ListedCgroups = a.worker.cgroups.Listed
 	}
 	plan.Shim.Setsid = true // so that a terminal's signals to the worker miss it
 	if a.manifest.Can.Remote {

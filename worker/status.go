@@ -137,7 +137,9 @@ func (a *Attempt) liveUsage() (_ Usage, memory int64) {
 	if paths := a.manifest.Cgroup; paths != nil {
 		if group, err := paths.Open(); err == nil {
 			defer group.Close()
-			counters, memory = group.Usage(), group.Memory()
+			reading := group.Memory()
+			counters, memory = group.Usage(), reading.Needed
+			counters.PeakMemory, counters.PeakCache = a.peaks.raise(reading.Needed, reading.Cache)
 		}
 	}
 	if scope := a.network.Load(); scope != nil {

@@ -89,6 +89,10 @@ func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 	if d.Job.Emulated, d.Job.MaxTasks = true, plan.Pids; plan.Pids > 0 {
 		plan.Pids = min(sandboxTasks+tasksEach*plan.Pids, cgroup.MaxPids)
 	}
+	if plan.ShowsLimits { // in a cgroupfs of gVisor's own, which enforces nothing
+		d.spec.Mounts = append(d.spec.Mounts, mount("cgroup", "/sys/fs/cgroup", "nodev", "noexec"))
+		d.Job.ShownLimits = cgroup.V1Files(cgroup.Limits{CPUs: plan.CPUs, Memory: plan.MemoryBytes})
+	}
 	// The root is an overlay already, and must hold the job's changes at a checkpoint.
 	all := []string{"--root", root, "--network", network, "--ignore-cgroups", "--overlay2", "none"}
 	if c.Platform != "" {

@@ -76,7 +76,7 @@ func adjustRunc(plan *driver.Plan, d *draft) dialect {
 		plan.Pids = min(plan.Pids+runcTasks, cgroup.MaxPids)
 	}
 	linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
-	linux.MaskedPaths, linux.ReadonlyPaths = sandbox.Masked, []string{"/proc/sys"}
+	linux.MaskedPaths, linux.ReadonlyPaths = slices.Concat(sandbox.Masked, d.Job.ListedCgroupPaths()), []string{"/proc/sys"}
 	linux.Resources = &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Access: "rwm"}}}
 	for _, device := range linux.Devices {
 		linux.Resources.Devices = append(linux.Resources.Devices, specs.LinuxDeviceCgroup{Allow: true, Type: device.Type, Major: &device.Major, Minor: &device.Minor, Access: "rw"})

@@ -6,6 +6,7 @@
 //	layers/KEY/fs    a layer in overlayfs form; it is moved here once it is verified and synced
 //	layers/KEY/size  the bytes that it is counted as
 //	names/HASH       what a reference stood for; its modification time is its last use
+//	pins/HASH        an image that is kept for a holder; the file has its own version, 1
 //	tmp/             layers on their way in or out
 //
 // A layer's KEY is a hash of its registry, and of its own digests and those of all beneath it.

@@ -16,6 +16,9 @@ var (
 	ErrUnavailable = errors.New("image unavailable")
 )
 
+// ErrUnreachable marks an [ErrUnavailable] that may pass by itself: the registry or the network is down, or overloaded.
+var ErrUnreachable = fmt.Errorf("%w", ErrUnavailable)
+
 var (
 	errClosed   = fmt.Errorf("%w: the image cache is closed", ErrUnavailable)
 	errStopped  = fmt.Errorf("%w: the pull was stopped", ErrUnavailable)

@@ -101,7 +101,7 @@ type request struct {
 
 // cached returns nil unless the cache can answer. It needs s.mu.
 func (s *Store) cached(want request) *Lease {
-	r := s.names[want.ref.cacheName()]
+	r := s.lookUp(want.ref.cacheName())
 	if s.closed || r == nil || r.asked.Before(want.since) || r.Stamp != want.stamp || !s.complete(r) {
 		return nil
 	}

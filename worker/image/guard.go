@@ -19,8 +19,8 @@ const (
 )
 
 var (
-	errStalled = fmt.Errorf("%w: the registry has stalled", ErrUnavailable)
-	errBroken  = fmt.Errorf("%w: the connection to the registry broke; try again", ErrUnavailable)
+	errStalled = fmt.Errorf("%w: the registry has stalled", ErrUnreachable)
+	errBroken  = fmt.Errorf("%w: the connection to the registry broke", ErrUnreachable)
 	errPlain   = fmt.Errorf("%w: the registry, or a host that it refers to, does not answer HTTPS; an admin can list both as insecure", ErrUnavailable)
 )
 

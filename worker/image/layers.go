@@ -18,7 +18,7 @@ const maxTries = 3
 type layer struct {
 	key   string
 	size  int64
-	users int // leases and pulls
+	users int // leases, pins and pulls
 	used  time.Time
 }
 

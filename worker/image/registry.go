@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -121,22 +122,24 @@ var errNoRegistry = fmt.Errorf("%w: that address does not answer as a registry d
 // explain words a failure afresh. The library's text quotes what the server sent, and a user could
 // read other services that way.
 func (r *repository) explain(ctx context.Context, err error) error {
-	unavailable := func(why string) error { return fmt.Errorf("%w: %s", ErrUnavailable, why) }
+	unreachable := func(why string) error { return fmt.Errorf("%w: %s", ErrUnreachable, why) }
 	refusal, refused := errors.AsType[*transport.Error](err)
 	// Where both HTTPS and plain HTTP were tried, err holds two failures.
 	switch {
 	case ctx.Err() != nil || errors.Is(err, errStalled):
 		return errStalled
 	case is[*tls.CertificateVerificationError](err):
-		return unavailable("the server does not trust the registry's certificate; an admin can add its CA to the system's")
+		return fmt.Errorf("%w: the server does not trust the registry's certificate; an admin can add its CA to the system's", ErrUnavailable)
 	case refused:
 		return statusError(refusal.StatusCode, manifests)
 	case is[*net.DNSError](err):
-		return unavailable("the registry's name cannot be resolved")
+		return unreachable("the registry's name cannot be resolved")
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return unavailable("the registry refused the connection")
+		return unreachable("the registry refused the connection")
 	case errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH):
-		return unavailable("there is no route to the registry")
+		return unreachable("there is no route to the registry")
+	case errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, os.ErrDeadlineExceeded):
+		return unreachable("the registry does not answer")
 	case errors.Is(err, errPlain) || errors.Is(err, http.ErrSchemeMismatch) && !r.plain:
 		return errPlain
 	}
@@ -162,7 +165,9 @@ func statusError(status int, kind string) error {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return fmt.Errorf("%w: it does not exist, or the server's account needs a `docker login` to its registry", ErrDenied)
 	case status == http.StatusTooManyRequests:
-		return fmt.Errorf("%w: the registry's rate limit was reached; try again later", ErrUnavailable)
+		return fmt.Errorf("%w: the registry's rate limit was reached", ErrUnreachable)
+	case status >= http.StatusInternalServerError:
+		return fmt.Errorf("%w: the registry answered with the HTTP status %d", ErrUnreachable, status)
 	}
 	return fmt.Errorf("%w: the registry answered with the HTTP status %d", ErrUnavailable, status)
 }

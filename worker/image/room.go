@@ -65,7 +65,7 @@ func (r *room) take(n int64) error {
 		} else if short > 0 {
 			return errDiskFull
 		}
-		return fmt.Errorf("%w: the rest of the image cache's %s is in use; try again when other jobs have ended", ErrTooLarge, bytesText(s.maxBytes))
+		return fmt.Errorf("%w: the rest of the image cache's %s is in use; try again when other jobs have ended, or checkpoints have been removed", ErrTooLarge, bytesText(s.maxBytes))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

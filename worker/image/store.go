@@ -52,6 +52,7 @@ type Store struct {
 	layers map[string]*layer // by key
 	builds map[string]*build // by key
 	names  map[string]*record
+	pins   map[string]*record // by holder
 	pulls  map[*pull]struct{}
 	latest map[string]*pull // by name
 }
@@ -65,7 +66,7 @@ func Open(config Config) (*Store, error) {
 		maxBytes: config.MaxBytes, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		http: newTransport(), patience: patience, turns: make(chan struct{}, maxTurns),
 		layers: map[string]*layer{}, builds: map[string]*build{}, names: map[string]*record{},
-		pulls: map[*pull]struct{}{}, latest: map[string]*pull{},
+		pins: map[string]*record{}, pulls: map[*pull]struct{}{}, latest: map[string]*pull{},
 	}
 	for _, host := range config.Insecure {
 		if !hostSyntax.MatchString(canonicalHost(host)) {
@@ -101,14 +102,15 @@ func (s *Store) load() error {
 		return err
 	}
 	s.remove(s.path("tmp"))
-	for _, dir := range []string{"layers", "names", "tmp"} {
+	for _, dir := range []string{"layers", "names", "pins", "tmp"} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
 			return err
 		}
 	}
 	if err := s.loadLayers(); err != nil {
 		return err
-	} else if err := s.loadNames(); err != nil {
+	}
+	if err := errors.Join(s.loadNames(), s.loadPins()); err != nil {
 		return err
 	}
 	// The cap may have been lowered.

@@ -2,23 +2,15 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/jobd/jobd/certs"
 	"github.com/jobd/jobd/client"
-	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 // connection comes from the flags, then the environment, then config.toml, then the bundle.
@@ -38,28 +30,6 @@ func userDir(variable, underHome, name string) string {
 
 func configDir() string { return userDir("XDG_CONFIG_HOME", ".config", "jobc") }
 
-func readConfig() (c connection, err error) {
-	path := filepath.Join(configDir(), "config.toml")
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return c, nil
-	} else if err != nil {
-		return c, err
-	}
-	defer file.Close()
-	err = toml.NewDecoder(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))).DisallowUnknownFields().Decode(&c)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return c, fmt.Errorf("%s:%d: unknown key %q; the keys are the connection flags of jobc --help, with _ for -", path, line, unknown.Errors[0].Key()[0])
-	} else if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := bad.Position()
-		return c, fmt.Errorf("%s:%d: %w", path, line, err)
-	} else if err != nil {
-		return c, fmt.Errorf("%s: %w", path, err)
-	}
-	return c, nil
-}
-
 // dial returns a client, which connects at its first call, and the bundle that it uses.
 func (c *connection) dial(onOutage func(error)) (*client.Client, certs.Bundle, error) {
 	bundle, err := c.bundle()
@@ -70,19 +40,35 @@ func (c *connection) dial(onOutage func(error)) (*client.Client, certs.Bundle, e
 	return server, bundle, err
 }
 
+// files returns where the certificates are. file is what config.toml says.
+func (c *connection) files(file connection) (files certs.Files, err error) {
+	files = certs.Files{Dir: c.CertsDir, CA: c.CACert, Cert: c.ClientCert, Key: c.ClientKey}
+	if files.Dir == "" { // a bundle that is given outranks all of the file's
+		files = certs.Files{Dir: file.CertsDir, CA: cmp.Or(c.CACert, file.CACert), Cert: cmp.Or(c.ClientCert, file.ClientCert), Key: cmp.Or(c.ClientKey, file.ClientKey)}
+	}
+	if files.Dir == "" && (files.CA == "" || files.Cert == "" || files.Key == "") {
+		files.Dir, err = findBundle()
+	}
+	return files, err
+}
+
+func (c *connection) certificatePath() (string, error) {
+	file, err := readConfig()
+	if err != nil {
+		return "", err
+	}
+	files, err := c.files(file)
+	return cmp.Or(files.Cert, filepath.Join(files.Dir, "client.crt")), err
+}
+
 func (c *connection) bundle() (certs.Bundle, error) {
 	file, err := readConfig()
 	if err != nil {
 		return certs.Bundle{}, err
 	}
-	files := certs.Files{Dir: c.CertsDir, CA: c.CACert, Cert: c.ClientCert, Key: c.ClientKey}
-	if files.Dir == "" { // a bundle that is given outranks all of the file's
-		files = certs.Files{Dir: file.CertsDir, CA: cmp.Or(c.CACert, file.CACert), Cert: cmp.Or(c.ClientCert, file.ClientCert), Key: cmp.Or(c.ClientKey, file.ClientKey)}
-	}
-	if files.Dir == "" && (files.CA == "" || files.Cert == "" || files.Key == "") {
-		if files.Dir, err = findBundle(); err != nil {
-			return certs.Bundle{}, err
-		}
+	files, err := c.files(file)
+	if err != nil {
+		return certs.Bundle{}, err
 	}
 	bundle, err := files.Load()
 	if err != nil {
@@ -132,29 +118,4 @@ func findBundle() (string, error) {
 		}
 	}
 	return "", fmt.Errorf("there is no certificate in %s or %s; get a bundle from the server (jobd certs issue), then run jobc login DIR", configDir(), local)
-}
-
-type loginCommand struct {
-	Dir string `arg:"" help:"A bundle from jobd certs issue, or a server's certs directory."`
-}
-
-func (loginCommand) Help() string {
-	return "Example:\n\n  jobc login ./bundle --server-hostname build1.example.com"
-}
-
-func (l *loginCommand) Run(ctx context.Context, c *connection) error {
-	c.CertsDir = l.Dir
-	server, bundle, err := c.dial(nil)
-	if err != nil {
-		return err
-	}
-	if err := bundle.Save(configDir()); err != nil {
-		return err
-	}
-	if info, err := server.GetInfo(ctx, &jobv1.GetInfoRequest{}); err != nil {
-		notice("installed the bundle in %s, but %s", configDir(), describeError(err))
-	} else {
-		notice("you are %s on %s", info.GetUser(), bundle.Address)
-	}
-	return nil
 }

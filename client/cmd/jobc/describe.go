@@ -15,7 +15,9 @@ import (
 
 const (
 	lastLines = 10
-	lastBytes = 2 << 10
+	// lastBytes is enough to reach back past a progress bar that has been redrawn a few thousand times.
+	lastBytes = 256 << 10
+	lastWidth = 400
 )
 
 // sheet is a list of labelled values.
@@ -53,6 +55,10 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	out.add("Status", statusLine(status))
 	out.add("Waiting", status.GetWaiting())
 	out.add("Outcome", status.GetMessage())
+	if status.GetArray() != nil { // a plain job's message has them
+		out.add("Killed at work", killedNames(status, true))
+		out.add("Killed idle", killedNames(status, false))
+	}
 	out.add("Hint", status.GetHints()...)
 	if err := describeArray(ctx, s, out, job); err != nil {
 		return err
@@ -80,7 +86,7 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	out.add("Started", clock(status.GetStartedAt()))
 	out.add("Ended", clock(status.GetEndedAt()))
 	out.add("Ran for", runTime(status))
-	describeUsage(out, status.GetUsage())
+	describeUsage(out, status)
 	out.add("Directory", status.GetDirectory())
 	if status.GetArray() != nil {
 		return out.Flush()
@@ -112,7 +118,8 @@ func describeSandbox(out sheet, request *jobv1.RunJobRequest) {
 	}
 }
 
-func describeUsage(out sheet, usage *jobv1.Usage) {
+func describeUsage(out sheet, status *jobv1.JobStatus) {
+	usage := status.GetUsage()
 	if usage == nil {
 		return
 	}
@@ -120,9 +127,17 @@ func describeUsage(out sheet, usage *jobv1.Usage) {
 	if throttled := usage.GetThrottledTime().AsDuration(); throttled > 0 {
 		cpu += ", and throttled for " + span(throttled)
 	}
+	var ofMember string
+	if status.GetArray() != nil {
+		cpu += ", over the members that have ended"
+		ofMember = ", in the largest member"
+	}
 	out.add("CPU time", cpu)
 	if peak := usage.GetPeakMemoryBytes(); peak > 0 {
-		out.add("Peak memory", byteCount(peak))
+		out.add("Peak memory", byteCount(peak)+ofMember)
+	}
+	if cache := usage.GetPeakCacheBytes(); cache > 0 {
+		out.add("Peak file cache", byteCount(cache)+ofMember)
 	}
 	if read, written := usage.GetIoReadBytes(), usage.GetIoWriteBytes(); read+written > 0 {
 		out.add("Disk I/O", byteCount(read)+" read, "+byteCount(written)+" written")
@@ -165,10 +180,10 @@ func printLastLines(ctx context.Context, s *session, id string) error {
 	if err := stream.Err(); err != nil {
 		return err
 	}
-	lines := slices.Collect(strings.Lines(text.String()))
+	lines := renderScreen(text.String())
 	fmt.Println()
 	for _, line := range lines[max(0, len(lines)-lastLines):] {
-		fmt.Println("  |", printable(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")))
+		fmt.Println("  |", clip(line, lastWidth))
 	}
 	return nil
 }

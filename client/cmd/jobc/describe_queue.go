@@ -23,6 +23,9 @@ func describeQueueing(out sheet, job *jobv1.Job) {
 	out.add("After", shortIDs(request.GetAfter()))
 	out.add("After any end of", shortIDs(request.GetAfterAny()))
 	out.add("Input from", shortIDs(request.GetInputFrom()))
+	for _, source := range job.GetInputSources() {
+		out.add("Files of "+shortID(source.GetId()), "from "+shortIDs(source.GetJobs()))
+	}
 	if delay := request.GetDelay().AsDuration(); delay > 0 {
 		out.add("Delay", delay.String())
 	}

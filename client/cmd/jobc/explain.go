@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -51,6 +52,7 @@ func causeAndHints(status *jobv1.JobStatus) string {
 
 // explainEnd says how a job ended, unless it is running or its exit code says it all.
 func explainEnd(id string, status *jobv1.JobStatus) {
+	explainKilled(id, status)
 	reason := status.GetReason()
 	if reason == jobv1.EndReason_END_REASON_UNSPECIFIED || status.GetSucceeded() {
 		return
@@ -63,4 +65,30 @@ func explainEnd(id string, status *jobv1.JobStatus) {
 	if counts := status.GetArray(); counts != nil {
 		notice("array %s: %s; jobc list --failed %[1]s shows which, and jobc retry --failed %[1]s runs them again", shortID(id), describeCounts(counts))
 	}
+}
+
+// explainKilled names what outlived a job's main process and had to be killed.
+func explainKilled(id string, status *jobv1.JobStatus) {
+	if needsWords(status) && status.GetArray() == nil { // the message that explainEnd prints has them
+		return
+	}
+	if working := killedNames(status, true); working != "" {
+		notice("job %s: still at work a minute after the main process had exited, and killed, so output may be incomplete: %s; "+
+			"a script waits for what it has started with wait", shortID(id), working)
+	}
+	if idle := killedNames(status, false); idle != "" {
+		notice("job %s: left idle when the main process exited, and killed: %s", shortID(id), idle)
+	}
+}
+
+// killedNames lists, once each, the commands that were killed at work, or those that were idle.
+func killedNames(status *jobv1.JobStatus, working bool) string {
+	var names []string
+	for _, process := range status.GetKilled() {
+		name := quote(process.GetCommand())
+		if process.GetWorking() == working && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
 }

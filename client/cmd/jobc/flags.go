@@ -36,7 +36,7 @@ type jobFlags struct {
 
 	Container containerFlags `embed:"" group:"Runtime, image and devices"`
 	Queue     queueFlags     `embed:"" group:"Queue"`
-	Array     arrayFlags     `embed:"" group:"Arrays (a member gets $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in its arguments)"`
+	Array     arrayFlags     `embed:"" group:"Arrays (a member gets $JOB_INDEX and $JOB_ITEM, and those as text for {index} and {item} in its arguments)"`
 
 	Command []string `arg:"" optional:"" name:"program" passthrough:"partial" help:"The program and its arguments (default: the image's). No shell is implied."`
 }
@@ -108,6 +108,9 @@ type queueFlags struct {
 func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
 	onLost, err := choice("--on-lost", f.OnLost, "ON_LOST_", jobv1.OnLost_value, "fail or rerun")
 	r.Priority, r.After, r.AfterAny, r.InputFrom = int32(f.Priority), f.After, f.AfterAny, f.InputFrom
+	if f.At.at != nil && f.At.at.AsTime().Before(time.Now()) {
+		notice("--at is %s, which has passed, so the job does not wait for it", clock(f.At.at))
+	}
 	r.Delay, r.StartAt, r.Retries, r.OnLost = f.Delay.proto(), f.At.at, f.Retries, jobv1.OnLost(onLost)
 	r.Labels, r.Require, r.Key = f.Label, f.Require, string(f.Key)
 	if f.RetryDelay != nil {

@@ -94,6 +94,8 @@ func statusLine(status *jobv1.JobStatus) string {
 		line += " (" + reasonWord(reason) + ")"
 	} else if status.GetUnreachable() {
 		line += " (unreachable)"
+	} else if killedNames(status, true) != "" {
+		line += " (helpers killed)"
 	}
 	return line
 }
@@ -120,7 +122,7 @@ func clock(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
 	}
-	return t.AsTime().Local().Format(time.DateTime)
+	return localTime(t.AsTime()).Format(time.DateTime)
 }
 
 // runTime returns how long a job ran or has run, or nothing if that is not known.

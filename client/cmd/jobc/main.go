@@ -45,7 +45,7 @@ type cli struct {
 	Fleet      fleetCommand      `cmd:"" help:"Show the machines that pools create or, as an admin, retire one."`
 	Node       nodeCommand       `cmd:"" help:"List a cluster's nodes or, as an admin, drain and remove them."`
 	User       userCommand       `cmd:"" help:"Manage users, as an admin."`
-	Login      loginCommand      `cmd:"" help:"Install a certificate bundle and its server's address."`
+	Login      loginCommand      `cmd:"" help:"Install a certificate bundle and its server's address, or renew the certificate."`
 }
 
 // commands returns those of cli as options: only the one that is named, if there is one, since to
@@ -100,7 +100,8 @@ func execute(args []string) error {
 			"Example:\n\n  jobc run --memory 64M -- echo hello"),
 		kong.BindFor(context.Background()), kong.Bind(&flags.Connection), kong.NamedMapper("filename", &paths),
 		kong.BindToProvider(func() (*session, error) {
-			c, _, err := flags.Connection.dial(outageNotifier())
+			c, bundle, err := flags.Connection.dial(outageNotifier())
+			warnOfExpiry(bundle)
 			return &session{c, flags.JSON}, err
 		}))...)
 	if os.Getenv("COMP_LINE") != "" {

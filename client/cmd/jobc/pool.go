@@ -41,9 +41,12 @@ func printPools(pools ...*jobv1.Pool) error {
 	fmt.Fprintln(table, "NAME\tSTATE\tRUNTIME\tSLOTS\tRUNNING\tQUEUED\tCPUS\tMEMORY\tALLOWS\tFALLBACK\tIMAGE")
 	for _, p := range pools {
 		state, cpus, memory := "active", "-", "-"
-		if p.GetRuntime() == "" {
+		switch {
+		case p.GetRuntime() == "":
 			state = "removed"
-		} else if p.GetPaused() {
+		case p.GetRestored():
+			state = "paused (restored)"
+		case p.GetPaused():
 			state = "paused"
 		}
 		if p.GetCpus() > 0 {

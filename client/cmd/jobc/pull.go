@@ -17,9 +17,10 @@ const (
 
 // pullMeter shows on stderr that a job waits for its image: as a bar on a terminal, and else as one line.
 type pullMeter struct {
-	begun bool
-	bar   *progressBar
-	timer *time.Timer
+	begun   bool
+	problem string // the last that was told of
+	bar     *progressBar
+	timer   *time.Timer
 }
 
 func (m *pullMeter) show(pull *jobv1.PullProgress) {
@@ -27,6 +28,10 @@ func (m *pullMeter) show(pull *jobv1.PullProgress) {
 		m.begun, m.bar = true, newProgressBar()
 		m.timer = time.AfterFunc(pullSilence, m.bar.clear)
 		notice("fetching the image %s", pull.GetImage())
+	}
+	if pull.GetProblem() != "" && pull.GetProblem() != m.problem {
+		m.problem = pull.GetProblem()
+		notice("%s", m.problem)
 	}
 	m.timer.Reset(pullSilence)
 	m.bar.show(pull.GetDoneBytes(), pull.GetTotalBytes(), describePull(pull))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -16,7 +17,7 @@ type retryCommand struct {
 }
 
 func (retryCommand) Help() string {
-	return "It prints the id of each new job.\n\nExample:\n\n  jobc retry --failed 3f2a9c1e\n  jobc retry --failed --label team=web --since 1d"
+	return "It prints the id of each new job, in the order in which the originals were made.\n\nExample:\n\n  jobc retry --failed 3f2a9c1e\n  jobc retry --failed --label team=web --since 1d"
 }
 
 func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
@@ -26,7 +27,7 @@ func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
 	} else if len(ids) == 0 {
 		notice("no failed job is left to retry")
 	}
-	for _, id := range ids {
+	for _, id := range oldestFirst(ctx, s, ids) {
 		response, err := s.Retry(ctx, &jobv1.RetryJobRequest{Id: id, FailedOnly: c.Failed})
 		if err != nil {
 			notice("cannot retry %s: %s", shortID(id), describeError(err))
@@ -59,6 +60,31 @@ func (c *retryCommand) choose(ctx context.Context, s *session) ([]string, error)
 		failed.request.Owner = info.GetUser()
 	}
 	return notYetRetried(ctx, s, failed)
+}
+
+// oldestFirst orders ids so that each job is retried after those that it waits for.
+func oldestFirst(ctx context.Context, s *session, ids []string) []string {
+	if len(ids) < 2 {
+		return ids
+	}
+	created := map[string]time.Time{}
+	for _, id := range ids {
+		created[id] = firstCreated(ctx, s, id)
+	}
+	return slices.SortedStableFunc(slices.Values(ids), func(a, b string) int { return created[a].Compare(created[b]) })
+}
+
+// firstCreated returns when a job was made or, for a retry, the original that it goes back to.
+func firstCreated(ctx context.Context, s *session, id string) (created time.Time) {
+	for id != "" {
+		response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id})
+		if err != nil { // the original has been removed, or else the retry meets the same error
+			break
+		}
+		created = response.GetJob().GetCreatedAt().AsTime()
+		id = response.GetJob().GetRetryOf()
+	}
+	return created
 }
 
 // notYetRetried returns the ids, oldest first, of the jobs that pass and that no job was made from.

@@ -41,6 +41,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	}
 	id := job.GetId()
 	if status := job.GetStatus(); status.GetSucceeded() && status.GetOutputBytes() == 0 && status.GetAttempt() == 1 && status.GetArray() == nil && !s.json {
+		explainKilled(id, status)
 		return nil // there is nothing more to ask for
 	}
 	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED && job.GetStatus().GetAttempt() == 1 {

@@ -126,7 +126,7 @@ type sink struct {
 func (s *sink) write(message *jobv1.StreamJobOutputResponse) error {
 	data := message.GetOutput()
 	if s.stamped {
-		stamp := message.GetTime().AsTime().Local().Format("2006-01-02T15:04:05.000Z07:00 ")
+		stamp := localTime(message.GetTime().AsTime()).Format("2006-01-02T15:04:05.000Z07:00 ")
 		data = nil
 		for line := range bytes.Lines(message.GetOutput()) {
 			if !s.midLine {

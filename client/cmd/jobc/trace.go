@@ -76,6 +76,9 @@ func (c *traceCommand) printTrees(ctx context.Context, s *session) error {
 }
 
 func execLine(e *jobv1.TraceEvent) string {
+	if e.GetArgsHidden() {
+		return quote(e.GetPath()) + " (its arguments are hidden)"
+	}
 	return commandLine(&jobv1.RunJobRequest{Program: e.GetPath(), Args: e.GetArgs()[min(1, len(e.GetArgs())):]})
 }
 
@@ -87,7 +90,7 @@ func exitWords(e *jobv1.TraceEvent) string {
 }
 
 func eventLine(e *jobv1.TraceEvent) string {
-	at := e.GetTime().AsTime().Local().Format("15:04:05.000")
+	at := localTime(e.GetTime().AsTime()).Format("15:04:05.000")
 	detail := quote(e.GetCommand())
 	switch e.GetKind() {
 	case jobv1.TraceEvent_KIND_DROPPED:

@@ -105,11 +105,11 @@ type userSetCommand struct {
 	HostTmp  *bool    `negatable:"" help:"Whether they may ask for --tmp host."`
 	Unset    []string `placeholder:"FLAG" help:"Flags to put back to their defaults, such as allow or max-memory."`
 
-	MaxCPUs   *float64 `name:"max-cpus" group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Cores."`
-	MaxMemory *size    `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
-	MaxIO     *size    `name:"max-io" group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Disk I/O a second."`
-	MaxPids   *int64   `group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
-	MaxOutput *size    `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Kept output."`
+	MaxCPUs   *float64    `name:"max-cpus" group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Cores."`
+	MaxMemory *size       `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
+	MaxIO     *size       `name:"max-io" group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Disk I/O a second."`
+	MaxPids   *int64      `group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+	MaxOutput *strictSize `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Kept output."`
 
 	MaxGPUs     *int32    `name:"max-gpus" placeholder:"N" help:"The most GPUs that one job may ask for."`
 	MaxPriority *priority `placeholder:"N" help:"The highest priority that they may ask for."`

@@ -26,6 +26,19 @@ func (s *size) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// strictSize is a size past which data is deleted. Unless it is 0 it needs a unit.
+type strictSize size
+
+func (s *strictSize) UnmarshalText(text []byte) error {
+	if err := (*size)(s).UnmarshalText(text); err != nil {
+		return err
+	}
+	if number := strings.TrimSpace(string(text)); *s != 0 && isNumber(number) {
+		return fmt.Errorf("%s needs a unit, as in %[1]sG, %[1]sM or %[1]sB", number)
+	}
+	return nil
+}
+
 // duration is as Go writes them, or a number of seconds or days.
 type duration time.Duration
 

@@ -34,6 +34,7 @@ export function outcome(status: JobStatus | undefined): [label: string, tone: To
     case JobState.STOPPING:
       return ["Stopping", "warn"];
   }
+  if (status?.succeeded && status.killed.some(({ working }) => working)) return ["Helpers killed", "warn"];
   if (status?.succeeded) return ["Succeeded", "ok"];
   switch (status?.reason) {
     case EndReason.CANCELLED:

@@ -105,8 +105,18 @@ test("files can be browsed and downloaded", async (page, open) => {
   await link(page, "a b").click();
   assert.equal(await download(page, "50% #1?.txt"), "1\n2\n3\n");
 
+  const latin1 = `name=$(printf 'caf\\351'); mkdir $name; echo found >$name/$name.txt`;
+  await open(`jobs/${await server.ran("sh", "-c", latin1)}/files`);
+  await link(page, "caf\ufffd").click();
+  assert.equal(await download(page, "caf\ufffd.txt"), "found\n");
+
   await open(`jobs/${await server.ran("true")}/files`);
   await page.getByText("No files", { exact: true }).waitFor();
+});
+
+test("a job's page names what had to be killed", async (page, open) => {
+  await open(`jobs/${await server.ran("sh", "-c", "sleep 600 &")}`);
+  await page.getByText("and killed: sleep.").waitFor();
 });
 
 test("hostile text is shown as text, on every page", async (page, open) => {

@@ -9,6 +9,7 @@ package jobv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -864,11 +865,109 @@ func (*RemoveUserResponse) Descriptor() ([]byte, []int) {
 	return file_job_v1_user_proto_rawDescGZIP(), []int{9}
 }
 
+type RenewCertificateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One of the caller's, in PEM. By default it is the one that the call is made with.
+	Certificate   string `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewCertificateRequest) Reset() {
+	*x = RenewCertificateRequest{}
+	mi := &file_job_v1_user_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewCertificateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewCertificateRequest) ProtoMessage() {}
+
+func (x *RenewCertificateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_user_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewCertificateRequest.ProtoReflect.Descriptor instead.
+func (*RenewCertificateRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_user_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RenewCertificateRequest) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+type RenewCertificateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In PEM. It goes with the same key as before.
+	Certificate   string                 `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewCertificateResponse) Reset() {
+	*x = RenewCertificateResponse{}
+	mi := &file_job_v1_user_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewCertificateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewCertificateResponse) ProtoMessage() {}
+
+func (x *RenewCertificateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_user_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewCertificateResponse.ProtoReflect.Descriptor instead.
+func (*RenewCertificateResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_user_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RenewCertificateResponse) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *RenewCertificateResponse) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
 var File_job_v1_user_proto protoreflect.FileDescriptor
 
 const file_job_v1_user_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x10job/v1/job.proto\"\xed\a\n" +
+	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xed\a\n" +
 	"\x06Policy\x12 \n" +
 	"\x04role\x18\x01 \x01(\x0e2\f.job.v1.RoleR\x04role\x12#\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\r.job.v1.ScopeR\x05scope\x12\x16\n" +
@@ -937,7 +1036,13 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"'\n" +
 	"\x11RemoveUserRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RemoveUserResponse*P\n" +
+	"\x12RemoveUserResponse\";\n" +
+	"\x17RenewCertificateRequest\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"w\n" +
+	"\x18RenewCertificateResponse\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x129\n" +
+	"\n" +
+	"expires_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt*P\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -947,9 +1052,10 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\x05Scope\x12\x15\n" +
 	"\x11SCOPE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tSCOPE_OWN\x10\x01\x12\r\n" +
-	"\tSCOPE_ALL\x10\x022\x8c\x02\n" +
+	"\tSCOPE_ALL\x10\x022\xe3\x02\n" +
 	"\vUserService\x12:\n" +
-	"\aGetSelf\x12\x16.job.v1.GetSelfRequest\x1a\x17.job.v1.GetSelfResponse\x12@\n" +
+	"\aGetSelf\x12\x16.job.v1.GetSelfRequest\x1a\x17.job.v1.GetSelfResponse\x12U\n" +
+	"\x10RenewCertificate\x12\x1f.job.v1.RenewCertificateRequest\x1a .job.v1.RenewCertificateResponse\x12@\n" +
 	"\tListUsers\x12\x18.job.v1.ListUsersRequest\x1a\x19.job.v1.ListUsersResponse\x12:\n" +
 	"\aSetUser\x12\x16.job.v1.SetUserRequest\x1a\x17.job.v1.SetUserResponse\x12C\n" +
 	"\n" +
@@ -968,27 +1074,30 @@ func file_job_v1_user_proto_rawDescGZIP() []byte {
 }
 
 var file_job_v1_user_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_v1_user_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_job_v1_user_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_job_v1_user_proto_goTypes = []any{
-	(Role)(0),                  // 0: job.v1.Role
-	(Scope)(0),                 // 1: job.v1.Scope
-	(User_Source)(0),           // 2: job.v1.User.Source
-	(*Policy)(nil),             // 3: job.v1.Policy
-	(*User)(nil),               // 4: job.v1.User
-	(*GetSelfRequest)(nil),     // 5: job.v1.GetSelfRequest
-	(*GetSelfResponse)(nil),    // 6: job.v1.GetSelfResponse
-	(*ListUsersRequest)(nil),   // 7: job.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),  // 8: job.v1.ListUsersResponse
-	(*SetUserRequest)(nil),     // 9: job.v1.SetUserRequest
-	(*SetUserResponse)(nil),    // 10: job.v1.SetUserResponse
-	(*RemoveUserRequest)(nil),  // 11: job.v1.RemoveUserRequest
-	(*RemoveUserResponse)(nil), // 12: job.v1.RemoveUserResponse
-	(Network)(0),               // 13: job.v1.Network
+	(Role)(0),                        // 0: job.v1.Role
+	(Scope)(0),                       // 1: job.v1.Scope
+	(User_Source)(0),                 // 2: job.v1.User.Source
+	(*Policy)(nil),                   // 3: job.v1.Policy
+	(*User)(nil),                     // 4: job.v1.User
+	(*GetSelfRequest)(nil),           // 5: job.v1.GetSelfRequest
+	(*GetSelfResponse)(nil),          // 6: job.v1.GetSelfResponse
+	(*ListUsersRequest)(nil),         // 7: job.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),        // 8: job.v1.ListUsersResponse
+	(*SetUserRequest)(nil),           // 9: job.v1.SetUserRequest
+	(*SetUserResponse)(nil),          // 10: job.v1.SetUserResponse
+	(*RemoveUserRequest)(nil),        // 11: job.v1.RemoveUserRequest
+	(*RemoveUserResponse)(nil),       // 12: job.v1.RemoveUserResponse
+	(*RenewCertificateRequest)(nil),  // 13: job.v1.RenewCertificateRequest
+	(*RenewCertificateResponse)(nil), // 14: job.v1.RenewCertificateResponse
+	(Network)(0),                     // 15: job.v1.Network
+	(*timestamppb.Timestamp)(nil),    // 16: google.protobuf.Timestamp
 }
 var file_job_v1_user_proto_depIdxs = []int32{
 	0,  // 0: job.v1.Policy.role:type_name -> job.v1.Role
 	1,  // 1: job.v1.Policy.scope:type_name -> job.v1.Scope
-	13, // 2: job.v1.Policy.networks:type_name -> job.v1.Network
+	15, // 2: job.v1.Policy.networks:type_name -> job.v1.Network
 	2,  // 3: job.v1.User.source:type_name -> job.v1.User.Source
 	3,  // 4: job.v1.User.entry:type_name -> job.v1.Policy
 	3,  // 5: job.v1.User.policy:type_name -> job.v1.Policy
@@ -996,19 +1105,22 @@ var file_job_v1_user_proto_depIdxs = []int32{
 	4,  // 7: job.v1.ListUsersResponse.users:type_name -> job.v1.User
 	3,  // 8: job.v1.SetUserRequest.entry:type_name -> job.v1.Policy
 	4,  // 9: job.v1.SetUserResponse.user:type_name -> job.v1.User
-	5,  // 10: job.v1.UserService.GetSelf:input_type -> job.v1.GetSelfRequest
-	7,  // 11: job.v1.UserService.ListUsers:input_type -> job.v1.ListUsersRequest
-	9,  // 12: job.v1.UserService.SetUser:input_type -> job.v1.SetUserRequest
-	11, // 13: job.v1.UserService.RemoveUser:input_type -> job.v1.RemoveUserRequest
-	6,  // 14: job.v1.UserService.GetSelf:output_type -> job.v1.GetSelfResponse
-	8,  // 15: job.v1.UserService.ListUsers:output_type -> job.v1.ListUsersResponse
-	10, // 16: job.v1.UserService.SetUser:output_type -> job.v1.SetUserResponse
-	12, // 17: job.v1.UserService.RemoveUser:output_type -> job.v1.RemoveUserResponse
-	14, // [14:18] is the sub-list for method output_type
-	10, // [10:14] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	16, // 10: job.v1.RenewCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 11: job.v1.UserService.GetSelf:input_type -> job.v1.GetSelfRequest
+	13, // 12: job.v1.UserService.RenewCertificate:input_type -> job.v1.RenewCertificateRequest
+	7,  // 13: job.v1.UserService.ListUsers:input_type -> job.v1.ListUsersRequest
+	9,  // 14: job.v1.UserService.SetUser:input_type -> job.v1.SetUserRequest
+	11, // 15: job.v1.UserService.RemoveUser:input_type -> job.v1.RemoveUserRequest
+	6,  // 16: job.v1.UserService.GetSelf:output_type -> job.v1.GetSelfResponse
+	14, // 17: job.v1.UserService.RenewCertificate:output_type -> job.v1.RenewCertificateResponse
+	8,  // 18: job.v1.UserService.ListUsers:output_type -> job.v1.ListUsersResponse
+	10, // 19: job.v1.UserService.SetUser:output_type -> job.v1.SetUserResponse
+	12, // 20: job.v1.UserService.RemoveUser:output_type -> job.v1.RemoveUserResponse
+	16, // [16:21] is the sub-list for method output_type
+	11, // [11:16] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_user_proto_init() }
@@ -1024,7 +1136,7 @@ func file_job_v1_user_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_user_proto_rawDesc), len(file_job_v1_user_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

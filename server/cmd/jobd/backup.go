@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/image"
 )
 
 type backupCommand struct {
@@ -24,8 +26,9 @@ type backupCommand struct {
 }
 
 func (backupCommand) Help() string {
-	return "The server may be running. The copy holds its jobs, users and certificates as of one moment, with the output and files of all that had ended.\n\nExample:\n\n" +
-		"  sudo jobd backup /backups/jobd-monday\n  sudo jobd serve --state-dir /backups/jobd-monday"
+	return "The server may be running. The copy holds its jobs, users and certificates as of one moment, with the output and files of all that had ended. " +
+		"A server that is started from the copy runs nothing until an admin resumes its pools.\n\nExample:\n\n" +
+		"  sudo jobd backup /backups/jobd-monday\n  sudo jobd serve --state-dir /backups/jobd-monday\n  sudo jobc pool resume default"
 }
 
 func (b *backupCommand) Run(source config.Source) error {
@@ -77,8 +80,37 @@ func backUp(ctx context.Context, stateDir, dest string) (count int, err error) {
 		func(id string, _ bool) { count++; c.add("inputs", id) },
 		func(id worker.ID) { c.add("worker", "attempts", id.String()) },
 		func(id string) { c.add("files", strings.Replace(id, ".", "/", 1)) })
+	pinned, pinsErr := image.PinnedPaths(filepath.Join(stateDir, "images"))
+	for _, path := range pinned {
+		c.add("images", path)
+	}
 	c.flush()
-	return count, errors.Join(err, c.err, queue.Disown(db), db.Close(), files.SyncTree(dest))
+	return count, errors.Join(err, pinsErr, c.err, queue.MarkBackup(db), db.Close(), files.SyncTree(dest))
+}
+
+// pauseIfRestored keeps a server from running what the original of its state may have run since the backup.
+// It must come before the files are opened.
+func (d *daemon) pauseIfRestored() error {
+	if err := d.noticeUnmarkedBackup(); err != nil {
+		return store.Cause(err)
+	}
+	return store.Cause(queue.PauseIfRestored(d.store, slices.Collect(maps.Keys(d.Pools))))
+}
+
+// noticeUnmarkedBackup marks a dump of a cluster's database, or a backup of version 3 of the database.
+func (d *daemon) noticeUnmarkedBackup() error {
+	if d.node != nil {
+		return d.store.NoticeRestoredDump()
+	}
+	// Every server makes this directory before it stores a job, and no backup has it.
+	if _, err := os.Stat(filepath.Join(d.StateDir, "uploads")); !errors.Is(err, os.ErrNotExist) {
+		return nil // opening the files reports any other error
+	}
+	hasJobs, err := queue.HasJobs(d.store)
+	if !hasJobs {
+		return err
+	}
+	return queue.MarkBackup(d.store)
 }
 
 // copier copies those of some paths that exist, with their owners, holes and links.

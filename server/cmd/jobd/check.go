@@ -36,6 +36,9 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := checkSecrets(settings); err != nil {
+		return err
+	}
 	if settings.NoWorker {
 		return checkAPI(source, settings)
 	}

@@ -25,12 +25,13 @@ import (
 
 // issueFlags are common to issue and renew.
 type issueFlags struct {
-	Out      string          `env:"-" placeholder:"DIR" help:"Where to write it. Without this, a server's goes into use here."`
-	Address  string          `env:"-" placeholder:"HOST:PORT,..." help:"How the user reaches the server, or a cluster's nodes (default: where it last listened)."`
-	ValidFor config.Duration `env:"-" placeholder:"DURATION" help:"How long it lasts, such as 90d (default: two years)."`
-	Server   bool            `env:"-" help:"Make a server's certificate."`
-	Node     bool            `env:"-" help:"Make one for a cluster's nodes: a server's, with which it can also call the others."`
-	Host     []string        `env:"-" placeholder:"NAME" help:"With --server or --node: another name or address to serve under."`
+	Out      string                `env:"-" placeholder:"DIR" help:"Where to write it. Without this, a server's goes into use here."`
+	Address  string                `env:"-" placeholder:"HOST:PORT,..." help:"How the user reaches the server, or a cluster's nodes (default: where it last listened)."`
+	ValidFor config.StrictDuration `env:"-" placeholder:"DURATION" help:"How long it lasts, such as 90d (default: two years)."`
+	NoRenew  bool                  `env:"-" help:"Keep the user from extending it with jobc login --renew."`
+	Server   bool                  `env:"-" help:"Make a server's certificate."`
+	Node     bool                  `env:"-" help:"Make one for a cluster's nodes: a server's, with which it can also call the others."`
+	Host     []string              `env:"-" placeholder:"NAME" help:"With --server or --node: another name or address to serve under."`
 }
 
 func (f *issueFlags) Validate() error {
@@ -107,7 +108,11 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 }
 
 func (f *issueFlags) issueUser(dir pki.Dir, name string) error {
-	bundle, err := dir.Issue(name, cmp.Or(time.Duration(f.ValidFor), pki.Lifetime))
+	issue := dir.Issue
+	if f.NoRenew {
+		issue = dir.IssueFinal
+	}
+	bundle, err := issue(name, cmp.Or(time.Duration(f.ValidFor), pki.Lifetime))
 	if err != nil {
 		return err
 	}

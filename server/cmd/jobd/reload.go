@@ -1,10 +1,14 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/jobd/jobd/server/internal/policy"
@@ -22,12 +26,13 @@ const (
 type watched struct {
 	name         string
 	paths        []string
-	reload       func() error
-	loaded, seen string // digests
+	reload       func(confirmed bool) error // confirmed is set for a SIGHUP
+	loaded, seen string                     // digests
+	seenAt       time.Time                  // when seen last changed
 }
 
 // watch must be called before the files are first loaded.
-func watch(name string, reload func() error, paths ...string) *watched {
+func watch(name string, reload func(confirmed bool) error, paths ...string) *watched {
 	w := &watched{name: name, paths: paths, reload: reload}
 	w.loaded = w.digest()
 	return w
@@ -37,16 +42,32 @@ func (w *watched) digest() (all string) {
 	for _, path := range w.paths {
 		data, err := os.ReadFile(path)
 		all += fmt.Sprint(sha256.Sum256(data), err)
+		if info, err := os.Stat(path); err == nil { // a chmod may be what mends it
+			all += info.Mode().String()
+		}
 	}
 	return all
 }
 
 // changed waits for two looks to agree, so that a file is not taken half written, nor a key without
-// its certificate.
+// its certificate. It waits much longer while a file is empty or missing, as it is while some editors save it:
+// the defaults that a blank config stands for may delete what the real one keeps.
 func (w *watched) changed() bool {
 	before := w.seen
 	w.seen = w.digest()
-	return w.seen == before && w.seen != w.loaded
+	if w.seen != before {
+		w.seenAt = time.Now()
+		return false
+	}
+	if w.seen == w.loaded {
+		return false
+	}
+	return time.Since(w.seenAt) >= policy.SettleTime || !slices.ContainsFunc(w.paths, isBlank)
+}
+
+func isBlank(path string) bool {
+	text, err := os.ReadFile(path)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0
 }
 
 // keepLoaded reloads files when they change and at each hangup, until ctx ends.
@@ -67,19 +88,33 @@ func (d *daemon) keepLoaded(ctx context.Context, hangups <-chan os.Signal) {
 			if !w.changed() && !forced {
 				continue
 			}
-			w.loaded = w.seen
-			if err := w.reload(); err != nil {
-				d.log.Error("cannot reload the "+w.name+", so the old stays in force", "error", err)
-			} else {
-				d.log.Info("reloaded the " + w.name)
-			}
+			d.reload(w, forced)
 		}
 	}
 }
 
-func (d *daemon) reloadConfig() error {
+func (d *daemon) reload(w *watched, confirmed bool) {
+	w.loaded = w.seen
+	if err := w.reload(confirmed); err != nil {
+		d.log.Error("cannot reload the "+w.name+", so the old stays in force", "error", err)
+		return
+	}
+	d.log.Info("reloaded the " + w.name)
+}
+
+func (d *daemon) reloadCertificates(bool) error {
+	if err := checkSecrets(d.Config); err != nil {
+		return err
+	}
+	return d.trust.Reload()
+}
+
+func (d *daemon) reloadConfig(confirmed bool) error {
 	c, err := d.source.Load()
 	if err != nil {
+		return err
+	}
+	if err := checkSecrets(c); err != nil {
 		return err
 	}
 	keys := c.NeedRestart(d.Config)
@@ -90,6 +125,9 @@ func (d *daemon) reloadConfig() error {
 	}
 	if len(keys) > 0 {
 		d.log.Warn("some changed settings take effect only at the next start", "keys", keys)
+	}
+	if !confirmed {
+		next.ChangedAt = time.Now()
 	}
 	d.runtimes.Use(c)
 	d.use(next)
@@ -111,10 +149,6 @@ func (d *daemon) use(p *policy.Policy) {
 }
 
 func (d *daemon) warnOfCertificate() {
-	// Jobs have the key covered, but not the one that replaces it while they run.
-	if key, err := os.Stat(serverFiles(d.Config).Key); err == nil && key.Mode()&0o004 != 0 {
-		d.log.Warn("any account may read the server's key; run chmod o-r on it")
-	}
 	if end := d.trust.Certificate().NotAfter; time.Until(end) < expiryNotice {
 		d.log.Warn("the server's certificate expires soon; for jobd's own, run jobd certs renew --server", "at", end)
 	}

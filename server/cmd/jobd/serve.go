@@ -85,6 +85,9 @@ func (serveCommand) Run(source config.Source) (err error) {
 	if d.Config, err = source.Load(); err != nil {
 		return err
 	}
+	if err := checkSecrets(d.Config); err != nil {
+		return err
+	}
 	d.log = newLogger(d.Debug)
 	d.audit = audit.New(d.StateDir, d.log)
 	lock, err := lockState(d.StateDir)
@@ -100,6 +103,9 @@ func (serveCommand) Run(source config.Source) (err error) {
 		if err := d.prepareNode(ctx); err != nil {
 			return err
 		}
+	}
+	if err := d.pauseIfRestored(); err != nil {
+		return err
 	}
 	if err := d.listen(ctx); err != nil {
 		return err
@@ -211,7 +217,7 @@ func (d *daemon) listen(ctx context.Context) (err error) {
 			d.log.Warn("cannot note the address for local clients", "error", err)
 		}
 	}
-	d.watched = append(d.watched, watch("certificates", func() error { return d.trust.Reload() }, served.CA, served.Cert, served.Key))
+	d.watched = append(d.watched, watch("certificates", d.reloadCertificates, served.CA, served.Cert, served.Key))
 	if d.trust, err = pki.NewTrust(served, own); err != nil && d.ServerCert == "" {
 		return fmt.Errorf("%w; jobd certs renew --server makes a new one", err)
 	} else if err == nil && d.node != nil {
@@ -229,13 +235,22 @@ func (d *daemon) schedule(ctx context.Context) (err error) {
 	for _, warning := range p.Warnings {
 		d.log.Warn(warning)
 	}
+	if info, err := os.Stat(d.source.File()); err == nil {
+		p.ChangedAt = info.ModTime()
+	}
 	d.use(p)
 	settings := scheduler.Config{Store: d.store, Files: d.files, Worker: d.worker, Images: d.images, Policy: d.policy.Load, Audit: d.audit, Metrics: d.metrics, Logger: d.log, Node: d.node}
 	if d.Echo {
 		settings.Echo = os.Stdout
 	}
 	d.scheduler, err = scheduler.New(ctx, settings)
-	return d.refusedName(err)
+	if err != nil {
+		return d.refusedName(err)
+	}
+	if warning, _ := d.scheduler.RestoreWarning(); warning != "" { // the store's trouble shows elsewhere
+		d.log.Warn(warning)
+	}
+	return nil
 }
 
 // serve answers requests until ctx ends, and then shuts down.

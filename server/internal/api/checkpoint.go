@@ -29,9 +29,9 @@ func (s *service) RestoreJob(ctx context.Context, request *jobv1.RestoreJobReque
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := s.Scheduler.Restore(ctx, saved, request.GetKey())
+	receipt, err := s.Scheduler.Restore(saved, request.GetKey())
 	if err == nil {
-		err = s.acknowledge(ctx, receipt, "restored_from", saved.GetId(), "owner", saved.GetOwner())
+		err = s.acknowledge(ctx, &receipt, "restored_from", saved.GetId(), "owner", saved.GetOwner())
 	}
 	if err != nil {
 		return nil, err

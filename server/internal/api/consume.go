@@ -113,6 +113,8 @@ func (s *service) offer(ctx context.Context, name string, lease time.Duration) (
 		case err != nil:
 		case job.Damage != nil:
 			err = s.Scheduler.Queue.Refuse(*job, jobv1.StartFailure_START_FAILURE_UNSPECIFIED, job.GetStatus().GetMessage())
+		case errors.Is(refusal, policy.ErrDenied) && s.Policy().Unsettled(job.GetCreatedAt().AsTime()):
+			err = s.Scheduler.Queue.Withhold(*job, policy.DescribeUnsettled(refusal.Error()), policy.UnsettledDelay)
 		case errors.Is(refusal, policy.ErrDenied):
 			err = s.Scheduler.Queue.Refuse(*job, jobv1.StartFailure_START_FAILURE_NOT_ALLOWED, refusal.Error())
 		default:

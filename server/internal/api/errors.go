@@ -13,6 +13,7 @@ import (
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/depot"
 	"github.com/jobd/jobd/server/internal/files"
+	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/scheduler"
@@ -28,6 +29,8 @@ var codes = []struct {
 	err  error
 	code connect.Code
 }{
+	{pki.ErrNoAuthority, connect.CodeFailedPrecondition},
+	{pki.ErrNotRenewable, connect.CodePermissionDenied},
 	{queue.ErrNoPool, connect.CodeNotFound},
 	{files.ErrNoFile, connect.CodeNotFound},
 	{files.ErrNoUpload, connect.CodeNotFound},
@@ -95,7 +98,9 @@ func (c Config) forClient(ctx context.Context, err error) error {
 }
 
 func (c Config) auditDenial(ctx context.Context, reason string, details ...any) {
-	c.audit(ctx, "deny", append(details, "call", fmt.Sprintf("%.200s", callerOf(ctx).path), "reason", fmt.Sprintf("%.500s", reason))...)
+	caller := callerOf(ctx)
+	details = append(details, "call", fmt.Sprintf("%.200s", caller.path), "reason", fmt.Sprintf("%.500s", reason), "from", caller.address)
+	c.Audit.Deny(caller.peer.Name, details...)
 }
 
 // coded keeps the text of an unexpected error for the log.

@@ -43,7 +43,7 @@ func (s *service) ListJobFiles(ctx context.Context, request *jobv1.ListJobFilesR
 	if err != nil {
 		return nil, err
 	}
-	return s.listFiles(ctx, job, request.GetPath())
+	return s.listFiles(ctx, job, cmp.Or(string(request.GetRawPath()), request.GetPath()))
 }
 
 func (s *service) listFiles(ctx context.Context, job queue.Job, name string) (response *jobv1.ListJobFilesResponse, err error) {
@@ -56,7 +56,7 @@ func (s *service) listFiles(ctx context.Context, job queue.Job, name string) (re
 			return err
 		},
 		Remote: func(peer *cluster.Peer) (err error) {
-			response, err = peer.ListJobFiles(ctx, &jobv1.ListJobFilesRequest{Id: job.GetId(), Path: name})
+			response, err = peer.ListJobFiles(ctx, &jobv1.ListJobFilesRequest{Id: job.GetId(), RawPath: []byte(name)})
 			return peer.Explain(ctx, err)
 		},
 	})
@@ -94,6 +94,9 @@ func listDir(dir string, array bool, name string) (*jobv1.ListJobFilesResponse, 
 	response := &jobv1.ListJobFilesResponse{Truncated: truncated}
 	for _, entry := range entries {
 		file := &jobv1.JobFile{Name: strings.ToValidUTF8(entry.Name(), "\uFFFD"), Kind: fileKinds[entry.Mode().Type()], Size: entry.Size()}
+		if file.GetName() != entry.Name() {
+			file.RawName = []byte(entry.Name())
+		}
 		if modified := timestamppb.New(entry.ModTime()); modified.IsValid() { // a job can set any
 			file.ModifiedAt = modified
 		}

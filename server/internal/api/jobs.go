@@ -139,10 +139,14 @@ func (s *service) GetInfo(ctx context.Context, _ *jobv1.GetInfoRequest) (*jobv1.
 		Version: s.Version, User: callerOf(ctx).GetName(), Hostname: hostname, Node: s.Scheduler.Queue.Node, RunAs: defaults.GetRunAs(), DefaultLimits: defaults.GetLimits(),
 		RemotePools: p.RemotePools(),
 	}
+	if warning, _ := s.Scheduler.RestoreWarning(); warning != "" { // the rest is of use while the store is away
+		info.Warnings = []string{warning}
+	}
 	if info.GetNode() != "" {
 		return info, errors.Join(err, s.describeWorkers(info))
 	}
-	info.Cgroups, info.Isolation, info.Tracing, info.Warnings = p.Host.Cgroups, p.Host.Isolation == nil, p.Host.Tracing == nil, slices.Concat(p.Warnings, p.Runtimes.Warnings())
+	info.Cgroups, info.Isolation, info.Tracing = p.Host.Cgroups, p.Host.Isolation == nil, p.Host.Tracing == nil
+	info.Warnings = slices.Concat(info.Warnings, p.Warnings, p.Runtimes.Warnings())
 	info.Runtimes, info.Gpus, info.BridgeProblem = p.Runtimes.Describe(), p.Runtimes.GPUs(), p.BridgeProblem()
 	return info, err
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"crypto/x509"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,14 +13,11 @@ import (
 )
 
 func (s *service) serveMetrics(w http.ResponseWriter, r *http.Request) {
-	s.Metrics.Handler(func() (metrics.State, error) {
-		state, err := s.Scheduler.State()
-		if err != nil {
-			return state, errors.Unwrap(s.coded(r.Context(), err))
-		}
+	s.Metrics.Handler(func() metrics.State {
+		state := s.Scheduler.State()
 		first := slices.MinFunc(s.Trust.Authorities(), func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 		state.Expiry = map[string]time.Time{"server": s.Trust.Certificate().NotAfter, "authority": first.NotAfter}
-		return state, nil
+		return state
 	}).ServeHTTP(w, r)
 }
 

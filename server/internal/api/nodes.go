@@ -44,7 +44,7 @@ func (s *service) describeWorkers(info *jobv1.GetInfoResponse) error {
 	nodes = slices.DeleteFunc(nodes, func(n *jobv1.Node) bool { return !n.GetWorker() })
 	info.Cgroups, info.Isolation, info.BridgeProblem = "none", true, "the cluster has no worker"
 	if len(nodes) == 0 {
-		info.Warnings = []string{"the cluster has no worker, so jobs stay queued"}
+		info.Warnings = append(info.Warnings, "the cluster has no worker, so jobs stay queued")
 	}
 	warned := map[string][]string{}
 	for i, node := range nodes {

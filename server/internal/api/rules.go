@@ -78,10 +78,11 @@ var rules = map[string]rule{
 	rpc.NodeServiceUpdateNodeProcedure: {needs: policy.ManageNodes},
 	rpc.NodeServiceRemoveNodeProcedure: {needs: policy.ManageNodes},
 
-	rpc.UserServiceGetSelfProcedure:    {anyUser: true},
-	rpc.UserServiceListUsersProcedure:  {needs: policy.ManageUsers},
-	rpc.UserServiceSetUserProcedure:    {needs: policy.ManageUsers},
-	rpc.UserServiceRemoveUserProcedure: {needs: policy.ManageUsers},
+	rpc.UserServiceGetSelfProcedure:          {anyUser: true},
+	rpc.UserServiceRenewCertificateProcedure: {anyUser: true},
+	rpc.UserServiceListUsersProcedure:        {needs: policy.ManageUsers},
+	rpc.UserServiceSetUserProcedure:          {needs: policy.ManageUsers},
+	rpc.UserServiceRemoveUserProcedure:       {needs: policy.ManageUsers},
 
 	healthCheck:                    {anyUser: true},
 	"/grpc.health.v1.Health/Watch": {anyUser: true, stream: true},

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"al.essio.dev/pkg/shellescape"
 	"connectrpc.com/connect"
@@ -25,7 +26,7 @@ func (s *service) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jo
 	}
 	receipt, err := s.Scheduler.Submit(ctx, callerOf(ctx).User, request, func(id string) (queue.Job, error) { return s.find(ctx, id) })
 	if err == nil {
-		err = s.acknowledge(ctx, receipt)
+		err = s.acknowledge(ctx, &receipt)
 	}
 	if err != nil {
 		return nil, err
@@ -54,7 +55,7 @@ func (s *service) RetryJob(ctx context.Context, request *jobv1.RetryJobRequest) 
 	}
 	receipt, err := s.Scheduler.Retry(ctx, old, request)
 	if err == nil {
-		err = s.acknowledge(ctx, receipt, "retry_of", old.GetId(), "owner", old.GetOwner())
+		err = s.acknowledge(ctx, &receipt, "retry_of", old.GetId(), "owner", old.GetOwner())
 	}
 	if err != nil {
 		return nil, err
@@ -62,13 +63,16 @@ func (s *service) RetryJob(ctx context.Context, request *jobv1.RetryJobRequest) 
 	return &jobv1.RetryJobResponse{Id: receipt.GetId(), Status: receipt.GetStatus()}, nil
 }
 
-// acknowledge records a job that is stored. Its only error is for a program that was refused at once.
-func (s *service) acknowledge(ctx context.Context, job scheduler.Receipt, details ...any) error {
-	if job.GetStatus().GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED && !job.IsArray() {
-		return audited{errorf(connect.CodePermissionDenied, "%s", job.GetStatus().GetMessage())}
+// acknowledge records a job that is stored, while that is launched, and brings the receipt up to date with the launch.
+// Its only error is for a program that was refused at once.
+func (s *service) acknowledge(ctx context.Context, receipt *scheduler.Receipt, details ...any) error {
+	if request := receipt.Request; !receipt.Existed {
+		basics := []any{"job", receipt.GetId(), "command", summarize(request), "run_as", request.GetRunAs()}
+		s.audit(ctx, "start", slices.Concat(basics, surroundings(request), details)...)
 	}
-	if request := job.Request; !job.Existed {
-		s.audit(ctx, "start", append([]any{"job", job.GetId(), "command", summarize(request), "run_as", request.GetRunAs()}, append(surroundings(request), details...)...)...)
+	receipt.Job = s.Scheduler.AwaitLaunch(ctx, *receipt)
+	if receipt.GetStatus().GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED && !receipt.IsArray() {
+		return audited{errorf(connect.CodePermissionDenied, "%s", receipt.GetStatus().GetMessage())}
 	}
 	return nil
 }

@@ -62,6 +62,7 @@ func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRe
 			return err
 		}
 	}
+	hidesArgs := !callerOf(ctx).SeesVariables(w.job.Job)
 	last, after, traced := &jobv1.StreamJobTraceResponse{}, request.GetAfter(), request.GetAfter() > 0
 	last.Status, err = w.run(ctx, func(l leg) error {
 		if last.Attempt, last.Index = l.number, l.index; !l.first {
@@ -74,6 +75,10 @@ func (s *service) sendTrace(ctx context.Context, request *jobv1.StreamJobTraceRe
 		}
 		return s.readTrace(ctx, l, worker.TraceOptions{After: after, NoFollow: !w.follow}, func(event *jobv1.TraceEvent) error {
 			traced = true
+			if hidesArgs && len(event.GetArgs()) > 0 {
+				event.Args = nil
+				event.ArgsHidden = true
+			}
 			return send(&jobv1.StreamJobTraceResponse{Attempt: l.number, Index: l.index, Event: event})
 		})
 	})

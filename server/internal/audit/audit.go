@@ -3,17 +3,17 @@ package audit
 
 import (
 	"log/slog"
-	"os"
 	"path/filepath"
-	"sync"
-	"time"
 )
 
 // version is that of the records' format.
 const version = 1
 
 // Log is safe for concurrent use.
-type Log struct{ *slog.Logger }
+type Log struct {
+	logger *slog.Logger
+	file   *appender
+}
 
 // New returns a log that appends to audit.log in a directory, and repeats each record in the server's log.
 func New(dir string, server *slog.Logger) Log {
@@ -26,43 +26,18 @@ func New(dir string, server *slog.Logger) Log {
 		}
 		return a
 	}}
-	return Log{slog.New(slog.NewMultiHandler(slog.NewJSONHandler(&appender{path: filepath.Join(dir, "audit.log"), server: server}, options), server.With("audit", true).Handler()))}
+	file := &appender{path: filepath.Join(dir, "audit.log"), server: server}
+	both := slog.NewMultiHandler(slog.NewJSONHandler(file, options), server.With("audit", true).Handler())
+	return Log{slog.New(both), file}
 }
 
-// Record notes a user's action. The details are keys and values, as for slog.
+// Record notes a user's action, and returns once that is synced. The details are keys and values, as for slog.
 func (l Log) Record(user, action string, details ...any) {
-	l.Info(action, append([]any{"user", user}, details...)...)
+	l.logger.Info(action, append([]any{"user", user}, details...)...)
+	l.file.sync()
 }
 
-// appender keeps its file open for a second at most, so rotating that takes only a rename.
-type appender struct {
-	path   string
-	server *slog.Logger
-
-	mu   sync.Mutex // guards file
-	file *os.File
-}
-
-func (a *appender) Write(record []byte) (n int, err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.file == nil {
-		if a.file, err = os.OpenFile(a.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
-			time.AfterFunc(time.Second, a.close)
-		}
-	}
-	if err == nil {
-		n, err = a.file.Write(record)
-	}
-	if err != nil {
-		a.server.Error("cannot write to the audit log", "error", err)
-	}
-	return n, err
-}
-
-func (a *appender) close() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	_ = a.file.Close() // each write has had its own result
-	a.file = nil
+// Deny notes a refusal. It is synced within a second, so that a flood of refused calls causes no flood of syncs.
+func (l Log) Deny(user string, details ...any) {
+	l.logger.Info("deny", append([]any{"user", user}, details...)...)
 }

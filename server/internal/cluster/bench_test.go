@@ -82,7 +82,7 @@ func simulate(b *testing.B, jobs int, claimed func(queue.Job)) *simulation {
 	s.left.Store(int64(jobs))
 	rules := queue.Rules{
 		Pools: map[string]queue.PoolRules{"default": {Slots: *benchSlots}}, MaxQueued: jobs,
-		User: func(string) (queue.UserRules, error) { return queue.UserRules{}, nil },
+		User: func(*store.Session, string) (queue.UserRules, error) { return queue.UserRules{}, nil },
 	}
 	ctx, stop := context.WithCancel(b.Context())
 	var running sync.WaitGroup

@@ -106,6 +106,11 @@ type Peer struct {
 	name, address string
 }
 
+// Users returns a client for the node's service of that name.
+func (p *Peer) Users() jobv1connect.UserServiceClient {
+	return jobv1connect.NewUserServiceClient(p, "https://"+p.address, connect.WithGRPC())
+}
+
 // Find returns a node that has its lease.
 func (p *Peers) Find(ctx context.Context, name string) (*Peer, error) {
 	if Relayed(ctx) {

@@ -14,9 +14,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker"
@@ -42,20 +40,21 @@ type Settings struct {
 	ServerKey  string `toml:"server_key" restart:"" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"Its key."`
 	CACert     string `toml:"ca_cert" restart:"" name:"ca-cert" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"The authorities of client certificates."`
 
-	CPUMaxPercent float64 `toml:"cpu_max_percent" group:"Each job's defaults (0 is unlimited)" default:"100" help:"CPU time; 100 is one core."`
-	MemoryMaxMB   uint32  `toml:"memory_max_mb" group:"Each job's defaults (0 is unlimited)" default:"512" help:"Memory, in MiB."`
-	IOMaxMBPS     float64 `toml:"io_max_mbps" name:"io-max-mbps" group:"Each job's defaults (0 is unlimited)" default:"0" help:"Disk reads and writes, each, in MiB a second."`
-	PidsMax       uint32  `toml:"pids_max" group:"Each job's defaults (0 is unlimited)" default:"1024" help:"Processes and threads."`
-	OutputLimit   Size    `toml:"output_limit" group:"Each job's defaults (0 is unlimited)" default:"1G" help:"How much of the latest output is kept."`
-	RunAs         string  `toml:"run_as" group:"Each job's defaults (0 is unlimited)" placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
+	CPUMaxPercent float64    `toml:"cpu_max_percent" group:"Each job's defaults (0 is unlimited)" default:"100" help:"CPU time; 100 is one core."`
+	MemoryMaxMB   Mebibytes  `toml:"memory_max_mb" group:"Each job's defaults (0 is unlimited)" default:"512" help:"Memory, in MiB."`
+	IOMaxMBPS     float64    `toml:"io_max_mbps" name:"io-max-mbps" group:"Each job's defaults (0 is unlimited)" default:"0" help:"Disk reads and writes, each, in MiB a second."`
+	PidsMax       uint32     `toml:"pids_max" group:"Each job's defaults (0 is unlimited)" default:"1024" help:"Processes and threads."`
+	OutputLimit   StrictSize `toml:"output_limit" group:"Each job's defaults (0 is unlimited)" default:"1G" help:"How much of the latest output is kept."`
+	RunAs         string     `toml:"run_as" group:"Each job's defaults (0 is unlimited)" placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
 
-	Runtime          string   `toml:"runtime" group:"Containers" placeholder:"NAME" help:"The runtime of each pool that names none: process (the default), runc or gvisor."`
-	Runc             string   `toml:"runc" restart:"" group:"Containers" placeholder:"FILE" help:"The runc program (default: on PATH)."`
-	Runsc            string   `toml:"runsc" restart:"" group:"Containers" placeholder:"FILE" help:"gVisor's runsc program (default: on PATH)."`
-	GVisorPlatform   string   `toml:"gvisor_platform" restart:"" name:"gvisor-platform" group:"Containers" placeholder:"NAME" help:"Such as systrap or kvm (default: runsc's own)."`
-	GVisorRoot       string   `toml:"gvisor_root" restart:"" name:"gvisor-root" group:"Containers" placeholder:"DIR" help:"Where runsc keeps its state (default: with each job's)."`
-	ImageCache       Size     `toml:"image_cache" restart:"" group:"Containers" default:"20G" help:"How much of unpacked images is kept; 0 is unlimited."`
-	InsecureRegistry []string `toml:"insecure_registry" restart:"" group:"Containers" placeholder:"HOST:PORT" help:"A registry that is reached by plain HTTP."`
+	Runtime          string         `toml:"runtime" group:"Containers" placeholder:"NAME" help:"The runtime of each pool that names none: process (the default), runc or gvisor."`
+	Runc             string         `toml:"runc" restart:"" group:"Containers" placeholder:"FILE" help:"The runc program (default: on PATH)."`
+	Runsc            string         `toml:"runsc" restart:"" group:"Containers" placeholder:"FILE" help:"gVisor's runsc program (default: on PATH)."`
+	GVisorPlatform   string         `toml:"gvisor_platform" restart:"" name:"gvisor-platform" group:"Containers" placeholder:"NAME" help:"Such as systrap or kvm (default: runsc's own)."`
+	GVisorRoot       string         `toml:"gvisor_root" restart:"" name:"gvisor-root" group:"Containers" placeholder:"DIR" help:"Where runsc keeps its state (default: with each job's)."`
+	ImageCache       StrictSize     `toml:"image_cache" restart:"" group:"Containers" default:"20G" help:"How much of unpacked images is kept; 0 is unlimited."`
+	PullRetry        StrictDuration `toml:"pull_retry" group:"Containers" default:"2m" help:"How long a job waits for a registry that cannot be reached."`
+	InsecureRegistry []string       `toml:"insecure_registry" restart:"" group:"Containers" placeholder:"HOST:PORT" help:"A registry that is reached by plain HTTP."`
 
 	CNIConfig    string       `toml:"cni_config" restart:"" name:"cni-config" group:"Networks and devices" placeholder:"FILE" help:"A CNI conflist for --network bridge (default: a bridge with NAT)."`
 	CNIPlugins   []string     `toml:"cni_plugins" restart:"" name:"cni-plugins" group:"Networks and devices" placeholder:"DIR" help:"Where the CNI plugins are (default: the usual places)."`
@@ -67,9 +66,9 @@ type Settings struct {
 	TotalMemory *Size   `toml:"total_memory" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory (default: 90% of the host's)."`
 	TotalPids   *uint32 `toml:"total_pids" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads (default: half of what the kernel allows)."`
 
-	Retention   Duration `toml:"retention" group:"What is stored (0 is unlimited)" default:"0" help:"How long a job is kept once it has ended, such as 12h or 30d."`
-	TotalOutput *Size    `toml:"total_output" group:"What is stored (0 is unlimited)" placeholder:"SIZE" help:"All jobs' output together (default: half of the disk)."`
-	MaxUpload   Size     `toml:"max_upload" group:"What is stored (0 is unlimited)" default:"10G" help:"The input files that one user has sent and not yet given to a job."`
+	Retention   StrictDuration `toml:"retention" group:"What is stored (0 is unlimited)" default:"0" help:"How long a job is kept once it has ended, such as 12h or 30d."`
+	TotalOutput *StrictSize    `toml:"total_output" group:"What is stored (0 is unlimited)" placeholder:"SIZE" help:"All jobs' output together (default: half of the disk)."`
+	MaxUpload   StrictSize     `toml:"max_upload" group:"What is stored (0 is unlimited)" default:"10G" help:"The input files that one user has sent and not yet given to a job."`
 
 	Database  string   `toml:"database" restart:"" group:"A cluster" placeholder:"postgres://..." help:"The PostgreSQL database that all the nodes share (default: SQLite, in the state directory)."`
 	NodeName  string   `toml:"node_name" restart:"" group:"A cluster" placeholder:"NAME" help:"This node's name (default: the host's)."`
@@ -92,38 +91,6 @@ type Config struct {
 	Users  map[string]Entry `toml:"users"`
 	Groups map[string]Entry `toml:"groups"`
 	Pools  map[string]Pool  `toml:"pools"`
-}
-
-// Size is a number of bytes, written as 512M, 512MiB or 1.5g.
-type Size int64
-
-// UnmarshalText implements [encoding.TextUnmarshaler].
-func (s *Size) UnmarshalText(text []byte) error {
-	n, err := units.RAMInBytes(strings.TrimSuffix(string(text), "/s"))
-	if err != nil || n < 0 || n == 0 && strings.ContainsAny(string(text), "123456789") {
-		return fmt.Errorf("%q is not a size such as 512M or 1.5G", text)
-	}
-	*s = Size(n)
-	return nil
-}
-
-// Duration is a length of time, written as 90s, 1h30m or 30d. A bare number is seconds.
-type Duration time.Duration
-
-// UnmarshalText implements [encoding.TextUnmarshaler].
-func (d *Duration) UnmarshalText(raw []byte) error {
-	text, scale := strings.ToLower(string(raw)), time.Duration(1)
-	if days, ok := strings.CutSuffix(text, "d"); ok && !strings.ContainsAny(days, "hms") {
-		text, scale = days+"h", 24
-	} else if _, err := strconv.ParseUint(text, 10, 64); err == nil {
-		text += "s"
-	}
-	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed < 0 || parsed*scale/scale != parsed {
-		return fmt.Errorf("%q is not a length of time such as 90s, 12h or 30d", raw)
-	}
-	*d = Duration(parsed * scale)
-	return nil
 }
 
 // Limits returns each job's default limits.

@@ -27,7 +27,7 @@ func TestGivenFlagsOutrankTheFile(t *testing.T) {
 }
 
 func TestAFileAsWindowsSavesIt(t *testing.T) {
-	const clean = "on_shutdown = 'keep'\noutput_limit = 4096\n[pools.default]\nslots = 2\n"
+	const clean = "on_shutdown = 'keep'\noutput_limit = '4k'\n[pools.default]\nslots = 2\n"
 	want, err := load(t, clean)
 	if err != nil || *want.Pools["default"].Slots != 2 || want.OutputLimit != 4096 {
 		t.Fatalf("got %+v, %v", want, err)
@@ -65,7 +65,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nmemory-max-mb = 1":                                 `:2: unknown key "memory-max-mb"; the nearest valid key there is "memory_max_mb"`,
 		"[pools.default]\nslot = 1":                           `:2: unknown key "pools.default.slot"; the nearest valid key there is "slots"`,
-		"port = 'eighty'":                                     ":1: ",
+		"port = 'eighty'":                                     ":1: port ",
 		"port = 70000":                                        ":1: ",
 		"\n\nhost = unquoted":                                 ":3: ",
 		"output_limit = 'lots'":                               `"lots" is not a size`,

@@ -30,11 +30,11 @@ type Entry struct {
 	MaxRunning  *int32 `toml:"max_running"`
 	MaxPriority *int32 `toml:"max_priority"`
 
-	MaxCPUs   *float64 `toml:"max_cpus"`
-	MaxMemory *Size    `toml:"max_memory"`
-	MaxIO     *Size    `toml:"max_io"`
-	MaxPids   *int64   `toml:"max_pids"`
-	MaxOutput *Size    `toml:"max_output"`
+	MaxCPUs   *float64    `toml:"max_cpus"`
+	MaxMemory *Size       `toml:"max_memory"`
+	MaxIO     *Size       `toml:"max_io"`
+	MaxPids   *int64      `toml:"max_pids"`
+	MaxOutput *StrictSize `toml:"max_output"`
 
 	TotalCPUs   *float64 `toml:"total_cpus"`
 	TotalMemory *Size    `toml:"total_memory"`

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -63,27 +62,43 @@ func (c *Config) NeedRestart(running *Config) (keys []string) {
 	return keys
 }
 
+// decodeFile lays a file over c. Its errors name the file and, where there is one, the line.
 func decodeFile(path string, c *Config) error {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	var plain map[string]any
-	if text, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text); err == nil {
-		err = cmp.Or(toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c), toml.Unmarshal(text, &plain), checkCase(plain))
+	text, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text)
+	if err == nil {
+		err = decode(text, c)
 	}
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("%s:%d: %s", path, line, describeUnknown(reflect.TypeFor[Config](), unknown.Errors[0].Key()))
+	if located, ok := errors.AsType[*lineError](err); ok {
+		return fmt.Errorf("%s:%d: %w", path, located.line, located.cause)
 	}
-	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := bad.Position()
-		return fmt.Errorf("%s:%d: %s", path, line, strings.TrimPrefix(bad.Error(), "toml: "))
-	} else if err != nil {
+	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
+
+func decode(text []byte, c *Config) error {
+	var plain map[string]any
+	if err := toml.Unmarshal(text, &plain); err != nil {
+		return explainSyntax(text, err)
+	}
+	if err := cmp.Or(checkCase(plain), checkSchema(text)); err != nil {
+		return err
+	}
+	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c)
+}
+
+// lineError is a mistake on one line of the file.
+type lineError struct {
+	line  int
+	cause error
+}
+
+func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.cause) }
 
 // checkCase refuses keys that differ only in letter case, since the decoder takes them for one.
 func checkCase(table map[string]any) error {
@@ -100,33 +115,4 @@ func checkCase(table map[string]any) error {
 		}
 	}
 	return nil
-}
-
-// describeUnknown finds the part of a dotted key that table lacks, and the nearest one that it has.
-func describeUnknown(table reflect.Type, key []string) string {
-	for _, part := range key {
-		for table.Kind() == reflect.Pointer || table.Kind() == reflect.Slice {
-			table = table.Elem()
-		}
-		if table.Kind() == reflect.Map {
-			table = table.Elem()
-			continue
-		}
-		if table.Kind() != reflect.Struct {
-			break
-		}
-		distance := func(field reflect.StructField) int {
-			return levenshtein.ComputeDistance(strings.ToLower(part), field.Tag.Get("toml"))
-		}
-		fields := slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return len(f.Tag.Get("toml")) < 2 })
-		if len(fields) == 0 {
-			break
-		}
-		nearest := slices.MinFunc(fields, func(a, b reflect.StructField) int { return distance(a) - distance(b) })
-		if distance(nearest) > 0 {
-			return fmt.Sprintf("unknown key %q; the nearest valid key there is %q", strings.Join(key, "."), nearest.Tag.Get("toml"))
-		}
-		table = nearest.Type
-	}
-	return fmt.Sprintf("unknown key %q", strings.Join(key, "."))
 }

@@ -30,9 +30,9 @@ type Fleet struct {
 	Idle
 	Schedules []Schedule `toml:"schedules"`
 
-	PollInterval  Duration `toml:"poll_interval"`
-	ReadyTimeout  Duration `toml:"ready_timeout"`
-	DeleteTimeout Duration `toml:"delete_timeout"`
+	PollInterval  Duration       `toml:"poll_interval"`
+	ReadyTimeout  StrictDuration `toml:"ready_timeout"`
+	DeleteTimeout Duration       `toml:"delete_timeout"`
 
 	// These are made of the above.
 	Rules scaler.Rules    `toml:"-"`
@@ -41,9 +41,9 @@ type Fleet struct {
 
 // Idle is what a fleet keeps in reserve. What a schedule leaves out is the fleet's own.
 type Idle struct {
-	IdleCount   *int      `toml:"idle_count"`
-	IdleTime    *Duration `toml:"idle_time"`
-	ScaleFactor *float64  `toml:"scale_factor"`
+	IdleCount   *int            `toml:"idle_count"`
+	IdleTime    *StrictDuration `toml:"idle_time"`
+	ScaleFactor *float64        `toml:"scale_factor"`
 }
 
 // Schedule is an [Idle] for some times.
@@ -56,7 +56,7 @@ type Schedule struct {
 // complete returns errors that begin with the key.
 func (f *Fleet) complete() (err error) {
 	f.Capacity, f.MaxGrowth = cmp.Or(f.Capacity, new(1)), cmp.Or(f.MaxGrowth, new(10))
-	f.PollInterval, f.ReadyTimeout = cmp.Or(f.PollInterval, Duration(5*time.Second)), cmp.Or(f.ReadyTimeout, Duration(10*time.Minute))
+	f.PollInterval, f.ReadyTimeout = cmp.Or(f.PollInterval, Duration(5*time.Second)), cmp.Or(f.ReadyTimeout, StrictDuration(10*time.Minute))
 	f.DeleteTimeout = cmp.Or(f.DeleteTimeout, Duration(30*time.Minute))
 	switch {
 	case f.Plugin == "" || strings.Contains(f.Plugin, "/") && !filepath.IsAbs(f.Plugin):
@@ -95,7 +95,7 @@ func (f *Fleet) complete() (err error) {
 }
 
 func (i Idle) over(base scaler.Idle) (scaler.Idle, error) {
-	idle := scaler.Idle{Count: *cmp.Or(i.IdleCount, &base.Count), Factor: *cmp.Or(i.ScaleFactor, &base.Factor), Time: time.Duration(*cmp.Or(i.IdleTime, new(Duration(base.Time))))}
+	idle := scaler.Idle{Count: *cmp.Or(i.IdleCount, &base.Count), Factor: *cmp.Or(i.ScaleFactor, &base.Factor), Time: time.Duration(*cmp.Or(i.IdleTime, new(StrictDuration(base.Time))))}
 	if idle.Count < 0 || idle.Count > mostInstances*mostCapacity {
 		return idle, fmt.Errorf("idle_count must be from 0 to %d", mostInstances*mostCapacity)
 	} else if inRange := idle.Factor >= 0 && idle.Factor <= 100; !inRange {

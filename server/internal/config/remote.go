@@ -46,11 +46,11 @@ type Remote struct {
 	RemoteCertsDir string `toml:"remote_certs_dir"`
 	LoginsFile     string `toml:"logins_file"`
 
-	OS            string   `toml:"os"`
-	Arch          string   `toml:"arch"`
-	Shell         string   `toml:"shell"`
-	LostAfter     Duration `toml:"lost_after"` // never 0 after Load
-	MaxFetchBytes Size     `toml:"max_fetch"`
+	OS            string         `toml:"os"`
+	Arch          string         `toml:"arch"`
+	Shell         string         `toml:"shell"`
+	LostAfter     StrictDuration `toml:"lost_after"` // never 0 after Load
+	MaxFetchBytes StrictSize     `toml:"max_fetch"`
 }
 
 // Terms returns what its machines are held to.
@@ -81,7 +81,7 @@ func (p Pool) Like() worker.Runtime {
 // completeRemote returns errors that begin with the key.
 func (p *Pool) completeRemote() error {
 	r := cmp.Or(p.Remote, &Remote{})
-	r.Protocol, r.OS, r.LostAfter = strings.ToLower(r.Protocol), strings.ToLower(r.OS), cmp.Or(r.LostAfter, Duration(remote.DefaultLostAfter))
+	r.Protocol, r.OS, r.LostAfter = strings.ToLower(r.Protocol), strings.ToLower(r.OS), cmp.Or(r.LostAfter, StrictDuration(remote.DefaultLostAfter))
 	p.Remote = r
 	switch {
 	case p.Runtimes != nil || p.Fallback != nil || p.CPUs != 0 || p.Memory != 0:
@@ -121,7 +121,7 @@ func (r *Remote) check(runtime string, fleet bool) error {
 	switch {
 	case !slices.Contains(protocols, r.Protocol):
 		return fmt.Errorf(".protocol is %q, but must be one of %s", r.Protocol, strings.Join(protocols, ", "))
-	case r.LostAfter < Duration(2*time.Second):
+	case r.LostAfter < StrictDuration(2*time.Second):
 		return errors.New(".lost_after must be at least 2s")
 	case r.Address != "" && fleet:
 		return errors.New(".address is for one machine, and the pool has a fleet; give only one of the two")

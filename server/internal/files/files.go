@@ -5,6 +5,7 @@
 //	inputs/UUID           a job's inputs: hard links to an upload's files, which never change
 //	files/UUID            a job's directory, or an array's, which is never given to a job
 //	files/UUID/INDEX      a member's
+//	merged/UUID/ID        what a job sees of an array whose members ran in several retries: hard links to their files
 //
 // Only jobd writes to uploads and inputs, so it reaches those by path. A job may be changing its
 // directory at any time, so that is read only through [os.Root].
@@ -21,6 +22,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/jobd/jobd/worker"
 )
@@ -39,6 +42,8 @@ type Store struct {
 	maxEntries             int64                   // of one upload
 	room                   func(bytes int64) error // checks the disk
 	portable               portableDirs
+	merged                 string
+	merging                singleflight.Group // by directory
 
 	mu    sync.Mutex          // guards users, and the counts in them and in their uploads
 	users map[string]*staging // by the name of their directory
@@ -52,13 +57,13 @@ func Open(stateDir string) (*Store, error) {
 	}
 	s := &Store{
 		files: filepath.Join(state, "files"), inputs: filepath.Join(state, "inputs"), uploads: filepath.Join(state, "uploads"),
-		maxEntries: maxEntries, users: map[string]*staging{},
+		merged: filepath.Join(state, "merged"), maxEntries: maxEntries, users: map[string]*staging{},
 	}
 	s.room = func(bytes int64) error { return checkRoom(s.uploads, bytes) }
 	if err := worker.RemoveDir(s.partial()); err != nil {
 		return nil, err
 	}
-	for _, dir := range []string{s.files, s.inputs, s.uploads, s.partial()} {
+	for _, dir := range []string{s.files, s.inputs, s.uploads, s.merged, s.partial()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
@@ -150,7 +155,7 @@ func (s *Store) Remove(jobID string) error {
 		return fmt.Errorf("%w: %q is not the id of a whole job", ErrInvalid, jobID)
 	}
 	s.portable.forgetAll(s.Dir(jobID))
-	return errors.Join(worker.RemoveDir(s.Dir(jobID)), worker.RemoveDir(s.InputsDir(jobID)))
+	return errors.Join(worker.RemoveDir(s.Dir(jobID)), worker.RemoveDir(s.InputsDir(jobID)), worker.RemoveDir(filepath.Join(s.merged, jobID)))
 }
 
 // Sweep removes the inputs that belong to no job. It must not run beside a submit.

@@ -3,6 +3,7 @@ package files
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,9 @@ var errTooManyToSync = errors.New("too many files to sync one by one")
 func (s *Store) SyncResults(id string) error {
 	dir := s.Dir(id)
 	root, err := os.OpenRoot(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -40,6 +44,9 @@ func (s *Store) SyncResults(id string) error {
 		if err == nil {
 			err = syncPath(path)
 		}
+	}
+	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Op == "sync" {
+		return err // the kernel tells of a failed write only once, so a second try would seem to succeed
 	}
 	if err != nil { // also for a path that is too deep or, without root, unreadable
 		return syncDisk(s.files)

@@ -145,7 +145,7 @@ func TestTheCountsSurviveCallsAtOnce(t *testing.T) {
 
 func TestTheDisksReserve(t *testing.T) {
 	s, _ := open(t)
-	expectError(t, s.PutFile(alice, File{Name: "huge", Size: 1<<60}, nil), ErrLimit, "disk is nearly full")
+	expectError(t, s.PutFile(alice, File{Name: "huge", Size: 1 << 60}, nil), ErrLimit, "disk is nearly full")
 	looks := 0
 	s.room = func(int64) error { // the disk fills while a file arrives
 		if looks++; looks > 2 {

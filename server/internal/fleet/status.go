@@ -84,7 +84,7 @@ func (t *turn) reason() string {
 	coming := plan.Coming + plan.Grow
 	switch {
 	case plan.Short > 0 && plan.Total+plan.Grow >= rules.MaxInstances && coming == 0:
-		return fmt.Sprintf("it is at its max_instances of %d", rules.MaxInstances)
+		return atMaxInstances(rules.MaxInstances)
 	case plan.Short > 0 && coming >= rules.MaxGrowth:
 		return fmt.Sprintf("%s being created, which is its max_growth", instancesAre(coming))
 	case coming > 0:
@@ -104,6 +104,25 @@ func instancesAre(count int) string {
 	return fmt.Sprint(count, " instances are")
 }
 
+// addBacklog makes a status tell of the jobs beyond the pool's slots too, which its manager does not plan for.
+func (f *Fleets) addBacklog(status *jobv1.Fleet) error {
+	backlog, err := f.config.Queue.Backlog(status.GetPool())
+	if backlog.Restored {
+		status.Reason = "its pool is paused since the server was restored from a backup, so nothing manages it"
+	}
+	status.Demand = int32(backlog.Jobs)
+	switch {
+	case backlog.Jobs == 0 || !backlog.Full:
+	case backlog.AtMaxInstances:
+		status.Reason = atMaxInstances(int(status.GetMaxInstances()))
+	default:
+		status.Reason = fmt.Sprintf("its pool has no free slot, of %d", backlog.Slots)
+	}
+	return err
+}
+
+func atMaxInstances(count int) string { return fmt.Sprintf("it is at its max_instances of %d", count) }
+
 // List returns how the fleets stand, with any that has left the config and still has instances.
 func (f *Fleets) List() ([]*jobv1.Fleet, error) {
 	fleets, err := f.config.Queue.Fleets()
@@ -120,6 +139,9 @@ func (f *Fleets) List() ([]*jobv1.Fleet, error) {
 			fleet.Reason, fleet.Problem = "nothing manages it", "it has left the config, so its instances stay; put it back with max_instances = 0 to delete them"
 		} else if fleet.GetNode() == "" && f.config.Queue.Node != "" {
 			fleet.Reason = "no node manages it"
+		}
+		if err == nil && pools[fleet.GetPool()].Fleet != nil {
+			err = f.addBacklog(fleet)
 		}
 	}
 	slices.SortFunc(fleets, func(a, b *jobv1.Fleet) int { return strings.Compare(a.GetPool(), b.GetPool()) })

@@ -101,7 +101,7 @@ func (m *Metrics) Called(pattern, code string, d time.Duration) {
 }
 
 // Handler serves the metrics, with those that read gives at each scrape.
-func (m *Metrics) Handler(read func() (State, error)) http.Handler {
+func (m *Metrics) Handler(read func() State) http.Handler {
 	now := prometheus.NewRegistry()
 	now.MustRegister(stateCollector(read))
 	return promhttp.HandlerFor(prometheus.Gatherers{m.registry, now}, promhttp.HandlerOpts{DisableCompression: true})

@@ -10,9 +10,11 @@ import (
 
 // State is how the server stands at a scrape.
 type State struct {
-	Pools  []*jobv1.Pool
-	Nodes  []*jobv1.Node
-	Fleets []*jobv1.Fleet
+	// DatabaseDown is set if the database could not be read. What comes from it is then left out.
+	DatabaseDown bool
+	Pools        []*jobv1.Pool
+	Nodes        []*jobv1.Node
+	Fleets       []*jobv1.Fleet
 	// Running counts the jobs that have left the queue, by pool.
 	Running                            map[string]map[jobv1.JobState]int
 	Output, StoredOutput, DroppedTrace int64
@@ -23,29 +25,26 @@ type State struct {
 }
 
 var (
-	jobs    = prometheus.NewDesc("jobd_jobs", "Jobs and members of arrays that have not ended. Those that are queued are the queue's depth.", []string{"pool", "state"}, nil)
-	slots   = prometheus.NewDesc("jobd_pool_slots", "How many jobs a pool may run at once.", []string{"pool"}, nil)
-	paused  = prometheus.NewDesc("jobd_pool_paused", "1 while a pool is paused.", []string{"pool"}, nil)
-	nodes   = prometheus.NewDesc("jobd_nodes", "The nodes of the cluster.", []string{"state"}, nil)
-	output  = prometheus.NewDesc("jobd_output_bytes_total", "What jobs have written to stdout and stderr.", nil, nil)
-	stored  = prometheus.NewDesc("jobd_stored_output_bytes", "The output that is on disk.", nil, nil)
-	dropped = prometheus.NewDesc("jobd_trace_events_dropped_total", "Trace events that came faster than they could be stored.", nil, nil)
-	up      = prometheus.NewDesc("jobd_runtime_up", "1 while a runtime can run jobs.", []string{"runtime"}, nil)
-	cache   = prometheus.NewDesc("jobd_image_cache_bytes", "The images that are on disk.", nil, nil)
-	expiry  = prometheus.NewDesc("jobd_certificate_expiry_timestamp_seconds", "When a certificate expires; for the authorities, the first to.", []string{"certificate"}, nil)
+	jobs     = prometheus.NewDesc("jobd_jobs", "Jobs and members of arrays that have not ended. Those that are queued are the queue's depth.", []string{"pool", "state"}, nil)
+	slots    = prometheus.NewDesc("jobd_pool_slots", "How many jobs a pool may run at once.", []string{"pool"}, nil)
+	paused   = prometheus.NewDesc("jobd_pool_paused", "1 while a pool is paused.", []string{"pool"}, nil)
+	nodes    = prometheus.NewDesc("jobd_nodes", "The nodes of the cluster.", []string{"state"}, nil)
+	output   = prometheus.NewDesc("jobd_output_bytes_total", "What jobs have written to stdout and stderr.", nil, nil)
+	stored   = prometheus.NewDesc("jobd_stored_output_bytes", "The output that is on disk.", nil, nil)
+	dropped  = prometheus.NewDesc("jobd_trace_events_dropped_total", "Trace events that came faster than they could be stored.", nil, nil)
+	up       = prometheus.NewDesc("jobd_runtime_up", "1 while a runtime can run jobs.", []string{"runtime"}, nil)
+	database = prometheus.NewDesc("jobd_database_up", "1 while this node can read the database.", nil, nil)
+	cache    = prometheus.NewDesc("jobd_image_cache_bytes", "The images that are on disk.", nil, nil)
+	expiry   = prometheus.NewDesc("jobd_certificate_expiry_timestamp_seconds", "When a certificate expires; for the authorities, the first to.", []string{"certificate"}, nil)
 )
 
-type stateCollector func() (State, error)
+type stateCollector func() State
 
 // Describe gives nothing, since the pools are not known ahead.
 func (stateCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (read stateCollector) Collect(out chan<- prometheus.Metric) {
-	state, err := read()
-	if err != nil {
-		out <- prometheus.NewInvalidMetric(jobs, err)
-		return
-	}
+	state := read()
 	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
@@ -74,7 +73,10 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge(up, map[bool]int64{true: 1}[runtime.GetProblem() == ""], runtime.GetName())
 	}
 	gauge(cache, state.ImageCache)
-	gauge(stored, state.StoredOutput)
+	gauge(database, map[bool]int64{false: 1}[state.DatabaseDown])
+	if !state.DatabaseDown {
+		gauge(stored, state.StoredOutput)
+	}
 	for kind, end := range state.Expiry {
 		gauge(expiry, end.Unix(), kind)
 	}

@@ -30,8 +30,11 @@ type Record struct {
 
 // ID names a certificate by what was signed. A hash of the whole would not do, since anyone can
 // turn an ECDSA signature into another valid one. An authority goes by its key, since each
-// certificate for that key vouches for all that it signed.
+// certificate for that key vouches for all that it signed. A renewal goes by the first of its line.
 func ID(cert *x509.Certificate) string {
+	if first := renewedFrom(cert); first != "" && !cert.IsCA {
+		return first
+	}
 	sum := sha256.Sum256(cert.RawTBSCertificate)
 	if cert.IsCA {
 		sum = sha256.Sum256(cert.RawSubjectPublicKeyInfo)
@@ -69,10 +72,15 @@ func (d Dir) record(kind string, cert *x509.Certificate) error {
 	if err := os.MkdirAll(d.path(kind), 0o700); err != nil {
 		return err
 	}
-	if err := atomicwriter.WriteFile(d.recordPath(kind, cert), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw}), 0o644); err != nil {
+	if err := atomicwriter.WriteFile(d.recordPath(kind, cert), Encode(cert), 0o644); err != nil {
 		return err
 	}
 	return errors.Join(syncDir(d.path(kind)), syncDir(string(d)))
+}
+
+// Encode returns a certificate in PEM.
+func Encode(cert *x509.Certificate) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})
 }
 
 func syncDir(path string) error {

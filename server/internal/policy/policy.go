@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
@@ -32,6 +33,8 @@ type Policy struct {
 	Capacity worker.Totals
 	// TotalOutput is how much output they may store. 0 is unlimited.
 	TotalOutput int64
+	// ChangedAt is when the config's file last changed, or zero once an admin has confirmed it with SIGHUP.
+	ChangedAt time.Time
 
 	worker *worker.Worker // nil where any node may run the job
 	limits worker.Limits  // the defaults, less those that cannot be enforced
@@ -72,6 +75,23 @@ func (p *Policy) checkDefaults() error {
 		return fmt.Errorf("no job could run with these defaults: %w", err)
 	}
 	return p.Check()
+}
+
+// SettleTime is how long a state of the config's file must last before it can end a job. An editor or a
+// deployment may leave the file empty or incomplete for a while.
+const SettleTime = time.Minute
+
+// UnsettledDelay is the pause before another try at a job that an unsettled config has refused.
+const UnsettledDelay = 2 * time.Second
+
+// DescribeUnsettled says why such a job waits.
+func DescribeUnsettled(refusal string) string {
+	return "the server's config has just changed, and the job fails unless that changes back within a minute: " + refusal
+}
+
+// Unsettled reports whether the config has changed since a job was accepted, and may yet change back.
+func (p *Policy) Unsettled(accepted time.Time) bool {
+	return accepted.Before(p.ChangedAt) && time.Since(p.ChangedAt) < SettleTime
 }
 
 // ForAdmission returns the policy for taking on a job. In a cluster that is the same on every node: it

@@ -59,10 +59,15 @@ func (u User) Reach() string {
 
 // Redact removes from a job what the user may not see of it.
 func (u User) Redact(job *jobv1.Job) {
-	if u.IsAdmin() || job.GetOwner() == u.GetName() {
+	if u.SeesVariables(job) {
 		return
 	}
 	for name := range job.GetRequest().GetEnv() {
 		job.Request.Env[name], job.EnvHidden = "", true
 	}
+}
+
+// SeesVariables reports whether the user may see the values of a job's variables, and so what may repeat them.
+func (u User) SeesVariables(job *jobv1.Job) bool {
+	return u.IsAdmin() || job.GetOwner() == u.GetName()
 }

@@ -58,7 +58,15 @@ func (u Users) Check() error {
 }
 
 // Find returns a user, or an [ErrDenied]. own is whether jobd's own authority vouches for the name.
-func (u Users) Find(name string, own bool) (User, error) {
+func (u Users) Find(name string, own bool) (User, error) { return u.find(name, own, u.store.Read) }
+
+// FindIn is Find within a transaction, which must not wait for a second connection to the database.
+func (u Users) FindIn(session *store.Session, name string, own bool) (User, error) {
+	return u.find(name, own, func() *store.Session { return session })
+}
+
+// find calls session only if it has to read the store.
+func (u Users) find(name string, own bool, session func() *store.Session) (User, error) {
 	var user User
 	var err error
 	switch {
@@ -67,7 +75,7 @@ func (u Users) Find(name string, own bool) (User, error) {
 	case u.fixed(name):
 		user, err = u.configured(name, own)
 	default:
-		switch entry, missing := u.store.User(name); {
+		switch entry, missing := session().User(name); {
 		case missing == nil:
 			user, err = u.stored(name, entry)
 		case !errors.Is(missing, store.ErrNoUser):

@@ -3,8 +3,8 @@ package queue
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -26,16 +26,8 @@ type Member struct {
 	Item  string // if it is empty, the index stands in
 }
 
-func (m Member) item() string { return cmp.Or(m.Item, strconv.FormatInt(m.Index, 10)) }
-
-// Expand returns args with the member's values for {index} and {item}.
-func (m Member) Expand(args []string) (expanded []string) {
-	replacer := strings.NewReplacer("{index}", strconv.FormatInt(m.Index, 10), "{item}", m.item())
-	for _, arg := range args {
-		expanded = append(expanded, replacer.Replace(arg))
-	}
-	return expanded
-}
+// Value returns its item, or else its index.
+func (m Member) Value() string { return cmp.Or(m.Item, strconv.FormatInt(m.Index, 10)) }
 
 // membersAtOnce bounds the memory that one statement's members take.
 const membersAtOnce = 1024
@@ -66,6 +58,12 @@ func (q *Queue) Members(array Job, failedOnly bool) (members []Member, _ error) 
 	return members, read.Err()
 }
 
+// ArrayUsage returns what the members of an array that have ended have consumed, or nil if nothing is known.
+func (q *Queue) ArrayUsage(array Job) (*jobv1.Usage, error) {
+	read := q.Store.Read()
+	return store.ReadArrayUsage(read, array.seq), read.Err()
+}
+
 // countMember tells an array that a member has entered or left the queue, or has ended.
 func (t *txn) countMember(m Job, from jobv1.JobState) {
 	final, succeeded := m.State().Final(), m.GetStatus().GetSucceeded()
@@ -73,6 +71,10 @@ func (t *txn) countMember(m Job, from jobv1.JobState) {
 	counts := t.array(m.root)
 	counts.running += one(m.Running()) - one(isRunning(from))
 	counts.succeeded, counts.failed, counts.free = counts.succeeded+one(succeeded), counts.failed+one(final && !succeeded), counts.free+one(makesWay)
+	if usage := m.GetStatus().GetUsage(); final && usage != nil {
+		counts.usage = cmp.Or(counts.usage, &store.ArrayUsage{})
+		counts.usage.Add(usage)
+	}
 }
 
 // noteFallback makes an array's status tell of the first fallback among its members.
@@ -82,6 +84,31 @@ func (t *txn) noteFallback(seq int64, member *jobv1.JobStatus) {
 		status.Runtime, status.Fallback, status.Array = member.GetRuntime(), member.GetFallback(), nil
 		t.Exec(`UPDATE jobs SET status = $2 WHERE seq = $1`, seq, t.Encode(status))
 	}
+}
+
+// maxArrayKilled bounds the killed processes that an array's status names.
+const maxArrayKilled = 10
+
+// noteKilled makes an array's status name what had to be killed in a member. It names each command once.
+func (t *txn) noteKilled(seq int64, member *jobv1.JobStatus) {
+	status := loadJob(&t.Session, seq).GetStatus()
+	known := len(status.GetKilled())
+	for _, process := range member.GetKilled() {
+		isNamed := slices.ContainsFunc(status.GetKilled(), func(other *jobv1.KilledProcess) bool {
+			return other.GetCommand() == process.GetCommand() && other.GetWorking() == process.GetWorking()
+		})
+		if !isNamed && (len(status.GetKilled()) < maxArrayKilled || process.GetWorking() && !hasWorking(status.GetKilled())) {
+			status.Killed = append(status.Killed, &jobv1.KilledProcess{Command: process.GetCommand(), Working: process.GetWorking()})
+		}
+	}
+	if len(status.GetKilled()) > known {
+		status.Array = nil
+		t.Exec(`UPDATE jobs SET status = $2 WHERE seq = $1`, seq, t.Encode(status))
+	}
+}
+
+func hasWorking(killed []*jobv1.KilledProcess) bool {
+	return slices.ContainsFunc(killed, (*jobv1.KilledProcess).GetWorking)
 }
 
 func (t *txn) gaveUp(array int64) (yes bool) {
@@ -127,6 +154,7 @@ func (t *txn) concludeArray(array Job) {
 		State: outcome.GetState(), ExitCode: outcome.ExitCode, Reason: outcome.GetReason(), Signal: outcome.GetSignal(), StartFailure: outcome.GetStartFailure(),
 		Succeeded: counts.GetFailed() == 0, Hints: outcome.GetHints(), StartedAt: array.GetStatus().GetStartedAt(), EndedAt: timestamppb.New(t.now),
 		Message: fmt.Sprintf("%d of %d members succeeded", counts.GetSucceeded(), counts.GetSize()),
+		Usage:   store.ReadArrayUsage(&t.Session, array.seq),
 	}
 	if !status.GetSucceeded() {
 		status.Message += fmt.Sprintf("; member %d: %s", member.GetIndex(), outcome.GetMessage())

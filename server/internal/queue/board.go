@@ -27,8 +27,9 @@ func (s *scope) full() bool { return s.most > 0 && s.running >= s.most }
 
 type poolScope struct {
 	scope
-	known, external, fleet, paused bool
-	head                           int64
+	known, external, fleet bool
+	paused, restored       bool
+	head                   int64
 }
 
 // board is how all the scopes stand.
@@ -136,13 +137,14 @@ func (q *Queue) readBoard(s *store.Session) *board {
 	for name, pool := range b.rules.Pools {
 		b.pools[name] = &poolScope{scope: scope{most: pool.Slots, room: pool.Room}, known: true, external: pool.External, fleet: pool.Fleet}
 	}
-	for row := range s.Rows(`SELECT name, paused, slots, config_slots, head FROM pools`) {
+	for row := range s.Rows(`SELECT name, paused, restored, slots, config_slots, head FROM pools`) {
 		var name string
 		var stored poolScope
 		var configSlots int
-		row.Scan(&name, &stored.paused, &stored.most, &configSlots, &stored.head)
+		row.Scan(&name, &stored.paused, &stored.restored, &stored.most, &configSlots, &stored.head)
 		if pool := b.pools[name]; pool != nil {
-			if pool.paused, pool.head = stored.paused, stored.head; pool.most == configSlots {
+			pool.paused, pool.restored, pool.head = stored.paused, stored.restored, stored.head
+			if pool.most == configSlots {
 				pool.most = stored.most
 			}
 		}
@@ -168,7 +170,7 @@ func (b *board) add(key laneKey, d demand) {
 
 // loadUser gives a user's scope its bounds. That may read the store, so it is done only when needed.
 func (b *board) loadUser(owner string) {
-	rules, err := b.rules.User(owner)
+	rules, err := b.rules.User(b.Session, owner)
 	b.Fail(err)
 	b.users[owner].most, b.users[owner].room = rules.MaxRunning, rules.Room
 }

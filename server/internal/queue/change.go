@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -15,6 +16,8 @@ import (
 const (
 	firstBackoff   = time.Second
 	longestBackoff = 5 * time.Minute
+	// maxLosses is how many of a job's attempts may be lost. A job that is lost again and again is likely the cause.
+	maxLosses = 10
 )
 
 var updateJob = &store.Bulk{
@@ -35,8 +38,13 @@ func (t *txn) move(j *Job, status *jobv1.JobStatus) {
 	status.Attempt, status.Array = cmp.Or(status.GetAttempt(), j.Attempt()), nil
 	if j.IsArray() {
 		status.Runtime, status.Fallback = j.GetStatus().GetRuntime(), j.GetStatus().GetFallback()
-	} else if j.IsMember() && status.GetFallback() != "" {
+		status.Killed = j.GetStatus().GetKilled()
+	}
+	if j.IsMember() && status.GetFallback() != "" {
 		t.noteFallback(j.root, status)
+	}
+	if j.IsMember() && len(status.GetKilled()) > 0 {
+		t.noteKilled(j.root, status)
 	}
 	if j.gpus > 0 && isRunning(from) {
 		t.carryGPUs(*j, status)
@@ -118,15 +126,31 @@ func (t *txn) conclude(j Job, status *jobv1.JobStatus) {
 	if status.GetReason() == jobv1.EndReason_END_REASON_LOST && j.GetStatus().GetInstance() != "" {
 		t.endHold(j, true)
 	}
+	status = proto.CloneOf(status)
+	if repeat && status.GetReason() == jobv1.EndReason_END_REASON_LOST && t.lostTooOften(j) {
+		status.Message += fmt.Sprintf("; that makes %d lost attempts, so it is not run again", maxLosses)
+		repeat = false
+	}
 	if !repeat {
 		t.move(&j, status)
 		return
 	}
-	status = proto.CloneOf(status)
 	status.Gpus, status.Instance = j.GetStatus().GetGpus(), j.GetStatus().GetInstance()
 	t.Exec(`INSERT INTO attempts VALUES ($1, $2, $3, $4)`, j.seq, j.Attempt(), t.Encode(status), j.Node())
 	t.After(func() { t.Metrics.Repeated(j.pool, status.GetReason()) })
 	t.requeue(j, &jobv1.JobStatus{State: queued, Attempt: j.Attempt() + 1}, delay)
+}
+
+// lostTooOften reports whether a job whose latest attempt is lost has reached [maxLosses].
+func (t *txn) lostTooOften(j Job) bool {
+	if j.Attempt()-j.failures < maxLosses {
+		return false
+	}
+	losses := 1
+	for _, attempt := range earlier(&t.Session, j, j.Attempt(), int(j.Attempt())) {
+		losses += one(attempt.GetReason() == jobv1.EndReason_END_REASON_LOST)
+	}
+	return losses >= maxLosses
 }
 
 func backoff(request *jobv1.RunJobRequest, earlier int32) time.Duration {

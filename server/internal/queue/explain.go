@@ -31,12 +31,14 @@ func (q *Queue) explain(s *store.Session, j Job) string {
 	switch b.loadUser(j.GetOwner()); {
 	case !pool.known:
 		return fmt.Sprintf("the pool %s is no longer in the server's config", j.pool)
+	case pool.restored:
+		return fmt.Sprintf("the pool %s is paused, since the server was restored from a backup; an admin resumes it with jobc pool resume", j.pool)
 	case pool.paused:
 		return fmt.Sprintf("the pool %s is paused", j.pool)
 	case pool.fleet && !user.full() && !pool.full():
 		return fmt.Sprintf("the fleet of the pool %s has no slot for it yet; %s", j.pool, cmp.Or(readFleet(s, j.pool).GetReason(), "no node manages it"))
 	case pool.full():
-		return fmt.Sprintf("the pool %s has no free slot, of %d", j.pool, pool.most)
+		return b.explainFull(j.pool)
 	case user.full():
 		return fmt.Sprintf("its owner may have no more jobs running than %d", user.most)
 	case pool.external:
@@ -47,6 +49,15 @@ func (q *Queue) explain(s *store.Session, j Job) string {
 		return store.ErrFull.Error()
 	}
 	return b.explainRoom(j)
+}
+
+// explainFull says what bounds a pool that has no free slot.
+func (b *board) explainFull(pool string) string {
+	why := fmt.Sprintf("the pool %s has no free slot, of %d", pool, b.pools[pool].most)
+	if b.atMaxInstances(pool) {
+		why += fmt.Sprintf("; its fleet is at its max_instances of %d", b.rules.Pools[pool].MaxInstances)
+	}
+	return why
 }
 
 // explainRoom speaks of the host that the job would go to.

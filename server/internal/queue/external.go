@@ -139,3 +139,19 @@ func (q *Queue) Refuse(j Job, failure jobv1.StartFailure, why string) error {
 		return err
 	})
 }
+
+// Withhold takes back a job that was offered, and that no consumer has been shown, until a delay is over.
+func (q *Queue) Withhold(j Job, why string, delay time.Duration) error {
+	return q.write(func(t *txn) error {
+		j, err := t.current(j)
+		status := &jobv1.JobStatus{State: queued, Message: why}
+		switch {
+		case err != nil || j.State().Final():
+		case j.Running():
+			t.requeue(j, status, delay)
+		default:
+			t.Exec(`UPDATE jobs SET due = $2, status = $3 WHERE seq = $1`, j.seq, t.schedule(delay), t.Encode(status))
+		}
+		return err
+	})
+}

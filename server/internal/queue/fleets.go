@@ -73,6 +73,9 @@ func (t *txn) stir(pool string) {
 // standing reports whether this node takes a pool's jobs now, and whether it should manage its fleet.
 // One that is drained does so only while no other could.
 func (b *board) standing(pool string) (open, fit bool) {
+	if scope := b.pools[pool]; scope != nil && scope.restored { // the instances may still be the original server's
+		return false, false
+	}
 	hosts := b.hostsFor(pool, "", false)
 	open = slices.ContainsFunc(hosts, func(h *host) bool { return h.name == b.queue.Node })
 	return open, open || len(hosts) == 0

@@ -79,8 +79,8 @@ func TestACheckpointKeepsItsInputsButNoEarlierCheckpoint(t *testing.T) {
 		r.end(first, checkpointed, 0)
 		second := r.submit(Order{RestoredFrom: first, After: []Dependency{reads, {On: r.get(first), Files: true}}})
 		r.end(second, checkpointed, 0)
-		if latest := must(r.LatestRetry(r.get(first))).GetId(); latest != second {
-			t.Errorf("what stands for it now is %s", latest)
+		if latest := must(r.Retries().Latest(r.get(first))).Unsupplied; latest != first {
+			t.Errorf("a checkpoint has no result, but what lacks one is %q", latest)
 		}
 		must(r.Remove(r.get(first)))
 		if _, err := r.Remove(r.get(input)); !errors.Is(err, ErrState) {

@@ -44,7 +44,12 @@ type Job struct {
 	failures  int32
 	unlinked  bool // it is known to wait for no job, and no job for it
 	wasLetGo  bool // by its array, when it was read
+	partial   bool // it is a retry of only some of an array's members, or a member of one
+	member    Member
 }
+
+// Member returns a member as its array's order gave it.
+func (j Job) Member() Member { return j.member }
 
 // State returns where the job stands.
 func (j Job) State() worker.State { return worker.State(j.GetStatus().GetState()) }
@@ -75,34 +80,10 @@ func (j Job) last() int64 { return j.seq + int64(j.GetStatus().GetArray().GetSiz
 // A removed job has no id, so neither it nor its members are found.
 const selectJobs = `SELECT j.seq, j.root, r.id, j.idx, j.item, j.size, j.owner, j.pool, j.created_at, j.millicpus, j.memory, j.gpus,
 		j.state, j.attempt, j.status, j.waits, j.due, j.failures, j.boot_id, j.stop_grace, j.needs, j.node, j.claims,
-		COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), q.brief,
+		COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), COALESCE(q.partial, 0), q.brief,
 		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0)
 	FROM jobs j CROSS JOIN jobs r ON r.seq = j.root AND r.id IS NOT NULL
 	LEFT JOIN requests q ON q.job = j.root LEFT JOIN arrays a ON a.job = j.seq `
-
-var selectWholeJobs = strings.Replace(selectJobs, "q.brief", "q.request", 1)
-
-// brief returns what of a request says when and how often its job runs, and what that can be asked for.
-func brief(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
-	return &jobv1.RunJobRequest{
-		Pool: r.GetPool(), Retries: r.GetRetries(), RetryDelay: r.GetRetryDelay(), OnLost: r.GetOnLost(), HoldOutput: r.GetHoldOutput(),
-		Stdin: r.GetStdin(), Upload: r.GetUpload(), Runtime: r.GetRuntime(), Image: r.GetImage(), Gpus: r.GetGpus(),
-		Array: &jobv1.Array{Parallel: r.GetArray().GetParallel()},
-	}
-}
-
-// Detail gives a job its whole request.
-func (q *Queue) Detail(j *Job) error {
-	read := q.Store.Read()
-	whole, ok := scanJob(read.Get(selectWholeJobs+`WHERE j.seq = $1`, j.seq))
-	if !ok {
-		return cmp.Or(read.Err(), ErrNotFound)
-	} else if whole.Damage != nil {
-		j.Damage, j.Status.Message = whole.Damage, whole.GetStatus().GetMessage()
-	}
-	j.Request = whole.GetRequest()
-	return nil
-}
 
 // scanJob takes what to scan any further columns into.
 func scanJob(row store.Row, more ...any) (Job, bool) {
@@ -113,12 +94,12 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 	var node string
 	counts := &jobv1.ArrayCounts{}
 	if !row.Scan(append([]any{&j.seq, &j.root, &j.Root, &j.Index, &j.Item, &counts.Size, &j.Owner, &j.pool, &createdAt, &j.reserve.MilliCPUs, &j.reserve.Memory, &j.gpus,
-		&state, &attempt, &status, &j.waits, &j.due, &j.failures, &j.BootID, &j.StopGrace, &j.needs, &node, &j.claims, &j.RetryOf, &j.RestoredFrom, &request,
+		&state, &attempt, &status, &j.waits, &j.due, &j.failures, &j.BootID, &j.StopGrace, &j.needs, &node, &j.claims, &j.RetryOf, &j.RestoredFrom, &j.partial, &request,
 		&counts.Running, &counts.Succeeded, &counts.Failed}, more...)...) {
 		return Job{}, false
 	}
 	if j.Damage = errors.Join(proto.Unmarshal(request, j.Request), proto.Unmarshal(status, j.Status)); j.Damage != nil {
-		j.Request, j.Status.Message = &jobv1.RunJobRequest{Pool: j.pool}, "its record in the database is damaged"
+		j.blankDamaged()
 	}
 	j.Id, j.CreatedAt, j.Status.State, j.Status.Attempt = MemberID(j.Root, j.Index), timestamp(createdAt), jobv1.JobState(state), attempt
 	j.Status.Node, j.hosted = node, j.Running() && j.due == 0 && counts.GetSize() == 0
@@ -127,10 +108,16 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 		counts.Queued, j.Status.Array = counts.GetSize()-counts.GetRunning()-counts.GetSucceeded()-counts.GetFailed(), counts
 	} else if j.IsMember() {
 		j.wasLetGo = j.waits == 0
-		member := Member{j.GetIndex(), j.GetItem()}
-		j.Item, j.Request.Array, j.Request.Args = member.item(), nil, member.Expand(j.GetRequest().GetArgs())
+		j.member = Member{j.GetIndex(), j.GetItem()}
+		j.Item = j.member.Value()
+		j.Request.Array = nil
 	}
 	return j, true
+}
+
+func (j *Job) blankDamaged() {
+	j.Request = &jobv1.RunJobRequest{Pool: j.pool}
+	j.Status.Message = "its record in the database is damaged"
 }
 
 func timestamp(nanoseconds int64) *timestamppb.Timestamp {

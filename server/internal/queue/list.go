@@ -64,7 +64,7 @@ func (q *Queue) List(ctx context.Context, f Filter, limit int, visit func(Job) b
 	read := q.Store.Read()
 	text := fmt.Sprintf("%s WHERE j.seq IN (%s ORDER BY 1 %s LIMIT %d) ORDER BY j.seq %[3]s", selectWholeJobs, strings.Join(branches, " UNION ALL "), order, limit)
 	for row := range read.Search(ctx, text, where.args...) {
-		if j, ok := scanJob(row); !ok || !visit(j) {
+		if j, ok := scanWholeJob(row); !ok || !visit(j) {
 			break
 		}
 	}
@@ -182,4 +182,17 @@ func lowerASCII(r rune) rune {
 		return r - 'A' + 'a'
 	}
 	return r
+}
+
+// Checkpointed returns the jobs that ended in a checkpoint on this node.
+func (q *Queue) Checkpointed() (jobs []Job, _ error) {
+	read := q.Store.Read()
+	const unsuccessful = `WHERE j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_failed WHERE id IS NOT NULL AND failed > 0 AND node = $1)`
+	for row := range read.Rows(selectJobs+unsuccessful, q.Node) {
+		j, ok := scanJob(row)
+		if ok && j.GetStatus().GetReason() == jobv1.EndReason_END_REASON_CHECKPOINTED {
+			jobs = append(jobs, j)
+		}
+	}
+	return jobs, read.Err()
 }

@@ -53,7 +53,7 @@ func open(t testing.TB, url string) (db *store.Store) {
 func newRig(t testing.TB, url string) *rig {
 	r := &rig{clock: time.Unix(1_800_000_000, 0), users: map[string]UserRules{}}
 	r.rules = Rules{
-		Host: Amount{4000, 8}, GPUs: []string{"g0", "g1", "g2"}, MaxQueued: 1 << 20, User: func(name string) (UserRules, error) { return r.users[name], nil },
+		Host: Amount{4000, 8}, GPUs: []string{"g0", "g1", "g2"}, MaxQueued: 1 << 20, User: func(_ *store.Session, name string) (UserRules, error) { return r.users[name], nil },
 		Pools: map[string]PoolRules{"a": {Slots: 3}, "b": {Slots: 2, Room: Amount{2000, 0}}, "out": {Slots: 2, External: true}},
 	}
 	r.Queue = &Queue{

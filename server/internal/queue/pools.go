@@ -20,7 +20,7 @@ func (q *Queue) Pools() (pools []*jobv1.Pool, _ error) {
 	for _, name := range slices.Sorted(maps.Keys(b.pools)) {
 		p := b.pools[name]
 		pool := &jobv1.Pool{
-			Name: name, Slots: int32(p.most), Paused: p.paused, Running: int32(p.running), Queued: int32(p.queued),
+			Name: name, Slots: int32(p.most), Paused: p.paused, Restored: p.restored, Running: int32(p.running), Queued: int32(p.queued),
 			ReservedCpus: p.reserved.CPUs(), ReservedMemoryBytes: p.reserved.Memory,
 		}
 		if pools = append(pools, pool); p.known && !p.external {
@@ -39,6 +39,7 @@ func (q *Queue) UpdatePool(name string, paused *bool, slots *int32) error {
 			return fmt.Errorf("%w: %.70q; pools are added in the server's config file", ErrNoPool, name)
 		}
 		t.Exec(`INSERT INTO pools (name, paused) VALUES ($1, COALESCE(CAST($2 AS INTEGER), 0)) ON CONFLICT (name) DO UPDATE SET paused = COALESCE($2, pools.paused)`, name, paused)
+		t.Exec(`UPDATE pools SET restored = 0 WHERE name = $1 AND paused = 0`, name)
 		if slots != nil {
 			t.Exec(`UPDATE pools SET slots = $2, config_slots = $3 WHERE name = $1`, name, slots, rules.Slots)
 		}

@@ -50,7 +50,8 @@ type Rules struct {
 	Labels map[string]string
 
 	Pools map[string]PoolRules
-	User  func(name string) (UserRules, error)
+	// User may read the store, but only through the session that it is given.
+	User func(s *store.Session, name string) (UserRules, error)
 	// MaxQueued is how many jobs and members one user may have queued.
 	MaxQueued int
 	// Closed keeps this node from claiming.
@@ -65,6 +66,8 @@ type PoolRules struct {
 	External bool
 	// Fleet is whether they wait for a [Turn] of its manager's.
 	Fleet bool
+	// MaxInstances is its fleet's, and FleetSlots how many jobs so many instances run.
+	MaxInstances, FleetSlots int
 }
 
 // UserRules are one user's.

@@ -185,6 +185,19 @@ func TestOldEventsAreDropped(t *testing.T) {
 	})
 }
 
+func TestLossesHaveABound(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		id := r.submit(Order{Request: &jobv1.RunJobRequest{Pool: "a", OnLost: jobv1.OnLost_ON_LOST_RERUN}})
+		for range maxLosses {
+			r.end(id, lost, 0)
+			r.advance(longestBackoff)
+		}
+		if j := r.get(id); !j.State().Final() || j.Attempt() != maxLosses {
+			t.Errorf("got %v", j.GetStatus())
+		}
+	})
+}
+
 func TestLeases(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		submit := func(priority int32) string {

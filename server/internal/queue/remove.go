@@ -49,6 +49,7 @@ func (t *txn) hide(j Job) {
 	}
 	t.Exec(`UPDATE jobs SET id = NULL WHERE seq = $1`, j.seq)
 	t.Exec(`DELETE FROM requests WHERE job = $1`, j.seq)
+	t.Wipe()
 	t.Exec(`DELETE FROM labels WHERE job = $1`, j.seq)
 	t.Exec(`DELETE FROM dependencies WHERE prior >= $1 AND prior <= $2`, j.seq, j.last())
 	t.Exec(`DELETE FROM dependencies WHERE job = $1`, j.seq)
@@ -121,7 +122,7 @@ func deleteRows(tx *store.Tx, r Removal, low, high int64) {
 	const theirs = ` job IN (SELECT seq FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3)`
 	tx.Exec(`UPDATE loads SET output = output - gone.bytes FROM (SELECT node, SUM(bytes) AS bytes FROM outputs WHERE`+theirs+` GROUP BY node) gone
 		WHERE loads.node = gone.node`, low, high, r.seq)
-	for _, table := range []string{"outputs", "unsettled", "attempts", "arrays", "removals"} {
+	for _, table := range []string{"outputs", "unsettled", "attempts", "arrays", "array_usage", "removals"} {
 		tx.Exec(`DELETE FROM `+table+` WHERE`+theirs, low, high, r.seq)
 	}
 	tx.Exec(`DELETE FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3`, low, high, r.seq)

@@ -10,6 +10,9 @@ type Remains struct {
 	Output int64
 	// Unarchived has [Queue.Unsettled] list it.
 	Unarchived bool
+	// FilesRefused is set if a remote job was lost only because its files could not be taken. Its machine is sound, and
+	// another attempt would leave the same files.
+	FilesRefused bool
 }
 
 type report struct {
@@ -51,7 +54,11 @@ func (t *txn) takeReports() {
 			if t.noteOutput(j.seq, j.Attempt(), r.Output); r.Unarchived {
 				t.leaveUnsettled(*j)
 			}
-			t.conclude(*j, r.status)
+			if r.FilesRefused {
+				t.move(j, r.status)
+			} else {
+				t.conclude(*j, r.status)
+			}
 			delete(jobs, j.seq)
 		default:
 			t.move(j, r.status)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/placeholder"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
@@ -18,13 +19,19 @@ type Order struct {
 	// Fingerprint tells a repeat of this order from another with the same key.
 	Fingerprint []byte
 	RetryOf     string
+	// Partial is set for a retry that has only some of the members of the array that it goes back to.
+	Partial bool
 	// RestoredFrom is the id of the job whose checkpoint it goes on from. After must keep that one's files.
 	RestoredFrom string
 	Reserve      Amount
 	Needs        Needs
 	// Members, in the order of their indexes, make it an array.
 	Members []Member
-	After   []Dependency
+	// Template gives each of those its arguments.
+	Template placeholder.Template
+	After    []Dependency
+	// InputSources has the request's input_from whose files come from retries. After must keep those jobs' files.
+	InputSources []*jobv1.InputSource
 }
 
 // Dependency is a job that another waits for.
@@ -97,6 +104,9 @@ func (t *txn) insert(order Order) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
+	if doom != nil && order.RetryOf != "" {
+		return Job{}, fmt.Errorf("%w could never start again: a job that it needs has just failed; retry that one first", ErrState)
+	}
 
 	if seq = max(seq+1, now); seq-now > skew {
 		t.Exec(`UPDATE totals SET skew = $1`, seq-now)
@@ -105,8 +115,7 @@ func (t *txn) insert(order Order) (Job, error) {
 	t.Exec(`INSERT INTO jobs (seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs)
 		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`, seq, order.ID, len(order.Members), order.Owner, request.GetPool(), now,
 		request.GetPriority(), order.Reserve.MilliCPUs, order.Reserve.Memory, request.GetGpus(), kindOf(order.Reserve, int(request.GetGpus())), waits, due, order.Needs)
-	t.Exec(`INSERT INTO requests VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), NULLIF($6, ''), $7, $8, $9)`,
-		seq, order.Owner, request.GetKey(), order.Fingerprint, order.RetryOf, order.RestoredFrom, t.Encode(brief(request)), searchText(request), t.Encode(request))
+	t.insertRequest(seq, order)
 	for name, value := range request.GetLabels() {
 		t.Exec(`INSERT INTO labels VALUES ($1, $2, $3)`, name, value, seq)
 	}
@@ -148,15 +157,4 @@ func (t *txn) schedule(delay time.Duration) int64 {
 	}
 	t.After(t.Listener.Due)
 	return t.now.Add(delay).UnixNano()
-}
-
-// LatestRetry returns the newest job that was made as a retry or a restore of j, or of one of those, or else j.
-func (q *Queue) LatestRetry(j Job) (Job, error) {
-	for read := q.Store.Read(); ; {
-		next := loadAll(read, `WHERE j.seq = (SELECT MAX(job) FROM requests WHERE COALESCE(retry_of, restores) = $1)`, j.GetId())
-		if len(next) == 0 {
-			return j, read.Err()
-		}
-		j = next[0]
-	}
 }

@@ -95,13 +95,3 @@ func Inventory(db *store.Store, job func(id string, final bool), attempt func(wo
 	}
 	return read.Err()
 }
-
-// Disown has a server that opens a copy of a store take the jobs that were running for lost, and not
-// for ones that it has yet to launch.
-func Disown(db *store.Store) error {
-	return db.Write(func(tx *store.Tx) error {
-		tx.Exec(`UPDATE jobs SET boot_id = 'a copy' WHERE seq IN (` + selectRunning + ` AND due = 0)`)
-		tx.Exec(`UPDATE instances SET retire = 1`) // they may have had other users since
-		return nil
-	})
-}

@@ -27,7 +27,10 @@ type txn struct {
 	elsewhere map[int64]string
 }
 
-type arrayCounts struct{ running, succeeded, failed, free int }
+type arrayCounts struct {
+	running, succeeded, failed, free int
+	usage                            *store.ArrayUsage // of the members that have ended, if any has one
+}
 
 type laneKey struct {
 	owner, pool string
@@ -90,6 +93,9 @@ func (t *txn) settle() {
 			if counts := *t.arrays[seq]; counts != (arrayCounts{}) {
 				t.Exec(`UPDATE arrays SET running = running + $2, succeeded = succeeded + $3, failed = failed + $4, free = free + $5 WHERE job = $1`,
 					seq, counts.running, counts.succeeded, counts.failed, counts.free)
+			}
+			if usage := t.arrays[seq].usage; usage != nil {
+				usage.AddTo(t.Tx, seq)
 			}
 			delete(t.arrays, seq)
 			t.advanceArray(seq)

@@ -43,9 +43,13 @@ func (s *Scheduler) Checkpoint(ctx context.Context, job queue.Job) (queue.Job, e
 	} else if err != nil {
 		return job, err
 	}
-	if _, err = s.config.Policy().Runtimes.Choose(job.GetStatus().GetRuntime(), nil, worker.Capabilities{Checkpoint: true}); err == nil {
-		_, err = attempt.Checkpoint(ctx)
+	if _, err := s.config.Policy().Runtimes.Choose(job.GetStatus().GetRuntime(), nil, worker.Capabilities{Checkpoint: true}); err != nil {
+		return job, err
 	}
+	if err := s.pinImage(job); err != nil {
+		return job, err
+	}
+	_, err = attempt.Checkpoint(ctx)
 	if err != nil && attempt.Status().Reason != worker.Checkpointed {
 		return job, err
 	}
@@ -53,7 +57,7 @@ func (s *Scheduler) Checkpoint(ctx context.Context, job queue.Job) (queue.Job, e
 }
 
 // Restore stores a job that goes on from another's checkpoint, as its owner's entry now allows.
-func (s *Scheduler) Restore(ctx context.Context, saved queue.Job, key string) (Receipt, error) {
+func (s *Scheduler) Restore(saved queue.Job, key string) (Receipt, error) {
 	owner, err := s.config.Policy().Find(saved.GetOwner(), true)
 	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
 		return Receipt{}, err
@@ -69,7 +73,7 @@ func (s *Scheduler) Restore(ctx context.Context, saved queue.Job, key string) (R
 	request := order.Request
 	request.After, request.AfterAny, request.Upload = nil, slices.Clone(request.GetInputFrom()), ""
 	request.Runtime, request.Pull = saved.GetStatus().GetRuntime(), false
-	return s.place(ctx, owner, order, func(id string) (queue.Job, error) {
+	return s.place(owner, order, func(id string) (queue.Job, error) {
 		job, err := s.Queue.Find(id, owner.Reach())
 		if errors.Is(err, queue.ErrNotFound) {
 			return job, fmt.Errorf("%w read the files of job %s, which has been removed", queue.ErrState, id)

@@ -75,16 +75,28 @@ func newStatus(job *jobv1.Job, s worker.Status, dir string) *jobv1.JobStatus {
 	if s.ExitCode != nil {
 		status.ExitCode = new(int32(*s.ExitCode))
 	}
-	if !s.StartedAt.IsZero() && s.Reason != worker.Lost && !slices.Contains(config.RemoteRuntimes, s.Runtime) {
-		status.Usage = newUsage(s.Usage)
+	if s.State.Final() { // until then it would be a stale figure, and Refresh gives the current one
+		status.Usage = measuredUsage(s)
+	}
+	for _, process := range s.Killed {
+		command := strings.ToValidUTF8(process.Command, "\uFFFD")
+		status.Killed = append(status.Killed, &jobv1.KilledProcess{Pid: int32(process.PID), Command: command, Working: process.Working})
 	}
 	return status
+}
+
+// measuredUsage returns nil for an attempt of which nothing was measured.
+func measuredUsage(s worker.Status) *jobv1.Usage {
+	if s.StartedAt.IsZero() || s.Reason == worker.Lost || slices.Contains(config.RemoteRuntimes, s.Runtime) {
+		return nil
+	}
+	return newUsage(s.Usage)
 }
 
 func newUsage(u worker.Usage) *jobv1.Usage {
 	usage := &jobv1.Usage{
 		CpuTime: durationpb.New(u.CPUTime), ThrottledTime: durationpb.New(u.ThrottledTime),
-		PeakMemoryBytes: u.PeakMemoryBytes, IoReadBytes: u.IOReadBytes, IoWriteBytes: u.IOWriteBytes,
+		PeakMemoryBytes: u.PeakMemoryBytes, PeakCacheBytes: u.PeakCacheBytes, IoReadBytes: u.IOReadBytes, IoWriteBytes: u.IOWriteBytes,
 	}
 	if u.Network != nil {
 		usage.Network = &jobv1.NetworkUsage{ReceivedBytes: u.Network.ReceivedBytes, SentBytes: u.Network.SentBytes}

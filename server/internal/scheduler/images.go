@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,12 @@ import (
 
 // pullPeriod is the least time between two reports of one fetch.
 const pullPeriod = 250 * time.Millisecond
+
+// These bound the pause before another try at a registry that could not be reached.
+const (
+	firstPullPause   = 500 * time.Millisecond
+	longestPullPause = 10 * time.Second
+)
 
 // These are why a fetch is given up.
 var (
@@ -48,7 +55,7 @@ func (s *Scheduler) leaseImage(r *run, job queue.Job) (fetched bool, _ error) {
 		publish(done, total)
 		takeTurn()
 	}
-	r.lease, err = s.config.Images.Get(ctx, reference, options)
+	r.lease, err = s.getImage(ctx, r, reference, options)
 	leave()
 	result := "ok"
 	switch {
@@ -63,6 +70,32 @@ func (s *Scheduler) leaseImage(r *run, job queue.Job) (fetched bool, _ error) {
 		s.config.Metrics.Pulled(result)
 	}
 	return fetched, err
+}
+
+// getImage tries again while the registry cannot be reached, for as long as pull_retry says.
+func (s *Scheduler) getImage(ctx context.Context, r *run, reference image.Reference, options image.Options) (*image.Lease, error) {
+	limit := time.Duration(s.config.Policy().Config.PullRetry)
+	var deadline time.Time
+	for pause := firstPullPause; ; pause = min(2*pause, longestPullPause) {
+		lease, err := s.config.Images.Get(ctx, reference, options)
+		if !errors.Is(err, image.ErrUnreachable) || limit == 0 {
+			return lease, err
+		}
+		if deadline.IsZero() {
+			deadline = time.Now().Add(limit)
+		}
+		if time.Until(deadline) <= 0 {
+			return nil, fmt.Errorf("%w; it was tried for %v, which the server's --pull-retry sets", err, limit)
+		}
+		problem := fmt.Sprintf("%v; trying again for up to %v", err, limit)
+		r.pull.Store(&jobv1.PullProgress{Image: reference.String(), Problem: problem})
+		s.watchers.wake(r.job.Root)
+		select {
+		case <-time.After(min(pause, time.Until(deadline))):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }
 
 // imageOf pins the image of a restored job, since a tag may have moved.
@@ -90,6 +123,9 @@ func (r *run) interruptible(parent context.Context) (_ context.Context, done fun
 func (s *Scheduler) publisher(r *run, name string) func(done, total int64) {
 	var due atomic.Bool
 	return func(done, total int64) {
+		if total == 0 && r.pull.Load().GetProblem() != "" { // the problem stands until the registry has answered
+			return
+		}
 		if r.pull.Swap(&jobv1.PullProgress{Image: name, DoneBytes: done, TotalBytes: total}) == nil {
 			s.watchers.wake(r.job.Root)
 		} else if due.CompareAndSwap(false, true) {

@@ -98,20 +98,30 @@ func (s *Scheduler) purge(removal queue.Removal) error {
 		} else if s.config.Worker == nil {
 			return s.Queue.Purge(removal, func(worker.ID) error { return nil })
 		}
+		s.config.Images.Unpin(removal.ID)
 		return s.Queue.Purge(removal, s.config.Worker.Remove)
 	})
 }
 
-// Refresh brings the usage in the status of a job that is running here up to date, or the progress of its image.
+// Refresh brings the usage in the status of an array, or of a job that is running here, up to date. It does the same for
+// the progress of a job's image.
 func (s *Scheduler) Refresh(job queue.Job) {
+	if job.IsArray() && job.GetStatus().GetUsage() == nil {
+		usage, err := s.Queue.ArrayUsage(job)
+		s.complain("read an array's usage", err)
+		job.Status.Usage = usage
+	}
 	if s.Elsewhere(job) {
 		return
-	} else if job.Status.Pull = s.Pull(job); !job.Running() || job.State() == worker.Created || job.IsArray() || job.LeaseEnd() != nil {
+	}
+	job.Status.Pull = s.Pull(job)
+	if !job.Running() || job.State() == worker.Created || job.IsArray() || job.LeaseEnd() != nil {
 		return
 	}
 	if attempt, err := s.attempt(attemptID(job, job.Attempt())); err == nil {
 		status := attempt.Status()
-		job.Status.Usage, job.Status.OutputBytes = newUsage(status.Usage), status.OutputBytes
+		job.Status.Usage = measuredUsage(status)
+		job.Status.OutputBytes = status.OutputBytes
 	}
 }
 

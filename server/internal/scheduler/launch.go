@@ -52,6 +52,20 @@ func (s *Scheduler) heed(err error) error {
 	return err
 }
 
+// isRefusal reports whether a launch failed on something that the config decides.
+func isRefusal(err error) bool {
+	return isAny(err, policy.ErrDenied, policy.ErrInvalid, worker.ErrNotAllowed, worker.ErrInvalid, worker.ErrUnsupported)
+}
+
+// configUnsettled reports whether the config has just changed, so that it must not end a job that it had accepted.
+func (s *Scheduler) configUnsettled(job queue.Job) bool {
+	return s.config.Policy().Unsettled(job.GetCreatedAt().AsTime())
+}
+
+func (s *Scheduler) postponeRefused(job queue.Job, refusal string) {
+	s.persist(job, func() error { return s.Queue.Postpone(job, policy.DescribeUnsettled(refusal), policy.UnsettledDelay) })
+}
+
 // launch returns a job's new attempt, or else stores why there is none.
 func (s *Scheduler) launch(r *run) *worker.Attempt {
 	crash.Point("claimed")
@@ -78,6 +92,9 @@ func (s *Scheduler) launch(r *run) *worker.Attempt {
 		status.Message = err.Error()
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		s.persist(job, func() error { return s.Queue.Postpone(job, store.ErrFull.Error(), retryDelay) })
+		return nil
+	case isRefusal(err) && s.configUnsettled(job):
+		s.postponeRefused(job, err.Error())
 		return nil
 	case errors.Is(err, policy.ErrDenied), errors.Is(err, worker.ErrNotAllowed):
 		status.Message, status.StartFailure = err.Error(), worker.ProgramNotAllowed
@@ -149,7 +166,7 @@ func (s *Scheduler) prepare(r *run, job queue.Job, spec *worker.Spec) (err error
 	}
 	for _, id := range job.GetRequest().GetInputFrom() {
 		if err == nil {
-			spec.Inputs[id], err = s.Depot.Offer(ctx, id)
+			spec.Inputs[id], err = s.offerInput(ctx, job, id)
 		}
 	}
 	if err == nil && job.GetRequest().GetUpload() != "" {
@@ -214,8 +231,12 @@ func (s *Scheduler) resume(r *run) *worker.Attempt {
 		}
 	}
 	if err != nil {
-		s.config.Logger.Error("cannot find a job that was running", "job", job.GetId(), "error", err)
-		s.record(job, worker.Status{State: worker.Failed, Reason: worker.Lost, EndedAt: time.Now(), Message: "its files are missing or unreadable, so how it ended is not known"}, nil)
+		message := "it was running when the backup was made that this server was restored from, so how it ended is not known"
+		if !job.RanAtBackup() {
+			message = "its files are missing or unreadable, so how it ended is not known"
+			s.config.Logger.Error("cannot find a job that was running", "job", job.GetId(), "error", err)
+		}
+		s.record(job, worker.Status{State: worker.Failed, Reason: worker.Lost, EndedAt: time.Now(), Message: message}, nil)
 		return nil
 	}
 	s.config.Logger.Info("adopted a job", "job", job.GetId())

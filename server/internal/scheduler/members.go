@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/placeholder"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
 )
@@ -77,15 +78,25 @@ func parseRange(text string) (members []queue.Member, _ error) {
 	return slices.Compact(members), nil
 }
 
+// compileTemplate returns the arguments of an array's members, or refuses a command in which an item would not stay text.
+func compileTemplate(order *queue.Order, external bool) (placeholder.Template, error) {
+	template, err := placeholder.Compile(placeholder.Command{
+		Program:     order.Request.GetProgram(),
+		Args:        order.Request.GetArgs(),
+		HasItems:    order.Members[0].Item != "",
+		NoVariables: external,
+	})
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	return template, nil
+}
+
 // largestMember returns a member whose arguments would be at least as long as any of the real ones'.
-func largestMember(args []string, members []queue.Member) (queue.Member, error) {
+func largestMember(template placeholder.Template, members []queue.Member) (queue.Member, error) {
 	largest := slices.MaxFunc(members, func(a, b queue.Member) int { return len(a.Item) - len(b.Item) })
 	largest.Index = members[len(members)-1].Index
-	uses := 0
-	for _, arg := range args {
-		uses += strings.Count(arg, "{item}")
-	}
-	if uses*len(largest.Item) > maxExpansion {
+	if template.ItemUses()*len(largest.Item) > maxExpansion {
 		return largest, invalid("with the longest item, the arguments are larger than the limit of 1 MiB")
 	}
 	return largest, nil

@@ -121,9 +121,9 @@ func (s *Scheduler) awaitLease(ctx context.Context, r *run) (time.Time, error) {
 		switch { // the claim is checked second, since it is given up before a new lease is shown
 		case r.disowned.Load() || ctx.Err() != nil:
 			return deadline, errInterrupted
-		case time.Until(deadline) > 0 && r.job.Leased():
+		case worker.LeaseLeft(deadline) > 0 && r.job.Leased():
 			return deadline, nil
-		case time.Until(deadline) > 0:
+		case worker.LeaseLeft(deadline) > 0:
 			return time.Time{}, nil
 		}
 		select {

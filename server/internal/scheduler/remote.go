@@ -3,7 +3,6 @@ package scheduler
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/fleet"
@@ -21,7 +20,7 @@ func (s *Scheduler) newFleets() *fleet.Fleets {
 				return true
 			}
 			deadline, _ := s.member.Deadline()
-			return time.Until(deadline) > 0
+			return worker.LeaseLeft(deadline) > 0
 		},
 	})
 }

@@ -7,8 +7,10 @@ import (
 	"math"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
 
@@ -18,8 +20,8 @@ func (s *Scheduler) rules() queue.Rules {
 	rules := queue.Rules{
 		Host: queue.NewAmount(p.Capacity.CPUs, p.Capacity.MemoryBytes), GPUs: p.Runtimes.GPUs(), Labels: p.Config.NodeLabels(), Pools: map[string]queue.PoolRules{},
 		MaxQueued: int(p.Config.MaxUserQueued), Closed: s.draining(),
-		User: func(name string) (queue.UserRules, error) {
-			owner, err := p.Find(name, true)
+		User: func(session *store.Session, name string) (queue.UserRules, error) {
+			owner, err := p.FindIn(session, name, true)
 			if errors.Is(err, policy.ErrDenied) { // the launch refuses them
 				err = nil
 			}
@@ -27,7 +29,17 @@ func (s *Scheduler) rules() queue.Rules {
 		},
 	}
 	for name, pool := range p.Config.Pools {
-		rules.Pools[name] = queue.PoolRules{Slots: *pool.Slots, Room: queue.NewAmount(pool.CPUs, int64(pool.Memory)), External: pool.External(), Fleet: pool.Fleet != nil}
+		rules.Pools[name] = poolRules(pool)
+	}
+	return rules
+}
+
+func poolRules(pool config.Pool) queue.PoolRules {
+	rules := queue.PoolRules{Slots: *pool.Slots, Room: queue.NewAmount(pool.CPUs, int64(pool.Memory)), External: pool.External()}
+	if fleet := pool.Fleet; fleet != nil {
+		rules.Fleet = true
+		rules.MaxInstances = *fleet.MaxInstances
+		rules.FleetSlots = *fleet.MaxInstances * *fleet.Capacity
 	}
 	return rules
 }
@@ -91,14 +103,20 @@ func (s *Scheduler) checkOnce(owner policy.User, order *queue.Order) error {
 		return err
 	}
 	spec := newSpec(request, choice)
+	external := p.Config.Pools[request.GetPool()].External()
 	if len(order.Members) > 0 {
-		largest, err := largestMember(request.GetArgs(), order.Members)
+		order.Template, err = compileTemplate(order, external)
 		if err != nil {
 			return err
 		}
-		spec.Args, spec.Vars = largest.Expand(spec.Args), memberVars(largest.Index, largest.Item)
+		largest, err := largestMember(order.Template, order.Members)
+		if err != nil {
+			return err
+		}
+		spec.Args = order.Template.Fill(largest.Index, largest.Value())
+		spec.Vars = memberVars(largest.Index, largest.Item)
 	}
-	if p.Config.Pools[request.GetPool()].External() { // this host does not run it, and it need name no program
+	if external { // this host does not run it, and it need name no program
 		return p.CheckSpec(worker.Spec{Program: cmp.Or(spec.Program, "-"), Args: spec.Args, Env: spec.Env, Vars: spec.Vars, WorkDir: spec.WorkDir})
 	}
 	for _, id := range request.GetInputFrom() {

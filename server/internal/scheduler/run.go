@@ -147,32 +147,71 @@ func (s *Scheduler) noteStart(r *run, status worker.Status) {
 func (s *Scheduler) record(job queue.Job, status worker.Status, attempt *worker.Attempt) {
 	crash.Point("seen-" + status.State.String())
 	if status.StartFailure == worker.ProgramNotAllowed {
-		s.config.Audit.Record(job.GetOwner(), "deny", "job", job.GetId(), "reason", status.Message)
-	}
-	if status.State.Final() && !status.Succeeded() { // the hints speak of its request
-		job.Job = proto.CloneOf(job.Job)
-		s.complain("read a job's request", s.Queue.Detail(&job))
-	}
-	// Or else, after a power cut, the jobs that come after it would read files that were cut short.
-	if status.Succeeded() || status.Reason == worker.Checkpointed {
-		s.complain("sync a job's files", s.config.Files.SyncResults(job.GetId()))
+		if attempt != nil && s.configUnsettled(job) && s.config.Worker.Remove(attempt.ID()) == nil {
+			s.postponeRefused(job, status.Message)
+			return
+		}
+		s.config.Audit.Deny(job.GetOwner(), "job", job.GetId(), "reason", status.Message)
 	}
 	var dir string
-	var remains queue.Remains
 	if attempt != nil {
-		if dir = attempt.Dir(); status.State.Final() {
-			remains = s.remains(attempt, !status.StartedAt.IsZero())
-		}
+		dir = attempt.Dir()
 	}
-	if !s.persist(job, func() error { return s.Queue.Report(job, newStatus(job.Job, status, dir), remains) }) {
+	var remains queue.Remains
+	if status.State.Final() {
+		status = s.syncFiles(job, status)
+	}
+	if status.State.Final() && attempt != nil {
+		remains = s.remains(attempt, !status.StartedAt.IsZero())
+		remains.FilesRefused = status.FilesRefused
+	}
+	if !s.persist(job, func() error { return s.report(job, status, dir, remains) }) {
 		return
 	}
 	crash.Point("stored-" + status.State.String())
+	if status.State.Final() && status.ImageDigest != "" && status.Reason != worker.Checkpointed { // a checkpoint may have failed
+		s.config.Images.Unpin(job.GetId())
+	}
 	if status.State.Final() {
 		s.config.Logger.Info("job ended", "job", job.GetId(), "attempt", job.Attempt(), "reason", status.Reason, "message", status.Message)
 	} else {
 		s.config.Logger.Debug("job changed", "job", job.GetId(), "state", status.State)
 	}
+}
+
+// syncFiles syncs the files of a job that has ended, unless its shim has: after a power cut, a stored result must not
+// have truncated files. It returns the status to store, which is no success if the sync failed.
+func (s *Scheduler) syncFiles(job queue.Job, status worker.Status) worker.Status {
+	if status.FilesSynced || status.StartedAt.IsZero() {
+		return status
+	}
+	err := s.config.Files.SyncResults(job.GetId())
+	if err == nil {
+		return status
+	}
+	s.config.Logger.Error("cannot sync a job's files", "job", job.GetId(), "error", err)
+	if status.Succeeded() || status.Reason == worker.Checkpointed {
+		status.State = worker.Failed
+		status.Reason = worker.Lost
+		status.ExitCode = nil
+		status.Message += ", but its files could not be synced to disk, and may be incomplete"
+	}
+	return status
+}
+
+// report writes a status to the queue. A failure's hints speak of the job's whole request, so that is read first.
+func (s *Scheduler) report(job queue.Job, status worker.Status, dir string, remains queue.Remains) error {
+	if status.State.Final() && !status.Succeeded() {
+		job.Job = proto.CloneOf(job.Job)
+		if err := s.Queue.Detail(&job); err != nil && !errors.Is(err, queue.ErrNotFound) {
+			return err
+		}
+	}
+	stored := newStatus(job.Job, status, dir)
+	if job.Damage != nil {
+		stored.Hints = nil
+	}
+	return s.Queue.Report(job, stored, remains)
 }
 
 // persist repeats a write while the store refuses it, and reports whether it was made. If the

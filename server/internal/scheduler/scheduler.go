@@ -169,3 +169,13 @@ func (s *Scheduler) Close() {
 		s.Peers.Close()
 	}
 }
+
+// RestoreWarning says what an admin must do about a server that was restored from a backup. It is empty once they have.
+func (s *Scheduler) RestoreWarning() (string, error) {
+	pools, err := s.Queue.RestoredPools()
+	if len(pools) == 0 {
+		return "", err
+	}
+	return "this server was restored from a backup, so it lacks the revocations and the changes to users that were made since; " +
+		"repeat those, stop the queued jobs that have run elsewhere, and then run jobc pool resume for each of: " + strings.Join(pools, ", "), nil
+}

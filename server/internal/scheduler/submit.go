@@ -1,12 +1,10 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -15,6 +13,7 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/crash"
+	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
@@ -44,8 +43,7 @@ type Receipt struct {
 // Finder returns the job that a submitter means by an id.
 type Finder func(id string) (queue.Job, error)
 
-// Submit stores a job, and takes over its request. If its turn has come, it returns once the job has
-// started or failed to, or is waiting for its image.
+// Submit stores a job, and takes over its request.
 func (s *Scheduler) Submit(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, find Finder) (Receipt, error) {
 	if request.GetArray() != nil {
 		done, err := s.takeTurn(ctx, owner.GetName())
@@ -64,11 +62,50 @@ func (s *Scheduler) Submit(ctx context.Context, owner policy.User, request *jobv
 	if order.Members, err = takeMembers(request.GetArray()); err != nil {
 		return Receipt{}, err
 	}
-	receipt, err := s.place(ctx, owner, order, find, func(id string) error { return s.Depot.Adopt(ctx, owner.GetName(), upload, id) })
-	if err == nil && upload != "" {
-		s.complain("remove an upload", s.Depot.Discard(ctx, owner.GetName(), upload))
+	receipt, err := s.place(owner, order, find, func(id string) error { return s.Depot.Adopt(ctx, owner.GetName(), upload, id) })
+	if err != nil || upload == "" {
+		return receipt, err
 	}
-	return receipt, err
+	if receipt.Existed {
+		if err := s.compareInputs(ctx, receipt.Job, request); err != nil {
+			return Receipt{}, err
+		}
+	}
+	s.complain("remove an upload", s.Depot.Discard(ctx, owner.GetName(), upload))
+	return receipt, nil
+}
+
+// compareInputs refuses a request that has a job's key, if its upload has other files than that job got.
+func (s *Scheduler) compareInputs(ctx context.Context, first queue.Job, request *jobv1.RunJobRequest) error {
+	scratch := queue.Job{Root: uuid.NewString()}
+	defer func() { s.complain("remove the inputs of a repeated request", s.Depot.Remove(s.closed, scratch.Root)) }()
+	err := s.Depot.Adopt(ctx, first.GetOwner(), request.GetUpload(), scratch.Root)
+	if errors.Is(err, files.ErrNoUpload) { // the first request used it up, so this is that request again
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	sent, err := s.digestInputs(ctx, scratch)
+	if err != nil {
+		return err
+	}
+	stored, err := s.digestInputs(ctx, first)
+	if err != nil {
+		return err
+	}
+	if sent != stored {
+		return fmt.Errorf("%w: %q belongs to job %s, whose input files were different", queue.ErrKeyTaken, request.GetKey(), first.GetId())
+	}
+	return nil
+}
+
+func (s *Scheduler) digestInputs(ctx context.Context, job queue.Job) (digest files.Digest, _ error) {
+	err := s.Depot.Inputs(ctx, job, func(dir string) (err error) {
+		digest, err = files.DigestTree(ctx, dir)
+		return err
+	})
+	return digest, err
 }
 
 func fingerprint(request proto.Message) []byte {
@@ -77,111 +114,49 @@ func fingerprint(request proto.Message) []byte {
 	return sum[:16]
 }
 
-// Retry stores a job like one that has ended, as its owner's entry now allows. Where the old one
-// waited for a job that has been retried since, the new one waits for that retry.
-func (s *Scheduler) Retry(ctx context.Context, old queue.Job, asked *jobv1.RetryJobRequest) (Receipt, error) {
-	owner, err := s.config.Policy().Find(old.GetOwner(), true)
-	if err := cmp.Or(err, owner.Require(policy.Start)); err != nil {
-		return Receipt{}, err
-	}
-	if old.IsArray() {
-		done, err := s.takeTurn(ctx, owner.GetName())
-		if err != nil {
-			return Receipt{}, err
-		}
-		defer done()
-	}
-	order, err := s.reorder(old, asked)
-	if err != nil {
-		return Receipt{}, err
-	}
-	find := func(id string) (queue.Job, error) { return s.Queue.Find(id, owner.Reach()) }
-	for _, list := range []*[]string{&order.Request.After, &order.Request.AfterAny} {
-		var ids []string
-		for _, id := range *list {
-			prior, err := find(id)
-			if err == nil && !prior.GetStatus().GetSucceeded() && !slices.Contains(order.Request.GetInputFrom(), id) {
-				prior, err = s.Queue.LatestRetry(prior)
-			}
-			switch {
-			case err == nil:
-				ids = append(ids, prior.GetId())
-			case !errors.Is(err, queue.ErrNotFound):
-				return Receipt{}, err
-			case list == &order.Request.After && old.GetStatus().GetStartedAt() == nil && old.Attempt() == 1:
-				return Receipt{}, fmt.Errorf("%w was to run only if job %s succeeded, and that one has been removed", queue.ErrState, id)
-			}
-		}
-		*list = ids
-	}
-	return s.place(ctx, owner, order, find, func(id string) error { return s.Depot.Share(ctx, old.GetId(), id) })
-}
-
-func (s *Scheduler) reorder(old queue.Job, asked *jobv1.RetryJobRequest) (order queue.Order, err error) {
-	switch {
-	case !old.State().Final():
-		return order, fmt.Errorf("%w has not ended", queue.ErrState)
-	case asked.GetFailedOnly() && old.GetStatus().GetSucceeded():
-		return order, fmt.Errorf("%w succeeded, so nothing of it failed", queue.ErrState)
-	}
-	whole := old
-	if old.IsMember() {
-		order.Members = []queue.Member{{Index: old.GetIndex(), Item: old.GetItem()}}
-		whole, err = s.Queue.Find(old.Root, "")
-	} else if old.IsArray() {
-		order.Members, err = s.Queue.Members(old, asked.GetFailedOnly())
-	}
-	if err == nil {
-		err = s.Queue.Detail(&whole)
-	}
-	if err != nil {
-		return order, err
-	} else if whole.Damage != nil {
-		return order, fmt.Errorf("%w cannot be retried, since its record is damaged", queue.ErrState)
-	}
-	request := whole.GetRequest()
-	request.Key, request.Delay, request.StartAt, request.HoldOutput = asked.GetKey(), nil, nil, false
-	if array := request.GetArray(); len(order.Members) != int(whole.GetStatus().GetArray().GetSize()) {
-		array.Range = ""
-	}
-	order.Request, order.RetryOf, order.Reserve = request, old.GetId(), queue.NewAmount(old.GetReservedCpus(), old.GetReservedMemoryBytes())
-	order.RestoredFrom, order.Fingerprint = old.GetRestoredFrom(), fingerprint(&jobv1.RetryJobRequest{Id: old.GetId(), FailedOnly: asked.GetFailedOnly()})
-	return order, nil
-}
-
 // place checks an order and stores it. takeInputs gives the job with an id its input files.
-func (s *Scheduler) place(ctx context.Context, owner policy.User, order queue.Order, find Finder, takeInputs func(id string) error) (receipt Receipt, err error) {
+func (s *Scheduler) place(owner policy.User, order queue.Order, find Finder, takeInputs func(id string) error) (receipt Receipt, err error) {
 	order.ID, order.Owner = uuid.NewString(), owner.GetName()
 	receipt.Request = order.Request
 	hasInputs := order.Request.GetUpload() != ""
-	if receipt.Warnings, err = s.admit(owner, &order, find); err == nil && hasInputs {
+	receipt.Warnings, err = s.admit(owner, &order, find)
+	if err == nil && hasInputs {
 		err = takeInputs(order.ID)
 	}
 	if err == nil {
 		crash.Point("checked")
 		receipt.Job, err = s.Queue.Submit(order)
 	}
-	// After an outage it may have been stored, and if not, a sweep finds the inputs.
-	if receipt.Existed = receipt.GetId() != order.ID; receipt.Existed && hasInputs && !errors.Is(err, store.ErrUnavailable) {
+	// After an outage the job may have been stored after all, so its inputs stay for the sweep to judge.
+	inputsUnused := hasInputs && receipt.GetId() != order.ID && !errors.Is(err, store.ErrUnavailable)
+	if inputsUnused {
 		s.complain("remove the inputs of a job that was not stored", s.Depot.Remove(s.closed, order.ID))
 	}
 	if err != nil { // what has changed since the first time must not hide that it was stored
-		var none error
-		if receipt.Job, none = s.Queue.Repeated(order); none != nil {
+		first, none := s.Queue.Repeated(order)
+		if none != nil {
 			return Receipt{}, err
 		}
-		receipt.Existed = receipt.GetId() != order.ID
+		receipt.Job = first
 	}
+	receipt.Existed = receipt.GetId() != order.ID
 	crash.Point("stored")
-	// The job is stored, so its submitter must get its id whatever happens now.
-	if receipt.Expected {
-		receipt.Job = s.awaitUpTo(ctx, pickUpWait, receipt.Job, func(job queue.Job) bool { return job.State() != worker.Queued })
-	}
-	receipt.Job = s.awaitUpTo(ctx, launchWait, receipt.Job, func(job queue.Job) bool {
-		return job.State() != worker.Created || s.Pull(job) != nil || (s.Elsewhere(job) || order.Request.GetRuntime() == config.Docker) && order.Request.GetImage() != ""
-	})
-	receipt.Status.Pull = s.Pull(receipt.Job)
 	return receipt, nil
+}
+
+// AwaitLaunch returns a job that has just been stored once it has started or failed to, or is waiting for its image.
+// It returns at once if the job's turn has not come. It never fails, since the submitter must get the id whatever happens.
+func (s *Scheduler) AwaitLaunch(ctx context.Context, receipt Receipt) queue.Job {
+	job, request := receipt.Job, receipt.Request
+	if job.Expected {
+		job = s.awaitUpTo(ctx, pickUpWait, job, func(job queue.Job) bool { return job.State() != worker.Queued })
+	}
+	job = s.awaitUpTo(ctx, launchWait, job, func(job queue.Job) bool {
+		mayPullUnseen := request.GetImage() != "" && (s.Elsewhere(job) || request.GetRuntime() == config.Docker)
+		return job.State() != worker.Created || s.Pull(job) != nil || mayPullUnseen
+	})
+	job.Status.Pull = s.Pull(job)
+	return job
 }
 
 // awaitUpTo is Await, but returns the job as it was if that fails or takes too long.
@@ -194,35 +169,19 @@ func (s *Scheduler) awaitUpTo(ctx context.Context, patience time.Duration, job q
 	return job
 }
 
-func (s *Scheduler) admit(owner policy.User, order *queue.Order, find Finder) (warnings []string, err error) {
-	if warnings, err = s.config.Policy().ForAdmission().Admit(owner, order.Request); err != nil {
+func (s *Scheduler) admit(owner policy.User, order *queue.Order, find Finder) ([]string, error) {
+	warnings, err := s.config.Policy().ForAdmission().Admit(owner, order.Request)
+	if err != nil {
 		return nil, err
-	} else if order.After, err = dependencies(order.Request, find); err != nil {
+	}
+	if err := resolveDependencies(order, find, s.Queue.Retries()); err != nil {
 		return nil, err
-	} else if err := s.check(owner, order); err != nil {
+	}
+	if err := s.check(owner, order); err != nil {
 		return nil, err
-	} else if err := s.keepCheckpoint(order); err != nil {
+	}
+	if err := s.keepCheckpoint(order); err != nil {
 		return nil, err
 	}
 	return warnings, s.fit(owner, order)
-}
-
-// dependencies returns the jobs that a request waits for, and gives it their whole ids.
-func dependencies(request *jobv1.RunJobRequest, find Finder) (all []queue.Dependency, _ error) {
-	jobs := map[string]queue.Job{}
-	for _, list := range [][]string{request.GetAfter(), request.GetAfterAny(), request.GetInputFrom()} {
-		for i, id := range list {
-			job, err := find(id)
-			if err != nil {
-				return nil, err
-			}
-			list[i], jobs[job.GetId()] = job.GetId(), job
-		}
-	}
-	for id, job := range jobs {
-		all = append(all, queue.Dependency{
-			On: job, Success: slices.Contains(request.GetAfter(), id) || !slices.Contains(request.GetAfterAny(), id), Files: slices.Contains(request.GetInputFrom(), id),
-		})
-	}
-	return all, nil
 }

@@ -39,6 +39,7 @@ func (s *Scheduler) keepTime() {
 // keepTidy holds what is stored to its bounds. It is apart from keepTime, since it may wait long for the disk.
 func (s *Scheduler) keepTidy() {
 	s.complain("delete removed jobs' files", s.purgeAll())
+	s.complain("pin the images of checkpoints", s.reconcilePins())
 	var cursor int64 // at the last sweep; a watcher who keeps up is past it, whatever came since
 	for ticks, sweeps := time.Tick(upkeepPeriod), time.Tick(sweepPeriod); ; {
 		select {
@@ -50,6 +51,7 @@ func (s *Scheduler) keepTidy() {
 		case <-sweeps:
 			s.complain("delete removed jobs' files", s.purgeAll())
 			s.complain("remove old uploads", s.Depot.Tidy(s.closed))
+			s.complain("remove the merged inputs of jobs that have ended", s.sweepMerged())
 			s.complain("drop old events", s.Queue.ForgetEvents(cursor))
 			cursor, _ = s.Queue.Cursor() // after an error the next sweep drops nothing
 		case <-s.closed.Done():

@@ -12,11 +12,22 @@ type Cluster struct {
 // Cluster returns it, and founds it if need be.
 func (s *Store) Cluster() (c Cluster, _ error) {
 	err := s.Write(func(tx *Tx) error {
-		tx.Exec(`INSERT INTO cluster SELECT $1, $2, 0 WHERE NOT EXISTS (SELECT 1 FROM cluster)`, rand.Text(), rand.Text())
+		tx.Exec(`INSERT INTO cluster (id, secret, archived) SELECT $1, $2, 0 WHERE NOT EXISTS (SELECT 1 FROM cluster)`, rand.Text(), rand.Text())
 		tx.Get(`SELECT id, secret, archived FROM cluster`).Scan(&c.ID, &c.Secret, &c.Archived)
 		return nil
 	})
 	return c, err
+}
+
+// NoticeRestoredDump marks a cluster's database as a restored backup, if it is not where the nodes last found it.
+// PostgreSQL gives a database and its tables new object ids when they are copied, or made from a dump.
+func (s *Store) NoticeRestoredDump() error {
+	const oids = `(SELECT oid || ' ' || 'jobs'::regclass::oid FROM pg_database WHERE datname = current_database())`
+	return s.Write(func(tx *Tx) error {
+		tx.Exec(`UPDATE totals SET restored = 1 WHERE EXISTS (SELECT 1 FROM cluster WHERE oids NOT IN ('', ` + oids + `))`)
+		tx.Exec(`UPDATE cluster SET oids = ` + oids)
+		return nil
+	})
 }
 
 // SetArchived notes that the cluster has an archive.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -38,7 +37,7 @@ const (
 // tables change size too fast for statistics, so the planner is left the choices that SQLite has.
 var settings = map[string]string{
 	"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "enable_material": "off",
-	"plan_cache_mode": "force_generic_plan", "jit": "off", "client_encoding": "UTF8", "application_name": "jobd",
+	"plan_cache_mode": "force_generic_plan", "jit": "off",
 	"default_transaction_isolation":       "read committed",
 	"idle_in_transaction_session_timeout": strconv.FormatInt(stall.Milliseconds(), 10),
 }
@@ -59,16 +58,27 @@ func Connect(ctx context.Context, url string) (*Postgres, error) {
 	if config.ConnConfig.ValidateConnect == nil { // of several hosts, the primary
 		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
+	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	config.ConnConfig.RuntimeParams["application_name"] = "jobd"
+	if err := checkSessions(ctx, config.ConnConfig); err != nil {
+		return nil, err
+	}
 	if err := prepareSchema(ctx, config.ConnConfig); err != nil {
 		return nil, err
 	}
-	maps.Copy(config.ConnConfig.RuntimeParams, settings)
-	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`)
-		return err
-	}
+	config.AfterConnect = applySettings
 	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	return &Postgres{pool}, err
+}
+
+// applySettings uses a statement, since PgBouncer refuses startup parameters that it does not know.
+func applySettings(ctx context.Context, conn *pgx.Conn) error {
+	script := `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`
+	for name, value := range settings {
+		script += fmt.Sprintf(`; SET %s = '%s'`, name, value)
+	}
+	_, err := conn.Exec(ctx, script)
+	return err
 }
 
 var dialer = net.Dialer{
@@ -89,12 +99,17 @@ func prepareSchema(ctx context.Context, config *pgx.ConnConfig) error {
 	// A node that freezes or is cut off here must not keep the others from starting.
 	const lock = `SET idle_session_timeout = '10s'; SET idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_lock(` + migrationLock + `)`
 	if _, err := db.ExecContext(ctx, lock); err != nil {
-		if _, refused := errors.AsType[*pgconn.PgError](err); refused && !isOutage(err) {
-			return err
-		}
-		return outage{err}
+		return classifyAtStart(err)
 	}
 	return classify(migrate(ctx, db, goose.DialectPostgres, translate))
+}
+
+// classifyAtStart takes all but a lasting refusal by the server, such as of a password, for an outage.
+func classifyAtStart(err error) error {
+	if _, refused := errors.AsType[*pgconn.PgError](err); refused && !isOutage(err) {
+		return err
+	}
+	return outage{err}
 }
 
 // Close closes the connections.

@@ -12,6 +12,9 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+// backfills holds what follows a migration's file, by its version.
+var backfills = map[int]func(context.Context, *sql.Tx) error{4: fillArrayUsage}
+
 // migrate brings a database to the latest version. adapt puts a file into its dialect.
 func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, adapt func(string) string) error {
 	provider, err := newProvider(db, dialect, adapt)
@@ -37,10 +40,16 @@ func newProvider(db *sql.DB, dialect goose.Dialect, adapt func(string) string) (
 	for i, file := range files {
 		steps = append(steps, goose.NewGoMigration(int64(i+1), &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
 			text, err := migrations.ReadFile("migrations/" + file.Name())
-			if err == nil {
-				_, err = tx.ExecContext(ctx, adapt(string(text)))
+			if err != nil {
+				return err
 			}
-			return err
+			if _, err := tx.ExecContext(ctx, adapt(string(text))); err != nil {
+				return err
+			}
+			if backfill := backfills[i+1]; backfill != nil {
+				return backfill(ctx, tx)
+			}
+			return nil
 		}}, nil))
 	}
 	return goose.NewProvider(dialect, db, nil, goose.WithGoMigrations(steps...))

@@ -20,7 +20,11 @@ type sqliteFile struct {
 	*pool         // of readers
 	writer  *pool // one connection
 	ballast ballast
+	wiper   *wiper
 }
+
+// lockTimeout is how long a connection waits for another process's transaction.
+const lockTimeout = 10 * time.Second
 
 // pool is some connections, with the statements that have been prepared on them.
 type pool struct {
@@ -37,9 +41,15 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	}
 	_ = file.Close()
 	f := &sqliteFile{
-		writer: openPool(path, 1, "journal_mode(WAL)", "synchronous(FULL)", "wal_autocheckpoint(4000)", "journal_size_limit(33554432)", "cache_size(-8000)", "temp_store(MEMORY)"),
-		pool:   openPool(path, maxSearches+1, "query_only(ON)"),
+		writer: openPool(path, 1, lockTimeout, "journal_mode(WAL)", "synchronous(FULL)", "wal_autocheckpoint(4000)", "journal_size_limit(33554432)",
+			"cache_size(-8000)", "temp_store(MEMORY)", "secure_delete(ON)"),
+		pool: openPool(path, maxSearches+1, lockTimeout, "query_only(ON)"),
 	}
+	f.wiper = startWiper(path, f.ballast.whole)
+	if _, err := os.Stat(path + "-wal"); err == nil { // a crash may have come before a wipe
+		f.wiper.ask()
+	}
+	hasRemnants := needsRewrite(ctx, f.writer.db)
 	if f.ballast.file, err = os.OpenFile(path+"-ballast", os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
 		f.ballast.fill()
 		for again := true; again; again = errors.Is(err, ErrFull) && f.ballast.release(1, ballastStep) {
@@ -48,6 +58,9 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", path, err), f.Close())
+	}
+	if hasRemnants {
+		f.wiper.rewrite(ctx)
 	}
 	return New(f), nil
 }
@@ -59,13 +72,13 @@ func Snapshot(ctx context.Context, path, to string) error {
 	} else if err := os.WriteFile(to, nil, 0o600); err != nil {
 		return err
 	}
-	source := openPool(path, 1).db
+	source := openPool(path, 1, lockTimeout).db
 	_, err := source.ExecContext(ctx, `VACUUM INTO $1`, to)
 	return errors.Join(err, source.Close())
 }
 
-func openPool(path string, connections int, pragmas ...string) *pool {
-	query := url.Values{"_txlock": {"immediate"}, "_pragma": append(pragmas, "busy_timeout(10000)")}
+func openPool(path string, connections int, timeout time.Duration, pragmas ...string) *pool {
+	query := url.Values{"_txlock": {"immediate"}, "_pragma": append(pragmas, fmt.Sprintf("busy_timeout(%d)", timeout.Milliseconds()))}
 	db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // fails only for an unknown driver
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
@@ -73,7 +86,7 @@ func openPool(path string, connections int, pragmas ...string) *pool {
 }
 
 func (f *sqliteFile) Close() error {
-	return errors.Join(f.db.Close(), f.writer.db.Close(), f.ballast.file.Close())
+	return errors.Join(f.wiper.Close(), f.db.Close(), f.writer.db.Close(), f.ballast.file.Close())
 }
 
 // makeRoom has the log written over from its start, which SQLite does itself only once it is long.

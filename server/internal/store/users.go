@@ -24,10 +24,10 @@ func decodeEntry(data []byte) *jobv1.Policy {
 }
 
 // User returns a user's entry.
-func (s *Store) User(name string) (*jobv1.Policy, error) {
+func (s *Session) User(name string) (*jobv1.Policy, error) {
 	var data []byte
-	if read := s.Read(); !read.Get(selectUser, name).Scan(&data) {
-		return nil, cmp.Or(read.Err(), ErrNoUser)
+	if !s.Get(selectUser, name).Scan(&data) {
+		return nil, cmp.Or(s.Err(), ErrNoUser)
 	}
 	return decodeEntry(data), nil
 }

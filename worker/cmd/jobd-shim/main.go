@@ -4,6 +4,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/jobd/jobd/worker/internal/guest"
 	"github.com/jobd/jobd/worker/internal/shim"
@@ -18,6 +19,12 @@ func main() {
 		err = guest.Init()
 	case len(args) == 1 && args[0] == "exec":
 		err = guest.Exec()
+	case len(args) > 3 && args[0] == "linger":
+		var limit time.Duration
+		limit, err = time.ParseDuration(args[1])
+		if err == nil {
+			os.Exit(guest.Linger(limit, args[2], args[3:]))
+		}
 	default:
 		err = shim.Run()
 	}

@@ -120,7 +120,7 @@ func (g *Group) WaitEmpty() error {
 	}
 }
 
-// Usage reads the group's counters.
+// Usage reads the group's counters. The peaks of memory are left to [Peaks].
 func (g *Group) Usage() Usage {
 	usage := g.paths.backend().usage(g)
 	usage.CPU = cpuTime(read(g.unified(), "cpu.stat"))
@@ -136,14 +136,6 @@ func cpuTime(stat string) time.Duration {
 func (p Paths) CPUTime() time.Duration {
 	stat, _ := os.ReadFile(p.Unified + "/cpu.stat")
 	return cpuTime(string(stat))
-}
-
-// Memory returns how much the group uses now.
-func (g *Group) Memory() int64 {
-	if _, v1 := g.paths.V1[Memory]; v1 {
-		return number(read(g.of(Memory), "memory.usage_in_bytes"))
-	}
-	return number(read(g.unified(), "memory.current"))
 }
 
 // read returns a file's text, or nothing where the controller or the kernel lacks it.

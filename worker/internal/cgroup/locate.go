@@ -17,6 +17,9 @@ type hierarchy struct {
 	own string // this process's group in it
 }
 
+// unused are the v1 controllers that limit no job, but without whose mounts the JVM ignores all the others.
+var unused = []Controller{"cpuset", "cpuacct"}
+
 // findHierarchies returns the unified hierarchy, and those of the controllers that are bound to v1.
 func findHierarchies() (unified hierarchy, v1 map[Controller]hierarchy, err error) {
 	membership, err := os.ReadFile("/proc/self/cgroup")
@@ -32,7 +35,7 @@ func findHierarchies() (unified hierarchy, v1 map[Controller]hierarchy, err erro
 		return unified, nil, errors.New("no cgroup v2 hierarchy is mounted")
 	}
 	v1 = map[Controller]hierarchy{}
-	for _, controller := range controllers {
+	for _, controller := range slices.Concat(controllers, unused) {
 		if h, found := findHierarchy(string(membership), mounts, controller.V1Name()); found {
 			v1[controller] = h
 		}

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -8,13 +9,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Tree is the part of the host's cgroups that one worker owns:
 //
 //	PARENT/NAME/jobs/GROUP/JOB
 //	PARENT/NAME/shims      their shims, outside every job limit
-//	PARENT/NAME/owner      this process, if it had to leave PARENT
+//	PARENT/NAME/owner      this process, if it had to leave PARENT, and the rest of its container
 //
 // v2 enables controllers only beneath a group that holds no process, hence the last.
 type Tree struct {
@@ -23,13 +27,16 @@ type Tree struct {
 	Missing map[Controller]error
 	// MaxCPUs, unless it is 0, is an ancestor's CPU limit, which v1 lets no group beneath exceed.
 	MaxCPUs float64
+	// Listed has, by name, this process's groups in the v1 hierarchies that a job must find in its list of mounts.
+	Listed map[string]string
 
 	left    string   // the group that this process moved out of, if any
 	enabled []string // the controllers that it enabled there
 }
 
 // NewTree makes or reopens the tree called name, beneath parent. Without a parent it goes beneath
-// this process's own group or, if v2 forbids that because others share the group, at the top.
+// this process's own group. If v2 forbids that because others share the group, it goes at the top,
+// except in a container: there the others move aside too, so that jobs stay within the container's limits.
 func NewTree(parent, name string) (_ *Tree, err error) {
 	unified, v1, err := findHierarchies()
 	if err != nil {
@@ -39,8 +46,13 @@ func NewTree(parent, name string) (_ *Tree, err error) {
 	if err != nil {
 		return nil, err
 	}
-	pure := len(v1) == 0
-	if pure && parent == "" && slices.ContainsFunc(occupants(base), func(pid string) bool { return pid != self() }) {
+	pure := !slices.ContainsFunc(controllers, func(c Controller) bool { return v1[c].top != "" })
+	contained := parent == "" && inContainer(base)
+	switch {
+	case !pure || parent != "":
+	case contained: // an earlier process may have moved the container's pid 1, whose group new processes join
+		base = strings.TrimSuffix(base, "/"+name+"/owner")
+	case slices.ContainsFunc(occupants(base), func(pid string) bool { return pid != self() }):
 		base = unified.top
 	}
 	t := &Tree{Root: Paths{Unified: filepath.Join(base, name), V1: map[Controller]string{}}, Missing: map[Controller]error{}}
@@ -62,7 +74,17 @@ func NewTree(parent, name string) (_ *Tree, err error) {
 		t.addV1(v1, parent, name)
 		return t, nil
 	}
+	if contained && len(occupants(base)) > 0 || slices.Equal(occupants(base), []string{self()}) {
+		if err := t.vacate(base); err != nil {
+			return nil, err
+		}
+	}
 	return t, t.enableV2(base)
+}
+
+// inContainer reports whether this process's own group is a container's. A pod's containers may share a pid 1.
+func inContainer(own string) bool {
+	return slices.Contains(occupants(own), "1") || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 }
 
 // Jobs returns the parent of all jobs' groups.
@@ -95,6 +117,12 @@ func (t *Tree) CountIO(disks []string) error {
 }
 
 func (t *Tree) addV1(hierarchies map[Controller]hierarchy, parent, name string) {
+	t.Listed = map[string]string{}
+	for _, controller := range unused {
+		if h, mounted := hierarchies[controller]; mounted && h.top != hierarchies[CPU].top {
+			t.Listed[controller.V1Name()] = h.own
+		}
+	}
 	for _, controller := range controllers {
 		h, mounted := hierarchies[controller]
 		if !mounted {
@@ -119,14 +147,29 @@ func (t *Tree) addV1(hierarchies map[Controller]hierarchy, parent, name string) 
 	}
 }
 
-func (t *Tree) enableV2(base string) error {
-	if slices.Equal(occupants(base), []string{self()}) {
-		owner := filepath.Join(t.Root.Unified, "owner")
-		if err := errors.Join(mkdir(owner), moveSelf(owner)); err != nil {
-			return err
-		}
-		t.left = base
+func (t *Tree) owner() string { return filepath.Join(t.Root.Unified, "owner") }
+
+// vacate moves the processes of the tree's parent into the tree.
+func (t *Tree) vacate(base string) error {
+	if err := mkdir(t.owner()); err != nil {
+		return err
 	}
+	t.left = base
+	return moveAll(base, t.owner())
+}
+
+// enable enables a controller beneath the tree's parent. A container's runtime may put a probe there at any time until then.
+func (t *Tree) enable(base, controller string) error {
+	const tries, pause = 200, 10 * time.Millisecond
+	err := control(base, "+"+controller)
+	for try := 0; errors.Is(err, unix.EBUSY) && t.left != "" && try < tries; try++ {
+		time.Sleep(pause)
+		err = cmp.Or(moveAll(base, t.owner()), control(base, "+"+controller))
+	}
+	return err
+}
+
+func (t *Tree) enableV2(base string) error {
 	before := words(base, "cgroup.subtree_control")
 	for _, controller := range controllers {
 		name := string(controller)
@@ -134,10 +177,10 @@ func (t *Tree) enableV2(base string) error {
 		case slices.Contains(before, name):
 		case !slices.Contains(words(base, "cgroup.controllers"), name):
 			t.Missing[controller] = fmt.Errorf("the %s controller is not delegated to %s", name, base)
-		case len(occupants(base)) > 0:
+		case t.left == "" && len(occupants(base)) > 0:
 			t.Missing[controller] = fmt.Errorf("other processes share %s", base)
 		default:
-			if err := control(base, "+"+name); err != nil {
+			if err := t.enable(base, name); err != nil {
 				t.Missing[controller] = err
 			} else {
 				t.enabled = append(t.enabled, name)
@@ -159,12 +202,12 @@ func (t *Tree) Close() error {
 	}
 	if t.left != "" {
 		for _, name := range words(t.Root.Unified, "cgroup.subtree_control") {
-			_ = control(t.Root.Unified, "-"+name) // a failure shows in moveSelf
+			_ = control(t.Root.Unified, "-"+name) // a failure shows in moveAll
 		}
 		for _, name := range t.enabled {
 			_ = control(t.left, "-"+name)
 		}
-		if err := moveSelf(t.left); err != nil {
+		if err := moveAll(t.owner(), t.left); err != nil {
 			return err
 		}
 	}
@@ -205,7 +248,15 @@ func occupants(dir string) []string {
 
 func self() string { return strconv.Itoa(os.Getpid()) }
 
-func moveSelf(dir string) error { return write(filepath.Join(dir, "cgroup.procs"), self()) }
+// moveAll passes over a process that has ended, and one from another pid namespace, which is listed as 0.
+func moveAll(from, to string) error {
+	for _, pid := range slices.DeleteFunc(occupants(from), func(pid string) bool { return pid == "0" }) {
+		if err := write(filepath.Join(to, "cgroup.procs"), pid); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	return nil
+}
 
 func control(dir, change string) error {
 	return write(filepath.Join(dir, "cgroup.subtree_control"), change)

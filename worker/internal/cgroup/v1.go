@@ -42,10 +42,7 @@ func (v1) unlimited() []setting {
 }
 
 func (v1) usage(g *Group) Usage {
-	usage := Usage{
-		Throttled:  time.Duration(field(read(g.of(CPU), "cpu.stat"), "throttled_time")),
-		PeakMemory: number(read(g.of(Memory), "memory.max_usage_in_bytes")),
-	}
+	usage := Usage{Throttled: time.Duration(field(read(g.of(CPU), "cpu.stat"), "throttled_time"))}
 	for line := range strings.Lines(read(g.of(IO), "blkio.throttle.io_service_bytes")) {
 		if disk, counter, _ := strings.Cut(line, " "); !stacked(disk) {
 			usage.ReadBytes += field(counter, "Read")
@@ -113,4 +110,13 @@ func capQuotas(dir string, quota int64) {
 			}
 		}
 	}
+}
+
+// V1Files returns what limits make of the files of a v1 layout, by their paths beneath /sys/fs/cgroup.
+func V1Files(limits Limits) map[string]string {
+	files := map[string]string{}
+	for _, s := range (v1{}).settings(limits) {
+		files[filepath.Join(s.controller.V1Name(), s.file)] = s.value
+	}
+	return files
 }

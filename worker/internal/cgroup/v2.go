@@ -41,10 +41,7 @@ func (v2) unlimited() []setting {
 }
 
 func (v2) usage(g *Group) Usage {
-	usage := Usage{
-		Throttled:  time.Duration(field(read(g.unified(), "cpu.stat"), "throttled_usec")) * time.Microsecond,
-		PeakMemory: number(read(g.unified(), "memory.peak")),
-	}
+	usage := Usage{Throttled: time.Duration(field(read(g.unified(), "cpu.stat"), "throttled_usec")) * time.Microsecond}
 	for line := range strings.Lines(read(g.unified(), "io.stat")) {
 		disk, counters, _ := strings.Cut(line, " ")
 		if !stacked(disk) {

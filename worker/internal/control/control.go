@@ -52,6 +52,7 @@ type Launch struct {
 	Timeout     time.Duration
 	Grace       time.Duration // after a timeout
 	Lease       time.Duration // the [Uptime] at which the job is killed; 0 is never
+	BootLease   time.Duration // the same moment as a [BootTime]
 	OutputLimit int64
 	MergeStderr bool
 	HoldOutput  time.Duration // how long to hold for a reader that is absent; 0 never holds
@@ -89,16 +90,23 @@ type Command struct {
 	Shrink int64  `json:"shrink,omitempty"` // a lower limit for the output
 	// Lease moves that of the [Launch], if it is later.
 	Lease time.Duration `json:"lease,omitempty"`
+	// BootLease is the same moment as a [BootTime]. A shim of the first release knows only Lease.
+	BootLease time.Duration `json:"boot_lease,omitempty"`
 	// Exec comes with the files of an exec.
 	Exec bool `json:"exec,omitempty"`
 	// Checkpoint names a try at one. The job then ends as Checkpointed, or the report has Unsaved.
 	Checkpoint string `json:"checkpoint,omitempty"`
 }
 
-// Uptime reads a clock that all processes share, and that is never set.
-func Uptime() time.Duration {
+// Uptime reads a clock that all processes share, and that is never set. It stands still while the machine is suspended.
+func Uptime() time.Duration { return readClock(unix.CLOCK_MONOTONIC) }
+
+// BootTime is [Uptime] with the time that the machine has been suspended.
+func BootTime() time.Duration { return readClock(unix.CLOCK_BOOTTIME) }
+
+func readClock(clock int32) time.Duration {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // it cannot fail
+	_ = unix.ClockGettime(clock, &now) // it cannot fail
 	return time.Duration(now.Nano())
 }
 
@@ -199,6 +207,16 @@ type Leftovers struct {
 
 // MaxKilled keeps a list of them within the exit record.
 const MaxKilled = 16
+
+// Add counts a process that another machine has told of, and lists it if there is room.
+func (l *Leftovers) Add(killed Killed) {
+	const longestCommand = 15 // as in Linux
+	l.Count++
+	if len(l.Killed) < MaxKilled {
+		killed.Command = killed.Command[:min(len(killed.Command), longestCommand)]
+		l.Killed = append(l.Killed, killed)
+	}
+}
 
 // Killed is a worker.KilledProcess.
 type Killed struct {

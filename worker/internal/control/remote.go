@@ -19,6 +19,9 @@ const (
 	RemoteFiles
 )
 
+// LingerThreads is how many threads jobd-shim has in a Docker container. The job's pids limit is raised by just so many.
+const LingerThreads = 12
+
 // Remote tells a shim to have jobd-remote run the job on another machine.
 type Remote struct {
 	Program string
@@ -47,6 +50,11 @@ type RemoteJob struct {
 	Owner  *sandbox.Account // of the files that are fetched; nil keeps our own
 
 	Stdin, MergeStderr bool
+
+	// Linger is how long the processes that outlive the main one may go on working.
+	Linger time.Duration
+	// Shim is the path of jobd-shim here. A container on a machine of the same kind gets a copy, to wait for those.
+	Shim string
 
 	// The rest is for a runtime that has containers.
 	Image              string

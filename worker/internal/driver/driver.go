@@ -25,6 +25,11 @@ type Plan struct {
 	Hooks   []Hook
 	GPUs    bool
 	Restore bool
+	// CPUs and MemoryBytes are the job's limits, for a runtime that has to show them.
+	CPUs        float64
+	MemoryBytes int64
+	// ShowsLimits is false only for a restore of a container that was made without the mounts for that.
+	ShowsLimits bool
 
 	Pids   int64               // the limit that its cgroup begins with, at first the job's
 	Litter string              // a directory outside Dir that the runtime makes, to be removed

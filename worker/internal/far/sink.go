@@ -147,7 +147,7 @@ var zeroPage [pageSize]byte
 func (w *fileWriter) Write(data []byte) (int, error) {
 	w.sink.bytes += int64(len(data))
 	if w.sink.bytes > w.sink.limit {
-		return 0, fmt.Errorf("they are larger than the limit of %s", units.BytesSize(float64(w.sink.limit)))
+		return 0, fmt.Errorf("they are larger than the limit of %s, which is its pool's max_fetch", units.BytesSize(float64(w.sink.limit)))
 	}
 	for rest := data; len(rest) > 0; {
 		page := rest[:min(len(rest), pageSize-int(w.size%pageSize))]

@@ -30,6 +30,7 @@ func Init() error {
 	if err != nil {
 		return err
 	}
+	guest.Job.ShowLimits()
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGWINCH)
 	files.Report(control.Report{})
@@ -92,7 +93,7 @@ func begin() (guest control.Guest, files control.Pipes, _ error) {
 			unix.CloseOnExec(fd)
 		}
 	}
-	makeThreads()
+	makeThreads(spareThreads)
 	return guest, files, errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), read(control.GuestName, &guest))
 }
 
@@ -105,10 +106,10 @@ func read(name string, value any) error {
 }
 
 // makeThreads leaves Go some idle threads. It dies if it cannot make one, and a job may use up the pids limit.
-func makeThreads() {
+func makeThreads(count int) {
 	var locked, done sync.WaitGroup
-	locked.Add(spareThreads)
-	for range spareThreads {
+	locked.Add(count)
+	for range count {
 		done.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()

@@ -63,38 +63,60 @@ func (c *Config) takeMounts(m *mounter) (grafts []graft) {
 			m.trees = append(m.trees, fd)
 			return c.checkShown(fd)
 		})
-		attributes := uint64(unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV)
+		attributes := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
 		if mount.ReadOnly {
-			attributes |= readOnly
+			attributes.Attr_set |= readOnly
+		} else if !c.Contained { // an automount beneath it needs the host's later mounts, which this job sees in any case
+			attributes.Propagation = unix.MS_SLAVE
 		}
-		grafts = append(grafts, m.clone(fdPath(fd), mount.Target, attributes, unix.AT_RECURSIVE))
+		grafts = append(grafts, m.cloneWith(fdPath(fd), mount.Target, attributes, unix.AT_RECURSIVE))
 	}
 	return grafts
 }
 
 // openSource gives a descriptor, since a job may be changing the path meanwhile.
 func (c *Config) openSource(mount Mount) (fd int, err error) {
-	const flags = unix.O_PATH | unix.O_CLOEXEC
 	if mount.Within == "" || filepath.Clean(mount.Within) == mount.Source {
-		return unix.Open(mount.Source, flags, 0)
+		return c.openAsEither(mount.Source, 0)
 	}
-	within, err := unix.Open(mount.Within, flags|unix.O_DIRECTORY, 0)
+	within, err := c.openAsEither(mount.Within, 0)
 	if err != nil {
 		return -1, err
 	}
 	defer unix.Close(within)
 	rest, _ := filepath.Rel(mount.Within, mount.Source) // both are absolute
 	err = c.AsJob(func() (err error) {
-		for range 128 { // any rename or mount on the host can spoil the kernel's check of a ..
-			fd, err = unix.Openat2(within, rest, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS})
-			if !errors.Is(err, unix.EAGAIN) {
-				break
-			}
-		}
+		fd, err = openPath(within, rest, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_MAGICLINKS)
 		return err
 	})
 	if errors.Is(err, unix.EXDEV) {
 		return -1, fmt.Errorf("a link on the way is absolute, or leads out of %s", mount.Within)
+	}
+	return fd, err
+}
+
+// openAsEither opens a path as root or, where root is refused, as the job. An NFS server may take root for nobody.
+func (c *Config) openAsEither(path string, resolve uint64) (int, error) {
+	fd, err := openPath(unix.AT_FDCWD, path, resolve)
+	if errors.Is(err, unix.EACCES) {
+		err = c.AsJob(func() (err error) {
+			fd, err = openPath(unix.AT_FDCWD, path, resolve)
+			return err
+		})
+	}
+	return fd, err
+}
+
+// openPath asks for a directory first, since only that wakes an automount at the end of the path.
+func openPath(dir int, path string, resolve uint64) (fd int, err error) {
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | unix.O_DIRECTORY, Resolve: resolve}
+	for range 128 { // any rename or mount on the host can spoil the kernel's check of a ..
+		fd, err = unix.Openat2(dir, path, &how)
+		if errors.Is(err, unix.ENOTDIR) && how.Flags&unix.O_DIRECTORY != 0 {
+			how.Flags &^= unix.O_DIRECTORY
+		} else if !errors.Is(err, unix.EAGAIN) {
+			break
+		}
 	}
 	return fd, err
 }
@@ -113,41 +135,40 @@ func (c *Config) checkShown(fd int) error {
 // attachMounts puts the job's mounts among the host's files. It makes mount points only in a tmpfs
 // of its own, and follows no link, since that could lead to what [CheckTarget] guards.
 func (c *Config) attachMounts(m *mounter, grafts []graft) {
-	ours := []string{"/run", "/dev"}
+	points := mountPoints{mounter: m, ours: []string{"/run", "/dev"}}
 	if c.PrivateTmp {
-		ours = append(ours, "/tmp", "/var/tmp")
-	}
-	missing := func(path string) bool { _, err := os.Lstat(path); return err != nil }
-	if slices.ContainsFunc(grafts, func(g graft) bool { return Holds(MountDir, g.target) && missing(g.target) }) {
-		m.mount("tmpfs", MountDir, inert, "mode=755")
-		ours = append(ours, MountDir)
+		points.ours = append(points.ours, "/tmp", "/var/tmp")
 	}
 	for i, g := range grafts {
-		m.do(g.target, func() error {
-			if missing(g.target) {
-				if !slices.ContainsFunc(ours, func(dir string) bool { return Holds(dir, g.target) }) {
-					return fmt.Errorf("the server has no such path, and without an image a new one must be beneath %s", MountDir)
-				} else if err := makeMountPoint(g); err != nil {
-					return err
-				}
-			}
-			how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-			if c.Mounts[i].ForDevice {
-				how.Resolve = 0
-			}
-			target, err := unix.Openat2(unix.AT_FDCWD, g.target, &how)
-			if errors.Is(err, unix.ELOOP) {
-				return errors.New("there is a link on the way; give the path that it leads to")
-			} else if err != nil {
-				return err
-			}
-			defer unix.Close(target)
-			if err = unix.MoveMount(g.tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); errors.Is(err, unix.EINVAL) {
-				return errors.New("a file cannot be mounted on a directory, nor the reverse")
-			}
-			return err
-		})
+		m.do(g.target, func() error { return c.attachMount(&points, g, c.Mounts[i].ForDevice) })
 	}
+	points.seal()
+}
+
+func (c *Config) attachMount(points *mountPoints, g graft, forDevice bool) error {
+	var resolve uint64 = unix.RESOLVE_NO_SYMLINKS
+	if forDevice {
+		resolve = 0
+	}
+	target, err := c.openAsEither(g.target, resolve)
+	if errors.Is(err, unix.ENOENT) {
+		if err := points.make(g, forDevice); err != nil {
+			return err
+		}
+		target, err = c.openAsEither(g.target, resolve)
+	}
+	if errors.Is(err, unix.ELOOP) {
+		return errors.New("there is a link on the way; give the path that it leads to")
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target)
+	err = unix.MoveMount(g.tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	if errors.Is(err, unix.EINVAL) {
+		return errors.New("a file cannot be mounted on a directory, nor the reverse")
+	}
+	return err
 }
 
 // makeNodes adds the job's devices to its /dev.

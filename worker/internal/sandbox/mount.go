@@ -4,16 +4,17 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
 )
 
 const (
-	cgroupView = "/sys/fs/cgroup"
-	readOnly   = unix.MOUNT_ATTR_RDONLY
+	cgroupView   = "/sys/fs/cgroup"
+	resolverPath = "/etc/resolv.conf"
+	readOnly     = unix.MOUNT_ATTR_RDONLY
 )
 
 var (
@@ -34,6 +35,8 @@ func (c *Config) mount(group *cgroup.Paths) error {
 	// As a slave this namespace passes nothing to the host, and pins nothing that the host unmounts.
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
 	shown, asked := c.takeShown(&m, group), c.takeMounts(&m)
+	resolver, listed := takeResolver(&m), c.takeListedCgroups(&m)
+	m.drop(cgroupView) // a program goes by the first mount that it finds of a controller, even a covered one
 	for _, path := range c.Hidden {
 		m.mask(path)
 	}
@@ -54,12 +57,17 @@ func (c *Config) mount(group *cgroup.Paths) error {
 	} else {
 		m.attach(m.take("/sys", "/sys", readOnly))
 	}
+	for _, g := range listed {
+		g.target = cgroupView // where the next mount covers it
+		m.attach(g)
+	}
 	m.cover(cgroupView, "755")
 
 	for _, g := range shown {
 		m.attach(g)
 	}
 	c.makeNodes(&m)
+	restoreResolver(&m, resolver)
 	if c.Bridged {
 		c.replaceResolver(&m)
 	}
@@ -75,21 +83,37 @@ func (c *Config) takeShown(m *mounter, group *cgroup.Paths) []graft {
 	for _, device := range devices {
 		shown = append(shown, m.take(device, device, readOnly)) // which still lets it be written to
 	}
-	if resolver, err := filepath.EvalSymlinks("/etc/resolv.conf"); err == nil && strings.HasPrefix(resolver, "/run/") {
-		shown = append(shown, m.take(resolver, resolver, readOnly))
-	}
 	if group != nil {
 		shown = append(shown, takeCgroups(m, group)...)
 	}
 	return shown
 }
 
+// takeResolver copies the file that resolv.conf leads to, if that is a link, since its way may be through /run.
+func takeResolver(m *mounter) *graft {
+	if file, err := filepath.EvalSymlinks(resolverPath); err != nil || file == resolverPath {
+		return nil
+	}
+	return new(m.take(resolverPath, "", readOnly))
+}
+
+// restoreResolver puts that file where the link leads now, if that is in the job's own /run.
+func restoreResolver(m *mounter, resolver *graft) {
+	if resolver == nil {
+		return
+	}
+	end, err := securejoin.SecureJoin("/", resolverPath)
+	if err == nil && (Holds("/run", end) || Holds("/var/run", end)) {
+		m.attach(graft{tree: resolver.tree, target: end})
+	}
+}
+
 // replaceResolver covers the host's resolv.conf, if it has one, since that may name a loopback address.
 func (c *Config) replaceResolver(m *mounter) {
 	const own = "/run/resolv.conf.job"
-	if _, err := os.Stat("/etc/resolv.conf"); err == nil {
+	if _, err := os.Stat(resolverPath); err == nil {
 		m.do(own, func() error { return os.WriteFile(own, []byte(c.Resolver), 0o644) })
-		m.do("/etc/resolv.conf", func() error { return unix.Mount(own, "/etc/resolv.conf", "", unix.MS_BIND, "") })
+		m.do(resolverPath, func() error { return unix.Mount(own, resolverPath, "", unix.MS_BIND, "") })
 	}
 }
 

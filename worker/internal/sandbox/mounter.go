@@ -38,6 +38,13 @@ func (m *mounter) cover(dir, mode string) {
 	}
 }
 
+// drop takes a mount, and those beneath it, out of this namespace. That fails if there is none, and in a user namespace.
+func (m *mounter) drop(dir string) {
+	if m.err == nil { // or the namespace may still pass its changes to the host
+		_ = unix.Unmount(dir, unix.MNT_DETACH)
+	}
+}
+
 // mask makes a file read as empty, or a directory unreadable, if it exists.
 func (m *mounter) mask(path string) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -61,15 +68,19 @@ func (m *mounter) take(source, target string, attributes uint64) graft {
 	return m.clone(source, target, attributes, 0)
 }
 
+// clone makes a copy that gets none of the host's later mounts, since those would come without the attributes.
 func (m *mounter) clone(source, target string, attributes uint64, flags uint) graft {
+	return m.cloneWith(source, target, unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}, flags)
+}
+
+func (m *mounter) cloneWith(source, target string, attributes unix.MountAttr, flags uint) graft {
 	g := graft{target: target}
 	m.do(source, func() (err error) {
 		if g.tree, err = unix.OpenTree(unix.AT_FDCWD, source, flags|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
 			return err
 		}
 		m.trees = append(m.trees, g.tree)
-		// What the host mounts beneath it later would come without those.
-		return unix.MountSetattr(g.tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE})
+		return unix.MountSetattr(g.tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes)
 	})
 	return g
 }

@@ -157,8 +157,8 @@ func (c *Config) checkExecutable(path string) error {
 	return nil
 }
 
-// execError explains why the kernel refused a file that exists and is executable.
-func execError(path string, errno syscall.Errno) error {
+// ExecError explains why the kernel refused a file that exists and is executable.
+func ExecError(path string, errno syscall.Errno) error {
 	switch errno {
 	case unix.ENOENT:
 		return &ProgramError{NotFound, path + " names an interpreter that does not exist; check its #! line, also for Windows line endings"}

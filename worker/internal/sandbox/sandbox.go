@@ -36,6 +36,8 @@ type Config struct {
 	Contained bool  // it is started by a container's pid 1
 	Emulated  bool  // on a kernel that is not the host's, and so needs no filter
 	MaxTasks  int64 // the limit of processes and threads, if that kernel has to hold it
+	// ShownLimits is what to write to that kernel's cgroup files, by which runtimes such as Java's size themselves.
+	ShownLimits map[string]string
 
 	// The rest holds only if the shim has namespaces of its own.
 	Isolated       bool
@@ -44,6 +46,7 @@ type Config struct {
 	Hidden         []string          // host files and directories to cover
 	Mounts         []Mount
 	Nodes          []Node
+	ListedCgroups  map[string]string // see [cgroup.Tree.Listed]
 	PrivateTmp     bool
 	PrivateNetwork bool
 	Bridged        bool   // that network has been connected
@@ -108,6 +111,13 @@ func (c *Config) Prepare(group *cgroup.Paths) error {
 		return err
 	}
 	return c.PrepareNetwork()
+}
+
+// ShowLimits writes ShownLimits. It passes over the files that this version of the kernel lacks.
+func (c *Config) ShowLimits() {
+	for name, value := range c.ShownLimits {
+		_ = os.WriteFile(cgroupView+"/"+name, []byte(value), 0)
+	}
 }
 
 // PrepareNetwork sets up the shim's network namespace, if it has one.

@@ -62,7 +62,7 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 		own = append(own, m.take("/tmp", "/tmp", unix.MOUNT_ATTR_NOSUID), m.take("/var/tmp", "/var/tmp", unix.MOUNT_ATTR_NOSUID))
 	}
 	if s.Group != nil {
-		own = append(own, takeCgroups(&m, s.Group)...)
+		own = slices.Concat(own, takeCgroups(&m, s.Group), c.takeListedCgroups(&m))
 	}
 	init := m.take(s.Init, GuestProgram, readOnly)
 	m.do(s.Init, func() error { // the state directory may be on a mount that allows no programs
@@ -206,4 +206,20 @@ func takeCgroups(m *mounter, group *cgroup.Paths) (views []graft) {
 		views = append(views, m.take(group.V1[controller], filepath.Join(cgroupView, controller.V1Name()), readOnly))
 	}
 	return views
+}
+
+// takeListedCgroups copies the groups that are not the job's own, and that it must not look into.
+func (c *Config) takeListedCgroups(m *mounter) (views []graft) {
+	for _, path := range c.ListedCgroupPaths() {
+		views = append(views, m.take(c.ListedCgroups[filepath.Base(path)], path, readOnly))
+	}
+	return views
+}
+
+// ListedCgroupPaths returns where a container has those. Its runtime must mask them.
+func (c *Config) ListedCgroupPaths() (paths []string) {
+	for _, name := range slices.Sorted(maps.Keys(c.ListedCgroups)) {
+		paths = append(paths, filepath.Join(cgroupView, name))
+	}
+	return paths
 }

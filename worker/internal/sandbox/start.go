@@ -66,7 +66,7 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 
 	pid, err = s.run(entry.Unified)
 	if failed, ok := errors.AsType[*callError](err); ok && failed.call.number == unix.SYS_EXECVE {
-		return 0, execError(path, failed.errno)
+		return 0, ExecError(path, failed.errno)
 	}
 	return pid, err
 }

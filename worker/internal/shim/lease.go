@@ -1,31 +1,72 @@
 package shim
 
 import (
+	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
 )
 
-// lease is a deadline that the worker keeps moving.
+// lease is a deadline that the worker keeps moving. It goes on while the machine is suspended, as Go's timers do not.
 type lease struct {
 	over chan struct{} // gets a value when it passes
 
 	mu    sync.Mutex    // guards the rest
-	end   time.Duration // a [control.Uptime]; 0 is none
-	timer *time.Timer
+	end   time.Duration // a [control.BootTime]; 0 is none
+	timer *os.File      // a timerfd
+	fd    int           // timer's; to ask it would make reads block a thread
 }
 
-func (l *lease) renew(end time.Duration) {
+// renew takes the deadline on both clocks. The second is 0 from a jobd that has yet to be restarted after an upgrade.
+func (l *lease) renew(uptime, end time.Duration) {
+	if end == 0 {
+		end = max(1, control.BootTime()+uptime-control.Uptime())
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if end > l.end && (l.timer == nil || l.timer.Stop()) {
-		l.end, l.timer = end, time.AfterFunc(end-control.Uptime(), func() { l.over <- struct{}{} })
+	if end <= l.end || l.hasPassed() {
+		return
+	}
+	l.end = end
+	if l.setTimer() != nil { // a lease that cannot be watched must not outlast its end
+		l.end = 1
+		l.announce()
+	}
+}
+
+// setTimer needs l.mu.
+func (l *lease) setTimer() (err error) {
+	if l.timer == nil {
+		l.fd, err = unix.TimerfdCreate(unix.CLOCK_BOOTTIME, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+		if err != nil {
+			return err
+		}
+		l.timer = os.NewFile(uintptr(l.fd), "lease")
+		go l.await(l.timer) // it ends with the shim
+	}
+	return unix.TimerfdSettime(l.fd, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(l.end))}, nil)
+}
+
+func (l *lease) await(timer *os.File) {
+	_, _ = timer.Read(make([]byte, 8)) // after an error too, nothing watches the lease any more
+	l.announce()
+}
+
+func (l *lease) announce() {
+	select {
+	case l.over <- struct{}{}:
+	default:
 	}
 }
 
 func (l *lease) expired() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.end > 0 && l.end <= control.Uptime()
+	return l.hasPassed()
 }
+
+// hasPassed needs l.mu.
+func (l *lease) hasPassed() bool { return l.end > 0 && l.end <= control.BootTime() }

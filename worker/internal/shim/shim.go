@@ -70,7 +70,7 @@ func Run() error {
 	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
 	s.input.report, s.input.terminal, s.input.size = &s.report, s.launch.Terminal != nil, s.launch.Terminal
 	if s.launch.Lease > 0 {
-		s.job.renew(s.launch.Lease)
+		s.job.renew(s.launch.Lease, s.launch.BootLease)
 	}
 	go server.serve(first, s.obey)
 
@@ -91,7 +91,7 @@ func (s *shim) obey(command control.Command, files control.Pipes) {
 		s.job.requestStop(*command.Stop)
 	}
 	if command.Lease > 0 {
-		s.job.renew(command.Lease)
+		s.job.renew(command.Lease, command.BootLease)
 	}
 	if command.Hold != nil {
 		s.spool.hold(*command.Hold)

@@ -47,6 +47,7 @@ type supervisor struct {
 	killed    bool             // all processes were, before main had ended
 	group     *cgroup.Group    // nil without cgroups
 	oom       *cgroup.OOMWatch // likewise
+	memory    memoryWatch
 	main      int
 	status    *unix.WaitStatus // set once main is reaped
 	killAt    time.Time        // set once there is a stop
@@ -95,8 +96,13 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 	if s.oom != nil {
 		alarm = s.oom.Alarm
 	}
+	if s.group != nil {
+		s.memory.start()
+	}
 	for s.status == nil || s.lingering() {
 		select {
+		case <-s.memory.due:
+			s.memory.read(s.group)
 		case s.main = <-s.started:
 			if s.main == 0 {
 				return s.abandon()
@@ -299,6 +305,7 @@ func (s *supervisor) exit() control.Exit {
 		return exit
 	}
 	exit.Usage = s.group.Usage()
+	s.memory.finish(s.group, &exit.Usage)
 	if s.oom.Killed() {
 		exit.OOM = &control.OOM{Level: s.oom.Level()}
 	}

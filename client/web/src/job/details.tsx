@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { routeUrl } from "../api";
-import { formatBytes, formatCount, formatDuration, formatTime, millis, printable } from "../format";
+import { formatBytes, formatCount, formatDuration, formatTime, millis, printable, shortId } from "../format";
 import { type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
 import { href } from "../route";
 import { attemptStatus, commandLine } from "../status";
@@ -91,6 +91,7 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
     Item: job.item,
     Array: array && `${array.range || "items"}, ${formatCount(array.parallel)} at once`,
     "Gives up": array?.maxFailures && `after ${formatCount(array.maxFailures)} have failed`,
+    "Inputs from": job.inputSources.map(({ id, jobs }) => `${shortId(id)}: ${jobs.map(shortId).join(", ")}`).join("; "),
     Retries: request.retries,
     "If lost": request.onLost === OnLost.RERUN && "runs again",
     "Not before": request.startAt && formatTime(request.startAt),
@@ -158,6 +159,7 @@ function Run({ job, status }: { job: Job; status: JobStatus }) {
     "CPU time": usage && formatDuration(millis(usage.cpuTime)),
     Throttled: millis(usage?.throttledTime) && formatDuration(millis(usage?.throttledTime)),
     "Peak memory": usage && formatBytes(usage.peakMemoryBytes),
+    "Peak file cache": usage?.peakCacheBytes ? formatBytes(usage.peakCacheBytes) : undefined,
     Disk: usage && `${formatBytes(usage.ioReadBytes)} read, ${formatBytes(usage.ioWriteBytes)} written`,
     Network:
       usage?.network && `${formatBytes(usage.network.receivedBytes)} in, ${formatBytes(usage.network.sentBytes)} out`,

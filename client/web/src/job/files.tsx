@@ -8,21 +8,22 @@ import { isFinal } from "../status";
 import { useTask } from "../task";
 import { Icon } from "../ui/icon";
 import { Failure, Loading, Notice } from "../ui/notice";
+import { nameOf, pathBytes, pathInUrl, splitPath, stepOf } from "./paths";
 
 const directoryLink = (id: string, steps: string[]) => href(["jobs", id, "files"], { path: steps.join("/") });
-const downloadLink = (id: string, steps: string[]) => routeUrl("jobs", id, "files", ...(steps.length ? steps : [""]));
+const downloadLink = (id: string, steps: string[]) => `${routeUrl("jobs", id, "files")}/${pathInUrl(steps)}`;
 
 export function Files({ job, attempt }: { job: Job; attempt: number }) {
-  // A browser would resolve "..", and so fetch some other route. An array's directories are its members'.
+  // An array's directories are its members'.
   const path = job.status?.array ? "" : (route.value.query.get("path") ?? "");
-  const steps = path.split("/").filter((step) => !["", ".", ".."].includes(step));
+  const steps = splitPath(path);
   return (
     <>
       <div class="toolbar panel-bar">
         <nav class="crumbs mono" aria-label="Path">
           {["$JOB_DIR", ...steps].map((step, i) => (
             <a key={steps.slice(0, i).join("/")} href={directoryLink(job.id, steps.slice(0, i))}>
-              {printable(step)}
+              {printable(nameOf(step))}
             </a>
           ))}
         </nav>
@@ -45,7 +46,7 @@ function Directory({ job, steps }: { job: Job; steps: string[] }) {
   const [listing, setListing] = useState<ListJobFilesResponse>();
   const ended = isFinal(job.status);
   const ask = async (signal: AbortSignal) =>
-    setListing(await jobs.listJobFiles({ id: job.id, path: steps.join("/") }, { signal }));
+    setListing(await jobs.listJobFiles({ id: job.id, rawPath: pathBytes(steps) }, { signal }));
   const error = useTask((signal) => (ended ? persist(ask, signal) : poll(ask, 2000, signal)), [job.status?.state]);
   const empty = hasCode(error, Code.NotFound) ? steps.length === 0 : listing?.files.length === 0;
   if (empty) {
@@ -69,9 +70,9 @@ function Directory({ job, steps }: { job: Job; steps: string[] }) {
         </thead>
         <tbody>
           {listing.files.toSorted(directoriesFirst).map((file) => (
-            <tr key={file.name}>
+            <tr key={stepOf(file)}>
               <td>
-                <FileName job={job} steps={[...steps, file.name]} file={file} />
+                <FileName job={job} steps={[...steps, stepOf(file)]} file={file} />
               </td>
               <td class="number muted">{file.kind === JobFile_Kind.FILE && formatBytes(file.size)}</td>
               <td class="number muted wide-only">{file.modifiedAt && formatTime(file.modifiedAt)}</td>

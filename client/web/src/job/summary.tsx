@@ -26,6 +26,7 @@ export function Summary({ job, attempt }: { job: Job; attempt: number }) {
       </div>
       <div role="status" class="verdict-slot">
         {status && <Verdict job={job} status={status} />}
+        {status && (status.succeeded || status.array) && <Killed status={status} />}
         {status?.fallback && (
           <p class="verdict tone-warn">
             {sentence(`it fell back to the runtime ${status.runtime}: ${status.fallback}`)}
@@ -84,6 +85,21 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
   );
 }
 
+/** What outlived the main process. The message of a plain job that did not succeed has that already. */
+function Killed({ status }: { status: JobStatus }) {
+  const names = (working: boolean) => {
+    const commands = status.killed.filter((process) => process.working === working).map(({ command }) => command);
+    return printable([...new Set(commands)].join(", "));
+  };
+  const [working, idle] = [names(true), names(false)];
+  return (
+    <>
+      {working && <p class="verdict tone-warn">Killed while still at work, so output may be incomplete: {working}.</p>}
+      {idle && <p class="verdict tone-idle">Left idle when the main process exited, and killed: {idle}.</p>}
+    </>
+  );
+}
+
 function Pull({ pull }: { pull: PullProgress }) {
   const [done, total] = [Number(pull.doneBytes), Number(pull.totalBytes)];
   return (
@@ -96,6 +112,7 @@ function Pull({ pull }: { pull: PullProgress }) {
 
 function explain(job: Job, status: JobStatus): string {
   if (status.unreachable) return `Its node ${status.node} is unreachable, so it may have gone on or ended since`;
+  if (status.pull?.problem) return status.pull.problem;
   if (status.pull) return `It is fetching the image ${status.pull.image}`;
   if (status.reason === EndReason.CHECKPOINTED)
     return `Its processes were saved. To go on from there as a new job, run jobc restore ${shortId(job.id)}`;

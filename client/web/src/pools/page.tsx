@@ -47,6 +47,7 @@ function PoolCard({ pool, onChange }: { pool: Pool; onChange: () => void }) {
       <div class="toolbar">
         <h2>{name}</h2>
         {pool.paused && <span class="badge tone-warn">Paused</span>}
+        {pool.restored && <span class="muted">since the server was restored from a backup</span>}
         {pool.runtime !== "process" && <span class="muted">{pool.runtime || "no longer in the config"}</span>}
         <span class="spacer" />
         {may("pool:manage") && pool.runtime && <Controls pool={pool} onChange={onChange} />}

@@ -14,7 +14,8 @@ async function upload(name: string, file: File): Promise<void> {
   const executable = await isProgram(file).catch(() => {
     throw refusal("it is a directory, or has changed since it was chosen");
   });
-  const url = `${routeUrl("uploads", name, file.name)}?executable=${executable}`;
+  const modified = new Date(file.lastModified).toISOString(); // by which make tells what is stale
+  const url = `${routeUrl("uploads", name, file.name)}?executable=${executable}&modified=${modified}`;
   const response = await fetch(url, { method: "PUT", body: file }).catch((error) => {
     throw ConnectError.from(error, Code.Unavailable);
   });

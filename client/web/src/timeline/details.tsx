@@ -105,7 +105,8 @@ function caveatOf(process: Process, { victim }: Trace): string | undefined {
     : undefined;
 }
 
-function Command({ exec: { args } }: { exec: Exec }) {
+function Command({ exec: { args, argsHidden } }: { exec: Exec }) {
+  if (argsHidden) return <span class="muted">Only the job’s owner and admins see its arguments.</span>;
   const cut = new TextEncoder().encode(args.join(" ")).length >= recordedBytes - 1;
   return (
     <code>

@@ -6,6 +6,7 @@ export interface Exec {
   time: number;
   path: string;
   args: string[];
+  argsHidden: boolean;
 }
 
 /** Times are in milliseconds since the epoch. */
@@ -63,6 +64,7 @@ export function nameOf(process: Process): string {
 
 export function argumentsOf(process: Process): string {
   const exec = process.execs.at(-1);
+  if (exec?.argsHidden) return "(its arguments are hidden)";
   return exec ? printable(exec.args.slice(1).join(" ")) : "(fork)";
 }
 

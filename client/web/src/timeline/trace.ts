@@ -73,7 +73,7 @@ export class Trace {
     this.latest = Math.max(this.latest, time);
 
     if (event.kind === Kind.EXEC) {
-      process.execs.push({ time, path: event.path, args: event.args });
+      process.execs.push({ time, path: event.path, args: event.args, argsHidden: event.argsHidden });
     } else if (event.kind === Kind.OOM_KILL && !this.victim) {
       this.victim = process;
       process.outcome = "oom";

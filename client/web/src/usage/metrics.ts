@@ -105,7 +105,7 @@ function cpu({ samples, limits, totals }: Input): Metric {
 
 function memory({ samples, limits, totals }: Input): Metric {
   const used: Line = {
-    label: "Used, with cached files",
+    label: "Needed, without cached files",
     colour: "--violet",
     values: samples.map((sample) => Number(sample.memoryBytes)),
   };

@@ -35,6 +35,9 @@ const (
 const (
 	// UserServiceGetSelfProcedure is the fully-qualified name of the UserService's GetSelf RPC.
 	UserServiceGetSelfProcedure = "/job.v1.UserService/GetSelf"
+	// UserServiceRenewCertificateProcedure is the fully-qualified name of the UserService's
+	// RenewCertificate RPC.
+	UserServiceRenewCertificateProcedure = "/job.v1.UserService/RenewCertificate"
 	// UserServiceListUsersProcedure is the fully-qualified name of the UserService's ListUsers RPC.
 	UserServiceListUsersProcedure = "/job.v1.UserService/ListUsers"
 	// UserServiceSetUserProcedure is the fully-qualified name of the UserService's SetUser RPC.
@@ -47,6 +50,9 @@ const (
 type UserServiceClient interface {
 	// Tells the caller what they may do.
 	GetSelf(context.Context, *v1.GetSelfRequest) (*v1.GetSelfResponse, error)
+	// Signs the caller's key again, for as long from now as their certificate was first issued for. That must be from
+	// jobd's own authority. Revoking any certificate of such a line revokes all of it.
+	RenewCertificate(context.Context, *v1.RenewCertificateRequest) (*v1.RenewCertificateResponse, error)
 	// Lists the users, by name.
 	ListUsers(context.Context, *v1.ListUsersRequest) (*v1.ListUsersResponse, error)
 	// Adds a user to the store, or changes one there.
@@ -73,6 +79,12 @@ func NewUserServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(userServiceMethods.ByName("GetSelf")),
 			connect.WithClientOptions(opts...),
 		),
+		renewCertificate: connect.NewClient[v1.RenewCertificateRequest, v1.RenewCertificateResponse](
+			httpClient,
+			baseURL+UserServiceRenewCertificateProcedure,
+			connect.WithSchema(userServiceMethods.ByName("RenewCertificate")),
+			connect.WithClientOptions(opts...),
+		),
 		listUsers: connect.NewClient[v1.ListUsersRequest, v1.ListUsersResponse](
 			httpClient,
 			baseURL+UserServiceListUsersProcedure,
@@ -96,15 +108,25 @@ func NewUserServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 
 // userServiceClient implements UserServiceClient.
 type userServiceClient struct {
-	getSelf    *connect.Client[v1.GetSelfRequest, v1.GetSelfResponse]
-	listUsers  *connect.Client[v1.ListUsersRequest, v1.ListUsersResponse]
-	setUser    *connect.Client[v1.SetUserRequest, v1.SetUserResponse]
-	removeUser *connect.Client[v1.RemoveUserRequest, v1.RemoveUserResponse]
+	getSelf          *connect.Client[v1.GetSelfRequest, v1.GetSelfResponse]
+	renewCertificate *connect.Client[v1.RenewCertificateRequest, v1.RenewCertificateResponse]
+	listUsers        *connect.Client[v1.ListUsersRequest, v1.ListUsersResponse]
+	setUser          *connect.Client[v1.SetUserRequest, v1.SetUserResponse]
+	removeUser       *connect.Client[v1.RemoveUserRequest, v1.RemoveUserResponse]
 }
 
 // GetSelf calls job.v1.UserService.GetSelf.
 func (c *userServiceClient) GetSelf(ctx context.Context, req *v1.GetSelfRequest) (*v1.GetSelfResponse, error) {
 	response, err := c.getSelf.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RenewCertificate calls job.v1.UserService.RenewCertificate.
+func (c *userServiceClient) RenewCertificate(ctx context.Context, req *v1.RenewCertificateRequest) (*v1.RenewCertificateResponse, error) {
+	response, err := c.renewCertificate.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -142,6 +164,9 @@ func (c *userServiceClient) RemoveUser(ctx context.Context, req *v1.RemoveUserRe
 type UserServiceHandler interface {
 	// Tells the caller what they may do.
 	GetSelf(context.Context, *v1.GetSelfRequest) (*v1.GetSelfResponse, error)
+	// Signs the caller's key again, for as long from now as their certificate was first issued for. That must be from
+	// jobd's own authority. Revoking any certificate of such a line revokes all of it.
+	RenewCertificate(context.Context, *v1.RenewCertificateRequest) (*v1.RenewCertificateResponse, error)
 	// Lists the users, by name.
 	ListUsers(context.Context, *v1.ListUsersRequest) (*v1.ListUsersResponse, error)
 	// Adds a user to the store, or changes one there.
@@ -162,6 +187,12 @@ func NewUserServiceHandler(svc UserServiceHandler, opts ...connect.HandlerOption
 		UserServiceGetSelfProcedure,
 		svc.GetSelf,
 		connect.WithSchema(userServiceMethods.ByName("GetSelf")),
+		connect.WithHandlerOptions(opts...),
+	)
+	userServiceRenewCertificateHandler := connect.NewUnaryHandlerSimple(
+		UserServiceRenewCertificateProcedure,
+		svc.RenewCertificate,
+		connect.WithSchema(userServiceMethods.ByName("RenewCertificate")),
 		connect.WithHandlerOptions(opts...),
 	)
 	userServiceListUsersHandler := connect.NewUnaryHandlerSimple(
@@ -186,6 +217,8 @@ func NewUserServiceHandler(svc UserServiceHandler, opts ...connect.HandlerOption
 		switch r.URL.Path {
 		case UserServiceGetSelfProcedure:
 			userServiceGetSelfHandler.ServeHTTP(w, r)
+		case UserServiceRenewCertificateProcedure:
+			userServiceRenewCertificateHandler.ServeHTTP(w, r)
 		case UserServiceListUsersProcedure:
 			userServiceListUsersHandler.ServeHTTP(w, r)
 		case UserServiceSetUserProcedure:
@@ -203,6 +236,10 @@ type UnimplementedUserServiceHandler struct{}
 
 func (UnimplementedUserServiceHandler) GetSelf(context.Context, *v1.GetSelfRequest) (*v1.GetSelfResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.UserService.GetSelf is not implemented"))
+}
+
+func (UnimplementedUserServiceHandler) RenewCertificate(context.Context, *v1.RenewCertificateRequest) (*v1.RenewCertificateResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.UserService.RenewCertificate is not implemented"))
 }
 
 func (UnimplementedUserServiceHandler) ListUsers(context.Context, *v1.ListUsersRequest) (*v1.ListUsersResponse, error) {

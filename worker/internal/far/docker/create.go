@@ -18,16 +18,18 @@ import (
 
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/far"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 const (
-	nobody = 65534
+	nobody         = 65534
+	windowsAccount = "ContainerUser"
 	// label holds the attempt's name.
 	label = "jobd.attempt"
 )
 
 // config describes the job's process.
-func (s *session) config(found image.InspectResponse) (*container.Config, error) {
+func (s *session) config(found image.InspectResponse, info system.Info) (*container.Config, error) {
 	c := &container.Config{
 		Image: found.ID, Labels: map[string]string{label: s.Name}, User: fmt.Sprint(nobody, ":", nobody), WorkingDir: s.WorkDir,
 		OpenStdin: s.Stdin, StdinOnce: s.Stdin, Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
@@ -47,13 +49,13 @@ func (s *session) config(found image.InspectResponse) (*container.Config, error)
 		return nil, errors.New("it names no program, and its image has no command")
 	}
 	if s.windows {
-		c.User = "ContainerUser"
+		c.User = windowsAccount
 	}
-	c.WorkingDir, c.Env = cmp.Or(c.WorkingDir, s.path(far.JobDir)), s.environment(imageEnv)
+	c.WorkingDir, c.Env = cmp.Or(c.WorkingDir, s.path(far.JobDir)), s.environment(imageEnv, info)
 	return c, nil
 }
 
-func (s *session) environment(ofImage []string) (list []string) {
+func (s *session) environment(ofImage []string, info system.Info) (list []string) {
 	env := map[string]string{}
 	if !s.windows {
 		env = map[string]string{"PATH": control.SystemPath, "LANG": "C.UTF-8", "HOME": s.path(far.JobDir), "TINI_KILL_PROCESS_GROUP": "1"}
@@ -63,6 +65,11 @@ func (s *session) environment(ofImage []string) (list []string) {
 		env[name] = value
 	}
 	maps.Copy(env, s.Env)
+	account := "nobody"
+	if s.windows {
+		account = windowsAccount
+	}
+	sandbox.AddDefaults(env, account, s.CPUs, info.NCPU)
 	if env["JOB_DIR"] = s.path(far.JobDir); len(s.Inputs) > 0 {
 		env["JOB_INPUTS"] = s.path(far.InputsDir)
 	}
@@ -90,8 +97,12 @@ func (s *session) hostConfig(info system.Info) *container.HostConfig {
 	}
 	h.Init, h.CapDrop, h.SecurityOpt, h.IpcMode = new(true), []string{"ALL"}, []string{"no-new-privileges"}, container.IPCModePrivate
 	h.Tmpfs, h.MemorySwap = map[string]string{"/tmp": "exec,mode=1777"}, s.MemoryBytes
+	h.ShmSize = cmp.Or(s.MemoryBytes, info.MemTotal/2) // by default it is 64 MB
 	if s.Pids > 0 {
 		h.PidsLimit = new(s.Pids + 1) // the init is not the job's
+	}
+	if s.Pids > 0 && s.lingers {
+		*h.PidsLimit += control.LingerThreads
 	}
 	return h
 }

@@ -56,6 +56,11 @@ func (s *session) pack(to io.Writer) error {
 	if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: top, Mode: 0o755, ModTime: time.Now()}); err != nil {
 		return err
 	}
+	if s.lingers {
+		if err := s.packShim(archive); err != nil {
+			return err
+		}
+	}
 	return cmp.Or(s.Walk(func(e far.Entry, content io.ReadSeeker) error {
 		err := archive.WriteHeader(header(e))
 		if err == nil && content != nil && e.SameAs == "" {
@@ -68,11 +73,12 @@ func (s *session) pack(to io.Writer) error {
 // header gives the job its directory. Its inputs stay root's, for it to read and no more.
 func header(e far.Entry) *tar.Header {
 	h := &tar.Header{Typeflag: tar.TypeReg, Name: path.Join(top, e.Path), Mode: int64(e.Mode.Perm()), Size: e.Size, Linkname: e.Target, ModTime: e.ModTime, Format: tar.FormatPAX}
-	if e.Mode.IsDir() {
+	switch {
+	case e.Mode.IsDir():
 		h.Typeflag, h.Mode = tar.TypeDir, h.Mode|0o700
-	} else if e.Mode.Type() == fs.ModeSymlink {
+	case e.Mode.Type() == fs.ModeSymlink:
 		h.Typeflag = tar.TypeSymlink
-	} else if e.SameAs != "" {
+	case e.SameAs != "":
 		h.Typeflag, h.Linkname, h.Size = tar.TypeLink, path.Join(top, e.SameAs), 0
 	}
 	if first, _, _ := strings.Cut(e.Path, "/"); first == far.JobDir {

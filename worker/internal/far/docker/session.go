@@ -31,6 +31,7 @@ type session struct {
 	streams   [2]*stream
 	tap       *tap
 	killed    atomic.Bool
+	lingers   bool // the job runs beneath a copy of jobd-shim
 
 	// end ends the tasks. They are not waited for, since Out may block them, and end with the process.
 	end context.CancelFunc
@@ -56,6 +57,7 @@ func (s *session) Prepare(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", s.address, err)
 	}
 	s.windows = far.GoName(info.OSType) == "windows"
+	s.lingers = canRunShim(info)
 	host := s.hostConfig(info)
 	if err := s.checkEngine(ctx, info, host.NetworkMode); err != nil {
 		return err
@@ -64,14 +66,21 @@ func (s *session) Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	config, err := s.config(found)
+	config, err := s.config(found, info)
 	if err != nil {
 		return err
-	} else if err := s.create(ctx, config, host); err != nil {
+	}
+	s.program = config.Entrypoint[0]
+	if s.lingers {
+		config.Entrypoint = s.lingerCommand(config.Entrypoint)
+	}
+	if err := s.create(ctx, config, host); err != nil {
 		return fmt.Errorf("its container could not be made: %w", err)
-	} else if err := s.send(ctx); err != nil {
+	}
+	if err := s.send(ctx); err != nil {
 		return fmt.Errorf("its files could not be sent to the engine: %w", err)
-	} else if s.program = config.Entrypoint[0]; s.windows {
+	}
+	if s.windows {
 		return nil
 	}
 	return s.checkProgram(ctx, config)

@@ -63,7 +63,11 @@ func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) 
 	} else if err != nil {
 		return control.Exit{}, err
 	}
-	return s.exit(state, oom), nil
+	exit := s.exit(state, oom)
+	if s.lingers {
+		err = s.addReport(ctx, &exit)
+	}
+	return exit, err
 }
 
 func (s *session) awaitEnd(ctx context.Context) (state *container.State, _ error) {

@@ -3,7 +3,6 @@ package overssh
 import (
 	"bytes"
 	"context"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"net"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/jobd/jobd/worker/internal/far"
 )
@@ -114,48 +112,6 @@ func clientConfig(host far.Host, address string) (_ *ssh.ClientConfig, err error
 	}
 	config.HostKeyCallback, config.HostKeyAlgorithms, err = verifier(host, address)
 	return config, err
-}
-
-// verifier also returns the kinds of key to ask for, since a server has several and shows only one.
-func verifier(host far.Host, address string) (_ ssh.HostKeyCallback, algorithms []string, err error) {
-	var listed []ssh.PublicKey
-	for _, line := range host.HostKeys {
-		key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line))
-		if err != nil {
-			return nil, nil, fmt.Errorf("the host key %.40q is not a line such as \"ssh-ed25519 AAAA...\"", line)
-		}
-		listed, algorithms = append(listed, key), append(algorithms, algorithmsOf(key)...)
-	}
-	inFile := func(string, net.Addr, ssh.PublicKey) error { return errors.ErrUnsupported }
-	if host.KnownHosts != "" {
-		if inFile, err = knownhosts.New(host.KnownHosts); err != nil {
-			return nil, nil, err
-		}
-		nobodys, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
-		if known, ok := errors.AsType[*knownhosts.KeyError](inFile(address, &net.TCPAddr{}, nobodys)); ok {
-			for _, entry := range known.Want {
-				algorithms = append(algorithms, algorithmsOf(entry.Key)...)
-			}
-		}
-		if algorithms != nil { // an entry may be an authority's
-			algorithms = append([]string{ssh.CertAlgoED25519v01, ssh.CertAlgoECDSA256v01, ssh.CertAlgoRSASHA512v01}, algorithms...)
-		}
-	} else if listed == nil {
-		return nil, nil, fmt.Errorf("no host key is known for %s", address)
-	}
-	return func(name string, remote net.Addr, key ssh.PublicKey) error {
-		if slices.ContainsFunc(listed, func(known ssh.PublicKey) bool { return bytes.Equal(known.Marshal(), key.Marshal()) }) || inFile(name, remote, key) == nil {
-			return nil
-		}
-		return fmt.Errorf("%s showed the host key %s %s, which is not one that is known for it", address, key.Type(), ssh.FingerprintSHA256(key))
-	}, algorithms, nil
-}
-
-func algorithmsOf(key ssh.PublicKey) []string {
-	if key.Type() == ssh.KeyAlgoRSA {
-		return []string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}
-	}
-	return []string{key.Type()}
 }
 
 // ScanHostKey goes no further than the server's key.

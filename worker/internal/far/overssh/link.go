@@ -3,6 +3,7 @@ package overssh
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -154,13 +155,35 @@ func (c *conn) identify(want far.Platform) (far.Platform, error) {
 	return found, want.Check(found)
 }
 
+// sessionsPerJob is how many sessions a job's connection may have open at once, with that of SFTP.
+const sessionsPerJob = 4
+
+// checkSessions refuses a server that allows too few.
+func (c *conn) checkSessions() error {
+	for open := 1; open < sessionsPerJob; open++ {
+		session, err := c.ssh.NewSession()
+		if _, refused := errors.AsType[*ssh.OpenChannelError](err); refused {
+			return fmt.Errorf("%w: a job needs %d sessions on one connection, and its sshd allows %d; raise MaxSessions in sshd_config", far.ErrMismatch, sessionsPerJob, open)
+		}
+		if err != nil {
+			return err
+		}
+		defer session.Close()
+	}
+	return nil
+}
+
 // Probe logs in once, and returns what the machine is.
 func Probe(ctx context.Context, host far.Host) (string, error) {
 	l := newLink(host, 0)
 	defer l.close()
 	var found far.Platform
 	err := l.do(ctx, func(c *conn) (err error) {
-		if found, err = c.identify(host.Want); err != nil {
+		err = c.checkSessions()
+		if err == nil {
+			found, err = c.identify(host.Want)
+		}
+		if err != nil {
 			if _, dead := c.RealPath("."); dead != nil {
 				return dead // which says nothing of the machine
 			}

@@ -129,8 +129,8 @@ func (s *session) runner() string {
 		errorsTo = 4
 	}
 	// Unset first, the script's variables are not exported even if the account's environment has them.
-	return fmt.Sprintf("unset dir workdir program search fed errors rest place\ndir=%s workdir=%s program=%s search=%s fed=%s errors=%d\nset -- %s\n%s",
-		shellescape.Quote(s.dir), shellescape.Quote(cmp.Or(s.WorkDir, s.path(far.JobDir))), shellescape.Quote(s.Program), search, fed, errorsTo,
+	return fmt.Sprintf("unset dir workdir program search fed errors linger rest place\ndir=%s workdir=%s program=%s search=%s fed=%s errors=%d linger=%d\nset -- %s\n%s",
+		shellescape.Quote(s.dir), shellescape.Quote(cmp.Or(s.WorkDir, s.path(far.JobDir))), shellescape.Quote(s.Program), search, fed, errorsTo, s.Linger/lookPause,
 		shellescape.QuoteCommand(slices.Concat(args, []string{s.Program}, s.Args)), runnerScript)
 }
 

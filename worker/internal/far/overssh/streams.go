@@ -45,7 +45,12 @@ func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) 
 	if err != nil {
 		return control.Exit{}, err
 	}
-	return final.exit()
+	exit, err := final.exit()
+	if err != nil {
+		return exit, err
+	}
+	exit.Leftovers, err = s.readLeftovers(ctx, final)
+	return exit, err
 }
 
 func (l listing) exit() (control.Exit, error) {

@@ -4,6 +4,8 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Network } from "./job_pb";
 import { file_job_v1_job } from "./job_pb";
 import type { Message } from "@bufbuild/protobuf";
@@ -12,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file job/v1/user.proto.
  */
 export const file_job_v1_user: GenFile = /*@__PURE__*/
-  fileDesc("ChFqb2IvdjEvdXNlci5wcm90bxIGam9iLnYxIv0FCgZQb2xpY3kSGgoEcm9sZRgBIAEoDjIMLmpvYi52MS5Sb2xlEhwKBXNjb3BlGAIgASgOMg0uam9iLnYxLlNjb3BlEg4KBmdyb3VwcxgDIAMoCRINCgVhbGxvdxgEIAMoCRIOCgZydW5fYXMYBSABKAkSIQoIbmV0d29ya3MYBiADKA4yDy5qb2IudjEuTmV0d29yaxINCgVwb29scxgHIAMoCRIVCghob3N0X3RtcBgIIAEoCEgAiAEBEhUKCG1heF9jcHVzGAkgASgBSAGIAQESHQoQbWF4X21lbW9yeV9ieXRlcxgKIAEoA0gCiAEBEiQKF21heF9pb19ieXRlc19wZXJfc2Vjb25kGAsgASgDSAOIAQESFQoIbWF4X3BpZHMYDCABKANIBIgBARIdChBtYXhfb3V0cHV0X2J5dGVzGA0gASgDSAWIAQESFwoKdG90YWxfY3B1cxgOIAEoAUgGiAEBEh8KEnRvdGFsX21lbW9yeV9ieXRlcxgPIAEoA0gHiAEBEhcKCnRvdGFsX3BpZHMYECABKANICIgBARIYCgttYXhfcnVubmluZxgRIAEoBUgJiAEBEhkKDG1heF9wcmlvcml0eRgSIAEoBUgKiAEBEg8KB2NvbnN1bWUYEyADKAkSDgoGaW1hZ2VzGBQgAygJEg4KBm1vdW50cxgVIAMoCRIPCgdkZXZpY2VzGBYgAygJEhUKCG1heF9ncHVzGBcgASgFSAuIAQFCCwoJX2hvc3RfdG1wQgsKCV9tYXhfY3B1c0ITChFfbWF4X21lbW9yeV9ieXRlc0IaChhfbWF4X2lvX2J5dGVzX3Blcl9zZWNvbmRCCwoJX21heF9waWRzQhMKEV9tYXhfb3V0cHV0X2J5dGVzQg0KC190b3RhbF9jcHVzQhUKE190b3RhbF9tZW1vcnlfYnl0ZXNCDQoLX3RvdGFsX3BpZHNCDgoMX21heF9ydW5uaW5nQg8KDV9tYXhfcHJpb3JpdHlCCwoJX21heF9ncHVzIvoBCgRVc2VyEgwKBG5hbWUYASABKAkSIwoGc291cmNlGAIgASgOMhMuam9iLnYxLlVzZXIuU291cmNlEh0KBWVudHJ5GAMgASgLMg4uam9iLnYxLlBvbGljeRIeCgZwb2xpY3kYBCABKAsyDi5qb2IudjEuUG9saWN5EhMKC3Blcm1pc3Npb25zGAUgAygJEg8KB3Byb2JsZW0YBiABKAkiWgoGU291cmNlEhYKElNPVVJDRV9VTlNQRUNJRklFRBAAEhAKDFNPVVJDRV9TVE9SRRABEhEKDVNPVVJDRV9DT05GSUcQAhITCg9TT1VSQ0VfQlVJTFRfSU4QAyIQCg5HZXRTZWxmUmVxdWVzdCItCg9HZXRTZWxmUmVzcG9uc2USGgoEdXNlchgBIAEoCzIMLmpvYi52MS5Vc2VyIhIKEExpc3RVc2Vyc1JlcXVlc3QiMAoRTGlzdFVzZXJzUmVzcG9uc2USGwoFdXNlcnMYASADKAsyDC5qb2IudjEuVXNlciJMCg5TZXRVc2VyUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KBWVudHJ5GAIgASgLMg4uam9iLnYxLlBvbGljeRINCgV1bnNldBgDIAMoCSI/Cg9TZXRVc2VyUmVzcG9uc2USGgoEdXNlchgBIAEoCzIMLmpvYi52MS5Vc2VyEhAKCHdhcm5pbmdzGAIgAygJIiEKEVJlbW92ZVVzZXJSZXF1ZXN0EgwKBG5hbWUYASABKAkiFAoSUmVtb3ZlVXNlclJlc3BvbnNlKlAKBFJvbGUSFAoQUk9MRV9VTlNQRUNJRklFRBAAEg4KClJPTEVfQURNSU4QARIRCg1ST0xFX09QRVJBVE9SEAISDwoLUk9MRV9WSUVXRVIQAyo8CgVTY29wZRIVChFTQ09QRV9VTlNQRUNJRklFRBAAEg0KCVNDT1BFX09XThABEg0KCVNDT1BFX0FMTBACMowCCgtVc2VyU2VydmljZRI6CgdHZXRTZWxmEhYuam9iLnYxLkdldFNlbGZSZXF1ZXN0Ghcuam9iLnYxLkdldFNlbGZSZXNwb25zZRJACglMaXN0VXNlcnMSGC5qb2IudjEuTGlzdFVzZXJzUmVxdWVzdBoZLmpvYi52MS5MaXN0VXNlcnNSZXNwb25zZRI6CgdTZXRVc2VyEhYuam9iLnYxLlNldFVzZXJSZXF1ZXN0Ghcuam9iLnYxLlNldFVzZXJSZXNwb25zZRJDCgpSZW1vdmVVc2VyEhkuam9iLnYxLlJlbW92ZVVzZXJSZXF1ZXN0Ghouam9iLnYxLlJlbW92ZVVzZXJSZXNwb25zZUIwWi5naXRodWIuY29tL3NlZWQtN2YyMjAyMWUvam9iZC9nZW4vam9iL3YxO2pvYnYxYgZwcm90bzM", [file_job_v1_job]);
+  fileDesc("ChFqb2IvdjEvdXNlci5wcm90bxIGam9iLnYxIv0FCgZQb2xpY3kSGgoEcm9sZRgBIAEoDjIMLmpvYi52MS5Sb2xlEhwKBXNjb3BlGAIgASgOMg0uam9iLnYxLlNjb3BlEg4KBmdyb3VwcxgDIAMoCRINCgVhbGxvdxgEIAMoCRIOCgZydW5fYXMYBSABKAkSIQoIbmV0d29ya3MYBiADKA4yDy5qb2IudjEuTmV0d29yaxINCgVwb29scxgHIAMoCRIVCghob3N0X3RtcBgIIAEoCEgAiAEBEhUKCG1heF9jcHVzGAkgASgBSAGIAQESHQoQbWF4X21lbW9yeV9ieXRlcxgKIAEoA0gCiAEBEiQKF21heF9pb19ieXRlc19wZXJfc2Vjb25kGAsgASgDSAOIAQESFQoIbWF4X3BpZHMYDCABKANIBIgBARIdChBtYXhfb3V0cHV0X2J5dGVzGA0gASgDSAWIAQESFwoKdG90YWxfY3B1cxgOIAEoAUgGiAEBEh8KEnRvdGFsX21lbW9yeV9ieXRlcxgPIAEoA0gHiAEBEhcKCnRvdGFsX3BpZHMYECABKANICIgBARIYCgttYXhfcnVubmluZxgRIAEoBUgJiAEBEhkKDG1heF9wcmlvcml0eRgSIAEoBUgKiAEBEg8KB2NvbnN1bWUYEyADKAkSDgoGaW1hZ2VzGBQgAygJEg4KBm1vdW50cxgVIAMoCRIPCgdkZXZpY2VzGBYgAygJEhUKCG1heF9ncHVzGBcgASgFSAuIAQFCCwoJX2hvc3RfdG1wQgsKCV9tYXhfY3B1c0ITChFfbWF4X21lbW9yeV9ieXRlc0IaChhfbWF4X2lvX2J5dGVzX3Blcl9zZWNvbmRCCwoJX21heF9waWRzQhMKEV9tYXhfb3V0cHV0X2J5dGVzQg0KC190b3RhbF9jcHVzQhUKE190b3RhbF9tZW1vcnlfYnl0ZXNCDQoLX3RvdGFsX3BpZHNCDgoMX21heF9ydW5uaW5nQg8KDV9tYXhfcHJpb3JpdHlCCwoJX21heF9ncHVzIvoBCgRVc2VyEgwKBG5hbWUYASABKAkSIwoGc291cmNlGAIgASgOMhMuam9iLnYxLlVzZXIuU291cmNlEh0KBWVudHJ5GAMgASgLMg4uam9iLnYxLlBvbGljeRIeCgZwb2xpY3kYBCABKAsyDi5qb2IudjEuUG9saWN5EhMKC3Blcm1pc3Npb25zGAUgAygJEg8KB3Byb2JsZW0YBiABKAkiWgoGU291cmNlEhYKElNPVVJDRV9VTlNQRUNJRklFRBAAEhAKDFNPVVJDRV9TVE9SRRABEhEKDVNPVVJDRV9DT05GSUcQAhITCg9TT1VSQ0VfQlVJTFRfSU4QAyIQCg5HZXRTZWxmUmVxdWVzdCItCg9HZXRTZWxmUmVzcG9uc2USGgoEdXNlchgBIAEoCzIMLmpvYi52MS5Vc2VyIhIKEExpc3RVc2Vyc1JlcXVlc3QiMAoRTGlzdFVzZXJzUmVzcG9uc2USGwoFdXNlcnMYASADKAsyDC5qb2IudjEuVXNlciJMCg5TZXRVc2VyUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KBWVudHJ5GAIgASgLMg4uam9iLnYxLlBvbGljeRINCgV1bnNldBgDIAMoCSI/Cg9TZXRVc2VyUmVzcG9uc2USGgoEdXNlchgBIAEoCzIMLmpvYi52MS5Vc2VyEhAKCHdhcm5pbmdzGAIgAygJIiEKEVJlbW92ZVVzZXJSZXF1ZXN0EgwKBG5hbWUYASABKAkiFAoSUmVtb3ZlVXNlclJlc3BvbnNlIi4KF1JlbmV3Q2VydGlmaWNhdGVSZXF1ZXN0EhMKC2NlcnRpZmljYXRlGAEgASgJIl8KGFJlbmV3Q2VydGlmaWNhdGVSZXNwb25zZRITCgtjZXJ0aWZpY2F0ZRgBIAEoCRIuCgpleHBpcmVzX2F0GAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCpQCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABIOCgpST0xFX0FETUlOEAESEQoNUk9MRV9PUEVSQVRPUhACEg8KC1JPTEVfVklFV0VSEAMqPAoFU2NvcGUSFQoRU0NPUEVfVU5TUEVDSUZJRUQQABINCglTQ09QRV9PV04QARINCglTQ09QRV9BTEwQAjLjAgoLVXNlclNlcnZpY2USOgoHR2V0U2VsZhIWLmpvYi52MS5HZXRTZWxmUmVxdWVzdBoXLmpvYi52MS5HZXRTZWxmUmVzcG9uc2USVQoQUmVuZXdDZXJ0aWZpY2F0ZRIfLmpvYi52MS5SZW5ld0NlcnRpZmljYXRlUmVxdWVzdBogLmpvYi52MS5SZW5ld0NlcnRpZmljYXRlUmVzcG9uc2USQAoJTGlzdFVzZXJzEhguam9iLnYxLkxpc3RVc2Vyc1JlcXVlc3QaGS5qb2IudjEuTGlzdFVzZXJzUmVzcG9uc2USOgoHU2V0VXNlchIWLmpvYi52MS5TZXRVc2VyUmVxdWVzdBoXLmpvYi52MS5TZXRVc2VyUmVzcG9uc2USQwoKUmVtb3ZlVXNlchIZLmpvYi52MS5SZW1vdmVVc2VyUmVxdWVzdBoaLmpvYi52MS5SZW1vdmVVc2VyUmVzcG9uc2VCMFouZ2l0aHViLmNvbS9zZWVkLTdmMjIwMjFlL2pvYmQvZ2VuL2pvYi92MTtqb2J2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_job_v1_job]);
 
 /**
  * What a user may do. A field that is absent or empty comes from their groups, or takes its default.
@@ -408,6 +410,49 @@ export const RemoveUserResponseSchema: GenMessage<RemoveUserResponse> = /*@__PUR
   messageDesc(file_job_v1_user, 9);
 
 /**
+ * @generated from message job.v1.RenewCertificateRequest
+ */
+export type RenewCertificateRequest = Message<"job.v1.RenewCertificateRequest"> & {
+  /**
+   * One of the caller's, in PEM. By default it is the one that the call is made with.
+   *
+   * @generated from field: string certificate = 1;
+   */
+  certificate: string;
+};
+
+/**
+ * Describes the message job.v1.RenewCertificateRequest.
+ * Use `create(RenewCertificateRequestSchema)` to create a new message.
+ */
+export const RenewCertificateRequestSchema: GenMessage<RenewCertificateRequest> = /*@__PURE__*/
+  messageDesc(file_job_v1_user, 10);
+
+/**
+ * @generated from message job.v1.RenewCertificateResponse
+ */
+export type RenewCertificateResponse = Message<"job.v1.RenewCertificateResponse"> & {
+  /**
+   * In PEM. It goes with the same key as before.
+   *
+   * @generated from field: string certificate = 1;
+   */
+  certificate: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp expires_at = 2;
+   */
+  expiresAt?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message job.v1.RenewCertificateResponse.
+ * Use `create(RenewCertificateResponseSchema)` to create a new message.
+ */
+export const RenewCertificateResponseSchema: GenMessage<RenewCertificateResponse> = /*@__PURE__*/
+  messageDesc(file_job_v1_user, 11);
+
+/**
  * @generated from enum job.v1.Role
  */
 export enum Role {
@@ -489,6 +534,17 @@ export const UserService: GenService<{
     methodKind: "unary";
     input: typeof GetSelfRequestSchema;
     output: typeof GetSelfResponseSchema;
+  },
+  /**
+   * Signs the caller's key again, for as long from now as their certificate was first issued for. That must be from
+   * jobd's own authority. Revoking any certificate of such a line revokes all of it.
+   *
+   * @generated from rpc job.v1.UserService.RenewCertificate
+   */
+  renewCertificate: {
+    methodKind: "unary";
+    input: typeof RenewCertificateRequestSchema;
+    output: typeof RenewCertificateResponseSchema;
   },
   /**
    * Lists the users, by name.

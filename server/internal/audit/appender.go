@@ -1,0 +1,101 @@
+package audit
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+)
+
+// appender writes the log's file. It keeps that open for a second at most, so rotating it takes only a rename.
+type appender struct {
+	path   string
+	server *slog.Logger
+
+	syncing sync.Mutex // held while the file is synced or closed, and taken before mu; it guards synced
+	synced  int64      // how many of the records are on disk
+
+	mu      sync.Mutex // guards the rest
+	file    *os.File
+	written int64 // counts the records
+}
+
+func (a *appender) Write(record []byte) (int, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err := a.open(); err != nil {
+		a.report(err)
+		return 0, err
+	}
+	n, err := a.file.Write(record)
+	a.written++
+	a.report(err)
+	return n, err
+}
+
+// open needs a.mu.
+func (a *appender) open() error {
+	if a.file != nil {
+		return nil
+	}
+	file, err := os.OpenFile(a.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	a.file = file
+	time.AfterFunc(time.Second, a.close)
+	if info, err := file.Stat(); err == nil && info.Size() == 0 { // its name must outlast a power cut too
+		a.report(syncDir(filepath.Dir(a.path)))
+	}
+	return nil
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// sync returns once all that was written before is on disk. Callers who come together share one sync.
+func (a *appender) sync() {
+	_, wanted := a.state()
+	a.syncing.Lock()
+	defer a.syncing.Unlock()
+	if a.synced >= wanted {
+		return
+	}
+	file, written := a.state()
+	a.report(file.Sync())
+	a.synced = written
+}
+
+func (a *appender) state() (_ *os.File, written int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.file, a.written
+}
+
+func (a *appender) close() {
+	a.syncing.Lock()
+	defer a.syncing.Unlock()
+	a.mu.Lock()
+	file, written := a.file, a.written
+	a.file = nil
+	a.mu.Unlock()
+	if a.synced < written {
+		a.report(file.Sync())
+		a.synced = written
+	}
+	a.report(file.Close())
+}
+
+// report only logs an error: the action has happened, and the server's log has its record too.
+func (a *appender) report(err error) {
+	if err != nil {
+		a.server.Error("cannot write to the audit log", "error", err)
+	}
+}
