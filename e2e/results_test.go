@@ -47,17 +47,24 @@ func TestItemsStayText(t *testing.T) {
 // mapThenReduce has the members 2 and 3 of four fail until marks lets them pass, and reads them all through u.
 func mapThenReduce(t *testing.T, u user, mapFlags, reduceFlags []string) {
 	marks := scratch(t)
-	const member = `echo bad >part; case {index} in 2|3) test -e $0/{index} || exit 1; esac; mkdir -m 700 d; echo {index} >d/f; ln -sf $PWD/d/f part`
+	const member = `fail() { while test -e $0/hold; do sleep 0.05; done; exit 1; }
+		echo bad >part
+		case {index} in 2|3) test -e $0/{index} || fail; esac
+		mkdir -m 700 d; echo {index} >d/f; ln -sf $PWD/d/f part`
 	const reader = `cd $JOB_INPUTS/$0; cat */part; find . -name f | wc -l`
 	array := u.submit(append(mapFlags, "--array", "1-4", "sh", "-c", member, marks)...)
 	reduce := u.submit(append(reduceFlags, "--input-from", array, "sh", "-c", reader, array)...)
 	after := u.submit("--after", array, "true")
+	u.jobc("wait", array).want(1, anything, anything)
 	u.jobc("wait", reduce, after).want(125, holding("dependency-failed"), anything)
 	u.jobc("retry", reduce).refused("could never start.*" + array + `\.2`)
 	u.jobc("retry", after).refused("could never start")
 
 	writeFile(t, marks+"/2", "")
+	hold := writeFile(t, marks+"/hold", "") // if the member 3 failed again at once, the reader's retry would be refused
 	first := u.retry("--failed", reduce, array)
+	must(0, os.Remove(hold))
+	u.jobc("wait", first[0]).want(1, anything, anything)
 	u.jobc("wait", first[1]).want(125, holding("dependency-failed"), anything)
 	writeFile(t, marks+"/3", "")
 	second := u.retry("--failed", first[0], first[1], after)

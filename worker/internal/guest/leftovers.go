@@ -16,7 +16,7 @@ import (
 
 // awaitLeftovers waits for the processes that the main one has left, and returns those that have to be killed.
 // Whenever that list changes it calls publish, since this process may be killed with them. terminated is set
-// just before they are all sent SIGTERM.
+// when they are all sent SIGTERM.
 func awaitLeftovers(config leftover.Config, terminated *atomic.Bool, publish func(control.Leftovers)) (result control.Leftovers) {
 	if !reapEnded() {
 		return result
@@ -25,7 +25,7 @@ func awaitLeftovers(config leftover.Config, terminated *atomic.Bool, publish fun
 	publish(result)
 	for watch := leftover.NewWatch(config); ; {
 		if terminated.Swap(false) {
-			watch.Terminate()
+			watch.WereTerminated()
 		}
 		pause, waiting := watch.Step()
 		latest := watch.Result()

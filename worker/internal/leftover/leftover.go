@@ -58,6 +58,7 @@ type Watch struct {
 	present map[int]*process
 	worked  map[int]time.Time // when each of those last showed a sign of work
 	killed  map[int]control.Killed
+	gone    []control.Killed // those that the latest look found to have ended
 
 	// These count from the latest work.
 	quiet        time.Duration
@@ -121,7 +122,13 @@ func (w *Watch) look() (working, running bool) {
 		working = working || p.unread || written > 0
 		running = running || p.running
 	}
-	maps.DeleteFunc(w.worked, func(pid int, _ time.Time) bool { return w.present[pid] == nil })
+	w.gone = nil
+	for pid, p := range before {
+		if w.present[pid] == nil {
+			w.gone = append(w.gone, w.describe(p))
+			delete(w.worked, pid)
+		}
+	}
 	if running {
 		w.looks++
 	}
@@ -175,6 +182,15 @@ func (w *Watch) describe(p *process) control.Killed {
 func (w *Watch) Terminate() {
 	w.killed = w.all()
 	w.terminated = true
+}
+
+// WereTerminated is [Watch.Terminate] for a caller that learns of the signal while it is sent. The latest step may
+// have come after the signal, so the processes that it found to have ended count as killed too.
+func (w *Watch) WereTerminated() {
+	w.Terminate()
+	for _, p := range w.gone {
+		w.killed[p.PID] = cmp.Or(w.killed[p.PID], p)
+	}
 }
 
 func (w *Watch) all() map[int]control.Killed {
