@@ -41,6 +41,8 @@ func TestItemsStayText(t *testing.T) {
 	s.jobc("run", "--each-line", lines, "sh", "-c", `echo {item} "{item}" '{item}'; ls`).want(0, "a; touch x a; touch x a; touch x\n", anything)
 	s.jobc("stream", s.retry(s.newest() + ".1")[0]).want(0, "a; touch x a; touch x a; touch x\n", anything)
 	s.jobc("start", "--each-line", lines, "python3", "-c", `print("{item}")`).refused(`\$JOB_ITEM`)
+	padded := writeFile(t, t.TempDir()+"/padded", " a\nb \n")
+	s.jobc("run", "--each-line", padded, "echo", "({item})").want(0, `\( a\)\n\(b \)\n`, holding(`item 2 ends in white space.*"b "`))
 	s.jobc("run", "--each-line", writeFile(t, t.TempDir()+"/commands", "echo a; echo b\n"), "sh", "-c", "{item}").want(0, "a\nb\n", anything)
 }
 

@@ -56,7 +56,18 @@ func (f *arrayFlags) apply(request *jobv1.RunJobRequest) (err error) {
 		defer file.Close()
 	}
 	request.Array.Items, err = readItems(name, file, maxRequest-laterFields-proto.Size(request))
+	notePadding(name, request.GetArray().GetItems())
 	return err
+}
+
+// notePadding points out the first item with white space at its end. It is hard to see, yet may be part of a file's name.
+func notePadding(name string, items []string) {
+	for i, item := range items {
+		if !strings.HasSuffix(item, strings.TrimSpace(item)) {
+			notice("%s: item %d ends in white space, which is kept: %.60q", name, i+1, item)
+			return
+		}
+	}
 }
 
 // readItems returns the lines that are not blank. They may take up room bytes of a request.
