@@ -46,12 +46,13 @@ func TestMemoryLimit(t *testing.T) {
 		t.Error(status.Message)
 	}
 
-	a := startReady(t, w, limited("echo ready; sleep 600", Limits{MemoryBytes: 32 << 20}))
+	// The kernel's statistics leave out the last few hundred kilobytes on each CPU, so the job holds more than that.
+	a := startReady(t, w, limited("head -c 8M /dev/zero >/tmp/held; echo ready; sleep 600", Limits{MemoryBytes: 32 << 20}))
 	file, want := a.manifest.Cgroup.Unified+"/memory.swap.max", "0\n"
 	if dir, v1 := a.manifest.Cgroup.V1[cgroup.Memory]; v1 {
 		file, want = dir+"/memory.memsw.limit_in_bytes", "33554432\n"
 	}
-	if got := string(must(os.ReadFile(file))); got != want || a.Status().Usage.PeakMemoryBytes == 0 {
+	if got := string(must(os.ReadFile(file))); got != want || a.Status().Usage.PeakMemoryBytes < 4<<20 {
 		t.Errorf("%s is %q; live usage %+v", file, got, a.Status().Usage)
 	}
 }
