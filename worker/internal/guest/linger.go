@@ -36,9 +36,7 @@ func Linger(limit time.Duration, report string, command []string) (code int) {
 		}
 	}()
 
-	for count := 1; count <= control.LingerThreads && countThreads() < control.LingerThreads; count++ {
-		makeThreads(count)
-	}
+	setThreads(control.LingerThreads)
 	exit := runToEnd(command)
 	publish := func(left control.Leftovers) {
 		exit.Leftovers = left
@@ -50,6 +48,27 @@ func Linger(limit time.Duration, report string, command []string) (code int) {
 	publish(awaitLeftovers(leftover.Config{Limit: limit, AsJob: asItself, Stdin: leftover.Name(os.Stdin)}, &terminated, publish))
 	return exit.Code
 }
+
+// setThreads leaves this process with just so many threads, so that the job has the rest of the pids limit.
+func setThreads(want int) {
+	for count := 1; count <= want && countThreads() < want; count++ {
+		makeThreads(count)
+	}
+	// The last step may have made more than one. A thread ends with a goroutine that is locked to it.
+	for range want {
+		before := countThreads()
+		if before <= want {
+			return
+		}
+		go runtime.LockOSThread()
+		for wait := 0; wait < threadExitLooks && countThreads() == before; wait++ {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
+
+// threadExitLooks bounds the wait for a thread to end. The process's first thread never does.
+const threadExitLooks = 200
 
 func countThreads() int {
 	threads, _ := os.ReadDir("/proc/self/task")
