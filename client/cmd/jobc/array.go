@@ -56,14 +56,18 @@ func (f *arrayFlags) apply(request *jobv1.RunJobRequest) (err error) {
 		defer file.Close()
 	}
 	request.Array.Items, err = readItems(name, file, maxRequest-laterFields-proto.Size(request))
-	notePadding(name, request.GetArray().GetItems())
-	return err
+	if err != nil {
+		return err
+	}
+	noteTrailingSpace(name, request.GetArray().GetItems())
+	return nil
 }
 
-// notePadding points out the first item with white space at its end. It is hard to see, yet may be part of a file's name.
-func notePadding(name string, items []string) {
+// noteTrailingSpace points out the first item with white space at its end. It is hard to see, yet may be part of a file's name.
+func noteTrailingSpace(name string, items []string) {
 	for i, item := range items {
-		if !strings.HasSuffix(item, strings.TrimSpace(item)) {
+		endsInSpace := !strings.HasSuffix(item, strings.TrimSpace(item))
+		if endsInSpace {
 			notice("%s: item %d ends in white space, which is kept: %.60q", name, i+1, item)
 			return
 		}

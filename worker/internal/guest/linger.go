@@ -54,21 +54,27 @@ func setThreads(want int) {
 	for count := 1; count <= want && countThreads() < want; count++ {
 		makeThreads(count)
 	}
-	// The last step may have made more than one. A thread ends with a goroutine that is locked to it.
+	// The last call may have made more than one.
 	for range want {
-		before := countThreads()
-		if before <= want {
+		threads := countThreads()
+		if threads <= want {
 			return
 		}
-		go runtime.LockOSThread()
-		for wait := 0; wait < threadExitLooks && countThreads() == before; wait++ {
-			time.Sleep(time.Millisecond)
-		}
+		endThread(threads)
 	}
 }
 
-// threadExitLooks bounds the wait for a thread to end. The process's first thread never does.
-const threadExitLooks = 200
+// endThread ends one of the process's threads, and waits until their number is no longer before.
+func endThread(before int) {
+	go runtime.LockOSThread() // Go ends a thread whose goroutine returns while locked to it
+	const maxPolls = 200      // if that was the process's first thread, it stays
+	for range maxPolls {
+		if countThreads() != before {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
 
 func countThreads() int {
 	threads, _ := os.ReadDir("/proc/self/task")

@@ -189,7 +189,9 @@ func (w *Watch) Terminate() {
 func (w *Watch) WereTerminated() {
 	w.Terminate()
 	for _, p := range w.gone {
-		w.killed[p.PID] = cmp.Or(w.killed[p.PID], p)
+		if _, known := w.killed[p.PID]; !known {
+			w.killed[p.PID] = p
+		}
 	}
 }
 
