@@ -140,8 +140,9 @@ func TestStop(t *testing.T) {
 		t.Run("no process is left", func(t *testing.T) {
 			marker := fmt.Sprint("900.", rand.Uint32())
 			a := startReady(t, w, sh(strings.ReplaceAll("trap '' TERM; setsid sleep N & (sleep N &); echo ready; sleep N", "N", marker)))
-			if len(processes(marker)) < 3 && !w.ownKernel() || len(members(a)) == 0 && !w.can.Remote {
-				t.Errorf("running: %q", processes(marker))
+			running := awaitProcesses(w, marker, 3)
+			if len(running) < 3 && !w.ownKernel() || len(members(a)) == 0 && !w.can.Remote {
+				t.Errorf("running: %q", running)
 			}
 			expect(t, must(a.Stop(t.Context(), time.Millisecond)), "stopped cancelled 137")
 			if left := append(processes(marker), members(a)...); len(left) > 0 {
@@ -149,6 +150,19 @@ func TestStop(t *testing.T) {
 			}
 		})
 	})
+}
+
+// awaitProcesses returns the host's processes with the marker, once there are count of them or it is clear that there
+// will not be. One listing can miss a process, whose command line is empty in the middle of an exec.
+func awaitProcesses(w rig, marker string, count int) []string {
+	deadline := time.Now().Add(30 * time.Second)
+	for {
+		running := processes(marker)
+		if len(running) >= count || w.ownKernel() || time.Now().After(deadline) {
+			return running
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 func TestShutdown(t *testing.T) {
