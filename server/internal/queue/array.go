@@ -41,8 +41,8 @@ func (t *txn) insertMembers(seq int64, order Order) {
 			some = append(some, [...]any{first + i + 1, m.Index, m.Item})
 		}
 		t.Exec(`INSERT INTO jobs (seq, root, idx, item, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, waits)
-			SELECT seq + CAST(m.value ->> 0 AS INTEGER), seq, CAST(m.value ->> 1 AS INTEGER), m.value ->> 2, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, 1
-			FROM jobs, json_each($2) m WHERE seq = $1`, seq, t.JSON(some))
+			SELECT seq + CAST(m.value ->> 0 AS {{int}}), seq, CAST(m.value ->> 1 AS {{int}}), m.value ->> 2, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, 1
+			FROM jobs, {{jsonElements "$2" "m"}} WHERE seq = $1`, seq, t.JSON(some))
 	}
 	t.advanceArray(seq)
 }
@@ -137,7 +137,7 @@ func (t *txn) advanceArray(seq int64) {
 		t.endQueuedMembers(loadJob(&t.Session, seq), t.cancelled(fmt.Sprintf("%s, since its array gave up after %d failed", stoppedInQueue, tolerance)), givenUpOn)
 		t.advanceArray(seq)
 	case free > 0 && !waiting:
-		count := t.Count(`UPDATE jobs SET waits = 0 WHERE seq IN (SELECT seq FROM jobs INDEXED BY members_held
+		count := t.Count(`UPDATE jobs SET waits = 0 WHERE seq IN (SELECT seq FROM jobs {{indexedBy "members_held"}}
 			WHERE idx IS NOT NULL AND waits > 0 AND due = 0 AND seq > $1 AND seq <= $2 ORDER BY seq LIMIT $3)`, seq, seq+int64(size), free)
 		t.Exec(`UPDATE arrays SET free = free - $2 WHERE job = $1`, seq, count)
 	}
@@ -165,7 +165,7 @@ func (t *txn) concludeArray(array Job) {
 // endQueuedMembers is move for all of them at once. The array must then be advanced.
 func (t *txn) endQueuedMembers(array Job, status *jobv1.JobStatus, failure int) {
 	const theQueued = ` seq > $1 AND seq <= $2 AND state = 6`
-	for row := range t.Rows(`SELECT DISTINCT seq, idx FROM dependencies CROSS JOIN jobs ON seq = prior WHERE prior > $1 AND prior <= $2 AND state = 6`, array.seq, array.last()) {
+	for row := range t.Rows(`SELECT DISTINCT seq, idx FROM dependencies {{joinInOrder}} jobs ON seq = prior WHERE prior > $1 AND prior <= $2 AND state = 6`, array.seq, array.last()) {
 		var seq, index int64
 		row.Scan(&seq, &index)
 		t.ended = append(t.ended, ending{seq: seq, id: MemberID(array.Root, &index)})

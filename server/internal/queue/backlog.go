@@ -39,20 +39,20 @@ func (q *Queue) Backlog(name string) (Backlog, error) {
 // parallel, where that is no lower than the pool's slots, as it is by default.
 func (b *board) countWaiting(pool string) map[string]int {
 	counts := map[string]int{}
-	for row := range b.Rows(`SELECT owner, COUNT(*) FROM jobs INDEXED BY jobs_ready WHERE pool = $1 AND `+isReady+` GROUP BY owner`, pool) {
+	for row := range b.Rows(`SELECT owner, COUNT(*) FROM jobs {{indexedBy "jobs_ready"}} WHERE pool = $1 AND `+isReady+` GROUP BY owner`, pool) {
 		var owner string
 		var count int
 		row.Scan(&owner, &count)
 		counts[owner] = count
 	}
-	arrays := loadAll(b.Session, `WHERE j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_by_state
+	arrays := loadAll(b.Session, `WHERE j.seq IN (SELECT seq FROM jobs {{indexedBy "jobs_by_state"}}
 		WHERE id IS NOT NULL AND state IN (2, 6) AND size > 0 AND pool = $1 AND waits = 0 AND due = 0)`, pool)
 	for _, array := range arrays {
 		if int(array.GetRequest().GetArray().GetParallel()) < b.pools[pool].most {
 			continue
 		}
 		var held int
-		b.Get(`SELECT COUNT(*) FROM jobs INDEXED BY members_held WHERE idx IS NOT NULL AND waits > 0 AND due = 0 AND seq > $1 AND seq <= $2`, array.seq, array.last()).Scan(&held)
+		b.Get(`SELECT COUNT(*) FROM jobs {{indexedBy "members_held"}} WHERE idx IS NOT NULL AND waits > 0 AND due = 0 AND seq > $1 AND seq <= $2`, array.seq, array.last()).Scan(&held)
 		counts[array.GetOwner()] += held
 	}
 	return counts

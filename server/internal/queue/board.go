@@ -11,7 +11,7 @@ import (
 // These repeat the conditions of partial indexes, to the letter.
 const (
 	isReady       = `state = 6 AND waits = 0 AND due = 0 AND size = 0`
-	selectRunning = `SELECT seq FROM jobs INDEXED BY jobs_running WHERE state < 4 AND size = 0`
+	selectRunning = `SELECT seq FROM jobs {{indexedBy "jobs_running"}} WHERE state < 4 AND size = 0`
 )
 
 // scope is a host, a pool or a user: something that running jobs take a share of.
@@ -121,7 +121,7 @@ func (b *board) look(l *lane) bool {
 		return len(l.page) > 0
 	}
 	count := max(16, 3*l.read)
-	for row := range b.Rows(`SELECT seq, priority, millicpus, memory, gpus FROM jobs INDEXED BY jobs_ready WHERE pool = $1 AND owner = $2 AND needs = $3 AND reserves = $4
+	for row := range b.Rows(`SELECT seq, priority, millicpus, memory, gpus FROM jobs {{indexedBy "jobs_ready"}} WHERE pool = $1 AND owner = $2 AND needs = $3 AND reserves = $4
 		AND `+isReady+` AND gpus <= $5 AND millicpus <= $6 AND memory <= $7 AND priority <= $8 AND (priority < $8 OR seq > $9) ORDER BY priority DESC, seq LIMIT $10`,
 		l.key.pool, l.key.owner, l.key.needs, int(l.key.kind), l.most.gpus, l.most.reserve.MilliCPUs, l.most.reserve.Memory, l.after.priority, l.after.seq, count) {
 		var c candidate

@@ -34,13 +34,13 @@ func (t *txn) tellDependents() {
 		}
 	}
 	t.ended = nil
-	t.Exec(`DELETE FROM dependencies WHERE job IN (SELECT value FROM json_each($1))`, t.JSON(unsaved))
+	t.Exec(`DELETE FROM dependencies WHERE job {{inList "$1"}}`, t.JSON(unsaved))
 	type edge struct {
 		prior, job int64
 		success    bool
 	}
 	var doomed, freed []edge
-	for row := range t.Rows(`SELECT prior, job, success FROM dependencies WHERE prior IN (SELECT value FROM json_each($1)) ORDER BY prior, job`, t.JSON(seqs)) {
+	for row := range t.Rows(`SELECT prior, job, success FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`, t.JSON(seqs)) {
 		var e edge
 		if row.Scan(&e.prior, &e.job, &e.success); e.success && !priors[e.prior].succeeded {
 			doomed = append(doomed, e)

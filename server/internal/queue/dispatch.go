@@ -33,7 +33,7 @@ func (t *txn) dispatch() {
 		return
 	}
 	jobs := map[int64]Job{}
-	for _, j := range loadAll(&t.Session, whereListed+` /*FOR UPDATE OF j SKIP LOCKED*/`, t.JSON(own)) {
+	for _, j := range loadAll(&t.Session, whereListed+` {{onPostgres "FOR UPDATE OF j SKIP LOCKED"}}`, t.JSON(own)) {
 		jobs[j.seq] = j
 	}
 	for _, seq := range own {

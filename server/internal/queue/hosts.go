@@ -7,7 +7,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/store"
 )
 
 // host is a node that runs jobs, or a server that is on its own.
@@ -108,7 +107,7 @@ func (b *board) allHosts() []*host {
 func (b *board) readNodes(condition string) {
 	b.hosts = append([]*host{}, b.hosts...)
 	first, stale := len(b.hosts), false
-	for row := range b.Rows(`SELECT name, offered, drained = 0 AND ready > (SELECT `+store.Clock+`) AND (name != $1 OR identity = $2), running, millicpus, memory
+	for row := range b.Rows(`SELECT name, offered, drained = 0 AND ready > (SELECT {{now}}) AND (name != $1 OR identity = $2), running, millicpus, memory
 		FROM nodes JOIN leases l ON l.node = name JOIN loads d ON d.node = name WHERE identity != '' AND `+condition+` ORDER BY name`, b.queue.Node, b.queue.Identity) {
 		h := &host{}
 		var time int64

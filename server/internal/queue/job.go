@@ -82,7 +82,7 @@ const selectJobs = `SELECT j.seq, j.root, r.id, j.idx, j.item, j.size, j.owner, 
 		j.state, j.attempt, j.status, j.waits, j.due, j.failures, j.boot_id, j.stop_grace, j.needs, j.node, j.claims,
 		COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), COALESCE(q.partial, 0), q.brief,
 		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0)
-	FROM jobs j CROSS JOIN jobs r ON r.seq = j.root AND r.id IS NOT NULL
+	FROM jobs j {{joinInOrder}} jobs r ON r.seq = j.root AND r.id IS NOT NULL
 	LEFT JOIN requests q ON q.job = j.root LEFT JOIN arrays a ON a.job = j.seq `
 
 // scanJob takes what to scan any further columns into.
@@ -214,4 +214,4 @@ func earlier(s *store.Session, j Job, before int32, count int) (attempts []*jobv
 var selectLinkedJobs = strings.Replace(selectJobs, "FROM jobs j",
 	", NOT EXISTS (SELECT 1 FROM dependencies WHERE prior = j.seq) AND NOT EXISTS (SELECT 1 FROM dependencies WHERE job = j.seq) FROM jobs j", 1)
 
-const whereListed = `WHERE j.seq IN (SELECT value FROM json_each($1))`
+const whereListed = `WHERE j.seq {{inList "$1"}}`

@@ -32,13 +32,13 @@ func (q *Queue) Join(lease Lease, offer *jobv1.Node) error {
 	return q.write(func(t *txn) error {
 		var identity string
 		var alive, busy bool
-		if t.Get(`SELECT identity, ends > `+store.Clock+`, running > 0 FROM nodes JOIN leases l ON l.node = name JOIN loads d ON d.node = name WHERE name = $1`, q.Node).
+		if t.Get(`SELECT identity, ends > {{now}}, running > 0 FROM nodes JOIN leases l ON l.node = name JOIN loads d ON d.node = name WHERE name = $1`, q.Node).
 			Scan(&identity, &alive, &busy) && identity != q.Identity && (alive || busy) {
 			return fmt.Errorf("%w %s, with another state directory; give this one another --node-name or, once that one is unreachable, run jobc node rm %[2]s", ErrNameTaken, q.Node)
 		}
-		t.Exec(`INSERT INTO nodes (name, identity, offer, offered) VALUES ($1, $2, $3, `+store.Clock+`)
+		t.Exec(`INSERT INTO nodes (name, identity, offer, offered) VALUES ($1, $2, $3, {{now}})
 			ON CONFLICT (name) DO UPDATE SET identity = $2, offer = $3, offered = excluded.offered`, q.Node, q.Identity, t.Encode(offer))
-		t.Exec(`INSERT INTO leases SELECT $1, now, now + $2, now + $3 FROM (SELECT `+store.Clock+` AS now) clock
+		t.Exec(`INSERT INTO leases SELECT $1, now, now + $2, now + $3 FROM (SELECT {{now}} AS now) clock
 			ON CONFLICT (node) DO UPDATE SET renewed = excluded.renewed, ready = excluded.ready, ends = GREATEST(leases.ends, excluded.ends)`, q.Node, lease.Ready, lease.Length)
 		t.burden(q.Node, load{})
 		for _, j := range t.assign() {
@@ -51,7 +51,7 @@ func (q *Queue) Join(lease Lease, offer *jobv1.Node) error {
 // Advertise replaces this node's offer.
 func (q *Queue) Advertise(offer *jobv1.Node) error {
 	return q.write(func(t *txn) error {
-		t.Exec(`UPDATE nodes SET offer = $3, offered = `+store.Clock+` WHERE name = $1 AND identity = $2`, q.Node, q.Identity, t.Encode(offer))
+		t.Exec(`UPDATE nodes SET offer = $3, offered = {{now}} WHERE name = $1 AND identity = $2`, q.Node, q.Identity, t.Encode(offer))
 		return nil
 	})
 }
@@ -68,7 +68,7 @@ type Renewal struct {
 func (q *Queue) Renew(lease Lease) (r Renewal, _ error) {
 	read := q.Store.Read()
 	var now int64
-	if !read.Get(`UPDATE leases SET renewed = now, ready = now + $3, ends = GREATEST(ends, now + $4) FROM (SELECT `+store.Clock+` AS now) clock
+	if !read.Get(`UPDATE leases SET renewed = now, ready = now + $3, ends = GREATEST(ends, now + $4) FROM (SELECT {{now}} AS now) clock
 		WHERE node = $1 AND ends > 0 AND EXISTS (SELECT 1 FROM nodes WHERE name = $1 AND identity = $2)
 		RETURNING now, pg_postmaster_start_time(), EXISTS (SELECT 1 FROM leases l WHERE l.ends > 0 AND l.ends < now)`, q.Node, q.Identity, lease.Ready, lease.Length).
 		Scan(&now, &r.ServerStart, &r.Lapsed) {
@@ -86,7 +86,7 @@ func (q *Queue) ExpireLeases(from, until time.Time) (nodes []string, _ error) {
 		return nil, read.Err()
 	}
 	err := q.write(func(t *txn) error {
-		nodes = store.Column[string](&t.Session, lapsed+` /*FOR UPDATE SKIP LOCKED*/`, from.UnixNano(), until.UnixNano())
+		nodes = store.Column[string](&t.Session, lapsed+` {{onPostgres "FOR UPDATE SKIP LOCKED"}}`, from.UnixNano(), until.UnixNano())
 		for _, node := range nodes {
 			t.expireLease(node)
 		}

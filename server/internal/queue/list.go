@@ -52,7 +52,7 @@ func (q *Queue) List(ctx context.Context, f Filter, limit int, visit func(Job) b
 	where := f.conditions(position)
 	branches := []string{""}
 	// To read the index of states in order, it is read once for each, and the results are merged.
-	if len(f.States) > 0 && strings.HasSuffix(source, "jobs_by_state") {
+	if len(f.States) > 0 && strings.Contains(source, "jobs_by_state") {
 		branches = nil
 		for _, state := range slices.Compact(slices.Sorted(slices.Values(f.States))) {
 			branches = append(branches, fmt.Sprintf(" AND state = %d", state))
@@ -77,9 +77,9 @@ func (f Filter) source() (tables, position, order string) {
 	index := "jobs_listed"
 	switch {
 	case f.Array != nil:
-		return "jobs NOT INDEXED", "seq", "ASC"
+		return "jobs {{notIndexed}}", "seq", "ASC"
 	case len(f.Labels) > 0:
-		return "labels CROSS JOIN jobs ON seq = job", "job", "DESC"
+		return "labels {{joinInOrder}} jobs ON seq = job", "job", "DESC"
 	case len(f.States) > 0 && !slices.Contains(f.States, stopped):
 		index = "jobs_by_state"
 	case f.Failed:
@@ -91,7 +91,7 @@ func (f Filter) source() (tables, position, order string) {
 	case len(f.States) > 0:
 		index = "jobs_by_state"
 	}
-	return "jobs INDEXED BY " + index, "seq", "DESC"
+	return `jobs {{indexedBy "` + index + `"}}`, "seq", "DESC"
 }
 
 func (f Filter) conditions(position string) (q query) {
@@ -120,9 +120,9 @@ func (f Filter) conditions(position string) (q query) {
 		q.where("pool = ?", f.Pool)
 	}
 	if text := strings.ToLower(f.Search); text != "" && f.Array != nil {
-		q.where("INSTR(LOWER(COALESCE(NULLIF(item, ''), CAST(idx AS TEXT))), ?) > 0", strings.Map(lowerASCII, f.Search))
+		q.where("{{position}}(LOWER(COALESCE(NULLIF(item, ''), CAST(idx AS TEXT))), ?) > 0", strings.Map(lowerASCII, f.Search))
 	} else if text != "" {
-		q.where("(INSTR(id, ?) = 1 OR EXISTS (SELECT 1 FROM requests r WHERE r.job = root AND INSTR(r.text, ?) > 0))", text, text)
+		q.where("({{position}}(id, ?) = 1 OR EXISTS (SELECT 1 FROM requests r WHERE r.job = root AND {{position}}(r.text, ?) > 0))", text, text)
 	}
 	if since := nanoseconds(f.Since); !f.Since.IsZero() {
 		q.where(position+" >= ? AND created_at >= ?", since, since)
@@ -187,7 +187,7 @@ func lowerASCII(r rune) rune {
 // Checkpointed returns the jobs that ended in a checkpoint on this node.
 func (q *Queue) Checkpointed() (jobs []Job, _ error) {
 	read := q.Store.Read()
-	const unsuccessful = `WHERE j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_failed WHERE id IS NOT NULL AND failed > 0 AND node = $1)`
+	const unsuccessful = `WHERE j.seq IN (SELECT seq FROM jobs {{indexedBy "jobs_failed"}} WHERE id IS NOT NULL AND failed > 0 AND node = $1)`
 	for row := range read.Rows(selectJobs+unsuccessful, q.Node) {
 		j, ok := scanJob(row)
 		if ok && j.GetStatus().GetReason() == jobv1.EndReason_END_REASON_CHECKPOINTED {

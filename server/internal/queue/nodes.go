@@ -39,7 +39,7 @@ func (q *Queue) nodes(condition string, args ...any) (nodes []*jobv1.Node, _ err
 		return nil, nil
 	}
 	read := q.Store.Read()
-	for row := range read.Rows(`SELECT name, offer, drained, renewed, ready > `+store.Clock+`, ends = 0, running, millicpus, memory
+	for row := range read.Rows(`SELECT name, offer, drained, renewed, ready > {{now}}, ends = 0, running, millicpus, memory
 		FROM nodes JOIN leases l ON l.node = name JOIN loads d ON d.node = name WHERE `+condition+` ORDER BY name`, args...) {
 		var offer []byte
 		var renewed int64

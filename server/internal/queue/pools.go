@@ -38,7 +38,7 @@ func (q *Queue) UpdatePool(name string, paused *bool, slots *int32) error {
 		if !ok {
 			return fmt.Errorf("%w: %.70q; pools are added in the server's config file", ErrNoPool, name)
 		}
-		t.Exec(`INSERT INTO pools (name, paused) VALUES ($1, COALESCE(CAST($2 AS INTEGER), 0)) ON CONFLICT (name) DO UPDATE SET paused = COALESCE($2, pools.paused)`, name, paused)
+		t.Exec(`INSERT INTO pools (name, paused) VALUES ($1, COALESCE(CAST($2 AS {{int}}), 0)) ON CONFLICT (name) DO UPDATE SET paused = COALESCE($2, pools.paused)`, name, paused)
 		t.Exec(`UPDATE pools SET restored = 0 WHERE name = $1 AND paused = 0`, name)
 		if slots != nil {
 			t.Exec(`UPDATE pools SET slots = $2, config_slots = $3 WHERE name = $1`, name, slots, rules.Slots)

@@ -59,7 +59,7 @@ func (t *txn) hide(j Job) {
 // Expire hides some of the jobs that ended before a time, unless their files are still needed. It
 // returns how many.
 func (q *Queue) Expire(before time.Time) (count int, err error) {
-	const selectOld = `SELECT seq FROM jobs INDEXED BY jobs_ended WHERE id IS NOT NULL AND ended_at > 0 AND ended_at < $1
+	const selectOld = `SELECT seq FROM jobs {{indexedBy "jobs_ended"}} WHERE id IS NOT NULL AND ended_at > 0 AND ended_at < $1
 		AND NOT EXISTS (SELECT 1 FROM dependencies WHERE prior >= seq AND prior <= seq + size AND files = 1) ORDER BY ended_at LIMIT $2`
 	if read := q.Store.Read(); !read.Get(selectOld, nanoseconds(before), 1).Scan(new(int64)) {
 		return 0, read.Err()
@@ -78,7 +78,7 @@ func (q *Queue) Expire(before time.Time) (count int, err error) {
 // Removals returns some of those that are unfinished, and that are not waiting for other nodes.
 func (q *Queue) Removals() (removals []Removal, _ error) {
 	read := q.Store.Read()
-	for row := range read.Rows(`SELECT r.id, seq, seq + size FROM removals r CROSS JOIN jobs ON seq = job
+	for row := range read.Rows(`SELECT r.id, seq, seq + size FROM removals r {{joinInOrder}} jobs ON seq = job
 		WHERE EXISTS (SELECT 1 FROM litter l WHERE l.job = r.job AND l.node = $2) OR NOT EXISTS (SELECT 1 FROM litter l WHERE l.job = r.job) LIMIT $1`, atOnce, q.Node) {
 		var r Removal
 		row.Scan(&r.ID, &r.seq, &r.last)

@@ -38,7 +38,7 @@ func Import(to, from *store.Store, node, identity string, unsettled bool) error 
 			tx.Exec(`UPDATE `+table+` SET node = $1 WHERE node = ''`, node)
 		}
 		for _, table := range []string{"jobs", "demands"} {
-			tx.Exec(`UPDATE `+table+` SET needs = REPLACE(needs, $1, $2) WHERE INSTR(needs, $1) = 1`, Needs("").On(""), Needs("").On(node))
+			tx.Exec(`UPDATE `+table+` SET needs = REPLACE(needs, $1, $2) WHERE {{position}}(needs, $1) = 1`, Needs("").On(""), Needs("").On(node))
 		}
 		if tx.Exec(`INSERT INTO litter SELECT $1, job FROM removals`, node); unsettled {
 			tx.Exec(`INSERT INTO unsettled SELECT node, seq, attempt FROM jobs WHERE node != '' AND ended_at > 0 UNION ALL SELECT node, job, number FROM attempts WHERE node != ''`)
@@ -78,7 +78,7 @@ func copyTable(tx *store.Tx, from *store.Session, table string) {
 // Inventory visits each job and array, each attempt that has ended, and each job and member that has run and ended.
 func Inventory(db *store.Store, job func(id string, final bool), attempt func(worker.ID), result func(id string)) error {
 	read := db.Read()
-	for row := range read.Rows(`SELECT r.id, j.idx, j.attempt, j.ended_at > 0, j.boot_id != '' FROM jobs j CROSS JOIN jobs r ON r.seq = j.root AND r.id IS NOT NULL`) {
+	for row := range read.Rows(`SELECT r.id, j.idx, j.attempt, j.ended_at > 0, j.boot_id != '' FROM jobs j {{joinInOrder}} jobs r ON r.seq = j.root AND r.id IS NOT NULL`) {
 		var root string
 		var index *int64
 		var latest int

@@ -70,6 +70,6 @@ func (q *Queue) timeOf(s *store.Session) time.Time {
 		return q.clock()
 	}
 	var now int64
-	s.Get(`SELECT ` + store.Clock).Scan(&now)
+	s.Get(`SELECT {{now}}`).Scan(&now)
 	return time.Unix(0, now)
 }

@@ -27,7 +27,7 @@ type gathered struct {
 }
 
 func (tx *postgresTx) each(b *Bulk, args []any) error {
-	args = adapt(args)
+	args = postgresValues(args)
 	for _, g := range tx.gathered {
 		if g.Bulk != b {
 			continue
@@ -45,7 +45,7 @@ func (tx *postgresTx) each(b *Bulk, args []any) error {
 func (tx *postgresTx) queueGathered() {
 	for _, g := range tx.gathered {
 		if len(g.rows) == 1 {
-			tx.putOff.Queue(translateOnce(g.One), g.rows[0]...)
+			tx.putOff.Queue(postgresDialect.renderCached(g.One), g.rows[0]...)
 			continue
 		}
 		columns := make([]any, len(g.rows[0]))

@@ -1,76 +1,101 @@
 package store
 
 import (
-	"database/sql"
-	"database/sql/driver"
-	"regexp"
+	"fmt"
 	"strings"
 	"sync"
+	"text/template"
 )
 
-// rewrites turn what the statements use of SQLite's dialect into PostgreSQL's.
-var rewrites = []struct {
-	from *regexp.Regexp
-	to   string
-}{
-	{regexp.MustCompile(` (INDEXED BY \w+|NOT INDEXED)| STRICT(, WITHOUT ROWID)?|--postgres `), ""},
-	{regexp.MustCompile(`CROSS JOIN`), "JOIN"},
-	{regexp.MustCompile(`\bINTEGER\b`), "BIGINT"},
-	{regexp.MustCompile(`\bBLOB\b`), "BYTEA"},
-	{regexp.MustCompile(`\bTEXT([ ,])`), `TEXT COLLATE "C"$1`},
-	{regexp.MustCompile(`\bINSTR\(`), "STRPOS("},
-	{regexp.MustCompile(`\bunhex\(([^)]*)\)`), "decode($1, 'hex')"},
-	{regexp.MustCompile(`IN \(SELECT value FROM json_each\((\$\d+)\)\)`), "= ANY (translate($1, '[]', '{}')::BIGINT[])"},
-	{regexp.MustCompile(`json_each\((\$\d+)\) (\w+)`), "jsonb_array_elements($1::TEXT::jsonb) $2(value)"},
-	// The other nodes' transactions come one at a time, so this passes only over a lease that is being
-	// renewed, or a row that something besides jobd holds.
-	{regexp.MustCompile(`/\*(FOR UPDATE[^*]*)\*/`), "$1"},
+// dialect spells the parts of SQL in which SQLite and PostgreSQL differ.
+//
+// Every statement and migration is a [text/template] that calls a function for each such part, as in
+//
+//	SELECT seq FROM jobs {{indexedBy "jobs_ready"}} WHERE seq {{inList "$1"}}
+//
+// All other text reaches the database as it is written. Values are always arguments, and never part of the text.
+type dialect struct {
+	functions template.FuncMap
+	rendered  sync.Map // of string, by template
 }
 
-func translate(text string) string {
-	for _, r := range rewrites {
-		text = r.from.ReplaceAllString(text, r.to)
-	}
-	return text
+// spelling is one template function. Each side is a format for the function's arguments.
+type spelling struct {
+	sqlite   string
+	postgres string
 }
 
-var translations sync.Map // of string, by text
+var spellings = map[string]spelling{
+	// Column types. SQLite compares text byte by byte, and so must PostgreSQL.
+	"int":  {sqlite: "INTEGER", postgres: "BIGINT"},
+	"text": {sqlite: "TEXT", postgres: `TEXT COLLATE "C"`},
+	"blob": {sqlite: "BLOB", postgres: "BYTEA"},
 
-func translateOnce(query string) string {
-	known, ok := translations.Load(query)
-	if !ok {
-		known = translate(query)
-		translations.Store(query, known)
-	}
-	return known.(string)
+	// Table options.
+	"strict":             {sqlite: "STRICT"},
+	"strictWithoutRowid": {sqlite: "STRICT, WITHOUT ROWID"},
+
+	// Hints for SQLite's planner. PostgreSQL's is steered by [sessionSettings].
+	"indexedBy":   {sqlite: "INDEXED BY %s"},
+	"notIndexed":  {sqlite: "NOT INDEXED"},
+	"joinInOrder": {sqlite: "CROSS JOIN", postgres: "JOIN"},
+
+	// inList tests for membership in an argument that is a JSON array of integers.
+	"inList": {
+		sqlite:   "IN (SELECT value FROM json_each(%s))",
+		postgres: "= ANY (translate(%s, '[]', '{}')::BIGINT[])",
+	},
+	// jsonElements is a table with an alias and the column "value", made of an argument that is a JSON array.
+	"jsonElements": {
+		sqlite:   "json_each(%s) %s",
+		postgres: "jsonb_array_elements(%s::TEXT::jsonb) %s(value)",
+	},
+	// position is the function that finds one text in another. It counts from 1.
+	"position": {sqlite: "INSTR", postgres: "STRPOS"},
+	// now is the database's clock, in Unix nanoseconds.
+	"now": {
+		sqlite:   "CAST(unixepoch('subsec') * 1000000000 AS INTEGER)",
+		postgres: "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000000)::BIGINT",
+	},
+	// onPostgres is a clause or a statement that SQLite has no use for.
+	"onPostgres": {postgres: "%s"},
 }
 
-// adapt returns values as SQLite would have stored them, but for the text that PostgreSQL refuses.
-func adapt(args []any) []any {
-	values := make([]any, len(args))
-	for i, arg := range args {
-		if plain, err := driver.DefaultParameterConverter.ConvertValue(arg); err == nil { // or else pgx refuses it
-			arg = plain
-		}
-		switch value := arg.(type) {
-		case bool:
-			if arg = int64(0); value {
-				arg = int64(1)
+var (
+	sqliteDialect   = newDialect(func(s spelling) string { return s.sqlite })
+	postgresDialect = newDialect(func(s spelling) string { return s.postgres })
+)
+
+func newDialect(side func(spelling) string) *dialect {
+	d := &dialect{functions: template.FuncMap{}}
+	for name, s := range spellings {
+		format := side(s)
+		d.functions[name] = func(args ...any) string {
+			if format == "" {
+				return ""
 			}
-		case string:
-			arg = strings.ToValidUTF8(strings.ReplaceAll(value, "\x00", "\uFFFD"), "\uFFFD")
+			return fmt.Sprintf(format, args...)
 		}
-		values[i] = arg
 	}
-	return values
+	return d
 }
 
-// truth scans a condition or, as SQLite has them, a number.
-type truth struct{ into *bool }
+// render returns the SQL for a template. The templates are part of the program, so a malformed one panics.
+func (d *dialect) render(text string) string {
+	parsed := template.Must(template.New("sql").Funcs(d.functions).Parse(text))
+	var sql strings.Builder
+	if err := parsed.Execute(&sql, nil); err != nil {
+		panic(err)
+	}
+	return sql.String()
+}
 
-func (t truth) Scan(value any) error {
-	var found sql.NullBool
-	err := found.Scan(value)
-	*t.into = found.Bool
-	return err
+// renderCached is render for a statement that is run again and again.
+func (d *dialect) renderCached(text string) string {
+	if sql, ok := d.rendered.Load(text); ok {
+		return sql.(string)
+	}
+	sql := d.render(text)
+	d.rendered.Store(text, sql)
+	return sql
 }

@@ -33,9 +33,9 @@ const (
 	migrationLock = "1785684580, 2"
 )
 
-// settings are each connection's. Every statement has an index that is meant for it, and a queue's
+// sessionSettings are each connection's. Every statement has an index that is meant for it, and a queue's
 // tables change size too fast for statistics, so the planner is left the choices that SQLite has.
-var settings = map[string]string{
+var sessionSettings = map[string]string{
 	"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "enable_material": "off",
 	"plan_cache_mode": "force_generic_plan", "jit": "off",
 	"default_transaction_isolation":       "read committed",
@@ -74,7 +74,7 @@ func Connect(ctx context.Context, url string) (*Postgres, error) {
 // applySettings uses a statement, since PgBouncer refuses startup parameters that it does not know.
 func applySettings(ctx context.Context, conn *pgx.Conn) error {
 	script := `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`
-	for name, value := range settings {
+	for name, value := range sessionSettings {
 		script += fmt.Sprintf(`; SET %s = '%s'`, name, value)
 	}
 	_, err := conn.Exec(ctx, script)
@@ -101,7 +101,7 @@ func prepareSchema(ctx context.Context, config *pgx.ConnConfig) error {
 	if _, err := db.ExecContext(ctx, lock); err != nil {
 		return classifyAtStart(err)
 	}
-	return classify(migrate(ctx, db, goose.DialectPostgres, translate))
+	return classify(migrate(ctx, db, goose.DialectPostgres, postgresDialect))
 }
 
 // classifyAtStart takes all but a lasting refusal by the server, such as of a password, for an outage.
@@ -154,13 +154,13 @@ func (*Postgres) roomy(bool) bool { return true }
 
 func (p *Postgres) query(query string, args []any) (rows, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), readPatience)
-	found, _ := p.pool.Query(ctx, translateOnce(query), adapt(args)...) // Close has any error
+	found, _ := p.pool.Query(ctx, postgresDialect.renderCached(query), postgresValues(args)...) // Close has any error
 	return postgresRows{found, func() error { cancel(); return nil }}, nil
 }
 
 func (p *Postgres) search(ctx context.Context, query string, args []any) (rows, error) {
 	ctx, cancel := context.WithTimeout(ctx, writePatience)
-	found, _ := p.pool.Query(ctx, translate(query), append([]any{pgx.QueryExecModeDescribeExec}, adapt(args)...)...) // as above
+	found, _ := p.pool.Query(ctx, postgresDialect.render(query), append([]any{pgx.QueryExecModeDescribeExec}, postgresValues(args)...)...) // as above
 	return postgresRows{found, func() error { cancel(); return nil }}, nil
 }
 
@@ -172,7 +172,7 @@ type postgresRows struct {
 func (r postgresRows) Scan(into ...any) error {
 	for i, target := range into {
 		if flag, ok := target.(*bool); ok {
-			into[i] = truth{flag}
+			into[i] = boolScanner{flag}
 		}
 	}
 	return r.Rows.Scan(into...)

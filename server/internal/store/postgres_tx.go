@@ -19,9 +19,6 @@ const (
 	// maxPutOff bounds the statements that wait to be sent.
 	maxPutOff = 512
 
-	// Clock is PostgreSQL's time, in Unix nanoseconds.
-	Clock = `(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000000)::BIGINT`
-
 	channel   = "jobd"
 	maxNotice = 7900 // PostgreSQL takes under 8,000 bytes
 	readOnly  = "25006"
@@ -48,7 +45,7 @@ func (p *Postgres) begin() (transaction, time.Time, error) {
 	defer p.watchHolder()()
 	var now int64
 	first := Session{runner: tx}
-	if first.Get(`SELECT ` + Clock).Scan(&now); first.err != nil {
+	if first.Get(`SELECT {{now}}`).Scan(&now); first.err != nil {
 		tx.rollback()
 	}
 	return tx, time.Unix(0, now), first.err
@@ -78,7 +75,7 @@ func (tx *postgresTx) flush(query string, args []any) (results pgx.BatchResults,
 	tx.queueGathered()
 	batch := tx.putOff
 	tx.putOff = &pgx.Batch{}
-	batch.Queue(translateOnce(query), adapt(args)...)
+	batch.Queue(postgresDialect.renderCached(query), postgresValues(args)...)
 	results = tx.conn.SendBatch(ctx, batch)
 	for range batch.Len() - 1 {
 		_, _ = results.Exec() // the first error stays for the rest
@@ -95,7 +92,7 @@ func (tx *postgresTx) flush(query string, args []any) (results pgx.BatchResults,
 
 func (tx *postgresTx) send(query string, args []any) (err error) {
 	if tx.queueGathered(); tx.putOff.Len() < maxPutOff {
-		tx.putOff.Queue(translateOnce(query), adapt(args)...)
+		tx.putOff.Queue(postgresDialect.renderCached(query), postgresValues(args)...)
 	} else {
 		_, err = tx.exec(query, args)
 	}

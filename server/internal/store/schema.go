@@ -15,9 +15,9 @@ var migrations embed.FS
 // backfills holds what follows a migration's file, by its version.
 var backfills = map[int]func(context.Context, *sql.Tx) error{4: fillArrayUsage}
 
-// migrate brings a database to the latest version. adapt puts a file into its dialect.
-func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, adapt func(string) string) error {
-	provider, err := newProvider(db, dialect, adapt)
+// migrate brings a database to the latest version.
+func migrate(ctx context.Context, db *sql.DB, kind goose.Dialect, d *dialect) error {
+	provider, err := newProvider(db, kind, d)
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, adapt func(
 	return err
 }
 
-func newProvider(db *sql.DB, dialect goose.Dialect, adapt func(string) string) (*goose.Provider, error) {
+func newProvider(db *sql.DB, kind goose.Dialect, d *dialect) (*goose.Provider, error) {
 	files, err := migrations.ReadDir("migrations")
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func newProvider(db *sql.DB, dialect goose.Dialect, adapt func(string) string) (
 			if err != nil {
 				return err
 			}
-			if _, err := tx.ExecContext(ctx, adapt(string(text))); err != nil {
+			if _, err := tx.ExecContext(ctx, d.render(string(text))); err != nil {
 				return err
 			}
 			if backfill := backfills[i+1]; backfill != nil {
@@ -52,5 +52,5 @@ func newProvider(db *sql.DB, dialect goose.Dialect, adapt func(string) string) (
 			return nil
 		}}, nil))
 	}
-	return goose.NewProvider(dialect, db, nil, goose.WithGoMigrations(steps...))
+	return goose.NewProvider(kind, db, nil, goose.WithGoMigrations(steps...))
 }

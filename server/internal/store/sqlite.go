@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -53,7 +52,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if f.ballast.file, err = os.OpenFile(path+"-ballast", os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
 		f.ballast.fill()
 		for again := true; again; again = errors.Is(err, ErrFull) && f.ballast.release(1, ballastStep) {
-			err = fullOr(migrate(ctx, f.writer.db, goose.DialectSQLite3, strings.Clone))
+			err = fullOr(migrate(ctx, f.writer.db, goose.DialectSQLite3, sqliteDialect))
 		}
 	}
 	if err != nil {
@@ -133,7 +132,7 @@ func (p *pool) prepare(query string) (*sql.Stmt, error) {
 	if known, ok := p.statements.Load(query); ok {
 		return known.(*sql.Stmt), nil
 	}
-	statement, err := p.db.Prepare(query) // it is closed with the database
+	statement, err := p.db.Prepare(sqliteDialect.render(query)) // it is closed with the database
 	if err == nil {
 		p.statements.Store(query, statement)
 	}
@@ -167,7 +166,7 @@ func (p *pool) query(query string, args []any) (rows, error) {
 }
 
 func (p *pool) search(ctx context.Context, query string, args []any) (rows, error) {
-	found, err := p.db.QueryContext(ctx, query, args...) //nolint:rowserrcheck // Close does
+	found, err := p.db.QueryContext(ctx, sqliteDialect.render(query), args...) //nolint:rowserrcheck // Close does
 	return sqliteRows{found}, err
 }
 

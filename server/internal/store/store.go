@@ -1,7 +1,7 @@
 // Package store is the server's database: SQLite, or PostgreSQL for a cluster. A write is on disk when
 // it returns, and writes that come together share one sync. In both, one transaction writes at a time.
 //
-// Statements are written once, in SQLite's dialect; see [translate].
+// A statement is written once for both; see [dialect].
 package store
 
 import (

@@ -73,7 +73,7 @@ func errorOf[T any](_ T, err error) error { return err }
 func TestVersionOneIsMigrated(t *testing.T) {
 	path := t.TempDir() + "/jobd.db"
 	old := openPool(path, 1, lockTimeout).db
-	must(must(newProvider(old, goose.DialectSQLite3, strings.Clone)).UpTo(t.Context(), 1))
+	must(must(newProvider(old, goose.DialectSQLite3, sqliteDialect)).UpTo(t.Context(), 1))
 	must(old.Exec(`INSERT INTO jobs (seq, root, id, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, state)
 			VALUES (1, 1, 'a', 'ann', 'p', 1, 0, 500, 64, 1, 2, 0, 2), (2, 2, 'b', 'ann', 'p', 2, 0, 0, 0, 0, 0, 0, 6);
 		INSERT INTO loads VALUES ('ann', 'p', 1, 1, 500, 64, 0); INSERT INTO gpus VALUES ('g', 1); UPDATE totals SET output = 7`))

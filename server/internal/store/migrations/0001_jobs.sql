@@ -3,32 +3,32 @@
 
 -- A row is a plain job, an array, or a member of one. An array's members follow it directly, by index.
 CREATE TABLE jobs (
-    seq        INTEGER PRIMARY KEY, -- the order of submission: created_at, or later if that was taken
-    root       INTEGER NOT NULL,    -- its array's seq, or else its own
-    id         TEXT,                -- NULL for a member, and while the job is being removed
-    idx        INTEGER,             -- NULL unless it is a member
-    item       TEXT    NOT NULL DEFAULT '',
-    size       INTEGER NOT NULL DEFAULT 0, -- of an array
-    owner      TEXT    NOT NULL,
-    pool       TEXT    NOT NULL,
-    created_at INTEGER NOT NULL,
-    priority   INTEGER NOT NULL,
-    millicpus  INTEGER NOT NULL, -- this and memory are reserved while it runs
-    memory     INTEGER NOT NULL,
-    gpus       INTEGER NOT NULL,
-    reserves   INTEGER NOT NULL, -- its lane: 2 if gpus is above 0, and else 1 if either of the others is
+    seq        {{int}}  PRIMARY KEY, -- the order of submission: created_at, or later if that was taken
+    root       {{int}}  NOT NULL,    -- its array's seq, or else its own
+    id         {{text}},                -- NULL for a member, and while the job is being removed
+    idx        {{int}},             -- NULL unless it is a member
+    item       {{text}} NOT NULL DEFAULT '',
+    size       {{int}}  NOT NULL DEFAULT 0, -- of an array
+    owner      {{text}} NOT NULL,
+    pool       {{text}} NOT NULL,
+    created_at {{int}}  NOT NULL,
+    priority   {{int}}  NOT NULL,
+    millicpus  {{int}}  NOT NULL, -- this and memory are reserved while it runs
+    memory     {{int}}  NOT NULL,
+    gpus       {{int}}  NOT NULL,
+    reserves   {{int}}  NOT NULL, -- its lane: 2 if gpus is above 0, and else 1 if either of the others is
 
-    state      INTEGER NOT NULL DEFAULT 6,
-    attempt    INTEGER NOT NULL DEFAULT 1,
-    status     BLOB,                       -- the rest of that attempt's job.v1.JobStatus
-    waits      INTEGER NOT NULL,           -- jobs that it waits for; for a member, 1 until its array lets it go
-    due        INTEGER NOT NULL DEFAULT 0, -- when its delay ends or, if it is running, its lease
-    failures   INTEGER NOT NULL DEFAULT 0, -- retries used
-    boot_id    TEXT    NOT NULL DEFAULT '', -- of the machine, when the job was last claimed
-    stop_grace INTEGER,                    -- set once it has been asked to stop
-    failed     INTEGER NOT NULL DEFAULT 0, -- 1 if it is final and did not succeed; 2 if its array gave up on it
-    ended_at   INTEGER NOT NULL DEFAULT 0
-) STRICT;
+    state      {{int}}  NOT NULL DEFAULT 6,
+    attempt    {{int}}  NOT NULL DEFAULT 1,
+    status     {{blob}},                       -- the rest of that attempt's job.v1.JobStatus
+    waits      {{int}}  NOT NULL,           -- jobs that it waits for; for a member, 1 until its array lets it go
+    due        {{int}}  NOT NULL DEFAULT 0, -- when its delay ends or, if it is running, its lease
+    failures   {{int}}  NOT NULL DEFAULT 0, -- retries used
+    boot_id    {{text}} NOT NULL DEFAULT '', -- of the machine, when the job was last claimed
+    stop_grace {{int}},                    -- set once it has been asked to stop
+    failed     {{int}}  NOT NULL DEFAULT 0, -- 1 if it is final and did not succeed; 2 if its array gave up on it
+    ended_at   {{int}}  NOT NULL DEFAULT 0
+) {{strict}};
 
 CREATE UNIQUE INDEX jobs_by_id ON jobs (id) WHERE id IS NOT NULL;
 CREATE INDEX jobs_listed ON jobs (seq) WHERE id IS NOT NULL;
@@ -44,118 +44,118 @@ CREATE INDEX members ON jobs (root, idx) WHERE idx IS NOT NULL;
 CREATE INDEX members_held ON jobs (seq) WHERE idx IS NOT NULL AND waits > 0 AND due = 0;
 
 CREATE TABLE requests (
-    job         INTEGER PRIMARY KEY,
-    owner       TEXT NOT NULL,
-    key         TEXT,
-    fingerprint BLOB,
-    retry_of    TEXT,
-    restores    TEXT,          -- the id of the job whose checkpoint it goes on from
-    brief       BLOB NOT NULL, -- the few fields of request that scheduling needs
-    text        TEXT NOT NULL, -- the start of its name and command, in lower case, for searches
-    request     BLOB NOT NULL  -- a job.v1.RunJobRequest
-) STRICT;
+    job         {{int}}  PRIMARY KEY,
+    owner       {{text}} NOT NULL,
+    key         {{text}},
+    fingerprint {{blob}},
+    retry_of    {{text}},
+    restores    {{text}},          -- the id of the job whose checkpoint it goes on from
+    brief       {{blob}} NOT NULL, -- the few fields of request that scheduling needs
+    text        {{text}} NOT NULL, -- the start of its name and command, in lower case, for searches
+    request     {{blob}} NOT NULL  -- a job.v1.RunJobRequest
+) {{strict}};
 
 CREATE UNIQUE INDEX requests_by_key ON requests (owner, key) WHERE key IS NOT NULL;
 CREATE INDEX successors ON requests (COALESCE(retry_of, restores), job) WHERE COALESCE(retry_of, restores) IS NOT NULL;
 
 -- Counts of an array's members.
 CREATE TABLE arrays (
-    job       INTEGER PRIMARY KEY,
-    free      INTEGER NOT NULL, -- how many more it may let go
-    tolerance INTEGER NOT NULL, -- how many failures make it give up; 0 is never
-    running   INTEGER NOT NULL DEFAULT 0,
-    succeeded INTEGER NOT NULL DEFAULT 0,
-    failed    INTEGER NOT NULL DEFAULT 0
-) STRICT;
+    job       {{int}}  PRIMARY KEY,
+    free      {{int}}  NOT NULL, -- how many more it may let go
+    tolerance {{int}}  NOT NULL, -- how many failures make it give up; 0 is never
+    running   {{int}}  NOT NULL DEFAULT 0,
+    succeeded {{int}}  NOT NULL DEFAULT 0,
+    failed    {{int}}  NOT NULL DEFAULT 0
+) {{strict}};
 
 -- The attempts before a job's latest.
 CREATE TABLE attempts (
-    job    INTEGER NOT NULL,
-    number INTEGER NOT NULL,
-    status BLOB    NOT NULL, -- a job.v1.JobStatus
+    job    {{int}}  NOT NULL,
+    number {{int}}  NOT NULL,
+    status {{blob}} NOT NULL, -- a job.v1.JobStatus
     PRIMARY KEY (job, number)
-) STRICT, WITHOUT ROWID;
+) {{strictWithoutRowid}};
 
 -- What each job that has not ended depends on, and the files that a checkpoint needs.
 CREATE TABLE dependencies (
-    prior   INTEGER NOT NULL,
-    job     INTEGER NOT NULL,
-    success INTEGER NOT NULL, -- 1 if prior must succeed
-    files   INTEGER NOT NULL, -- 1 if the job reads prior's files
+    prior   {{int}}  NOT NULL,
+    job     {{int}}  NOT NULL,
+    success {{int}}  NOT NULL, -- 1 if prior must succeed
+    files   {{int}}  NOT NULL, -- 1 if the job reads prior's files
     PRIMARY KEY (prior, job)
-) STRICT, WITHOUT ROWID;
+) {{strictWithoutRowid}};
 
 CREATE INDEX dependencies_by_job ON dependencies (job);
 
 CREATE TABLE labels (
-    name  TEXT    NOT NULL,
-    value TEXT    NOT NULL,
-    job   INTEGER NOT NULL,
+    name  {{text}} NOT NULL,
+    value {{text}} NOT NULL,
+    job   {{int}}  NOT NULL,
     PRIMARY KEY (name, value, job)
-) STRICT, WITHOUT ROWID;
+) {{strictWithoutRowid}};
 
 CREATE INDEX labels_by_job ON labels (job);
 
 -- Sums over the jobs and members that have not ended.
 CREATE TABLE loads (
-    owner     TEXT    NOT NULL,
-    pool      TEXT    NOT NULL,
-    queued    INTEGER NOT NULL,
-    running   INTEGER NOT NULL,
-    millicpus INTEGER NOT NULL,
-    memory    INTEGER NOT NULL,
-    want_gpus INTEGER NOT NULL, -- how many of the queued do
+    owner     {{text}} NOT NULL,
+    pool      {{text}} NOT NULL,
+    queued    {{int}}  NOT NULL,
+    running   {{int}}  NOT NULL,
+    millicpus {{int}}  NOT NULL,
+    memory    {{int}}  NOT NULL,
+    want_gpus {{int}}  NOT NULL, -- how many of the queued do
     PRIMARY KEY (owner, pool)
-) STRICT, WITHOUT ROWID;
+) {{strictWithoutRowid}};
 
 -- The GPUs that running jobs have, by their CDI names.
 CREATE TABLE gpus (
-    name TEXT    NOT NULL PRIMARY KEY,
-    job  INTEGER NOT NULL
-) STRICT, WITHOUT ROWID;
+    name {{text}} NOT NULL PRIMARY KEY,
+    job  {{int}}  NOT NULL
+) {{strictWithoutRowid}};
 
 CREATE TABLE pools (
-    name         TEXT    NOT NULL PRIMARY KEY,
-    paused       INTEGER NOT NULL DEFAULT 0,
-    slots        INTEGER NOT NULL DEFAULT 0, -- in force while the config still has config_slots
-    config_slots INTEGER NOT NULL DEFAULT 0,
-    head         INTEGER NOT NULL DEFAULT 0  -- the job that was last shown to an outside consumer
-) STRICT, WITHOUT ROWID;
+    name         {{text}} NOT NULL PRIMARY KEY,
+    paused       {{int}}  NOT NULL DEFAULT 0,
+    slots        {{int}}  NOT NULL DEFAULT 0, -- in force while the config still has config_slots
+    config_slots {{int}}  NOT NULL DEFAULT 0,
+    head         {{int}}  NOT NULL DEFAULT 0  -- the job that was last shown to an outside consumer
+) {{strictWithoutRowid}};
 
 -- The latest changes of state, for watchers.
 CREATE TABLE events (
-    seq     INTEGER PRIMARY KEY,
-    id      TEXT    NOT NULL, -- a member's is its array's
-    idx     INTEGER,
-    owner   TEXT    NOT NULL,
-    state   INTEGER NOT NULL, -- 0 for a removal
-    attempt INTEGER NOT NULL
-) STRICT;
+    seq     {{int}}  PRIMARY KEY,
+    id      {{text}} NOT NULL, -- a member's is its array's
+    idx     {{int}},
+    owner   {{text}} NOT NULL,
+    state   {{int}}  NOT NULL, -- 0 for a removal
+    attempt {{int}}  NOT NULL
+) {{strict}};
 
 -- The attempts that have ended and still have output on disk, in the order of their ending.
 CREATE TABLE outputs (
-    seq     INTEGER PRIMARY KEY,
-    job     INTEGER NOT NULL,
-    attempt INTEGER NOT NULL,
-    bytes   INTEGER NOT NULL
-) STRICT;
+    seq     {{int}}  PRIMARY KEY,
+    job     {{int}}  NOT NULL,
+    attempt {{int}}  NOT NULL,
+    bytes   {{int}}  NOT NULL
+) {{strict}};
 
 CREATE INDEX outputs_by_job ON outputs (job);
 
 -- Jobs that are no longer shown, and whose files and rows have yet to go.
 CREATE TABLE removals (
-    job INTEGER PRIMARY KEY,
-    id  TEXT NOT NULL
-) STRICT;
+    job {{int}}  PRIMARY KEY,
+    id  {{text}} NOT NULL
+) {{strict}};
 
 CREATE TABLE totals (
-    output INTEGER NOT NULL, -- the sum of outputs.bytes
-    skew   INTEGER NOT NULL  -- the most by which a job's seq has been ahead of its created_at
-) STRICT;
+    output {{int}}  NOT NULL, -- the sum of outputs.bytes
+    skew   {{int}}  NOT NULL  -- the most by which a job's seq has been ahead of its created_at
+) {{strict}};
 
 INSERT INTO totals VALUES (0, 0);
 
 CREATE TABLE users (
-    name  TEXT NOT NULL PRIMARY KEY,
-    entry BLOB NOT NULL -- a job.v1.Policy
-) STRICT;
+    name  {{text}} NOT NULL PRIMARY KEY,
+    entry {{blob}} NOT NULL -- a job.v1.Policy
+) {{strict}};
