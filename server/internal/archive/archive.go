@@ -1,4 +1,5 @@
 // Package archive is the storage that all of a cluster's nodes share: a directory, or an S3 bucket.
+// Package artifacts decides what goes into it.
 //
 // Format version 1 has these objects. Each but the first is a tar archive, and none changes once it is there.
 //
@@ -16,22 +17,15 @@ import (
 	"io"
 	"iter"
 	"net/url"
-	"os"
-	"path"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"gocloud.dev/blob"
-	"gocloud.dev/blob/fileblob"
-	_ "gocloud.dev/blob/s3blob" // for s3://
-	"gocloud.dev/gcerrors"
 )
 
-const version = "v1/"
+const (
+	versionPrefix = "v1/"
+	clusterKey    = "cluster"
+)
 
 var (
 	// ErrMissing is the error for an object that is not there.
@@ -40,213 +34,192 @@ var (
 	ErrUnavailable = errors.New("the archive is unavailable")
 )
 
+// Object is an entry of a listing.
+type Object struct {
+	Key     string
+	Size    int64
+	ModTime time.Time
+}
+
+// bucket is a kind of storage. Its keys are relative to [versionPrefix], and its prefixes end in a slash.
+type bucket interface {
+	// put stores all that body yields, durably. After an error it has stored nothing.
+	put(ctx context.Context, key string, body io.Reader) error
+	// get and stat return [ErrMissing] for an object that is not there.
+	get(ctx context.Context, key string) (io.ReadCloser, error)
+	stat(ctx context.Context, key string) error
+	// list calls visit for each object beneath a prefix, in order, until that returns false.
+	list(ctx context.Context, prefix string, visit func(Object) bool) error
+	// delete and deleteAll succeed if there is nothing to delete.
+	delete(ctx context.Context, key string) error
+	deleteAll(ctx context.Context, prefix string) error
+}
+
 // Archive is safe for concurrent use.
 type Archive struct {
-	bucket *blob.Bucket
-	s3     *s3.Client // nil for a directory
-	// Dir is its directory, if it is one.
+	// Dir is the archive's directory, or empty for an S3 bucket.
 	Dir string
-	// Failed hears the cause of each [ErrUnavailable].
+	// Failed is called with the cause of each [ErrUnavailable].
 	Failed func(error)
 
-	unchecked atomic.Pointer[string] // the cluster of a Claim that went unanswered
+	bucket bucket
+	// unverified holds the cluster's id for as long as [Archive.Claim] has not confirmed it.
+	unverified atomic.Pointer[string]
 }
 
-// Open takes an absolute path, a file:// URL or an s3:// one.
-func Open(ctx context.Context, location string) (a *Archive, err error) {
-	a = &Archive{Failed: func(error) {}}
-	switch parsed, malformed := url.Parse(location); {
-	case filepath.IsAbs(location):
-		a.Dir = filepath.Clean(location)
-	case malformed == nil && parsed.Scheme == "file" && parsed.Host == "" && filepath.IsAbs(parsed.Path):
-		a.Dir = filepath.Clean(parsed.Path)
-	case malformed == nil && parsed.Scheme == "s3":
-		if a.bucket, err = blob.OpenBucket(ctx, location); err == nil { // which ignores the path
-			a.bucket.As(&a.s3)
-			a.bucket = blob.PrefixedBucket(a.bucket, strings.TrimPrefix(path.Join("/", parsed.Path, version), "/")+"/")
-		}
-		return a, err
-	default:
-		return nil, errors.New("give an absolute path, or a URL such as s3://BUCKET/PREFIX?region=REGION")
+// Open takes an absolute path, a file:// URL or an s3:// URL.
+func Open(ctx context.Context, location string) (*Archive, error) {
+	if filepath.IsAbs(location) {
+		return openDirectory(location)
 	}
-	a.bucket, err = fileblob.OpenBucket(filepath.Join(a.Dir, version), &fileblob.Options{CreateDir: true, DirFileMode: 0o700, NoTempDir: true, Metadata: fileblob.MetadataDontWrite})
-	return a, err
+	parsed, err := url.Parse(location)
+	switch {
+	case err == nil && parsed.Scheme == "file" && parsed.Host == "" && filepath.IsAbs(parsed.Path):
+		return openDirectory(parsed.Path)
+	case err == nil && parsed.Scheme == "s3" && parsed.Host != "":
+		return openS3(ctx, parsed)
+	}
+	return nil, errors.New("give an absolute path, or a URL such as s3://BUCKET/PREFIX?region=REGION")
 }
 
-// Close releases it.
-func (a *Archive) Close() error { return a.bucket.Close() }
+func newArchive(b bucket, dir string) *Archive {
+	return &Archive{Dir: dir, Failed: func(error) {}, bucket: b}
+}
 
-// isEnd is false for the wrapped one of a connection that was closed.
-func isEnd(err error) bool { return err == io.EOF } //nolint:errorlint // as it says
-
-func (a *Archive) explain(ctx context.Context, err error) error {
+// classify turns an error of the storage into [ErrMissing], [ErrUnavailable] or the context's own.
+func (a *Archive) classify(ctx context.Context, err error) error {
 	switch {
-	case err == nil || isEnd(err):
-		return err
+	case err == nil:
+		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case gcerrors.Code(err) == gcerrors.NotFound:
+	case errors.Is(err, ErrMissing):
 		return ErrMissing
 	}
 	a.Failed(err)
 	return ErrUnavailable
 }
 
+// errPutAborted ends the pipe between a Put's fill and the storage, for the side that has not failed.
+var errPutAborted = errors.New("the upload to the archive was aborted")
+
 // Put stores what fill writes, durably, or else nothing.
 func (a *Archive) Put(ctx context.Context, key string, fill func(io.Writer) error) error {
-	if cluster := a.unchecked.Load(); cluster != nil {
+	if cluster := a.unverified.Load(); cluster != nil {
 		if err := a.Claim(ctx, *cluster, false); err != nil {
-			return a.explain(ctx, err)
+			return a.classify(ctx, err)
 		}
 	}
-	writing, abandon := context.WithCancel(ctx)
-	defer abandon()
-	var file *os.File // fileblob syncs nothing
-	w, err := a.bucket.NewWriter(writing, key, &blob.WriterOptions{ContentType: "application/x-tar", BeforeWrite: func(as func(any) bool) error {
-		if uploader := new(*transfermanager.Client); a.s3 != nil && as(uploader) {
-			// By default it aborts a failed upload under the context that has ended, and so leaves its parts.
-			**uploader = *transfermanager.New(a.s3, func(o *transfermanager.Options) {
-				o.FailTimeout, o.RequestChecksumCalculation = 10*time.Second, a.s3.Options().RequestChecksumCalculation
-			})
-		}
-		as(&file)
-		return nil
-	}})
-	failed := func(err error) error { // here even a missing bucket is the storage's fault
-		if err = a.explain(ctx, err); errors.Is(err, ErrMissing) {
-			return a.explain(ctx, errors.New("there is no such bucket"))
-		}
-		return err
+
+	reader, writer := io.Pipe()
+	stored := make(chan error, 1)
+	go func() {
+		stored <- a.bucket.put(ctx, key, reader)
+		reader.CloseWithError(errPutAborted)
+	}()
+	fillErr := fill(writer)
+	storageEndedFirst := len(stored) > 0
+	if fillErr != nil && !storageEndedFirst {
+		// Not fillErr itself: if that were io.EOF, the storage would keep a truncated object.
+		writer.CloseWithError(errPutAborted)
+		<-stored
+		return fillErr
 	}
+	_ = writer.Close()
+	return a.classify(ctx, <-stored)
+}
+
+// Get calls read with an object. A failure of the storage outranks the error that read returns.
+func (a *Archive) Get(ctx context.Context, key string, read func(io.Reader) error) error {
+	body, err := a.bucket.get(ctx, key)
 	if err != nil {
-		return failed(err)
+		return a.classify(ctx, err)
 	}
-	if err = fill(explaining{Writer: w, explain: failed}); err == nil && file != nil {
-		err = failed(file.Sync())
-	}
-	if err != nil {
-		abandon()
-		_ = w.Close()
-		return err
-	}
-	return failed(errors.Join(w.Close(), a.syncDirs(key)))
-}
-
-func (a *Archive) syncDirs(key string) error {
-	for dir := key; a.Dir != "" && dir != "."; {
-		dir = path.Dir(dir)
-		file, err := os.Open(filepath.Join(a.Dir, version, dir))
-		if err != nil {
-			return err
-		} else if err := errors.Join(file.Sync(), file.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// explaining has the errors of [Archive.explain].
-type explaining struct {
-	io.Reader
-	io.Writer
-	explain func(error) error
-}
-
-func (e explaining) Write(p []byte) (int, error) {
-	n, err := e.Writer.Write(p)
-	return n, e.explain(err)
-}
-
-func (e explaining) Read(p []byte) (int, error) {
-	n, err := e.Reader.Read(p)
-	return n, e.explain(err)
-}
-
-// Get calls read with an object. A failure of the storage outranks what read makes of it.
-func (a *Archive) Get(ctx context.Context, key string, read func(io.Reader) error) (failure error) {
-	r, err := a.bucket.NewReader(ctx, key, nil)
-	if err != nil {
-		return a.explain(ctx, err)
-	}
-	defer r.Close()
-	err = read(explaining{Reader: r, explain: func(err error) error {
-		if err = a.explain(ctx, err); !isEnd(err) {
-			failure = errors.Join(failure, err)
-		}
-		return err
-	}})
-	if failure != nil {
-		return failure
+	defer body.Close()
+	watched := &failureRecorder{reader: body}
+	err = read(watched)
+	if watched.failure != nil {
+		return a.classify(ctx, watched.failure)
 	}
 	return err
 }
 
-// Has reports whether an object is there.
-func (a *Archive) Has(ctx context.Context, key string) (bool, error) {
-	found, err := a.bucket.Exists(ctx, key)
-	return found, a.explain(ctx, err)
+// failureRecorder is a reader that remembers its error.
+type failureRecorder struct {
+	reader  io.Reader
+	failure error
 }
 
-// List yields the objects whose keys begin with prefix, in order. In a directory, some may be unfinished.
-func (a *Archive) List(ctx context.Context, prefix string) iter.Seq2[*blob.ListObject, error] {
-	return func(yield func(*blob.ListObject, error) bool) {
-		for objects := a.bucket.List(&blob.ListOptions{Prefix: prefix}); ; {
-			object, err := objects.Next(ctx)
-			if isEnd(err) || !yield(object, a.explain(ctx, err)) || err != nil {
-				return
-			}
+func (r *failureRecorder) Read(p []byte) (int, error) {
+	n, err := r.reader.Read(p)
+	if err != nil && err != io.EOF { // a wrapped EOF is a broken connection
+		r.failure = err
+	}
+	return n, err
+}
+
+// Has reports whether an object is there.
+func (a *Archive) Has(ctx context.Context, key string) (bool, error) {
+	err := a.classify(ctx, a.bucket.stat(ctx, key))
+	if errors.Is(err, ErrMissing) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// List yields the objects beneath a prefix that ends in a slash, in order.
+// In a directory it also yields unfinished objects, whose keys end in .tmp.
+func (a *Archive) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
+	return func(yield func(Object, error) bool) {
+		err := a.bucket.list(ctx, prefix, func(object Object) bool { return yield(object, nil) })
+		if err != nil {
+			yield(Object{}, a.classify(ctx, err))
 		}
 	}
 }
 
 // Delete removes an object, if it is there.
 func (a *Archive) Delete(ctx context.Context, key string) error {
-	if err := a.explain(ctx, a.bucket.Delete(ctx, key)); !errors.Is(err, ErrMissing) {
-		return err
-	}
-	return nil
+	return a.classify(ctx, a.bucket.delete(ctx, key))
 }
 
 // DeleteAll removes the objects beneath a prefix that ends in a slash.
 func (a *Archive) DeleteAll(ctx context.Context, prefix string) error {
-	if a.Dir != "" { // fileblob would leave the directory
-		return a.explain(ctx, os.RemoveAll(filepath.Join(a.Dir, version, prefix)))
-	}
-	for object, err := range a.List(ctx, prefix) {
-		if err == nil {
-			err = a.Delete(ctx, object.Key)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return a.classify(ctx, a.bucket.deleteAll(ctx, prefix))
 }
 
-// Claim marks the archive as a cluster's or, unless it is the first to have one, checks that it is.
-// If that cannot be done now, it is before anything is stored.
+// Claim checks that the archive belongs to a cluster. With first, it marks an unused archive as that cluster's.
+// If the check fails, [Archive.Put] repeats it before it stores anything.
 func (a *Archive) Claim(ctx context.Context, cluster string, first bool) error {
-	const key = "cluster"
-	var found []byte
-	err := a.Get(ctx, key, func(r io.Reader) (err error) {
-		found, err = io.ReadAll(io.LimitReader(r, 1<<10))
-		return err
-	})
-	if err == nil && string(found) == cluster {
-		a.unchecked.Store(nil)
-	} else if !first {
-		a.unchecked.Store(&cluster)
+	owner, err := a.owner(ctx)
+	if err == nil && owner == cluster {
+		a.unverified.Store(nil)
+		return nil
+	}
+	if !first {
+		a.unverified.Store(&cluster)
 	}
 	switch {
 	case errors.Is(err, ErrMissing) && first:
-		return a.Put(ctx, key, func(w io.Writer) error {
+		return a.Put(ctx, clusterKey, func(w io.Writer) error {
 			_, err := io.WriteString(w, cluster)
 			return err
 		})
 	case errors.Is(err, ErrMissing):
-		return fmt.Errorf("it lacks %s%s, so it is not the one that the other nodes use; a directory must be shared by them all", version, key)
-	case err == nil && string(found) != cluster:
-		return errors.New("it is another cluster's; give each a directory or a prefix of its own")
+		return fmt.Errorf("it lacks %s%s, so it is not the one that the other nodes use; a directory must be shared by them all",
+			versionPrefix, clusterKey)
+	case err != nil:
+		return err
 	}
-	return err
+	return errors.New("it is another cluster's; give each a directory or a prefix of its own")
+}
+
+// owner returns the id of the cluster that has claimed the archive.
+func (a *Archive) owner(ctx context.Context) (string, error) {
+	var id []byte
+	err := a.Get(ctx, clusterKey, func(r io.Reader) (err error) {
+		id, err = io.ReadAll(io.LimitReader(r, 1<<10))
+		return err
+	})
+	return string(id), err
 }

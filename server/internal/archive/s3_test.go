@@ -30,7 +30,6 @@ func TestAnAbandonedUploadLeavesNoParts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer a.Close()
 	broken := errors.New("broken")
 	err = a.Put(t.Context(), "key", func(w io.Writer) error {
 		if _, err := w.Write(make([]byte, 25<<20)); err != nil {
