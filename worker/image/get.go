@@ -30,7 +30,11 @@ type Lease struct {
 }
 
 // Close lets the layers be evicted, once no process holds a shared flock on them. It can be repeated.
-func (l *Lease) Close() { l.release() }
+func (l *Lease) Close() {
+	if l.release != nil {
+		l.release()
+	}
+}
 
 // Get returns an image for this machine's platform, from the cache if it is there. A local one is
 // read again whenever its file has changed.

@@ -36,7 +36,7 @@ func (b *backupCommand) Run(source config.Source) error {
 	c, err := source.Load()
 	if err != nil {
 		return err
-	} else if home, _ := cluster.ReadHome(c.StateDir); c.Database != "" || home.Name != "" {
+	} else if home, _ := cluster.ReadNodeFile(c.StateDir); c.Database != "" || home.Name != "" {
 		return errors.New("this is a cluster's node; back up its database with pg_dump, and its archive and certificates as files")
 	} else if _, err := os.Stat(databasePath(c.StateDir)); err != nil {
 		return fmt.Errorf("there is nothing to back up: %w", err)
@@ -76,10 +76,18 @@ func backUp(ctx context.Context, stateDir, dest string) (count int, err error) {
 		return 0, err
 	}
 	c := &copier{from: stateDir, to: dest, paths: []string{"certs", "audit.log"}}
-	err = queue.Inventory(db,
-		func(id string, _ bool) { count++; c.add("inputs", id) },
-		func(id worker.ID) { c.add("worker", "attempts", id.String()) },
-		func(id string) { c.add("files", strings.Replace(id, ".", "/", 1)) })
+	err = queue.Inventory(db, func(entry queue.Entry) {
+		if !entry.IsMember {
+			count++
+			c.add("inputs", entry.ID)
+		}
+		for number := 1; number <= entry.EndedAttempts; number++ {
+			c.add("worker", "attempts", worker.ID{Job: entry.ID, Attempt: number}.String())
+		}
+		if entry.Ended && entry.EndedAttempts > 0 {
+			c.add("files", strings.Replace(entry.ID, ".", "/", 1))
+		}
+	})
 	pinned, pinsErr := image.PinnedPaths(filepath.Join(stateDir, "images"))
 	for _, path := range pinned {
 		c.add("images", path)
@@ -89,12 +97,11 @@ func backUp(ctx context.Context, stateDir, dest string) (count int, err error) {
 }
 
 // pauseIfRestored keeps a server from running what the original of its state may have run since the backup.
-// It must come before the files are opened.
-func (d *daemon) pauseIfRestored() error {
+func (d *daemon) pauseIfRestored(context.Context) error {
 	if err := d.noticeUnmarkedBackup(); err != nil {
 		return store.Cause(err)
 	}
-	return store.Cause(queue.PauseIfRestored(d.store, slices.Collect(maps.Keys(d.Pools))))
+	return store.Cause(queue.PauseIfRestored(d.store, slices.Collect(maps.Keys(d.settings.Pools))))
 }
 
 // noticeUnmarkedBackup marks a dump of a cluster's database, or a backup of version 3 of the database.
@@ -103,7 +110,7 @@ func (d *daemon) noticeUnmarkedBackup() error {
 		return d.store.NoticeRestoredDump()
 	}
 	// Every server makes this directory before it stores a job, and no backup has it.
-	if _, err := os.Stat(filepath.Join(d.StateDir, "uploads")); !errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Stat(filepath.Join(d.settings.StateDir, "uploads")); !errors.Is(err, os.ErrNotExist) {
 		return nil // opening the files reports any other error
 	}
 	hasJobs, err := queue.HasJobs(d.store)

@@ -47,17 +47,17 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	bridge, err := newBridge(settings, scratch)
+	quiet := slog.New(slog.DiscardHandler)
+	forWorker, err := workerConfig(settings, scratch, quiet)
 	if err != nil {
 		return err
 	}
-	quiet := slog.New(slog.DiscardHandler)
 	images, err := openImages(settings, scratch, quiet)
 	if err != nil {
 		return err
 	}
 	defer images.Close()
-	w, err := worker.New(worker.Config{Dir: scratch, CgroupParent: settings.CgroupParent, Totals: settings.Totals(), NoTracing: settings.NoTrace, Bridge: bridge, Logger: quiet})
+	w, err := worker.New(forWorker)
 	if err != nil {
 		return err
 	}
@@ -80,9 +80,9 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 	} {
 		fmt.Fprintf(out, "%s:\t%s\n", feature.name, map[bool]string{true: "yes", false: "no"}[feature.missing == nil])
 	}
-	flaws := describeSurroundings(out, p)
+	flaws := describeRuntimes(out, p)
 	p.Runtimes.VisitMachines(context.Background())
-	for _, warning := range slices.Concat(p.Warnings, p.Runtimes.Warnings(), flaws, p.ConfigDoubts()) {
+	for _, warning := range slices.Concat(p.Warnings, p.Runtimes.Warnings(), flaws, p.ConfigWarnings()) {
 		fmt.Fprintf(out, "Warning:\t%s\n", warning)
 	}
 	return out.Flush()

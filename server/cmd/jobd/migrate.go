@@ -7,13 +7,12 @@ import (
 	"os"
 
 	"github.com/jobd/jobd/server/internal/archive"
+	"github.com/jobd/jobd/server/internal/artifacts"
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/config"
-	"github.com/jobd/jobd/server/internal/depot"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
-	"github.com/jobd/jobd/worker"
 )
 
 type migrateCommand struct {
@@ -77,12 +76,12 @@ func migrate(ctx context.Context, c *config.Config) (count int, err error) {
 		return 0, err
 	}
 	// This comes first, so that the jobs can never be run from both databases.
-	identity, err := cluster.Settle(c.StateDir, shared.ID, c.NodeName)
+	identity, err := cluster.ClaimStateDir(c.StateDir, shared.ID, c.NodeName)
 	if err != nil {
 		return 0, err
 	}
 	if err = queue.Import(to, from, c.NodeName, identity, a != nil); err != nil && !errors.Is(err, store.ErrUnavailable) {
-		return 0, errors.Join(err, os.Remove(cluster.HomePath(c.StateDir)))
+		return 0, errors.Join(err, os.Remove(cluster.NodeFilePath(c.StateDir)))
 	}
 	return count, err
 }
@@ -93,15 +92,20 @@ func archiveInputs(ctx context.Context, stateDir string, db *store.Store, a *arc
 	if err != nil {
 		return 0, err
 	}
-	err = queue.Inventory(db, func(id string, final bool) {
-		count++
-		switch _, none := os.Stat(local.InputsDir(id)); {
-		case none != nil || failure != nil:
-		case a != nil:
-			failure = depot.PackInputs(ctx, a, id, local.InputsDir(id))
-		case !final:
-			failure = fmt.Errorf("job %s has input files and has not ended, and %w", id, depot.ErrNoArchive)
+	err = queue.Inventory(db, func(entry queue.Entry) {
+		if entry.IsMember {
+			return
 		}
-	}, func(worker.ID) {}, func(string) {})
+		count++
+		dir := local.InputsDir(entry.ID)
+		_, noInputs := os.Stat(dir)
+		switch {
+		case noInputs != nil || failure != nil:
+		case a != nil:
+			failure = artifacts.ArchiveInputs(ctx, a, entry.ID, dir)
+		case !entry.Ended:
+			failure = fmt.Errorf("job %s has input files and has not ended, and %w", entry.ID, artifacts.ErrNoArchive)
+		}
+	})
 	return count, errors.Join(err, failure)
 }

@@ -13,92 +13,91 @@ import (
 	"time"
 
 	"github.com/jobd/jobd/certs"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/archive"
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/pki"
-	"github.com/jobd/jobd/server/internal/queue"
-	"github.com/jobd/jobd/server/internal/scheduler"
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
-// archivePatience is how long a start waits for the archive.
-const archivePatience = 10 * time.Second
+const (
+	// archiveStartTimeout is how long a start waits for the archive.
+	archiveStartTimeout = 10 * time.Second
+	// revocationPeriod is how often a node exchanges revocations with the database.
+	revocationPeriod = time.Second
+)
 
-// openStore opens the database that the settings name. In a cluster it also returns that as what it is.
-func openStore(ctx context.Context, c *config.Config) (*store.Store, *store.Postgres, error) {
-	if c.Database != "" {
-		database, err := store.Connect(ctx, c.Database)
-		if err != nil {
-			return nil, nil, fmt.Errorf("--database: %w", store.Cause(err))
-		}
-		return store.New(database), database, nil
-	}
-	if home, err := cluster.ReadHome(c.StateDir); err != nil || home.Name != "" {
-		return nil, nil, cmp.Or(err, fmt.Errorf("%s belongs to the node %s of a cluster, so give its --database", c.StateDir, home.Name))
-	}
-	db, err := store.Open(ctx, databasePath(c.StateDir))
-	return db, nil, err
+// node is what a server needs in order to be one of a cluster's.
+type node struct {
+	settings *config.Config
+	store    *store.Store
+	database *store.Postgres
+	archive  *archive.Archive // or nil
+	secret   string
+	// identity is that of the state directory. It is empty on a node that only serves the API.
+	identity string
+	// address is where the other nodes reach this one.
+	address string
 }
 
-// openStore waits for a cluster's database for as long as the node's lease.
-func (d *daemon) openStore(ctx context.Context) (err error) {
-	if _, err := os.Stat(databasePath(d.StateDir)); err == nil && d.Database != "" {
-		return fmt.Errorf("%s has a database of its own; jobd migrate moves it into the cluster's, or give another --state-dir", d.StateDir)
-	}
-	var database *store.Postgres
-	for began, first := time.Now(), true; ; first = false {
-		if d.store, database, err = openStore(ctx, d.Config); !errors.Is(err, store.ErrUnavailable) || time.Since(began) > time.Duration(d.Lease) || ctx.Err() != nil {
-			break
-		} else if first {
-			d.log.Warn("waiting for the database", "error", err)
-		}
-		time.Sleep(250 * time.Millisecond)
-	}
-	if database != nil {
-		d.node = &scheduler.NodeConfig{Database: database, Name: d.NodeName, Version: version()}
-	}
-	return err
-}
-
-// prepareNode checks that this node belongs with the others, before it makes anything.
-func (d *daemon) prepareNode(ctx context.Context) error {
-	shared, err := d.store.Cluster()
+// openNode checks that this server belongs with the cluster's other nodes, before it makes anything.
+func openNode(ctx context.Context, c *config.Config, db *store.Store, database *store.Postgres, log *slog.Logger) (*node, error) {
+	shared, err := db.Cluster()
 	if err != nil {
-		return store.Cause(err)
+		return nil, store.Cause(err)
 	}
-	if _, missing := os.Stat(serverFiles(d.Config).CA); missing != nil && d.ServerCert == "" {
-		if others, err := d.store.HasNodes(); err != nil || others {
-			return cmp.Or(err, fmt.Errorf("the cluster has an authority already; where that is, run jobd certs issue --node HOST --out DIR, and put DIR's files in %s", pki.In(d.StateDir)))
+	if err := checkAuthority(c, db); err != nil {
+		return nil, err
+	}
+	n := &node{settings: c, store: db, database: database, secret: shared.Secret}
+	if !c.NoWorker {
+		n.identity, err = cluster.ClaimStateDir(c.StateDir, shared.ID, c.NodeName)
+		if err != nil {
+			return nil, err
 		}
 	}
-	if d.node.Secret = shared.Secret; !d.NoWorker {
-		if d.node.Identity, err = cluster.Settle(d.StateDir, shared.ID, d.NodeName); err != nil {
-			return err
-		}
+	n.archive, err = openArchive(ctx, c, db, shared, log)
+	if errors.Is(err, archive.ErrUnavailable) && shared.Archived { // jobs can run until it is back
+		return n, nil
 	}
-	d.node.Archive, err = openArchive(ctx, d.Config, d.store, shared, d.log)
-	if errors.Is(err, archive.ErrUnavailable) && shared.Archived { // jobs can run without it
+	return n, err
+}
+
+// checkAuthority keeps a later node from making an authority of its own, which the others would not trust.
+func checkAuthority(c *config.Config, db *store.Store) error {
+	if _, err := os.Stat(serverFiles(c).CA); err == nil || c.ServerCert != "" {
 		return nil
 	}
-	return err
+	hasNodes, err := db.HasNodes()
+	if err != nil || !hasNodes {
+		return err
+	}
+	return fmt.Errorf("the cluster has an authority already; where that is, run jobd certs issue --node HOST --out DIR, "+
+		"and put DIR's files in %s", pki.In(c.StateDir))
 }
 
 // openArchive returns nil if there is none. It returns the archive even with an [archive.ErrUnavailable].
 func openArchive(ctx context.Context, c *config.Config, db *store.Store, shared store.Cluster, log *slog.Logger) (*archive.Archive, error) {
 	if c.Archive == "" && shared.Archived {
 		return nil, errors.New("the cluster has an archive, so each node needs its --archive")
-	} else if c.Archive == "" {
+	}
+	if c.Archive == "" {
 		return nil, nil
 	}
 	a, err := archive.Open(ctx, c.Archive)
-	if err == nil {
-		a.Failed = func(err error) { log.Error("the archive failed", "error", err.Error()) }
-		ctx, cancel := context.WithTimeout(ctx, archivePatience)
-		defer cancel()
-		if err = a.Claim(ctx, shared.ID, !shared.Archived); ctx.Err() != nil {
-			err = archive.ErrUnavailable
-		}
+	if err != nil {
+		return nil, fmt.Errorf("--archive: %w", err)
+	}
+	a.Failed = func(err error) { log.Error("the archive failed", "error", err.Error()) }
+
+	ctx, cancel := context.WithTimeout(ctx, archiveStartTimeout)
+	defer cancel()
+	err = a.Claim(ctx, shared.ID, !shared.Archived)
+	if ctx.Err() != nil {
+		err = archive.ErrUnavailable
 	}
 	if err != nil {
 		return a, fmt.Errorf("--archive: %w", err)
@@ -106,49 +105,76 @@ func openArchive(ctx context.Context, c *config.Config, db *store.Store, shared 
 	return a, db.SetArchived()
 }
 
-// introduceNode needs the port and the certificates.
-func (d *daemon) introduceNode() error {
-	if !certs.IsNode(d.trust.Certificate()) {
-		return fmt.Errorf("%s is not a node's certificate; jobd certs issue --node makes one, and docs/cluster.md says what another authority's needs", serverFiles(d.Config).Cert)
+// introduce completes a node once it has its port and its certificates.
+func (n *node) introduce(listening net.Addr, trust *pki.Trust) error {
+	if !certs.IsNode(trust.Certificate()) {
+		return fmt.Errorf("%s is not a node's certificate; jobd certs issue --node makes one, "+
+			"and docs/cluster.md says what another authority's needs", serverFiles(n.settings).Cert)
 	}
-	host, port, _ := net.SplitHostPort(cmp.Or(d.Advertise, d.listener.Addr().String()))
+	host, port, _ := net.SplitHostPort(cmp.Or(n.settings.Advertise, listening.String()))
 	if net.ParseIP(host).IsUnspecified() {
 		host, _ = os.Hostname()
 	}
-	d.node.Address, d.node.TLS = net.JoinHostPort(host, port), d.trust.NodeConfig()
-	return store.Cause(d.shareRevocations())
+	n.address = net.JoinHostPort(host, port)
+	return store.Cause(n.shareRevocations(trust))
 }
 
-// refusedName lets a state directory that no job has run in take another name.
-func (d *daemon) refusedName(err error) error {
-	if attempts, _ := os.ReadDir(filepath.Join(d.StateDir, "worker", "attempts")); errors.Is(err, queue.ErrNameTaken) && len(attempts) == 0 && !d.NoWorker {
-		return errors.Join(err, os.Remove(cluster.HomePath(d.StateDir)))
+// newMember returns the node's membership.
+func (n *node) newMember(current func() *policy.Policy, log *slog.Logger) *cluster.Member {
+	name := n.settings.NodeName
+	offer := func() *jobv1.Node {
+		offer := current().Offer()
+		offer.Name = name
+		offer.Address = n.address
+		offer.Version = version()
+		if offer.GetWorker() {
+			offer.Labels[job.NodeLabel] = name
+		}
+		return offer
 	}
-	return store.Cause(err)
+	return cluster.NewMember(cluster.Config{
+		Store:    n.store,
+		Listen:   n.database.Listen,
+		Name:     name,
+		Identity: n.identity,
+		Lease:    time.Duration(n.settings.Lease),
+		Offer:    offer,
+		Logger:   log,
+	})
 }
 
-// shareRevocations tells the cluster of those that were made here, and takes up the rest.
-func (d *daemon) shareRevocations() error {
-	known, err := d.store.Revocations()
+// releaseUnusedName lets a state directory whose name was refused take another, if no job has run in it.
+func releaseUnusedName(c *config.Config) error {
+	attempts, _ := os.ReadDir(filepath.Join(c.StateDir, "worker", "attempts"))
+	if len(attempts) > 0 || c.NoWorker {
+		return nil
+	}
+	return os.Remove(cluster.NodeFilePath(c.StateDir))
+}
+
+// shareRevocations takes up the cluster's revocations, and tells the cluster of those that were made here.
+func (n *node) shareRevocations(trust *pki.Trust) error {
+	known, err := n.store.Revocations()
 	if err != nil {
 		return err
 	}
-	d.trust.Refuse(known)
-	untold := slices.DeleteFunc(pki.In(d.StateDir).RevokedIDs(), func(id string) bool {
-		_, told := slices.BinarySearch(known, id)
-		return told
+	trust.Refuse(known)
+	untold := slices.DeleteFunc(pki.In(n.settings.StateDir).RevokedIDs(), func(id string) bool {
+		_, isKnown := slices.BinarySearch(known, id)
+		return isKnown
 	})
 	if len(untold) == 0 {
 		return nil
 	}
-	return d.store.Revoke(untold...)
+	return n.store.Revoke(untold...)
 }
 
-func (d *daemon) keepSharingRevocations(ctx context.Context) {
-	for ticks := time.Tick(time.Second); ; {
+func (n *node) keepSharingRevocations(ctx context.Context, trust *pki.Trust) {
+	ticks := time.Tick(revocationPeriod)
+	for {
 		select {
 		case <-ticks:
-			_ = d.shareRevocations() // the lease's renewal tells of the database's trouble
+			_ = n.shareRevocations(trust) // the membership reports an outage of the database
 		case <-ctx.Done():
 			return
 		}

@@ -13,6 +13,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 )
 
@@ -21,23 +22,38 @@ const (
 	recheckPeriod = time.Second
 	// maxUserBytes bounds the memory that one user's requests and unread answers hold.
 	maxUserBytes = 128 << 20
+	// smallCall is how much a call may hold even past that bound, so that a stop still gets through.
+	smallCall = 4 << 10
 )
 
-// calls holds the calls that are open. The zero value is ready to use.
+// calls lets calls in, holds each user to their limits, and ends the calls of a user who loses the right to them.
 type calls struct {
-	mu    sync.Mutex // guards all of it, and each load's counts
+	trust  *pki.Trust
+	policy func() *policy.Policy
+
+	mu    sync.Mutex // guards the rest, and each load's counts
 	open  map[*call]bool
 	loads map[string]*load // by user
 }
 
 // load is what one user has open.
 type load struct {
-	counts map[bool]int // by rule.stream
-	bytes  atomic.Int64
+	streams int
+	others  int
+	bytes   atomic.Int64
 }
 
+// countFor returns the count that calls with a rule go toward, and what the user is told that it counts.
+func (l *load) countFor(r rule) (count *int, name string) {
+	if r.stream {
+		return &l.streams, "streams and waits"
+	}
+	return &l.others, "calls"
+}
+
+// call is a request that has been let in.
 type call struct {
-	*caller
+	caller   *caller
 	rule     rule
 	cancel   context.CancelCauseFunc
 	response *http.ResponseController
@@ -45,48 +61,73 @@ type call struct {
 	held     atomic.Int64 // its part of load.bytes
 }
 
-// add enters a call. It returns the request to go on with, and a function to call when that is served.
-func (c *calls) add(w http.ResponseWriter, r *http.Request, rule rule, limit int) (_ *http.Request, done func(), _ error) {
-	caller := callerOf(r.Context())
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.open == nil {
-		c.open, c.loads = map[*call]bool{}, map[string]*load{}
-	}
-	own := c.loads[caller.GetName()]
-	if own == nil {
-		own = &load{counts: map[bool]int{}}
-		c.loads[caller.GetName()] = own
-	}
-	if own.counts[rule.stream] >= limit {
-		kind := map[bool]string{true: "streams and waits", false: "calls"}[rule.stream]
-		return nil, nil, errorf(connect.CodeResourceExhausted, "you have too many %s open: the limit is %d (the server's --max-user-streams)", kind, limit)
-	}
-	ctx, cancel := context.WithCancelCause(r.Context())
-	entry := &call{caller: caller, rule: rule, cancel: cancel, response: http.NewResponseController(w), load: own}
-	c.open[entry], caller.call = true, entry
-	own.counts[rule.stream]++
-	if r = r.WithContext(ctx); !rule.bulk {
-		r.Body = meteredBody{r.Body, entry}
-	}
-	return r, func() {
-		own.bytes.Add(-entry.held.Load())
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.open, entry)
-		own.counts[rule.stream]--
-		cancel(nil)
-	}, nil
+func newCalls(trust *pki.Trust, current func() *policy.Policy) *calls {
+	return &calls{trust: trust, policy: current, open: map[*call]bool{}, loads: map[string]*load{}}
 }
 
-// charge counts memory that the call takes or, if bytes is negative, gives back.
+// authorize lets a call in by its rule, and keeps track of it while it lasts.
+func (cs *calls) authorize(rule rule, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithCancelCause(r.Context())
+		defer cancel(nil)
+		c := &call{caller: callerOf(ctx), rule: rule, cancel: cancel, response: http.NewResponseController(w)}
+		if err := cs.add(c); err != nil {
+			refuse(w, r, err)
+			return
+		}
+		defer cs.remove(c)
+
+		r = r.WithContext(ctx)
+		if !rule.bulk {
+			r.Body = meteredBody{r.Body, c}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (cs *calls) add(c *call) error {
+	if err := c.rule.check(c.caller.User); err != nil {
+		return err
+	}
+	limit := int(cs.policy().Config.MaxUserStreams)
+	user := c.caller.GetName()
+
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.loads[user] == nil {
+		cs.loads[user] = &load{}
+	}
+	c.load = cs.loads[user]
+	count, name := c.load.countFor(c.rule)
+	if *count >= limit {
+		return tooBusy("you have too many %s open: the limit is %d (the server's --max-user-streams)", name, limit)
+	}
+	*count++
+	cs.open[c] = true
+	c.caller.call = c
+	return nil
+}
+
+func (cs *calls) remove(c *call) {
+	c.load.bytes.Add(-c.held.Load())
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	delete(cs.open, c)
+	count, _ := c.load.countFor(c.rule)
+	*count--
+}
+
+// charge counts memory that the call takes.
 func (c *call) charge(bytes int) error {
-	if held := c.held.Add(int64(bytes)); c.load.bytes.Add(int64(bytes)) > maxUserBytes && held > 4<<10 { // a stop still gets through
-		return errorf(connect.CodeResourceExhausted, "your open requests and unread answers are together larger than the limit of %d MiB", maxUserBytes>>20)
+	held := c.held.Add(int64(bytes))
+	total := c.load.bytes.Add(int64(bytes))
+	if total > maxUserBytes && held > smallCall {
+		return tooBusy("your open requests and unread answers are together larger than the limit of %d MiB", maxUserBytes>>20)
 	}
 	return nil
 }
 
+// meteredBody charges all that is read of a request to its call.
 type meteredBody struct {
 	io.ReadCloser
 	call *call
@@ -101,59 +142,81 @@ func (b meteredBody) Read(p []byte) (int, error) {
 }
 
 // end cancels a call, and frees its handler even from a client that has stopped reading or writing.
-func (c *calls) end(entry *call, cause error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.open[entry] { // its response must not be touched once it is served
-		delete(c.open, entry)
-		entry.cancel(cause)
-		_ = entry.response.SetReadDeadline(time.Now().Add(recheckPeriod))
-		_ = entry.response.SetWriteDeadline(time.Now().Add(recheckPeriod))
+func (cs *calls) end(c *call, cause error) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if !cs.open[c] { // a response must not be touched once it has been served
+		return
 	}
+	delete(cs.open, c)
+	c.cancel(cause)
+	_ = c.response.SetReadDeadline(time.Now().Add(recheckPeriod))
+	_ = c.response.SetWriteDeadline(time.Now().Add(recheckPeriod))
 }
 
-func (s *service) recheckCalls(ctx context.Context) {
-	for ticks := time.Tick(recheckPeriod); ; {
+func (cs *calls) keepRechecking(ctx context.Context) {
+	ticks := time.Tick(recheckPeriod)
+	for {
 		select {
 		case <-ticks:
-			s.recheck()
+			cs.recheck()
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
+// verdict is who the holder of some certificates is now, or why they are nobody.
+type verdict struct {
+	user policy.User
+	err  error
+}
+
 // recheck ends the calls that would no longer be let in.
-func (s *service) recheck() {
-	s.calls.mu.Lock()
-	open := slices.Collect(maps.Keys(s.calls.open))
-	s.calls.mu.Unlock()
-	type standing struct {
-		user policy.User
-		err  error
-	}
-	known := map[string]standing{} // by certificates, since one user can have thousands of calls
-	for _, entry := range open {
-		if entry.path == healthCheck { // it may be no user's
+func (cs *calls) recheck() {
+	cs.mu.Lock()
+	open := slices.Collect(maps.Keys(cs.open))
+	cs.mu.Unlock()
+
+	verdicts := map[string]verdict{} // by certificates, since one user can have thousands of calls
+	for _, c := range open {
+		if c.caller.path == healthCheck { // it may be no user's
 			continue
 		}
-		now, ok := known[entry.peer.Key()]
-		if !ok {
-			if err := s.Trust.Check(entry.peer); err != nil {
-				now.err = connect.NewError(connect.CodeUnauthenticated, err)
-			} else if now.user, now.err = s.Policy().Find(entry.peer.Name, entry.peer.Own); now.err != nil && !errors.Is(now.err, policy.ErrDenied) {
-				continue // the store's trouble is no judgement of the user
-			}
-			known[entry.peer.Key()] = now
+		now, known := verdicts[c.caller.peer.Key()]
+		if !known {
+			now, known = cs.identifyAgain(c.caller.peer)
 		}
-		if now.err == nil {
-			now.err = entry.rule.check(now.user)
+		if !known {
+			continue
 		}
-		if now.err == nil && (now.user.Reach() != entry.Reach() && entry.Reach() == "" || entry.IsAdmin() && !now.user.IsAdmin()) {
-			now.err = errorf(connect.CodeUnavailable, "what you may see has changed; ask again")
-		}
-		if now.err != nil {
-			s.calls.end(entry, now.err)
+		verdicts[c.caller.peer.Key()] = now
+		if err := c.mayGoOn(now); err != nil {
+			cs.end(c, err)
 		}
 	}
+}
+
+// identifyAgain reports false if the store has failed, which is no judgement of the user.
+func (cs *calls) identifyAgain(peer pki.Peer) (_ verdict, known bool) {
+	if err := cs.trust.Check(peer); err != nil {
+		return verdict{err: connect.NewError(connect.CodeUnauthenticated, err)}, true
+	}
+	user, err := cs.policy().Find(peer.Name, peer.Own)
+	return verdict{user: user, err: err}, err == nil || errors.Is(err, policy.ErrDenied)
+}
+
+func (c *call) mayGoOn(now verdict) error {
+	if now.err != nil {
+		return now.err
+	}
+	if err := c.rule.check(now.user); err != nil {
+		return err
+	}
+	lostOthersJobs := c.caller.Reach() == "" && now.user.Reach() != ""
+	lostAdmin := c.caller.IsAdmin() && !now.user.IsAdmin()
+	if lostOthersJobs || lostAdmin {
+		return errorf(connect.CodeUnavailable, "what you may see has changed; ask again")
+	}
+	return nil
 }

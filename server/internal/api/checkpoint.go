@@ -4,37 +4,29 @@ import (
 	"context"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/runner"
 )
 
-func (s *service) CheckpointJob(ctx context.Context, request *jobv1.CheckpointJobRequest) (*jobv1.CheckpointJobResponse, error) {
-	if err := s.checkParts(request); err != nil {
-		return nil, err
-	}
-	job, err := s.findOwn(ctx, request.GetId(), "checkpoint it")
-	if err != nil {
-		return nil, err
-	}
-	s.audit(ctx, "checkpoint", "job", job.GetId(), "owner", job.GetOwner()) // now, since it goes ahead even if the call ends
-	if job, err = s.Scheduler.Checkpoint(ctx, job); err != nil {
-		return nil, err
-	}
-	return &jobv1.CheckpointJobResponse{Status: job.GetStatus()}, nil
+// checkpointHandler saves running jobs. [submitHandler] restores them.
+type checkpointHandler struct {
+	find    finder
+	known   knownFields
+	control *runner.Control
 }
 
-func (s *service) RestoreJob(ctx context.Context, request *jobv1.RestoreJobRequest) (*jobv1.RestoreJobResponse, error) {
-	if err := s.checkParts(request); err != nil {
+func (h *checkpointHandler) CheckpointJob(ctx context.Context, request *jobv1.CheckpointJobRequest) (*jobv1.CheckpointJobResponse, error) {
+	if err := h.known.check(request); err != nil {
 		return nil, err
 	}
-	saved, err := s.findOwn(ctx, request.GetId(), "restore it")
+	j, err := h.find.owned(ctx, request.GetId(), "checkpoint it")
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := s.Scheduler.Restore(saved, request.GetKey())
-	if err == nil {
-		err = s.acknowledge(ctx, &receipt, "restored_from", saved.GetId(), "owner", saved.GetOwner())
-	}
+	// The record comes first, since the checkpoint goes ahead even if the call ends.
+	callerOf(ctx).audit("checkpoint", "job", j.ID, "owner", j.Owner)
+	j, err = h.control.Checkpoint(ctx, j)
 	if err != nil {
 		return nil, err
 	}
-	return &jobv1.RestoreJobResponse{Id: receipt.GetId(), Status: receipt.GetStatus()}, nil
+	return &jobv1.CheckpointJobResponse{Status: j.Status}, nil
 }

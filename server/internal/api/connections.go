@@ -3,84 +3,100 @@ package api
 import (
 	"context"
 	"crypto/tls"
+	"log/slog"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"github.com/jobd/jobd/server/internal/pki"
+	"github.com/jobd/jobd/server/internal/policy"
 )
 
 // refusalTime is how long a connection past its user's limit is kept, to tell its requests so.
 const refusalTime = 2 * time.Second
 
-// connections counts the open ones, in all and by their user's certificate.
+// connections holds the open connections to their limits, in all and for each certificate.
+// It counts by certificate and not by user, so that a revoked certificate crowds out only itself.
 type connections struct {
-	Config
+	policy func() *policy.Policy
+	log    *slog.Logger
 
-	mu       sync.Mutex // guards the rest, and each connection's fields
-	open     map[net.Conn]*connection
-	byUser   map[string]int
-	lastFull time.Time
+	mu            sync.Mutex // guards the rest, and each connection's fields
+	open          map[net.Conn]*connection
+	byCertificate map[string]int
+	lastWarning   time.Time
 }
 
 type connection struct {
-	user    *string // set after the handshake
-	refused bool
+	// certificate is the id of the client's, once the handshake is over.
+	certificate string
+	refused     bool
 }
 
 type connectionKey struct{}
 
-func (c *connections) add(ctx context.Context, conn net.Conn) context.Context {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.open == nil {
-		c.open, c.byUser = map[net.Conn]*connection{}, map[string]int{}
-	}
-	c.open[conn] = &connection{}
-	if limit := int(c.Policy().Config.MaxConnections); len(c.open) > limit {
+func newConnections(current func() *policy.Policy, log *slog.Logger) *connections {
+	return &connections{policy: current, log: log, open: map[net.Conn]*connection{}, byCertificate: map[string]int{}}
+}
+
+// add is the server's ConnContext.
+func (cs *connections) add(ctx context.Context, conn net.Conn) context.Context {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	c := &connection{}
+	cs.open[conn] = c
+	limit := int(cs.policy().Config.MaxConnections)
+	if len(cs.open) > limit {
 		_ = conn.Close() // before the handshake there is no way to say why
-		if time.Since(c.lastFull) > time.Minute {
-			c.lastFull = time.Now()
-			c.Logger.Warn("refusing connections past the limit of --max-connections", "limit", limit)
+		if time.Since(cs.lastWarning) > time.Minute {
+			cs.lastWarning = time.Now()
+			cs.log.Warn("refusing connections past the limit of --max-connections", "limit", limit)
 		}
 	}
-	return context.WithValue(ctx, connectionKey{}, c.open[conn])
+	return context.WithValue(ctx, connectionKey{}, c)
 }
 
-// change counts a connection as its user's from the first that is heard on it, request or not.
-func (c *connections) change(conn net.Conn, state http.ConnState) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch entry := c.open[conn]; {
-	case entry == nil:
+// change is the server's ConnState. It counts a connection from the first that is heard on it, request or not.
+func (cs *connections) change(conn net.Conn, state http.ConnState) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	c := cs.open[conn]
+	switch {
+	case c == nil:
 	case state == http.StateClosed:
-		if delete(c.open, conn); entry.user != nil && !entry.refused {
-			c.byUser[*entry.user]--
+		delete(cs.open, conn)
+		if c.certificate != "" && !c.refused {
+			cs.byCertificate[c.certificate]--
 		}
-	case state == http.StateActive && entry.user == nil:
-		secure := conn.(*tls.Conn)
-		name := pki.ID(secure.ConnectionState().PeerCertificates[0]) // so that a revoked one crowds out only itself
-		if entry.user, entry.refused = &name, c.byUser[name] >= int(c.Policy().Config.MaxUserConnections); entry.refused {
-			time.AfterFunc(refusalTime, func() { _ = secure.NetConn().Close() })
-		} else {
-			c.byUser[name]++
-		}
+	case state == http.StateActive && c.certificate == "":
+		cs.count(c, conn.(*tls.Conn))
 	}
 }
 
-func (c *connections) limit(next http.Handler) http.Handler {
+// count needs cs.mu.
+func (cs *connections) count(c *connection, conn *tls.Conn) {
+	c.certificate = pki.ID(conn.ConnectionState().PeerCertificates[0])
+	c.refused = cs.byCertificate[c.certificate] >= int(cs.policy().Config.MaxUserConnections)
+	if c.refused {
+		time.AfterFunc(refusalTime, func() { _ = conn.NetConn().Close() })
+		return
+	}
+	cs.byCertificate[c.certificate]++
+}
+
+// limit refuses the requests on a connection that is past its certificate's limit.
+func (cs *connections) limit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c.mu.Lock()
+		cs.mu.Lock()
 		refused := r.Context().Value(connectionKey{}).(*connection).refused
-		c.mu.Unlock()
+		cs.mu.Unlock()
 		if !refused {
 			next.ServeHTTP(w, r)
 			return
 		}
 		closeAfter(w, r)
-		c.refuse(w, r, errorf(connect.CodeResourceExhausted, "you have too many connections open: the limit is %d (the server's --max-user-connections)", c.Policy().Config.MaxUserConnections))
+		limit := cs.policy().Config.MaxUserConnections
+		refuse(w, r, tooBusy("you have too many connections open: the limit is %d (the server's --max-user-connections)", limit))
 	})
 }

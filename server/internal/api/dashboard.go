@@ -60,15 +60,14 @@ var webFiles = sync.OnceValue(func() map[string]webFile {
 
 var acceptsGzip = regexp.MustCompile(`(?i)(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])|,|$)`)
 
-func (s *service) serveDashboard(w http.ResponseWriter, r *http.Request) {
+func serveDashboard(w *response, r *http.Request) error {
 	name := "index.html"
 	if asset := r.PathValue("name"); asset != "" {
 		name = "assets/" + asset
 	}
 	file, ok := webFiles()[name]
 	if !ok {
-		s.refuse(w, r, errorf(connect.CodeNotFound, "the dashboard has no file %.100q", name))
-		return
+		return errorf(connect.CodeNotFound, "the dashboard has no file %.100q", name)
 	}
 	setPageHeaders(w, name, dashboardPolicy)
 	body, coding := file.plain, "identity"
@@ -80,6 +79,7 @@ func (s *service) serveDashboard(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "private, no-cache") // the names outlast an upgrade
 	w.Header().Set("ETag", fmt.Sprintf(`"%x-%s"`, file.digest[:12], coding))
 	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(body))
+	return nil
 }
 
 func setPageHeaders(w http.ResponseWriter, name, policy string) {
@@ -98,8 +98,8 @@ func opensDashboard(r *http.Request) bool {
 var styleElement = regexp.MustCompile(`(?s)<style>(.*)</style>`)
 
 // refusePage tells a person why they are not let in. They could fetch no stylesheet, so the page holds its own.
-func (s *service) refusePage(w http.ResponseWriter, r *http.Request, err error) {
-	denial, _ := errors.AsType[*connect.Error](s.forClient(r.Context(), err))
+func refusePage(w http.ResponseWriter, r *http.Request, err error) {
+	denial, _ := errors.AsType[*connect.Error](forClient(r.Context(), err))
 	status := http.StatusForbidden
 	if denial.Code() == connect.CodeUnauthenticated {
 		status = http.StatusUnauthorized

@@ -4,19 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/jobd/jobd/server/internal/admission"
 	"github.com/jobd/jobd/server/internal/archive"
+	"github.com/jobd/jobd/server/internal/artifacts"
 	"github.com/jobd/jobd/server/internal/cluster"
-	"github.com/jobd/jobd/server/internal/depot"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
-	"github.com/jobd/jobd/server/internal/scheduler"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 )
@@ -24,7 +25,7 @@ import (
 // ErrShuttingDown is the cause with which to cancel the requests of a server that is closing.
 var ErrShuttingDown = errors.New("jobd is shutting down")
 
-// codes lists the errors whose text is fit for a client.
+// codes lists the errors whose text is fit for a client. The first that matches counts.
 var codes = []struct {
 	err  error
 	code connect.Code
@@ -52,13 +53,13 @@ var codes = []struct {
 	{queue.ErrState, connect.CodeFailedPrecondition},
 	{worker.ErrCheckpoint, connect.CodeAborted},
 	{worker.ErrTransition, connect.CodeFailedPrecondition},
-	{scheduler.ErrNeverFits, connect.CodeFailedPrecondition},
-	{depot.ErrLost, connect.CodeDataLoss},
+	{admission.ErrNeverFits, connect.CodeFailedPrecondition},
+	{artifacts.ErrLost, connect.CodeDataLoss},
 	{cluster.ErrRemoved, connect.CodeDataLoss},
-	{depot.ErrNoArchive, connect.CodeFailedPrecondition},
-	{queue.ErrNoNode, connect.CodeNotFound},
+	{artifacts.ErrNoArchive, connect.CodeFailedPrecondition},
+	{cluster.ErrNoNode, connect.CodeNotFound},
 	{queue.ErrNoInstance, connect.CodeNotFound},
-	{queue.ErrNodeState, connect.CodeFailedPrecondition},
+	{cluster.ErrNodeState, connect.CodeFailedPrecondition},
 	{store.ErrUnavailable, connect.CodeUnavailable},
 	{archive.ErrUnavailable, connect.CodeUnavailable},
 	{cluster.ErrUnreachable, connect.CodeUnavailable},
@@ -78,37 +79,41 @@ func invalid(format string, args ...any) error {
 	return errorf(connect.CodeInvalidArgument, format, args...)
 }
 
-// audited wraps the error for a denial that has its record already.
-type audited struct{ error }
+// tooBusy refuses a call for what its user has open now. Its header tells that apart from a limit that waiting cannot lift.
+func tooBusy(format string, args ...any) error {
+	err := connect.NewError(connect.CodeResourceExhausted, fmt.Errorf(format, args...))
+	err.Meta().Set(cluster.BusyHeader, "1")
+	return err
+}
+
+// alreadyAudited wraps the error of a denial that has its record in the audit log.
+type alreadyAudited struct{ error }
 
 // forClient gives an error its code, and records it if it is a denial.
-func (c Config) forClient(ctx context.Context, err error) error {
+func forClient(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
-	} else if done, ok := errors.AsType[audited](err); ok {
-		callerOf(ctx).failure = connect.CodeOf(done.error)
-		return done.error
 	}
-	err = c.coded(ctx, err)
-	callerOf(ctx).failure = connect.CodeOf(err)
-	if code := connect.CodeOf(err); code == connect.CodePermissionDenied || code == connect.CodeUnauthenticated || code == connect.CodeResourceExhausted {
-		c.auditDenial(ctx, err.Error())
+	c := callerOf(ctx)
+	if audited, ok := errors.AsType[alreadyAudited](err); ok {
+		c.failure = connect.CodeOf(audited.error)
+		return audited.error
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	err = withCode(err, c.log)
+	c.failure = connect.CodeOf(err)
+	switch c.failure {
+	case connect.CodePermissionDenied, connect.CodeUnauthenticated, connect.CodeResourceExhausted:
+		c.auditDenial(err.Error())
 	}
 	return err
 }
 
-func (c Config) auditDenial(ctx context.Context, reason string, details ...any) {
-	caller := callerOf(ctx)
-	details = append(details, "call", fmt.Sprintf("%.200s", caller.path), "reason", fmt.Sprintf("%.500s", reason), "from", caller.address)
-	c.Audit.Deny(caller.peer.Name, details...)
-}
-
-// coded keeps the text of an unexpected error for the log.
-func (c Config) coded(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	if coded, ok := errors.AsType[*connect.Error](err); ok && coded.Code() != connect.CodeUnknown {
+// withCode keeps the text of an unexpected error for the log, since it may name the server's files or hosts.
+func withCode(err error, log *slog.Logger) error {
+	if connect.CodeOf(err) != connect.CodeUnknown {
 		return err
 	}
 	for _, known := range codes {
@@ -116,27 +121,29 @@ func (c Config) coded(ctx context.Context, err error) error {
 			return connect.NewError(known.code, err)
 		}
 	}
-	c.Logger.Error("a request failed", "error", err)
+	log.Error("a request failed", "error", err)
 	return errorf(connect.CodeInternal, "the server met an error; its log has the details")
 }
 
-type errorInterceptor struct{ *service }
+// errorInterceptor passes the error of each RPC through [forClient], and charges each unary answer to its call.
+type errorInterceptor struct{}
 
-func (i errorInterceptor) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+func (errorInterceptor) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
-		callerOf(ctx).decoded = true
+		c := callerOf(ctx)
+		c.decoded = true
 		response, err := next(ctx, request)
-		if call := callerOf(ctx).call; err == nil {
-			_ = call.response.SetWriteDeadline(time.Now().Add(time.Minute)) // it fails only if the client has gone
-			err = call.charge(proto.Size(response.Any().(proto.Message)))
+		if err == nil {
+			_ = c.call.response.SetWriteDeadline(time.Now().Add(time.Minute)) // it fails only if the client has gone
+			err = c.call.charge(proto.Size(response.Any().(proto.Message)))
 		}
-		return response, i.forClient(ctx, err)
+		return response, forClient(ctx, err)
 	}
 }
 
-func (i errorInterceptor) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+func (errorInterceptor) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
-		return i.forClient(ctx, next(ctx, conn))
+		return forClient(ctx, next(ctx, conn))
 	}
 }
 

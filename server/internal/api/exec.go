@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,106 +10,135 @@ import (
 	"connectrpc.com/connect"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/scheduler"
+	"github.com/jobd/jobd/server/internal/cluster"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/runner"
 	"github.com/jobd/jobd/worker"
 )
 
+// execChunk is the most output that one message carries.
 const execChunk = 32 << 10
 
-func (s *service) ExecJob(ctx context.Context, request *jobv1.ExecJobRequest, stream *connect.ServerStream[jobv1.ExecJobResponse]) error {
-	return s.exec(ctx, request, stream.Send)
+// execHandler runs commands inside jobs.
+type execHandler struct {
+	find    finder
+	known   knownFields
+	control *runner.Control
+	execs   *execs
+}
+
+func (h *execHandler) ExecJob(ctx context.Context, request *jobv1.ExecJobRequest, stream *connect.ServerStream[jobv1.ExecJobResponse]) error {
+	return h.exec(ctx, request, stream.Send)
 }
 
 // serveExec sends the messages of ExecJob as lines of JSON.
-func (s *service) serveExec(w http.ResponseWriter, r *http.Request) {
-	lines := jsonLines{w: w}
-	request, err := readExecRequest(r)
-	if err == nil {
-		err = s.exec(r.Context(), request, func(message *jobv1.ExecJobResponse) error { return lines.send(message) })
-	}
-	s.endPlain(w, r, lines.begun, err)
-}
-
-func readExecRequest(r *http.Request) (*jobv1.ExecJobRequest, error) {
-	body := submission{call: callerOf(r.Context()).call, room: maxRequest}
-	text, err := body.readText(r.Body)
-	if err := cmp.Or(parseQuery(r, nil), err); err != nil {
-		return nil, err
-	}
-	request, id := &jobv1.ExecJobRequest{}, r.PathValue("id")
-	if err := strictJSON("").Unmarshal(text, request); err != nil {
-		return nil, invalid("%v", err)
-	} else if cmp.Or(request.GetId(), id) != id {
-		return nil, invalid("the body names another job than the path; leave its id out")
-	}
-	request.Id = id
-	return request, nil
-}
-
-func (s *service) exec(ctx context.Context, request *jobv1.ExecJobRequest, send func(*jobv1.ExecJobResponse) error) error {
-	if err := s.checkParts(request, request.GetTerminal()); err != nil {
+func (h *execHandler) serveExec(w *response, r *http.Request) error {
+	if err := parseQuery(r, nil); err != nil {
 		return err
 	}
-	job, err := s.findOwn(ctx, request.GetId(), "run a command in it")
+	request := &jobv1.ExecJobRequest{}
+	if err := newTextReader(r).readJSON(r.Body, request); err != nil {
+		return err
+	}
+	id := r.PathValue("id")
+	if request.GetId() != "" && request.GetId() != id {
+		return invalid("the body names another job than the path; leave its id out")
+	}
+	request.Id = id
+	return h.exec(r.Context(), request, func(message *jobv1.ExecJobResponse) error { return w.sendLine(message) })
+}
+
+func (h *execHandler) exec(ctx context.Context, request *jobv1.ExecJobRequest, send func(*jobv1.ExecJobResponse) error) error {
+	if err := h.known.check(request); err != nil {
+		return err
+	}
+	j, err := h.find.owned(ctx, request.GetId(), "run a command in it")
 	if err != nil {
 		return err
 	}
-	leave, err := s.execs.admit(job.GetId())
+	if request.GetProgram() == "" {
+		return job.Invalid("the command names no program")
+	}
+	leave, err := h.execs.enter(j.ID)
 	if err != nil {
 		return err
 	}
 	defer leave()
-	job, peer, err := s.Scheduler.Runner(ctx, job)
+
+	j, peer, err := h.control.Locate(ctx, j)
 	if err != nil {
 		return err
-	} else if request.Id = job.GetId(); peer != nil {
-		return relayStream(ctx, peer, peer.ExecJob, request, send)
 	}
-	command, err := s.Scheduler.Exec(ctx, job, request)
+	if peer != nil {
+		request.Id = j.ID
+		return cluster.RelayStream(ctx, peer, peer.Jobs.ExecJob, request, send)
+	}
+	return h.execHere(ctx, j, request, send)
+}
+
+func (h *execHandler) execHere(ctx context.Context, j queue.Job, request *jobv1.ExecJobRequest, send func(*jobv1.ExecJobResponse) error) error {
+	command, err := h.control.Exec(j, request)
 	if err != nil {
 		return err
 	}
 	defer command.Close()
-	defer context.AfterFunc(ctx, command.Close)()
-	s.audit(ctx, "exec", "job", job.GetId(), "owner", job.GetOwner(), "command", summarize(request))
-	name, forget := s.execs.add(job.GetId(), callerOf(ctx).GetName(), command)
+	stopWatching := context.AfterFunc(ctx, command.Close)
+	defer stopWatching()
+	c := callerOf(ctx)
+	c.audit("exec", "job", j.ID, "owner", j.Owner, "command", job.Summarize(request))
+	name, forget := h.execs.register(j.ID, c.GetName(), command)
 	defer forget()
+
 	if err := send(&jobv1.ExecJobResponse{Exec: name}); err != nil {
 		return err
-	} else if err := sendStreams(command, send); err != nil {
+	}
+	if err := sendStreams(command, send); err != nil {
 		return err
 	}
-	status, err := scheduler.ExecStatus(command)
+	status, err := runner.WaitExec(command)
 	if err != nil {
 		return err
-	} else if status.GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED {
-		s.auditDenial(ctx, status.GetMessage(), "job", job.GetId())
+	}
+	if status.GetStartFailure() == job.NotAllowed {
+		c.auditDenial(status.GetMessage(), "job", j.ID)
 	}
 	return send(&jobv1.ExecJobResponse{Status: status})
 }
 
-// sendStreams sends both of a command's streams, to their ends. At a failure it kills the command.
-func sendStreams(command *worker.Exec, send func(*jobv1.ExecJobResponse) error) (failure error) {
-	var sending sync.Mutex // guards send and failure
-	forward := func(from io.Reader, stream worker.Stream) {
-		for buffer, more := make([]byte, execChunk), true; more; {
-			n, err := from.Read(buffer)
-			sending.Lock()
-			if n > 0 && failure == nil {
-				failure = send(&jobv1.ExecJobResponse{Output: buffer[:n], Stream: jobv1.OutputStream(stream)})
-			}
-			if failure == nil && !errors.Is(err, io.EOF) {
-				failure = err
-			}
-			if more = failure == nil && err == nil; failure != nil {
-				command.Close()
-			}
-			sending.Unlock()
+// sendStreams sends both of a command's streams, to their ends. At the first failure it kills the command.
+func sendStreams(command *worker.Exec, send func(*jobv1.ExecJobResponse) error) error {
+	var sending sync.Mutex
+	var failure error
+	fail := sync.OnceFunc(command.Close)
+	// forward sends the result of one read, and reports whether to read on.
+	forward := func(stream worker.Stream, data []byte, readErr error) bool {
+		sending.Lock()
+		defer sending.Unlock()
+		if len(data) > 0 && failure == nil {
+			failure = send(&jobv1.ExecJobResponse{Output: data, Stream: jobv1.OutputStream(stream)})
 		}
+		if failure == nil && !errors.Is(readErr, io.EOF) {
+			failure = readErr
+		}
+		if failure != nil {
+			fail()
+		}
+		return failure == nil && readErr == nil
 	}
-	var other sync.WaitGroup
-	other.Go(func() { forward(command.Stderr, worker.Stderr) })
-	forward(command.Stdout, worker.Stdout)
-	other.Wait()
+
+	var copying sync.WaitGroup
+	for stream, from := range map[worker.Stream]io.Reader{worker.Stdout: command.Stdout, worker.Stderr: command.Stderr} {
+		copying.Go(func() {
+			buffer := make([]byte, execChunk)
+			for {
+				n, err := from.Read(buffer)
+				if !forward(stream, buffer[:n], err) {
+					return
+				}
+			}
+		})
+	}
+	copying.Wait()
 	return failure
 }

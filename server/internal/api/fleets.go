@@ -5,34 +5,46 @@ import (
 	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/fleet"
+	"github.com/jobd/jobd/server/internal/queue"
 )
 
-func (s *service) ListFleets(ctx context.Context, _ *jobv1.ListFleetsRequest) (*jobv1.ListFleetsResponse, error) {
-	fleets, err := s.Scheduler.Fleets.List()
+// fleetHandler serves the FleetService.
+type fleetHandler struct {
+	fleets *fleet.Fleets
+	stored *queue.Fleets
+}
+
+func (h *fleetHandler) ListFleets(ctx context.Context, _ *jobv1.ListFleetsRequest) (*jobv1.ListFleetsResponse, error) {
+	fleets, err := h.fleets.List()
 	if own := callerOf(ctx).Reach(); own != "" {
-		for _, fleet := range fleets {
-			hideOthers(fleet, own)
+		for _, f := range fleets {
+			redactFleet(f, own)
 		}
 	}
 	return &jobv1.ListFleetsResponse{Fleets: fleets}, err
 }
 
-func hideOthers(fleet *jobv1.Fleet, user string) {
-	if fleet.GetProblem() != "" {
-		fleet.Problem = "it has one, which an admin can see"
+// redactFleet hides the machines' addresses, and the other users, from a user who sees only their own jobs.
+func redactFleet(f *jobv1.Fleet, user string) {
+	if f.GetProblem() != "" {
+		f.Problem = "it has one, which an admin can see"
 	}
-	for _, instance := range fleet.GetInstances() {
-		if instance.Address, instance.HostKey, instance.Message = "", "", ""; instance.GetUser() != user {
+	for _, instance := range f.GetInstances() {
+		instance.Address = ""
+		instance.HostKey = ""
+		instance.Message = ""
+		if instance.GetUser() != user {
 			instance.User = ""
 		}
 	}
 }
 
-func (s *service) RetireInstance(ctx context.Context, request *jobv1.RetireInstanceRequest) (*jobv1.RetireInstanceResponse, error) {
+func (h *fleetHandler) RetireInstance(ctx context.Context, request *jobv1.RetireInstanceRequest) (*jobv1.RetireInstanceResponse, error) {
 	pool := strings.ToLower(request.GetPool())
-	if err := s.Scheduler.Queue.Retire(pool, request.GetId()); err != nil {
+	if err := h.stored.Retire(pool, request.GetId()); err != nil {
 		return nil, err
 	}
-	s.audit(ctx, "retire-instance", "pool", pool, "instance", request.GetId())
+	callerOf(ctx).audit("retire-instance", "pool", pool, "instance", request.GetId())
 	return &jobv1.RetireInstanceResponse{}, nil
 }

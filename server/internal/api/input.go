@@ -10,49 +10,30 @@ import (
 	"connectrpc.com/connect"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/scheduler"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/runner"
 	"github.com/jobd/jobd/worker"
 )
 
-// receiver is an attempt, or a command inside one.
-type receiver interface {
-	Write(context.Context, worker.Input) error
+// inputChunk is how much of a request's body is written to a job at once.
+const inputChunk = 32 << 10
+
+// inputHandler feeds the stdin of jobs, and of the commands inside them.
+type inputHandler struct {
+	find    finder
+	control *runner.Control
+	execs   *execs
 }
 
-// openInput waits for a job to run. If it never will, that is [worker.ErrInputClosed].
-func (s *service) openInput(ctx context.Context, id string) (receiver, error) {
-	job, err := s.findOwn(ctx, id, "write to it")
-	if err != nil {
-		return nil, err
-	} else if !job.GetRequest().GetStdin() {
-		return nil, errorf(connect.CodeFailedPrecondition, "job %s was started without stdin or a terminal", job.GetId())
-	}
-	job, peer, err := s.Scheduler.Runner(ctx, job)
-	var to receiver
-	switch {
-	case err != nil:
-	case peer != nil:
-		to = remoteInput{Peer: peer, id: job.GetId()}
-	case job.Node() == s.Scheduler.Queue.Node:
-		err = s.Scheduler.Visit(ctx, job, job.Attempt(), true, scheduler.Visitor{Local: func(attempt *worker.Attempt) error {
-			to = attempt
-			return nil
-		}})
-	}
-	if to == nil && err == nil {
-		return nil, worker.ErrInputClosed
-	}
-	return to, err
-}
-
-func (s *service) WriteJobInput(ctx context.Context, request *jobv1.WriteJobInputRequest) (*jobv1.WriteJobInputResponse, error) {
-	open := s.openInput
-	if request.GetExec() != "" {
-		open = func(ctx context.Context, id string) (receiver, error) { return s.openExec(ctx, id, request.GetExec()) }
-	}
-	to, err := open(ctx, request.GetId())
+func (h *inputHandler) WriteJobInput(ctx context.Context, request *jobv1.WriteJobInputRequest) (*jobv1.WriteJobInputResponse, error) {
+	stdin, err := h.openInput(ctx, request.GetId(), request.GetExec())
 	if err == nil {
-		err = to.Write(ctx, worker.Input{Data: request.GetData(), Offset: request.Offset, Close: request.GetClose(), Resize: scheduler.TerminalSize(request.GetResize())})
+		err = stdin.Write(ctx, worker.Input{
+			Data:   request.GetData(),
+			Offset: request.Offset,
+			Close:  request.GetClose(),
+			Resize: job.TerminalSize(request.GetResize()),
+		})
 	}
 	if errors.Is(err, worker.ErrInputClosed) {
 		return &jobv1.WriteJobInputResponse{Closed: true}, nil
@@ -60,30 +41,55 @@ func (s *service) WriteJobInput(ctx context.Context, request *jobv1.WriteJobInpu
 	return &jobv1.WriteJobInputResponse{}, err
 }
 
-// serveInput streams the request's body to a job's stdin, and closes that unless the body is cut short.
-func (s *service) serveInput(w http.ResponseWriter, r *http.Request) {
-	_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // a pipe may be idle for long
-	err := s.copyInput(r)
-	if errors.Is(err, worker.ErrInputClosed) {
-		err = errorf(connect.CodeFailedPrecondition, "%w", err)
+// openInput returns the stdin of a job or, if exec is not empty, of the command with that name inside it.
+func (h *inputHandler) openInput(ctx context.Context, id, exec string) (runner.InputWriter, error) {
+	j, err := h.find.owned(ctx, id, "write to it")
+	if err != nil {
+		return nil, err
 	}
-	s.endEmpty(w, r, err)
+	if exec != "" {
+		onPeer, err := h.control.PeerExecInput(ctx, j, exec)
+		if onPeer != nil || err != nil {
+			return onPeer, err
+		}
+		return h.execs.input(j.ID, callerOf(ctx).GetName(), exec)
+	}
+	if !j.Options.Stdin {
+		return nil, errorf(connect.CodeFailedPrecondition, "job %s was started without stdin or a terminal", j.ID)
+	}
+	return h.control.Input(ctx, j)
 }
 
-func (s *service) copyInput(r *http.Request) error {
+// serveStdin streams the request's body to a job's stdin, and closes that unless the body is cut short.
+func (h *inputHandler) serveStdin(w *response, r *http.Request) error {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // a pipe may be idle for long
 	if err := parseQuery(r, nil); err != nil {
 		return err
 	}
-	attempt, err := s.openInput(r.Context(), r.PathValue("id"))
-	for buffer, last := make([]byte, 32<<10), false; err == nil && !last; {
-		n, cut := r.Body.Read(buffer)
-		if last = errors.Is(cut, io.EOF); cut != nil && !last {
-			return context.Canceled
+	stdin, err := h.openInput(r.Context(), r.PathValue("id"), "")
+	if err == nil {
+		err = copyInput(r.Context(), stdin, r.Body)
+	}
+	if errors.Is(err, worker.ErrInputClosed) {
+		return connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	return w.endEmpty(err)
+}
+
+func copyInput(ctx context.Context, stdin runner.InputWriter, body io.Reader) error {
+	buffer := make([]byte, inputChunk)
+	for {
+		n, err := body.Read(buffer)
+		isLast := errors.Is(err, io.EOF)
+		if err != nil && !isLast {
+			return context.Canceled // the client has gone
 		}
-		// A job that ends once it has had the last byte has missed nothing.
-		if err = attempt.Write(r.Context(), worker.Input{Data: buffer[:n], Close: last}); n == 0 && errors.Is(err, worker.ErrInputClosed) {
+		err = stdin.Write(ctx, worker.Input{Data: buffer[:n], Close: isLast})
+		if n == 0 && errors.Is(err, worker.ErrInputClosed) { // a job that ends once it has had the last byte has missed nothing
 			err = nil
 		}
+		if err != nil || isLast {
+			return err
+		}
 	}
-	return err
 }

@@ -2,67 +2,104 @@ package api
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"slices"
-	"strings"
 
 	"connectrpc.com/connect"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/artifacts"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/worker"
 )
 
-const (
-	minPrefix     = 8
-	shownAttempts = 100
-)
+// shownAttempts is how many of a job's earlier attempts QueryJob returns.
+const shownAttempts = 100
 
-// lookUp returns the job that an id means, among owner's or, if that is empty, all.
-func (s *service) lookUp(id, owner string) (queue.Job, error) {
-	id = strings.ToLower(strings.TrimSpace(id))
-	if prefix, _, _ := strings.Cut(id, "."); len(prefix) < minPrefix {
-		return queue.Job{}, invalid("%.60q is no job's id: give the id, or at least its first %d characters", id, minPrefix)
-	}
-	job, err := s.Scheduler.Queue.Find(id, owner)
-	if errors.Is(err, queue.ErrNotFound) {
-		return job, notFound(id)
-	}
-	return job, err
+// jobHandler serves the calls that read, await, stop and remove jobs.
+type jobHandler struct {
+	find      finder
+	view      viewer
+	jobs      *queue.Jobs
+	events    *queue.Events
+	pools     *queue.Pools
+	stops     *queue.Stops
+	holds     *artifacts.Holds
+	collector *artifacts.Collector
 }
 
-func notFound(id string) error { return fmt.Errorf("%w: %.60q", queue.ErrNotFound, id) }
-
-// find returns the job that the caller means by id. One that is out of their reach is missing.
-func (s *service) find(ctx context.Context, id string) (queue.Job, error) {
-	job, err := s.lookUp(id, callerOf(ctx).Reach())
-	if errors.Is(err, queue.ErrNotFound) {
-		if other, err := s.lookUp(id, ""); err == nil {
-			s.auditDenial(ctx, "the job is another user's", "job", other.GetId())
+func (h *jobHandler) QueryJob(ctx context.Context, request *jobv1.QueryJobRequest) (*jobv1.QueryJobResponse, error) {
+	j, err := h.find.visible(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	if j.State() == job.Queued {
+		j.Status.Waiting, err = h.pools.Explain(j)
+		if err != nil {
+			return nil, err
 		}
 	}
-	return job, err
-}
-
-// findOwn is find for a call that acts with the rights of the job's owner.
-func (s *service) findOwn(ctx context.Context, id, action string) (queue.Job, error) {
-	job, err := s.find(ctx, id)
-	if caller := callerOf(ctx); err == nil && job.GetOwner() != caller.GetName() && !caller.IsAdmin() {
-		return job, errorf(connect.CodePermissionDenied, "only a job's owner or an admin may %s", action)
+	h.view.monitor.RefreshFromPeer(ctx, j)
+	shown, err := h.view.load(ctx, j)
+	if err != nil {
+		return nil, err
 	}
-	return job, err
+	shown.EarlierAttempts, err = h.jobs.Earlier(j, shownAttempts)
+	if err != nil {
+		return nil, err
+	}
+	status := shown.GetStatus()
+	return &jobv1.QueryJobResponse{
+		State:     status.GetState(),
+		ExitCode:  status.ExitCode,
+		Reason:    status.GetReason(),
+		Signal:    status.GetSignal(),
+		Succeeded: status.GetSucceeded(),
+		Job:       shown,
+	}, nil
 }
 
-// show returns a job as the caller may see it, with its usage so far.
-func (s *service) show(ctx context.Context, job queue.Job) *jobv1.Job {
-	s.Scheduler.Refresh(job)
-	callerOf(ctx).Redact(job.Job)
-	return job.Job
+func (h *jobHandler) WaitJob(ctx context.Context, request *jobv1.WaitJobRequest) (*jobv1.WaitJobResponse, error) {
+	j, err := h.find.visible(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	release, err := holdIfAsked(ctx, h.holds, j, request.GetHold())
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	j, err = h.jobs.Wait(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	shown, err := h.view.load(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	status := shown.GetStatus()
+	return &jobv1.WaitJobResponse{
+		State:     status.GetState(),
+		ExitCode:  status.ExitCode,
+		Reason:    status.GetReason(),
+		Signal:    status.GetSignal(),
+		Succeeded: status.GetSucceeded(),
+		Job:       shown,
+	}, nil
 }
 
-func (s *service) StopJob(ctx context.Context, request *jobv1.StopJobRequest) (*jobv1.StopJobResponse, error) {
+// holdIfAsked counts the caller as the reader that a job waits for. Only its owner may be that, since anyone else
+// could stall the job, or let its output be overwritten.
+func holdIfAsked(ctx context.Context, holds *artifacts.Holds, j queue.Job, asked bool) (release func(), _ error) {
+	if !asked {
+		return func() {}, nil
+	}
+	if j.Owner != callerOf(ctx).GetName() {
+		return nil, errorf(connect.CodePermissionDenied, "only a job's owner may hold its output")
+	}
+	return holds.Hold(ctx, j), nil
+}
+
+func (h *jobHandler) StopJob(ctx context.Context, request *jobv1.StopJobRequest) (*jobv1.StopJobResponse, error) {
 	grace := worker.DefaultGrace
 	if request.GetGrace() != nil {
 		grace = request.GetGrace().AsDuration()
@@ -70,83 +107,26 @@ func (s *service) StopJob(ctx context.Context, request *jobv1.StopJobRequest) (*
 	if grace < 0 {
 		return nil, invalid("the grace period is negative")
 	}
-	job, err := s.find(ctx, request.GetId())
+	j, err := h.find.visible(ctx, request.GetId())
 	if err != nil {
 		return nil, err
 	}
-	s.audit(ctx, "stop", "job", job.GetId(), "owner", job.GetOwner())
-	if job, err = s.Scheduler.Stop(ctx, job, grace); err != nil {
+	callerOf(ctx).audit("stop", "job", j.ID, "owner", j.Owner)
+	j, err = h.stops.Stop(ctx, j, grace)
+	if err != nil {
 		return nil, err
 	}
-	return &jobv1.StopJobResponse{Status: job.GetStatus()}, nil
+	return &jobv1.StopJobResponse{Status: j.Status}, nil
 }
 
-func (s *service) QueryJob(ctx context.Context, request *jobv1.QueryJobRequest) (*jobv1.QueryJobResponse, error) {
-	job, err := s.find(ctx, request.GetId())
+func (h *jobHandler) RemoveJob(ctx context.Context, request *jobv1.RemoveJobRequest) (*jobv1.RemoveJobResponse, error) {
+	j, err := h.find.visible(ctx, request.GetId())
 	if err != nil {
 		return nil, err
 	}
-	job.EarlierAttempts, err = s.Scheduler.Queue.Earlier(job, job.Attempt(), shownAttempts)
-	if err == nil && job.State() == worker.Queued {
-		job.Status.Waiting, err = s.Scheduler.Queue.Explain(job)
-	}
-	if err := errors.Join(err, s.Scheduler.Queue.Detail(&job)); err != nil {
+	if err := h.collector.Remove(ctx, j); err != nil {
 		return nil, err
 	}
-	if s.Scheduler.Elsewhere(job) {
-		s.refreshElsewhere(ctx, job)
-	}
-	st := s.show(ctx, job).GetStatus()
-	return &jobv1.QueryJobResponse{State: st.State, ExitCode: st.ExitCode, Reason: st.Reason, Signal: st.Signal, Succeeded: st.Succeeded, Job: job.Job}, nil
-}
-
-func (s *service) WaitJob(ctx context.Context, request *jobv1.WaitJobRequest) (*jobv1.WaitJobResponse, error) {
-	job, err := s.find(ctx, request.GetId())
-	if err != nil {
-		return nil, err
-	}
-	release, err := s.hold(ctx, job, request.GetHold())
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	if job, err = s.Scheduler.Wait(ctx, job); err != nil {
-		return nil, err
-	} else if err := s.Scheduler.Queue.Detail(&job); err != nil {
-		return nil, err
-	}
-	st := s.show(ctx, job).GetStatus()
-	return &jobv1.WaitJobResponse{State: st.State, ExitCode: st.ExitCode, Reason: st.Reason, Signal: st.Signal, Succeeded: st.Succeeded, Job: job.Job}, nil
-}
-
-func (s *service) RemoveJob(ctx context.Context, request *jobv1.RemoveJobRequest) (*jobv1.RemoveJobResponse, error) {
-	job, err := s.find(ctx, request.GetId())
-	if err != nil {
-		return nil, err
-	}
-	if err := s.Scheduler.Remove(job); err != nil {
-		return nil, err
-	}
-	s.audit(ctx, "remove", "job", job.GetId(), "owner", job.GetOwner())
+	callerOf(ctx).audit("remove", "job", j.ID, "owner", j.Owner)
 	return &jobv1.RemoveJobResponse{}, nil
-}
-
-func (s *service) GetInfo(ctx context.Context, _ *jobv1.GetInfoRequest) (*jobv1.GetInfoResponse, error) {
-	hostname, err := os.Hostname()
-	p := s.Policy().ForAdmission()
-	defaults := p.Defaults(callerOf(ctx).User)
-	info := &jobv1.GetInfoResponse{
-		Version: s.Version, User: callerOf(ctx).GetName(), Hostname: hostname, Node: s.Scheduler.Queue.Node, RunAs: defaults.GetRunAs(), DefaultLimits: defaults.GetLimits(),
-		RemotePools: p.RemotePools(),
-	}
-	if warning, _ := s.Scheduler.RestoreWarning(); warning != "" { // the rest is of use while the store is away
-		info.Warnings = []string{warning}
-	}
-	if info.GetNode() != "" {
-		return info, errors.Join(err, s.describeWorkers(info))
-	}
-	info.Cgroups, info.Isolation, info.Tracing = p.Host.Cgroups, p.Host.Isolation == nil, p.Host.Tracing == nil
-	info.Warnings = slices.Concat(info.Warnings, p.Warnings, p.Runtimes.Warnings())
-	info.Runtimes, info.Gpus, info.BridgeProblem = p.Runtimes.Describe(), p.Runtimes.GPUs(), p.BridgeProblem()
-	return info, err
 }

@@ -11,53 +11,68 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/admission"
 	"github.com/jobd/jobd/server/internal/queue"
 )
 
 const (
 	defaultPageSize = 100
 	maxPageSize     = 1000
-	maxPageBytes    = 2 << 20 // with one more job, still under gRPC's usual 4 MiB
+	// maxPageBytes keeps a page, with one more job, under gRPC's usual limit of 4 MiB.
+	maxPageBytes = 2 << 20
 )
 
-func (s *service) ListJobs(ctx context.Context, request *jobv1.ListJobsRequest) (*jobv1.ListJobsResponse, error) {
-	filter, err := s.newFilter(ctx, request)
+func (h *jobHandler) ListJobs(ctx context.Context, request *jobv1.ListJobsRequest) (*jobv1.ListJobsResponse, error) {
+	filter, err := h.parseFilter(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	cursor, err := s.Scheduler.Queue.Cursor()
-	page := &jobv1.ListJobsResponse{Cursor: strconv.FormatInt(cursor, 10)}
-	if reach := callerOf(ctx).Reach(); err != nil || reach != "" && filter.Owner != reach {
-		return page, err
+	cursor, err := h.events.Cursor()
+	if err != nil {
+		return nil, err
 	}
-	var jobs []queue.Job
-	count, size := min(int(cmp.Or(request.GetPageSize(), defaultPageSize)), maxPageSize), 0
-	err = s.Scheduler.Queue.List(ctx, filter, count+1, func(job queue.Job) bool {
-		if len(jobs) == count || size > maxPageBytes {
+	page := &jobv1.ListJobsResponse{Cursor: strconv.FormatInt(cursor, 10)}
+	if reach := callerOf(ctx).Reach(); reach != "" && filter.Owner != reach {
+		return page, nil
+	}
+
+	count := min(int(cmp.Or(request.GetPageSize(), defaultPageSize)), maxPageSize)
+	var jobs []queue.Details
+	bytes := 0
+	err = h.jobs.List(ctx, filter, count+1, func(next queue.Details) bool {
+		if len(jobs) == count || bytes > maxPageBytes {
 			page.NextPageToken = strconv.FormatInt(jobs[len(jobs)-1].Position(), 10)
 			return false
 		}
-		jobs, size = append(jobs, job), size+proto.Size(job.Job)
+		jobs = append(jobs, next)
+		bytes += proto.Size(next.Proto())
 		return true
 	})
-	for _, job := range jobs {
-		page.Jobs = append(page.Jobs, s.show(ctx, job))
+	// Showing a job may read the store, so it waits until the list's own read is over.
+	for _, j := range jobs {
+		page.Jobs = append(page.Jobs, h.view.show(ctx, j))
 	}
 	return page, err
 }
 
-func (s *service) newFilter(ctx context.Context, request *jobv1.ListJobsRequest) (queue.Filter, error) {
-	filter := queue.Filter{
-		States: slices.Compact(slices.Sorted(slices.Values(request.GetStates()))), Failed: request.GetFailed(),
-		Owner: cmp.Or(request.GetOwner(), callerOf(ctx).Reach()), Pool: strings.ToLower(request.GetPool()), Labels: request.GetLabels(),
-		Search: fmt.Sprintf("%.1000s", request.GetSearch()),
+func (h *jobHandler) parseFilter(ctx context.Context, request *jobv1.ListJobsRequest) (queue.Filter, error) {
+	after, err := strconv.ParseInt(cmp.Or(request.GetPageToken(), "0"), 10, 64)
+	if err != nil || request.GetPageSize() < 0 {
+		return queue.Filter{}, invalid("the page size is negative, or the page token is not from an earlier page")
 	}
-	var err error
-	if filter.After, err = strconv.ParseInt(cmp.Or(request.GetPageToken(), "0"), 10, 64); err != nil || request.GetPageSize() < 0 {
-		return filter, invalid("the page size is negative, or the page token is not from an earlier page")
-	} else if slices.ContainsFunc(filter.States, func(state jobv1.JobState) bool { return state == 0 || jobv1.JobState_name[int32(state)] == "" }) {
-		return filter, invalid("one of the states is none that a job can have")
+	for _, state := range request.GetStates() {
+		if state == 0 || jobv1.JobState_name[int32(state)] == "" {
+			return queue.Filter{}, invalid("one of the states is none that a job can have")
+		}
+	}
+	filter := queue.Filter{
+		States: slices.Compact(slices.Sorted(slices.Values(request.GetStates()))),
+		Failed: request.GetFailed(),
+		Owner:  cmp.Or(request.GetOwner(), callerOf(ctx).Reach()),
+		Pool:   strings.ToLower(request.GetPool()),
+		Labels: request.GetLabels(),
+		Search: fmt.Sprintf("%.1000s", request.GetSearch()),
+		After:  after,
 	}
 	if request.GetSince() != nil {
 		filter.Since = request.GetSince().AsTime()
@@ -66,12 +81,14 @@ func (s *service) newFilter(ctx context.Context, request *jobv1.ListJobsRequest)
 		filter.Until = request.GetUntil().AsTime()
 	}
 	if request.GetArray() != "" {
-		array, err := s.find(ctx, request.GetArray())
+		array, err := h.find.visible(ctx, request.GetArray())
 		if err != nil {
 			return filter, err
-		} else if filter.Array = &array; !array.IsArray() {
-			return filter, invalid("job %s is not an array, so it has no members to list", array.GetId())
 		}
+		if !array.IsArray() {
+			return filter, invalid("job %s is not an array, so it has no members to list", array.ID)
+		}
+		filter.Array = &array
 	}
-	return filter, policy.CheckLabels(filter.Labels)
+	return filter, admission.CheckLabels(filter.Labels)
 }

@@ -10,29 +10,46 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobd/jobd/server/internal/metrics"
+	"github.com/jobd/jobd/server/internal/pki"
 )
 
-func (s *service) serveMetrics(w http.ResponseWriter, r *http.Request) {
-	s.Metrics.Handler(func() metrics.State {
-		state := s.Scheduler.State()
-		first := slices.MinFunc(s.Trust.Authorities(), func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
-		state.Expiry = map[string]time.Time{"server": s.Trust.Certificate().NotAfter, "authority": first.NotAfter}
-		return state
-	}).ServeHTTP(w, r)
+// metricsHandler serves what Prometheus scrapes.
+type metricsHandler struct {
+	metrics *metrics.Metrics
+	state   func() metrics.State
+	trust   *pki.Trust
 }
 
-// measure times a call, unless that lasts as long as its job or its client likes.
-func (s *service) measure(pattern string, rule rule, next http.Handler) http.Handler {
-	if rule.stream {
-		return next
+func (h *metricsHandler) serve(w *response, r *http.Request) error {
+	h.metrics.Handler(h.stateWithExpiry).ServeHTTP(w, r)
+	return nil
+}
+
+func (h *metricsHandler) stateWithExpiry() metrics.State {
+	byExpiry := func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }
+	state := h.state()
+	state.Expiry = map[string]time.Time{
+		"server":    h.trust.Certificate().NotAfter,
+		"authority": slices.MinFunc(h.trust.Authorities(), byExpiry).NotAfter,
 	}
+	return state
+}
+
+// measure times the calls that match a pattern of [rules].
+func measure(m *metrics.Metrics, pattern string, next http.Handler) http.Handler {
+	isRPC := strings.HasPrefix(pattern, "/") // a plain route's pattern begins with its method
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		began, code := time.Now(), "ok"
-		if next.ServeHTTP(w, r); callerOf(r.Context()).failure != 0 {
-			code = callerOf(r.Context()).failure.String()
-		} else if !callerOf(r.Context()).decoded && strings.HasPrefix(pattern, "/") { // only an RPC's pattern has no method
+		began := time.Now()
+		next.ServeHTTP(w, r)
+
+		c := callerOf(r.Context())
+		code := "ok"
+		switch {
+		case c.failure != 0:
+			code = c.failure.String()
+		case isRPC && !c.decoded:
 			code = connect.CodeInvalidArgument.String()
 		}
-		s.Metrics.Called(pattern, code, time.Since(began))
+		m.Called(pattern, code, time.Since(began))
 	})
 }

@@ -25,7 +25,7 @@ func (r rule) check(user policy.User) error {
 
 const healthCheck = "/grpc.health.v1.Health/Check"
 
-// rules has one for each RPC and route. Whose jobs a call reaches is settled by [service.find].
+// rules has one for each RPC and route. Whose jobs a call reaches is settled by [finder].
 var rules = map[string]rule{
 	rpc.JobServiceRunJobProcedure:          {needs: policy.Start},
 	rpc.JobServiceRetryJobProcedure:        {needs: policy.Start},

@@ -15,7 +15,7 @@ import (
 
 // The registry has every service that is linked in: ours, health, reflection, and those that only plugins serve.
 func TestEveryRPCAndRouteHasARule(t *testing.T) {
-	served := slices.Collect(maps.Keys(new(service).routes()))
+	served := slices.Collect(maps.Keys(new(handlers).routes()))
 	for file := range protoregistry.GlobalFiles.RangeFiles {
 		for i := range file.Services().Len() {
 			service := file.Services().Get(i)

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"io"
 	"mime"
+	"mime/multipart"
 	"net/http"
 	"net/url"
 	"strings"
@@ -20,75 +20,71 @@ import (
 // maxFields bounds the fields of a form, at enough for the largest array's items.
 const maxFields = 110_000
 
-// serveSubmission is RunJob for an HTML form or plain JSON.
-func (s *service) serveSubmission(w http.ResponseWriter, r *http.Request) {
-	sub := submission{service: s, request: &jobv1.RunJobRequest{}, call: callerOf(r.Context()).call, room: maxRequest, names: map[string]bool{}}
-	patient := r.WithContext(r.Context())
-	patient.Body = io.NopCloser(&patientBody{request: r, response: http.NewResponseController(w)})
-	var response *jobv1.RunJobResponse
-	err := cmp.Or(parseQuery(r, nil), sub.read(patient))
-	if request := sub.request; err == nil {
-		if !request.GetStdin() && request.GetTerminal() == nil {
-			request.OnLost = cmp.Or(request.GetOnLost(), jobv1.OnLost_ON_LOST_RERUN)
-		}
-		response, err = s.RunJob(r.Context(), request)
-	}
-	if err != nil && sub.upload != "" {
-		_ = s.Scheduler.Depot.Discard(r.Context(), callerOf(r.Context()).GetName(), sub.upload) // or else it expires
-	}
-	s.endJSON(w, r, http.StatusCreated, response, err)
+// formHandler is RunJob for an HTML form or plain JSON.
+type formHandler struct {
+	submits *submitHandler
+	uploads *uploadHandler
 }
 
-// submission is a request that is being read.
-type submission struct {
-	*service
+func (h *formHandler) submit(w *response, r *http.Request) error {
+	f := &form{uploads: h.uploads, text: newTextReader(r), request: &jobv1.RunJobRequest{}, fileNames: map[string]bool{}}
+	answer, err := h.run(f, w, r)
+	if err == nil {
+		return w.sendJSON(http.StatusCreated, answer)
+	}
+	if f.ownUpload != "" {
+		_ = h.uploads.inputs.Discard(r.Context(), callerOf(r.Context()).GetName(), f.ownUpload) // or else it expires
+	}
+	return err
+}
+
+func (h *formHandler) run(f *form, w *response, r *http.Request) (*jobv1.RunJobResponse, error) {
+	slow := r.WithContext(r.Context())
+	slow.Body = io.NopCloser(newSlowBody(w, r))
+	if err := cmp.Or(parseQuery(r, nil), f.read(slow)); err != nil {
+		return nil, err
+	}
+	// On this route a job is rerun by default, unless it reads stdin, which can be read only once.
+	if !f.request.GetStdin() && f.request.GetTerminal() == nil {
+		f.request.OnLost = cmp.Or(f.request.GetOnLost(), jobv1.OnLost_ON_LOST_RERUN)
+	}
+	return h.submits.RunJob(r.Context(), f.request)
+}
+
+// form is a submission that is being read.
+type form struct {
+	uploads *uploadHandler
+	text    *textReader
 	request *jobv1.RunJobRequest
-	call    *call
-	room    int64  // for more text
-	upload  string // that holds the form's files
-	names   map[string]bool
+	// ownUpload is the upload that was made for the form's files, if it names none itself.
+	ownUpload string
+	fileNames map[string]bool
 }
 
-func (s *submission) read(r *http.Request) error {
-	switch kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind {
-	case "multipart/form-data":
-		return s.readParts(r)
+func (f *form) read(r *http.Request) error {
+	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	switch kind {
 	case "application/json":
-		text, err := s.readText(r.Body)
-		if err != nil {
-			return err
-		} else if err := strictJSON("").Unmarshal(text, s.request); err != nil {
-			return invalid("%v", err)
-		}
-		return nil
+		return f.text.readJSON(r.Body, f.request)
 	case "application/x-www-form-urlencoded":
-		text, err := s.readText(r.Body)
-		if err != nil {
-			return err
-		}
-		return s.readFields(string(text))
-	default:
-		return invalid("the Content-Type must be application/json, application/x-www-form-urlencoded or multipart/form-data")
+		return f.readEncoded(r.Body)
+	case "multipart/form-data":
+		return f.readMultipart(r)
 	}
+	return invalid("the Content-Type must be application/json, application/x-www-form-urlencoded or multipart/form-data")
 }
 
-// readText reads what is held in memory, and so counts toward the limits on that.
-func (s *submission) readText(body io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(meteredBody{io.NopCloser(io.LimitReader(body, s.room+1)), s.call})
-	if s.room -= int64(len(text)); s.room < 0 {
-		return nil, errorf(connect.CodeResourceExhausted, "the request, but for its files, is larger than the limit of %d MiB", maxRequest>>20)
-	} else if err != nil && connect.CodeOf(err) == connect.CodeUnknown {
-		return nil, invalid("the request is cut short or malformed: %v", err)
+func (f *form) readEncoded(body io.Reader) error {
+	data, err := f.text.read(body)
+	if err != nil {
+		return err
 	}
-	return text, err
-}
-
-func (s *submission) readFields(text string) error {
-	if len(text) > 0 && text[0] == '{' {
+	text := string(data)
+	if strings.HasPrefix(text, "{") {
 		return invalid("this looks like JSON, so send it with Content-Type: application/json")
 	}
 	if strings.Count(text, "&") >= maxFields {
-		return errorf(connect.CodeResourceExhausted, "the form has more fields than the limit of %d", maxFields)
+		return tooManyFields()
 	}
 	for pair := range strings.SplitSeq(text, "&") { // ParseQuery takes only 10,000 at once
 		field, err := url.ParseQuery(pair)
@@ -96,7 +92,7 @@ func (s *submission) readFields(text string) error {
 			return invalid("the form: %v", err)
 		}
 		for name := range field {
-			if err := setField(s.request, name, field.Get(name)); err != nil {
+			if err := setField(f.request, name, field.Get(name)); err != nil {
 				return err
 			}
 		}
@@ -104,42 +100,54 @@ func (s *submission) readFields(text string) error {
 	return nil
 }
 
-func (s *submission) readParts(r *http.Request) error {
+func (f *form) readMultipart(r *http.Request) error {
 	parts, err := r.MultipartReader()
-	for count := 0; err == nil; count++ {
-		part, cut := parts.NextPart()
-		switch {
-		case cut == io.EOF: // a wrapped one means that the form was cut short
-			return nil
-		case cut != nil:
-			return invalid("the form is cut short or malformed: %v", cut)
-		case count == maxFields:
-			return errorf(connect.CodeResourceExhausted, "the form has more fields than the limit of %d", maxFields)
-		case part.FileName() != "":
-			err = s.keepFile(r.Context(), part.FileName(), part)
-		default:
-			var text []byte
-			// A browser sends a file input that was left empty with a type, but with no name or content.
-			if text, err = s.readText(part); err == nil && (len(text) > 0 || part.Header.Get("Content-Type") == "") {
-				err = setField(s.request, part.FormName(), string(text))
-			}
-		}
-	}
-	if errors.Is(err, http.ErrMissingBoundary) {
+	if err != nil {
 		return invalid("the form: %v", err)
 	}
-	return err
+	for count := 0; ; count++ {
+		part, err := parts.NextPart()
+		switch {
+		case err == io.EOF: // a wrapped EOF means that the form was cut short
+			return nil
+		case err != nil:
+			return invalid("the form is cut short or malformed: %v", err)
+		case count == maxFields:
+			return tooManyFields()
+		case part.FileName() != "":
+			err = f.keepFile(r.Context(), part)
+		default:
+			err = f.readField(part)
+		}
+		if err != nil {
+			return err
+		}
+	}
 }
 
-func (s *submission) keepFile(ctx context.Context, name string, content io.Reader) error {
-	if s.upload == "" && s.request.GetUpload() == "" {
-		s.upload = rand.Text()
-		s.request.Upload = s.upload
+func (f *form) readField(part *multipart.Part) error {
+	text, err := f.text.read(part)
+	// A browser sends a file input that was left empty with a type, but with no name or content.
+	isEmptyFileInput := len(text) == 0 && part.Header.Get("Content-Type") != ""
+	if err != nil || isEmptyFileInput {
+		return err
 	}
-	if s.names[name] {
+	return setField(f.request, part.FormName(), string(text))
+}
+
+func (f *form) keepFile(ctx context.Context, part *multipart.Part) error {
+	if f.request.GetUpload() == "" {
+		f.ownUpload = rand.Text()
+		f.request.Upload = f.ownUpload
+	}
+	name := part.FileName()
+	if f.fileNames[name] {
 		return invalid("the form has two files named %.100q", name)
 	}
-	s.names[name] = true
-	to := files.Target{User: callerOf(ctx).GetName(), Name: s.request.GetUpload(), Limit: int64(s.Policy().Config.MaxUpload)}
-	return s.Scheduler.Depot.Stage(ctx, to, func(to files.Target) error { return s.Files.PutFile(to, files.File{Name: name, Size: -1}, content) })
+	f.fileNames[name] = true
+	return f.uploads.putFile(ctx, f.uploads.target(ctx, f.request.GetUpload()), files.File{Name: name, Size: -1}, part)
+}
+
+func tooManyFields() error {
+	return errorf(connect.CodeResourceExhausted, "the form has more fields than the limit of %d", maxFields)
 }

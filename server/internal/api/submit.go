@@ -5,94 +5,103 @@ import (
 	"fmt"
 	"slices"
 
-	"al.essio.dev/pkg/shellescape"
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/admission"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/queue"
-	"github.com/jobd/jobd/server/internal/scheduler"
+	"github.com/jobd/jobd/server/internal/runner"
 )
 
-func (s *service) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
-	parts := []proto.Message{
-		request, request.GetLimits(), request.GetArray(), request.GetTerminal(), request.GetTimeout(), request.GetDelay(), request.GetRetryDelay(), request.GetStartAt(),
-	}
-	for _, mount := range request.GetMounts() {
-		parts = append(parts, mount)
-	}
-	if err := s.checkParts(parts...); err != nil {
+// submitHandler serves the calls that make a job.
+type submitHandler struct {
+	find      finder
+	known     knownFields
+	admission *admission.Service
+	monitor   *runner.Monitor
+}
+
+func (h *submitHandler) RunJob(ctx context.Context, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
+	if err := h.known.check(request); err != nil {
 		return nil, err
 	}
-	receipt, err := s.Scheduler.Submit(ctx, callerOf(ctx).User, request, func(id string) (queue.Job, error) { return s.find(ctx, id) })
-	if err == nil {
-		err = s.acknowledge(ctx, &receipt)
-	}
+	find := func(id string) (queue.Job, error) { return h.find.visible(ctx, id) }
+	receipt, err := h.admission.Submit(ctx, callerOf(ctx).User, request, find)
 	if err != nil {
 		return nil, err
 	}
-	return &jobv1.RunJobResponse{Id: receipt.GetId(), Status: receipt.GetStatus(), Warnings: receipt.Warnings, Existed: receipt.Existed}, nil
-}
-
-// checkParts refuses a request, given as all the messages in it, that has more than this server understands.
-func (s *service) checkParts(parts ...proto.Message) error {
-	for _, part := range parts {
-		if len(part.ProtoReflect().GetUnknown()) > 0 {
-			return invalid("the request has a field that this server (%s) does not know, and would not honour", s.Version)
-		}
-		// JSON has no form for such a time, so every answer that held this job would fail.
-		if time, ok := part.(interface{ IsValid() bool }); ok && part.ProtoReflect().IsValid() && !time.IsValid() {
-			return invalid("a time in the request is out of range")
-		}
-	}
-	return nil
-}
-
-func (s *service) RetryJob(ctx context.Context, request *jobv1.RetryJobRequest) (*jobv1.RetryJobResponse, error) {
-	old, err := s.findOwn(ctx, request.GetId(), "retry it")
+	status, err := h.acknowledge(ctx, receipt)
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := s.Scheduler.Retry(ctx, old, request)
-	if err == nil {
-		err = s.acknowledge(ctx, &receipt, "retry_of", old.GetId(), "owner", old.GetOwner())
-	}
+	return &jobv1.RunJobResponse{Id: receipt.ID, Status: status, Warnings: receipt.Warnings, Existed: receipt.Existed}, nil
+}
+
+func (h *submitHandler) RetryJob(ctx context.Context, request *jobv1.RetryJobRequest) (*jobv1.RetryJobResponse, error) {
+	old, err := h.find.owned(ctx, request.GetId(), "retry it")
 	if err != nil {
 		return nil, err
 	}
-	return &jobv1.RetryJobResponse{Id: receipt.GetId(), Status: receipt.GetStatus()}, nil
+	receipt, err := h.admission.Retry(ctx, old, request)
+	if err != nil {
+		return nil, err
+	}
+	status, err := h.acknowledge(ctx, receipt, "retry_of", old.ID, "owner", old.Owner)
+	if err != nil {
+		return nil, err
+	}
+	return &jobv1.RetryJobResponse{Id: receipt.ID, Status: status}, nil
 }
 
-// acknowledge records a job that is stored, while that is launched, and brings the receipt up to date with the launch.
+func (h *submitHandler) RestoreJob(ctx context.Context, request *jobv1.RestoreJobRequest) (*jobv1.RestoreJobResponse, error) {
+	if err := h.known.check(request); err != nil {
+		return nil, err
+	}
+	saved, err := h.find.owned(ctx, request.GetId(), "restore it")
+	if err != nil {
+		return nil, err
+	}
+	receipt, err := h.admission.Restore(ctx, saved, request.GetKey())
+	if err != nil {
+		return nil, err
+	}
+	status, err := h.acknowledge(ctx, receipt, "restored_from", saved.ID, "owner", saved.Owner)
+	if err != nil {
+		return nil, err
+	}
+	return &jobv1.RestoreJobResponse{Id: receipt.ID, Status: status}, nil
+}
+
+// acknowledge audits a job that has been stored, while that is launched, and returns its status after the launch.
 // Its only error is for a program that was refused at once.
-func (s *service) acknowledge(ctx context.Context, receipt *scheduler.Receipt, details ...any) error {
-	if request := receipt.Request; !receipt.Existed {
-		basics := []any{"job", receipt.GetId(), "command", summarize(request), "run_as", request.GetRunAs()}
-		s.audit(ctx, "start", slices.Concat(basics, surroundings(request), details)...)
+func (h *submitHandler) acknowledge(ctx context.Context, receipt admission.Receipt, details ...any) (*job.Status, error) {
+	if !receipt.Existed {
+		request := receipt.Request
+		basics := []any{"job", receipt.ID, "command", job.Summarize(request), "run_as", request.GetRunAs()}
+		callerOf(ctx).audit("start", slices.Concat(basics, sandboxDetails(request), details)...)
 	}
-	receipt.Job = s.Scheduler.AwaitLaunch(ctx, *receipt)
-	if receipt.GetStatus().GetStartFailure() == jobv1.StartFailure_START_FAILURE_NOT_ALLOWED && !receipt.IsArray() {
-		return audited{errorf(connect.CodePermissionDenied, "%s", receipt.GetStatus().GetMessage())}
+	launched := h.monitor.AwaitLaunch(ctx, receipt.Submitted)
+	if launched.Status.GetStartFailure() == job.NotAllowed && !launched.IsArray() {
+		return nil, alreadyAudited{errorf(connect.CodePermissionDenied, "%s", launched.Status.GetMessage())}
 	}
-	return nil
+	return launched.Status, nil
 }
 
-// surroundings returns the details to record of a job that has more than the host's files.
-func surroundings(request *jobv1.RunJobRequest) (details []any) {
-	if request.GetImage() != "" {
+// sandboxDetails returns what the audit log says of a job that has more than the host's files.
+func sandboxDetails(request *jobv1.RunJobRequest) []any {
+	var details []any
+	switch {
+	case request.GetImage() != "":
 		details = append(details, "runtime", request.GetRuntime(), "image", request.GetImage())
-	} else if request.GetRootfs() != "" {
+	case request.GetRootfs() != "":
 		details = append(details, "runtime", request.GetRuntime(), "rootfs", request.GetRootfs())
 	}
 	if request.GetNetwork() == jobv1.Network_NETWORK_BRIDGE {
 		details = append(details, "network", "bridge")
 	}
-	var mounts []string
-	for _, mount := range request.GetMounts() {
-		mounts = append(mounts, fmt.Sprintf("%.200s:%.200s%s", mount.GetSource(), mount.GetTarget(), map[bool]string{true: ":ro"}[mount.GetReadOnly()]))
-	}
-	if mounts != nil {
-		details = append(details, "mounts", mounts)
+	if len(request.GetMounts()) > 0 {
+		details = append(details, "mounts", describeMounts(request.GetMounts()))
 	}
 	if len(request.GetDevices()) > 0 {
 		details = append(details, "devices", request.GetDevices())
@@ -103,17 +112,14 @@ func surroundings(request *jobv1.RunJobRequest) (details []any) {
 	return details
 }
 
-// command is what the requests to run a job and to run something inside one have in common.
-type command interface {
-	GetProgram() string
-	GetArgs() []string
-}
-
-// summarize returns the start of a command line.
-func summarize(request command) string {
-	words := request.GetArgs()[:min(len(request.GetArgs()), 500)]
-	if request.GetProgram() != "" {
-		words = append([]string{request.GetProgram()}, words...)
+func describeMounts(mounts []*jobv1.Mount) []string {
+	var described []string
+	for _, mount := range mounts {
+		text := fmt.Sprintf("%.200s:%.200s", mount.GetSource(), mount.GetTarget())
+		if mount.GetReadOnly() {
+			text += ":ro"
+		}
+		described = append(described, text)
 	}
-	return fmt.Sprintf("%.1000s", shellescape.QuoteCommand(words))
+	return described
 }

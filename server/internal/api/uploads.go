@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -8,47 +9,56 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobd/jobd/server/internal/artifacts"
 	"github.com/jobd/jobd/server/internal/files"
+	"github.com/jobd/jobd/server/internal/policy"
 )
 
-// uploadPatience is how long an upload may send nothing.
-const uploadPatience = time.Minute
+// uploadIdleTimeout is how long an upload may send nothing.
+const uploadIdleTimeout = time.Minute
 
-// serveUpload adds to an upload: one file if the URL has a path, and otherwise a tar archive.
-func (s *service) serveUpload(w http.ResponseWriter, r *http.Request) {
-	s.endEmpty(w, r, s.receive(w, r))
+// uploadHandler takes the input files for jobs that are yet to be submitted.
+type uploadHandler struct {
+	inputs artifacts.Inputs
+	files  *files.Store
+	policy func() *policy.Policy
 }
 
-func (s *service) receive(w http.ResponseWriter, r *http.Request) error {
+// put adds to an upload: one file if the URL has a path, and otherwise a tar archive.
+func (h *uploadHandler) put(w *response, r *http.Request) error {
 	file, err := parseUpload(r)
 	if err != nil {
 		return err
 	}
-	to := files.Target{User: callerOf(r.Context()).GetName(), Name: r.PathValue("name"), Limit: int64(s.Policy().Config.MaxUpload)}
+	target := h.target(r.Context(), r.PathValue("name"))
 	announced, _ := strconv.ParseInt(r.Header.Get("Jobd-Size"), 10, 64) // it only lets a refusal come early
-	if to.Limit > 0 && announced > to.Limit {
-		return files.TooLarge(to.Limit)
+	if target.Limit > 0 && announced > target.Limit {
+		return files.TooLarge(target.Limit)
 	}
-	body := &patientBody{request: r, response: http.NewResponseController(w)}
-	return s.Scheduler.Depot.Stage(r.Context(), to, func(to files.Target) error {
-		if file.Name == "" {
-			return s.Files.PutTar(to, body)
-		}
-		return s.Files.PutFile(to, file, body)
-	})
+	body := newSlowBody(w, r)
+	if file.Name != "" {
+		return w.endEmpty(h.putFile(r.Context(), target, file, body))
+	}
+	return w.endEmpty(h.inputs.Stage(r.Context(), target, func(to files.Target) error { return h.files.PutTar(to, body) }))
+}
+
+func (h *uploadHandler) target(ctx context.Context, upload string) files.Target {
+	return files.Target{User: callerOf(ctx).GetName(), Name: upload, Limit: int64(h.policy().Config.MaxUpload)}
+}
+
+func (h *uploadHandler) putFile(ctx context.Context, target files.Target, file files.File, content io.Reader) error {
+	return h.inputs.Stage(ctx, target, func(to files.Target) error { return h.files.PutFile(to, file, content) })
+}
+
+func (h *uploadHandler) discard(w *response, r *http.Request) error {
+	return w.endEmpty(h.inputs.Discard(r.Context(), callerOf(r.Context()).GetName(), r.PathValue("name")))
 }
 
 // parseUpload returns the file that a PUT names. For an archive, that has no name.
 func parseUpload(r *http.Request) (files.File, error) {
 	file := files.File{Name: r.PathValue("path"), Size: r.ContentLength}
 	err := parseQuery(r, map[string]parameter{
-		"executable": func(text string) (err error) {
-			file.Executable, err = strconv.ParseBool(text)
-			if err != nil {
-				return errors.New("true or false")
-			}
-			return nil
-		},
+		"executable": boolParameter(func(executable bool) { file.Executable = executable }),
 		"modified": func(text string) (err error) {
 			file.Modified, err = time.Parse(time.RFC3339Nano, strings.ToUpper(text))
 			if err != nil {
@@ -68,33 +78,27 @@ func parseUpload(r *http.Request) (files.File, error) {
 	return file, nil
 }
 
-func (s *service) serveUploadRemoval(w http.ResponseWriter, r *http.Request) {
-	s.endEmpty(w, r, s.Scheduler.Depot.Discard(r.Context(), callerOf(r.Context()).GetName(), r.PathValue("name")))
-}
-
-func (s *service) endEmpty(w http.ResponseWriter, r *http.Request, err error) {
-	if s.endPlain(w, r, false, err); err == nil {
-		w.WriteHeader(http.StatusNoContent)
-	}
-}
-
-// patientBody may take any time in all, so long as it keeps coming.
-type patientBody struct {
+// slowBody is a request's body that may take any time in all, so long as it keeps coming.
+type slowBody struct {
 	request  *http.Request
 	response *http.ResponseController
 	extended time.Time
 	ended    bool
 }
 
-func (b *patientBody) Read(p []byte) (int, error) {
+func newSlowBody(w http.ResponseWriter, r *http.Request) *slowBody {
+	return &slowBody{request: r, response: http.NewResponseController(w)}
+}
+
+func (b *slowBody) Read(p []byte) (int, error) {
 	if b.ended {
 		return 0, io.EOF
 	}
 	if now := time.Now(); now.Sub(b.extended) > time.Second {
 		b.extended = now
-		_ = b.response.SetReadDeadline(now.Add(uploadPatience)) // it fails only if the client has gone
+		_ = b.response.SetReadDeadline(now.Add(uploadIdleTimeout)) // it fails only if the client has gone
 	}
-	// This comes second, in case that put off the deadline with which [calls.end] frees a handler.
+	// The context is checked second, in case the line above has put off the deadline by which [calls.end] frees a handler.
 	if err := b.request.Context().Err(); err != nil {
 		_ = b.response.SetReadDeadline(time.Now())
 		return 0, err

@@ -2,45 +2,17 @@ package api
 
 import (
 	"context"
-	"errors"
 
 	"connectrpc.com/connect"
 
-	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/cluster"
+	"github.com/jobd/jobd/server/internal/artifacts"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/queue"
-	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/server/internal/runner"
 )
 
-const membersAtOnce = 16
-
-// walk is a reader's way through a job's attempts, and an array's members.
-type walk struct {
-	*service
-	job     queue.Job
-	index   *int64 // the member to begin with
-	attempt int32  // and its attempt; 0 is the latest that has begun
-	later   bool   // go on from that one
-	whole   bool   // in place of the latest attempt, begin with the first
-	follow  bool
-	plain   bool // the reader cannot be told of an attempt that is left out
-	visited bool
-}
-
-// leg is one attempt on a walk.
-type leg struct {
-	job    queue.Job
-	number int32
-	first  bool
-	// index is set if the walk is of an array, and previous if another attempt came before on it.
-	index    *int64
-	previous *jobv1.JobStatus
-	// pulling, unless it is nil, hears how far the fetch of the attempt's image has got.
-	pulling func(*jobv1.PullProgress) error
-}
-
-// marked reports whether a reader is told that the leg begins.
-func (l leg) marked() bool { return l.index != nil || l.previous != nil }
+// membersPerPage is small, so that each member is fresh when a reader gets to it.
+const membersPerPage = 16
 
 // position is what the requests for output and for a trace have in common.
 type position interface {
@@ -50,90 +22,152 @@ type position interface {
 	GetNoFollow() bool
 }
 
-func (s *service) newWalk(ctx context.Context, request position, index *int64) (*walk, error) {
-	job, err := s.find(ctx, request.GetId())
-	switch attempt := request.GetAttempt(); {
+// walker starts walks.
+type walker struct {
+	find    finder
+	jobs    *queue.Jobs
+	members *queue.Members
+	monitor *runner.Monitor
+}
+
+// start takes the index of the member to begin with, or nil.
+func (wr walker) start(ctx context.Context, request position, index *int64) (*walk, error) {
+	j, err := wr.find.visible(ctx, request.GetId())
+	attempt := request.GetAttempt()
+	switch {
 	case err != nil:
 		return nil, err
-	case attempt < 0 || attempt > job.Attempt() && !job.IsArray():
+	case attempt < 0 || attempt > j.Attempt() && !j.IsArray():
 		return nil, errorf(connect.CodeNotFound, "the job has no attempt %d", attempt)
-	case index != nil && !job.IsArray():
-		return nil, invalid("an index is for an array, and job %s is none", job.GetId())
+	case index != nil && !j.IsArray():
+		return nil, invalid("an index is for an array, and job %s is none", j.ID)
 	}
-	return &walk{service: s, job: job, index: index, attempt: request.GetAttempt(), later: request.GetLaterAttempts(), follow: !request.GetNoFollow()}, nil
+	w := &walk{walker: wr, job: j, firstAttempt: attempt, laterAttempts: request.GetLaterAttempts(), follow: !request.GetNoFollow()}
+	if index != nil {
+		w.firstIndex = *index
+	}
+	return w, nil
 }
 
-// run visits each leg, and returns the status that ends the stream.
-func (w *walk) run(ctx context.Context, visit func(leg) error) (_ *jobv1.JobStatus, err error) {
+// walk is a reader's way through a job's attempts, and through an array's members.
+type walk struct {
+	walker
+	job        queue.Job
+	firstIndex int64
+	// firstAttempt is the one to begin with. 0 is the latest that has begun, and those after it.
+	firstAttempt  int32
+	laterAttempts bool
+	follow        bool
+	// allAttempts begins each job with its first attempt, in place of its latest.
+	allAttempts bool
+	// mustBeWhole is for a reader who could not be told that an attempt was left out.
+	mustBeWhole bool
+
+	begun bool
+}
+
+// step is one attempt on a walk.
+type step struct {
+	job     queue.Job
+	attempt int32
+	isFirst bool
+	// index is set on the walk of an array.
+	index *int64
+	// previous is set if another attempt of the same job came before on this walk.
+	previous *job.Status
+}
+
+// isAnnounced reports whether a reader is told that the step begins.
+func (s step) isAnnounced() bool { return s.index != nil || s.previous != nil }
+
+// run calls visit with each step, and returns the status that ends the stream.
+func (w *walk) run(ctx context.Context, visit func(step) error) (*job.Status, error) {
 	if !w.job.IsArray() {
-		return w.attempts(ctx, w.job, visit)
+		return w.visitAttempts(ctx, w.job, visit)
 	}
-	from := int64(0)
-	if w.index != nil {
-		from = *w.index
-	}
-	for more := true; more; {
-		members, err := w.Scheduler.Queue.MembersFrom(w.job, from, membersAtOnce)
-		if more = len(members) == membersAtOnce; err != nil {
+	for member, err := range w.members.From(w.job, w.firstIndex, membersPerPage) {
+		if err != nil {
 			return nil, err
 		}
-		for _, member := range members {
-			if _, err := w.attempts(ctx, member, visit); err != nil {
-				return nil, err
-			}
-			from = member.GetIndex() + 1
+		if _, err := w.visitAttempts(ctx, member, visit); err != nil {
+			return nil, err
 		}
 	}
-	if w.job, err = w.Scheduler.Queue.Reload(w.job); err == nil && w.follow {
-		w.job, err = w.Scheduler.Wait(ctx, w.job)
+	array, err := w.jobs.Reload(w.job)
+	if err == nil && w.follow {
+		array, err = w.jobs.Wait(ctx, array)
 	}
-	return w.job.GetStatus(), err
+	return array.Status, err
 }
 
-// attempts is run for a plain job or a member.
-func (w *walk) attempts(ctx context.Context, job queue.Job, visit func(leg) error) (status *jobv1.JobStatus, err error) {
-	l, later := leg{job: job, number: w.attempt, first: !w.visited}, w.later
+// firstStep returns where a plain job or a member is entered, and whether its later attempts follow.
+func (w *walk) firstStep(j queue.Job) (_ step, later bool, _ error) {
+	s := step{job: j, isFirst: !w.begun}
+	w.begun = true
 	if w.job.IsArray() {
-		l.index = job.Index
+		s.index = j.Index()
 	}
-	if l.number == 0 || !l.first {
-		if l.number, later = latestBegun(job), true; w.whole {
-			l.number = 1
-		}
-	} else if l.number > job.Attempt() {
-		return nil, errorf(connect.CodeNotFound, "job %s has no attempt %d", job.GetId(), l.number)
+	switch {
+	case s.isFirst && w.firstAttempt > j.Attempt():
+		return s, false, errorf(connect.CodeNotFound, "job %s has no attempt %d", j.ID, w.firstAttempt)
+	case s.isFirst && w.firstAttempt != 0:
+		s.attempt = w.firstAttempt
+		return s, w.laterAttempts, nil
+	case w.allAttempts:
+		s.attempt = 1
+	default:
+		s.attempt = latestBegun(j)
 	}
-	for w.visited = true; ; l.number, l.first, l.previous = l.number+1, false, status {
-		if err := visit(l); err != nil && (!later || w.plain || !w.passes(l, err)) {
+	return s, true, nil
+}
+
+// visitAttempts is run for a plain job or a member.
+func (w *walk) visitAttempts(ctx context.Context, j queue.Job, visit func(step) error) (*job.Status, error) {
+	s, later, err := w.firstStep(j)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := visit(s)
+		if err != nil && (!later || !w.mayPassOver(s, err)) {
 			return nil, err
 		}
-		over := func(job queue.Job) bool { return !w.follow || job.Attempt() > l.number || job.State().Final() }
-		if l.job, err = w.Scheduler.Await(ctx, l.job, over); err != nil {
+		j, err = w.jobs.Await(ctx, s.job, func(j queue.Job) bool { return !w.follow || j.Attempt() > s.attempt || j.Ended() })
+		if err != nil {
 			return nil, err
 		}
-		if l.job.Attempt() == l.number || later && !w.follow && l.number >= latestBegun(l.job) {
-			w.Scheduler.Refresh(l.job)
-			return l.job.GetStatus(), nil
-		} else if status, err = w.Scheduler.Status(l.job, l.number); err != nil || !later {
+		isLatest := j.Attempt() == s.attempt || later && !w.follow && s.attempt >= latestBegun(j)
+		if isLatest {
+			w.monitor.Refresh(j)
+			return j.Status, nil
+		}
+		status, err := w.jobs.AttemptStatus(j, s.attempt)
+		if err != nil || !later {
 			return status, err
 		}
+		s = step{job: j, attempt: s.attempt + 1, index: s.index, previous: status}
 	}
 }
 
-// passes reports whether an error only says that an attempt was lost with its node, and the walk has
-// more to tell: the reader then gets that attempt's status.
-func (w *walk) passes(l leg, err error) bool {
-	if !errors.Is(err, cluster.ErrUnreachable) && !errors.Is(err, cluster.ErrRemoved) || l.job.State().Final() && l.job.Attempt() == l.number && !w.job.IsArray() {
+// mayPassOver reports whether an error only says that an attempt was lost with its node, while the walk has more to
+// tell. The reader then gets that attempt's status.
+func (w *walk) mayPassOver(s step, err error) bool {
+	isLastStep := s.job.Ended() && s.job.Attempt() == s.attempt && !w.job.IsArray()
+	if w.mustBeWhole || isLastStep || !artifacts.IsNodeAway(err) {
 		return false
 	}
-	job, err := w.Scheduler.Queue.Reload(l.job)
-	status, _ := w.Scheduler.Status(job, l.number)
-	return err == nil && status.GetReason() == jobv1.EndReason_END_REASON_LOST
+	j, err := w.jobs.Reload(s.job)
+	if err != nil {
+		return false
+	}
+	status, _ := w.jobs.AttemptStatus(j, s.attempt)
+	return status.GetReason() == job.Lost
 }
 
-func latestBegun(job queue.Job) int32 {
-	if job.GetStatus().GetStartedAt() == nil && job.State() != worker.Created {
-		return max(1, job.Attempt()-1)
+// latestBegun returns the number of a job's latest attempt that has left the queue, or 1 if none has.
+func latestBegun(j queue.Job) int32 {
+	if j.Status.GetStartedAt() == nil && j.State() != job.Created {
+		return max(1, j.Attempt()-1)
 	}
-	return job.Attempt()
+	return j.Attempt()
 }

@@ -16,120 +16,155 @@ import (
 const (
 	// watchPause lets changes gather, so that a watcher's cost does not grow with the rate of commits.
 	watchPause = 25 * time.Millisecond
-	// cursorPeriod is how often a watcher gets a fresh cursor while only others' jobs change.
+	// cursorPeriod is how often a watcher gets a fresh cursor while only other users' jobs change.
 	cursorPeriod = 5 * time.Second
 )
 
-// watch is one call of WatchJobs.
-type watch struct {
-	*service
-	stream       *connect.ServerStream[jobv1.WatchJobsResponse]
-	only         *queue.Job
-	members      bool
-	cursor, sent int64
+// watchHandler streams the changes of jobs.
+type watchHandler struct {
+	find   finder
+	view   viewer
+	jobs   *queue.Jobs
+	events *queue.Events
 }
 
-func (s *service) WatchJobs(ctx context.Context, request *jobv1.WatchJobsRequest, stream *connect.ServerStream[jobv1.WatchJobsResponse]) error {
-	w := &watch{service: s, stream: stream, members: request.GetMembers()}
-	root, err := w.open(ctx, request)
+func (h *watchHandler) WatchJobs(ctx context.Context, request *jobv1.WatchJobsRequest, stream *connect.ServerStream[jobv1.WatchJobsResponse]) error {
+	cursor, err := h.parseCursor(request.GetCursor())
 	if err != nil {
 		return err
 	}
-	changed, stop := s.Scheduler.Changes(root)
-	defer stop()
-	for ticks, ticked := time.Tick(cursorPeriod), true; ; {
-		if ticked && w.sent != w.cursor {
-			err = w.send(&jobv1.WatchJobsResponse{})
+	w := &watch{handler: h, stream: stream, showMembers: request.GetMembers(), cursor: cursor}
+	if request.GetId() != "" {
+		w.only, err = h.find.visible(ctx, request.GetId())
+		if err != nil {
+			return err
 		}
-		if err := errors.Join(err, w.catchUp(ctx)); err != nil {
+		w.showMembers = w.showMembers || w.only.IsMember()
+	}
+	return w.run(ctx)
+}
+
+// parseCursor returns the latest cursor for "".
+func (h *watchHandler) parseCursor(text string) (int64, error) {
+	latest, err := h.events.Cursor()
+	if err != nil || text == "" {
+		return latest, err
+	}
+	cursor, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || cursor < 0 {
+		return 0, invalid("%.40q is not a cursor from an earlier message", text)
+	}
+	if cursor > latest {
+		return 0, queue.ErrCursor
+	}
+	return cursor, nil
+}
+
+// watch is one call of WatchJobs.
+type watch struct {
+	handler *watchHandler
+	stream  *connect.ServerStream[jobv1.WatchJobsResponse]
+	// only is the zero value if all jobs are watched.
+	only queue.Job
+	// showMembers is false if a member's change is told as its array's.
+	showMembers bool
+	// cursor is the last event that has been looked at, and sent the last that the client has been told of.
+	cursor int64
+	sent   int64
+}
+
+func (w *watch) run(ctx context.Context) error {
+	changed, stop := w.handler.events.Watch(w.only.Root)
+	defer stop()
+	if err := w.send(&jobv1.WatchJobsResponse{}); err != nil {
+		return err
+	}
+	ticks := time.Tick(cursorPeriod)
+	for {
+		if err := w.catchUp(ctx); err != nil {
 			return err
 		}
 		time.Sleep(watchPause)
 		select {
 		case <-changed:
-			ticked = false
 		case <-ticks:
-			ticked = true
+			if err := w.sendCursor(); err != nil {
+				return err
+			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// open returns the id whose changes matter, which is empty for all.
-func (w *watch) open(ctx context.Context, request *jobv1.WatchJobsRequest) (root string, _ error) {
-	latest, err := w.Scheduler.Queue.Cursor()
-	if w.cursor, w.sent = latest, -1; err != nil {
-		return "", err
-	}
-	if request.GetCursor() != "" {
-		if w.cursor, err = strconv.ParseInt(request.GetCursor(), 10, 64); err != nil || w.cursor < 0 {
-			return "", invalid("%.40q is not a cursor from an earlier message", request.GetCursor())
-		} else if w.cursor > latest {
-			return "", queue.ErrCursor
-		}
-	}
-	if request.GetId() == "" {
-		return "", nil
-	}
-	job, err := w.find(ctx, request.GetId())
-	w.only, w.members = &job, w.members || job.IsMember()
-	return job.Root, err
-}
-
 func (w *watch) send(message *jobv1.WatchJobsResponse) error {
-	message.Cursor, w.sent = strconv.FormatInt(w.cursor, 10), w.cursor
+	message.Cursor = strconv.FormatInt(w.cursor, 10)
+	w.sent = w.cursor
 	return w.stream.Send(message)
 }
 
+func (w *watch) sendCursor() error {
+	if w.sent == w.cursor {
+		return nil
+	}
+	return w.send(&jobv1.WatchJobsResponse{})
+}
+
 func (w *watch) catchUp(ctx context.Context) error {
-	for reach := callerOf(ctx).Reach(); ctx.Err() == nil; {
-		events, err := w.Scheduler.Queue.Events(w.cursor)
+	for ctx.Err() == nil {
+		events, err := w.handler.events.After(w.cursor)
 		if len(events) == 0 {
 			return err
 		}
 		for i, event := range events {
 			w.cursor = event.Cursor
-			// A member's change that is told as its array's is covered by any later one of those.
-			covered := event.Index != nil && !w.members && slices.ContainsFunc(events[i+1:], func(e queue.Event) bool { return e.Root == event.Root })
-			if !covered && (reach == "" || event.Owner == reach) && w.wants(event) {
-				if err := w.tell(ctx, event); err != nil {
-					return err
-				}
+			// A change that is told as its array's is covered by any later change of that array.
+			covered := w.tellsAsArray(event) && slices.ContainsFunc(events[i+1:], func(e queue.Event) bool { return e.Root == event.Root })
+			if covered || !w.wants(ctx, event) {
+				continue
+			}
+			if err := w.tell(ctx, event); err != nil {
+				return err
 			}
 		}
 	}
 	return ctx.Err()
 }
 
-func (w *watch) wants(event queue.Event) bool {
-	if w.only == nil || event.Root != w.only.Root {
-		return w.only == nil
+func (w *watch) tellsAsArray(event queue.Event) bool { return event.Index != nil && !w.showMembers }
+
+func (w *watch) wants(ctx context.Context, event queue.Event) bool {
+	reach := callerOf(ctx).Reach()
+	switch {
+	case reach != "" && event.Owner != reach:
+		return false
+	case w.only.ID == "":
+		return true
+	case event.Root != w.only.Root:
+		return false
 	}
-	return !w.only.IsMember() || event.State == 0 || queue.MemberID(event.Root, event.Index) == w.only.GetId()
+	return !w.only.IsMember() || event.Removed() || event.ID() == w.only.ID
 }
 
 func (w *watch) tell(ctx context.Context, event queue.Event) error {
-	message := &jobv1.WatchJobsResponse{Id: queue.MemberID(event.Root, event.Index), State: event.State, Attempt: event.Attempt, Removed: event.State == 0}
-	asArray := event.Index != nil && !w.members
-	if asArray {
+	message := &jobv1.WatchJobsResponse{Id: event.ID(), State: event.State, Attempt: event.Attempt, Removed: event.Removed()}
+	if w.tellsAsArray(event) {
 		message.Id = event.Root
 	}
-	job, err := w.Scheduler.Queue.Find(message.GetId(), "")
+	j, err := w.handler.jobs.Get(message.GetId())
 	if err == nil {
-		err = w.Scheduler.Queue.Detail(&job)
+		message.Job, err = w.handler.view.load(ctx, j)
 	}
 	gone := errors.Is(err, queue.ErrNotFound)
 	switch {
 	case err != nil && !gone:
 		return err
-	case asArray && (gone || job.State().Final()): // its own change is yet to be told
+	case !w.tellsAsArray(event):
+	case gone || j.Ended(): // the array's own event is yet to come
 		return nil
-	case asArray:
-		message.State, message.Attempt = job.GetStatus().GetState(), job.Attempt()
-	}
-	if !gone {
-		message.Job = w.show(ctx, job)
+	default:
+		message.State = j.State()
+		message.Attempt = j.Attempt()
 	}
 	return w.send(message)
 }

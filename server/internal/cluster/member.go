@@ -1,9 +1,3 @@
-// Package cluster keeps a node in its cluster, and calls the other nodes.
-//
-// A node renews its lease each second. From the start of a renewal that succeeds, its shims may run
-// its rerun jobs for the lease less a margin; the database counts the whole lease from a later moment.
-// Any node declares another's lease expired, but only once it has itself been in touch with the
-// database for the length of that lease.
 package cluster
 
 import (
@@ -11,247 +5,233 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
-// RecheckPeriod is how soon a node finds what it was not told.
-const RecheckPeriod = 2 * time.Second
+// advertisePeriod is how soon the other nodes see a change in this node's offer.
+const advertisePeriod = 2 * time.Second
 
-// Config sets up a member.
+// Config sets up a [Member].
 type Config struct {
-	Lease  time.Duration
+	Store *store.Store
+	// Listen is [store.Postgres.Listen].
+	Listen func(ctx context.Context, hear func(notifications []string))
+	Name   string
+	// Identity is that of the node's state directory. It is empty for a node that only serves the API.
+	Identity string
+	Lease    time.Duration
+	// Offer returns what the node has now.
 	Offer  func() *jobv1.Node
 	Logger *slog.Logger
 }
 
-// Member is this node's part in the cluster.
+// Member is the [Membership] of a node in a PostgreSQL cluster.
+//
+// It renews its lease each second. From the start of a renewal that succeeds, its shims may run the jobs that would
+// be rerun elsewhere for the lease less a margin. The database counts the whole lease, from a later moment.
+// Any node may declare another's lease expired, but only once it has itself been in touch with the database for the
+// length of that lease.
 type Member struct {
-	config Config
-	queue  *queue.Queue
-
-	nominated, stops, missed chan struct{}
-	offered                  *jobv1.Node // belongs to keepWorking, once that runs
-
-	renewing sync.Mutex // keeps the renewals in order, and guards leaving
-	leaving  bool
-
-	mu       sync.Mutex // guards the rest
-	deadline time.Time
-	renewed  chan struct{} // is closed when that moves
-	touch    touch
+	config   Config
+	leases   leases
+	contact  *contact
+	offers   offerCache
+	workload Workload // set by Join
+	leaving  atomic.Bool
+	renewing sync.Mutex // keeps the renewals in order
 }
 
-// touch is an unbroken spell of renewals.
-type touch struct {
-	first, last queue.Renewal
-	began, at   time.Time // around the last, by this machine's clock; zero after a failure
-}
-
-// New returns a member that has yet to join.
-func New(q *queue.Queue, config Config) *Member {
-	wake := func() chan struct{} { return make(chan struct{}, 1) }
-	return &Member{config: config, queue: q, nominated: wake(), stops: wake(), missed: wake(), renewed: make(chan struct{})}
-}
-
-func (m *Member) period() time.Duration  { return min(time.Second, m.config.Lease/10) }
-func (m *Member) silence() time.Duration { return min(3*time.Second, m.config.Lease/2) }
-func (m *Member) margin() time.Duration  { return max(time.Second, m.config.Lease/10) }
-
-// terms needs m.renewing.
-func (m *Member) terms() queue.Lease {
-	lease := queue.Lease{Length: m.config.Lease}
-	if !m.leaving {
-		lease.Ready = m.silence()
+// NewMember returns a member that has yet to join.
+func NewMember(config Config) *Member {
+	return &Member{
+		config:  config,
+		leases:  leases{name: config.Name, identity: config.Identity},
+		contact: newContact(config.Lease),
 	}
-	return lease
 }
 
-// Join gets a lease. The queue's listener hears which jobs the node has, before their deadline moves.
-func (m *Member) Join() error {
+// Name implements [Membership].
+func (m *Member) Name() string { return m.config.Name }
+
+// Join implements [Membership].
+func (m *Member) Join(workload Workload) error {
+	m.workload = workload
+	return m.join()
+}
+
+func (m *Member) join() error {
 	m.renewing.Lock()
 	defer m.renewing.Unlock()
-	if err := m.queue.Join(m.terms(), m.config.Offer()); err != nil {
+	offer := m.config.Offer()
+	err := m.workload.Write(func(tx *store.Tx) error {
+		if err := m.leases.acquire(tx, m.terms(), offer); err != nil {
+			return err
+		}
+		m.workload.Joined(tx)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
-	_, err := m.renew()
+	_, err = m.renewLocked()
 	return err
 }
 
-// Leave has the other nodes count on this one for no more jobs. Its lease goes on.
-func (m *Member) Leave() {
+func (m *Member) terms() terms {
+	if m.leaving.Load() {
+		return terms{length: m.config.Lease}
+	}
+	return terms{length: m.config.Lease, ready: m.contact.silence}
+}
+
+func (m *Member) renew() (streak, error) {
 	m.renewing.Lock()
 	defer m.renewing.Unlock()
-	m.leaving = true
-	_, _ = m.renew() // or else its silence tells them
+	return m.renewLocked()
 }
 
-// Deadline returns when the rerun jobs must be dead, and a channel that is closed when that moves.
-func (m *Member) Deadline() (time.Time, <-chan struct{}) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.deadline, m.renewed
-}
-
-// InTouch reports whether the database has answered lately, and whether it has done so for a whole lease.
-func (m *Member) InTouch() (now, steadily bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now = time.Since(m.touch.at) < m.silence()
-	return now, now && m.touch.last.Now.Sub(m.touch.first.Now) >= m.config.Lease
-}
-
-// renew needs m.renewing.
-func (m *Member) renew() (touch, error) {
+func (m *Member) renewLocked() (streak, error) {
 	began := time.Now()
-	renewal, err := m.queue.Renew(m.terms())
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	answer, err := m.leases.renew(m.config.Store, m.terms())
 	if err != nil {
-		m.touch = touch{}
-		return m.touch, err
+		m.contact.lose()
+		return streak{}, err
 	}
-	stepped := renewal.Now.Sub(m.touch.last.Now) > time.Since(m.touch.began)+m.margin()/2 // a leap of its clock would shorten every lease
-	if time.Since(m.touch.at) > m.silence() || stepped || !renewal.ServerStart.Equal(m.touch.last.ServerStart) {
-		m.touch.first = renewal
-	}
-	m.touch.last, m.touch.began, m.touch.at = renewal, began, time.Now()
-	close(m.renewed)
-	m.deadline, m.renewed = began.Add(m.config.Lease-m.margin()), make(chan struct{})
-	return m.touch, nil
+	return m.contact.extend(began, answer), nil
 }
 
-// Run keeps the lease and takes jobs, until ctx ends or, with [queue.ErrNameTaken], another node has taken this one's place.
+// Leave implements [Membership].
+func (m *Member) Leave() {
+	m.leaving.Store(true)
+	_, _ = m.renew() // if this fails, the node's silence tells the others
+}
+
+// Standing implements [Membership].
+func (m *Member) Standing() Standing {
+	standing := m.contact.standing()
+	standing.Leaving = m.leaving.Load()
+	return standing
+}
+
+// Lease implements [Membership].
+func (m *Member) Lease() Lease { return m.contact.lease() }
+
+// HoldsName implements [Membership].
+func (m *Member) HoldsName(s *store.Session) bool { return m.leases.holdsName(s) }
+
+// Run implements [Membership].
 func (m *Member) Run(ctx context.Context) error {
-	lapses := make(chan touch, 1)
-	var working sync.WaitGroup
-	defer working.Wait()
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	working.Go(func() { m.keepWorking(ctx, lapses) })
-	var trouble string
-	for ticks, expired := time.Tick(m.period()), false; ; {
+	lapses := make(chan streak, 1)
+	tasks.Go(func() { m.config.Listen(ctx, m.workload.Notified) })
+	tasks.Go(func() { m.workload.Follow(ctx) })
+	tasks.Go(func() { m.keepWriting(ctx, lapses) })
+	return m.keepLease(ctx, lapses)
+}
+
+// keepLease renews the lease, and joins again after it has expired. It sends to lapses when another node's has run out.
+func (m *Member) keepLease(ctx context.Context, lapses chan<- streak) error {
+	ticks := time.Tick(min(time.Second, m.config.Lease/10))
+	var lastFailure error
+	expired := false
+	for {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
 			return nil
 		}
-		var spell touch
+
+		var current streak
 		var err error
 		if !expired {
-			m.renewing.Lock()
-			spell, err = m.renew()
-			if m.renewing.Unlock(); errors.Is(err, queue.ErrExpired) {
+			current, err = m.renew()
+			expired = errors.Is(err, errExpired)
+			if expired {
 				m.config.Logger.Warn("this node's lease has expired, so it joins again")
-				expired = true
 			}
 		}
-		if expired { // a renewal after a join that went unanswered would extend claims that are lost
-			if err = m.Join(); errors.Is(err, queue.ErrNameTaken) {
+		if expired {
+			// Keep joining until a join is answered: a renewal after an unanswered one would extend claims that are lost.
+			err = m.join()
+			if errors.Is(err, ErrNameTaken) {
 				return err
 			}
 			expired = err != nil
 		}
-		if trouble = m.noteTrouble(trouble, err); spell.last.Lapsed {
-			offer(lapses, spell)
-		}
-	}
-}
+		m.reportContact(lastFailure, err)
+		lastFailure = err
 
-// noteTrouble logs the beginning and the end of some, and returns its text.
-func (m *Member) noteTrouble(before string, err error) string {
-	if err == nil && before != "" {
-		m.config.Logger.Info("back in touch with the database")
-		offer(m.missed, struct{}{})
-	} else if err != nil {
-		if m.queue.Listener.Changed(""); err.Error() != before { // those who wait are better off with another node
-			m.config.Logger.Error("cannot renew this node's lease", "error", store.Cause(err))
-		}
-		return err.Error()
-	}
-	return ""
-}
-
-// offer leaves a value in a channel that has room for one.
-func offer[T any](c chan<- T, value T) {
-	select {
-	case c <- value:
-	default:
-	}
-}
-
-// Hear takes what [store.Postgres.Listen] passes on. It does not block.
-func (m *Member) Hear(words []string) {
-	dispatch, stops := m.queue.Hear(words)
-	if words == nil {
-		offer(m.missed, struct{}{})
-	}
-	if dispatch {
-		offer(m.nominated, struct{}{})
-	}
-	if stops {
-		offer(m.stops, struct{}{})
-	}
-}
-
-// keepWorking does all that may wait for the turn to write, so that the renewals never do.
-func (m *Member) keepWorking(ctx context.Context, lapses <-chan touch) {
-	cursor, doubtful := int64(-1), false
-	recheck := func() (err error) {
-		if doubtful { // a claim may have been stored that nobody heard of
-			if err := m.queue.Resume(); err != nil {
-				return err
+		if current.last.anyLapsed {
+			select {
+			case lapses <- current:
+			default:
 			}
 		}
-		if cursor, err = m.queue.Recheck(cursor); err != nil {
-			return err
-		}
-		doubtful = false
-		return m.advertise()
 	}
-	for ticks := time.Tick(RecheckPeriod); ; {
+}
+
+// reportContact tells the workload and the log of an outage and of its end. It logs each kind of failure once.
+func (m *Member) reportContact(before, now error) {
+	if now == nil {
+		if before != nil {
+			m.config.Logger.Info("back in touch with the database")
+			m.workload.Notified(nil)
+		}
+		return
+	}
+	m.workload.Disconnected()
+	if before == nil || errors.Is(before, store.ErrUnavailable) != errors.Is(now, store.ErrUnavailable) {
+		m.config.Logger.Error("cannot renew this node's lease", "error", store.Cause(now))
+	}
+}
+
+// keepWriting does the work that may wait for the database's write lock, so that renewals never do.
+func (m *Member) keepWriting(ctx context.Context, lapses <-chan streak) {
+	ticks := time.Tick(advertisePeriod)
+	var advertised *jobv1.Node
+	for {
 		var err error
 		select {
-		case <-m.nominated:
-			err = m.queue.Dispatch()
-		case <-m.stops:
-			err = m.queue.PassStops()
-		case spell := <-lapses:
-			err = m.expire(spell)
-		case <-m.queue.Store.Doubts():
-			doubtful = true
-			err = recheck()
-		case <-m.missed:
-			err = recheck()
+		case current := <-lapses:
+			err = m.expireOthers(current)
 		case <-ticks:
-			err = recheck()
+			advertised, err = m.advertise(advertised)
 		case <-ctx.Done():
 			return
 		}
-		if err != nil && !errors.Is(err, store.ErrUnavailable) { // which the renewals tell of
-			m.config.Logger.Error("cannot do this node's part in the cluster", "error", err)
-		}
+		store.LogFailure(m.config.Logger, "do this node's part in the cluster", err)
 	}
 }
 
-func (m *Member) expire(spell touch) error {
-	nodes, err := m.queue.ExpireLeases(spell.first.Now, spell.last.Now)
+func (m *Member) expireOthers(current streak) error {
+	nodes, err := ExpireLeases(m.config.Store, m.workload, current.first.now, current.last.now)
 	if err == nil && len(nodes) > 0 {
 		m.config.Logger.Warn("some nodes' leases have expired", "nodes", nodes)
 	}
 	return err
 }
 
-func (m *Member) advertise() (err error) {
-	if now := m.config.Offer(); !proto.Equal(now, m.offered) {
-		if err = m.queue.Advertise(now); err == nil {
-			m.offered = now
-		}
+// advertise stores this node's offer if that has changed. It returns the offer that is now stored.
+func (m *Member) advertise(stored *jobv1.Node) (*jobv1.Node, error) {
+	offer := m.config.Offer()
+	if proto.Equal(offer, stored) {
+		return stored, nil
 	}
-	return err
+	err := m.workload.Write(func(tx *store.Tx) error {
+		m.leases.advertise(tx, offer)
+		return nil
+	})
+	if err != nil {
+		return stored, err
+	}
+	return offer, nil
 }

@@ -4,11 +4,8 @@ import (
 	"context"
 	"crypto/subtle"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -19,179 +16,142 @@ import (
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/gen/job/v1/jobv1connect"
-	"github.com/jobd/jobd/server/internal/queue"
 )
 
 var (
 	// ErrUnreachable is the error for a node that may answer later.
 	ErrUnreachable = errors.New("cannot reach the node")
-	// ErrRemoved is the error for one that the cluster has forgotten.
+	// ErrRemoved is the error for a node that the cluster has forgotten.
 	ErrRemoved = errors.New("an admin has removed the node")
 )
 
 // A relayed call is one of the public API's, with these headers.
 const (
-	nodeHeader   = "Jobd-Node" // that it is meant for, since an address can pass to another
+	nodeHeader   = "Jobd-Node" // the node that it is meant for, since an address can pass to another
 	secretHeader = "Jobd-Secret"
 	userHeader   = "Jobd-User"
 	ownHeader    = "Jobd-Own"
 )
 
-// patience is how long another node may give no sign of life.
-const patience = 3 * time.Second
+const (
+	// peerTimeout is how long another node may give no sign of life.
+	peerTimeout = 3 * time.Second
+	// streamBuffer is what a slow reader costs the node that relays to it.
+	streamBuffer = 256 << 10
+)
 
-// streamBuffer is what a slow reader costs the node that relays to it.
-const streamBuffer = 256 << 10
-
-// Caller is on whose behalf a node calls another. That one applies its own policy to them.
+// Caller is the user on whose behalf a node calls another. The node that is called applies its own policy to them.
 type Caller struct {
 	Name string
-	Own  bool // as in pki.Peer
+	// Own is whether jobd's own authority vouches for the name.
+	Own bool
 	// Relayed is whether the call has come through another node, and so must go no further.
 	Relayed bool
 }
 
 type callerKey struct{}
 
-// For returns a context for calls on a caller's behalf.
-func For(ctx context.Context, c Caller) context.Context {
+// WithCaller returns a context for calls on a user's behalf.
+func WithCaller(ctx context.Context, c Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, c)
 }
 
-// Relayed reports whether a call has come through another node.
-func Relayed(ctx context.Context) bool {
+func callerOf(ctx context.Context) Caller {
 	c, _ := ctx.Value(callerKey{}).(Caller)
-	return c.Relayed
+	return c
 }
 
-// Peers calls the other nodes.
+// Relayed reports whether a call has come through another node.
+func Relayed(ctx context.Context) bool { return callerOf(ctx).Relayed }
+
+// Peers calls the other nodes, and recognises their calls.
 type Peers struct {
-	queue     *queue.Queue
+	self      string
+	nodes     *Nodes
 	secret    string
 	transport *http.Transport
 }
 
-// NewPeers takes the cluster's secret, and a configuration that accepts only nodes.
-func NewPeers(q *queue.Queue, secret string, secure *tls.Config) *Peers {
+// NewPeers takes this node's name, the cluster's secret, and a TLS configuration that accepts only nodes.
+// A standalone server has none of the three, and accepts no node's calls.
+func NewPeers(self string, nodes *Nodes, secret string, secure *tls.Config) *Peers {
 	transport := &http.Transport{
-		TLSClientConfig: secure, Protocols: new(http.Protocols), DisableCompression: true, IdleConnTimeout: time.Minute,
-		DialContext: (&net.Dialer{Timeout: patience}).DialContext, TLSHandshakeTimeout: patience,
-		HTTP2: &http.HTTP2Config{SendPingTimeout: patience, PingTimeout: patience, MaxReadFrameSize: streamBuffer, MaxReceiveBufferPerStream: streamBuffer},
+		TLSClientConfig:     secure,
+		Protocols:           new(http.Protocols),
+		DisableCompression:  true,
+		IdleConnTimeout:     time.Minute,
+		DialContext:         (&net.Dialer{Timeout: peerTimeout}).DialContext,
+		TLSHandshakeTimeout: peerTimeout,
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout:           peerTimeout,
+			PingTimeout:               peerTimeout,
+			MaxReadFrameSize:          streamBuffer,
+			MaxReceiveBufferPerStream: streamBuffer,
+		},
 	}
 	transport.Protocols.SetHTTP2(true)
-	return &Peers{q, secret, transport}
+	return &Peers{self: self, nodes: nodes, secret: secret, transport: transport}
 }
 
 // Close closes the connections that no call is using.
 func (p *Peers) Close() { p.transport.CloseIdleConnections() }
 
-// Accept returns whom a request from the holder of a node's certificate is for.
-func (p *Peers) Accept(header http.Header) (name string, own bool, err error) {
-	if subtle.ConstantTimeCompare([]byte(header.Get(secretHeader)), []byte(p.secret)) != 1 {
-		return "", false, errors.New("this is a node's certificate, and the caller is no node of this cluster")
-	} else if header.Get(nodeHeader) != p.queue.Node {
-		return "", false, fmt.Errorf("its address is that of the node %s; check --advertise", p.queue.Node)
+// Accept returns the user for whom the holder of a node's certificate makes a request.
+func (p *Peers) Accept(header http.Header) (Caller, error) {
+	switch {
+	case p.secret == "":
+		return Caller{}, errors.New("this is a node's certificate, and no user's")
+	case subtle.ConstantTimeCompare([]byte(header.Get(secretHeader)), []byte(p.secret)) != 1:
+		return Caller{}, errors.New("this is a node's certificate, and the caller is no node of this cluster")
+	case header.Get(nodeHeader) != p.self:
+		return Caller{}, fmt.Errorf("its address is that of the node %s; check --advertise", p.self)
 	}
-	name, err = url.QueryUnescape(header.Get(userHeader))
-	return name, header.Get(ownHeader) == strconv.FormatBool(true), err
+	name, err := url.QueryUnescape(header.Get(userHeader))
+	return Caller{Name: name, Own: header.Get(ownHeader) == strconv.FormatBool(true), Relayed: true}, err
 }
 
-// Peer is another node. Pass the errors of its calls through [Peer.Explain].
-type Peer struct {
-	jobv1connect.JobServiceClient
-	// Ready is whether it has been heard from lately.
-	Ready bool
-
-	peers         *Peers
-	name, address string
-}
-
-// Users returns a client for the node's service of that name.
-func (p *Peer) Users() jobv1connect.UserServiceClient {
-	return jobv1connect.NewUserServiceClient(p, "https://"+p.address, connect.WithGRPC())
-}
+// IsOther reports whether a node's name is that of another node than this one.
+func (p *Peers) IsOther(node string) bool { return node != "" && node != p.self }
 
 // Find returns a node that has its lease.
 func (p *Peers) Find(ctx context.Context, name string) (*Peer, error) {
 	if Relayed(ctx) {
 		return nil, fmt.Errorf("%w %s: the job has just moved there", ErrUnreachable, name)
 	}
-	node, err := p.queue.FindNode(name)
+	node, err := p.nodes.Find(name)
 	switch {
-	case errors.Is(err, queue.ErrNoNode):
+	case errors.Is(err, ErrNoNode):
 		return nil, fmt.Errorf("%w %s", ErrRemoved, name)
 	case err != nil:
 		return nil, err
 	case node.GetState() == jobv1.Node_STATE_UNREACHABLE:
 		return nil, fmt.Errorf("%w %s, whose lease has expired", ErrUnreachable, name)
 	}
-	peer := &Peer{Ready: node.GetState() == jobv1.Node_STATE_READY, peers: p, name: name, address: node.GetAddress()}
-	peer.JobServiceClient = jobv1connect.NewJobServiceClient(peer, "https://"+peer.address, connect.WithGRPC())
-	return peer, nil
+	return p.newPeer(node), nil
 }
 
-// Do sends a request on behalf of its context's caller.
-func (p *Peer) Do(request *http.Request) (*http.Response, error) {
-	caller, _ := request.Context().Value(callerKey{}).(Caller)
-	request.Header.Set(nodeHeader, p.name)
-	request.Header.Set(secretHeader, p.peers.secret)
-	request.Header.Set(userHeader, url.QueryEscape(caller.Name))
-	request.Header.Set(ownHeader, strconv.FormatBool(caller.Own))
-	return p.peers.transport.RoundTrip(request)
-}
-
-// Explain passes on the node's own answer, and makes any other failure an [ErrUnreachable].
-func (p *Peer) Explain(ctx context.Context, err error) error {
-	answer, coded := errors.AsType[*connect.Error](err)
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case !coded:
-		return fmt.Errorf("%w %s: %v", ErrUnreachable, p.name, err) //nolint:errorlint // the cause must not lend it another meaning
-	case connect.IsWireError(err) && answer.Code() != connect.CodeUnavailable && answer.Code() != connect.CodeUnauthenticated:
-		return connect.NewError(answer.Code(), errors.New(answer.Message()))
+// Ready returns the other nodes that have been heard from lately. For a relayed call it returns none.
+func (p *Peers) Ready(ctx context.Context) ([]*Peer, error) {
+	if Relayed(ctx) {
+		return nil, nil
 	}
-	return fmt.Errorf("%w %s: %s", ErrUnreachable, p.name, answer.Message())
-}
-
-// Fetch calls a plain route with no body. An answer that is a refusal becomes an error, which is explained.
-func (p *Peer) Fetch(ctx context.Context, method string, route url.URL, header http.Header) (*http.Response, error) {
-	route.Scheme, route.Host = "https", p.address
-	request, err := http.NewRequestWithContext(ctx, method, route.String(), nil)
-	if err != nil {
-		return nil, p.Explain(ctx, err)
-	}
-	maps.Copy(request.Header, header)
-	response, err := p.Do(request)
-	if err != nil || response.StatusCode < http.StatusBadRequest || response.Header.Get("Content-Type") != "application/json" {
-		return response, p.Explain(ctx, err)
-	} else if method == http.MethodHead && response.StatusCode != http.StatusServiceUnavailable && response.StatusCode != http.StatusUnauthorized {
-		return response, nil // its status is all there is
-	}
-	defer response.Body.Close()
-	var refusal struct {
-		Code    connect.Code
-		Message string
-	}
-	if err = json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&refusal); err == nil {
-		err = connect.NewWireError(refusal.Code, errors.New(refusal.Message))
-	}
-	return nil, p.Explain(ctx, err)
-}
-
-// Body returns that of an answer to [Peer.Fetch], with its errors explained.
-func (p *Peer) Body(ctx context.Context, response *http.Response) io.Reader {
-	return readerFunc(func(buffer []byte) (int, error) {
-		n, err := response.Body.Read(buffer)
-		if err != io.EOF { //nolint:errorlint // a wrapped one is a broken connection
-			err = p.Explain(ctx, err)
+	nodes, err := p.nodes.List()
+	var peers []*Peer
+	for _, node := range nodes {
+		if p.IsOther(node.GetName()) && node.GetState() == jobv1.Node_STATE_READY {
+			peers = append(peers, p.newPeer(node))
 		}
-		return n, err
-	})
+	}
+	return peers, err
 }
 
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+func (p *Peers) newPeer(node *jobv1.Node) *Peer {
+	peer := &Peer{
+		Ready:   node.GetState() == jobv1.Node_STATE_READY,
+		peers:   p,
+		name:    node.GetName(),
+		address: node.GetAddress(),
+	}
+	peer.Jobs = jobv1connect.NewJobServiceClient(peer, "https://"+peer.address, connect.WithGRPC())
+	return peer
+}

@@ -45,7 +45,7 @@ func (s *Settings) NodeLabels() map[string]string {
 // OwnPools returns those whose jobs this node runs.
 func (c *Config) OwnPools() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.Pools)), func(name string) bool {
-		return c.Pools[name].External() || c.NodePools != nil && !slices.Contains(c.NodePools, name)
+		return c.Pools[name].Kind().HasConsumers() || c.NodePools != nil && !slices.Contains(c.NodePools, name)
 	})
 }
 
@@ -67,7 +67,7 @@ func (c *Config) completeCluster() error {
 	c.NodePools = slices.Clone(c.NodePools)
 	for i, name := range c.NodePools {
 		c.NodePools[i] = strings.ToLower(name)
-		if pool, known := c.Pools[c.NodePools[i]]; !known || pool.External() {
+		if pool, known := c.Pools[c.NodePools[i]]; !known || pool.Kind().HasConsumers() {
 			return fmt.Errorf("--node-pools has %q, which is no pool of the config, or an external one", name)
 		}
 	}

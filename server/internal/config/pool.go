@@ -15,7 +15,6 @@ const (
 	// DefaultPool always exists.
 	DefaultPool  = "default"
 	defaultSlots = 1024
-	external     = "external"
 )
 
 // Pool is a group of slots for jobs.
@@ -34,9 +33,6 @@ type Pool struct {
 	Remote *Remote `toml:"remote"`
 	Fleet  *Fleet  `toml:"fleet"`
 }
-
-// External reports whether the pool only holds jobs, for outside consumers.
-func (p Pool) External() bool { return p.Runtime == external }
 
 var poolName = regexp.MustCompile(`^[a-z0-9][\w.-]{0,63}$`)
 
@@ -58,7 +54,7 @@ func (c *Config) completePools() (err error) {
 			return fmt.Errorf("pools.%q: a pool's name is up to 64 letters, digits, dots, hyphens and underscores, and is its own in any letter case", name)
 		case *pool.Slots < 1 || *pool.Slots > math.MaxInt32:
 			return fmt.Errorf("pools.%s.slots must be at least 1, and at most 2,147,483,647", name)
-		case pool.External() && (pool.CPUs != 0 || pool.Memory != 0):
+		case pool.Kind().HasConsumers() && (pool.CPUs != 0 || pool.Memory != 0):
 			return fmt.Errorf("pools.%s is external, so it has no cpus or memory to reserve", name)
 		}
 		if err := (worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}).Check(); err != nil {

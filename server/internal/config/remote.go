@@ -67,8 +67,8 @@ func (r *Remote) Secrets() []string {
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
-// Like returns a runtime that can do what a remote pool's can, and reaches no machine.
-func (p Pool) Like() worker.Runtime {
+// StandIn returns a runtime that can do what a remote pool's can, and reaches no machine.
+func (p Pool) StandIn() worker.Runtime {
 	switch p.Runtime {
 	case SSH:
 		return remote.SSH(remote.Host{}, p.Remote.Terms())

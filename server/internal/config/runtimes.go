@@ -47,9 +47,17 @@ func (c *Config) RuntimeNames(test func(worker.Runtime) bool) (names []string) {
 	return names
 }
 
+// RuntimesOf returns the names of the runtimes that a pool's jobs may ask for.
+func (c *Config) RuntimesOf(p Pool) []string {
+	if p.Kind().RunsRemotely() {
+		return p.Runtimes
+	}
+	return c.RuntimeNames(func(r worker.Runtime) bool { return p.Allows(r.Name()) })
+}
+
 // Allows reports whether a job of the pool may ask for a runtime.
 func (p Pool) Allows(runtime string) bool {
-	return !p.External() && (p.Runtimes == nil || slices.Contains(p.Runtimes, runtime))
+	return !p.Kind().HasConsumers() && (p.Runtimes == nil || slices.Contains(p.Runtimes, runtime))
 }
 
 func (c *Config) completeRuntimes() (err error) {
@@ -88,12 +96,12 @@ func (c *Config) completePoolRuntimes(pool *Pool) error {
 	}
 	own, chosen := pool.Runtime, cmp.Or(pool.Runtime, c.Runtime)
 	switch pool.Runtime = cmp.Or(chosen, worker.Process().Name()); {
-	case pool.External() && (pool.Runtimes != nil || pool.Fallback != nil || pool.Image != ""):
+	case pool.Kind().HasConsumers() && (pool.Runtimes != nil || pool.Fallback != nil || pool.Image != ""):
 		return errors.New("runtime is external, so the pool has no runtimes, fallback or image")
-	case pool.External():
+	case pool.Kind().HasConsumers():
 		return nil
 	case !slices.Contains(names, pool.Runtime):
-		return fmt.Errorf("runtime is %q, but must be one of %s, %s", pool.Runtime, strings.Join(slices.Concat(names, RemoteRuntimes), ", "), external)
+		return fmt.Errorf("runtime is %q, but must be one of %s, %s", pool.Runtime, strings.Join(slices.Concat(names, RemoteRuntimes), ", "), externalRuntime)
 	case isEmpty(pool.Runtimes):
 		return errors.New("runtimes cannot be an empty list; set runtime alone to allow only that one")
 	case own == "" && !pool.Allows(pool.Runtime):

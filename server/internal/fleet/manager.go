@@ -5,143 +5,131 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/fleet/provisioner"
-	"github.com/jobd/jobd/server/internal/fleet/scaler"
 	"github.com/jobd/jobd/server/internal/queue"
-	"github.com/jobd/jobd/server/internal/runtimes"
 	"github.com/jobd/jobd/server/provider"
 )
 
 const (
-	// startPause is the longest between two tries at a plugin that does not start.
-	startPause = time.Minute
-	// lastCall is how long a plugin has to shut down.
-	lastCall = 5 * time.Second
+	// longestStartPause is the most time between two tries at a provider that does not start.
+	longestStartPause = time.Minute
+	// shutdownTimeout is how long a provider has to shut down.
+	shutdownTimeout = 5 * time.Second
 )
 
-// manager is one spell of managing a fleet, with one plugin and one way to reach its instances.
+// errReconfigured ends a term whose provider or connections were set up from settings that have changed.
+var errReconfigured = errors.New("the fleet's settings have changed")
+
+// manager is one term of managing a fleet, with one provider and one way to reach its instances.
 type manager struct {
-	*Fleets
-	*post
-	settings config.Pool // as they were at its start
-	log      *slog.Logger
-	info     provider.Info
-	books
+	*candidate
+	// initial is the pool's settings at the start of the term.
+	initial config.Pool
+	info    provider.Info
+	state   state
 }
 
-// books is what a turn changes. It is as the store has it.
-type books struct {
-	scaler    *scaler.Scaler
-	status    *jobv1.Fleet // without its instances
-	instances map[string]*jobv1.Instance
-}
-
-func (f *Fleets) take(p *post, settings config.Pool, log *slog.Logger) (*manager, error) {
-	stored, holds, err := f.config.Queue.TakeFleet(p.pool)
-	if err != nil {
-		return nil, err
-	}
-	m := &manager{Fleets: f, post: p, settings: settings, log: log, books: books{&scaler.Scaler{}, stored, map[string]*jobv1.Instance{}}}
-	for _, i := range stored.GetInstances() {
-		m.instances[i.GetId()] = i
-		m.scaler.Restore(toScaler(i))
-	}
-	for _, hold := range holds {
-		m.scaler.Hold(hold.Key, hold.Instance)
-	}
-	return m, nil
-}
-
-// current returns the fleet's settings, with an error once they call for another manager.
-func (m *manager) current() (*config.Fleet, error) {
-	pool, own := m.own(m.pool)
-	if !own {
-		return nil, queue.ErrNotManager
-	}
-	was, is := m.settings.Fleet, pool.Fleet
-	if pool.Runtime != m.settings.Runtime || !reflect.DeepEqual(pool.Remote, m.settings.Remote) ||
-		is.Plugin != was.Plugin || !bytes.Equal(is.JSON, was.JSON) || is.PollInterval != was.PollInterval || is.ReadyTimeout != was.ReadyTimeout || is.Shared != was.Shared {
-		return nil, errChanged
-	}
-	return is, nil
-}
-
-var errChanged = errors.New("the fleet's settings have changed")
-
-// run returns nil if the fleet is to be taken again, or ctx has ended.
+// run returns nil if the fleet is to be taken again, or if ctx has ended.
 func (m *manager) run(ctx context.Context) error {
-	group, err := m.startPlugin(ctx)
+	group, err := m.startProvider(ctx)
 	if group != nil {
 		defer shutDown(ctx, group)
-		err = m.work(ctx, group)
+		err = m.takeTurns(ctx, group)
 	}
-	if errors.Is(err, errChanged) {
-		m.stir()
+	if errors.Is(err, errReconfigured) {
+		m.changed.Notify()
 		return nil
 	}
 	return err
 }
 
 func shutDown(ctx context.Context, group provider.InstanceGroup) {
-	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCall)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
-	_ = group.Shutdown(patience) // its process ends either way
+	_ = group.Shutdown(ctx) // its process ends either way
 }
 
-// startPlugin keeps trying, and shows why it fails.
-func (m *manager) startPlugin(ctx context.Context) (provider.InstanceGroup, error) {
-	var next time.Time
+// current returns the fleet's settings, or an error once they call for another term.
+func (m *manager) current() (*config.Fleet, error) {
+	settings, eligible := m.settings()
+	if !eligible {
+		return nil, queue.ErrNotManager
+	}
+	was := m.initial.Fleet
+	is := settings.Fleet
+	sameConnections := settings.Runtime == m.initial.Runtime && reflect.DeepEqual(settings.Remote, m.initial.Remote)
+	sameProvider := is.Plugin == was.Plugin && bytes.Equal(is.JSON, was.JSON) && is.Shared == was.Shared
+	sameTimes := is.PollInterval == was.PollInterval && is.ReadyTimeout == was.ReadyTimeout
+	if !sameConnections || !sameProvider || !sameTimes {
+		return nil, errReconfigured
+	}
+	return is, nil
+}
+
+// startProvider keeps trying, and shows in the fleet's status why it fails. It returns no provider once ctx has ended.
+func (m *manager) startProvider(ctx context.Context) (provider.InstanceGroup, error) {
+	var nextTry time.Time
 	var problem string
-	for pause := turnPeriod; ; {
-		if time.Now().After(next) {
-			group, err := m.openPlugin(ctx)
+	pause := turnPeriod
+	for {
+		if !time.Now().Before(nextTry) {
+			group, err := m.initProvider(ctx)
 			if err == nil || ctx.Err() != nil {
 				return group, nil //nolint:nilerr // to be stopped is no failure
-			} else if said := provisioner.Brief(err); said != problem {
-				problem = said
+			}
+			if provisioner.Brief(err) != problem {
+				problem = provisioner.Brief(err)
 				m.log.Error("a fleet cannot start", "error", problem)
 			}
-			next, pause = time.Now().Add(pause), min(2*pause, startPause)
+			nextTry = time.Now().Add(pause)
+			pause = min(2*pause, longestStartPause)
 		}
 		settings, err := m.current()
-		if err == nil {
-			err = m.showProblem(settings, problem)
-		}
-		if err != nil || !m.pause(ctx) {
+		if err != nil {
 			return nil, err
+		}
+		if err := m.showProblem(settings, problem); err != nil {
+			return nil, err
+		}
+		if !m.pause(ctx) {
+			return nil, nil
 		}
 	}
 }
 
-func (m *manager) openPlugin(ctx context.Context) (provider.InstanceGroup, error) {
-	fleet, dir := m.settings.Fleet, filepath.Join(m.config.Settings().StateDir, "fleets", m.pool)
-	path, err := FindPlugin(fleet.Plugin)
+func (m *manager) initProvider(ctx context.Context) (provider.InstanceGroup, error) {
+	group, err := m.config.Machines.Provider(m.initial)
 	if err != nil {
 		return nil, err
-	} else if _, err := runtimes.ReadCredentials(m.settings.Remote); err != nil {
-		return nil, err
-	} else if err := os.MkdirAll(dir, 0o700); err != nil {
+	}
+	dir := filepath.Join(m.config.Settings().StateDir, "fleets", m.pool)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	patience, cancel := context.WithTimeout(ctx, provisioner.CallTimeout)
+	initCtx, cancel := context.WithTimeout(ctx, provisioner.CallTimeout)
 	defer cancel()
-	group := provider.Plugin(path)
-	switch m.info, err = group.Init(patience, provider.Settings{Pool: m.pool, Config: fleet.JSON, StateDir: dir, Logger: m.log}); {
+	fleet := m.initial.Fleet
+	m.info, err = group.Init(initCtx, provider.Settings{Pool: m.pool, Config: fleet.JSON, StateDir: dir, Logger: m.log})
+	switch {
 	case err != nil:
 		err = fmt.Errorf("the plugin %s: %w", fleet.Plugin, err)
 	case m.info.Reused && !fleet.Shared:
-		err = fmt.Errorf("the plugin %s gives the same machines out again, so users would meet each other's files; shared = true allows that", fleet.Plugin)
-	case m.info.Reused && m.settings.Remote.TrustFirstKey:
+		err = fmt.Errorf("the plugin %s gives the same machines out again, so users would meet each other's files; "+
+			"shared = true allows that", fleet.Plugin)
+	case m.info.Reused && m.initial.Remote.TrustFirstKey:
 		err = fmt.Errorf("the plugin %s gives the same machines out again, so list their keys in place of trust_first_key", fleet.Plugin)
 	default:
 		return group, nil
@@ -150,51 +138,108 @@ func (m *manager) openPlugin(ctx context.Context) (provider.InstanceGroup, error
 	return nil, err
 }
 
-// FindPlugin returns the program that a fleet's plugin names.
-func FindPlugin(name string) (string, error) {
-	if filepath.IsAbs(name) {
-		return exec.LookPath(name)
-	}
-	name = "jobd-provider-" + name
-	self, _ := os.Executable()
-	for _, place := range []string{filepath.Join(filepath.Dir(self), name), name} {
-		if path, err := exec.LookPath(place); err == nil {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("%s must be installed beside jobd or on PATH", name)
-}
-
-func (m *manager) work(ctx context.Context, group provider.InstanceGroup) error {
-	var running sync.WaitGroup
-	defer running.Wait()
+// takeTurns runs a provisioner, and takes a turn whenever that or the queue has something new.
+func (m *manager) takeTurns(ctx context.Context, group provider.InstanceGroup) error {
+	var provisioning sync.WaitGroup
+	defer provisioning.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	p := provisioner.New(provisioner.Config{
-		Group: group, Reused: m.info.Reused, Connect: m.connect, InCharge: m.config.Leased, Changed: m.stir, Logger: m.log,
-		Poll: time.Duration(m.settings.Fleet.PollInterval), ReadyTimeout: time.Duration(m.settings.Fleet.ReadyTimeout), LostAfter: time.Duration(m.settings.Remote.LostAfter),
-	}, m.stored())
+	p := m.newProvisioner(group)
 	m.provisioner.Store(p)
 	defer m.provisioner.Store(nil)
-	running.Go(func() { p.Run(ctx) })
+	provisioning.Go(func() { p.Run(ctx) })
+
 	m.log.Info("managing a fleet", "plugin", m.info.Name, "version", m.info.Version)
 	for m.pause(ctx) {
 		settings, err := m.current()
-		if err == nil {
-			err = m.turn(settings, p)
-		}
 		if err != nil {
+			return err
+		}
+		if err := m.takeTurn(settings, p); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *manager) connect(ctx context.Context, info provider.ConnectInfo, hostKey string) (provisioner.Contact, error) {
-	machine, err := runtimes.Reach(ctx, m.settings, info, hostKey)
-	if err != nil {
-		return provisioner.Contact{}, err
+func (m *manager) newProvisioner(group provider.InstanceGroup) *provisioner.Provisioner {
+	connect := func(ctx context.Context, info provider.ConnectInfo, hostKey string) (provisioner.Contact, error) {
+		return m.config.Machines.Connect(ctx, m.initial, info, hostKey)
 	}
-	health, err := machine.Probe(ctx)
-	return provisioner.Contact{Runtime: machine.Runtime, Address: machine.Address, Platform: health.Version, HostKey: machine.HostKey}, runtimes.Cause(err)
+	return provisioner.New(provisioner.Config{
+		Group:        group,
+		Reused:       m.info.Reused,
+		Connect:      connect,
+		InCharge:     func() bool { return m.config.Membership.Lease().Valid() },
+		Changed:      m.changed.Notify,
+		Logger:       m.log,
+		Poll:         time.Duration(m.initial.Fleet.PollInterval),
+		ReadyTimeout: time.Duration(m.initial.Fleet.ReadyTimeout),
+		LostAfter:    time.Duration(m.initial.Remote.LostAfter),
+	}, slices.Collect(maps.Values(m.state.instances)))
+}
+
+func (m *manager) takeTurn(settings *config.Fleet, p *provisioner.Provisioner) error {
+	group := p.Status()
+	if !group.Known {
+		return m.showProblem(settings, group.Problem)
+	}
+	rules := settings.Rules
+	if m.info.MaxSize > 0 {
+		rules.MaxInstances = min(rules.MaxInstances, m.info.MaxSize)
+	}
+	var t *turn
+	err := m.config.Queue.Manage(m.pool, func(tx queue.Turn) {
+		t = newTurn(tx, m.state, settings, rules, group)
+		t.observe()
+		t.decide()
+		t.save()
+	})
+	if err != nil {
+		return err
+	}
+	m.state = t.after
+	m.carryOut(t, p)
+	return nil
+}
+
+// carryOut has the provisioner do what a turn has stored.
+func (m *manager) carryOut(t *turn, p *provisioner.Provisioner) {
+	for id, instance := range t.after.instances {
+		switch instance.GetState() {
+		case t.before.instances[id].GetState():
+		case jobv1.Instance_STATE_RETIRED:
+			p.Retire(id, instance.GetEndCause())
+		case jobv1.Instance_STATE_DELETING:
+			m.log.Info("deleting an instance", "instance", id, "cause", causeName(instance.GetEndCause()))
+			p.Delete(id, instance.GetEndCause())
+		}
+	}
+	p.Forget(t.forgotten)
+	if t.plan.Grow > 0 {
+		m.log.Info("creating instances", "count", t.plan.Grow, "cause", causeName(t.plan.Cause))
+		p.Increase(t.plan.Grow, t.plan.Cause)
+	}
+}
+
+// causeName returns such as used-up.
+func causeName(cause jobv1.ScalingCause) string {
+	name := strings.TrimPrefix(cause.String(), "SCALING_CAUSE_")
+	return strings.ReplaceAll(strings.ToLower(name), "_", "-")
+}
+
+// showProblem is the turn of a manager that does not know its instances.
+func (m *manager) showProblem(settings *config.Fleet, problem string) error {
+	status := newStatus(settings, m.state.status)
+	status.Reason = "its provider has yet to list its instances"
+	status.Problem = problem
+	err := m.config.Queue.Manage(m.pool, func(tx queue.Turn) {
+		waiting := tx.Claim(func(string, string) (string, bool) { return "", false })
+		status.Demand = int32(len(waiting))
+		if !proto.Equal(status, m.state.status) {
+			tx.SaveStatus(status)
+		}
+	})
+	m.state.status = status
+	return err
 }

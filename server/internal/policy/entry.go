@@ -15,6 +15,9 @@ import (
 
 const maxEntryBytes = 64 << 10
 
+// MaxPriority bounds a job's priority, in both directions.
+const MaxPriority = 1000
+
 // resolve lays an entry over its groups. Their lists are joined, and otherwise the first group wins.
 // After an error the user has no policy and no permissions.
 func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Policy, fallback jobv1.Role) (User, error) {
@@ -79,15 +82,15 @@ func (u Users) validate(p *jobv1.Policy) error {
 		}
 	}
 	for _, pool := range p.GetConsume() {
-		if !u.config.Pools[pool].External() {
+		if !u.config.Pools[pool].Kind().HasConsumers() {
 			return fmt.Errorf("%.100q in consume is no external pool", pool)
 		}
 	}
-	if p.GetMaxRunning() < 0 || max(p.GetMaxPriority(), -p.GetMaxPriority()) > maxPriority {
-		return fmt.Errorf("max_running is negative, or max_priority is not from -%d to %[1]d", maxPriority)
+	if p.GetMaxRunning() < 0 || max(p.GetMaxPriority(), -p.GetMaxPriority()) > MaxPriority {
+		return fmt.Errorf("max_running is negative, or max_priority is not from -%d to %[1]d", MaxPriority)
 	}
 	totals := totalsOf(p)
-	return cmp.Or(validateSurroundings(p), ceilingsOf(p).Check(), worker.Limits{CPUs: totals.CPUs, MemoryBytes: totals.MemoryBytes, Pids: totals.Pids}.Check())
+	return cmp.Or(validateSandboxKeys(p), ceilingsOf(p).Check(), worker.Limits{CPUs: totals.CPUs, MemoryBytes: totals.MemoryBytes, Pids: totals.Pids}.Check())
 }
 
 func ceilingsOf(p *jobv1.Policy) worker.Limits {
@@ -101,13 +104,13 @@ func totalsOf(p *jobv1.Policy) worker.Totals {
 }
 
 // Confine gives a spec the user's allow-list, unless it has an image, and puts it with their other
-// jobs. It keeps each mount within the entry that grants it, so [Policy.Surround] must have passed them.
+// jobs. It keeps each mount within the entry that grants it, so [Policy.CheckSandbox] must have passed them.
 func (u User) Confine(spec *worker.Spec) {
 	spec.Allow, spec.Group = u.GetPolicy().GetAllow(), worker.Group{Name: u.GetName(), Totals: totalsOf(u.GetPolicy())}
 	if spec.Image != nil {
 		spec.Allow = nil
 	}
 	for i, mount := range spec.Mounts {
-		spec.Mounts[i].Within, _ = u.grantOf(mount.Source, mount.ReadOnly)
+		spec.Mounts[i].Within, _ = u.mountGrant(mount.Source, mount.ReadOnly)
 	}
 }

@@ -16,18 +16,23 @@ var (
 	ErrReadOnly = errors.New("read-only")
 )
 
-type kinded struct{ kind, text error }
+type kindError struct{ kind, text error }
 
-func (k kinded) Error() string { return k.text.Error() }
-func (k kinded) Unwrap() error { return k.kind }
+func (k kindError) Error() string { return k.text.Error() }
+func (k kindError) Unwrap() error { return k.kind }
 
-func deny(format string, args ...any) error { return kinded{ErrDenied, fmt.Errorf(format, args...)} }
-func invalid(format string, args ...any) error {
-	return kinded{ErrInvalid, fmt.Errorf(format, args...)}
+// Denied returns an [ErrDenied] with a text.
+func Denied(format string, args ...any) error {
+	return kindError{ErrDenied, fmt.Errorf(format, args...)}
 }
 
-// word turns ROLE_ADMIN into admin.
-func word(value fmt.Stringer) string {
+// Invalid returns an [ErrInvalid] with a text.
+func Invalid(format string, args ...any) error {
+	return kindError{ErrInvalid, fmt.Errorf(format, args...)}
+}
+
+// enumWord turns ROLE_ADMIN into admin.
+func enumWord(value fmt.Stringer) string {
 	_, name, _ := strings.Cut(value.String(), "_")
 	return strings.ToLower(name)
 }

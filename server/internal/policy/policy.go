@@ -1,4 +1,7 @@
 // Package policy says who the users are, and what each may do and ask for.
+//
+// The API asks it who a caller is. Admission asks it about a request, and the runner asks again at each launch,
+// since the user's entry or the config may have changed while the job was queued.
 package policy
 
 import (
@@ -18,7 +21,8 @@ import (
 	"github.com/jobd/jobd/worker"
 )
 
-const hybridIO = "on this host (cgroup v1) I/O limits and counters cover reads, and direct and synced writes, but not buffered writes"
+// HybridIOWarning says what an I/O limit misses on a host with cgroup v1 controllers.
+const HybridIOWarning = "on this host (cgroup v1) I/O limits and counters cover reads, and direct and synced writes, but not buffered writes"
 
 // Policy is one config, fitted to the host. A reload makes a new one.
 type Policy struct {
@@ -36,8 +40,10 @@ type Policy struct {
 	// ChangedAt is when the config's file last changed, or zero once an admin has confirmed it with SIGHUP.
 	ChangedAt time.Time
 
+	// DefaultLimits are each job's, less those that the host cannot enforce.
+	DefaultLimits worker.Limits
+
 	worker *worker.Worker // nil where any node may run the job
-	limits worker.Limits  // the defaults, less those that cannot be enforced
 }
 
 // New checks a config against the worker's host, if there is a worker.
@@ -58,8 +64,8 @@ func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *stor
 	limits.MemoryBytes = enforceable(p, "memory", limits.MemoryBytes, host.MemoryLimit)
 	limits.IOBytesPerSecond = enforceable(p, "I/O", limits.IOBytesPerSecond, host.IOLimit)
 	limits.Pids = enforceable(p, "pids", limits.Pids, host.PidsLimit)
-	if p.limits = limits; host.Cgroups == "hybrid" && host.IOLimit == nil {
-		p.Warnings = append(p.Warnings, hybridIO)
+	if p.DefaultLimits = limits; host.Cgroups == "hybrid" && host.IOLimit == nil {
+		p.Warnings = append(p.Warnings, HybridIOWarning)
 	}
 	if host.Isolation != nil {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("jobs are not isolated, and see the host's processes, network and /tmp, and jobd's state: %v", host.Isolation))
@@ -71,27 +77,10 @@ func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *stor
 }
 
 func (p *Policy) checkDefaults() error {
-	if err := p.CheckSpec(worker.Spec{Program: "true", Limits: p.limits, RunAs: p.Config.RunAs}); err != nil {
+	if err := p.CheckSpec(worker.Spec{Program: "true", Limits: p.DefaultLimits, RunAs: p.Config.RunAs}); err != nil {
 		return fmt.Errorf("no job could run with these defaults: %w", err)
 	}
 	return p.Check()
-}
-
-// SettleTime is how long a state of the config's file must last before it can end a job. An editor or a
-// deployment may leave the file empty or incomplete for a while.
-const SettleTime = time.Minute
-
-// UnsettledDelay is the pause before another try at a job that an unsettled config has refused.
-const UnsettledDelay = 2 * time.Second
-
-// DescribeUnsettled says why such a job waits.
-func DescribeUnsettled(refusal string) string {
-	return "the server's config has just changed, and the job fails unless that changes back within a minute: " + refusal
-}
-
-// Unsettled reports whether the config has changed since a job was accepted, and may yet change back.
-func (p *Policy) Unsettled(accepted time.Time) bool {
-	return accepted.Before(p.ChangedAt) && time.Since(p.ChangedAt) < SettleTime
 }
 
 // ForAdmission returns the policy for taking on a job. In a cluster that is the same on every node: it
@@ -100,7 +89,7 @@ func (p *Policy) ForAdmission() *Policy {
 	if p.Config.Database == "" {
 		return p
 	}
-	return &Policy{Users: p.Users, Config: p.Config, Runtimes: p.Runtimes, Host: worker.Host{RunAs: "nobody"}, limits: p.Config.Limits()}
+	return &Policy{Users: p.Users, Config: p.Config, Runtimes: p.Runtimes, Host: worker.Host{RunAs: "nobody"}, DefaultLimits: p.Config.Limits()}
 }
 
 // CheckSpec returns the error that a worker would refuse a spec with.
@@ -129,31 +118,31 @@ func (p *Policy) BridgeProblem() string {
 	return strings.ToValidUTF8(cmp.Or(cause, err.Error()), "\uFFFD")
 }
 
-// Doubts says what in a valid entry would not work, as the host stands.
-func (p *Policy) Doubts(entry *jobv1.Policy) (doubts []string) {
+// EntryWarnings says what in a valid entry would not work, as the host stands.
+func (p *Policy) EntryWarnings(entry *jobv1.Policy) (warnings []string) {
 	spec := worker.Spec{Program: "true", Limits: ceilingsOf(entry), RunAs: cmp.Or(entry.GetRunAs(), p.Config.RunAs)}
 	User{&jobv1.User{Policy: entry}}.Confine(&spec)
 	if err := p.CheckSpec(spec); err != nil {
-		doubts = append(doubts, fmt.Sprintf("their jobs would be refused: %v", err))
+		warnings = append(warnings, fmt.Sprintf("their jobs would be refused: %v", err))
 	}
 	for _, path := range entry.GetAllow() {
 		if err := worker.CheckAllowEntry(path); err != nil && !p.Config.NoWorker {
-			doubts = append(doubts, fmt.Sprintf("%q in allow allows nothing: %v", path, err))
+			warnings = append(warnings, fmt.Sprintf("%q in allow allows nothing: %v", path, err))
 		}
 	}
-	return doubts
+	return warnings
 }
 
-// ConfigDoubts is Doubts for each of the config's entries.
-func (p *Policy) ConfigDoubts() (doubts []string) {
+// ConfigWarnings is EntryWarnings for each of the config's entries.
+func (p *Policy) ConfigWarnings() (warnings []string) {
 	add := func(kind string, entries map[string]config.Entry) {
 		for _, name := range slices.Sorted(maps.Keys(entries)) {
-			for _, doubt := range p.Doubts(entries[name].Policy()) {
-				doubts = append(doubts, fmt.Sprintf("%s.%q: %s", kind, name, doubt))
+			for _, warning := range p.EntryWarnings(entries[name].Policy()) {
+				warnings = append(warnings, fmt.Sprintf("%s.%q: %s", kind, name, warning))
 			}
 		}
 	}
 	add("groups", p.Config.Groups)
 	add("users", p.Config.Users)
-	return doubts
+	return warnings
 }

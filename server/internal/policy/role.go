@@ -33,9 +33,9 @@ type User struct{ *jobv1.User }
 // Require returns an [ErrDenied] unless the user has a permission.
 func (u User) Require(p Permission) error {
 	if has := slices.Contains(u.GetPermissions(), string(p)); !has && p == Consume {
-		return deny("%q lacks the permission %s; an admin grants it with consume", u.GetName(), p)
+		return Denied("%q lacks the permission %s; an admin grants it with consume", u.GetName(), p)
 	} else if !has {
-		return deny("%q has the role %s, which lacks the permission %s", u.GetName(), word(u.GetPolicy().GetRole()), p)
+		return Denied("%q has the role %s, which lacks the permission %s", u.GetName(), enumWord(u.GetPolicy().GetRole()), p)
 	}
 	return nil
 }
@@ -59,7 +59,7 @@ func (u User) Reach() string {
 
 // Redact removes from a job what the user may not see of it.
 func (u User) Redact(job *jobv1.Job) {
-	if u.SeesVariables(job) {
+	if u.SeesVariablesOf(job.GetOwner()) {
 		return
 	}
 	for name := range job.GetRequest().GetEnv() {
@@ -67,7 +67,7 @@ func (u User) Redact(job *jobv1.Job) {
 	}
 }
 
-// SeesVariables reports whether the user may see the values of a job's variables, and so what may repeat them.
-func (u User) SeesVariables(job *jobv1.Job) bool {
-	return u.IsAdmin() || job.GetOwner() == u.GetName()
+// SeesVariablesOf reports whether the user may see the values of the variables of an owner's jobs, and so what may repeat them.
+func (u User) SeesVariablesOf(owner string) bool {
+	return u.IsAdmin() || owner == u.GetName()
 }

@@ -60,6 +60,15 @@ func (u Users) Check() error {
 // Find returns a user, or an [ErrDenied]. own is whether jobd's own authority vouches for the name.
 func (u Users) Find(name string, own bool) (User, error) { return u.find(name, own, u.store.Read) }
 
+// FindOwner returns the owner of a stored job, or an [ErrDenied] if they may no longer start jobs.
+func (u Users) FindOwner(name string) (User, error) {
+	owner, err := u.Find(name, true)
+	if err != nil {
+		return User{}, err
+	}
+	return owner, owner.Require(Start)
+}
+
 // FindIn is Find within a transaction, which must not wait for a second connection to the database.
 func (u Users) FindIn(session *store.Session, name string, own bool) (User, error) {
 	return u.find(name, own, func() *store.Session { return session })
@@ -71,7 +80,7 @@ func (u Users) find(name string, own bool, session func() *store.Session) (User,
 	var err error
 	switch {
 	case u.only != "" && name != u.only:
-		return User{}, deny("without root this server has one user only, and that is not %q", name)
+		return User{}, Denied("without root this server has one user only, and that is not %q", name)
 	case u.fixed(name):
 		user, err = u.configured(name, own)
 	default:
@@ -83,11 +92,11 @@ func (u Users) find(name string, own bool, session func() *store.Session) (User,
 		case u.config.Users[name].FlagOnly:
 			user, err = u.configured(name, own)
 		default:
-			return User{}, deny("this server does not know the user %q", name)
+			return User{}, Denied("this server does not know the user %q", name)
 		}
 	}
 	if err != nil {
-		return User{}, deny("this server has no valid entry for the user %q: %v", name, err)
+		return User{}, Denied("this server has no valid entry for the user %q: %v", name, err)
 	}
 	return user, nil
 }
@@ -153,11 +162,11 @@ func (u Users) List() (users []User, _ error) {
 
 func (u Users) writable(name string) error {
 	if err := certs.CheckName(name); err != nil {
-		return invalid("%w", err)
+		return Invalid("%w", err)
 	} else if u.only != "" {
-		return kinded{ErrReadOnly, errors.New("without root jobd serves one user only")}
+		return kindError{ErrReadOnly, errors.New("without root jobd serves one user only")}
 	} else if u.fixed(name) {
-		return kinded{ErrReadOnly, fmt.Errorf("the user %q can be changed only in the server's config file or flags", name)}
+		return kindError{ErrReadOnly, fmt.Errorf("the user %q can be changed only in the server's config file or flags", name)}
 	}
 	return nil
 }
@@ -172,15 +181,15 @@ func (u Users) Set(name string, change *jobv1.Policy, unset []string) (user User
 		for _, key := range unset {
 			field := cmp.Or(fields.ByName(protoreflect.Name(key)), fields.ByJSONName(key))
 			if field == nil {
-				return invalid("a user's entry has no field %.40q", key)
+				return Invalid("a user's entry has no field %.40q", key)
 			}
 			entry.ProtoReflect().Clear(field)
 		}
 		override(entry, change)
 		if user, err = u.stored(name, entry); err != nil {
-			return invalid("%w", err)
+			return Invalid("%w", err)
 		} else if err := cmp.Or(u.validate(change), u.validate(entry)); err != nil {
-			return invalid("%w", err)
+			return Invalid("%w", err)
 		}
 		return nil
 	})
@@ -190,7 +199,7 @@ func (u Users) Set(name string, change *jobv1.Policy, unset []string) (user User
 // Remove deletes a stored entry, even one that the config hides.
 func (u Users) Remove(name string) error {
 	if u.config.Users[name].FlagOnly {
-		return kinded{ErrReadOnly, fmt.Errorf("the server's --allow names %q, who would stay, as an operator; take that away first", name)}
+		return kindError{ErrReadOnly, fmt.Errorf("the server's --allow names %q, who would stay, as an operator; take that away first", name)}
 	}
 	err := u.store.DeleteUser(name)
 	if errors.Is(err, store.ErrNoUser) {

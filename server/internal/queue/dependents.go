@@ -2,73 +2,79 @@ package queue
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
-	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
 )
 
-// ending is the news of a final job for those that wait for it.
-type ending struct {
-	seq       int64
-	id        string
-	succeeded bool
-	saved     bool // by a checkpoint
+// dependents tells the jobs that wait for others of those others' endings, during one transaction.
+type dependents struct {
+	t *txn
+	// ended has the jobs whose dependents have yet to be told.
+	ended []Job
 }
 
-func (t *txn) dependencyFailed(id string) *jobv1.JobStatus {
-	return &jobv1.JobStatus{
-		State: failed, Reason: jobv1.EndReason_END_REASON_DEPENDENCY_FAILED, EndedAt: timestamppb.New(t.now),
-		Message: fmt.Sprintf("did not run, since job %s did not succeed", id),
-	}
-}
+func (d *dependents) add(ended Job) { d.ended = append(d.ended, ended) }
 
-// tellDependents does so for the jobs that have ended so far. That may end more.
-func (t *txn) tellDependents() {
-	priors, seqs, unsaved := map[int64]ending{}, []int64{}, []int64{}
-	for _, prior := range t.ended {
-		if priors[prior.seq], seqs = prior, append(seqs, prior.seq); !prior.saved {
-			unsaved = append(unsaved, prior.seq)
-		} else { // a restore needs the files that it read, but not an earlier checkpoint
-			t.Exec(`DELETE FROM dependencies WHERE job = $1 AND (files = 0 OR prior IN (SELECT seq FROM jobs JOIN requests r ON id = restores WHERE r.job = $1))`, prior.seq)
-		}
+// release frees or fails the dependents of the jobs that have ended so far. That may end more jobs.
+func (d *dependents) release() {
+	t := d.t
+	priors := map[int64]Job{}
+	for _, prior := range d.ended {
+		priors[prior.seq] = prior
 	}
-	t.ended = nil
-	t.Exec(`DELETE FROM dependencies WHERE job {{inList "$1"}}`, t.JSON(unsaved))
+	d.forgetOwnDependencies()
+	d.ended = nil
+
 	type edge struct {
-		prior, job int64
-		success    bool
+		prior       int64
+		dependent   int64
+		mustSucceed bool
 	}
-	var doomed, freed []edge
-	for row := range t.Rows(`SELECT prior, job, success FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`, t.JSON(seqs)) {
+	var broken, met []edge
+	const query = `SELECT prior, job, success FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`
+	for row := range t.Rows(query, t.JSON(slices.Sorted(maps.Keys(priors)))) {
 		var e edge
-		if row.Scan(&e.prior, &e.job, &e.success); e.success && !priors[e.prior].succeeded {
-			doomed = append(doomed, e)
+		row.Scan(&e.prior, &e.dependent, &e.mustSucceed)
+		if e.mustSucceed && !priors[e.prior].Status.GetSucceeded() {
+			broken = append(broken, e)
 		} else {
-			freed = append(freed, e)
+			met = append(met, e)
 		}
 	}
-	for _, e := range doomed {
-		t.abandon(loadJob(&t.Session, e.job), t.dependencyFailed(priors[e.prior].id))
+	for _, e := range broken {
+		d.fail(t.load(e.dependent), priors[e.prior].ID)
 	}
-	for _, e := range freed {
-		t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, e.job)
-		t.array(e.job)
-	}
-}
-
-// abandon ends a job that is still waiting, or all the members of such an array.
-func (t *txn) abandon(j Job, status *jobv1.JobStatus) {
-	if j.IsArray() {
-		t.endQueuedMembers(j, status, didNotSucceed)
-		t.array(j.seq)
-	} else if !j.State().Final() {
-		t.move(&j, status)
+	for _, e := range met {
+		t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, e.dependent)
+		t.arrays.touch(e.dependent)
 	}
 }
 
-// Read reports whether a job that has not ended is to read the files of this one.
-func (q *Queue) Read(j Job) (bool, error) {
-	read := q.Store.Read()
-	return read.Get(`SELECT 1 FROM dependencies WHERE prior = $1 AND files = 1`, j.seq).Scan(new(int)), read.Err()
+// forgetOwnDependencies lets the jobs be removed that the ended ones waited for.
+func (d *dependents) forgetOwnDependencies() {
+	finished := []int64{}
+	for _, j := range d.ended {
+		if j.Status.GetReason() != job.Checkpointed {
+			finished = append(finished, j.seq)
+			continue
+		}
+		// A restore needs the files that the job read, but not the checkpoint that it was itself restored from.
+		d.t.Exec(`DELETE FROM dependencies WHERE job = $1
+			AND (files = 0 OR prior IN (SELECT seq FROM jobs JOIN requests r ON id = restores WHERE r.job = $1))`, j.seq)
+	}
+	d.t.Exec(`DELETE FROM dependencies WHERE job {{inList "$1"}}`, d.t.JSON(finished))
+}
+
+// fail ends a waiting job, or all the members of a waiting array, because another job did not succeed.
+func (d *dependents) fail(j Job, priorID string) {
+	status := d.t.ending(job.Failed, job.DependencyFailed, fmt.Sprintf("did not run, since job %s did not succeed", priorID))
+	switch {
+	case j.IsArray():
+		d.t.arrays.endQueuedMembers(j, status, didNotSucceed)
+		d.t.arrays.touch(j.seq)
+	case !j.Ended():
+		d.t.move(&j, status)
+	}
 }

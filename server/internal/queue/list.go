@@ -6,193 +6,196 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/server/internal/job"
 )
+
+// maxSearchText bounds the characters of a job's name and command that can be searched.
+const maxSearchText = 1000
 
 // Filter selects jobs. Each field that is set narrows it.
 type Filter struct {
-	States       []jobv1.JobState
-	Failed       bool
-	Owner, Pool  string
-	Labels       map[string]string
-	Since, Until time.Time
-	// Search is the start of an id or a part of a job's [searchText] or, for members, of the item.
+	States []job.State
+	Failed bool
+	Owner  string
+	Pool   string
+	Labels map[string]string
+	Since  time.Time
+	Until  time.Time
+	// Search is the start of an id, or a part of a job's name and command. For members it is a part of the item.
 	Search string
-	// Array selects its members, by index. Otherwise it is all the other jobs, newest first.
+	// Array selects its members, by index. Without it the filter selects all other jobs, newest first.
 	Array *Job
 	// After is the [Job.Position] of the last job of an earlier page.
 	After int64
 }
 
-// Position returns where a list can go on from.
-func (j Job) Position() int64 { return j.seq }
-
-// query is a statement that is being put together.
-type query struct {
-	conditions []string
-	args       []any
-}
-
-// where adds a condition, in which each ? stands for one of args.
-func (q *query) where(condition string, args ...any) {
-	for _, arg := range args {
-		q.args = append(q.args, arg)
-		condition = strings.Replace(condition, "?", fmt.Sprint("$", len(q.args)), 1)
-	}
-	q.conditions = append(q.conditions, condition)
-}
-
-// List visits at most limit jobs, until visit returns false.
-func (q *Queue) List(ctx context.Context, f Filter, limit int, visit func(Job) bool) error {
-	source, position, order := f.source()
-	where := f.conditions(position)
-	branches := []string{""}
-	// To read the index of states in order, it is read once for each, and the results are merged.
-	if len(f.States) > 0 && strings.Contains(source, "jobs_by_state") {
-		branches = nil
+// List calls visit for at most limit jobs, until that returns false.
+func (js *Jobs) List(ctx context.Context, f Filter, limit int, visit func(Details) bool) error {
+	source := f.source()
+	where := f.conditions(source.position)
+	selection := fmt.Sprintf("SELECT %s FROM %s WHERE %s", source.position, source.tables, strings.Join(where.all, " AND "))
+	if source.byState {
+		// The index has each state's jobs in order, so it is read once for each state and the results are merged.
+		var branches []string
 		for _, state := range slices.Compact(slices.Sorted(slices.Values(f.States))) {
-			branches = append(branches, fmt.Sprintf(" AND state = %d", state))
+			branches = append(branches, fmt.Sprintf("%s AND state = %d", selection, state))
 		}
+		selection = strings.Join(branches, " UNION ALL ")
 	}
-	for i, branch := range branches {
-		branches[i] = fmt.Sprintf("SELECT %s FROM %s WHERE %s%s", position, source, strings.Join(where.conditions, " AND "), branch)
-	}
-	read := q.Store.Read()
-	text := fmt.Sprintf("%s WHERE j.seq IN (%s ORDER BY 1 %s LIMIT %d) ORDER BY j.seq %[3]s", selectWholeJobs, strings.Join(branches, " UNION ALL "), order, limit)
-	for row := range read.Search(ctx, text, where.args...) {
-		if j, ok := scanWholeJob(row); !ok || !visit(j) {
+	query := `SELECT ` + jobColumns + `, ` + specColumns + jobTables +
+		fmt.Sprintf("WHERE j.seq IN (%s ORDER BY 1 %s LIMIT %d) ORDER BY j.seq %[2]s", selection, source.order, limit)
+
+	s := js.read()
+	for row := range s.Search(ctx, query, where.args...) {
+		var stored storedSpec
+		j, ok := scanJob(row, stored.columns()...)
+		if !ok || !visit(stored.details(j)) {
 			break
 		}
 	}
-	return read.Err()
+	return s.Err()
 }
 
-// source picks the index that is likely to leave the fewest rows to sift, since the planner has no
-// statistics to go by.
-func (f Filter) source() (tables, position, order string) {
-	index := "jobs_listed"
+// source is where a list looks for its jobs.
+type source struct {
+	tables string
+	// position is the column that holds a job's seq.
+	position string
+	order    string
+	byState  bool
+}
+
+// source picks the index that is likely to leave the fewest rows to sift, since the planner has no statistics to go by.
+func (f Filter) source() source {
+	using := func(index string) source {
+		return source{tables: `jobs {{indexedBy "` + index + `"}}`, position: "seq", order: "DESC"}
+	}
+	byState := using("jobs_by_state")
+	byState.byState = true
 	switch {
 	case f.Array != nil:
-		return "jobs {{notIndexed}}", "seq", "ASC"
+		return source{tables: "jobs {{notIndexed}}", position: "seq", order: "ASC"}
 	case len(f.Labels) > 0:
-		return "labels {{joinInOrder}} jobs ON seq = job", "job", "DESC"
-	case len(f.States) > 0 && !slices.Contains(f.States, stopped):
-		index = "jobs_by_state"
+		return source{tables: "labels {{joinInOrder}} jobs ON seq = job", position: "job", order: "DESC"}
+	case len(f.States) > 0 && !slices.Contains(f.States, job.Stopped): // which most jobs are
+		return byState
 	case f.Failed:
-		index = "jobs_failed"
+		return using("jobs_failed")
 	case f.Owner != "":
-		index = "jobs_by_owner"
+		return using("jobs_by_owner")
 	case f.Pool != "":
-		index = "jobs_by_pool"
+		return using("jobs_by_pool")
 	case len(f.States) > 0:
-		index = "jobs_by_state"
+		return byState
 	}
-	return `jobs {{indexedBy "` + index + `"}}`, "seq", "DESC"
+	return using("jobs_listed")
 }
 
-func (f Filter) conditions(position string) (q query) {
-	if f.Array != nil {
-		q.where("seq > ? AND seq <= ?", max(f.Array.seq, f.After), f.Array.last())
-	} else if q.where("id IS NOT NULL"); f.After != 0 {
-		q.where(position+" < ?", f.After)
+// conditions is a WHERE clause that is being put together.
+type conditions struct {
+	all  []string
+	args []any
+}
+
+// add adds a condition, in which each ? stands for one of args.
+func (c *conditions) add(condition string, args ...any) {
+	for _, arg := range args {
+		c.args = append(c.args, arg)
+		condition = strings.Replace(condition, "?", fmt.Sprint("$", len(c.args)), 1)
 	}
-	for i, name := range slices.Sorted(maps.Keys(f.Labels)) {
-		if i == 0 && f.Array == nil {
-			q.where("name = ? AND value = ?", name, f.Labels[name])
-		} else {
-			q.where("EXISTS (SELECT 1 FROM labels l WHERE l.name = ? AND l.value = ? AND l.job = root)", name, f.Labels[name])
-		}
+	c.all = append(c.all, condition)
+}
+
+func (f Filter) conditions(position string) *conditions {
+	where := &conditions{}
+	if f.Array != nil {
+		where.add("seq > ? AND seq <= ?", max(f.Array.seq, f.After), f.Array.lastSeq())
+	} else {
+		where.add("id IS NOT NULL")
+	}
+	if f.Array == nil && f.After != 0 {
+		where.add(position+" < ?", f.After)
 	}
 	if len(f.States) > 0 {
-		q.where("+state IN (" + strings.ReplaceAll(strings.Trim(fmt.Sprintf("%d", f.States), "[]"), " ", ",") + ")")
+		var numbers []string
+		for _, state := range f.States {
+			numbers = append(numbers, strconv.Itoa(int(state)))
+		}
+		// The + keeps the planner from choosing an index by this condition.
+		where.add("+state IN (" + strings.Join(numbers, ", ") + ")")
 	}
 	if f.Failed {
-		q.where("failed > 0")
+		where.add("failed > 0")
 	}
 	if f.Owner != "" {
-		q.where("owner = ?", f.Owner)
+		where.add("owner = ?", f.Owner)
 	}
 	if f.Pool != "" {
-		q.where("pool = ?", f.Pool)
+		where.add("pool = ?", f.Pool)
 	}
-	if text := strings.ToLower(f.Search); text != "" && f.Array != nil {
-		q.where("{{position}}(LOWER(COALESCE(NULLIF(item, ''), CAST(idx AS TEXT))), ?) > 0", strings.Map(lowerASCII, f.Search))
-	} else if text != "" {
-		q.where("({{position}}(id, ?) = 1 OR EXISTS (SELECT 1 FROM requests r WHERE r.job = root AND {{position}}(r.text, ?) > 0))", text, text)
-	}
-	if since := nanoseconds(f.Since); !f.Since.IsZero() {
-		q.where(position+" >= ? AND created_at >= ?", since, since)
-	}
-	if until := nanoseconds(f.Until); !f.Until.IsZero() {
-		if q.where("created_at < ?", until); f.Array == nil {
-			q.where(position+" < ? + (SELECT skew FROM totals)", until)
-		}
-	}
-	return q
+	f.addLabels(where)
+	f.addSearch(where)
+	f.addTimes(where, position)
+	return where
 }
 
+func (f Filter) addLabels(where *conditions) {
+	for i, name := range slices.Sorted(maps.Keys(f.Labels)) {
+		isJoined := i == 0 && f.Array == nil // see [Filter.source]
+		if isJoined {
+			where.add("name = ? AND value = ?", name, f.Labels[name])
+		} else {
+			where.add("EXISTS (SELECT 1 FROM labels l WHERE l.name = ? AND l.value = ? AND l.job = root)", name, f.Labels[name])
+		}
+	}
+}
+
+func (f Filter) addSearch(where *conditions) {
+	switch {
+	case f.Search == "":
+	case f.Array != nil:
+		where.add("{{position}}(LOWER(COALESCE(NULLIF(item, ''), CAST(idx AS TEXT))), ?) > 0", strings.Map(lowerASCII, f.Search))
+	default:
+		text := strings.ToLower(f.Search)
+		where.add(`({{position}}(id, ?) = 1
+			OR EXISTS (SELECT 1 FROM requests r WHERE r.job = root AND {{position}}(r.text, ?) > 0))`, text, text)
+	}
+}
+
+// addTimes also bounds the position, which an index can use. A job's seq is no less than its created_at, and no more
+// than totals.skew above it.
+func (f Filter) addTimes(where *conditions, position string) {
+	if !f.Since.IsZero() {
+		since := nanoseconds(f.Since)
+		where.add(position+" >= ? AND created_at >= ?", since, since)
+	}
+	if !f.Until.IsZero() {
+		where.add("created_at < ?", nanoseconds(f.Until))
+	}
+	if !f.Until.IsZero() && f.Array == nil {
+		where.add(position+" < ? + (SELECT skew FROM totals)", nanoseconds(f.Until))
+	}
+}
+
+// searchText returns the start of a job's name and command, in lower case.
 func searchText(r *jobv1.RunJobRequest) string {
-	words := append([]string{r.GetName(), strings.TrimSpace(r.GetImage() + " " + r.GetProgram())}, r.GetArgs()[:min(len(r.GetArgs()), 1000)]...)
-	return strings.ToLower(fmt.Sprintf("%.1000s", strings.Join(words, " ")))
+	words := []string{r.GetName(), strings.TrimSpace(r.GetImage() + " " + r.GetProgram())}
+	words = append(words, r.GetArgs()[:min(len(r.GetArgs()), maxSearchText)]...)
+	return strings.ToLower(fmt.Sprintf("%.*s", maxSearchText, strings.Join(words, " ")))
 }
 
 // nanoseconds is [time.Time.UnixNano] for any time. It leaves room for a sum.
 func nanoseconds(t time.Time) int64 { return min(int64(t.Sub(time.Unix(0, 0))), math.MaxInt64/2) }
 
-// MembersFrom returns some of an array's members in order, from the first with at least this index.
-func (q *Queue) MembersFrom(array Job, index int64, count int) ([]Job, error) {
-	read := q.Store.Read()
-	return loadAll(read, `WHERE j.root = $1 AND j.idx >= $2 ORDER BY j.idx LIMIT $3`, array.seq, index, count), read.Err()
-}
-
-// ClaimedMembers returns the first indexes of those that have been.
-func (q *Queue) ClaimedMembers(array Job, count int) ([]int64, error) {
-	read := q.Store.Read()
-	return store.Column[int64](read, `SELECT idx FROM jobs WHERE seq > $1 AND seq <= $2 AND boot_id != '' ORDER BY seq LIMIT $3`, array.seq, array.last(), count), read.Err()
-}
-
-// Running returns the jobs and members that have left the queue and not ended: owner's or, if that is empty, all.
-func (q *Queue) Running(owner string) ([]Job, error) {
-	read := q.Store.Read()
-	return loadAll(read, `WHERE j.seq IN (`+selectRunning+` AND $1 IN ('', owner)) ORDER BY j.seq`, owner), read.Err()
-}
-
-// CountRunning counts all of those, by pool and state.
-func (q *Queue) CountRunning() (map[string]map[jobv1.JobState]int, error) {
-	read, counts := q.Store.Read(), map[string]map[jobv1.JobState]int{}
-	for row := range read.Rows(`SELECT pool, state, COUNT(*) FROM jobs WHERE seq IN (` + selectRunning + `) GROUP BY pool, state`) {
-		var pool string
-		var state jobv1.JobState
-		var count int
-		if row.Scan(&pool, &state, &count); counts[pool] == nil {
-			counts[pool] = map[jobv1.JobState]int{}
-		}
-		counts[pool][state] = count
-	}
-	return counts, read.Err()
-}
-
-// lowerASCII does what LOWER does to an item, in either database.
+// lowerASCII does what SQL's LOWER does to an item, in either database.
 func lowerASCII(r rune) rune {
 	if 'A' <= r && r <= 'Z' {
 		return r - 'A' + 'a'
 	}
 	return r
-}
-
-// Checkpointed returns the jobs that ended in a checkpoint on this node.
-func (q *Queue) Checkpointed() (jobs []Job, _ error) {
-	read := q.Store.Read()
-	const unsuccessful = `WHERE j.seq IN (SELECT seq FROM jobs {{indexedBy "jobs_failed"}} WHERE id IS NOT NULL AND failed > 0 AND node = $1)`
-	for row := range read.Rows(selectJobs+unsuccessful, q.Node) {
-		j, ok := scanJob(row)
-		if ok && j.GetStatus().GetReason() == jobv1.EndReason_END_REASON_CHECKPOINTED {
-			jobs = append(jobs, j)
-		}
-	}
-	return jobs, read.Err()
 }

@@ -1,14 +1,20 @@
 package queue
 
 import (
+	"cmp"
 	"fmt"
-	"os"
+	"log/slog"
 	"testing"
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/cluster"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/metrics"
+	"github.com/jobd/jobd/server/internal/placement"
+	"github.com/jobd/jobd/server/internal/pool"
 	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/server/internal/store/pgtest"
 	"github.com/jobd/jobd/server/internal/store/storetest"
 )
 
@@ -19,91 +25,107 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
 // rig is a queue with a clock that stands still, and a listener that only takes notes.
 type rig struct {
 	*Queue
-	rules    Rules
-	users    map[string]UserRules
-	clock    time.Time
-	count    int
+	store      *store.Store
+	membership cluster.Membership
+	nodes      *cluster.Nodes
+	// offer, rules and users can be changed at any time.
+	offer *jobv1.Node
+	rules Rules
+	users map[string]placement.Limits
+	clock time.Time
+	count int
+
 	claimed  []string
 	stops    []string
 	assigned []Job
 }
 
-func TestMain(m *testing.M) { storetest.Main(m) }
-
-// onEach runs a test against each kind of store.
+// onEach runs a test against a standalone queue in each kind of store.
 func onEach(t *testing.T, test func(*testing.T, *rig)) {
-	storetest.Each(t, func(t *testing.T, url string) { test(t, newRig(t, url)) })
-}
-
-func open(t testing.TB, url string) (db *store.Store) {
-	if url != "" {
-		db = store.New(must(store.Connect(t.Context(), url)))
-	} else {
-		dir := must(os.MkdirTemp("/dev/shm", "queue")) // where a sync costs nothing
-		t.Cleanup(func() { os.RemoveAll(dir) })
-		db = must(store.Open(t.Context(), dir+"/db"))
-	}
-	t.Cleanup(func() { db.Close() })
-	return db
+	pgtest.Each(t, func(t *testing.T, url string) { test(t, newRig(t, url)) })
 }
 
 func newRig(t testing.TB, url string) *rig {
-	r := &rig{clock: time.Unix(1_800_000_000, 0), users: map[string]UserRules{}}
+	return joinRig(t, url, &jobv1.Node{Cpus: 4, MemoryBytes: 8, Gpus: []string{"g0", "g1", "g2"}}, func(r *rig) cluster.Membership {
+		return cluster.NewStandalone(func() *jobv1.Node { return r.offer })
+	})
+}
+
+func slots(count int) placement.Limits { return placement.Limits{Slots: count} }
+
+func joinRig(t testing.TB, url string, offer *jobv1.Node, membership func(*rig) cluster.Membership) *rig {
+	r := &rig{store: storetest.Open(t, url), offer: offer, clock: time.Unix(1_800_000_000, 0), users: map[string]placement.Limits{}}
 	r.rules = Rules{
-		Host: Amount{4000, 8}, GPUs: []string{"g0", "g1", "g2"}, MaxQueued: 1 << 20, User: func(_ *store.Session, name string) (UserRules, error) { return r.users[name], nil },
-		Pools: map[string]PoolRules{"a": {Slots: 3}, "b": {Slots: 2, Room: Amount{2000, 0}}, "out": {Slots: 2, External: true}},
+		MaxQueued: 1 << 20,
+		Owner:     func(_ *store.Session, name string) (placement.Limits, error) { return r.users[name], nil },
+		Pools: map[string]PoolRules{
+			"a":   {Limits: slots(3)},
+			"b":   {Limits: placement.Limits{Slots: 2, Capacity: job.Resources{MilliCPUs: 2000}}},
+			"out": {Limits: slots(2), Kind: pool.External},
+		},
 	}
-	r.Queue = &Queue{
-		Store: open(t, url), Listener: r, Metrics: metrics.New(), BootID: "boot",
-		Rules: func() Rules { return r.rules }, clock: func() time.Time { return r.clock },
-	}
+	r.membership = membership(r)
+	r.Queue = New(Config{
+		Store:      r.store,
+		Membership: r.membership,
+		Rules:      func() Rules { return r.rules },
+		Metrics:    metrics.New(),
+		Logger:     slog.New(slog.DiscardHandler),
+		BootID:     "boot",
+	})
+	r.Jobs.core.clock = func() time.Time { return r.clock }
+	r.nodes = cluster.NewNodes(r.store, r.Workload)
+	r.Claims.SetListener(r)
+	r.join()
 	return r
 }
 
-func (r *rig) Claimed(j Job)                        { r.claimed = append(r.claimed, j.GetId()) }
+// join keeps a node ready for as long as its lease, since nothing renews that.
+func (r *rig) join() {
+	must(0, r.membership.Join(r.Workload))
+	r.exec(`UPDATE leases SET ready = ends WHERE node = $1`, r.membership.Name())
+}
+
+func (r *rig) exec(statement string, args ...any) {
+	must(0, r.store.Write(func(tx *store.Tx) error {
+		tx.Exec(statement, args...)
+		return nil
+	}))
+}
+
+func (r *rig) Claimed(j Job) { r.claimed = append(r.claimed, j.ID) }
+
 func (r *rig) StopAsked(id string, _ time.Duration) { r.stops = append(r.stops, id) }
-func (r *rig) Changed(string)                       {}
-func (r *rig) Assigned(jobs []Job)                  { r.assigned = jobs }
-func (r *rig) Stirred(string)                       {}
-func (r *rig) Littered()                            {}
-func (r *rig) Due()                                 {}
 
-func (r *rig) get(id string) Job { return must(r.Find(id, "")) }
+func (r *rig) Assigned(jobs []Job) { r.assigned = jobs }
 
-// submit fills in what an order leaves open, and returns the id.
-func (r *rig) submit(order Order) string {
+func (r *rig) get(id string) Job { return must(r.Jobs.Get(id)) }
+
+// submit fills in what a spec leaves open, and returns the id.
+func (r *rig) submit(spec job.Spec) string {
 	r.count++
-	order.ID = fmt.Sprintf("j%06d", r.count)
-	if order.Request == nil {
-		order.Request = &jobv1.RunJobRequest{Pool: "a"}
-	}
-	if order.Owner == "" {
-		order.Owner = "ann"
-	}
-	return must(r.Submit(order)).GetId()
+	spec.ID = fmt.Sprintf("j%06d", r.count)
+	spec.Request = cmp.Or(spec.Request, &jobv1.RunJobRequest{Pool: "a"})
+	spec.Owner = cmp.Or(spec.Owner, "ann")
+	return must(r.Intake.Submit(spec)).ID
 }
 
 func (r *rig) end(id string, reason jobv1.EndReason, code int32) {
 	j := r.get(id)
-	status := &jobv1.JobStatus{State: stopped, Reason: reason, ExitCode: &code, Attempt: j.Attempt(), Succeeded: reason == exited && code == 0}
-	if reason == lost {
-		status.State, status.ExitCode = failed, nil
+	status := &job.Status{State: job.Stopped, Reason: reason, ExitCode: &code, Attempt: j.Attempt(), Succeeded: reason == job.Exited && code == 0}
+	if reason == job.Lost {
+		status.State = job.Failed
+		status.ExitCode = nil
 	}
-	must(0, r.Report(j, status, Remains{Output: 10}))
+	must(0, r.Claims.Report(j, status, Remains{Output: 10}))
 }
 
 func (r *rig) advance(by time.Duration) {
 	r.clock = r.clock.Add(by)
-	must(r.Tick(true, time.Second))
+	must(r.Timer.tick())
 }
-
-const (
-	exited       = jobv1.EndReason_END_REASON_EXITED
-	lost         = jobv1.EndReason_END_REASON_LOST
-	checkpointed = jobv1.EndReason_END_REASON_CHECKPOINTED
-	cancelled    = jobv1.EndReason_END_REASON_CANCELLED
-	dependency   = jobv1.EndReason_END_REASON_DEPENDENCY_FAILED
-)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jobd/jobd/server/internal/job"
+
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -17,8 +19,8 @@ type model struct {
 }
 
 type modelJob struct {
-	id    string
-	order *Order
+	id   string
+	spec *job.Spec
 
 	members  []*modelJob
 	array    *modelJob
@@ -45,7 +47,7 @@ func count(jobs []*modelJob, test func(*modelJob) bool) (n int) {
 func (j *modelJob) queued() bool { return !j.final && !j.running && j.members == nil }
 
 func (j *modelJob) gaveUp() bool {
-	most := int(j.order.Request.GetArray().GetMaxFailures())
+	most := int(j.spec.Request.GetArray().GetMaxFailures())
 	return most > 0 && count(j.members, func(m *modelJob) bool { return m.final && !m.succeeded }) >= most
 }
 
@@ -67,10 +69,10 @@ func (m *model) waits(j *modelJob) bool {
 }
 
 func (m *model) finish(j *modelJob, reason jobv1.EndReason, code int32) {
-	request, succeeded := j.order.Request, reason == exited && code == 0
-	repeat := !j.stopAsked && !succeeded && reason != checkpointed && (j.array == nil || !j.array.gaveUp())
+	request, succeeded := j.spec.Request, reason == job.Exited && code == 0
+	repeat := !j.stopAsked && !succeeded && reason != job.Checkpointed && (j.array == nil || !j.array.gaveUp())
 	pauses := j.failures
-	if reason == lost {
+	if reason == job.Lost {
 		repeat, pauses = repeat && request.GetOnLost() == jobv1.OnLost_ON_LOST_RERUN, j.attempt-1-j.failures
 	} else if repeat = repeat && j.failures < request.GetRetries(); repeat {
 		j.failures++
@@ -83,7 +85,7 @@ func (m *model) finish(j *modelJob, reason jobv1.EndReason, code int32) {
 }
 
 func (m *model) stop(j *modelJob) (asked []string) {
-	j.endQueued(cancelled, false)
+	j.endQueued(job.Cancelled, false)
 	for _, unit := range append([]*modelJob{j}, j.members...) {
 		if unit.running {
 			unit.stopAsked, asked = true, append(asked, unit.id)
@@ -97,7 +99,7 @@ func (m *model) settle() []string {
 	for _, j := range m.jobs { // a job depends only on earlier ones, so one pass is enough
 		for prior, needed := range j.after {
 			if needed && prior.final && !prior.succeeded {
-				j.endQueued(dependency, false)
+				j.endQueued(job.DependencyFailed, false)
 			}
 		}
 		if j.members != nil && !j.final {
@@ -109,11 +111,11 @@ func (m *model) settle() []string {
 
 func (m *model) settleArray(array *modelJob) {
 	if array.gaveUp() {
-		array.endQueued(cancelled, true)
+		array.endQueued(job.Cancelled, true)
 	}
 	for _, member := range array.members {
 		underWay := count(array.members, func(j *modelJob) bool { return j.letGo && !j.final })
-		if member.queued() && !m.waits(array) && !m.waits(member) && underWay < int(array.order.Request.GetArray().GetParallel()) {
+		if member.queued() && !m.waits(array) && !m.waits(member) && underWay < int(array.spec.Request.GetArray().GetParallel()) {
 			member.letGo = true
 		}
 	}
@@ -124,10 +126,10 @@ func (m *model) settleArray(array *modelJob) {
 	}
 }
 
-func (j *modelJob) wants() int { return int(j.order.Request.GetGpus()) }
+func (j *modelJob) wants() int { return int(j.spec.Request.GetGpus()) }
 
 func (m *model) freeGPUs() []string {
-	return slices.DeleteFunc(slices.Clone(m.rules.GPUs), func(name string) bool {
+	return slices.DeleteFunc(slices.Clone(m.offer.Gpus), func(name string) bool {
 		return count(m.jobs, func(j *modelJob) bool { return slices.Contains(j.gpus, name) }) > 0
 	})
 }
@@ -135,26 +137,26 @@ func (m *model) freeGPUs() []string {
 func (m *model) dispatch() (started []string) {
 	var ready, blocked, setAside, short []*modelJob
 	for _, j := range m.jobs {
-		if j.queued() && !m.waits(j) && (j.array == nil || j.letGo) && !m.paused[j.order.Request.GetPool()] && j.wants() <= len(m.rules.GPUs) {
+		if j.queued() && !m.waits(j) && (j.array == nil || j.letGo) && !m.paused[j.spec.Request.GetPool()] && j.wants() <= len(m.offer.Gpus) {
 			ready = append(ready, j)
 		}
 	}
 	slices.SortStableFunc(ready, func(a, b *modelJob) int {
-		return cmp.Compare(b.order.Request.GetPriority(), a.order.Request.GetPriority())
+		return cmp.Compare(b.spec.Request.GetPriority(), a.spec.Request.GetPriority())
 	})
 	saving := map[string]bool{}
 next:
 	for _, j := range ready {
-		owner, pool := j.order.Owner, j.order.Request.GetPool()
+		owner, pool := j.spec.Owner, j.spec.Request.GetPool()
 		scopes := []struct {
 			name string
 			most int
-			room Amount
+			room job.Resources
 			has  func(*modelJob) bool
 		}{
-			{"user " + owner, m.users[owner].MaxRunning, m.users[owner].Room, func(o *modelJob) bool { return o.order.Owner == owner }},
-			{"pool " + pool, cmp.Or(m.slots[pool], m.rules.Pools[pool].Slots), m.rules.Pools[pool].Room, func(o *modelJob) bool { return o.order.Request.GetPool() == pool }},
-			{"host", 0, m.rules.Host, func(*modelJob) bool { return true }},
+			{"user " + owner, m.users[owner].Slots, m.users[owner].Capacity, func(o *modelJob) bool { return o.spec.Owner == owner }},
+			{"pool " + pool, cmp.Or(m.slots[pool], m.rules.Pools[pool].Slots), m.rules.Pools[pool].Capacity, func(o *modelJob) bool { return o.spec.Request.GetPool() == pool }},
+			{"host", 0, job.NewResources(m.offer.Cpus, m.offer.MemoryBytes), func(*modelJob) bool { return true }},
 		}
 		tight, spare := 0, len(m.freeGPUs())
 		ownRoom := true
@@ -166,13 +168,13 @@ next:
 		}
 		for i, s := range scopes {
 			taken := count(m.jobs, func(o *modelJob) bool { return s.has(o) && (o.running || slices.Contains(blocked, o)) })
-			if s.most > 0 && taken >= s.most || saving[s.name] && (j.order.Reserve != Amount{} || j.wants() > 0) {
+			if s.most > 0 && taken >= s.most || saving[s.name] && (j.spec.Reserve != job.Resources{} || j.wants() > 0) {
 				continue next
 			}
-			total := j.order.Reserve
+			total := j.spec.Reserve
 			for _, o := range m.jobs {
 				if s.has(o) && (o.running || s.name != "host" && slices.Contains(short, o)) {
-					total = total.plus(o.order.Reserve)
+					total = total.Plus(o.spec.Reserve)
 				}
 			}
 			if !s.room.Holds(total) {

@@ -6,53 +6,183 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placement"
+	"github.com/jobd/jobd/server/internal/pool"
+	"github.com/jobd/jobd/server/internal/store"
 )
 
 // ErrNoPool is the error for a pool that the config lacks.
 var ErrNoPool = errors.New("no such pool")
 
-// Pools returns how the pools stand, by name. Their runtimes are left to the caller.
-func (q *Queue) Pools() (pools []*jobv1.Pool, _ error) {
-	read := q.Store.Read()
-	b := q.readBoard(read)
-	for _, name := range slices.Sorted(maps.Keys(b.pools)) {
-		p := b.pools[name]
-		pool := &jobv1.Pool{
-			Name: name, Slots: int32(p.most), Paused: p.paused, Restored: p.restored, Running: int32(p.running), Queued: int32(p.queued),
-			ReservedCpus: p.reserved.CPUs(), ReservedMemoryBytes: p.reserved.Memory,
+// Pools reads and changes how the pools stand, and says what that means for a job.
+type Pools struct{ core *core }
+
+// List returns the pools by name. It leaves their runtimes to the caller.
+func (ps *Pools) List() ([]*jobv1.Pool, error) {
+	s := ps.core.readSnapshot(ps.core.Store.Read())
+	s.readHosts(false)
+	var pools []*jobv1.Pool
+	for _, name := range slices.Sorted(maps.Keys(s.Pools)) {
+		p := s.Pools[name]
+		var capacity job.Resources
+		if p.Configured && p.Kind.Site == pool.OnNode {
+			capacity = placement.Capacity(&s.Snapshot, name, "")
 		}
-		if pools = append(pools, pool); p.known && !p.external {
-			room := totalRoom(b.hostsFor(name, "", true))
-			pool.Cpus, pool.MemoryBytes = cmp.Or(p.room.CPUs(), room.CPUs()), cmp.Or(p.room.Memory, room.Memory)
-		}
+		pools = append(pools, &jobv1.Pool{
+			Name:                name,
+			Slots:               int32(p.Slots),
+			Paused:              p.Paused,
+			Restored:            p.Restored,
+			Running:             int32(p.Running),
+			Queued:              int32(p.Queued),
+			Cpus:                capacity.CPUs(),
+			MemoryBytes:         capacity.Memory,
+			ReservedCpus:        p.Reserved.CPUs(),
+			ReservedMemoryBytes: p.Reserved.Memory,
+		})
 	}
-	return pools, read.Err()
+	return pools, s.session.Err()
 }
 
-// UpdatePool changes what is not nil.
-func (q *Queue) UpdatePool(name string, paused *bool, slots *int32) error {
-	return q.write(func(t *txn) error {
-		rules, ok := t.Rules().Pools[name]
-		if !ok {
+// CountRunning counts the running jobs and members, by pool and state.
+func (ps *Pools) CountRunning() (map[string]map[job.State]int, error) {
+	s := ps.core.Store.Read()
+	counts := map[string]map[job.State]int{}
+	for row := range s.Rows(`SELECT pool, state, COUNT(*) FROM jobs WHERE seq IN (` + selectRunning + `) GROUP BY pool, state`) {
+		var name string
+		var state job.State
+		var count int
+		row.Scan(&name, &state, &count)
+		if counts[name] == nil {
+			counts[name] = map[job.State]int{}
+		}
+		counts[name][state] = count
+	}
+	return counts, s.Err()
+}
+
+// Update pauses, resumes or resizes a pool. It leaves what is nil as it is.
+func (ps *Pools) Update(name string, paused *bool, slots *int32) error {
+	return ps.core.write(func(t *txn) error {
+		rules, configured := ps.core.Rules().Pools[name]
+		if !configured {
 			return fmt.Errorf("%w: %.70q; pools are added in the server's config file", ErrNoPool, name)
 		}
-		t.Exec(`INSERT INTO pools (name, paused) VALUES ($1, COALESCE(CAST($2 AS {{int}}), 0)) ON CONFLICT (name) DO UPDATE SET paused = COALESCE($2, pools.paused)`, name, paused)
-		t.Exec(`UPDATE pools SET restored = 0 WHERE name = $1 AND paused = 0`, name)
+		t.Exec(`INSERT INTO pools (name) VALUES ($1) ON CONFLICT (name) DO NOTHING`, name)
+		if paused != nil {
+			t.Exec(`UPDATE pools SET paused = $2 WHERE name = $1`, name, *paused)
+			t.Exec(`UPDATE pools SET restored = 0 WHERE name = $1 AND paused = 0`, name)
+		}
 		if slots != nil {
-			t.Exec(`UPDATE pools SET slots = $2, config_slots = $3 WHERE name = $1`, name, slots, rules.Slots)
+			t.Exec(`UPDATE pools SET slots = $2, config_slots = $3 WHERE name = $1`, name, *slots, rules.Slots)
 		}
 		return nil
 	})
 }
 
 // Reconfigure takes up new rules. A pool whose slots they change forgets that it was resized.
-func (q *Queue) Reconfigure() error {
-	return q.write(func(t *txn) error {
-		for name, rules := range t.Rules().Pools {
+func (ps *Pools) Reconfigure() error {
+	return ps.core.write(func(t *txn) error {
+		for name, rules := range ps.core.Rules().Pools {
 			t.Exec(`UPDATE pools SET config_slots = 0 WHERE name = $1 AND config_slots NOT IN (0, $2)`, name, rules.Slots)
 		}
 		return nil
 	})
+}
+
+// RestoreWarning says what an admin must do about a server that was restored from a backup.
+// It is empty once they have resumed each pool that [PauseIfRestored] paused.
+func (ps *Pools) RestoreWarning() (string, error) {
+	s := ps.core.Store.Read()
+	names := store.Column[string](s, `SELECT name FROM pools WHERE restored = 1 ORDER BY name`)
+	configured := ps.core.Rules().Pools
+	names = slices.DeleteFunc(names, func(name string) bool {
+		_, ok := configured[name]
+		return !ok
+	})
+	if len(names) == 0 {
+		return "", s.Err()
+	}
+	const warning = "this server was restored from a backup, so it lacks the revocations and the changes to users that were made since; " +
+		"repeat those, stop the queued jobs that have run elsewhere, and then run jobc pool resume for each of: "
+	return warning + strings.Join(names, ", "), nil
+}
+
+// Prospect is what the hosts and the limits hold out for a job that has yet to be submitted.
+type Prospect struct {
+	// Refusal says why the job could never start, if so.
+	Refusal string
+	// Capacity is what such jobs can reserve together.
+	Capacity job.Resources
+}
+
+// Prospect judges a spec whose owner has some limits.
+func (ps *Pools) Prospect(spec job.Spec, owner placement.Limits) (Prospect, error) {
+	s := ps.core.emptySnapshot(ps.core.Store.Read())
+	s.Owners[spec.Owner] = placement.Scope{Limits: owner}
+	s.readHosts(false)
+	lane := placement.LaneKey{Owner: spec.Owner, Pool: spec.Request.GetPool(), Needs: spec.Needs}
+	return Prospect{
+		Refusal:  placement.Refusal(&s.Snapshot, lane, spec.Size()),
+		Capacity: placement.Capacity(&s.Snapshot, lane.Pool, lane.Needs),
+	}, s.session.Err()
+}
+
+// Explain says why a queued job or array has not started.
+func (ps *Pools) Explain(j Job) (string, error) {
+	session := ps.core.Store.Read()
+	if why := explainWait(session, j); why != "" {
+		return why, session.Err()
+	}
+	s := ps.core.readSnapshot(session)
+	if _, hasJobs := s.Owners[j.Owner]; !hasJobs { // the job has just ended
+		return "", session.Err()
+	}
+	s.readLimits(j.Owner)
+	s.readHosts(false)
+	if p := s.Pools[j.Pool]; p.Kind.HasFleet() {
+		p.Fleet.Status = loadFleet(session, j.Pool).GetReason()
+		s.Pools[j.Pool] = p
+	}
+	return placement.Explain(&s.Snapshot, j.lane(), j.Size), session.Err()
+}
+
+// explainWait says what keeps a queued job from being ready, or returns "" if it is ready.
+func explainWait(s *store.Session, j Job) string {
+	isHeld := j.IsMember() && j.waits > 0 && j.due == 0
+	if isHeld {
+		array := loadJob(s, j.rootSeq)
+		limit := fmt.Sprintf("its array lets %d of its members be under way at once", array.Options.Parallel)
+		return cmp.Or(explainWait(s, array), limit)
+	}
+	prior, waiting := firstUnfinishedPrior(s, j)
+	due := time.Unix(0, j.due).UTC().Format(time.RFC3339)
+	switch {
+	case waiting && j.waits > 1:
+		return fmt.Sprintf("job %s and %d more have not ended", prior, j.waits-1)
+	case waiting:
+		return fmt.Sprintf("job %s has not ended", prior)
+	case j.due == 0:
+		return ""
+	case j.Status.GetMessage() != "": // it was postponed
+		return j.Status.GetMessage()
+	case j.Attempt() > 1:
+		return fmt.Sprintf("attempt %d is not due until %s", j.Attempt(), due)
+	}
+	return "it is not due until " + due
+}
+
+func firstUnfinishedPrior(s *store.Session, j Job) (id string, found bool) {
+	if j.waits == 0 {
+		return "", false
+	}
+	var index *int64
+	found = s.Get(`SELECT r.id, p.idx FROM dependencies JOIN jobs p ON p.seq = prior JOIN jobs r ON r.seq = p.root
+		WHERE job = $1 AND p.ended_at = 0 ORDER BY prior LIMIT 1`, j.seq).Scan(&id, &index)
+	return job.MemberID(id, index), found
 }

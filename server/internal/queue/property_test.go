@@ -9,17 +9,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placement"
+	"github.com/jobd/jobd/server/internal/store"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/store"
-	"github.com/jobd/jobd/server/internal/store/storetest"
+	"github.com/jobd/jobd/server/internal/store/pgtest"
 	"github.com/jobd/jobd/worker"
 )
 
 func TestTheQueueAgreesWithItsModel(t *testing.T) {
 	t.Run("sqlite", func(t *testing.T) { compareWithModel(t, func(testing.TB) string { return "" }) })
-	t.Run("postgres", func(t *testing.T) { compareWithModel(t, storetest.Database) })
+	t.Run("postgres", func(t *testing.T) { compareWithModel(t, pgtest.Database) })
 }
 
 func compareWithModel(t *testing.T, database func(testing.TB) string) {
@@ -27,7 +30,7 @@ func compareWithModel(t *testing.T, database func(testing.TB) string) {
 	seen := map[string]int{}
 	for seed := range uint64(12) {
 		m := &model{rig: newRig(t, database(t)), paused: map[string]bool{}, slots: map[string]int{}}
-		m.users["bob"], m.users["cy"] = UserRules{MaxRunning: 2}, UserRules{Room: Amount{2000, 5}}
+		m.users["bob"], m.users["cy"] = placement.Limits{Slots: 2}, placement.Limits{Capacity: job.Resources{MilliCPUs: 2000, Memory: 5}}
 		random := rand.New(rand.NewPCG(seed, 0))
 		for step := range 150 {
 			m.claimed, m.stops = nil, nil
@@ -36,7 +39,7 @@ func compareWithModel(t *testing.T, database func(testing.TB) string) {
 				t.Fatalf("seed %d, step %d, %s: claimed %v and stopped %v, want %v and %v", seed, step, did, m.claimed, m.stops, want, stops)
 			}
 			if step%10 == 9 {
-				if err := errors.Join(m.compare(seen), recount(m.Store.Read())); err != nil {
+				if err := errors.Join(m.compare(seen), recount(m.store.Read())); err != nil {
 					t.Fatalf("seed %d, by step %d: %v", seed, step, err)
 				}
 			}
@@ -62,24 +65,24 @@ func (m *model) act(random *rand.Rand) (string, []string) {
 	some, pool := pick(random, m.jobs[max(0, len(m.jobs)-25):]...), pick(random, "a", "b")
 	switch n := random.IntN(100); {
 	case n < 48 && running != nil:
-		reason, code := pick(random, exited, exited, exited, exited, exited, exited, exited, exited, lost, lost, checkpointed), pick[int32](random, 0, 0, 1)
+		reason, code := pick(random, job.Exited, job.Exited, job.Exited, job.Exited, job.Exited, job.Exited, job.Exited, job.Exited, job.Lost, job.Lost, job.Checkpointed), pick[int32](random, 0, 0, 1)
 		m.end(running.id, reason, code)
 		m.finish(running, reason, code)
 		return "end " + running.id, nil
 	case n < 54 && some != nil:
-		must(0, m.Stop(m.get(some.id), time.Second))
+		must(0, m.Stops.Ask(m.get(some.id), time.Second))
 		return "stop " + some.id, m.stop(some)
 	case n < 58:
 		m.paused[pool], m.slots[pool] = random.IntN(4) == 0, 1+random.IntN(4)
-		must(0, m.UpdatePool(pool, new(m.paused[pool]), new(int32(m.slots[pool]))))
+		must(0, m.Pools.Update(pool, new(m.paused[pool]), new(int32(m.slots[pool]))))
 		return "update " + pool, nil
 	case n < 61 && some != nil:
 		m.remove(some)
 		return "remove " + some.id, nil
 	case n < 63:
-		m.rules.GPUs = pick(random, []string{"g0", "g1", "g2"}, []string{"g2", "g3", "g0"}, []string{"g1"}, nil)
-		must(0, m.Reconfigure())
-		return fmt.Sprint("have the GPUs ", m.rules.GPUs), nil
+		m.offer.Gpus = pick(random, []string{"g0", "g1", "g2"}, []string{"g2", "g3", "g0"}, []string{"g1"}, nil)
+		must(0, m.Pools.Reconfigure())
+		return fmt.Sprint("have the GPUs ", m.offer.Gpus), nil
 	case n < 72:
 		m.advance(time.Duration(random.IntN(3000)) * time.Millisecond)
 		return "tick", nil
@@ -88,40 +91,40 @@ func (m *model) act(random *rand.Rand) (string, []string) {
 }
 
 func (m *model) remove(j *modelJob) {
-	removal, err := m.Remove(m.get(j.id))
+	removal, err := m.Removals.Hide(m.get(j.id))
 	if allowed := j.final && j.array == nil; !allowed && errors.Is(err, ErrState) {
 		return
 	}
-	must(0, errors.Join(err, m.Purge(removal, func(worker.ID) error { return nil })))
+	must(0, errors.Join(err, m.Removals.Purge(removal, func(worker.ID) error { return nil })))
 	m.jobs = slices.DeleteFunc(m.jobs, func(other *modelJob) bool { return other == j || other.array == j })
 }
 
 func (m *model) submitRandom(random *rand.Rand, pool string) string {
 	delay := pick(random, 0, 0, 0, 0, 2*time.Second)
-	order := &Order{
-		Owner: pick(random, "ann", "bob", "cy"), Reserve: Amount{pick[int64](random, 0, 0, 500, 1500, 2000), pick[int64](random, 0, 0, 3, 5)},
+	spec := &job.Spec{
+		Owner: pick(random, "ann", "bob", "cy"), Reserve: job.Resources{MilliCPUs: pick[int64](random, 0, 0, 500, 1500, 2000), Memory: pick[int64](random, 0, 0, 3, 5)},
 		Request: &jobv1.RunJobRequest{
 			Pool: pool, Priority: pick[int32](random, 0, 0, 0, 5, -5), Retries: pick[int32](random, 0, 0, 2), Delay: durationpb.New(delay),
 			OnLost: pick(random, jobv1.OnLost_ON_LOST_FAIL, jobv1.OnLost_ON_LOST_RERUN), Labels: map[string]string{"k": "v"},
 			Gpus: pick[int32](random, 0, 0, 0, 0, 1, 1, 2, 3),
 		},
 	}
-	j := &modelJob{order: order, attempt: 1, due: m.clock.Add(delay), after: map[*modelJob]bool{}}
+	j := &modelJob{spec: spec, attempt: 1, due: m.clock.Add(delay), after: map[*modelJob]bool{}}
 	for range pick(random, 0, 0, 1, 2) {
 		if prior := pick(random, m.jobs[max(0, len(m.jobs)-12):]...); prior != nil {
 			j.after[prior] = random.IntN(2) == 0
 		}
 	}
 	for prior, success := range j.after {
-		order.After = append(order.After, Dependency{On: m.get(prior.id), Success: success})
+		spec.After = append(spec.After, job.Dependency{ID: prior.id, MustSucceed: success})
 	}
 	for i := range pick[int64](random, 0, 0, 0, 1, 5) {
-		order.Members = append(order.Members, Member{Index: 3 * i})
-		order.Request.Array = &jobv1.Array{Parallel: pick[int32](random, 1, 2, 9), MaxFailures: pick[int32](random, 0, 1, 2)}
+		spec.Members = append(spec.Members, job.Member{Index: 3 * i})
+		spec.Request.Array = &jobv1.Array{Parallel: pick[int32](random, 1, 2, 9), MaxFailures: pick[int32](random, 0, 1, 2)}
 	}
-	j.id = m.submit(*order)
-	for _, member := range order.Members {
-		j.members = append(j.members, &modelJob{id: MemberID(j.id, &member.Index), order: order, array: j, attempt: 1})
+	j.id = m.submit(*spec)
+	for _, member := range spec.Members {
+		j.members = append(j.members, &modelJob{id: job.MemberID(j.id, &member.Index), spec: spec, array: j, attempt: 1})
 	}
 	m.jobs = append(append(m.jobs, j), j.members...)
 	return j.id
@@ -130,20 +133,20 @@ func (m *model) submitRandom(random *rand.Rand, pool string) string {
 func (m *model) compare(seen map[string]int) error {
 	for _, want := range m.jobs {
 		j := m.get(want.id)
-		status := j.GetStatus()
-		if j.State().Final() != want.final || status.GetSucceeded() != want.succeeded || status.GetReason() != want.reason ||
+		status := j.Status
+		if j.Ended() != want.final || status.GetSucceeded() != want.succeeded || status.GetReason() != want.reason ||
 			j.Attempt() != want.attempt || !j.IsArray() && j.Running() != want.running {
 			return fmt.Errorf("%s is %v, want %+v", want.id, status, *want)
 		}
 		seen[status.GetReason().String()[len("END_REASON_"):]]++
-		if want.running && !slices.Equal(status.GetGpus(), want.gpus) || j.State() == worker.Queued && status.GetGpus() != nil {
+		if want.running && !slices.Equal(status.GetGpus(), want.gpus) || j.State() == job.Queued && status.GetGpus() != nil {
 			return fmt.Errorf("%s has the GPUs %v, want %v", want.id, status.GetGpus(), want.gpus)
 		}
 		seen["given GPUs"] += len(want.gpus)
 		seen["skipped"] += one(want.skipped)
 		seen["repeated"] += one(want.attempt > 1)
-		if j.State() == worker.Queued {
-			why := must(m.Explain(j))
+		if j.State() == job.Queued {
+			why := must(m.Pools.Explain(j))
 			if why == "" {
 				return fmt.Errorf("%s waits for no reason", want.id)
 			}
@@ -161,14 +164,14 @@ func recount(s *store.Session) error {
 		"the demands": differ(`SELECT owner, pool, needs, reserves, COUNT(*) FILTER (WHERE state = 6), COUNT(*) FILTER (WHERE state < 4), COALESCE(SUM(millicpus) FILTER (WHERE state < 4), 0),
 			COALESCE(SUM(memory) FILTER (WHERE state < 4), 0) FROM jobs WHERE size = 0 AND ended_at = 0 GROUP BY 1, 2, 3, 4`,
 			`SELECT * FROM demands WHERE (queued, running, millicpus, memory) != (0, 0, 0, 0)`),
-		"the loads": differ(`SELECT node, COUNT(*), SUM(millicpus), SUM(memory) FROM jobs WHERE state < 4 AND size = 0 AND due = 0 GROUP BY 1`,
+		"the loads": differ(`SELECT node, COUNT(*), SUM(millicpus), SUM(memory) FROM jobs WHERE state < 4 AND size = 0 AND lease_end = 0 GROUP BY 1`,
 			`SELECT node, running, millicpus, memory FROM loads WHERE (running, millicpus, memory) != (0, 0, 0)`),
 		"arrays": differ(`SELECT root, COUNT(*) FILTER (WHERE state < 4), COUNT(*) FILTER (WHERE ended_at > 0 AND failed = 0), COUNT(*) FILTER (WHERE failed > 0)
 			FROM jobs WHERE seq != root GROUP BY 1`, `SELECT job, running, succeeded, failed FROM arrays`),
 		"the GPUs":   differ(`SELECT seq, node, gpus FROM jobs WHERE gpus > 0 AND state < 4 AND size = 0`, `SELECT job, node, COUNT(*) FROM taken_gpus GROUP BY 1, 2`),
 		"the output": differ(`SELECT node, SUM(bytes) FROM outputs GROUP BY 1`, `SELECT node, output FROM loads WHERE output != 0`),
 		"the rows of removed jobs": `SELECT 1 FROM (SELECT job FROM requests UNION SELECT job FROM arrays UNION SELECT job FROM attempts UNION SELECT job FROM labels
-			UNION SELECT job FROM outputs UNION SELECT job FROM removals UNION SELECT job FROM litter UNION SELECT job FROM unsettled
+			UNION SELECT job FROM outputs UNION SELECT job FROM removals UNION SELECT job FROM garbage UNION SELECT job FROM unsettled
 			UNION SELECT prior FROM dependencies UNION SELECT root FROM jobs) named WHERE job NOT IN (SELECT seq FROM jobs)`,
 		"dependencies": `SELECT 1 FROM dependencies JOIN jobs ON seq = job WHERE ended_at > 0`,
 	} {

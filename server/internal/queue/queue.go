@@ -1,23 +1,24 @@
-// Package queue keeps jobs in the store, and decides which of them runs next.
+// Package queue keeps jobs in the store, and carries out the decisions of package placement.
 //
-// All of its state is rows. A change, what follows from it, and the claims that it makes possible
-// are one transaction, so a crash leaves nothing half done and a start has nothing to rebuild.
+// All of its state is rows. A change, what follows from it, and the claims that it makes possible are one
+// transaction, so a crash leaves nothing half done and a start has nothing to rebuild. A state is shown to nobody
+// before it is stored. In a cluster each node has a Queue on the one store, and claims only for itself.
 //
-// In a cluster each node has a Queue on the one store, and claims only for itself.
+// A queued job goes through these stages:
 //
-//	   +------------------ repeated, as a new attempt ------------------+
-//	   v                                                                |
-//	QUEUED: waits for jobs, or its array -> is due -> is ready -> claimed or leased -> final
+//	waits for other jobs, or for its array -> waits until it is due -> is ready -> is claimed, or leased by a consumer
 package queue
 
 import (
 	"errors"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
-	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/store"
+	"github.com/jobd/jobd/server/internal/wake"
 )
 
 var (
@@ -25,89 +26,77 @@ var (
 	ErrNotFound = errors.New("no such job")
 	// ErrAmbiguous is the error for a prefix that several ids have.
 	ErrAmbiguous = errors.New("more than one job's id starts with")
-	// ErrTooMany is the error for a job whose owner has too many queued.
-	ErrTooMany = errors.New("too many queued jobs")
-	// ErrKeyTaken is the error for a key that the user gave to a different request.
-	ErrKeyTaken = errors.New("the key is taken")
-	// ErrState is the error for a change that a job's state does not allow.
+	// ErrState is the error for a change that a job's state does not allow. Its text begins a sentence.
 	ErrState = errors.New("the job")
 )
 
-const (
-	created  = jobv1.JobState_JOB_STATE_CREATED
-	started  = jobv1.JobState_JOB_STATE_STARTED
-	stopping = jobv1.JobState_JOB_STATE_STOPPING
-	stopped  = jobv1.JobState_JOB_STATE_STOPPED
-	failed   = jobv1.JobState_JOB_STATE_FAILED
-	queued   = jobv1.JobState_JOB_STATE_QUEUED
-)
+// batchSize bounds the rows that one background transaction takes on, so that other writers need not wait long.
+const batchSize = 1000
 
-// Rules say how much may run.
-type Rules struct {
-	// These are what a server that is on its own has. In a cluster the nodes' offers count.
-	Host   Amount
-	GPUs   []string
-	Labels map[string]string
-
-	Pools map[string]PoolRules
-	// User may read the store, but only through the session that it is given.
-	User func(s *store.Session, name string) (UserRules, error)
-	// MaxQueued is how many jobs and members one user may have queued.
-	MaxQueued int
-	// Closed keeps this node from claiming.
-	Closed bool
+// Config sets up a [Queue].
+type Config struct {
+	Store      *store.Store
+	Membership cluster.Membership
+	// Rules returns those in force.
+	Rules   func() Rules
+	Metrics *metrics.Metrics
+	Logger  *slog.Logger
+	// BootID names this boot of the machine. It is stored with each claim.
+	BootID string
 }
 
-// PoolRules are one pool's.
-type PoolRules struct {
-	Slots int
-	Room  Amount
-	// External is whether its jobs wait for an outside consumer.
-	External bool
-	// Fleet is whether they wait for a [Turn] of its manager's.
-	Fleet bool
-	// MaxInstances is its fleet's, and FleetSlots how many jobs so many instances run.
-	MaxInstances, FleetSlots int
-}
-
-// UserRules are one user's.
-type UserRules struct {
-	MaxRunning int // 0 is unlimited
-	Room       Amount
-}
-
-// Listener hears of changes once they are on disk, in their order. It must not block.
-type Listener interface {
-	// Claimed says that a job has become CREATED, and is now the listener's to launch and report on.
-	Claimed(Job)
-	// Assigned lists all such jobs that have not ended. The listener may have missed some claims, or lost some.
-	Assigned([]Job)
-	// StopAsked says that such a job is to be stopped. It may be said again.
-	StopAsked(id string, grace time.Duration)
-	// Changed says that the state of the job or array with this id, or of one of its members, has changed.
-	// With the empty id, any may have.
-	Changed(id string)
-	// Due says that [Queue.Tick] has work at a new time.
-	Due()
-	// Littered says that [Queue.Removals] has something new for this node.
-	Littered()
-	// Stirred says that a fleet's manager has news.
-	Stirred(pool string)
-}
-
-// Queue is safe for concurrent use.
+// Queue is the parts of one node's queue. A caller takes only the parts that it needs. All are safe for concurrent use.
 type Queue struct {
-	Store    *store.Store
-	Rules    func() Rules // those in force
-	Listener Listener
-	Metrics  *metrics.Metrics
-	BootID   string
-	// Node is the name of this one, or empty for a server that is on its own.
-	Node string
-	// Identity is that of its state directory, and empty if it only serves the API.
-	Identity string
+	Intake    *Intake
+	Jobs      *Jobs
+	Members   *Members
+	Stops     *Stops
+	Claims    *Claims
+	Consumers *Consumers
+	Pools     *Pools
+	Fleets    *Fleets
+	Events    *Events
+	Outputs   *Outputs
+	Removals  *Removals
+	Timer     *Timer
+	// Workload is for [cluster.Membership.Join].
+	Workload *Workload
+}
 
-	clock  func() time.Time                  // in place of the database's
-	claims atomic.Int64                      // counts them
-	offers atomic.Pointer[map[string]*offer] // by node
+// New returns a queue. Set its listener with [Claims.SetListener], and then have the membership join.
+func New(config Config) *Queue {
+	c := &core{Config: config, node: config.Membership.Name(), dueChanged: wake.New(), garbageAdded: wake.New()}
+	jobs := &Jobs{c}
+	workload := newWorkload(c)
+	return &Queue{
+		Intake:    &Intake{c},
+		Jobs:      jobs,
+		Members:   &Members{c},
+		Stops:     &Stops{core: c, jobs: jobs, nodes: cluster.NewNodes(config.Store, workload)},
+		Claims:    &Claims{c},
+		Consumers: &Consumers{c},
+		Pools:     &Pools{c},
+		Fleets:    &Fleets{c},
+		Events:    &Events{c},
+		Outputs:   &Outputs{c},
+		Removals:  &Removals{c},
+		Timer:     &Timer{c},
+		Workload:  workload,
+	}
+}
+
+// core is what the parts of a queue share.
+type core struct {
+	Config
+	node     string
+	listener Listener
+	// clock replaces the database's, in tests.
+	clock func() time.Time
+	// claimCount counts this node's claims.
+	claimCount atomic.Int64
+
+	jobWatchers   watchers // by [Job.Root]
+	fleetWatchers watchers // by pool
+	dueChanged    wake.Signal
+	garbageAdded  wake.Signal
 }

@@ -8,20 +8,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobd/jobd/server/internal/job"
+
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/worker"
 )
 
 func TestALargeJobIsNotStarved(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		small := func(pool string) string {
-			return r.submit(Order{Owner: "bob", Request: &jobv1.RunJobRequest{Pool: pool}, Reserve: Amount{MilliCPUs: 1000}})
+			return r.submit(job.Spec{Owner: "bob", Request: &jobv1.RunJobRequest{Pool: pool}, Reserve: job.Resources{MilliCPUs: 1000}})
 		}
-		first, second, large := small("a"), small("b"), r.submit(Order{Reserve: Amount{MilliCPUs: 4000}})
-		later, free, slotless := small("b"), r.submit(Order{}), r.submit(Order{})
-		r.end(second, exited, 0)
-		r.end(first, exited, 0)
-		r.end(large, exited, 0)
+		first, second, large := small("a"), small("b"), r.submit(job.Spec{Reserve: job.Resources{MilliCPUs: 4000}})
+		later, free, slotless := small("b"), r.submit(job.Spec{}), r.submit(job.Spec{})
+		r.end(second, job.Exited, 0)
+		r.end(first, job.Exited, 0)
+		r.end(large, job.Exited, 0)
 		if want := []string{first, second, free, large, slotless, later}; !slices.Equal(r.claimed, want) {
 			t.Errorf("claimed %v, want %v", r.claimed, want)
 		}
@@ -30,44 +31,44 @@ func TestALargeJobIsNotStarved(t *testing.T) {
 
 func TestAJobThatTheRulesHaveOutgrownRunsAlone(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		first, large := r.submit(Order{Reserve: Amount{Memory: 6}}), r.submit(Order{Reserve: Amount{Memory: 8}})
-		r.rules.Host.Memory = 4
-		if r.end(first, exited, 0); !r.get(large).Running() {
-			t.Error(r.Explain(r.get(large)))
+		first, large := r.submit(job.Spec{Reserve: job.Resources{Memory: 6}}), r.submit(job.Spec{Reserve: job.Resources{Memory: 8}})
+		r.offer.MemoryBytes = 4
+		if r.end(first, job.Exited, 0); !r.get(large).Running() {
+			t.Error(r.Pools.Explain(r.get(large)))
 		}
 	})
 }
 
 func TestAStaleReportChangesNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		id := r.submit(Order{Request: &jobv1.RunJobRequest{Pool: "a", Retries: 1}})
+		id := r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "a", Retries: 1}})
 		first := r.get(id)
-		r.end(id, exited, 1)
+		r.end(id, job.Exited, 1)
 		r.advance(time.Second)
-		must(0, r.Report(first, &jobv1.JobStatus{State: stopped, Succeeded: true, Attempt: 1}, Remains{}))
-		if j := r.get(id); j.State() != worker.Created || j.Attempt() != 2 {
-			t.Errorf("got %v", j.GetStatus())
+		must(0, r.Claims.Report(first, &jobv1.JobStatus{State: job.Stopped, Succeeded: true, Attempt: 1}, Remains{}))
+		if j := r.get(id); j.State() != job.Created || j.Attempt() != 2 {
+			t.Errorf("got %v", j.Status)
 		}
 	})
 }
 
 func TestALongChainFailsAtOnce(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		first := r.submit(Order{})
+		first := r.submit(job.Spec{})
 		last := first
 		for range 300 {
-			last = r.submit(Order{After: []Dependency{{On: r.get(last), Success: true}}})
+			last = r.submit(job.Spec{After: []job.Dependency{{ID: last, MustSucceed: true}}})
 		}
-		if r.end(first, exited, 1); r.get(last).GetStatus().GetReason() != dependency || len(r.claimed) != 1 {
-			t.Errorf("got %v", r.get(last).GetStatus())
+		if r.end(first, job.Exited, 1); r.get(last).Status.GetReason() != job.DependencyFailed || len(r.claimed) != 1 {
+			t.Errorf("got %v", r.get(last).Status)
 		}
 	})
 }
 
 func TestFind(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		r.submit(Order{})
-		r.submit(Order{Owner: "bob", Members: []Member{{7, "x"}}, Request: &jobv1.RunJobRequest{Pool: "a", Args: []string{"{index}{item}{{item}}"}}})
+		r.submit(job.Spec{})
+		r.submit(job.Spec{Owner: "bob", Members: []job.Member{{Index: 7, Item: "x"}}, Request: &jobv1.RunJobRequest{Pool: "a", Args: []string{"{index}{item}{{item}}"}}})
 		for _, c := range []struct {
 			prefix, owner, want string
 			err                 error
@@ -75,11 +76,10 @@ func TestFind(t *testing.T) {
 			{"j000001", "", "j000001", nil}, {"j00", "bob", "j000002", nil}, {"j00", "", "", ErrAmbiguous}, {"j00.7", "bob", "j000002.77x{x}", nil},
 			{"j000001", "bob", "", ErrNotFound}, {"j%", "", "", ErrNotFound}, {"j000001.0", "", "", ErrNotFound}, {"j000002.x", "", "", ErrNotFound},
 		} {
-			j, err := r.Find(c.prefix, c.owner)
-			got := j.GetId()
+			j, err := r.Jobs.Find(c.prefix, c.owner)
+			got := j.ID
 			if j.IsMember() {
-				must(0, r.Detail(&j))
-				got += j.GetRequest().GetArgs()[0]
+				got += must(r.Jobs.Details(j)).Spec.Request.GetArgs()[0]
 			}
 			if got != c.want || !errors.Is(err, c.err) {
 				t.Errorf("%+v: got %v, %v", c, got, err)
@@ -95,17 +95,17 @@ func TestEachFilterAndPair(t *testing.T) {
 			if r.clock = start.Add(time.Duration(i) * time.Hour); i == 12 { // the clock is set back
 				r.clock = start
 			}
-			id := r.submit(Order{Owner: []string{"ann", "bob"}[i%2], Request: &jobv1.RunJobRequest{
+			id := r.submit(job.Spec{Owner: []string{"ann", "bob"}[i%2], Request: &jobv1.RunJobRequest{
 				Pool: []string{"a", "a", "b"}[i%3], Labels: map[string]string{"four": fmt.Sprint(i % 4), "five": fmt.Sprint(i % 5)},
 			}})
 			if i < 14 {
-				r.end(id, []jobv1.EndReason{exited, exited, lost}[i%5%3], int32(i%7/5))
+				r.end(id, []jobv1.EndReason{job.Exited, job.Exited, job.Lost}[i%5%3], int32(i%7/5))
 			}
 		}
 		list := func(f Filter) (jobs []Job) {
 			for more := true; more; {
 				before := len(jobs)
-				must(0, r.List(t.Context(), f, 3, func(j Job) bool { jobs, f.After = append(jobs, j), j.Position(); return true }))
+				must(0, r.Jobs.List(t.Context(), f, 3, func(j Details) bool { jobs, f.After = append(jobs, j.Job), j.Position(); return true }))
 				more = len(jobs) > before
 			}
 			return jobs
@@ -115,17 +115,17 @@ func TestEachFilterAndPair(t *testing.T) {
 			test func(Job) bool
 		}
 		states := func(states ...jobv1.JobState) filter {
-			return filter{func(f *Filter) { f.States = states }, func(j Job) bool { return slices.Contains(states, j.GetStatus().GetState()) }}
+			return filter{func(f *Filter) { f.States = states }, func(j Job) bool { return slices.Contains(states, j.Status.GetState()) }}
 		}
 		all, noon := list(Filter{}), start.Add(6*time.Hour)
 		filters := []filter{
-			states(queued, created), states(stopped, failed),
-			{func(f *Filter) { f.Failed = true }, func(j Job) bool { return j.State().Final() && !j.GetStatus().GetSucceeded() }},
-			{func(f *Filter) { f.Owner = "bob" }, func(j Job) bool { return j.GetOwner() == "bob" }},
-			{func(f *Filter) { f.Pool = "b" }, func(j Job) bool { return j.pool == "b" }},
-			{func(f *Filter) { f.Labels = map[string]string{"four": "1", "five": "1"} }, func(j Job) bool { return j.GetId() == "j000002" || j.GetId() == "j000022" }},
-			{func(f *Filter) { f.Since = noon }, func(j Job) bool { return !j.GetCreatedAt().AsTime().Before(noon) }},
-			{func(f *Filter) { f.Until = noon }, func(j Job) bool { return j.GetCreatedAt().AsTime().Before(noon) }},
+			states(job.Queued, job.Created), states(job.Stopped, job.Failed),
+			{func(f *Filter) { f.Failed = true }, func(j Job) bool { return j.Ended() && !j.Status.GetSucceeded() }},
+			{func(f *Filter) { f.Owner = "bob" }, func(j Job) bool { return j.Owner == "bob" }},
+			{func(f *Filter) { f.Pool = "b" }, func(j Job) bool { return j.Pool == "b" }},
+			{func(f *Filter) { f.Labels = map[string]string{"four": "1", "five": "1"} }, func(j Job) bool { return j.ID == "j000002" || j.ID == "j000022" }},
+			{func(f *Filter) { f.Since = noon }, func(j Job) bool { return !j.CreatedAt.Before(noon) }},
+			{func(f *Filter) { f.Until = noon }, func(j Job) bool { return j.CreatedAt.Before(noon) }},
 		}
 		for i, a := range filters {
 			for k, b := range filters[i:] {
@@ -147,15 +147,12 @@ func TestEachFilterAndPair(t *testing.T) {
 func TestADamagedRowDoesNotHideTheRest(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		for range 2 {
-			r.submit(Order{Request: &jobv1.RunJobRequest{Pool: "a", Program: "true"}})
+			r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "a", Program: "true"}})
 		}
-		must(0, r.write(func(t *txn) error {
-			t.Exec(`UPDATE requests SET request = $1 WHERE job = (SELECT MAX(job) FROM requests)`, []byte{0xff})
-			return nil
-		}))
+		r.exec(`UPDATE requests SET request = $1 WHERE job = (SELECT MAX(job) FROM requests)`, []byte{0xff})
 		var seen []string
-		must(0, r.List(t.Context(), Filter{}, 9, func(j Job) bool {
-			seen = append(seen, j.GetRequest().GetProgram()+j.GetStatus().GetMessage())
+		must(0, r.Jobs.List(t.Context(), Filter{}, 9, func(j Details) bool {
+			seen = append(seen, j.Spec.Request.GetProgram()+j.Status.GetMessage())
 			return true
 		}))
 		if got := strings.Join(seen, "|"); got != "its record in the database is damaged|true" {
@@ -168,18 +165,18 @@ func TestOldEventsAreDropped(t *testing.T) {
 	defer func(usual int64) { keptEvents = usual }(keptEvents)
 	keptEvents = 2000
 	onEach(t, func(t *testing.T, r *rig) {
-		members := make([]Member, keptEvents)
+		members := make([]job.Member, keptEvents)
 		for i := range members {
 			members[i].Index = int64(i)
 		}
-		must(0, r.Stop(r.get(r.submit(Order{Members: members})), 0))
-		must(0, r.ForgetEvents(0))
-		must(r.Events(0))
-		must(0, r.ForgetEvents(must(r.Cursor())))
-		if _, err := r.Events(0); !errors.Is(err, ErrCursor) {
+		must(0, r.Stops.Ask(r.get(r.submit(job.Spec{Members: members})), 0))
+		must(0, r.Events.Trim(0))
+		must(r.Events.After(0))
+		must(0, r.Events.Trim(must(r.Events.Cursor())))
+		if _, err := r.Events.After(0); !errors.Is(err, ErrCursor) {
 			t.Errorf("got %v", err)
 		}
-		if events := must(r.Events(must(r.Cursor()) - keptEvents)); len(events) != eventsAtOnce {
+		if events := must(r.Events.After(must(r.Events.Cursor()) - keptEvents)); len(events) != eventsPerRead {
 			t.Errorf("got %d events", len(events))
 		}
 	})
@@ -187,13 +184,13 @@ func TestOldEventsAreDropped(t *testing.T) {
 
 func TestLossesHaveABound(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		id := r.submit(Order{Request: &jobv1.RunJobRequest{Pool: "a", OnLost: jobv1.OnLost_ON_LOST_RERUN}})
+		id := r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "a", OnLost: jobv1.OnLost_ON_LOST_RERUN}})
 		for range maxLosses {
-			r.end(id, lost, 0)
+			r.end(id, job.Lost, 0)
 			r.advance(longestBackoff)
 		}
-		if j := r.get(id); !j.State().Final() || j.Attempt() != maxLosses {
-			t.Errorf("got %v", j.GetStatus())
+		if j := r.get(id); !j.Ended() || j.Attempt() != maxLosses {
+			t.Errorf("got %v", j.Status)
 		}
 	})
 }
@@ -201,16 +198,16 @@ func TestLossesHaveABound(t *testing.T) {
 func TestLeases(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		submit := func(priority int32) string {
-			return r.submit(Order{Request: &jobv1.RunJobRequest{Pool: "out", Priority: priority, OnLost: jobv1.OnLost_ON_LOST_RERUN}})
+			return r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "out", Priority: priority, OnLost: jobv1.OnLost_ON_LOST_RERUN}})
 		}
 		next := func(lease time.Duration, want string) Job {
 			t.Helper()
-			j := must(r.Offer("out", lease))
+			j := must(r.Consumers.Offer("out", lease))
 			if j == nil {
 				j = &Job{}
 			}
-			if j.GetId() != want {
-				t.Fatalf("offered %q, want %q", j.GetId(), want)
+			if j.ID != want {
+				t.Fatalf("offered %q, want %q", j.ID, want)
 			}
 			return *j
 		}
@@ -221,33 +218,33 @@ func TestLeases(t *testing.T) {
 		first, second := next(time.Minute, shown), next(time.Minute, high)
 		next(time.Minute, "") // there are two slots
 		r.advance(50 * time.Second)
-		must(r.Extend(second, 1, time.Minute))
+		must(r.Consumers.Extend(second, 1, time.Minute))
 		r.advance(50 * time.Second)
 		next(time.Minute, shown)
-		for _, err := range []error{r.Complete(first, 1, 0), errorOf(r.Extend(first, 1, time.Minute))} {
+		for _, err := range []error{r.Consumers.Complete(first, 1, 0), errorOf(r.Consumers.Extend(first, 1, time.Minute))} {
 			if !errors.Is(err, ErrState) {
 				t.Errorf("an expired lease gave %v", err)
 			}
 		}
-		must(0, errors.Join(r.Complete(first, 2, 0), r.Complete(second, 1, 3), r.Complete(second, 1, 3), r.Complete(next(0, low), 0, 0)))
-		if err := r.Complete(second, 0, 0); !errors.Is(err, ErrState) || len(r.claimed) > 0 || r.get(high).GetStatus().GetExitCode() != 3 {
+		must(0, errors.Join(r.Consumers.Complete(first, 2, 0), r.Consumers.Complete(second, 1, 3), r.Consumers.Complete(second, 1, 3), r.Consumers.Complete(next(0, low), 0, 0)))
+		if err := r.Consumers.Complete(second, 0, 0); !errors.Is(err, ErrState) || len(r.claimed) > 0 || r.get(high).Status.GetExitCode() != 3 {
 			t.Errorf("a second result gave %v", err)
 		}
-		must(0, recount(r.Store.Read()))
+		must(0, recount(r.store.Read()))
 	})
 }
 
 func TestARepeatedResultDoesNotUseUpARetry(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		j := r.get(r.submit(Order{Request: &jobv1.RunJobRequest{Pool: "out", Retries: 1}}))
+		j := r.get(r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "out", Retries: 1}}))
 		for attempt := range int32(2) {
-			must(r.Offer("out", 0))
+			must(r.Consumers.Offer("out", 0))
 			for _, lease := range []int32{0, 0, attempt + 1} {
-				must(0, r.Complete(j, lease, 1))
+				must(0, r.Consumers.Complete(j, lease, 1))
 				r.advance(time.Minute)
 			}
-			if now := r.get(j.GetId()); now.Attempt() != 2 || now.State().Final() != (attempt == 1) {
-				t.Fatalf("got %v", now.GetStatus())
+			if now := r.get(j.ID); now.Attempt() != 2 || now.Ended() != (attempt == 1) {
+				t.Fatalf("got %v", now.Status)
 			}
 		}
 	})

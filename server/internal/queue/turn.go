@@ -2,113 +2,119 @@ package queue
 
 import (
 	"fmt"
-	"slices"
+	"math"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placement"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
-// Hold is a slot that a claim was given.
-type Hold struct {
-	Key, Instance string
-	// Lost is whether its attempt has ended so.
+// These are the values of assignments.ended.
+const (
+	assignmentOpen = iota
+	assignmentEnded
+	assignmentLost
+)
+
+// Assignment is the slot on an instance that one claim was given. It is stored until the fleet's manager has heard of its end.
+type Assignment struct {
+	Key      string
+	Instance string
+	// Lost is set if the claim's attempt was lost.
 	Lost bool
 }
 
-func holdKey(job, claim int64) string { return fmt.Sprint(job, ".", claim) }
+func assignmentKey(seq, claim int64) string { return fmt.Sprint(seq, ".", claim) }
 
-func readHolds(s *store.Session, pool string, leastEnded int) (holds []Hold) {
-	for row := range s.Rows(`SELECT job, claim, instance, ended = 2 FROM holds WHERE pool = $1 AND ended >= $2`, pool, leastEnded) {
-		var job, claim int64
-		var hold Hold
-		row.Scan(&job, &claim, &hold.Instance, &hold.Lost)
-		hold.Key = holdKey(job, claim)
-		holds = append(holds, hold)
+// loadAssignments returns those of a pool whose column ended is at least some value.
+func loadAssignments(s *store.Session, pool string, least int) []Assignment {
+	var assignments []Assignment
+	for row := range s.Rows(`SELECT job, claim, instance, ended FROM assignments WHERE pool = $1 AND ended >= $2`, pool, least) {
+		var seq, claim int64
+		var instance string
+		var ended int
+		row.Scan(&seq, &claim, &instance, &ended)
+		assignments = append(assignments, Assignment{Key: assignmentKey(seq, claim), Instance: instance, Lost: ended == assignmentLost})
 	}
-	return holds
+	return assignments
 }
 
-// carryInstance names a running job's instance in its next status, and ends its hold if it no longer runs.
-func (t *txn) carryInstance(j Job, next *jobv1.JobStatus) {
-	if next.GetState() != queued {
-		next.Instance = j.GetStatus().GetInstance()
-	}
-	if !isRunning(next.GetState()) {
-		t.endHold(j, false)
+// endAssignment records how a job's assignment has ended, if it has one that is open.
+func endAssignment(t *txn, j Job, how int) {
+	if j.Status.GetInstance() != "" {
+		t.Exec(`UPDATE assignments SET ended = $3 WHERE job = $1 AND claim = $2 AND ended = 0`, j.seq, j.claims, how)
 	}
 }
 
-func (t *txn) endHold(j Job, lost bool) {
-	t.Exec(`UPDATE holds SET ended = $3 WHERE job = $1 AND claim = $2 AND ended = 0`, j.seq, j.claims, 1+one(lost))
-}
-
-// Turn is a fleet's manager's use of one transaction. Only that claims the jobs of its pool, so an
-// instance's record is never behind the jobs that it has had.
+// Turn is a fleet manager's use of one transaction. Only a turn claims the jobs of a fleet's pool, so an instance's
+// record is never behind the jobs that it has been given.
 type Turn struct {
-	txn   *txn
-	board *board
-	pool  string
-	open  bool
+	t        *txn
+	snapshot *snapshot
+	pool     string
+	mayClaim bool
 }
 
-// Manage runs a turn, perhaps more than once. Only the last counts.
-func (q *Queue) Manage(pool string, turn func(Turn)) error {
-	return q.write(func(t *txn) error {
-		b := q.readBoard(&t.Session)
-		open, fit := b.standing(pool)
-		if !fit || !t.Get(`SELECT 1 FROM fleets WHERE pool = $1 AND node = $2`, pool, q.Node).Scan(new(int)) {
-			return ErrNotManager
-		}
-		turn(Turn{t, b, pool, open && t.Roomy})
+// TakeEnded returns the assignments that have ended since the last turn.
+func (turn Turn) TakeEnded() []Assignment {
+	ended := loadAssignments(&turn.t.Session, turn.pool, assignmentEnded)
+	if len(ended) > 0 {
+		turn.t.Exec(`DELETE FROM assignments WHERE pool = $1 AND ended > 0`, turn.pool)
+	}
+	return ended
+}
+
+// TakeRetirements returns the instances that admins have asked to retire since the last turn.
+func (turn Turn) TakeRetirements() []string {
+	ids := store.Column[string](&turn.t.Session, `SELECT id FROM instances WHERE pool = $1 AND retire = 1`, turn.pool)
+	if len(ids) > 0 {
+		turn.t.Exec(`UPDATE instances SET retire = 0 WHERE pool = $1 AND retire = 1`, turn.pool)
+	}
+	return ids
+}
+
+// Claim offers each job that lacks only an instance, by priority and then age, and claims those that assign gives one.
+// It returns the owner of each job that is left waiting, as far as the pool's and the owners' slots go.
+func (turn Turn) Claim(assign func(key, owner string) (instance string, ok bool)) (waiting []string) {
+	if !turn.mayClaim {
 		return nil
-	})
-}
-
-// News returns, once, the holds that have ended and the instances that are to be retired.
-func (u Turn) News() (ended []Hold, retire []string) {
-	if ended = readHolds(&u.txn.Session, u.pool, 1); ended != nil {
-		u.txn.Exec(`DELETE FROM holds WHERE pool = $1 AND ended > 0`, u.pool)
 	}
-	if retire = store.Column[string](&u.txn.Session, `SELECT id FROM instances WHERE pool = $1 AND retire = 1`, u.pool); retire != nil {
-		u.txn.Exec(`UPDATE instances SET retire = 0 WHERE pool = $1 AND retire = 1`, u.pool)
-	}
-	return ended, retire
-}
-
-// Claim offers the jobs that lack only a slot, in order of priority and then age, and claims each that
-// acquire gives an instance. Of the others it tells waits, as far as the pool's and their owners' bounds go.
-func (u Turn) Claim(acquire func(key, user string) (instance string, ok bool), waits func(user string)) {
-	t, b, refused := u.txn, u.board, map[string]bool{}
-	for lanes := b.open(func(name string, _ *poolScope) bool { return u.open && name == u.pool }); len(lanes) > 0 && t.Err() == nil; {
-		l := slices.MinFunc(lanes, compareLanes)
-		user := l.key.owner
-		if !refused[user] {
-			j := loadJob(&t.Session, l.first().seq)
-			instance, ok := acquire(holdKey(j.seq, j.claims+1), user)
-			if refused[user] = !ok; ok && t.Err() == nil {
-				t.claim(j, &jobv1.JobStatus{State: created, Instance: instance})
-				t.Exec(`INSERT INTO holds VALUES ($1, $2, $3, $4, 0)`, j.seq, j.claims+1, u.pool, instance)
-			}
+	refused := map[string]bool{}
+	for _, next := range turn.snapshot.turns(turn.pool, math.MaxInt) {
+		if refused[next.Owner] || !turn.claimOne(next, assign) {
+			refused[next.Owner] = true
+			waiting = append(waiting, next.Owner)
 		}
-		if refused[user] {
-			waits(user)
-		}
-		l.page, l.user.running, l.pool.running = l.page[1:], l.user.running+1, l.pool.running+1
-		lanes = slices.DeleteFunc(lanes, func(l *lane) bool { return l.pool.full() || l.user.full() || !b.look(l) })
 	}
+	return waiting
 }
 
-// SaveStatus takes one without its instances.
-func (u Turn) SaveStatus(status *jobv1.Fleet) {
-	u.txn.Exec(`UPDATE fleets SET status = $2 WHERE pool = $1`, u.pool, u.txn.Encode(status))
+func (turn Turn) claimOne(next placement.Turn, assign func(key, owner string) (string, bool)) bool {
+	t := turn.t
+	j := t.load(next.Seq)
+	claim := j.claims + 1
+	instance, ok := assign(assignmentKey(j.seq, claim), next.Owner)
+	if !ok || t.Err() != nil {
+		return false
+	}
+	t.claim(j, &job.Status{State: job.Created, Instance: instance})
+	t.Exec(`INSERT INTO assignments (job, claim, pool, instance, ended) VALUES ($1, $2, $3, $4, 0)`, j.seq, claim, turn.pool, instance)
+	return true
 }
 
-// SaveInstance stores its record.
-func (u Turn) SaveInstance(instance *jobv1.Instance) {
-	u.txn.Exec(`INSERT INTO instances VALUES ($1, $2, $3, 0) ON CONFLICT (pool, id) DO UPDATE SET record = $3`, u.pool, instance.GetId(), u.txn.Encode(instance))
+// SaveStatus stores a fleet's status, which must have no instances.
+func (turn Turn) SaveStatus(status *jobv1.Fleet) {
+	turn.t.Exec(`UPDATE fleets SET status = $2 WHERE pool = $1`, turn.pool, turn.t.Encode(status))
 }
 
-// ForgetInstance drops its record.
-func (u Turn) ForgetInstance(id string) {
-	u.txn.Exec(`DELETE FROM instances WHERE pool = $1 AND id = $2`, u.pool, id)
+// SaveInstance stores an instance's record.
+func (turn Turn) SaveInstance(instance *jobv1.Instance) {
+	turn.t.Exec(`INSERT INTO instances VALUES ($1, $2, $3, 0) ON CONFLICT (pool, id) DO UPDATE SET record = $3`,
+		turn.pool, instance.GetId(), turn.t.Encode(instance))
+}
+
+// ForgetInstance drops an instance's record.
+func (turn Turn) ForgetInstance(id string) {
+	turn.t.Exec(`DELETE FROM instances WHERE pool = $1 AND id = $2`, turn.pool, id)
 }

@@ -1,142 +1,126 @@
 package queue
 
 import (
-	"maps"
-	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
-// txn is the queue's use of a transaction. It gathers what many jobs add to the same counts, and
-// writes each sum once.
+// txn is the queue's use of a transaction, which the changes of several callers may share.
+// It gathers what follows from those changes, and applies that once before the commit.
 type txn struct {
 	*store.Tx
-	*Queue
-	now time.Time
+	core *core
+	now  time.Time
 
-	reports []report
-	changes int // that may let a job start
-	// ended holds the jobs whose dependents have yet to hear. Unlike recursion it suits a chain of any length.
-	ended   []ending
-	arrays  map[int64]*arrayCounts
-	demands map[laneKey]demand
-	loads   map[string]load
-	touched map[string]bool // the pools that have gained a queued job or lost a running one
-	// elsewhere has the jobs that other nodes are woken for.
-	elsewhere map[int64]string
+	counters   counters
+	arrays     arrayChanges
+	dependents dependents
+	reports    []report
+	// changes counts those that may let a job start.
+	changes int
+	// placedElsewhere has the nodes that were woken for jobs, by the job's seq.
+	placedElsewhere map[int64]string
 }
 
-type arrayCounts struct {
-	running, succeeded, failed, free int
-	usage                            *store.ArrayUsage // of the members that have ended, if any has one
-}
-
-type laneKey struct {
-	owner, pool string
-	needs       Needs
-	kind        laneKind
-}
-
-type demand struct {
-	queued, running int
-	reserved        Amount
-}
-
-type load struct {
-	running  int
-	reserved Amount
-	output   int64
-}
-
-func (q *Queue) write(change func(*txn) error) error {
-	return q.Store.Write(q.settled(func(t *txn) error {
-		t.writeSums()
+// write runs a change in a transaction. The change sees counters that are up to date.
+func (c *core) write(change func(*txn) error) error {
+	return c.Store.Write(c.asChange(func(t *txn) error {
+		t.counters.flush(t.Tx)
 		return change(t)
 	}))
 }
 
-// settled adds to a change all that follows from it.
-func (q *Queue) settled(change func(*txn) error) func(*store.Tx) error {
+// dispatch claims whatever the rules now allow.
+func (c *core) dispatch() error { return c.write(func(*txn) error { return nil }) }
+
+// asChange returns a change of the store's that also does all that follows from a change of the queue's.
+func (c *core) asChange(change func(*txn) error) func(*store.Tx) error {
 	return func(tx *store.Tx) error {
-		t, begun := tx.Last.(*txn)
-		if !begun {
-			t = &txn{Tx: tx, Queue: q, now: tx.Now, arrays: map[int64]*arrayCounts{}, demands: map[laneKey]demand{}, loads: map[string]load{}, touched: map[string]bool{}}
-			if tx.Last = t; q.clock != nil {
-				t.now = q.clock()
-			}
-		}
+		t := c.txnOf(tx)
 		t.changes++
 		err := change(t)
-		t.settle()
+		t.propagate()
 		return err
 	}
 }
 
-// Finish ends each transaction.
+// txnOf returns the one txn of a transaction.
+func (c *core) txnOf(tx *store.Tx) *txn {
+	if t, ok := tx.Last.(*txn); ok {
+		return t
+	}
+	t := &txn{Tx: tx, core: c, now: tx.Now, counters: newCounters()}
+	t.arrays = arrayChanges{t: t, pending: map[int64]*arrayDelta{}}
+	t.dependents = dependents{t: t}
+	if c.clock != nil {
+		t.now = c.clock()
+	}
+	tx.Last = t
+	return t
+}
+
+// Finish is called by the store after all the changes, and before the commit.
 func (t *txn) Finish() {
-	t.takeReports()
-	if t.settle(); t.changes > 0 {
-		t.writeSums()
-		t.dispatch()
-		t.settle()
+	applyReports(t)
+	t.propagate()
+	if t.changes > 0 {
+		t.counters.flush(t.Tx)
+		claimPlacedJobs(t)
+		t.propagate()
 	}
-	t.writeSums()
+	t.counters.flush(t.Tx)
 }
 
-func (t *txn) settle() {
-	for len(t.ended)+len(t.arrays) > 0 && t.Err() == nil {
-		if len(t.arrays) == 0 {
-			t.tellDependents()
-		}
-		for _, seq := range slices.Sorted(maps.Keys(t.arrays)) {
-			if counts := *t.arrays[seq]; counts != (arrayCounts{}) {
-				t.Exec(`UPDATE arrays SET running = running + $2, succeeded = succeeded + $3, failed = failed + $4, free = free + $5 WHERE job = $1`,
-					seq, counts.running, counts.succeeded, counts.failed, counts.free)
-			}
-			if usage := t.arrays[seq].usage; usage != nil {
-				usage.AddTo(t.Tx, seq)
-			}
-			delete(t.arrays, seq)
-			t.advanceArray(seq)
+// propagate carries the changes so far to arrays and to dependent jobs, until nothing more follows.
+// It is a loop and not a recursion, so that a chain of dependencies can have any length.
+func (t *txn) propagate() {
+	for t.Err() == nil {
+		switch {
+		case len(t.arrays.pending) > 0:
+			t.arrays.flush()
+		case len(t.dependents.ended) > 0:
+			t.dependents.release()
+		default:
+			return
 		}
 	}
 }
 
-func (t *txn) writeSums() {
-	for key, d := range t.demands {
-		t.Exec(`INSERT INTO demands VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (owner, pool, needs, reserves) DO UPDATE
-			SET queued = demands.queued + $5, running = demands.running + $6, millicpus = demands.millicpus + $7, memory = demands.memory + $8`,
-			key.owner, key.pool, key.needs, int(key.kind), d.queued, d.running, d.reserved.MilliCPUs, d.reserved.Memory)
+// load returns a job that must exist.
+func (t *txn) load(seq int64) Job { return loadJob(&t.Session, seq) }
+
+// reload returns a job as it is now. If the job has gone, the change can be refused without spoiling the transaction.
+func (t *txn) reload(j Job) (Job, error) {
+	now, ok := findJob(&t.Session, j.seq)
+	if !ok {
+		return Job{}, noSuchJob(j.ID)
 	}
-	for node, l := range t.loads {
-		t.Exec(`INSERT INTO loads VALUES ($1, $2, $3, $4, $5) ON CONFLICT (node) DO UPDATE
-			SET running = loads.running + $2, millicpus = loads.millicpus + $3, memory = loads.memory + $4, output = loads.output + $5`,
-			node, l.running, l.reserved.MilliCPUs, l.reserved.Memory, l.output)
-	}
-	clear(t.demands)
-	clear(t.loads)
+	return now, nil
 }
 
-// array returns what is to be added to an array's counts, before it is advanced.
-func (t *txn) array(seq int64) *arrayCounts {
-	if t.arrays[seq] == nil {
-		t.arrays[seq] = &arrayCounts{}
+// dueAfter returns the time at which a delay ends, or 0 if it is not positive. It tells the [Timer].
+func (t *txn) dueAfter(delay time.Duration) int64 {
+	if delay <= 0 {
+		return 0
 	}
-	return t.arrays[seq]
+	t.After(t.core.dueChanged.Notify)
+	return t.now.Add(delay).UnixNano()
 }
 
-// count adds to the demand of a job's lane.
-func (t *txn) count(j Job, queued, running int) {
-	key := j.lane()
-	if queued > 0 || running < 0 {
-		t.touched[j.pool] = true
-	}
-	d := t.demands[key]
-	t.demands[key] = demand{d.queued + queued, d.running + running, d.reserved.plus(j.reserve.times(running))}
+// ending returns the status of a job that the queue itself ends now.
+func (t *txn) ending(state job.State, reason jobv1.EndReason, message string) *job.Status {
+	return &job.Status{State: state, Reason: reason, Message: message, EndedAt: timestamppb.New(t.now)}
 }
 
-func (t *txn) burden(node string, more load) {
-	l := t.loads[node]
-	t.loads[node] = load{l.running + more.running, l.reserved.plus(more.reserved), l.output + more.output}
+// one returns 1 for true, and 0 for false.
+func one(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
 }

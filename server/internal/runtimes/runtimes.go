@@ -3,6 +3,7 @@ package runtimes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -93,6 +94,16 @@ func (m *Monitor) Watch(ctx context.Context) {
 			m.probe(ctx, r, time.Now())
 		}
 	}
+}
+
+// RecheckAfter reports whether an error of the worker's says that a runtime is not working. If so it probes that
+// runtime, so that the next choice can be a fallback.
+func (m *Monitor) RecheckAfter(err error) bool {
+	down, ok := errors.AsType[*worker.UnavailableError](err)
+	if ok {
+		m.Recheck(down.Runtime)
+	}
+	return ok
 }
 
 // Recheck probes a runtime that has failed to start a job.

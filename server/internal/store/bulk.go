@@ -45,7 +45,7 @@ func (tx *postgresTx) each(b *Bulk, args []any) error {
 func (tx *postgresTx) queueGathered() {
 	for _, g := range tx.gathered {
 		if len(g.rows) == 1 {
-			tx.putOff.Queue(postgresDialect.renderCached(g.One), g.rows[0]...)
+			tx.deferred.Queue(postgresDialect.renderCached(g.One), g.rows[0]...)
 			continue
 		}
 		columns := make([]any, len(g.rows[0]))
@@ -56,7 +56,7 @@ func (tx *postgresTx) queueGathered() {
 			}
 			columns[i] = column
 		}
-		tx.putOff.Queue(g.Many, columns...)
+		tx.deferred.Queue(g.Many, columns...)
 	}
 	tx.gathered = nil
 }

@@ -17,14 +17,14 @@ type Tx struct {
 	Session
 	// Now is the database's time, when it began.
 	Now time.Time
-	// Roomy is false while the disk is nearly full.
-	Roomy bool
+	// HasSpace is false while the disk is nearly full.
+	HasSpace bool
 	// Last, if a change sets it, is finished once after all the changes.
 	Last interface{ Finish() }
 
-	transaction transaction
-	after       []func()
-	news        []string
+	transaction   transaction
+	after         []func()
+	notifications []string
 }
 
 // Exec runs a statement, perhaps only together with a later one.
@@ -43,8 +43,9 @@ func (tx *Tx) Count(query string, args ...any) (count int64) {
 	return count
 }
 
-// Tell has a word, which has no space in it, sent to all who [Postgres.Listen] once the transaction is on disk.
-func (tx *Tx) Tell(word string) { tx.news = append(tx.news, word) }
+// Notify sends a notification, which must contain no space, to all who [Postgres.Listen] once the transaction is on disk.
+// SQLite has no listeners.
+func (tx *Tx) Notify(notification string) { tx.notifications = append(tx.notifications, notification) }
 
 // After has f called once the transaction is on disk, and before any later one begins. It must not block.
 func (tx *Tx) After(f func()) { tx.after = append(tx.after, f) }
@@ -61,8 +62,8 @@ type change struct {
 // once, so all that it does outside the database must go through [Tx.After].
 func (s *Store) Write(apply func(*Tx) error) error { return s.submit(&change{apply: apply}) }
 
-// Admit is Write for a change that takes on new work, which a nearly full disk refuses.
-func (s *Store) Admit(apply func(*Tx) error) error {
+// WriteNewWork is Write for a change that takes on new work, which a nearly full disk refuses.
+func (s *Store) WriteNewWork(apply func(*Tx) error) error {
 	return s.submit(&change{apply: apply, newWork: true})
 }
 
@@ -109,28 +110,28 @@ func (s *Store) begin() *Tx {
 	return &Tx{Session: Session{store: s, runner: open, err: err}, transaction: open, Now: now}
 }
 
-// maxSqueezes is enough for each step of the ballast, with a checkpoint before it.
-const maxSqueezes = 2*ballastSize/ballastStep + 2
+// maxRetriesWhenFull is enough for each step of the ballast, with a checkpoint before it.
+const maxRetriesWhenFull = 2*ballastSize/ballastStep + 2
 
 // commit gives each change its result. One that spoils the transaction is left out of another try,
 // which spares the others a savepoint each.
 func (s *Store) commit(tx *Tx, batch []*change) {
-	for roomy, squeezes := s.db.roomy(true), 0; ; tx = s.begin() {
-		tx.Roomy = roomy
-		culprit, err := s.try(tx, batch)
+	for hasSpace, retries := s.db.hasSpace(true), 0; ; tx = s.begin() {
+		tx.HasSpace = hasSpace
+		refused, err := s.try(tx, batch)
 		switch {
 		case err == nil:
 			return
-		case errors.Is(err, ErrFull) && (roomy || squeezes < maxSqueezes && s.db.makeRoom()):
-			roomy, squeezes = false, squeezes+1
+		case errors.Is(err, ErrFull) && (hasSpace || retries < maxRetriesWhenFull && s.db.makeSpace()):
+			hasSpace, retries = false, retries+1
 		case errors.Is(err, ErrFull), errors.Is(err, ErrUnavailable), len(batch) == 1:
 			for _, c := range batch {
 				c.err = err
 			}
 			return
-		case culprit >= 0:
-			batch[culprit].err = err
-			batch = slices.Delete(batch, culprit, culprit+1)
+		case refused >= 0:
+			batch[refused].err = err
+			batch = slices.Delete(batch, refused, refused+1)
 		default:
 			s.commit(s.begin(), slices.Clone(batch[:len(batch)/2]))
 			batch = batch[len(batch)/2:]
@@ -140,7 +141,7 @@ func (s *Store) commit(tx *Tx, batch []*change) {
 
 // try runs one transaction. If that fails by one change's refusal, it returns its index, and else -1:
 // a statement's error may come from any that was put off.
-func (s *Store) try(tx *Tx, batch []*change) (culprit int, err error) {
+func (s *Store) try(tx *Tx, batch []*change) (refused int, err error) {
 	if tx.err != nil {
 		return -1, tx.err
 	}
@@ -150,7 +151,7 @@ func (s *Store) try(tx *Tx, batch []*change) (culprit int, err error) {
 		}
 	}()
 	for i, c := range batch {
-		if tx.changed, c.err = false, ErrFull; tx.Roomy || !c.newWork {
+		if tx.changed, c.err = false, ErrFull; tx.HasSpace || !c.newWork {
 			c.err = c.apply(tx)
 		}
 		if tx.err != nil {
@@ -164,9 +165,9 @@ func (s *Store) try(tx *Tx, batch []*change) (culprit int, err error) {
 	}
 	if tx.err != nil {
 		return -1, tx.err
-	} else if err := tx.transaction.commit(tx.news); err != nil {
+	} else if err := tx.transaction.commit(tx.notifications); err != nil {
 		select {
-		case s.doubts <- struct{}{}:
+		case s.unanswered <- struct{}{}:
 		default:
 		}
 		return -1, err
@@ -177,9 +178,9 @@ func (s *Store) try(tx *Tx, batch []*change) (culprit int, err error) {
 	return -1, nil
 }
 
-// Doubts gets a value after a commit that went unanswered. If it was made, nothing that it gave to
+// UnansweredCommits gets a value after a commit that went unanswered. If it was made, nothing that it gave to
 // [Tx.After] was called. Any later transaction sees which it is.
-func (s *Store) Doubts() <-chan struct{} { return s.doubts }
+func (s *Store) UnansweredCommits() <-chan struct{} { return s.unanswered }
 
-// Roomy reports whether the disk had room for new work at the last write.
-func (s *Store) Roomy() bool { return s.db.roomy(false) }
+// HasSpace reports whether the disk had room for new work at the last write.
+func (s *Store) HasSpace() bool { return s.db.hasSpace(false) }

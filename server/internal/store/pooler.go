@@ -18,7 +18,7 @@ var ErrPooler = errors.New("the database is behind a pooler in transaction mode 
 // Behind such a pooler, two connections that take turns meet the same session, or else one of them meets several.
 func checkSessions(ctx context.Context, config *pgx.ConnConfig) error {
 	const turns = 4
-	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	var conns [2]*pgconn.PgConn
 	for i := range conns {

@@ -23,10 +23,10 @@ import (
 
 const (
 	connections = 8
-	// linkPatience is how long a connection may go unacknowledged. The others bound a server that does not answer.
-	linkPatience  = 5 * time.Second
-	readPatience  = 10 * time.Second
-	writePatience = time.Minute
+	// linkTimeout is how long a connection may go unacknowledged. The others bound a server that does not answer.
+	linkTimeout  = 5 * time.Second
+	readTimeout  = 10 * time.Second
+	writeTimeout = time.Minute
 
 	// These are advisory locks. The first number is "jobd".
 	writeLock     = "1785684580, 1"
@@ -54,7 +54,7 @@ func Connect(ctx context.Context, url string) (*Postgres, error) {
 	if !strings.Contains(url, "pool_max_conns") {
 		config.MaxConns = connections
 	}
-	config.PingTimeout, config.ConnConfig.ConnectTimeout, config.ConnConfig.DialFunc = linkPatience, linkPatience, dialer.DialContext
+	config.PingTimeout, config.ConnConfig.ConnectTimeout, config.ConnConfig.DialFunc = linkTimeout, linkTimeout, dialer.DialContext
 	if config.ConnConfig.ValidateConnect == nil { // of several hosts, the primary
 		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
@@ -82,11 +82,11 @@ func applySettings(ctx context.Context, conn *pgx.Conn) error {
 }
 
 var dialer = net.Dialer{
-	Timeout: linkPatience, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second},
+	Timeout: linkTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second},
 	Control: func(network, _ string, conn syscall.RawConn) error {
 		return conn.Control(func(fd uintptr) {
 			if network != "unix" {
-				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(linkPatience.Milliseconds())) // the other timeouts remain
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(linkTimeout.Milliseconds())) // the other timeouts remain
 			}
 		})
 	},
@@ -149,17 +149,24 @@ func classify(err error) error {
 	return err
 }
 
-func (*Postgres) makeRoom() bool  { return false }
-func (*Postgres) roomy(bool) bool { return true }
+func (*Postgres) makeSpace() bool    { return false }
+func (*Postgres) hasSpace(bool) bool { return true }
+
+func (p *Postgres) now() (time.Time, error) {
+	session := Session{runner: p}
+	var now int64
+	session.Get(`SELECT {{now}}`).Scan(&now)
+	return time.Unix(0, now), session.Err()
+}
 
 func (p *Postgres) query(query string, args []any) (rows, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), readPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
 	found, _ := p.pool.Query(ctx, postgresDialect.renderCached(query), postgresValues(args)...) // Close has any error
 	return postgresRows{found, func() error { cancel(); return nil }}, nil
 }
 
 func (p *Postgres) search(ctx context.Context, query string, args []any) (rows, error) {
-	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	found, _ := p.pool.Query(ctx, postgresDialect.render(query), append([]any{pgx.QueryExecModeDescribeExec}, postgresValues(args)...)...) // as above
 	return postgresRows{found, func() error { cancel(); return nil }}, nil
 }

@@ -16,8 +16,8 @@ import (
 const (
 	// stall is how long a node that is frozen or cut off may keep the turn to write.
 	stall = 2 * time.Second
-	// maxPutOff bounds the statements that wait to be sent.
-	maxPutOff = 512
+	// maxDeferred bounds the statements that wait to be sent.
+	maxDeferred = 512
 
 	channel   = "jobd"
 	maxNotice = 7900 // PostgreSQL takes under 8,000 bytes
@@ -28,20 +28,20 @@ const (
 type postgresTx struct {
 	pool     *pgxpool.Pool
 	conn     *pgxpool.Conn
-	putOff   *pgx.Batch
+	deferred *pgx.Batch
 	gathered []*gathered // which come after those
 }
 
 func (p *Postgres) begin() (transaction, time.Time, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), readPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
 	defer cancel()
 	conn, err := p.pool.Acquire(ctx)
 	if err != nil {
 		return nil, time.Time{}, outage{err}
 	}
-	tx := &postgresTx{pool: p.pool, conn: conn, putOff: &pgx.Batch{}}
-	tx.putOff.Queue(`BEGIN`)
-	tx.putOff.Queue(`SELECT pg_advisory_xact_lock(` + writeLock + `)`)
+	tx := &postgresTx{pool: p.pool, conn: conn, deferred: &pgx.Batch{}}
+	tx.deferred.Queue(`BEGIN`)
+	tx.deferred.Queue(`SELECT pg_advisory_xact_lock(` + writeLock + `)`)
 	defer p.watchHolder()()
 	var now int64
 	first := Session{runner: tx}
@@ -71,10 +71,10 @@ func (p *Postgres) watchHolder() (stop func()) {
 
 // flush sends what was put off and one more statement, and returns the results from that one on.
 func (tx *postgresTx) flush(query string, args []any) (results pgx.BatchResults, done func() error) {
-	ctx, cancel := context.WithTimeout(context.Background(), writePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	tx.queueGathered()
-	batch := tx.putOff
-	tx.putOff = &pgx.Batch{}
+	batch := tx.deferred
+	tx.deferred = &pgx.Batch{}
 	batch.Queue(postgresDialect.renderCached(query), postgresValues(args)...)
 	results = tx.conn.SendBatch(ctx, batch)
 	for range batch.Len() - 1 {
@@ -91,8 +91,8 @@ func (tx *postgresTx) flush(query string, args []any) (results pgx.BatchResults,
 }
 
 func (tx *postgresTx) send(query string, args []any) (err error) {
-	if tx.queueGathered(); tx.putOff.Len() < maxPutOff {
-		tx.putOff.Queue(postgresDialect.renderCached(query), postgresValues(args)...)
+	if tx.queueGathered(); tx.deferred.Len() < maxDeferred {
+		tx.deferred.Queue(postgresDialect.renderCached(query), postgresValues(args)...)
 	} else {
 		_, err = tx.exec(query, args)
 	}
@@ -111,15 +111,15 @@ func (tx *postgresTx) query(query string, args []any) (rows, error) {
 	return postgresRows{found, done}, nil
 }
 
-func (tx *postgresTx) commit(news []string) error {
-	slices.Sort(news)
-	for text := strings.Join(slices.Compact(news), " "); text != ""; {
+func (tx *postgresTx) commit(notifications []string) error {
+	slices.Sort(notifications)
+	for text := strings.Join(slices.Compact(notifications), " "); text != ""; {
 		notice := text
 		if len(text) > maxNotice {
 			notice = text[:strings.LastIndexByte(text[:maxNotice], ' ')+1]
 		}
 		text = text[len(notice):]
-		tx.putOff.Queue(`SELECT pg_notify('`+channel+`', $1)`, notice)
+		tx.deferred.Queue(`SELECT pg_notify('`+channel+`', $1)`, notice)
 	}
 	_, err := tx.exec(`COMMIT`, nil)
 	if err == nil {
@@ -129,13 +129,13 @@ func (tx *postgresTx) commit(news []string) error {
 }
 
 func (tx *postgresTx) rollback() {
-	ctx, cancel := context.WithTimeout(context.Background(), linkPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), linkTimeout)
 	defer cancel()
 	_, _ = tx.conn.Exec(ctx, `ROLLBACK`) // or else the release closes it
 	tx.conn.Release()
 }
 
-// Listen passes on the words of [Tx.Tell] until ctx ends. Each time that it has connected it passes
+// Listen passes on the words of [Tx.Notify] until ctx ends. Each time that it has connected it passes
 // on none, since it may have missed any.
 func (p *Postgres) Listen(ctx context.Context, hear func(words []string)) {
 	for {

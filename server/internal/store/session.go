@@ -4,9 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 )
+
+// DamagedRecord is what users are told of anything whose stored message cannot be decoded.
+const DamagedRecord = "its record in the database is damaged"
 
 // Session runs statements until one fails, and keeps that error. From then on they find and change
 // nothing, so its user need look only once, at the end.
@@ -19,6 +23,9 @@ type Session struct {
 
 // Read returns a session whose statements each see all that has been committed.
 func (s *Store) Read() *Session { return &Session{store: s, runner: s.db} }
+
+// Now returns the time by the database's clock, which is the one that all nodes share.
+func (s *Store) Now() (time.Time, error) { return s.db.now() }
 
 // Err returns the first error.
 func (s *Session) Err() error { return s.err }
@@ -59,6 +66,14 @@ func (s *Session) open(query func() (rows, error)) rows {
 // Get returns the first row of a query, which must be scanned before the session is used again.
 func (s *Session) Get(query string, args ...any) Row {
 	return Row{s, s.open(func() (rows, error) { return s.runner.query(query, args) }), true}
+}
+
+// Exists reports whether a query has any row.
+func (s *Session) Exists(query string, args ...any) bool {
+	for range s.Rows(query, args...) {
+		return true
+	}
+	return false
 }
 
 // Rows yields the rows of a query. The session must not be used meanwhile.

@@ -88,9 +88,9 @@ func (f *sqliteFile) Close() error {
 	return errors.Join(f.wiper.Close(), f.db.Close(), f.writer.db.Close(), f.ballast.file.Close())
 }
 
-// makeRoom has the log written over from its start, which SQLite does itself only once it is long.
+// makeSpace has the log written over from its start, which SQLite does itself only once it is long.
 // If the ballast cannot pay for what that adds to the database, it lets the log grow a little.
-func (f *sqliteFile) makeRoom() bool {
+func (f *sqliteFile) makeSpace() bool {
 	var size, busy, frames, copied int64
 	var path string
 	err := f.writer.db.QueryRow(`SELECT page_count * page_size, file FROM pragma_page_count, pragma_page_size, pragma_database_list WHERE name = 'main'`).Scan(&size, &path)
@@ -115,7 +115,11 @@ func fullOr(err error) error {
 	return err
 }
 
-func (f *sqliteFile) roomy(retake bool) bool { return retake && f.ballast.fill() || f.ballast.whole() }
+func (f *sqliteFile) hasSpace(retake bool) bool {
+	return retake && f.ballast.fill() || f.ballast.whole()
+}
+
+func (*sqliteFile) now() (time.Time, error) { return time.Now(), nil }
 
 func (f *sqliteFile) begin() (transaction, time.Time, error) {
 	err := f.writer.send(`BEGIN IMMEDIATE`, nil)

@@ -7,6 +7,7 @@ package store
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 )
@@ -18,6 +19,14 @@ var (
 	ErrUnavailable = errors.New("the database is unavailable")
 )
 
+// LogFailure logs the error of a background task, such as "remove old jobs". It leaves out an outage of the database,
+// which the node's membership reports once for all.
+func LogFailure(log *slog.Logger, task string, err error) {
+	if err != nil && !errors.Is(err, ErrUnavailable) {
+		log.Error("cannot "+task, "error", err)
+	}
+}
+
 // Database is an SQLite file or a PostgreSQL server.
 type Database interface {
 	runner // of statements that each commit by themselves
@@ -25,10 +34,12 @@ type Database interface {
 	search(ctx context.Context, query string, args []any) (rows, error)
 	// begin waits for the turn to write, and returns the database's time.
 	begin() (transaction, time.Time, error)
-	// makeRoom gives up some space that was set aside, and reports whether there was any.
-	makeRoom() bool
-	// roomy reports whether all that space is set aside. With retake it first tries to.
-	roomy(retake bool) bool
+	// now reads the database's clock.
+	now() (time.Time, error)
+	// makeSpace gives up some space that was set aside, and reports whether there was any.
+	makeSpace() bool
+	// hasSpace reports whether all that space is set aside. With retake it first tries to.
+	hasSpace(retake bool) bool
 	Close() error
 }
 
@@ -45,7 +56,7 @@ type transaction interface {
 	// each is send for a row that may also be gathered with others.
 	each(b *Bulk, args []any) error
 	// commit also tells other processes some words.
-	commit(news []string) error
+	commit(notifications []string) error
 	rollback()
 }
 
@@ -64,15 +75,15 @@ type Store struct {
 	db       Database
 	searches chan struct{} // holds a value for each
 
-	changes chan *change
-	closing chan struct{}
-	writing sync.WaitGroup
-	doubts  chan struct{}
+	changes    chan *change
+	closing    chan struct{}
+	writing    sync.WaitGroup
+	unanswered chan struct{}
 }
 
 // New returns a store that closes db with itself.
 func New(db Database) *Store {
-	s := &Store{db: db, searches: make(chan struct{}, maxSearches), changes: make(chan *change), closing: make(chan struct{}), doubts: make(chan struct{}, 1)}
+	s := &Store{db: db, searches: make(chan struct{}, maxSearches), changes: make(chan *change), closing: make(chan struct{}), unanswered: make(chan struct{}, 1)}
 	s.writing.Go(s.commitAll)
 	return s
 }

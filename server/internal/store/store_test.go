@@ -10,7 +10,7 @@ import (
 
 	"github.com/pressly/goose/v3"
 
-	"github.com/jobd/jobd/server/internal/store/storetest"
+	"github.com/jobd/jobd/server/internal/store/pgtest"
 )
 
 func must[T any](value T, err error) T {
@@ -20,7 +20,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func TestMain(m *testing.M) { storetest.Main(m) }
+func TestMain(m *testing.M) { pgtest.Main(m) }
 
 func open(t *testing.T, url string) (s *Store) {
 	if url == "" {
@@ -40,7 +40,7 @@ func exec(s *Store, statement string, args ...any) error {
 }
 
 func TestCommitsAreSynced(t *testing.T) {
-	storetest.Each(t, func(t *testing.T, url string) {
+	pgtest.Each(t, func(t *testing.T, url string) {
 		query, want := `SELECT journal_mode || synchronous FROM pragma_journal_mode, pragma_synchronous`, "wal2"
 		if url != "" {
 			url, query, want = url+"&synchronous_commit=off", `SHOW synchronous_commit`, "on"
@@ -58,7 +58,7 @@ func TestCommitsAreSynced(t *testing.T) {
 
 func TestANewerDatabaseIsRefused(t *testing.T) {
 	const newer = `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, TRUE)`
-	path, url := t.TempDir()+"/jobd.db", storetest.Database(t)
+	path, url := t.TempDir()+"/jobd.db", pgtest.Database(t)
 	file := must(Open(t.Context(), path))
 	must(0, errors.Join(exec(file, newer), file.Close(), exec(open(t, url), newer)))
 	for _, err := range []error{errorOf(Open(t.Context(), path)), errorOf(Connect(t.Context(), url))} {
@@ -88,7 +88,7 @@ func TestVersionOneIsMigrated(t *testing.T) {
 }
 
 func TestAChangeThatFailsSparesTheRestOfItsBatch(t *testing.T) {
-	storetest.Each(t, func(t *testing.T, url string) {
+	pgtest.Each(t, func(t *testing.T, url string) {
 		s, refusal := open(t, url), errors.New("refused")
 		var announced []string
 		add := func(name string, result error) *change {
@@ -112,7 +112,7 @@ func TestAChangeThatFailsSparesTheRestOfItsBatch(t *testing.T) {
 }
 
 func TestNodesStartTogetherAndTakeTurns(t *testing.T) {
-	url := storetest.Database(t)
+	url := pgtest.Database(t)
 	var nodes sync.WaitGroup
 	for range 4 {
 		nodes.Go(func() {
@@ -134,7 +134,7 @@ func TestNodesStartTogetherAndTakeTurns(t *testing.T) {
 }
 
 func TestAFrozenNodeLosesItsTurn(t *testing.T) {
-	url := storetest.Database(t)
+	url := pgtest.Database(t)
 	frozen, other := open(t, url), open(t, url)
 	holding, thaw, result := make(chan bool), make(chan bool), make(chan error)
 	go func() {
@@ -149,13 +149,13 @@ func TestAFrozenNodeLosesItsTurn(t *testing.T) {
 	<-holding
 	must(0, exec(other, `UPDATE totals SET skew = skew + 10`))
 	close(thaw)
-	if err := <-result; !errors.Is(err, ErrUnavailable) || len(frozen.Doubts()) != 1 || Column[int](other.Read(), `SELECT skew FROM totals`)[0] != 10 {
+	if err := <-result; !errors.Is(err, ErrUnavailable) || len(frozen.UnansweredCommits()) != 1 || Column[int](other.Read(), `SELECT skew FROM totals`)[0] != 10 {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestAllWordsArrive(t *testing.T) {
-	database := must(Connect(t.Context(), storetest.Database(t)))
+	database := must(Connect(t.Context(), pgtest.Database(t)))
 	s, heard := New(database), make(chan []string, 100)
 	defer s.Close()
 	go database.Listen(t.Context(), func(words []string) { heard <- words })
@@ -164,7 +164,7 @@ func TestAllWordsArrive(t *testing.T) {
 	must(0, s.Write(func(tx *Tx) error {
 		for i := range 2000 {
 			want = append(want, fmt.Sprintf("word%09d", i))
-			tx.Tell(want[i])
+			tx.Notify(want[i])
 		}
 		return nil
 	}))

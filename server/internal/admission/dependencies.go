@@ -1,0 +1,139 @@
+package admission
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/queue"
+)
+
+// dependencies collects what one job waits for, and where the files of its input_from come from.
+type dependencies struct {
+	spec    *job.Spec
+	find    Finder
+	retries queue.Retries
+	byID    map[string]job.Dependency
+	sources []*jobv1.InputSource
+}
+
+// resolveDependencies gives a spec its After and InputSources, and gives its request whole ids.
+func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) error {
+	request := spec.Request
+	named := map[string]queue.Job{}
+	for _, ids := range [][]string{request.GetAfter(), request.GetAfterAny(), request.GetInputFrom()} {
+		for i, id := range ids {
+			prior, err := find(id)
+			if err != nil {
+				return err
+			}
+			ids[i] = prior.ID
+			named[prior.ID] = prior
+		}
+	}
+
+	d := &dependencies{spec: spec, find: find, retries: retries, byID: map[string]job.Dependency{}}
+	for _, id := range slices.Sorted(maps.Keys(named)) {
+		mustSucceed := slices.Contains(request.GetAfter(), id) || !slices.Contains(request.GetAfterAny(), id)
+		var err error
+		switch {
+		case !slices.Contains(request.GetInputFrom(), id):
+			d.add(job.Dependency{ID: id, MustSucceed: mustSucceed})
+		case spec.RestoredFrom != "":
+			err = d.addRestoredInput(id)
+		default:
+			err = d.addInput(named[id], mustSucceed)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	spec.After = slices.Collect(maps.Values(d.byID))
+	spec.InputSources = d.sources
+	return nil
+}
+
+func (d *dependencies) add(next job.Dependency) {
+	known := d.byID[next.ID]
+	next.MustSucceed = next.MustSucceed || known.MustSucceed
+	next.ReadsFiles = next.ReadsFiles || known.ReadsFiles
+	d.byID[next.ID] = next
+}
+
+// addInput adds a job whose files are read, and the retries or the original that stand in for parts of it.
+func (d *dependencies) addInput(input queue.Job, mustSucceed bool) error {
+	replaced := d.spec.RetryOf != "" && hasFailed(input)
+	d.add(job.Dependency{ID: input.ID, ReadsFiles: true, MustSucceed: mustSucceed && !replaced})
+
+	var suppliers queue.Suppliers
+	var err error
+	switch {
+	case input.IsArray() && input.Partial:
+		suppliers, err = d.retries.Whole(input, !replaced)
+	case replaced:
+		suppliers, err = d.retries.Latest(input)
+	default:
+		return nil
+	}
+	if err == nil && mustSucceed {
+		err = checkSuppliers(suppliers)
+	}
+	if err != nil {
+		return err
+	}
+
+	var ids []string
+	for _, supplier := range suppliers.Jobs {
+		// A supplier that has ended supplies only the parts in which it succeeded.
+		d.add(job.Dependency{ID: supplier.ID, ReadsFiles: true, MustSucceed: mustSucceed && !supplier.Ended()})
+		ids = append(ids, supplier.ID)
+	}
+	if suppliers.Unsupplied != "" && !slices.Contains(ids, input.ID) { // with after_any, what a failure left is read too
+		ids = slices.Insert(ids, 0, input.ID)
+	}
+	if !slices.Equal(ids, []string{input.ID}) {
+		d.sources = append(d.sources, &jobv1.InputSource{Id: input.ID, Jobs: ids})
+	}
+	return nil
+}
+
+// addRestoredInput keeps the sources that the checkpointed job had, since it may have their files open.
+func (d *dependencies) addRestoredInput(id string) error {
+	d.add(job.Dependency{ID: id, ReadsFiles: true})
+	for _, source := range d.spec.InputSources {
+		if source.GetId() != id {
+			continue
+		}
+		for _, supplierID := range source.GetJobs() {
+			supplier, err := d.find(supplierID)
+			if err != nil {
+				return err
+			}
+			d.add(job.Dependency{ID: supplier.ID, ReadsFiles: true})
+		}
+		d.sources = append(d.sources, source)
+	}
+	return nil
+}
+
+// hasFailed reports whether a job can no longer succeed. An array cannot once a member has failed.
+func hasFailed(j queue.Job) bool {
+	return j.Ended() && !j.Status.GetSucceeded() || j.Status.GetArray().GetFailed() > 0
+}
+
+// checkSuppliers refuses a job that needs every part to succeed, where some part never can.
+func checkSuppliers(suppliers queue.Suppliers) error {
+	if suppliers.Unsupplied != "" {
+		return fmt.Errorf("%w could never start: it needs job %s, which did not succeed; retry that one first",
+			queue.ErrState, suppliers.Unsupplied)
+	}
+	for _, supplier := range suppliers.Jobs {
+		if !supplier.Ended() && hasFailed(supplier) {
+			return fmt.Errorf("%w could never start: it needs the array %s, in which a member has failed; "+
+				"try again when that array has ended", queue.ErrState, supplier.ID)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/runner"
+)
+
+// minPrefix is how much of a job's id must be given.
+const minPrefix = 8
+
+// finder turns an id that a caller has given into a job. It settles whose jobs a call reaches.
+type finder struct {
+	jobs   *queue.Jobs
+	policy func() *policy.Policy
+}
+
+// among returns the job that an id means, among an owner's or, if owner is empty, among all.
+func (f finder) among(owner, id string) (queue.Job, error) {
+	id = strings.ToLower(strings.TrimSpace(id))
+	if len(job.RootID(id)) < minPrefix {
+		return queue.Job{}, invalid("%.60q is no job's id: give the id, or at least its first %d characters", id, minPrefix)
+	}
+	j, err := f.jobs.Find(id, owner)
+	if errors.Is(err, queue.ErrNotFound) {
+		return j, fmt.Errorf("%w: %.60q", queue.ErrNotFound, id)
+	}
+	return j, err
+}
+
+// visible returns a job that the caller may see. One that is out of their reach is missing.
+func (f finder) visible(ctx context.Context, id string) (queue.Job, error) {
+	c := callerOf(ctx)
+	j, err := f.among(c.Reach(), id)
+	if !errors.Is(err, queue.ErrNotFound) {
+		return j, err
+	}
+	if others, err := f.among("", id); err == nil {
+		c.auditDenial("the job is another user's", "job", others.ID)
+	}
+	return j, err
+}
+
+// owned is visible for a call that acts with the rights of the job's owner. action completes "only its owner may".
+func (f finder) owned(ctx context.Context, id, action string) (queue.Job, error) {
+	c := callerOf(ctx)
+	j, err := f.visible(ctx, id)
+	if err == nil && j.Owner != c.GetName() && !c.IsAdmin() {
+		return j, errorf(connect.CodePermissionDenied, "only a job's owner or an admin may %s", action)
+	}
+	return j, err
+}
+
+// consumes reports whether a pool is an external one that the caller consumes.
+func (f finder) consumes(ctx context.Context, pool string) bool {
+	return f.policy().Config.Pools[pool].Kind().HasConsumers() && callerOf(ctx).Consumes(pool)
+}
+
+// consumed returns a job of a pool that the caller consumes, whoever owns it.
+func (f finder) consumed(ctx context.Context, id string) (queue.Job, error) {
+	j, err := f.among("", id)
+	if err != nil || f.consumes(ctx, j.Pool) {
+		return j, err
+	}
+	if _, err := f.visible(ctx, id); err != nil {
+		return queue.Job{}, err
+	}
+	return queue.Job{}, errorf(connect.CodePermissionDenied, "job %s is not in an external pool that you consume", j.ID)
+}
+
+// visibleOrConsumed is for a job's inputs, which its consumers may read too.
+func (f finder) visibleOrConsumed(ctx context.Context, id string) (queue.Job, error) {
+	if j, err := f.among("", id); err == nil && f.consumes(ctx, j.Pool) {
+		return j, nil
+	}
+	return f.visible(ctx, id)
+}
+
+// viewer turns a job into what a caller is shown of it.
+type viewer struct {
+	jobs    *queue.Jobs
+	monitor *runner.Monitor
+}
+
+// show returns a job as the caller may see it, with its usage so far.
+func (v viewer) show(ctx context.Context, details queue.Details) *jobv1.Job {
+	v.monitor.Refresh(details.Job)
+	message := details.Proto()
+	callerOf(ctx).Redact(message)
+	return message
+}
+
+// load is show for a job whose details have yet to be read.
+func (v viewer) load(ctx context.Context, j queue.Job) (*jobv1.Job, error) {
+	details, err := v.jobs.Details(j)
+	if err != nil {
+		return nil, err
+	}
+	return v.show(ctx, details), nil
+}

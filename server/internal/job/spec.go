@@ -1,0 +1,101 @@
+// Package job defines the values that describe a job on its way through the server.
+//
+// A [Spec] goes down: admission completes it, the queue stores it, and the runner gives it to the worker.
+// A [Status] comes back up the same way. Nothing here does I/O.
+package job
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/placeholder"
+)
+
+// Spec is all that is settled about a job before it is stored.
+type Spec struct {
+	ID    string
+	Owner string
+	// Request holds the job's options, as the schema defines them. Admission fills in its defaults, and
+	// replaces each abbreviated id with the whole one.
+	Request *jobv1.RunJobRequest
+	// Fingerprint tells a repeat of the request from a different request with the same key.
+	Fingerprint []byte
+
+	// Reserve is what the job keeps from others while it runs.
+	Reserve Resources
+	// Needs is what its node must have.
+	Needs Needs
+	// After lists the jobs that it waits for.
+	After []Dependency
+	// InputSources lists those of the request's input_from whose files come from retries.
+	// After must keep those retries' files.
+	InputSources []*jobv1.InputSource
+
+	// Members makes the job an array. They are in the order of their indexes.
+	Members []Member
+	// Template gives each member its arguments.
+	Template placeholder.Template
+	// Member is set in the spec of one member.
+	Member *Member
+
+	// RetryOf is the id of the job that this one repeats.
+	RetryOf string
+	// Partial is set for a retry that has only some of the members of the original array.
+	Partial bool
+	// RestoredFrom is the id of the job whose checkpoint this one continues. After must keep that job's files.
+	RestoredFrom string
+}
+
+// Dependency is a job that another waits for.
+type Dependency struct {
+	ID string
+	// MustSucceed is false if it is enough that the job ends.
+	MustSucceed bool
+	// ReadsFiles keeps the job from being removed until the one that waits for it has ended.
+	ReadsFiles bool
+}
+
+// Member is what sets one of an array's members apart.
+type Member struct {
+	Index int64
+	// Item is empty in an array that was given a range.
+	Item string
+}
+
+// Value returns what {item} and $JOB_ITEM stand for: the item, or else the index.
+func (m Member) Value() string { return cmp.Or(m.Item, strconv.FormatInt(m.Index, 10)) }
+
+// MemberID returns the id of an array's member. With a nil index it returns id itself.
+func MemberID(id string, index *int64) string {
+	if index == nil {
+		return id
+	}
+	return id + "." + strconv.FormatInt(*index, 10)
+}
+
+// RootID returns the id of a member's array, or else id itself.
+func RootID(id string) string {
+	root, _, _ := strings.Cut(id, ".")
+	return root
+}
+
+// HasInputs reports whether input files were uploaded for the job.
+func (s Spec) HasInputs() bool { return s.Request.GetUpload() != "" }
+
+// Size returns what the job takes of a host.
+func (s Spec) Size() Size { return Size{Resources: s.Reserve, GPUs: int(s.Request.GetGpus())} }
+
+// ForMember returns the spec of one of an array's members.
+func (s Spec) ForMember(m Member) Spec {
+	s.Request = proto.CloneOf(s.Request)
+	s.Request.Args = s.Template.Fill(m.Index, m.Value())
+	s.Request.Array = nil
+	s.ID = MemberID(s.ID, &m.Index)
+	s.Member = &m
+	s.Members = nil
+	return s
+}

@@ -1,0 +1,150 @@
+// Package placement decides which queued jobs start, and on which hosts.
+//
+// Each function here is pure: it reads a [Snapshot], changes nothing in it, and uses no SQL, clock or I/O.
+// Package queue takes the snapshot and carries out the decisions, in one transaction.
+//
+// A queue may hold a million jobs and a cluster a hundred hosts, so a snapshot starts with neither. A function that
+// needs more than it has returns [Missing], and is called again once that has been read.
+package placement
+
+import (
+	"cmp"
+
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/pool"
+)
+
+// Snapshot is how the queue and the hosts stand at one moment.
+type Snapshot struct {
+	// Node is the name of the host that is deciding.
+	Node string
+	// DiskFull keeps that host from starting anything.
+	DiskFull bool
+	// Pools has the configured pools, and any other that still has jobs.
+	Pools map[string]Pool
+	// Owners has the users whose jobs have not all ended. Their limits must be set once a lane of theirs has been read.
+	Owners map[string]Scope
+	// Lanes has the lanes that have a queued job.
+	Lanes []Lane
+	// Hosts is sorted by name, so that all nodes break ties alike. Until AllHosts is set, it has at most Node.
+	Hosts    []Host
+	AllHosts bool
+}
+
+// Limits bounds the running jobs of a scope. A field that is 0 is unlimited.
+type Limits struct {
+	Slots    int
+	Capacity job.Resources
+}
+
+// Scope is a host, a pool or a user: something of which running jobs take a share.
+type Scope struct {
+	Limits
+	Running  int
+	Reserved job.Resources
+}
+
+// Full reports whether every slot is taken.
+func (s Scope) Full() bool { return s.Slots > 0 && s.Running >= s.Slots }
+
+// hasRoomFor reports whether the scope can reserve more. A job that has become too large for it, by a change of the
+// limits, may still run alone.
+func (s Scope) hasRoomFor(more job.Resources) bool {
+	fits := func(capacity, reserved, more int64) bool {
+		return capacity == 0 || reserved == 0 || more == 0 || more <= capacity-reserved
+	}
+	return fits(s.Capacity.MilliCPUs, s.Reserved.MilliCPUs, more.MilliCPUs) &&
+		fits(s.Capacity.Memory, s.Reserved.Memory, more.Memory)
+}
+
+// Pool is a pool's settings and load.
+type Pool struct {
+	Scope
+	Kind   pool.Kind
+	Queued int
+	// Configured is false for a pool that has left the config.
+	Configured bool
+	Paused     bool
+	// Restored is set if it is paused because the server was restored from a backup.
+	Restored bool
+	Fleet    Fleet
+}
+
+// Fleet is the part of a [Pool] that creates machines.
+type Fleet struct {
+	MaxInstances int
+	// MaxSlots is how many jobs that many instances can run.
+	MaxSlots int
+	// Status is what the fleet's manager last said that it was doing. Only [Explain] reads it.
+	Status string
+}
+
+// AtMaxInstances reports whether the running jobs take all the slots that the pool's fleet can have.
+func (p Pool) AtMaxInstances() bool { return p.Kind.HasFleet() && p.Running >= p.Fleet.MaxSlots }
+
+// Class says what a job reserves. Its numbers are stored.
+type Class int
+
+// The classes.
+const (
+	ReservesNothing Class = iota
+	ReservesResources
+	ReservesGPUs // and perhaps CPUs and memory too
+)
+
+// ClassOf returns the class of a job with a size.
+func ClassOf(size job.Size) Class {
+	switch {
+	case size.GPUs > 0:
+		return ReservesGPUs
+	case size.Resources != job.Resources{}:
+		return ReservesResources
+	}
+	return ReservesNothing
+}
+
+// LaneKey is what the jobs of a [Lane] have in common.
+type LaneKey struct {
+	Owner string
+	Pool  string
+	Needs job.Needs
+	Class Class
+}
+
+// Lane is a line of ready jobs. Whatever holds up the first holds up the rest, so the cost of placement does not
+// depend on the length of the queue.
+type Lane struct {
+	Key LaneKey
+	// Jobs has those that have been read, by priority and then age.
+	Jobs []Job
+	// Complete is set once there are no more to read.
+	Complete bool
+}
+
+// Job is a ready job.
+type Job struct {
+	// Seq is its place in the order of submission, which is about the time of that in Unix nanoseconds.
+	Seq      int64
+	Priority int
+	Size     job.Size
+}
+
+// compareJobs orders jobs by priority, and then by age.
+func compareJobs(a, b Job) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Seq, b.Seq))
+}
+
+// Missing is what a snapshot lacks for a decision.
+type Missing struct {
+	// Hosts asks for the deciding host or, if that has been read, for all.
+	Hosts bool
+	Lanes []MoreJobs
+}
+
+// MoreJobs asks for the next jobs of a lane.
+type MoreJobs struct {
+	// Lane is an index of [Snapshot.Lanes].
+	Lane int
+	// Largest lets the reader skip the jobs that exceed it in any way, since no host could run them.
+	Largest job.Size
+}

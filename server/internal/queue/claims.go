@@ -1,0 +1,174 @@
+package queue
+
+import (
+	"time"
+
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placement"
+)
+
+// Listener hears of this node's claims once they are on disk, in their order. Its methods must not block.
+type Listener interface {
+	// Claimed says that a job has become CREATED, and is now the listener's to launch and report on.
+	Claimed(Job)
+	// Assigned lists all of this node's jobs that have not ended. The listener may have missed some claims, or lost some.
+	Assigned([]Job)
+	// StopAsked says that one of those jobs is to be stopped. It may be said again.
+	StopAsked(id string, grace time.Duration)
+}
+
+// Claims is the runner's side of the queue: it hands out this node's jobs, and takes back what comes of them.
+//
+// Each claim on a job has a number. A report under an earlier number is ignored, which fences off a node that has
+// lost the job.
+type Claims struct{ core *core }
+
+// SetListener must be called once, before the membership joins.
+func (c *Claims) SetListener(l Listener) { c.core.listener = l }
+
+// Dispatch claims whatever the rules now allow. When it returns, the listener has heard of every earlier claim.
+func (c *Claims) Dispatch() error { return c.core.dispatch() }
+
+// InThisBoot reports whether the machine has stayed up since a job was claimed.
+func (c *Claims) InThisBoot(claimed Job) bool { return claimed.BootID == c.core.BootID }
+
+// Remains is what an attempt that has ended leaves on its node.
+type Remains struct {
+	// Output is the size of its log.
+	Output int64
+	// Unarchived has [Outputs.Unsettled] list the attempt.
+	Unarchived bool
+	// FilesRefused is set if a remote job was lost only because its files could not be taken. Its machine is sound, and
+	// another attempt would leave the same files.
+	FilesRefused bool
+}
+
+type report struct {
+	claimed Job
+	status  *job.Status
+	remains Remains
+}
+
+// Report stores the status of a claimed attempt. It ignores a status that is not news, and a claim that has been lost.
+func (c *Claims) Report(claimed Job, status *job.Status, remains Remains) error {
+	return c.core.write(func(t *txn) error {
+		t.reports = append(t.reports, report{claimed, status, remains})
+		return nil
+	})
+}
+
+// Postpone takes back the claim on a job that could not be launched for now, and so has not run.
+func (c *Claims) Postpone(claimed Job, why string, delay time.Duration) error {
+	return c.core.write(func(t *txn) error {
+		j, exists := findJob(&t.Session, claimed.seq)
+		switch {
+		case !exists || j.State() != job.Created || !j.SameClaim(claimed):
+		case j.StopGrace != nil || t.arrays.gaveUpOn(j):
+			t.move(&j, t.ending(job.Stopped, job.Cancelled, stoppedInQueue))
+		default:
+			t.requeue(j, &job.Status{State: job.Queued, Message: why}, delay)
+		}
+		return nil
+	})
+}
+
+// applyReports reads all the reports' jobs first, so that what it writes can be sent as one batch.
+func applyReports(t *txn) {
+	if len(t.reports) == 0 {
+		return
+	}
+	jobs := loadReported(t)
+	for _, r := range t.reports {
+		j := jobs[r.claimed.seq]
+		stillClaimed := j != nil && j.Running() && j.SameClaim(r.claimed)
+		switch {
+		case !stillClaimed || job.CheckTransition(j.State(), r.status.GetState()) != nil:
+		case job.IsFinal(r.status.GetState()):
+			applyResult(t, *j, r)
+			delete(jobs, j.seq)
+		default:
+			t.move(j, r.status)
+			t.changes-- // the job still runs, so no other can start because of this
+		}
+	}
+}
+
+func loadReported(t *txn) map[int64]*Job {
+	const query = `SELECT ` + jobColumns + `,
+		NOT EXISTS (SELECT 1 FROM dependencies WHERE prior = j.seq) AND NOT EXISTS (SELECT 1 FROM dependencies WHERE job = j.seq)` +
+		jobTables + whereListed
+	var seqs []int64
+	for _, r := range t.reports {
+		seqs = append(seqs, r.claimed.seq)
+	}
+	jobs := map[int64]*Job{}
+	for row := range t.Rows(query, t.JSON(seqs)) {
+		var independent bool
+		if j, ok := scanJob(row, &independent); ok {
+			j.independent = independent
+			jobs[j.seq] = &j
+		}
+	}
+	return jobs
+}
+
+func applyResult(t *txn, j Job, r report) {
+	addOutput(t, j.seq, j.Attempt(), r.remains.Output)
+	if r.remains.Unarchived {
+		addUnsettled(t, j)
+	}
+	if r.remains.FilesRefused {
+		t.move(&j, r.status)
+		return
+	}
+	t.endAttempt(j, r.status)
+}
+
+// claimPlacedJobs claims the jobs that placement gives this node, and wakes the nodes that it gives others to.
+// A job is never handed to another node, which might be dead: that node decides for itself.
+func claimPlacedJobs(t *txn) {
+	if !t.HasSpace {
+		return
+	}
+	s := t.core.readSnapshot(&t.Session)
+	for name := range t.counters.changedPools {
+		if s.Pools[name].Kind.HasFleet() {
+			t.wakeFleet(name)
+		}
+	}
+
+	var own []placement.Decision
+	var seqs []int64
+	t.placedElsewhere = map[int64]string{}
+	for _, d := range decide(s, placement.Place) {
+		switch {
+		case d.Reason != placement.Starts:
+		case d.Host == t.core.node:
+			own = append(own, d)
+			seqs = append(seqs, d.Job.Seq)
+		default:
+			t.placedElsewhere[d.Job.Seq] = d.Host
+			t.notify(jobsPlaced, d.Host)
+		}
+	}
+	if len(own) == 0 {
+		return
+	}
+
+	// The nodes' transactions take turns, so this skips only a row that something besides jobd has locked.
+	jobs := map[int64]Job{}
+	for _, j := range loadJobs(&t.Session, whereListed+` {{onPostgres "FOR UPDATE OF j SKIP LOCKED"}}`, t.JSON(seqs)) {
+		jobs[j.seq] = j
+	}
+	for _, d := range own {
+		if j, ok := jobs[d.Job.Seq]; ok {
+			t.claim(j, &job.Status{State: job.Created, Gpus: d.GPUs})
+		}
+	}
+}
+
+func (t *txn) claim(j Job, status *job.Status) {
+	t.core.claimCount.Add(1)
+	t.move(&j, status)
+	t.After(func() { t.core.listener.Claimed(j) })
+}

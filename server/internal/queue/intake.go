@@ -1,0 +1,184 @@
+package queue
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+var (
+	// ErrTooMany is the error for a job whose owner has too many queued.
+	ErrTooMany = errors.New("too many queued jobs")
+	// ErrKeyTaken is the error for a key that the user gave to a different request.
+	ErrKeyTaken = errors.New("the key is taken")
+)
+
+// Intake stores new jobs.
+type Intake struct{ core *core }
+
+// Submitted is a job that has been stored, as it stood at the commit or later.
+type Submitted struct {
+	Job
+	// PlacedElsewhere is set if the job's turn has come, and another node has been woken to claim it.
+	PlacedElsewhere bool
+}
+
+// Submit stores a job, and returns once that is on disk. If an earlier request with the same key and fingerprint has
+// made a job, it returns that one, whose id is then not the spec's.
+func (in *Intake) Submit(spec job.Spec) (Submitted, error) {
+	var stored Job
+	var committed *txn
+	claimsBefore := in.core.claimCount.Load()
+	err := in.core.Store.WriteNewWork(in.core.asChange(func(t *txn) (err error) {
+		committed = t
+		stored, err = findByKey(&t.Session, spec)
+		if errors.Is(err, ErrNotFound) {
+			stored, err = insertJob(t, spec)
+		}
+		return err
+	}))
+	if err != nil {
+		return Submitted{}, err
+	}
+
+	firstToRun := stored.seq + int64(one(len(spec.Members) > 0))
+	submitted := Submitted{Job: stored, PlacedElsewhere: committed.placedElsewhere[firstToRun] != ""}
+	surelyQueued := len(spec.Members)+len(spec.After) == 0 && in.core.claimCount.Load() == claimsBefore
+	if surelyQueued {
+		return submitted, nil
+	}
+	// The job is stored even if this read fails, and the submitter must get its id.
+	if now, ok := findJob(in.core.Store.Read(), stored.seq); ok {
+		submitted.Job = now
+	}
+	return submitted, nil
+}
+
+// FindRepeat returns the job that an earlier request with a spec's key and fingerprint made, or else [ErrNotFound].
+func (in *Intake) FindRepeat(spec job.Spec) (Job, error) {
+	s := in.core.Store.Read()
+	j, err := findByKey(s, spec)
+	return j, cmp.Or(s.Err(), err)
+}
+
+func findByKey(s *store.Session, spec job.Spec) (Job, error) {
+	key := spec.Request.GetKey()
+	if key == "" {
+		return Job{}, ErrNotFound
+	}
+	var seq int64
+	var fingerprint []byte
+	if !s.Get(`SELECT job, fingerprint FROM requests WHERE owner = $1 AND key = $2`, spec.Owner, key).Scan(&seq, &fingerprint) {
+		return Job{}, ErrNotFound
+	}
+	j := loadJob(s, seq)
+	if !bytes.Equal(fingerprint, spec.Fingerprint) {
+		return Job{}, fmt.Errorf("%w: %q belongs to job %s, whose request was different", ErrKeyTaken, key, j.ID)
+	}
+	return j, nil
+}
+
+// insertJob makes all its refusals before its first write, so that they do not spoil the shared transaction.
+func insertJob(t *txn, spec job.Spec) (Job, error) {
+	var queued int
+	var lastSeq, skew int64
+	t.Get(`SELECT (SELECT COALESCE(SUM(queued), 0) FROM demands WHERE owner = $1), (SELECT COALESCE(MAX(seq), 0) FROM jobs), skew
+		FROM totals`, spec.Owner).Scan(&queued, &lastSeq, &skew)
+	count := max(1, len(spec.Members))
+	limit := t.core.Rules().MaxQueued
+	if queued+t.counters.queuedBy(spec.Owner)+count > limit {
+		return Job{}, fmt.Errorf("%w: the limit is %d for one user (the server's --max-user-queued)", ErrTooMany, limit)
+	}
+	priors, err := loadPriors(t, spec.After)
+	if err != nil {
+		return Job{}, err
+	}
+	if priors.failedID != "" && spec.RetryOf != "" {
+		return Job{}, fmt.Errorf("%w could never start again: a job that it needs has just failed; retry that one first", ErrState)
+	}
+
+	now := t.now.UnixNano()
+	j := newJob(spec, max(lastSeq+1, now), t.now)
+	if j.seq-now > skew {
+		t.Exec(`UPDATE totals SET skew = $1`, j.seq-now)
+	}
+	j.waits = priors.unfinished
+	j.due = t.dueAfter(max(spec.Request.GetDelay().AsDuration(), spec.Request.GetStartAt().AsTime().Sub(t.now)))
+	insertRows(t, j, spec, priors.seqs)
+
+	t.counters.addDemand(j, count, 0)
+	t.recordEvent(j, job.Queued)
+	if len(spec.Members) > 0 {
+		t.arrays.insert(j.seq, spec)
+	}
+	if priors.failedID != "" {
+		t.dependents.fail(t.load(j.seq), priors.failedID)
+	}
+	return j, nil
+}
+
+func newJob(spec job.Spec, seq int64, now time.Time) Job {
+	return Job{
+		ID:           spec.ID,
+		Root:         spec.ID,
+		Owner:        spec.Owner,
+		Pool:         spec.Request.GetPool(),
+		CreatedAt:    now,
+		Size:         spec.Size(),
+		Options:      optionsOf(spec.Request),
+		RetryOf:      spec.RetryOf,
+		RestoredFrom: spec.RestoredFrom,
+		Partial:      spec.Partial,
+		Status:       &job.Status{State: job.Queued, Attempt: 1},
+		seq:          seq,
+		rootSeq:      seq,
+		needs:        spec.Needs,
+	}
+}
+
+func insertRows(t *txn, j Job, spec job.Spec, priorSeqs []int64) {
+	reserve := j.Size.Resources
+	t.Exec(`INSERT INTO jobs
+			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
+		j.seq, j.ID, len(spec.Members), j.Owner, j.Pool, j.CreatedAt.UnixNano(), spec.Request.GetPriority(),
+		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs)
+	insertSpec(t.Tx, j.seq, spec)
+	for name, value := range spec.Request.GetLabels() {
+		t.Exec(`INSERT INTO labels (name, value, job) VALUES ($1, $2, $3)`, name, value, j.seq)
+	}
+	for i, d := range spec.After {
+		t.Exec(`INSERT INTO dependencies (prior, job, success, files) VALUES ($1, $2, $3, $4)`,
+			priorSeqs[i], j.seq, d.MustSucceed, d.ReadsFiles)
+	}
+}
+
+// priors is how the jobs stand that a new one waits for.
+type priors struct {
+	seqs       []int64
+	unfinished int
+	// failedID is the id of one that had to succeed and has not.
+	failedID string
+}
+
+func loadPriors(t *txn, dependencies []job.Dependency) (priors, error) {
+	var p priors
+	for _, d := range dependencies {
+		prior, ok := findByID(&t.Session, d.ID)
+		switch {
+		case !ok:
+			return p, noSuchJob(d.ID)
+		case !prior.Ended():
+			p.unfinished++
+		case d.MustSucceed && !prior.Status.GetSucceeded():
+			p.failedID = cmp.Or(p.failedID, d.ID)
+		}
+		p.seqs = append(p.seqs, prior.seq)
+	}
+	return p, nil
+}

@@ -1,0 +1,64 @@
+package queue
+
+import (
+	"errors"
+
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placement"
+	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/pool"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// Rules say how much may be queued and may run.
+type Rules struct {
+	Pools map[string]PoolRules
+	// Owner returns a user's limits. It may read the store, but only through the session that it is given.
+	Owner func(s *store.Session, name string) (placement.Limits, error)
+	// MaxQueued is how many jobs and members one user may have queued.
+	MaxQueued int
+}
+
+// PoolRules are one pool's settings.
+type PoolRules struct {
+	placement.Limits
+	Kind  pool.Kind
+	Fleet placement.Fleet
+}
+
+// RulesOf puts a policy into the queue's terms.
+func RulesOf(p *policy.Policy) Rules {
+	rules := Rules{Pools: map[string]PoolRules{}, MaxQueued: int(p.Config.MaxUserQueued)}
+	for name, settings := range p.Config.Pools {
+		rules.Pools[name] = poolRules(settings)
+	}
+	rules.Owner = func(s *store.Session, name string) (placement.Limits, error) {
+		owner, err := p.FindIn(s, name, true)
+		if errors.Is(err, policy.ErrDenied) {
+			return placement.Limits{}, nil // the launch refuses their jobs
+		}
+		return OwnerLimits(owner), err
+	}
+	return rules
+}
+
+func poolRules(settings config.Pool) PoolRules {
+	rules := PoolRules{Kind: settings.Kind()}
+	rules.Slots = *settings.Slots
+	rules.Capacity = job.NewResources(settings.CPUs, int64(settings.Memory))
+	if fleet := settings.Fleet; fleet != nil {
+		rules.Fleet.MaxInstances = *fleet.MaxInstances
+		rules.Fleet.MaxSlots = *fleet.MaxInstances * *fleet.Capacity
+	}
+	return rules
+}
+
+// OwnerLimits returns the limits on all of a user's running jobs together.
+func OwnerLimits(owner policy.User) placement.Limits {
+	entry := owner.GetPolicy()
+	return placement.Limits{
+		Slots:    int(entry.GetMaxRunning()),
+		Capacity: job.NewResources(entry.GetTotalCpus(), entry.GetTotalMemoryBytes()),
+	}
+}

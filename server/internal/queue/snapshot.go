@@ -1,0 +1,207 @@
+package queue
+
+import (
+	"math"
+
+	"github.com/jobd/jobd/server/internal/cluster"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placement"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// firstPage is how many of a lane's jobs are read at first. Each later page is three times all that came before it.
+const firstPage = 16
+
+// snapshot reads a [placement.Snapshot] from the store, as far as placement asks for it.
+type snapshot struct {
+	placement.Snapshot
+	session *store.Session
+	core    *core
+	rules   Rules
+	// offered has, by pool, the seq of the job that was last shown to a consumer.
+	offered map[string]int64
+
+	ownHostRead bool
+	limitsRead  map[string]bool // by owner
+}
+
+// emptySnapshot has only the pools' rules.
+func (c *core) emptySnapshot(session *store.Session) *snapshot {
+	s := &snapshot{session: session, core: c, rules: c.Rules(), offered: map[string]int64{}, limitsRead: map[string]bool{}}
+	s.Node = c.node
+	s.DiskFull = !c.Store.HasSpace()
+	s.Pools = map[string]placement.Pool{}
+	s.Owners = map[string]placement.Scope{}
+	for name, rules := range s.rules.Pools {
+		s.Pools[name] = placement.Pool{
+			Scope:      placement.Scope{Limits: rules.Limits},
+			Kind:       rules.Kind,
+			Fleet:      rules.Fleet,
+			Configured: true,
+		}
+	}
+	return s
+}
+
+// readSnapshot has the pools, the owners' loads and the lanes' keys. It has no job and no host yet.
+func (c *core) readSnapshot(session *store.Session) *snapshot {
+	s := c.emptySnapshot(session)
+	s.readPools()
+	s.readDemands()
+	return s
+}
+
+// readPools applies what admins have changed through the API.
+func (s *snapshot) readPools() {
+	for row := range s.session.Rows(`SELECT name, paused, restored, slots, config_slots, head FROM pools`) {
+		var name string
+		var paused, restored bool
+		var slots, configSlots int
+		var offered int64
+		row.Scan(&name, &paused, &restored, &slots, &configSlots, &offered)
+		p, configured := s.Pools[name]
+		if !configured {
+			continue
+		}
+		p.Paused = paused
+		p.Restored = restored
+		if p.Slots == configSlots { // a resize holds until the config's own number changes
+			p.Slots = slots
+		}
+		s.Pools[name] = p
+		s.offered[name] = offered
+	}
+}
+
+func (s *snapshot) readDemands() {
+	const query = `SELECT owner, pool, needs, reserves, queued, running, millicpus, memory FROM demands WHERE queued + running > 0`
+	for row := range s.session.Rows(query) {
+		var key placement.LaneKey
+		var d demand
+		row.Scan(&key.Owner, &key.Pool, &key.Needs, &key.Class, &d.queued, &d.running, &d.reserved.MilliCPUs, &d.reserved.Memory)
+
+		p := s.Pools[key.Pool]
+		p.Scope = d.addedTo(p.Scope)
+		p.Queued += d.queued
+		s.Pools[key.Pool] = p
+		s.Owners[key.Owner] = d.addedTo(s.Owners[key.Owner])
+		if d.queued > 0 {
+			s.Lanes = append(s.Lanes, placement.Lane{Key: key})
+		}
+	}
+}
+
+func (d demand) addedTo(scope placement.Scope) placement.Scope {
+	scope.Running += d.running
+	scope.Reserved = scope.Reserved.Plus(d.reserved)
+	return scope
+}
+
+// readLimits gives an owner's scope its limits.
+func (s *snapshot) readLimits(owner string) {
+	if s.limitsRead[owner] {
+		return
+	}
+	s.limitsRead[owner] = true
+	limits, err := s.rules.Owner(s.session, owner)
+	s.session.Fail(err)
+	scope := s.Owners[owner]
+	scope.Limits = limits
+	s.Owners[owner] = scope
+}
+
+// readJobs adds the next page to a lane.
+func (s *snapshot) readJobs(more placement.MoreJobs) {
+	lane := &s.Lanes[more.Lane]
+	after := placement.Job{Priority: math.MaxInt}
+	if len(lane.Jobs) > 0 {
+		after = lane.Jobs[len(lane.Jobs)-1]
+	}
+	known := len(lane.Jobs)
+	limit := max(firstPage, 3*known)
+	rows := s.session.Rows(`SELECT seq, priority, millicpus, memory, gpus FROM jobs {{indexedBy "jobs_ready"}}
+		WHERE pool = $1 AND owner = $2 AND needs = $3 AND reserves = $4 AND `+isReady+`
+			AND gpus <= $5 AND millicpus <= $6 AND memory <= $7
+			AND priority <= $8 AND (priority < $8 OR seq > $9)
+		ORDER BY priority DESC, seq LIMIT $10`,
+		lane.Key.Pool, lane.Key.Owner, lane.Key.Needs, int(lane.Key.Class),
+		more.Largest.GPUs, more.Largest.Resources.MilliCPUs, more.Largest.Resources.Memory,
+		after.Priority, after.Seq, limit)
+	for row := range rows {
+		var j placement.Job
+		row.Scan(&j.Seq, &j.Priority, &j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs)
+		lane.Jobs = append(lane.Jobs, j)
+	}
+	lane.Complete = len(lane.Jobs)-known < limit
+	if len(lane.Jobs) > 0 {
+		s.readLimits(lane.Key.Owner)
+	}
+}
+
+// readHosts reads all the hosts or, with ownOnly, perhaps just this node.
+func (s *snapshot) readHosts(ownOnly bool) {
+	hosts, all := s.core.Membership.Hosts(s.session, ownOnly)
+	s.ownHostRead = true
+	s.AllHosts = all
+	s.Hosts = make([]placement.Host, len(hosts))
+	for i, h := range hosts {
+		s.Hosts[i] = placement.Host{
+			Scope: placement.Scope{
+				Limits:   placement.Limits{Capacity: job.NewResources(h.Offer.GetCpus(), h.Offer.GetMemoryBytes())},
+				Running:  h.Running,
+				Reserved: h.Reserved,
+			},
+			Name:       h.Name,
+			Open:       h.Open,
+			Pools:      h.Offer.GetPools(),
+			Features:   h.Offer.Features,
+			GPUs:       len(h.Offer.GetGpus()),
+			Standalone: h.Standalone,
+		}
+	}
+	if all && s.WantsGPUs() {
+		s.readFreeGPUs(hosts)
+	}
+}
+
+func (s *snapshot) readFreeGPUs(hosts []cluster.Host) {
+	type gpu struct{ node, name string }
+	taken := map[gpu]bool{}
+	for row := range s.session.Rows(`SELECT node, name FROM taken_gpus`) {
+		var g gpu
+		row.Scan(&g.node, &g.name)
+		taken[g] = true
+	}
+	for i, h := range hosts {
+		for _, name := range h.Offer.GetGpus() {
+			if !taken[gpu{h.Name, name}] {
+				s.Hosts[i].FreeGPUs = append(s.Hosts[i].FreeGPUs, name)
+			}
+		}
+	}
+}
+
+// decide calls a function of package placement, and reads what that lacks, until it has an answer.
+// After an error of the session it returns none.
+func decide[T any](s *snapshot, function func(*placement.Snapshot) ([]T, *placement.Missing)) []T {
+	for s.session.Err() == nil {
+		answer, missing := function(&s.Snapshot)
+		if missing == nil {
+			return answer
+		}
+		if missing.Hosts {
+			s.readHosts(!s.ownHostRead)
+		}
+		for _, more := range missing.Lanes {
+			s.readJobs(more)
+		}
+	}
+	return nil
+}
+
+// turns is [placement.Turns].
+func (s *snapshot) turns(pool string, limit int) []placement.Turn {
+	return decide(s, func(known *placement.Snapshot) ([]placement.Turn, *placement.Missing) {
+		return placement.Turns(known, pool, limit)
+	})
+}

@@ -1,0 +1,158 @@
+package queue
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placeholder"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// defaultRetryDelay is the pause before a job's first retry.
+const defaultRetryDelay = time.Second
+
+// Details is a job with its spec. The spec has neither Members, After nor Fingerprint.
+type Details struct {
+	Job
+	Spec job.Spec
+}
+
+// Proto returns the job as the API shows it.
+func (d Details) Proto() *jobv1.Job {
+	message := &jobv1.Job{
+		Id:                  d.ID,
+		Owner:               d.Owner,
+		CreatedAt:           timestamppb.New(d.CreatedAt),
+		Request:             d.Spec.Request,
+		Status:              d.Status,
+		Index:               d.Index(),
+		RetryOf:             d.RetryOf,
+		RestoredFrom:        d.RestoredFrom,
+		ReservedCpus:        d.Size.Resources.CPUs(),
+		ReservedMemoryBytes: d.Size.Resources.Memory,
+		InputSources:        d.Spec.InputSources,
+	}
+	if d.IsMember() {
+		message.Item = d.Member.Value()
+	}
+	return message
+}
+
+// briefOf returns the part of a request that is stored apart from the rest, and read with every [Job].
+func briefOf(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
+	return &jobv1.RunJobRequest{
+		Retries:    r.GetRetries(),
+		RetryDelay: r.GetRetryDelay(),
+		OnLost:     r.GetOnLost(),
+		HoldOutput: r.GetHoldOutput(),
+		Stdin:      r.GetStdin(),
+		Upload:     r.GetUpload(),
+		Runtime:    r.GetRuntime(),
+		Image:      r.GetImage(),
+		Array:      &jobv1.Array{Parallel: r.GetArray().GetParallel()},
+	}
+}
+
+// optionsOf may use only the fields that briefOf keeps.
+func optionsOf(r *jobv1.RunJobRequest) Options {
+	options := Options{
+		Retries:    r.GetRetries(),
+		RetryDelay: defaultRetryDelay,
+		Rerun:      r.GetOnLost() == jobv1.OnLost_ON_LOST_RERUN,
+		HoldOutput: r.GetHoldOutput(),
+		Stdin:      r.GetStdin(),
+		HasInputs:  r.GetUpload() != "",
+		Runtime:    r.GetRuntime(),
+		Image:      r.GetImage(),
+		Parallel:   r.GetArray().GetParallel(),
+	}
+	if r.GetRetryDelay() != nil {
+		options.RetryDelay = r.GetRetryDelay().AsDuration()
+	}
+	return options
+}
+
+// insertSpec writes a job's row in the table requests.
+func insertSpec(tx *store.Tx, seq int64, spec job.Spec) {
+	request := proto.CloneOf(spec.Request)
+	var template, sources, padding, env any // NULL unless they are set
+	if len(spec.Template) > 0 {
+		template = tx.Encode(&jobv1.RunJobRequest{Args: spec.Template})
+	}
+	if len(spec.InputSources) > 0 {
+		sources = tx.Encode(&jobv1.Job{InputSources: spec.InputSources})
+	}
+	if len(request.GetEnv()) > 0 {
+		// Variables may be secrets, so they go where a removal can wipe them.
+		padding = store.Padding
+		env = tx.Encode(&jobv1.RunJobRequest{Env: request.GetEnv()})
+		request.Env = nil
+	}
+	tx.Exec(`INSERT INTO requests
+			(job, owner, key, fingerprint, retry_of, restores, partial, brief, text, request, template, sources, padding, env)
+		VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), NULLIF($6, ''), $7, $8, $9, $10, $11, $12, $13, $14)`,
+		seq, spec.Owner, request.GetKey(), spec.Fingerprint, spec.RetryOf, spec.RestoredFrom, spec.Partial,
+		tx.Encode(briefOf(request)), searchText(request), tx.Encode(request), template, sources, padding, env)
+}
+
+// specColumns are those of the table requests that a [storedSpec] holds.
+const specColumns = `q.request, q.template, q.sources, q.env`
+
+// storedSpec is a job's spec, still encoded.
+type storedSpec struct {
+	request, template, sources, env []byte
+}
+
+func (s *storedSpec) columns() []any { return []any{&s.request, &s.template, &s.sources, &s.env} }
+
+// details decodes the spec of a job. If that or the job is damaged, the spec names only the pool.
+func (s *storedSpec) details(j Job) Details {
+	spec, err := s.decode(j)
+	j.Damage = cmp.Or(j.Damage, err)
+	if j.Damage == nil {
+		return Details{Job: j, Spec: spec}
+	}
+	j.Status = proto.CloneOf(j.Status)
+	j.Status.Message = store.DamagedRecord
+	return Details{Job: j, Spec: job.Spec{ID: j.ID, Owner: j.Owner, Request: &jobv1.RunJobRequest{Pool: j.Pool}}}
+}
+
+func (s *storedSpec) decode(j Job) (job.Spec, error) {
+	request := &jobv1.RunJobRequest{}
+	template := &jobv1.RunJobRequest{}
+	sources := &jobv1.Job{}
+	err := errors.Join(
+		proto.Unmarshal(s.request, request),
+		proto.UnmarshalOptions{Merge: true}.Unmarshal(s.env, request),
+		proto.Unmarshal(s.template, template),
+		proto.Unmarshal(s.sources, sources),
+	)
+	if err != nil {
+		return job.Spec{}, err
+	}
+	spec := job.Spec{
+		ID:           j.Root,
+		Owner:        j.Owner,
+		Request:      request,
+		Reserve:      j.Size.Resources,
+		Needs:        j.needs,
+		InputSources: sources.GetInputSources(),
+		Template:     template.GetArgs(),
+		RetryOf:      j.RetryOf,
+		Partial:      j.Partial,
+		RestoredFrom: j.RestoredFrom,
+	}
+	if !j.IsMember() {
+		return spec, nil
+	}
+	if s.template == nil { // the array was stored by version 3 of the database
+		spec.Template = placeholder.Verbatim(request.GetArgs())
+	}
+	return spec.ForMember(*j.Member), nil
+}

@@ -1,0 +1,74 @@
+package runner
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/worker"
+)
+
+// hints names what stood in a failed job's way, and the flag that changes each thing.
+func hints(request *jobv1.RunJobRequest, status worker.Status) []string {
+	if status.Reason == worker.Checkpointed {
+		return nil
+	}
+	var all []string
+	if status.StartFailure == worker.ProgramNotFound {
+		all = notFoundHints(request)
+	}
+	return slices.Concat(all, limitHints(request.GetLimits(), status.Obstacles), sandboxHints(request, status.Obstacles))
+}
+
+func notFoundHints(request *jobv1.RunJobRequest) []string {
+	switch {
+	case strings.Contains(request.GetProgram(), " "):
+		return []string{"no shell is implied, so give the arguments apart, or use sh -c"}
+	case request.GetImage() != "" || request.GetRootfs() != "":
+		return []string{"it sees the image's files, and of the server's only what --mount gives it"}
+	case !strings.Contains(request.GetProgram(), "/"):
+		return []string{"give its full path on the server, or set --env PATH=..."}
+	}
+	return nil
+}
+
+func limitHints(limits *jobv1.Limits, met worker.Obstacles) []string {
+	var all []string
+	if met.MemoryLimit {
+		all = append(all, "--memory raises the limit")
+	}
+	if met.MemoryLimit && met.TmpBytes > limits.GetMemoryBytes()/4 {
+		all = append(all, fmt.Sprintf("%s of files in its private /tmp counted as memory; write to $JOB_DIR, or use --tmp host",
+			units.BytesSize(float64(met.TmpBytes))))
+	}
+	switch {
+	case met.PidsLimit && limits.GetPids() > 0:
+		all = append(all, fmt.Sprintf("it was refused a process or thread, at its limit of %d (--pids raises it) "+
+			"or else at its user's or the service's total", limits.GetPids()))
+	case met.PidsLimit:
+		all = append(all, "it was refused a process or thread, at its user's or the service's total")
+	}
+	return all
+}
+
+func sandboxHints(request *jobv1.RunJobRequest, met worker.Obstacles) []string {
+	var all []string
+	if met.Network && request.GetNetwork() != jobv1.Network_NETWORK_BRIDGE {
+		all = append(all, "it tried a connection, and with --network none, the default, it has only a loopback of its own; "+
+			"--network host gives it the server's network")
+	}
+	if met.NotInTmp != "" {
+		all = append(all, met.NotInTmp+" is not in its /tmp, which by default is private and empty; --tmp host gives it the server's")
+	}
+	if met.Denied != "" {
+		all = append(all, fmt.Sprintf("it ran as %s, who may not use %s; --run-as picks another account", request.GetRunAs(), met.Denied))
+	}
+	if met.Unwritable != "" {
+		all = append(all, fmt.Sprintf("it ran as %s, who may not write to %s; write to $JOB_DIR, or pick another account with --run-as",
+			request.GetRunAs(), met.Unwritable))
+	}
+	return all
+}
