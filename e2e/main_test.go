@@ -13,12 +13,18 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 // bin holds the binaries. daemon is the jobd to test: under -race, one that is built with it.
 var bin, daemon string
 
 func TestMain(m *testing.M) {
+	if !testenv.Integration {
+		fmt.Println("The end-to-end tests need root and other programs; ./task test runs them.")
+		return
+	}
 	if err := runTests(m); err != nil {
 		log.Fatal(err)
 	}
@@ -71,11 +77,7 @@ func must[T any](value T, err error) T {
 // need skips a test that this machine cannot run, except in CI, which must run them all.
 func need(t testing.TB, met bool, what string) {
 	t.Helper()
-	if !met && os.Getenv("CI") == "true" {
-		t.Fatal("this test needs " + what)
-	} else if !met {
-		t.Skip("this test needs " + what)
-	}
+	testenv.Need(t, met, what)
 }
 
 // hostOnly skips, in the VM, a test that is heavy or has nothing to do with the kernel. Such

@@ -16,13 +16,15 @@ import (
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 const inNamespace = "JOBD_TEST_IN_NAMESPACE"
 
 // TestMain puts jobd-shim and jobd-remote on PATH, and runs the tests in a mount namespace of their own.
 func TestMain(m *testing.M) {
-	if os.Getenv(inNamespace) != "" {
+	if os.Getenv(inNamespace) != "" || !testenv.Integration {
 		goleak.VerifyTestMain(thenAtEnd{m})
 	}
 	if err := rerun(); err != nil {
@@ -50,10 +52,8 @@ func rerun() error {
 			return err
 		}
 		defer os.RemoveAll(bin)
-		build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", bin, "./cmd/...")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0")
-		if output, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("%w: %s", err, output)
+		if err := testenv.Build(bin, "worker/cmd/..."); err != nil {
+			return err
 		}
 	}
 	tests := exec.Command("/proc/self/exe", os.Args[1:]...)
@@ -68,18 +68,14 @@ func rerun() error {
 // need skips a test that this machine cannot run, except in CI, which must run them all.
 func need(t *testing.T, missing error) {
 	t.Helper()
-	if missing != nil && os.Getenv("CI") == "true" {
-		t.Fatal(missing)
-	} else if missing != nil {
-		t.Skip(missing)
+	if missing != nil {
+		testenv.Need(t, false, "what this machine lacks: "+missing.Error())
 	}
 }
 
 func needRoot(t *testing.T) {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		need(t, errors.New("this test needs root"))
-	}
+	testenv.NeedRoot(t)
 }
 
 func must[T any](value T, err error) T {

@@ -23,8 +23,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/remote"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 const shellSchema = "http://schemas.microsoft.com/wbem/wsman/1/windows/shell"
@@ -67,9 +68,8 @@ type loginKey struct{}
 func startWinService(t *testing.T, secure bool) *winService {
 	t.Helper()
 	_, err := exec.LookPath("pwsh")
-	if worker.Need(t, err); os.Geteuid() != 0 {
-		worker.Need(t, errors.New("this test needs root"))
-	}
+	testenv.Need(t, err == nil, "PowerShell")
+	testenv.NeedRoot(t)
 	s := &winService{home: t.TempDir(), shells: map[string]*winShell{}}
 	server := httptest.NewUnstartedServer(s)
 	server.Config.ErrorLog = log.New(t.Output(), "", 0)

@@ -32,6 +32,11 @@ func NeedRoot(t testing.TB) {
 	Need(t, os.Geteuid() == 0, "root")
 }
 
+// MayUseRoot is whether this is an integration run by root. A plain run uses none of root's rights, even if it has them.
+func MayUseRoot() bool {
+	return Integration && os.Geteuid() == 0
+}
+
 // module is the path of jobd's.
 const module = "github.com/jobd/jobd/"
 

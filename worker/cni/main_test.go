@@ -2,7 +2,6 @@ package cni
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -19,6 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 // role is the variable that tells a copy of the test binary what it is.
@@ -38,7 +39,7 @@ func TestMain(m *testing.M) {
 			must(0, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
 		}
 		goleak.VerifyTestMain(m)
-	case os.Geteuid() != 0:
+	case !testenv.MayUseRoot():
 		os.Exit(m.Run())
 	default:
 		tests := exec.Command("/proc/self/exe", os.Args[1:]...)
@@ -71,15 +72,9 @@ func newHost(t *testing.T, config Config) host {
 	t.Helper()
 	config.Dir = t.TempDir()
 	h := host{must(New(config)), config}
+	testenv.NeedRoot(t)
 	missing := h.Check()
-	if os.Getenv(role) != "host" {
-		missing = errors.New("this needs root")
-	}
-	if missing != nil && os.Getenv("CI") == "true" {
-		t.Fatal(missing)
-	} else if missing != nil {
-		t.Skip(missing)
-	}
+	testenv.Need(t, missing == nil, fmt.Sprint("a bridge: ", missing))
 	t.Cleanup(func() {
 		if left := h.traces(); left != nil {
 			t.Errorf("these are left: %q", left)

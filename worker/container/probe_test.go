@@ -7,14 +7,14 @@ import (
 	"testing"
 
 	"github.com/jobd/jobd/worker"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 // The conformance suite, in package worker, runs the real programs. These scripts only stand for other versions.
 func program(t *testing.T, script string) string {
 	t.Helper()
-	if os.Geteuid() != 0 && os.Getenv("CI") != "true" {
-		t.Skip("needs root")
-	}
+	testenv.NeedRoot(t)
 	path := t.TempDir() + "/program"
 	if err := os.WriteFile(path, []byte("#!/bin/sh\n"+script), 0o700); err != nil {
 		t.Fatal(err)

@@ -24,6 +24,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 const inNamespace = "JOBD_TEST_IN_NAMESPACE"
@@ -51,14 +53,14 @@ func rerun() error {
 		tests.Env = append(tests.Env, name+"="+home)
 	}
 	tests.Stdout, tests.Stderr = os.Stdout, os.Stderr
-	if os.Geteuid() == 0 {
+	if testenv.MayUseRoot() {
 		tests.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET}
 	}
 	return tests.Run()
 }
 
 func raiseLoopback() error {
-	if os.Geteuid() != 0 {
+	if !testenv.MayUseRoot() {
 		return nil
 	}
 	socket, request := must(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)), must(unix.NewIfreq("lo"))
@@ -77,9 +79,7 @@ func must[T any](value T, err error) T {
 // mount is undone when the test ends.
 func mount(t *testing.T, kind, options string) string {
 	t.Helper()
-	if os.Geteuid() != 0 && os.Getenv("CI") != "true" {
-		t.Skip("this test needs root")
-	}
+	testenv.NeedRoot(t)
 	dir := t.TempDir()
 	if err := unix.Mount(kind, dir, kind, 0, options); err != nil {
 		t.Fatal(err)

@@ -13,6 +13,8 @@ import (
 
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/worker"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -26,9 +28,7 @@ func write(t *testing.T, path, text string) {
 
 // newMonitor has neither runtime. install adds a stand-in for one's program, which answers only probes.
 func newMonitor(t *testing.T) (m *Monitor, c *config.Config, install func(program string)) {
-	if os.Geteuid() != 0 && os.Getenv("CI") != "true" {
-		t.Skip("containers need root")
-	}
+	testenv.NeedRoot(t)
 	dir := t.TempDir()
 	c = &config.Config{Settings: config.Settings{Runc: dir + "/runc", Runsc: dir + "/runsc", CDIDir: []string{dir}}}
 	return New(c, quiet), c, func(program string) { write(t, program, "#!/bin/sh\necho ${0##*/} version 1.1.5 pass-fd\n") }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
+
+	"github.com/jobd/jobd/e2e/testenv"
 )
 
 func must[T any](value T, err error) T {
@@ -29,9 +31,7 @@ type fixture struct {
 
 func setUp(t *testing.T, oldKernel bool) *fixture {
 	t.Helper()
-	if os.Geteuid() != 0 && os.Getenv("CI") != "true" {
-		t.Skip("this test needs root")
-	}
+	testenv.NeedRoot(t)
 	tree := must(cgroup.NewTree("", fmt.Sprint("jobd-trace-test-", os.Getpid())))
 	f := &fixture{tracer: must(load(oldKernel)), group: tree.Jobs().Child("job"), dir: must(os.OpenRoot(t.TempDir()))}
 	f.journal = NewJournal(f.dir, func(Summary) {})
