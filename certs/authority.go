@@ -37,7 +37,9 @@ func NewAuthority(lifetime time.Duration) (Pair, error) {
 		// Browsers and TLS libraries confuse authorities that share a name.
 		Subject:               pkix.Name{CommonName: "jobd CA " + rand.Text()[:8]},
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
-		BasicConstraintsValid: true, IsCA: true, MaxPathLenZero: true,
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+		MaxPathLenZero:        true,
 	})
 }
 
@@ -63,14 +65,19 @@ func (a *Authority) IssueClient(name string, lifetime time.Duration) (Pair, erro
 		return Pair{}, err
 	}
 	return a.issue(lifetime, &x509.Certificate{
-		Subject:  pkix.Name{CommonName: name},
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Subject:     pkix.Name{CommonName: name},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 }
 
 // Reissue signs the key of a user's certificate again, under another subject. It returns the new certificate in PEM.
 func (a *Authority) Reissue(old *x509.Certificate, subject pkix.Name, lifetime time.Duration) ([]byte, error) {
-	return a.sign(lifetime, &x509.Certificate{Subject: subject, KeyUsage: old.KeyUsage, ExtKeyUsage: old.ExtKeyUsage}, old.PublicKey)
+	return a.sign(lifetime, &x509.Certificate{
+		Subject:     subject,
+		KeyUsage:    old.KeyUsage,
+		ExtKeyUsage: old.ExtKeyUsage,
+	}, old.PublicKey)
 }
 
 // IssueServer makes a pair that serves under the given names and addresses, and is no user's.
@@ -81,17 +88,20 @@ func (a *Authority) IssueServer(hosts []string, lifetime time.Duration) (Pair, e
 // IssueNode is IssueServer for a node of a cluster, which also calls the other nodes with it.
 func (a *Authority) IssueNode(hosts []string, lifetime time.Duration) (Pair, error) {
 	template := serverTemplate(hosts)
-	template.URIs, template.ExtKeyUsage = []*url.URL{&nodeURI}, append(template.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+	template.URIs = []*url.URL{&nodeURI}
+	template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
 	return a.issue(lifetime, template)
 }
 
 func serverTemplate(hosts []string) *x509.Certificate {
 	template := &x509.Certificate{
-		Subject:  pkix.Name{CommonName: "jobd server"},
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		Subject:     pkix.Name{CommonName: "jobd server"},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
+		ip := net.ParseIP(host)
+		if ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		} else {
 			template.DNSNames = append(template.DNSNames, host)
@@ -119,7 +129,8 @@ func (a *Authority) issue(lifetime time.Duration, template *x509.Certificate) (P
 
 func (a *Authority) sign(lifetime time.Duration, template *x509.Certificate, key crypto.PublicKey) ([]byte, error) {
 	now := time.Now()
-	template.NotBefore, template.NotAfter = now.Add(-ClockSkew), now.Add(lifetime)
+	template.NotBefore = now.Add(-ClockSkew)
+	template.NotAfter = now.Add(lifetime)
 	cert, err := x509.CreateCertificate(rand.Reader, template, a.cert, key, a.key)
 	if err != nil {
 		return nil, fmt.Errorf("issue a certificate for %q: %w", template.Subject.CommonName, err)

@@ -65,7 +65,8 @@ func (f Files) Load() (b Bundle, err error) {
 		path, name string
 		into       *[]byte
 	}{{f.Cert, certName, &b.Cert}, {f.Key, keyName, &b.Key}, {f.CA, caName, &b.CA}} {
-		if *file.into, err = readText(cmp.Or(file.path, filepath.Join(f.Dir, file.name))); err != nil {
+		*file.into, err = readText(cmp.Or(file.path, filepath.Join(f.Dir, file.name)))
+		if err != nil {
 			return Bundle{}, err
 		}
 	}
@@ -109,7 +110,8 @@ func (p Pair) Save(certPath, keyPath string) error {
 }
 
 func writeFile(path string, data []byte, mode fs.FileMode) error {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+	old, err := os.ReadFile(path)
+	if err == nil && bytes.Equal(old, data) {
 		return nil
 	}
 	if err := atomicwriter.WriteFile(path, data, mode); err != nil {
@@ -180,8 +182,10 @@ func (b Bundle) ServerConfig() (*tls.Config, error) {
 		return nil, err
 	}
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{own},
-		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: trusted,
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{own},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    trusted,
 	}, nil
 }
 
@@ -192,7 +196,8 @@ func (b Bundle) ClientConfig() (*tls.Config, error) {
 		return nil, err
 	}
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, RootCAs: trusted,
+		MinVersion: tls.VersionTLS13,
+		RootCAs:    trusted,
 		// It is sent even if the server names other authorities, so that the refusal says why.
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own, nil },
 	}, nil

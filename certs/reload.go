@@ -34,16 +34,19 @@ func (r *Reloader) Reload() error {
 		return err
 	}
 	next := &loaded{}
-	if next.config, err = bundle.ServerConfig(); err != nil {
+	next.config, err = bundle.ServerConfig()
+	if err != nil {
 		return err
 	}
-	if next.roots, err = Parse(bundle.CA); err != nil {
+	next.roots, err = Parse(bundle.CA)
+	if err != nil {
 		return fmt.Errorf("the CA file: %w", err)
 	}
 	if _, err := Parse(bundle.Cert); err != nil {
 		return fmt.Errorf("the server's certificate file: %w", err)
 	}
-	switch own := next.config.Certificates[0].Leaf; {
+	own := next.config.Certificates[0].Leaf
+	switch {
 	case time.Now().After(own.NotAfter):
 		return fmt.Errorf("the server's certificate expired on %s", own.NotAfter.Format(time.DateOnly))
 	case time.Now().Before(own.NotBefore):

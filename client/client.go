@@ -58,25 +58,33 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, liveness := &transport{addresses: addresses, tls: secure, timeout: connectTimeout}, &http.HTTP2Config{SendPingTimeout: 30 * time.Second, MaxReadFrameSize: 1 << 20}
+	t := &transport{addresses: addresses, tls: secure, timeout: connectTimeout}
+	liveness := &http.HTTP2Config{SendPingTimeout: 30 * time.Second, MaxReadFrameSize: 1 << 20}
 	if len(addresses) > 1 {
-		t.timeout, liveness.SendPingTimeout, liveness.PingTimeout = failoverTimeout, failoverTimeout, failoverTimeout
+		t.timeout = failoverTimeout
+		liveness.SendPingTimeout = failoverTimeout
+		liveness.PingTimeout = failoverTimeout
 	}
 	secure.VerifyConnection = func(tls.ConnectionState) error { t.reached.Store(true); return nil }
 	t.http = &http.Transport{
-		TLSClientConfig: secure.Clone(), Protocols: new(http.Protocols),
-		DialContext: (&net.Dialer{Timeout: t.timeout}).DialContext, TLSHandshakeTimeout: t.timeout, HTTP2: liveness,
+		TLSClientConfig:     secure.Clone(),
+		Protocols:           new(http.Protocols),
+		DialContext:         (&net.Dialer{Timeout: t.timeout}).DialContext,
+		TLSHandshakeTimeout: t.timeout,
+		HTTP2:               liveness,
 	}
 	t.http.Protocols.SetHTTP2(true)
 	config.Patience = cmp.Or(config.Patience, time.Minute)
-	url, grpc := "https://"+addresses[0], connect.WithClientOptions(connect.WithGRPC(), connect.WithInterceptors(connect.UnaryInterceptorFunc(t.askAround)))
+	url := "https://" + addresses[0]
+	grpc := connect.WithClientOptions(connect.WithGRPC(), connect.WithInterceptors(connect.UnaryInterceptorFunc(t.askAround)))
 	return &Client{
 		JobServiceClient:   jobv1connect.NewJobServiceClient(t, url, grpc),
 		PoolServiceClient:  jobv1connect.NewPoolServiceClient(t, url, grpc),
 		UserServiceClient:  jobv1connect.NewUserServiceClient(t, url, grpc),
 		NodeServiceClient:  jobv1connect.NewNodeServiceClient(t, url, grpc),
 		FleetServiceClient: jobv1connect.NewFleetServiceClient(t, url, grpc),
-		config:             config, transport: t,
+		config:             config,
+		transport:          t,
 	}, nil
 }
 
@@ -121,7 +129,8 @@ func (c *Client) Wait(ctx context.Context, id string) (*jobv1.Job, error) {
 // executed, 143 for a stop that would otherwise look like a success, and 125 for the rest.
 // A code of Windows's that a shell has no room for is 255.
 func ExitCode(status *jobv1.JobStatus) int {
-	switch reason := status.GetReason(); {
+	reason := status.GetReason()
+	switch {
 	case uint32(status.GetExitCode()) > 255 && reason != jobv1.EndReason_END_REASON_TIMED_OUT:
 		return 255
 	case reason == jobv1.EndReason_END_REASON_CANCELLED, reason == jobv1.EndReason_END_REASON_SHUTDOWN:

@@ -33,9 +33,11 @@ func (c *Client) Exec(ctx context.Context, request *jobv1.ExecJobRequest) (*Exec
 		defer e.Close()
 		return nil, endedEarly(stream.Err())
 	}
-	id, name := request.GetId(), stream.Msg().GetExec()
+	id := request.GetId()
+	name := stream.Msg().GetExec()
 	e.send = func(input *jobv1.WriteJobInputRequest) (*jobv1.WriteJobInputResponse, error) {
-		input.Id, input.Exec = id, name
+		input.Id = id
+		input.Exec = name
 		response, err := c.WriteJobInput(ctx, input)
 		if connect.CodeOf(err) == connect.CodeNotFound { // the server forgets a command at its end
 			return &jobv1.WriteJobInputResponse{Closed: true}, nil
@@ -49,7 +51,8 @@ func (c *Client) Exec(ctx context.Context, request *jobv1.ExecJobRequest) (*Exec
 func (e *Exec) Output() iter.Seq2[*jobv1.ExecJobResponse, error] {
 	return func(yield func(*jobv1.ExecJobResponse, error) bool) {
 		for e.stream.Receive() {
-			if message := e.stream.Msg(); !yield(message, nil) || message.GetStatus() != nil {
+			message := e.stream.Msg()
+			if !yield(message, nil) || message.GetStatus() != nil {
 				return
 			}
 		}

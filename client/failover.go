@@ -20,15 +20,19 @@ func (t *transport) Do(request *http.Request) (*http.Response, error) {
 		turn := t.turn.Load()
 		var connected atomic.Bool
 		try := request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}))
-		try.URL, try.Host = new(*request.URL), ""
-		if try.URL.Host = t.address(turn); request.Body != nil && request.Body != http.NoBody {
+		try.URL = new(*request.URL)
+		try.Host = ""
+		try.URL.Host = t.address(turn)
+		if request.Body != nil && request.Body != http.NoBody {
 			try.Body = keptBody{request.Body, &connected}
 		}
 		response, err := t.http.RoundTrip(try)
 		if err == nil {
 			response.Body = &body{response.Body, request, t, turn}
 			return response, nil
-		} else if err = t.explain(request.Context(), turn, err, connected.Load()); connected.Load() || request.Context().Err() != nil {
+		}
+		err = t.explain(request.Context(), turn, err, connected.Load())
+		if connected.Load() || request.Context().Err() != nil {
 			failures = []error{err}
 			break
 		}
@@ -58,9 +62,11 @@ func mostTelling(failures []error) error {
 	if len(failures) == 1 {
 		return failures[0]
 	}
-	code, causes := connect.CodeOf(failures[0]), joined{}
+	code := connect.CodeOf(failures[0])
+	causes := joined{}
 	for _, failure := range failures {
-		if causes = append(causes, errors.Unwrap(failure)); connect.CodeOf(failure) == connect.CodeUnavailable {
+		causes = append(causes, errors.Unwrap(failure))
+		if connect.CodeOf(failure) == connect.CodeUnavailable {
 			code = connect.CodeUnavailable
 		}
 	}
@@ -89,9 +95,12 @@ func (t *transport) askAround(next connect.UnaryFunc) connect.UnaryFunc {
 			if connect.CodeOf(err) != connect.CodeUnavailable {
 				return response, err
 			}
-			if t.moveOn(turn); !reads || errors.Is(err, ErrUnreachable) {
+			t.moveOn(turn)
+			if !reads || errors.Is(err, ErrUnreachable) {
 				return response, err
-			} else if left--; left == 0 {
+			}
+			left--
+			if left == 0 {
 				return response, err
 			}
 		}

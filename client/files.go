@@ -34,7 +34,8 @@ type meter struct {
 }
 
 func (m *meter) Write(p []byte) (int, error) {
-	if m.done += int64(len(p)); m.progress != nil {
+	m.done += int64(len(p))
+	if m.progress != nil {
 		m.progress(m.done, max(m.done, m.total))
 	}
 	return len(p), nil
@@ -42,7 +43,8 @@ func (m *meter) Write(p []byte) (int, error) {
 
 // plain calls a route that is no RPC.
 func (c *Client) plain(ctx context.Context, method string, route url.URL, header http.Header, body io.Reader) (*http.Response, error) {
-	route.Scheme, route.Host = "https", c.transport.addresses[0]
+	route.Scheme = "https"
+	route.Host = c.transport.addresses[0]
 	request, err := http.NewRequestWithContext(ctx, method, route.String(), body)
 	if err != nil {
 		return nil, err
@@ -114,7 +116,10 @@ func (c *Client) fetch(ctx context.Context, id, name string, progress Progress) 
 		a.name = path.Base(local)
 	}
 	return a, c.persist(ctx, func() error {
-		response, err := c.plain(ctx, http.MethodGet, url.URL{Path: "/v1/jobs/" + job.GetId() + "/files/" + local, RawQuery: "format=tar"}, nil, nil) //nolint:bodyclose // the caller does
+		response, err := c.plain(ctx, http.MethodGet, url.URL{
+			Path:     "/v1/jobs/" + job.GetId() + "/files/" + local,
+			RawQuery: "format=tar",
+		}, nil, nil) //nolint:bodyclose // the caller does
 		if err == nil {
 			size, _ := strconv.ParseInt(response.Header.Get("Jobd-Size"), 10, 64)
 			a.open(response.Body, meter{total: size, progress: progress})
@@ -127,13 +132,15 @@ func (c *Client) fetch(ctx context.Context, id, name string, progress Progress) 
 func withinJob(name, serverDir string) (string, error) {
 	local := path.Clean(name)
 	for _, dir := range []string{jobDir, serverDir} {
-		if rest, ok := strings.CutPrefix(local+"/", dir+"/"); ok && dir != "" {
+		rest, ok := strings.CutPrefix(local+"/", dir+"/")
+		if ok && dir != "" {
 			local = path.Clean(rest)
 		}
 	}
 	if path.IsAbs(local) || slices.Contains(strings.Split(local, "/"), "..") {
 		return "", connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("%q is outside the job's directory; only what the job left in $JOB_DIR can be fetched", name))
-	} else if local == "." {
+	}
+	if local == "." {
 		return "", nil
 	}
 	return local, nil

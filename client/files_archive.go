@@ -37,7 +37,9 @@ type entry struct {
 }
 
 func (a *archive) open(body io.ReadCloser, count meter) {
-	a.body, a.count, a.buffer = body, count, make([]byte, 128<<10)
+	a.body = body
+	a.count = count
+	a.buffer = make([]byte, 128<<10)
 	a.raw = bufio.NewReaderSize(unended{body}, 64<<10)
 	a.reader = tar.NewReader(a.raw)
 }
@@ -50,7 +52,8 @@ func (u unended) Read(p []byte) (int, error) {
 	if err == nil || n > 0 { // the error will come again
 		return n, nil
 	}
-	if _, lost := errors.AsType[*connect.Error](err); lost || errors.Is(err, io.EOF) {
+	_, lost := errors.AsType[*connect.Error](err)
+	if lost || errors.Is(err, io.EOF) {
 		err = connect.NewError(connect.CodeUnavailable, errors.New("the transfer was cut short: the connection broke, or a file shrank or could not be read; try again, when the job has ended"))
 	}
 	return 0, err
@@ -61,13 +64,15 @@ func (a *archive) each(take func(entry) error) error {
 		header, err := a.reader.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		e, ok := a.parse(header)
 		if !ok {
 			return unasked(header)
-		} else if err := take(e); err != nil {
+		}
+		if err := take(e); err != nil {
 			return err
 		}
 	}
@@ -106,7 +111,8 @@ func (a *archive) split(name string) (member, below string, ok bool) {
 		if _, err := strconv.ParseInt(steps[0], 10, 64); err != nil {
 			return "", "", false
 		}
-		member, steps = steps[0], steps[1:]
+		member = steps[0]
+		steps = steps[1:]
 	}
 	if a.name != "" {
 		if len(steps) == 0 || steps[0] != a.name {

@@ -30,7 +30,13 @@ type extractor struct {
 func extract(a *archive, dest string) error {
 	info, err := os.Stat(dest)
 	into := a.array || err == nil && info.IsDir() || dest != "" && os.IsPathSeparator(dest[len(dest)-1])
-	x := &extractor{archive: a, dest: dest, keepName: into && !a.contents, checked: ".", dirTimes: map[string]time.Time{}}
+	x := &extractor{
+		archive:  a,
+		dest:     dest,
+		keepName: into && !a.contents,
+		checked:  ".",
+		dirTimes: map[string]time.Time{},
+	}
 	err = a.each(x.add)
 	if x.root == nil && err == nil { // the job's directory is empty
 		return os.MkdirAll(dest, 0o777)
@@ -50,7 +56,8 @@ func extract(a *archive, dest string) error {
 
 func (x *extractor) add(e entry) error {
 	name := filepath.Join(e.member, e.below)
-	switch lone := e.below == "" && e.Typeflag != tar.TypeDir; {
+	lone := e.below == "" && e.Typeflag != tar.TypeDir
+	switch {
 	case x.single:
 		return unasked(e.Header)
 	case x.keepName:
@@ -60,7 +67,8 @@ func (x *extractor) add(e entry) error {
 	case lone && x.root != nil:
 		return unasked(e.Header)
 	case lone:
-		x.single, name = true, filepath.Base(x.dest)
+		x.single = true
+		name = filepath.Base(x.dest)
 	}
 	if err := x.openRoot(); err != nil {
 		return err
@@ -77,11 +85,13 @@ func (x *extractor) openRoot() (err error) {
 	case x.root != nil:
 	case x.single:
 		dir, _ := filepath.Split(x.dest)
-		if x.root, err = os.OpenRoot(dir + "."); err != nil {
+		x.root, err = os.OpenRoot(dir + ".")
+		if err != nil {
 			return fmt.Errorf("cannot write %s: %w", x.dest, errors.Unwrap(err))
 		}
 	default:
-		if err = os.MkdirAll(x.dest, 0o777); err == nil {
+		err = os.MkdirAll(x.dest, 0o777)
+		if err == nil {
 			x.root, err = os.OpenRoot(x.dest)
 		}
 	}
@@ -123,7 +133,8 @@ func (x *extractor) makeDir(dir string, mode fs.FileMode) error {
 	const separator = string(filepath.Separator)
 	if dir == "." || strings.HasPrefix(x.checked+separator, dir+separator) {
 		return nil
-	} else if err := x.makeDir(filepath.Dir(dir), 0o777); err != nil {
+	}
+	if err := x.makeDir(filepath.Dir(dir), 0o777); err != nil {
 		return err
 	}
 	info, err := x.root.Lstat(dir)

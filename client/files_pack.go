@@ -40,7 +40,12 @@ func (p *packer) pack(w io.Writer, sources []source) error {
 
 func (p *packer) add(s source) error {
 	// Only PAX keeps a time's fraction of a second.
-	header := &tar.Header{Name: s.name, Mode: int64(s.info.Mode().Perm()), ModTime: s.info.ModTime(), Format: tar.FormatPAX}
+	header := &tar.Header{
+		Name:    s.name,
+		Mode:    int64(s.info.Mode().Perm()),
+		ModTime: s.info.ModTime(),
+		Format:  tar.FormatPAX,
+	}
 	switch s.info.Mode().Type() {
 	case 0:
 		return p.addFile(s, header)
@@ -61,7 +66,8 @@ func (p *packer) add(s source) error {
 
 func (p *packer) addFile(s source, header *tar.Header) error {
 	id, shared := sharedInode(s.info)
-	if first := p.firstNames[id]; shared && first != "" {
+	first := p.firstNames[id]
+	if shared && first != "" {
 		header.Typeflag = tar.TypeLink
 		header.Linkname = first
 		p.count.done += s.size()

@@ -37,7 +37,8 @@ func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) 
 		return "", err
 	}
 	places := placesOf(paths)
-	upload, again := rand.Text(), false
+	upload = rand.Text()
+	again := false
 	return upload, c.persist(ctx, func() error {
 		if again { // only the answer may have been lost, and two copies could be over the limit
 			if err := c.DiscardUpload(ctx, upload); err != nil {
@@ -45,7 +46,10 @@ func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) 
 			}
 		}
 		again = true
-		return c.putSources(ctx, upload, sources, &packer{places: places, count: meter{total: total, progress: progress}})
+		return c.putSources(ctx, upload, sources, &packer{
+			places: places,
+			count:  meter{total: total, progress: progress},
+		})
 	})
 }
 
@@ -74,7 +78,8 @@ func (c *Client) putSources(ctx context.Context, upload string, sources []source
 	}()
 	err := c.callUpload(ctx, http.MethodPut, upload, header, r)
 	r.Close()
-	if local := <-packed; local != nil && !errors.Is(local, io.ErrClosedPipe) {
+	local := <-packed
+	if local != nil && !errors.Is(local, io.ErrClosedPipe) {
 		return local
 	}
 	return err
@@ -130,7 +135,8 @@ func resolveSource(path string) ([]source, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the input %q: %w", path, errors.Unwrap(err))
-	} else if !info.IsDir() && !info.Mode().IsRegular() {
+	}
+	if !info.IsDir() && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("the input %s is neither a file nor a directory; save it to a file, or pipe it to the job's stdin", path)
 	}
 	name, err := nameInJob(path)
@@ -171,9 +177,11 @@ func measureSources(ctx context.Context, sources []source) (total int64, _ error
 
 func walkSources(sources []source, visit func(source) error) error {
 	for _, s := range sources {
-		if err := visit(s); err != nil {
+		err := visit(s)
+		if err != nil {
 			return err
-		} else if !s.info.IsDir() {
+		}
+		if !s.info.IsDir() {
 			continue
 		}
 		children, err := s.children()

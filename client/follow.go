@@ -40,10 +40,14 @@ func (c *Client) Output(ctx context.Context, request *jobv1.StreamJobOutputReque
 		moved := anotherMember(next.Index, got.Index)
 		if moved && got.GetStatus() == nil && hasTail(request) && !hasTail(sent) {
 			// The offset that resumed one member took the place of the tail, which the rest need.
-			next.Index, next.Attempt, next.LaterAttempts, next.Start = got.Index, 0, true, request.GetStart()
+			next.Index = got.Index
+			next.Attempt = 0
+			next.LaterAttempts = true
+			next.Start = request.GetStart()
 			return reopen
 		}
-		next.Index, next.Attempt = got.Index, got.GetAttempt()
+		next.Index = got.Index
+		next.Attempt = got.GetAttempt()
 		next.LaterAttempts = next.GetLaterAttempts() || request.GetAttempt() == 0 || moved
 		next.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: got.GetOffset() + int64(len(got.GetOutput())) + got.GetGap().GetBytes()}
 		return stepFor(got.GetStatus())
@@ -74,7 +78,8 @@ func hasTail(request *jobv1.StreamJobOutputRequest) bool {
 // too stalled to notice.
 func (c *Client) stayPresent(ctx context.Context, id string) {
 	for ctx.Err() == nil {
-		if _, err := c.WaitJob(ctx, &jobv1.WaitJobRequest{Id: id, Hold: true}); connect.CodeOf(err) != connect.CodeUnavailable {
+		_, err := c.WaitJob(ctx, &jobv1.WaitJobRequest{Id: id, Hold: true})
+		if connect.CodeOf(err) != connect.CodeUnavailable {
 			return
 		}
 		select {
@@ -91,7 +96,8 @@ func (c *Client) Trace(ctx context.Context, request *jobv1.StreamJobTraceRequest
 		if got.GetEvent() != nil || moved || next.GetAttempt() != 0 && next.GetAttempt() != got.GetAttempt() {
 			next.After = got.GetEvent().GetSequence()
 		}
-		next.Index, next.Attempt = got.Index, got.GetAttempt()
+		next.Index = got.Index
+		next.Attempt = got.GetAttempt()
 		next.LaterAttempts = next.GetLaterAttempts() || request.GetAttempt() == 0 || moved
 		return stepFor(got.GetStatus())
 	})
@@ -112,7 +118,8 @@ func follow[Request proto.Message, Response any](
 	request Request, advance func(sent, next Request, got *Response) step,
 ) iter.Seq2[*Response, error] {
 	return func(yield func(*Response, error) bool) {
-		next, done := proto.CloneOf(request), false
+		next := proto.CloneOf(request)
+		done := false
 		read := func(sent Request) error {
 			ctx, cancel := context.WithCancel(ctx)
 			stream, err := open(ctx, sent)
@@ -126,7 +133,9 @@ func follow[Request proto.Message, Response any](
 				step := advance(sent, next, stream.Msg())
 				if step == reopen {
 					return nil
-				} else if done = !yield(stream.Msg(), nil) || step == finish; done {
+				}
+				done = !yield(stream.Msg(), nil) || step == finish
+				if done {
 					return nil
 				}
 			}

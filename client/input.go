@@ -25,7 +25,12 @@ const inputPiece = 256 << 10
 func (c *Client) Input(ctx context.Context, id string) io.WriteCloser {
 	var offset int64
 	return input(func(data []byte, last bool) (*jobv1.WriteJobInputResponse, error) {
-		response, err := repeat(ctx, c, c.WriteJobInput, &jobv1.WriteJobInputRequest{Id: id, Data: data, Close: last, Offset: new(offset)})
+		response, err := repeat(ctx, c, c.WriteJobInput, &jobv1.WriteJobInputRequest{
+			Id:     id,
+			Data:   data,
+			Close:  last,
+			Offset: new(offset),
+		})
 		if err == nil {
 			offset += int64(len(data))
 		}
@@ -59,9 +64,11 @@ type input func(data []byte, last bool) (*jobv1.WriteJobInputResponse, error)
 
 func (send input) Write(data []byte) (written int, _ error) {
 	for piece := range slices.Chunk(data, inputPiece) {
-		if response, err := send(piece, false); err != nil {
+		response, err := send(piece, false)
+		if err != nil {
 			return written, err
-		} else if response.GetClosed() {
+		}
+		if response.GetClosed() {
 			return written, io.ErrClosedPipe
 		}
 		written += len(piece)

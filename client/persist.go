@@ -34,7 +34,8 @@ func (c *Client) persistAdvancing(ctx context.Context, call func() (advanced boo
 	var since time.Time
 	var pause time.Duration
 	for {
-		began, turn := time.Now(), c.transport.turn.Load()
+		began := time.Now()
+		turn := c.transport.turn.Load()
 		advanced, err := call()
 		if connect.CodeOf(err) != connect.CodeUnavailable || !c.transport.reached.Load() {
 			return err
@@ -46,7 +47,9 @@ func (c *Client) persistAdvancing(ctx context.Context, call func() (advanced boo
 			while *= 15
 		}
 		if since.IsZero() || advanced || !errors.Is(err, ErrUnreachable) && time.Since(began) > while {
-			if since, pause = time.Now(), firstPause; c.config.OnOutage != nil {
+			since = time.Now()
+			pause = firstPause
+			if c.config.OnOutage != nil {
 				c.config.OnOutage(err)
 			}
 		}

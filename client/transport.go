@@ -62,10 +62,12 @@ func (t *transport) explain(ctx context.Context, turn int64, err error, connecte
 	}
 	t.moveOn(turn)
 	address := t.address(turn)
-	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
+	network, ok := errors.AsType[*net.OpError](err)
+	if ok && network.Op == "dial" {
 		return connect.NewError(connect.CodeUnavailable, fmt.Errorf("%w at %s: %w", ErrUnreachable, address, network.Err))
 	}
-	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() && !connected {
+	timeout, ok := errors.AsType[net.Error](err)
+	if ok && timeout.Timeout() && !connected {
 		return connect.NewError(connect.CodeUnavailable, fmt.Errorf("%w at %s: it does not answer the handshake", ErrUnreachable, address))
 	}
 	problem := serverProblem(address, err)
@@ -87,7 +89,8 @@ func serverProblem(address string, err error) string {
 		return ""
 	}
 	advice := "use the ca.crt that came from this server"
-	if _, wrongName := errors.AsType[x509.HostnameError](err); wrongName {
+	_, wrongName := errors.AsType[x509.HostnameError](err)
+	if wrongName {
 		advice = "connect by one of those names, or give the server a certificate for this one"
 	} else if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		advice = "check this machine's clock, or have the server's certificate renewed"

@@ -40,7 +40,8 @@ type knownAccount struct {
 }
 
 func (w *Worker) account(name string) (account, error) {
-	if known, ok := w.accounts.Load(name); ok && time.Since(known.(knownAccount).since) < accountLife {
+	known, ok := w.accounts.Load(name)
+	if ok && time.Since(known.(knownAccount).since) < accountLife {
 		return known.(knownAccount).account, nil
 	}
 	found, err := findAccount(name)
@@ -58,9 +59,11 @@ func findAccount(name string) (account, error) {
 		return account{name: name, home: ownedHome(os.Getenv("HOME"), os.Geteuid())}, nil
 	}
 	found, err := user.Lookup(name)
-	if _, unknown := errors.AsType[user.UnknownUserError](err); unknown {
+	_, unknown := errors.AsType[user.UnknownUserError](err)
+	if unknown {
 		return account{}, fmt.Errorf("%w: this host has no account named %.100q", ErrInvalid, name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return account{}, err
 	}
 	groups, err := found.GroupIds()
@@ -83,7 +86,8 @@ func findAccount(name string) (account, error) {
 }
 
 func ownedHome(dir string, uid int) string {
-	if stat := new(unix.Stat_t); unix.Stat(dir, stat) != nil || int(stat.Uid) != uid {
+	stat := new(unix.Stat_t)
+	if unix.Stat(dir, stat) != nil || int(stat.Uid) != uid {
 		return ""
 	}
 	return dir

@@ -46,17 +46,21 @@ func (w *Worker) adoptAll() error {
 
 func (a *Attempt) adopt() (err error) {
 	w := a.worker
-	if a.manifest, err = w.readManifest(a.id); errors.Is(err, errNewer) {
+	a.manifest, err = w.readManifest(a.id)
+	if errors.Is(err, errNewer) {
 		return err
-	} else if err != nil { // its shim may be well, so go on without
+	}
+	if err != nil { // its shim may be well, so go on without
 		w.log.Error("cannot read an attempt's manifest", "attempt", a.id, "error", err)
 	}
-	if a.root, err = os.OpenRoot(a.home); err != nil {
+	a.root, err = os.OpenRoot(a.home)
+	if err != nil {
 		a.freeResources()
 		return err
 	}
 	if dir, err := a.root.Open("."); err == nil {
-		if a.conn, err = dial(dir); err != nil && shimLives(a.root) {
+		a.conn, err = dial(dir)
+		if err != nil && shimLives(a.root) {
 			w.log.Error("cannot reach a shim: its job's output will show when it ends, and a stop will kill it", "attempt", a.id, "error", err)
 			var last record
 			_ = control.ReadRecord(a.root, &last) // salvage reads it again
@@ -66,7 +70,8 @@ func (a *Attempt) adopt() (err error) {
 	}
 	close(a.connected)
 	if w.tracer != nil && a.manifest.Can.Tracing {
-		if journal, err := trace.ResumeJournal(a.root, a.publishTrace); err != nil {
+		journal, err := trace.ResumeJournal(a.root, a.publishTrace)
+		if err != nil {
 			w.log.Error("cannot read an attempt's trace", "attempt", a.id, "error", err)
 		} else if a.events = journal; a.conn != nil {
 			a.startTracing(journal, false)
@@ -83,10 +88,12 @@ func (a *Attempt) adopt() (err error) {
 // load opens an attempt that is no longer live.
 func (w *Worker) load(id ID) (_ *Attempt, err error) {
 	a := w.newAttempt(id)
-	if a.root, err = os.OpenRoot(w.attemptDir(id)); !id.valid() || errors.Is(err, fs.ErrNotExist) {
+	a.root, err = os.OpenRoot(w.attemptDir(id))
+	if !id.valid() || errors.Is(err, fs.ErrNotExist) {
 		a.closeFiles()
 		return nil, fmt.Errorf("%w: %v", ErrNotFound, id)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer a.closeFiles()

@@ -54,8 +54,17 @@ type Attempt struct {
 }
 
 func (w *Worker) newAttempt(id ID) *Attempt {
-	a := &Attempt{worker: w, id: id, home: w.attemptDir(id), connected: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}), detached: make(chan struct{})}
-	a.writing, a.saving = make(chan struct{}, 1), make(chan struct{}, 1)
+	a := &Attempt{
+		worker:    w,
+		id:        id,
+		home:      w.attemptDir(id),
+		connected: make(chan struct{}),
+		done:      make(chan struct{}),
+		released:  make(chan struct{}),
+		detached:  make(chan struct{}),
+	}
+	a.writing = make(chan struct{}, 1)
+	a.saving = make(chan struct{}, 1)
 	a.state.Set(Created)
 	return a
 }
@@ -118,7 +127,8 @@ func (a *Attempt) Stop(ctx context.Context, grace time.Duration) (Status, error)
 }
 
 func (a *Attempt) send(command control.Command) {
-	if <-a.connected; a.conn != nil {
+	<-a.connected
+	if a.conn != nil {
 		a.conn.send(command)
 	} else if command.Stop != nil && a.manifest.Cgroup != nil {
 		if group, err := a.manifest.Cgroup.Open(); err == nil {
@@ -132,7 +142,8 @@ func (a *Attempt) send(command control.Command) {
 // detach leaves the attempt to its shim.
 func (a *Attempt) detach() {
 	close(a.detached)
-	if <-a.connected; a.conn != nil {
+	<-a.connected
+	if a.conn != nil {
 		_ = a.conn.socket.Close()
 	}
 }

@@ -39,7 +39,8 @@ const bridgeWait = time.Minute
 func (w *Worker) checkBridge() error {
 	if w.bridge == nil {
 		return errors.New("the worker has no bridge")
-	} else if os.Geteuid() != 0 {
+	}
+	if os.Geteuid() != 0 {
 		return errors.New("it needs root")
 	}
 	return w.bridge.Check()

@@ -28,11 +28,14 @@ func confinement(a account, limits Limits) string {
 // [ErrTransition]. The checkpoint goes ahead even if ctx ends first. It lasts until [Worker.Remove].
 // An attempt with [Spec.Mounts] or a shared /tmp cannot be checkpointed.
 func (a *Attempt) Checkpoint(ctx context.Context) (Status, error) {
-	if <-a.connected; a.State() != Started || a.conn == nil {
+	<-a.connected
+	if a.State() != Started || a.conn == nil {
 		return a.Status(), fmt.Errorf("%w: %v is %v, so it cannot be checkpointed", ErrTransition, a.id, a.State())
-	} else if !a.manifest.Can.Checkpoint {
+	}
+	if !a.manifest.Can.Checkpoint {
 		return a.Status(), &CapabilityError{a.manifest.Runtime, "checkpoint"}
-	} else if a.manifest.SharesFiles {
+	}
+	if a.manifest.SharesFiles {
 		return a.Status(), fmt.Errorf("%w, and the job runs on: %s", ErrCheckpoint, sharedFiles)
 	}
 	select {
@@ -44,7 +47,8 @@ func (a *Attempt) Checkpoint(ctx context.Context) (Status, error) {
 	try := rand.Text()
 	for a.send(control.Command{Checkpoint: try}); ; {
 		view, changed := a.view.Watch()
-		switch status := view.status(); {
+		status := view.status()
+		switch {
 		case status.Reason == Checkpointed:
 			return status, nil
 		case view.Exit != nil:
@@ -63,10 +67,12 @@ func (a *Attempt) findCheckpoint(spec *Spec) (*Attempt, error) {
 	old, err := a.worker.Attempt(spec.Restore)
 	if errors.Is(err, ErrNotFound) {
 		return nil, fmt.Errorf("%w: the checkpoint of %v has been removed", ErrInvalid, spec.Restore)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	switch status := old.Status(); {
+	status := old.Status()
+	switch {
 	case status.Reason != Checkpointed:
 		return nil, fmt.Errorf("%w: %v was not checkpointed", ErrInvalid, old.id)
 	case status.Runtime != spec.Runtime.Name():
@@ -83,7 +89,8 @@ func (a *Attempt) findCheckpoint(spec *Spec) (*Attempt, error) {
 
 // inherit gives the attempt its own copy of all that old has left, so that old can be restored again or removed.
 func (a *Attempt) inherit(old *Attempt) error {
-	from, to := old.containerDir(), a.containerDir()
+	from := old.containerDir()
+	to := a.containerDir()
 	return errors.Join(
 		copyTree(old.Dir(), a.Dir(), "--reflink=auto"),
 		copyTree(filepath.Join(from, control.ChangesName), filepath.Join(to, control.ChangesName), "--reflink=auto"),

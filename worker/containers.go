@@ -31,9 +31,11 @@ func (a *Attempt) containerDir() string {
 
 // makeContainer gives the attempt a container's files: new ones, or those of the checkpoint that old has.
 func (a *Attempt) makeContainer(old *Attempt) error {
-	if err := os.Mkdir(a.containerDir(), 0o700); err != nil {
+	err := os.Mkdir(a.containerDir(), 0o700)
+	if err != nil {
 		return err
-	} else if old != nil {
+	}
+	if old != nil {
 		return a.inherit(old)
 	}
 	init, err := a.worker.copyShim()

@@ -50,14 +50,17 @@ func (a *Attempt) Exec(spec ExecSpec) (_ *Exec, err error) {
 	e := &Exec{done: make(chan struct{})}
 	var theirs control.Pipes
 	defer func() {
-		if theirs.Close(); err != nil {
+		theirs.Close()
+		if err != nil {
 			e.ours.Close()
 		}
 	}()
 	for i := range theirs {
-		if e.ours[i], theirs[i], err = os.Pipe(); err != nil {
+		e.ours[i], theirs[i], err = os.Pipe()
+		if err != nil {
 			return nil, err
-		} else if i == control.ExecStdin || i == control.ExecOrders {
+		}
+		if i == control.ExecStdin || i == control.ExecOrders {
 			e.ours[i], theirs[i] = theirs[i], e.ours[i]
 		}
 	}
@@ -72,17 +75,25 @@ func (a *Attempt) Exec(spec ExecSpec) (_ *Exec, err error) {
 	}
 	e.sending.Lock() // so that nothing comes before the request
 	go e.follow(a, control.Order{Exec: &control.Exec{
-		Program: spec.Program, Args: spec.Args, Env: spec.Env, WorkDir: spec.WorkDir, Allow: spec.Allow, Terminal: (*control.Size)(spec.Terminal),
+		Program:  spec.Program,
+		Args:     spec.Args,
+		Env:      spec.Env,
+		WorkDir:  spec.WorkDir,
+		Allow:    spec.Allow,
+		Terminal: (*control.Size)(spec.Terminal),
 	}})
 	return e, nil
 }
 
 func (a *Attempt) checkExec(spec *ExecSpec) error {
-	if <-a.connected; a.State() != Started || a.conn == nil {
+	<-a.connected
+	if a.State() != Started || a.conn == nil {
 		return fmt.Errorf("%w: %v is %v, so nothing can run in it", ErrTransition, a.id, a.State())
-	} else if !a.manifest.Can.Exec {
+	}
+	if !a.manifest.Can.Exec {
 		return &CapabilityError{a.manifest.Runtime, "exec"}
-	} else if a.manifest.Can.Images {
+	}
+	if a.manifest.Can.Images {
 		spec.Allow = nil
 	}
 	like := Spec{Program: spec.Program, Args: spec.Args, Env: spec.Env, WorkDir: spec.WorkDir, Allow: spec.Allow}

@@ -34,7 +34,8 @@ func (a *Attempt) Export(w io.Writer) error {
 	archive := tar.NewWriter(w)
 	err = addFile(archive, control.RecordName, int64(len(record)), strings.NewReader(string(record)))
 	for _, entry := range entries {
-		if name := entry.Name(); err == nil && (name == samplesName || strings.HasPrefix(name, control.OutputName) || strings.HasPrefix(name, trace.LogName)) {
+		name := entry.Name()
+		if err == nil && (name == samplesName || strings.HasPrefix(name, control.OutputName) || strings.HasPrefix(name, trace.LogName)) {
 			err = exportFile(archive, dir, name)
 		}
 	}
@@ -72,9 +73,11 @@ func OpenExport(id ID, dir string) (*Attempt, error) {
 	}
 	defer root.Close()
 	var found record
-	if err := errors.Join(control.ReadRecord(root, &found), checkVersion(found.Version)); err != nil {
+	err = errors.Join(control.ReadRecord(root, &found), checkVersion(found.Version))
+	if err != nil {
 		return nil, err
-	} else if found.Exit == nil {
+	}
+	if found.Exit == nil {
 		return nil, fmt.Errorf("%w: %s holds no export", ErrNotFound, dir)
 	}
 	a.home = dir

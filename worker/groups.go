@@ -51,7 +51,8 @@ func (w *Worker) setTotals(totals Totals) error {
 	if w.host.PidsLimit != nil {
 		totals.Pids = 0
 	}
-	if w.totals = totals; w.cgroups == nil {
+	w.totals = totals
+	if w.cgroups == nil {
 		return nil
 	}
 	totals.CPUs = w.fitCPUs(totals.CPUs)
@@ -67,8 +68,11 @@ func (w *Worker) createCgroup(paths cgroup.Paths, spec *Spec) error {
 		return fmt.Errorf("%w new totals for the jobs of %q while those that are running exceed them", ErrUnsupported, spec.Group.Name)
 	}
 	limits := cgroup.Limits{
-		CPUs:   w.fitCPUs(within(spec.Limits.CPUs, totals.CPUs)),
-		Memory: spec.Limits.MemoryBytes, IO: spec.Limits.IOBytesPerSecond, Pids: spec.Limits.Pids, Indivisible: true,
+		CPUs:        w.fitCPUs(within(spec.Limits.CPUs, totals.CPUs)),
+		Memory:      spec.Limits.MemoryBytes,
+		IO:          spec.Limits.IOBytesPerSecond,
+		Pids:        spec.Limits.Pids,
+		Indivisible: true,
 	}
 	if limits.IO > 0 {
 		limits.Disks = w.disks

@@ -40,19 +40,24 @@ func (w *Worker) check(spec *Spec) (account, error) {
 	if spec.Runtime == nil {
 		spec.Runtime = Process()
 	}
-	if err := spec.Check(); err != nil {
+	err := spec.Check()
+	if err != nil {
 		return account{}, err
-	} else if spec.Runtime.Capabilities().Remote {
+	}
+	if spec.Runtime.Capabilities().Remote {
 		if _, err := w.findRemote(spec.Runtime); err != nil {
 			return account{}, err
 		}
 		return w.account(cmp.Or(spec.RunAs, w.host.RunAs))
-	} else if spec.Allow != nil && spec.Image == nil && os.Geteuid() != 0 {
+	}
+	if spec.Allow != nil && spec.Image == nil && os.Geteuid() != 0 {
 		return account{}, fmt.Errorf("%w an allow-list without root", ErrUnsupported)
 	}
-	if health, err := spec.Runtime.Probe(context.Background()); err != nil {
+	health, err := spec.Runtime.Probe(context.Background())
+	if err != nil {
 		return account{}, err
-	} else if spec.Restore != (ID{}) && !health.Capabilities.Checkpoint {
+	}
+	if spec.Restore != (ID{}) && !health.Capabilities.Checkpoint {
 		return account{}, &CapabilityError{spec.Runtime.Name(), "checkpoint"}
 	}
 	var noRoot, noCgroups, noBridge error
@@ -101,7 +106,11 @@ func (w *Worker) probeHost(config Config) error {
 		}
 		h := &w.host
 		err = fmt.Errorf("no cgroups: %w", err)
-		h.CPULimit, h.MemoryLimit, h.IOLimit, h.PidsLimit, h.Tracing = err, err, err, err, err
+		h.CPULimit = err
+		h.MemoryLimit = err
+		h.IOLimit = err
+		h.PidsLimit = err
+		h.Tracing = err
 		return nil
 	}
 	w.host.Cgroups = "v2"
@@ -109,9 +118,13 @@ func (w *Worker) probeHost(config Config) error {
 		w.host.Cgroups = "hybrid"
 	}
 	missing := w.cgroups.Missing
-	w.host.CPULimit, w.host.MemoryLimit, w.host.PidsLimit = missing[cgroup.CPU], missing[cgroup.Memory], missing[cgroup.Pids]
-	if w.host.IOLimit = missing[cgroup.IO]; w.host.IOLimit == nil {
-		if w.disks, w.host.IOLimit = cgroup.Disks(w.dir); w.host.IOLimit == nil {
+	w.host.CPULimit = missing[cgroup.CPU]
+	w.host.MemoryLimit = missing[cgroup.Memory]
+	w.host.PidsLimit = missing[cgroup.Pids]
+	w.host.IOLimit = missing[cgroup.IO]
+	if w.host.IOLimit == nil {
+		w.disks, w.host.IOLimit = cgroup.Disks(w.dir)
+		if w.host.IOLimit == nil {
 			w.host.IOLimit = w.cgroups.CountIO(w.disks)
 		}
 	}

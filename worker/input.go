@@ -33,7 +33,8 @@ type Input struct {
 func (a *Attempt) Write(ctx context.Context, input Input) error {
 	if a.view.Get().Exit != nil {
 		return ErrInputClosed
-	} else if !a.manifest.Stdin {
+	}
+	if !a.manifest.Stdin {
 		return fmt.Errorf("%w: it was started without stdin", ErrInvalid)
 	}
 	if input.Resize != nil { // this does not wait its turn behind a job that is not reading
@@ -58,9 +59,11 @@ func (a *Attempt) Write(ctx context.Context, input Input) error {
 		data = data[min(int64(len(data)), state.Taken-*input.Offset):]
 	}
 	for last := false; err == nil && !last; {
-		if state, err = a.awaitInput(ctx, func(s control.InputState) bool { return s.Pending < inputPiece || s.Closed }); err != nil {
+		state, err = a.awaitInput(ctx, func(s control.InputState) bool { return s.Pending < inputPiece || s.Closed })
+		if err != nil {
 			break
-		} else if state.Closed && len(data) > 0 {
+		}
+		if state.Closed && len(data) > 0 {
 			return ErrInputClosed
 		}
 		piece := data[:min(len(data), inputPiece)]
@@ -77,7 +80,8 @@ func (a *Attempt) awaitInput(ctx context.Context, ready func(control.InputState)
 		view, changed := a.view.Watch()
 		if view.Version > 0 && view.Input.Heard >= a.inputsSent && ready(view.Input) {
 			return view.Input, nil
-		} else if view.Exit != nil {
+		}
+		if view.Exit != nil {
 			return view.Input, ErrInputClosed
 		}
 		if err := a.await(ctx, changed); err != nil {

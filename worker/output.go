@@ -152,7 +152,9 @@ func (r *OutputReader) Next() (Chunk, error) {
 		}
 		view, changed := r.attempt.view.Watch()
 		// The shim hears of progress now and then, and at once if it is waiting for some.
-		if read, limit := r.Offset()-r.heldAt, r.attempt.manifest.OutputLimit; r.options.Hold && (view.Held && read > 0 || limit > 0 && read > limit/4) {
+		read := r.Offset() - r.heldAt
+		limit := r.attempt.manifest.OutputLimit
+		if r.options.Hold && (view.Held && read > 0 || limit > 0 && read > limit/4) {
 			r.hold()
 		}
 		if r.options.NoFollow {
@@ -167,7 +169,14 @@ func (r *OutputReader) Next() (Chunk, error) {
 		case err != nil:
 			return Chunk{}, err
 		case c.Missed > 0 || r.options.Stream == 0 || r.options.Stream == Stream(c.Stream):
-			return Chunk{Offset: c.Offset, Stream: Stream(c.Stream), Time: c.Time, Data: c.Data, Missed: c.Missed, Cause: GapCause(c.Loss)}, nil
+			return Chunk{
+				Offset: c.Offset,
+				Stream: Stream(c.Stream),
+				Time:   c.Time,
+				Data:   c.Data,
+				Missed: c.Missed,
+				Cause:  GapCause(c.Loss),
+			}, nil
 		}
 	}
 }

@@ -73,15 +73,32 @@ func (w *Worker) findRemote(runtime Runtime) (string, error) {
 // planRemote leaves to the runtime only how its machine is reached.
 func (a *Attempt) planRemote(plan *driver.Plan, spec *Spec) error {
 	job := control.RemoteJob{
-		Version: control.Version, Name: plan.Name, Program: spec.Program, Args: spec.Args, WorkDir: spec.WorkDir,
-		Env:    map[string]string{"JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt), sandbox.PythonUnbuffered: "1"},
-		Linger: plan.Job.Linger, Shim: a.worker.shim,
-		Dir: a.Dir(), Inputs: spec.Inputs, Owner: plan.Job.Account, Stdin: spec.Stdin, MergeStderr: spec.MergeStderr,
-		Network: [...]string{Private: "none", Shared: "host", Bridged: "bridge"}[cmp.Or(spec.Network, Private)],
-		CPUs:    spec.Limits.CPUs, MemoryBytes: spec.Limits.MemoryBytes, Pids: spec.Limits.Pids,
+		Version: control.Version,
+		Name:    plan.Name,
+		Program: spec.Program,
+		Args:    spec.Args,
+		WorkDir: spec.WorkDir,
+		Env: map[string]string{
+			"JOB_ID":                 a.id.Job,
+			"JOB_ATTEMPT":            strconv.Itoa(a.id.Attempt),
+			sandbox.PythonUnbuffered: "1",
+		},
+		Linger:      plan.Job.Linger,
+		Shim:        a.worker.shim,
+		Dir:         a.Dir(),
+		Inputs:      spec.Inputs,
+		Owner:       plan.Job.Account,
+		Stdin:       spec.Stdin,
+		MergeStderr: spec.MergeStderr,
+		Network:     [...]string{Private: "none", Shared: "host", Bridged: "bridge"}[cmp.Or(spec.Network, Private)],
+		CPUs:        spec.Limits.CPUs,
+		MemoryBytes: spec.Limits.MemoryBytes,
+		Pids:        spec.Limits.Pids,
 	}
 	if image := spec.Image; image != nil {
-		job.Image, job.Pull, job.NoEntrypoint = image.Name, image.Pull, image.NoEntrypoint
+		job.Image = image.Name
+		job.Pull = image.Pull
+		job.NoEntrypoint = image.NoEntrypoint
 	}
 	maps.Copy(job.Env, spec.Env)
 	for name, value := range spec.Vars {

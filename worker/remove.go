@@ -18,7 +18,8 @@ const maxRemoveDepth = 32
 // follows no link. A directory that is missing is no error.
 func RemoveDir(path string) error {
 	for {
-		switch err := unix.Rmdir(path); {
+		err := unix.Rmdir(path)
+		switch {
 		case err == nil || errors.Is(err, fs.ErrNotExist):
 			return nil
 		case !errors.Is(err, unix.ENOTEMPTY):
@@ -51,7 +52,8 @@ func emptyDir(parent int, name string, top, depth int) error {
 		for _, name := range names {
 			failure := unix.Unlinkat(fd, name, 0)
 			if errors.Is(failure, unix.EISDIR) {
-				if failure = emptyDir(fd, name, top, depth+1); failure == nil {
+				failure = emptyDir(fd, name, top, depth+1)
+				if failure == nil {
 					failure = unix.Unlinkat(fd, name, unix.AT_REMOVEDIR)
 				}
 			}

@@ -82,8 +82,11 @@ func (e *CapabilityError) Unwrap() error { return ErrUnsupported }
 func (s *Spec) checkRuntime() error {
 	has := s.Runtime.Capabilities()
 	lacking := Capabilities{
-		Images: s.Image != nil && !has.Images, Checkpoint: s.Restore != ID{} && !has.Checkpoint,
-		Devices: !s.Devices.empty() && !has.Devices, GPUs: !s.GPUs.empty() && !has.GPUs, JoinNetwork: s.Network == Bridged && !has.JoinNetwork,
+		Images:      s.Image != nil && !has.Images,
+		Checkpoint:  s.Restore != ID{} && !has.Checkpoint,
+		Devices:     !s.Devices.empty() && !has.Devices,
+		GPUs:        !s.GPUs.empty() && !has.GPUs,
+		JoinNetwork: s.Network == Bridged && !has.JoinNetwork,
 	}.Names()
 	switch {
 	case len(lacking) > 0:

@@ -107,7 +107,9 @@ func (a *Attempt) liveSamples(latest int) (_ []Sample, live bool) {
 	defer s.mu.Unlock()
 	if s.timer == nil {
 		return nil, false
-	} else if n := len(s.samples); n == 0 || time.Since(s.samples[n-1].Time) > freshness {
+	}
+	n := len(s.samples)
+	if n == 0 || time.Since(s.samples[n-1].Time) > freshness {
 		a.sample()
 	}
 	return slices.Clone(lastOf(s.samples, latest)), true
@@ -118,7 +120,8 @@ func (a *Attempt) samplesPath() string { return filepath.Join(a.home, samplesNam
 // readSamples returns none where they are missing or torn, since they are not synced.
 func (a *Attempt) readSamples() []Sample {
 	var file sampleFile
-	if data, err := os.ReadFile(a.samplesPath()); err != nil || json.Unmarshal(data, &file) != nil || checkVersion(file.Version) != nil {
+	data, err := os.ReadFile(a.samplesPath())
+	if err != nil || json.Unmarshal(data, &file) != nil || checkVersion(file.Version) != nil {
 		return nil
 	}
 	return file.Samples
@@ -126,7 +129,8 @@ func (a *Attempt) readSamples() []Sample {
 
 // saveSamples needs series.mu. On a full disk they are left out, as output would be.
 func (a *Attempt) saveSamples() {
-	if data, err := json.Marshal(sampleFile{control.Version, a.series.samples}); err == nil && len(a.series.samples) > 0 {
+	data, err := json.Marshal(sampleFile{control.Version, a.series.samples})
+	if err == nil && len(a.series.samples) > 0 {
 		_ = os.WriteFile(a.samplesPath(), data, 0o600)
 	}
 	a.series.unsaved = time.Time{}
@@ -142,7 +146,8 @@ func (a *Attempt) startSampling() {
 	for _, sample := range lastOf(s.samples, 1) {
 		a.peaks.raise(sample.Usage.PeakMemoryBytes, sample.Usage.PeakCacheBytes)
 	}
-	if s.pause = firstPause; a.manifest.Cgroup != nil {
+	s.pause = firstPause
+	if a.manifest.Cgroup != nil {
 		s.timer = time.AfterFunc(s.pause, a.sampleAgain)
 	}
 }
@@ -154,7 +159,8 @@ func (a *Attempt) stopSampling() {
 	if s.timer != nil {
 		s.timer.Stop()
 		a.saveSamples()
-		s.timer, s.samples = nil, nil
+		s.timer = nil
+		s.samples = nil
 	}
 }
 
@@ -179,7 +185,8 @@ func (a *Attempt) sampleAgain() {
 
 // sample takes one, and reports whether the job has been busy. It needs series.mu.
 func (a *Attempt) sample() (busy bool) {
-	s, now := &a.series, time.Now()
+	s := &a.series
+	now := time.Now()
 	var last Sample
 	n := len(s.samples)
 	if n > 0 {
@@ -191,7 +198,8 @@ func (a *Attempt) sample() (busy bool) {
 		return false
 	}
 	usage, memory := a.liveUsage()
-	if s.samples = append(s.samples, last.next(now, usage, memory)); n == maxSamples {
+	s.samples = append(s.samples, last.next(now, usage, memory))
+	if n == maxSamples {
 		s.samples = thin(s.samples)
 	}
 	if s.unsaved.IsZero() {
@@ -202,12 +210,15 @@ func (a *Attempt) sample() (busy bool) {
 
 // thin keeps the last sample in each of equal spans of time, and the last two of all.
 func thin(samples []Sample) (kept []Sample) {
-	first, old := samples[0].Time, samples[:len(samples)-2]
+	first := samples[0].Time
+	old := samples[:len(samples)-2]
 	span := max(samples[len(samples)-1].Time.Sub(first)/(maxSamples/2), 1)
 	for _, sample := range old {
 		// With <=, this bounds them even if the clock was set back.
-		if n := len(kept); n > 0 && min(sample.Time.Sub(first)/span, maxSamples/2) <= max(0, kept[n-1].Time.Sub(first)/span) {
-			sample.MemoryBytes, kept = max(sample.MemoryBytes, kept[n-1].MemoryBytes), kept[:n-1]
+		n := len(kept)
+		if n > 0 && min(sample.Time.Sub(first)/span, maxSamples/2) <= max(0, kept[n-1].Time.Sub(first)/span) {
+			sample.MemoryBytes = max(sample.MemoryBytes, kept[n-1].MemoryBytes)
+			kept = kept[:n-1]
 		}
 		kept = append(kept, sample)
 	}

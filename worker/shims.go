@@ -36,7 +36,8 @@ func (w *Worker) startShim(attr syscall.SysProcAttr) (_ *freshShim, err error) {
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
-	ours, theirs := os.NewFile(uintptr(ends[0]), "shim"), os.NewFile(uintptr(ends[1]), "worker")
+	ours := os.NewFile(uintptr(ends[0]), "shim")
+	theirs := os.NewFile(uintptr(ends[1]), "worker")
 	defer ours.Close()
 	defer theirs.Close()
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
@@ -50,7 +51,8 @@ func (w *Worker) startShim(attr syscall.SysProcAttr) (_ *freshShim, err error) {
 			return nil, err
 		}
 		defer shims.Close()
-		attr.UseCgroupFD, attr.CgroupFD = true, int(shims.Fd())
+		attr.UseCgroupFD = true
+		attr.CgroupFD = int(shims.Fd())
 	}
 	socket, err := net.FileConn(ours)
 	if err != nil {
@@ -59,7 +61,10 @@ func (w *Worker) startShim(attr syscall.SysProcAttr) (_ *freshShim, err error) {
 	shim := &freshShim{socket: socket.(*net.UnixConn)}
 	shim.mounts, _ = unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0) // without it, the shim counts as stale
 	shim.process, err = os.StartProcess(w.shim, []string{"jobd-shim"}, &os.ProcAttr{
-		Dir: "/", Env: []string{"GOMAXPROCS=1"}, Files: []*os.File{null, null, null, control.SocketFD: theirs}, Sys: &attr,
+		Dir:   "/",
+		Env:   []string{"GOMAXPROCS=1"},
+		Files: []*os.File{null, null, null, control.SocketFD: theirs},
+		Sys:   &attr,
 	})
 	if err != nil {
 		shim.discard()
@@ -131,12 +136,15 @@ func (w *Worker) takeSpare(attr syscall.SysProcAttr) (shim *freshShim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.kinds == nil {
-		s.kinds, s.expiry = map[uintptr]*shelf{}, time.AfterFunc(spareLife, s.empty)
+		s.kinds = map[uintptr]*shelf{}
+		s.expiry = time.AfterFunc(spareLife, s.empty)
 	}
 	s.expiry.Reset(spareLife)
 	own := cmp.Or(s.kinds[attr.Cloneflags], &shelf{})
-	if s.kinds[attr.Cloneflags] = own; len(own.ready) > 0 {
-		shim, own.ready = own.ready[0], own.ready[1:]
+	s.kinds[attr.Cloneflags] = own
+	if len(own.ready) > 0 {
+		shim = own.ready[0]
+		own.ready = own.ready[1:]
 	}
 	for ; len(own.ready)+own.coming < spares && !s.closed; own.coming++ {
 		delay := restockDelay
@@ -148,7 +156,8 @@ func (w *Worker) takeSpare(attr syscall.SysProcAttr) (shim *freshShim) {
 			spare, err := w.startShim(attr) // an error shows when an attempt needs one
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if own.coming--; err == nil {
+			own.coming--
+			if err == nil {
 				own.ready = append(own.ready, spare)
 			}
 		})
@@ -169,7 +178,8 @@ func (s *stock) empty() {
 
 func (s *stock) close() {
 	s.mu.Lock()
-	if s.closed = true; s.expiry != nil {
+	s.closed = true
+	if s.expiry != nil {
 		s.expiry.Stop()
 	}
 	s.mu.Unlock()

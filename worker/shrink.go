@@ -22,8 +22,10 @@ func (a *Attempt) ShrinkOutput(keep int64) error {
 		return err
 	}
 	defer dir.Close()
-	log, view := ringlog.Log{Dir: dir, Name: control.OutputName}, a.view.Get()
-	if err = log.MarkEvicted(); view.Exit == nil {
+	log := ringlog.Log{Dir: dir, Name: control.OutputName}
+	view := a.view.Get()
+	err = log.MarkEvicted()
+	if view.Exit == nil {
 		a.send(control.Command{Shrink: max(keep, 1<<10)})
 		return err
 	}

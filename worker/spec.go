@@ -159,9 +159,11 @@ const (
 
 // Check returns the [ErrInvalid], [ErrNotAllowed] or [*CapabilityError] that any host would refuse the spec with.
 func (s Spec) Check() error {
-	if err := s.validate(); err != nil {
+	err := s.validate()
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
-	} else if s.Runtime == nil {
+	}
+	if s.Runtime == nil {
 		s.Runtime = Process()
 	}
 	return cmp.Or(s.checkRuntime(), s.checkAllowList())
@@ -205,7 +207,8 @@ func (s *Spec) validate() error {
 	}
 	total := 0
 	for _, text := range texts {
-		switch total += len(text) + 9; { // each also takes a terminator and a pointer
+		total += len(text) + 9
+		switch { // each also takes a terminator and a pointer
 		case len(text) > maxString:
 			return fmt.Errorf("%.40q... is longer than the limit of 128 KiB for one argument or variable", text)
 		case total > maxStrings:
@@ -229,7 +232,8 @@ func (l Limits) Check() error {
 		{"pids", "1 to 4,194,304", float64(l.Pids), 1, cgroup.MaxPids},
 		{"output", "at least 1 KiB (1024 bytes)", float64(l.OutputBytes), 1 << 10, 1 << 62},
 	} {
-		if inRange := limit.value >= limit.low && limit.value <= limit.high; !inRange && limit.value != 0 {
+		inRange := limit.value >= limit.low && limit.value <= limit.high
+		if !inRange && limit.value != 0 {
 			return fmt.Errorf("the %s limit is %s, but must be %s, or 0 for none", limit.name, strconv.FormatFloat(limit.value, 'f', -1, 64), limit.bounds)
 		}
 	}

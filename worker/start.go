@@ -32,19 +32,33 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, can := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1})), spec.Runtime.Capabilities()
+	a := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1}))
+	can := spec.Runtime.Capabilities()
 	a.manifest = manifest{
-		Version: control.Version, OutputLimit: spec.Limits.OutputBytes, Timeout: spec.Timeout, Group: spec.Group.Name,
-		Dir: spec.Dir, Stdin: spec.Stdin || spec.Terminal != nil, Note: spec.Note,
-		Runtime: spec.Runtime.Name(), Can: can, Bridged: spec.Network == Bridged && !can.Remote,
-		MemoryLimits: [...]int64{control.JobLevel: spec.Limits.MemoryBytes, control.GroupLevel: spec.Group.Totals.MemoryBytes, control.WorkerLevel: w.totals.MemoryBytes},
+		Version:     control.Version,
+		OutputLimit: spec.Limits.OutputBytes,
+		Timeout:     spec.Timeout,
+		Group:       spec.Group.Name,
+		Dir:         spec.Dir,
+		Stdin:       spec.Stdin || spec.Terminal != nil,
+		Note:        spec.Note,
+		Runtime:     spec.Runtime.Name(),
+		Can:         can,
+		Bridged:     spec.Network == Bridged && !can.Remote,
+		MemoryLimits: [...]int64{
+			control.JobLevel:    spec.Limits.MemoryBytes,
+			control.GroupLevel:  spec.Group.Totals.MemoryBytes,
+			control.WorkerLevel: w.totals.MemoryBytes,
+		},
 	}
 	if can.Checkpoint && account.ids != nil {
-		a.manifest.SharesFiles, a.manifest.Confinement = len(spec.Mounts) > 0 || spec.Tmp == Shared, confinement(account, spec.Limits)
+		a.manifest.SharesFiles = len(spec.Mounts) > 0 || spec.Tmp == Shared
+		a.manifest.Confinement = confinement(account, spec.Limits)
 	}
 	var old *Attempt
 	if spec.Restore != (ID{}) {
-		if old, err = a.findCheckpoint(&spec); err != nil {
+		old, err = a.findCheckpoint(&spec)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -56,7 +70,8 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.manifest.Litter = plan.Litter; spec.Image != nil {
+	a.manifest.Litter = plan.Litter
+	if spec.Image != nil {
 		a.manifest.Image = spec.Image.Digest
 	}
 	if _, err := os.Lstat(a.home); err == nil {
@@ -78,24 +93,54 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 }
 
 func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
-	isolated, command := a.worker.host.Isolation == nil, spec.command()
+	isolated := a.worker.host.Isolation == nil
+	command := spec.command()
 	plan := &driver.Plan{
 		Job: sandbox.Config{
-			Program: command[0], Args: command[1:], WorkDir: spec.WorkDir, Account: account.ids, Allow: spec.Allow, Linger: a.worker.lingerFor(spec),
-			Env:      map[string]string{"PATH": control.SystemPath, "LANG": "C.UTF-8", "JOB_ID": a.id.Job, "JOB_ATTEMPT": strconv.Itoa(a.id.Attempt)},
-			Isolated: isolated, Dir: a.Dir(), Inputs: spec.Inputs, Hidden: a.worker.hidden,
-			PrivateTmp: isolated && spec.Tmp != Shared, PrivateNetwork: isolated && spec.Network != Shared, Bridged: spec.Network == Bridged,
+			Program: command[0],
+			Args:    command[1:],
+			WorkDir: spec.WorkDir,
+			Account: account.ids,
+			Allow:   spec.Allow,
+			Linger:  a.worker.lingerFor(spec),
+			Env: map[string]string{
+				"PATH":        control.SystemPath,
+				"LANG":        "C.UTF-8",
+				"JOB_ID":      a.id.Job,
+				"JOB_ATTEMPT": strconv.Itoa(a.id.Attempt),
+			},
+			Isolated:       isolated,
+			Dir:            a.Dir(),
+			Inputs:         spec.Inputs,
+			Hidden:         a.worker.hidden,
+			PrivateTmp:     isolated && spec.Tmp != Shared,
+			PrivateNetwork: isolated && spec.Network != Shared,
+			Bridged:        spec.Network == Bridged,
 		},
-		Home: account.home, Name: a.id.String(), Dir: a.home,
-		CPUs: spec.Limits.CPUs, MemoryBytes: spec.Limits.MemoryBytes, Pids: spec.Limits.Pids, GPUs: !spec.GPUs.empty(), Restore: spec.Restore != ID{},
+		Home:        account.home,
+		Name:        a.id.String(),
+		Dir:         a.home,
+		CPUs:        spec.Limits.CPUs,
+		MemoryBytes: spec.Limits.MemoryBytes,
+		Pids:        spec.Limits.Pids,
+		GPUs:        !spec.GPUs.empty(),
+		Restore:     spec.Restore != ID{},
 		Launch: control.Launch{
-			Version: control.Version, Cgroup: a.manifest.Cgroup, Timeout: spec.Timeout, Grace: DefaultGrace,
-			Lease: leaseOn(control.Uptime, spec.Lease), BootLease: leaseOn(control.BootTime, spec.Lease),
-			OutputLimit: spec.Limits.OutputBytes, MergeStderr: spec.MergeStderr, HoldOutput: spec.HoldOutput,
-			Stdin: spec.Stdin, Terminal: (*control.Size)(spec.Terminal),
+			Version:     control.Version,
+			Cgroup:      a.manifest.Cgroup,
+			Timeout:     spec.Timeout,
+			Grace:       DefaultGrace,
+			Lease:       leaseOn(control.Uptime, spec.Lease),
+			BootLease:   leaseOn(control.BootTime, spec.Lease),
+			OutputLimit: spec.Limits.OutputBytes,
+			MergeStderr: spec.MergeStderr,
+			HoldOutput:  spec.HoldOutput,
+			Stdin:       spec.Stdin,
+			Terminal:    (*control.Size)(spec.Terminal),
 		},
 	}
-	if plan.Hooks = spec.surround(&plan.Job); spec.Image != nil {
+	plan.Hooks = spec.surround(&plan.Job)
+	if spec.Image != nil {
 		plan.Layers = spec.Image.Layers
 	}
 	if spec.Terminal != nil {
@@ -140,7 +185,8 @@ func (a *Attempt) launch(plan *driver.Plan, spec *Spec, old *Attempt) (err error
 			err = errors.Join(err, os.RemoveAll(a.home))
 		}
 	}()
-	if a.root, err = os.OpenRoot(a.home); err != nil {
+	a.root, err = os.OpenRoot(a.home)
+	if err != nil {
 		return err
 	}
 	stderr, err := control.ReserveRecord(a.root)
@@ -206,9 +252,14 @@ func (a *Attempt) engageShim(plan *driver.Plan, stderr *os.File) error {
 		return err
 	}
 	defer listener.Close()
-	shim, err := a.worker.obtainShim(plan.Shim, [...]*os.File{control.HandedDir: dir, control.HandedListener: listener, control.HandedStderr: stderr})
+	shim, err := a.worker.obtainShim(plan.Shim, [...]*os.File{
+		control.HandedDir:      dir,
+		control.HandedListener: listener,
+		control.HandedStderr:   stderr,
+	})
 	if err == nil {
-		a.shim, a.conn = shim.process, newShimConn(shim.socket)
+		a.shim = shim.process
+		a.conn = newShimConn(shim.socket)
 	}
 	return err
 }

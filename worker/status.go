@@ -116,7 +116,13 @@ func (a *Attempt) Status() Status {
 }
 
 func (r record) status() Status {
-	status := Status{State: r.state(), OutputBytes: r.Output.End, Runtime: r.Manifest.Runtime, ImageDigest: r.Manifest.Image, Note: r.Manifest.Note}
+	status := Status{
+		State:       r.state(),
+		OutputBytes: r.Output.End,
+		Runtime:     r.Manifest.Runtime,
+		ImageDigest: r.Manifest.Image,
+		Note:        r.Manifest.Note,
+	}
 	for _, text := range r.Addresses {
 		if address, err := netip.ParseAddr(text); err == nil {
 			status.Addresses = append(status.Addresses, address)
@@ -138,7 +144,8 @@ func (a *Attempt) liveUsage() (_ Usage, memory int64) {
 		if group, err := paths.Open(); err == nil {
 			defer group.Close()
 			reading := group.Memory()
-			counters, memory = group.Usage(), reading.Needed
+			counters = group.Usage()
+			memory = reading.Needed
 			counters.PeakMemory, counters.PeakCache = a.peaks.raise(reading.Needed, reading.Cache)
 		}
 	}
@@ -149,7 +156,14 @@ func (a *Attempt) liveUsage() (_ Usage, memory int64) {
 }
 
 func newUsage(c cgroup.Usage, network *trace.Network) Usage {
-	usage := Usage{CPUTime: c.CPU, ThrottledTime: c.Throttled, PeakMemoryBytes: c.PeakMemory, PeakCacheBytes: c.PeakCache, IOReadBytes: c.ReadBytes, IOWriteBytes: c.WriteBytes}
+	usage := Usage{
+		CPUTime:         c.CPU,
+		ThrottledTime:   c.Throttled,
+		PeakMemoryBytes: c.PeakMemory,
+		PeakCacheBytes:  c.PeakCache,
+		IOReadBytes:     c.ReadBytes,
+		IOWriteBytes:    c.WriteBytes,
+	}
 	if network != nil {
 		usage.Network = &NetworkUsage{ReceivedBytes: network.Received, SentBytes: network.Sent}
 	}
@@ -177,11 +191,14 @@ func (r record) lostFiles() bool {
 }
 
 func (r record) describeEnd(s *Status) {
-	exit, seen := r.Exit, r.Exit.Obstacles
+	exit := r.Exit
+	seen := r.Exit.Obstacles
 	s.FilesSynced = exit.Synced
-	s.EndedAt, s.Usage = time.Unix(0, exit.At), newUsage(exit.Usage, r.Network)
+	s.EndedAt = time.Unix(0, exit.At)
+	s.Usage = newUsage(exit.Usage, r.Network)
 	if s.State == Stopped && r.StartedAt != 0 {
-		s.ExitCode, s.Signal = new(exit.Code), syscall.Signal(exit.Signal)
+		s.ExitCode = new(exit.Code)
+		s.Signal = syscall.Signal(exit.Signal)
 	}
 	ending := fmt.Sprintf("exited with code %d", exit.Code)
 	if r.StartedAt == 0 {
@@ -196,37 +213,57 @@ func (r record) describeEnd(s *Status) {
 	}
 	switch {
 	case exit.Lost:
-		s.Reason, s.Message = Lost, cmp.Or(exit.Vanished, "its shim or its machine vanished")+", so how it ended is not known"
+		s.Reason = Lost
+		s.Message = cmp.Or(exit.Vanished, "its shim or its machine vanished") + ", so how it ended is not known"
 	case r.Stopping == control.Expired:
-		s.Reason, s.Message = Lost, "was killed when its lease ran out"
+		s.Reason = Lost
+		s.Message = "was killed when its lease ran out"
 	case r.lostFiles():
-		s.Reason, s.Message, s.FilesRefused = Lost, ending, exit.FilesRefused
+		s.Reason = Lost
+		s.Message = ending
+		s.FilesRefused = exit.FilesRefused
 	case exit.StartError != nil:
-		s.Reason, s.Message = StartFailed, exit.StartError.Message
+		s.Reason = StartFailed
+		s.Message = exit.StartError.Message
 		s.StartFailure = StartFailure(exit.StartError.Fault)
 	case r.Stopping == control.Checkpointed:
-		s.Reason, s.Message, s.ExitCode, s.Signal = Checkpointed, "was checkpointed", nil, 0
+		s.Reason = Checkpointed
+		s.Message = "was checkpointed"
+		s.ExitCode = nil
+		s.Signal = 0
 		return
 	case exit.OOM != nil:
-		s.Reason, s.Message, s.ExitCode = OOMKilled, r.describeOOM(), new(128+int(unix.SIGKILL))
+		s.Reason = OOMKilled
+		s.Message = r.describeOOM()
+		s.ExitCode = new(128 + int(unix.SIGKILL))
 	case r.Stopping == control.TimedOut:
-		s.Reason, s.Message = TimedOut, fmt.Sprintf("ran out of its %v, and %s", r.Manifest.Timeout, ending)
+		s.Reason = TimedOut
+		s.Message = fmt.Sprintf("ran out of its %v, and %s", r.Manifest.Timeout, ending)
 	case r.Stopping == control.Shutdown:
-		s.Reason, s.Message = Shutdown, "was stopped for a shutdown, and "+ending
+		s.Reason = Shutdown
+		s.Message = "was stopped for a shutdown, and " + ending
 	case r.Stopping != "":
-		s.Reason, s.Message = Cancelled, "was stopped, and "+ending
+		s.Reason = Cancelled
+		s.Message = "was stopped, and " + ending
 	case exit.Signal != 0:
-		s.Reason, s.Message = Signaled, ending
+		s.Reason = Signaled
+		s.Message = ending
 	default:
-		s.Reason, s.Message = Exited, ending
+		s.Reason = Exited
+		s.Message = ending
 	}
 	if exit.OOM == nil { // which kills them all
 		describeLeftovers(exit.Leftovers, s)
 	}
 	if !s.Succeeded() {
 		s.Obstacles = Obstacles{
-			MemoryLimit: exit.OOM != nil && exit.OOM.Level == control.JobLevel, PidsLimit: exit.Usage.ForksDenied > 0,
-			Network: seen.Network, Denied: seen.Denied, Unwritable: seen.Unwritable, NotInTmp: seen.NotInTmp, TmpBytes: seen.TmpBytes,
+			MemoryLimit: exit.OOM != nil && exit.OOM.Level == control.JobLevel,
+			PidsLimit:   exit.Usage.ForksDenied > 0,
+			Network:     seen.Network,
+			Denied:      seen.Denied,
+			Unwritable:  seen.Unwritable,
+			NotInTmp:    seen.NotInTmp,
+			TmpBytes:    seen.TmpBytes,
 		}
 	}
 }
@@ -237,7 +274,8 @@ func (r record) describeOOM() string {
 		victim = fmt.Sprintf("%q (pid %d)", event.Command, event.PID)
 	}
 	limit := "the host, or a cgroup around the whole service, ran out of memory"
-	if level := r.Exit.OOM.Level; level >= 0 && level < control.Levels {
+	level := r.Exit.OOM.Level
+	if level >= 0 && level < control.Levels {
 		limit = [...]string{
 			control.JobLevel:    "the job reached its",
 			control.GroupLevel:  fmt.Sprintf("the jobs of %q together reached their", r.Manifest.Group),

@@ -19,10 +19,12 @@ func (a *Attempt) supervise() {
 	defer a.closeFiles()
 	final := record{Report: a.follow()}
 	ended := final.Exit != nil || a.outliveShim()
-	if a.stopSampling(); !ended {
+	a.stopSampling()
+	if !ended {
 		a.stopTracing()
 		return
-	} else if final.Exit == nil {
+	}
+	if final.Exit == nil {
 		final = a.salvage()
 	}
 	a.conclude(final)
@@ -36,7 +38,8 @@ func (a *Attempt) follow() control.Report {
 		if a.conn.reports.Decode(&report) != nil {
 			break
 		}
-		if a.worker.written.Add(max(0, report.Output.End-a.view.Get().Output.End)); report.Exit != nil {
+		a.worker.written.Add(max(0, report.Output.End-a.view.Get().Output.End))
+		if report.Exit != nil {
 			return report
 		}
 		a.publish(record{Report: report})
@@ -90,19 +93,22 @@ func (a *Attempt) salvage() record {
 		found = record{Report: control.Report{StartedAt: time.Now().UnixNano()}} // it may have run
 	}
 	if found.Exit != nil {
-		if stop := a.forced.Load(); stop != nil && found.Stopping == "" && found.Exit.Signal == int(unix.SIGKILL) {
+		stop := a.forced.Load()
+		if stop != nil && found.Stopping == "" && found.Exit.Signal == int(unix.SIGKILL) {
 			found.Stopping = stop.Cause
 		}
 		return found
 	}
-	found.Version, found.Exit = control.Version, &control.Exit{Lost: true, At: time.Now().UnixNano()}
+	found.Version = control.Version
+	found.Exit = &control.Exit{Lost: true, At: time.Now().UnixNano()}
 	if group := a.manifest.Cgroup; group != nil {
 		if err := group.Remove(); err != nil {
 			a.worker.log.Error("cannot end a lost attempt's processes", "attempt", a.id, "error", err)
 		}
 	}
 	stored, err := ringlog.Log{Dir: a.root, Name: control.OutputName}.Recover()
-	if found.Output = a.view.Get().Output; stored.End > found.Output.End {
+	found.Output = a.view.Get().Output
+	if stored.End > found.Output.End {
 		found.Output = stored
 	}
 	a.worker.log.Warn("a shim vanished", "attempt", a.id, "stderr", control.LastWords(a.root), "log_error", err)
@@ -116,7 +122,8 @@ func (a *Attempt) conclude(final record) {
 			final.Network = new(scope.Network())
 		}
 		a.stopTracing()
-		final.Manifest, final.Trace = a.manifest, a.journal.Get()
+		final.Manifest = a.manifest
+		final.Trace = a.journal.Get()
 		err := control.WriteRecord(a.root, final)
 		if err == nil && final.Stopping == control.Checkpointed { // a restore needs it
 			err = control.SyncRecord(a.root)
@@ -136,7 +143,8 @@ func (a *Attempt) startTracing(journal *trace.Journal, fromStart bool) {
 		return
 	}
 	var err error
-	if a.scope, err = a.worker.tracer.Watch(a.manifest.Cgroup.Unified, journal); err != nil {
+	a.scope, err = a.worker.tracer.Watch(a.manifest.Cgroup.Unified, journal)
+	if err != nil {
 		a.worker.log.Warn("cannot trace an attempt", "attempt", a.id, "error", err)
 		journal.Interrupt()
 	} else if fromStart {

@@ -81,7 +81,8 @@ func (s *Spec) validateMounts() error {
 	}
 	var targets []string
 	for _, m := range s.Mounts {
-		source, target := filepath.Clean(m.Source), filepath.Clean(m.Target)
+		source := filepath.Clean(m.Source)
+		target := filepath.Clean(m.Target)
 		switch {
 		case !filepath.IsAbs(m.Source) || !filepath.IsAbs(m.Target) || strings.ContainsRune(m.Source+m.Target, 0):
 			return fmt.Errorf("the mount of %.100q at %.100q needs two absolute paths", m.Source, m.Target)
@@ -127,7 +128,8 @@ func (s *Spec) command() []string {
 func (s *Spec) surround(job *sandbox.Config) (hooks []driver.Hook) {
 	var variables []string
 	if s.Image != nil {
-		variables, job.Allow = s.Image.Env, nil
+		variables = s.Image.Env
+		job.Allow = nil
 		if job.WorkDir == "" && s.Image.WorkDir != "" {
 			job.WorkDir = filepath.Join("/", s.Image.WorkDir)
 		}
@@ -135,7 +137,11 @@ func (s *Spec) surround(job *sandbox.Config) (hooks []driver.Hook) {
 	add := func(mounts []Mount, trusted bool) {
 		for _, m := range mounts {
 			job.Mounts = append(job.Mounts, sandbox.Mount{
-				Source: filepath.Clean(m.Source), Within: m.Within, Target: filepath.Clean(m.Target), ReadOnly: m.ReadOnly, ForDevice: trusted,
+				Source:    filepath.Clean(m.Source),
+				Within:    m.Within,
+				Target:    filepath.Clean(m.Target),
+				ReadOnly:  m.ReadOnly,
+				ForDevice: trusted,
 			})
 		}
 	}
@@ -154,7 +160,8 @@ func (s *Spec) surround(job *sandbox.Config) (hooks []driver.Hook) {
 		}
 	}
 	for _, variable := range variables {
-		if name, value, _ := strings.Cut(variable, "="); name != "" && !strings.HasPrefix(name, "JOB_") {
+		name, value, _ := strings.Cut(variable, "=")
+		if name != "" && !strings.HasPrefix(name, "JOB_") {
 			job.Env[name] = value
 		}
 	}

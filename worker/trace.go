@@ -67,7 +67,8 @@ func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield fun
 	for changed := a.Changed(); a.manifest.Can.Images && a.State() == Created; changed = a.Changed() {
 		if options.NoFollow {
 			return nil
-		} else if err := a.await(ctx, changed); err != nil {
+		}
+		if err := a.await(ctx, changed); err != nil {
 			return err
 		}
 	}
@@ -80,15 +81,26 @@ func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield fun
 			e, err := reader.Next(summary)
 			if errors.Is(err, io.EOF) {
 				break
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			if a.manifest.Can.Images && isRuntimes(e, a.view.Get().StartedAt) {
 				continue
 			}
 			if !yield(Event{
-				Kind: EventKind(e.Kind), Sequence: e.Sequence, Time: e.Time, Age: e.Age, PID: e.PID, ParentPID: e.Parent, Command: e.Command,
-				Path: e.Path, Args: e.Args, ExitCode: e.ExitCode, Signal: syscall.Signal(e.Signal), Dropped: e.Dropped,
+				Kind:      EventKind(e.Kind),
+				Sequence:  e.Sequence,
+				Time:      e.Time,
+				Age:       e.Age,
+				PID:       e.PID,
+				ParentPID: e.Parent,
+				Command:   e.Command,
+				Path:      e.Path,
+				Args:      e.Args,
+				ExitCode:  e.ExitCode,
+				Signal:    syscall.Signal(e.Signal),
+				Dropped:   e.Dropped,
 			}, nil) {
 				return nil
 			}

@@ -28,7 +28,8 @@ func (w *Worker) openCgroups(parent string) (err error) {
 	if err := unix.Stat(w.dir, &dir); err != nil {
 		return err
 	}
-	if w.cgroups, err = cgroup.NewTree(parent, fmt.Sprintf("jobd-%x-%x", dir.Dev, dir.Ino)); err != nil {
+	w.cgroups, err = cgroup.NewTree(parent, fmt.Sprintf("jobd-%x-%x", dir.Dev, dir.Ino))
+	if err != nil {
 		return err
 	}
 	w.sweepTrees()

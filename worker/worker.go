@@ -85,11 +85,17 @@ type Worker struct {
 
 // New opens a worker, and adopts the attempts that an earlier one left running in config.Dir.
 func New(config Config) (_ *Worker, err error) {
-	w := &Worker{log: cmp.Or(config.Logger, slog.Default()), bridge: config.Bridge, linger: defaultLinger, live: map[ID]*Attempt{}}
+	w := &Worker{
+		log:    cmp.Or(config.Logger, slog.Default()),
+		bridge: config.Bridge,
+		linger: defaultLinger,
+		live:   map[ID]*Attempt{},
+	}
 	if config.Spares {
 		w.stock = &stock{}
 	}
-	if w.shim, err = findShim(config.Shim); err != nil {
+	w.shim, err = findShim(config.Shim)
+	if err != nil {
 		return nil, err
 	}
 	if err := w.openDir(config); err != nil {
@@ -116,7 +122,8 @@ func New(config Config) (_ *Worker, err error) {
 func findShim(path string) (string, error) {
 	if path == "" {
 		self, _ := os.Executable()
-		if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), "jobd-shim")); err == nil {
+		beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), "jobd-shim"))
+		if err == nil {
 			return beside, nil
 		}
 	}
@@ -132,7 +139,8 @@ func (w *Worker) openDir(config Config) (err error) {
 		return errors.New("the worker needs a directory")
 	}
 	for _, dir := range append([]string{config.Dir}, config.Hidden...) {
-		if dir, err = filepath.Abs(dir); err != nil {
+		dir, err = filepath.Abs(dir)
+		if err != nil {
 			return err
 		}
 		w.hidden = append(w.hidden, dir)
@@ -141,7 +149,8 @@ func (w *Worker) openDir(config Config) (err error) {
 	if err := errors.Join(os.MkdirAll(w.attemptsDir(), 0o700), os.MkdirAll(w.liveDir(), 0o700)); err != nil {
 		return err
 	}
-	if w.lock, err = os.Open(w.dir); err != nil {
+	w.lock, err = os.Open(w.dir)
+	if err != nil {
 		return err
 	}
 	if err := unix.Flock(int(w.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
@@ -224,7 +233,8 @@ func (w *Worker) Close() (err error) {
 		for _, a := range attempts {
 			a.detach()
 		}
-		if w.busy.Wait(); w.stock != nil {
+		w.busy.Wait()
+		if w.stock != nil {
 			w.stock.close()
 		}
 		if w.tracer != nil {

@@ -31,7 +31,13 @@ type child struct {
 
 func newChild(path string, log *slog.Logger) *child {
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &child{path: path, cmd: exec.CommandContext(ctx, path), cancel: cancel, exited: make(chan struct{}), stderr: &relay{log: log}}
+	c := &child{
+		path:   path,
+		cmd:    exec.CommandContext(ctx, path),
+		cancel: cancel,
+		exited: make(chan struct{}),
+		stderr: &relay{log: log},
+	}
 	c.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the terminal
 	c.cmd.Stderr = c.stderr
 	c.cmd.WaitDelay = time.Second
@@ -39,7 +45,8 @@ func newChild(path string, log *slog.Logger) *child {
 }
 
 func (c *child) prepare(_ hclog.Logger, model *exec.Cmd, socketDir string) (runner.Runner, error) {
-	c.cmd.Env, c.socketDir = model.Env, socketDir
+	c.cmd.Env = model.Env
+	c.socketDir = socketDir
 	return c, nil
 }
 

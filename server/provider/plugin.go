@@ -41,7 +41,8 @@ func (h *host) Init(ctx context.Context, s Settings) (Info, error) {
 	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
 	h.mu.Lock()
 	old := h.latest
-	h.settings, h.latest = &s, nil
+	h.settings = &s
+	h.latest = nil
 	h.mu.Unlock()
 	if old != nil {
 		old.stop()
@@ -65,11 +66,13 @@ func (h *host) process(ctx context.Context) (*process, error) {
 		return nil, fmt.Errorf("waiting for the plugin to start: %w", ctx.Err())
 	}
 	h.mu.Lock()
-	s, old := h.settings, h.latest
+	s := h.settings
+	old := h.latest
 	if s == nil {
 		h.mu.Unlock()
 		return nil, errNotInUse
-	} else if old != nil && old.alive() {
+	}
+	if old != nil && old.alive() {
 		h.mu.Unlock()
 		return old, nil
 	}
@@ -138,7 +141,8 @@ func (h *host) ConnectInfo(ctx context.Context, id string) (ConnectInfo, error) 
 func (h *host) Shutdown(ctx context.Context) error {
 	h.mu.Lock()
 	p := h.latest
-	h.settings, h.latest = nil, nil
+	h.settings = nil
+	h.latest = nil
 	h.mu.Unlock()
 	if p == nil {
 		return nil
@@ -146,7 +150,8 @@ func (h *host) Shutdown(ctx context.Context) error {
 	defer p.stop()
 	if !p.alive() {
 		return nil
-	} else if err := ctx.Err(); err != nil {
+	}
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	_, err := p.client.Shutdown(ctx, &providerv1.ShutdownRequest{})

@@ -59,7 +59,8 @@ func newProcess(path string, log *slog.Logger) *process {
 // socketParent is where go-plugin makes a directory of mode 0700. It adds up to 38 bytes, of the 107 that a
 // socket's path may have, and splits its handshake at bars.
 func socketParent() string {
-	if dir := os.TempDir(); len(dir) <= 64 && filepath.IsAbs(dir) && !strings.ContainsAny(dir, "|\n") {
+	dir := os.TempDir()
+	if len(dir) <= 64 && filepath.IsAbs(dir) && !strings.ContainsAny(dir, "|\n") {
 		return dir
 	}
 	return "/tmp"
@@ -71,7 +72,11 @@ func (p *process) start(ctx context.Context, s *Settings) error {
 	if err := p.connect(ctx); err != nil {
 		return fmt.Errorf("starting the plugin %s: %w", p.child.path, err)
 	}
-	r, err := p.client.Init(ctx, &providerv1.InitRequest{Pool: valid(s.Pool), Config: s.Config, StateDir: []byte(s.StateDir)})
+	r, err := p.client.Init(ctx, &providerv1.InitRequest{
+		Pool:     valid(s.Pool),
+		Config:   s.Config,
+		StateDir: []byte(s.StateDir),
+	})
 	if err != nil {
 		return p.explain(ctx, err)
 	}
@@ -114,7 +119,8 @@ func (p *process) ending() string {
 
 // explain turns the error of a call into one for people. It kills a process that is of no more use.
 func (p *process) explain(ctx context.Context, err error) error {
-	switch s := status.Convert(err); {
+	s := status.Convert(err)
+	switch {
 	case err == nil:
 		return nil
 	case s.Code() == codes.Unknown:

@@ -88,7 +88,10 @@ func (s *server) Init(ctx context.Context, r *providerv1.InitRequest) (*provider
 	log := slog.New(slog.NewJSONHandler(s.stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	info, err := s.group.Init(ctx, Settings{Pool: r.Pool, Config: r.Config, StateDir: string(r.StateDir), Logger: log})
 	return &providerv1.InitResponse{
-		Name: valid(info.Name), Version: valid(cmp.Or(info.Version, buildVersion())), MaxSize: int64(info.MaxSize), Reused: info.Reused,
+		Name:    valid(info.Name),
+		Version: valid(cmp.Or(info.Version, buildVersion())),
+		MaxSize: int64(info.MaxSize),
+		Reused:  info.Reused,
 	}, toStatus(err)
 }
 

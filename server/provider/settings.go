@@ -21,11 +21,17 @@ func (s Settings) Decode(v any) error {
 	err := decoder.Decode(v)
 	if err == nil {
 		return nil
-	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+	}
+	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if ok && wrong.Field != "" {
 		return fmt.Errorf("fleet.config: %s must be %s", wrong.Field, describe(wrong.Type))
-	} else if key, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
+	}
+	key, ok := strings.CutPrefix(err.Error(), "json: unknown field ")
+	if ok {
 		return fmt.Errorf("fleet.config: there is no key %s; check its spelling", key)
-	} else if _, ok := errors.AsType[*json.SyntaxError](err); ok || wrong != nil {
+	}
+	_, ok = errors.AsType[*json.SyntaxError](err)
+	if ok || wrong != nil {
 		return errors.New("fleet.config is not a table")
 	}
 	return fmt.Errorf("fleet.config: %w", err)

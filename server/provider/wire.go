@@ -69,7 +69,11 @@ func decodeError(text *string) error {
 func encodeGroup(g Group) *providerv1.UpdateResponse {
 	r := &providerv1.UpdateResponse{Pending: int64(g.Pending)}
 	for _, i := range g.Instances {
-		r.Instances = append(r.Instances, &providerv1.Instance{Id: []byte(i.ID), State: providerv1.State(i.State), Message: brief(i.Message)})
+		r.Instances = append(r.Instances, &providerv1.Instance{
+			Id:      []byte(i.ID),
+			State:   providerv1.State(i.State),
+			Message: brief(i.Message),
+		})
 	}
 	return r
 }
@@ -79,9 +83,11 @@ func decodeGroup(r *providerv1.UpdateResponse) (Group, error) {
 	if r.Pending < 0 {
 		return Group{}, fmt.Errorf("the plugin counts %d pending instances", r.Pending)
 	}
-	g, seen := Group{Pending: int(r.Pending)}, map[string]bool{}
+	g := Group{Pending: int(r.Pending)}
+	seen := map[string]bool{}
 	for _, i := range r.Instances {
-		id, state := string(i.Id), State(i.State)
+		id := string(i.Id)
+		state := State(i.State)
 		switch {
 		case id == "" || len(id) > maxID:
 			return Group{}, fmt.Errorf("the plugin lists an id of %d bytes; it must have 1 to %d", len(id), maxID)
@@ -98,8 +104,14 @@ func decodeGroup(r *providerv1.UpdateResponse) (Group, error) {
 
 func encodeConnectInfo(c ConnectInfo) *providerv1.ConnectInfoResponse {
 	r := &providerv1.ConnectInfoResponse{
-		Os: valid(c.OS), Arch: valid(c.Arch), Protocol: valid(c.Protocol), Address: valid(c.Address),
-		User: valid(c.User), Password: []byte(c.Password), Key: []byte(c.Key), Ca: valid(c.CA),
+		Os:       valid(c.OS),
+		Arch:     valid(c.Arch),
+		Protocol: valid(c.Protocol),
+		Address:  valid(c.Address),
+		User:     valid(c.User),
+		Password: []byte(c.Password),
+		Key:      []byte(c.Key),
+		Ca:       valid(c.CA),
 	}
 	for _, key := range c.HostKeys {
 		r.HostKeys = append(r.HostKeys, valid(key))
@@ -109,7 +121,14 @@ func encodeConnectInfo(c ConnectInfo) *providerv1.ConnectInfoResponse {
 
 func decodeConnectInfo(r *providerv1.ConnectInfoResponse) ConnectInfo {
 	return ConnectInfo{
-		OS: r.Os, Arch: r.Arch, Protocol: r.Protocol, Address: r.Address,
-		User: r.User, Password: Secret(r.Password), Key: Secret(r.Key), HostKeys: r.HostKeys, CA: r.Ca,
+		OS:       r.Os,
+		Arch:     r.Arch,
+		Protocol: r.Protocol,
+		Address:  r.Address,
+		User:     r.User,
+		Password: Secret(r.Password),
+		Key:      Secret(r.Key),
+		HostKeys: r.HostKeys,
+		CA:       r.Ca,
 	}
 }

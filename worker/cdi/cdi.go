@@ -55,12 +55,17 @@ func (r *Registry) Resolve(names ...string) (worker.Devices, error) {
 	for _, name := range names {
 		if cache.GetDevice(name) == nil {
 			return worker.Devices{}, fmt.Errorf("%w the device %s: no valid CDI spec in %s defines it", worker.ErrUnsupported, name, strings.Join(r.dirs, " or "))
-		} else if !slices.Contains(known, name) {
+		}
+		if !slices.Contains(known, name) {
 			known = append(known, name)
 		}
 	}
 	// The library merges the edits and fills in what they leave to the host only as it applies them.
-	edited := &oci.Spec{Process: &oci.Process{}, Hooks: &oci.Hooks{}, Linux: &oci.Linux{Resources: &oci.LinuxResources{}}}
+	edited := &oci.Spec{
+		Process: &oci.Process{},
+		Hooks:   &oci.Hooks{},
+		Linux:   &oci.Linux{Resources: &oci.LinuxResources{}},
+	}
 	var devices worker.Devices
 	_, err := cache.InjectDevices(edited, known...)
 	if err == nil {
@@ -91,7 +96,8 @@ func (r *Registry) GPUs() []string {
 func (r *Registry) Problems() (problems []string) {
 	for _, dir := range r.dirs {
 		// The library passes over these in silence.
-		if _, err := os.ReadDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		_, err := os.ReadDir(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			problems = append(problems, err.Error())
 		}
 	}

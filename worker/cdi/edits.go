@@ -17,7 +17,8 @@ func devicesIn(spec *oci.Spec) (worker.Devices, error) {
 	devices := worker.Devices{Env: spec.Process.Env, Groups: spec.Process.User.AdditionalGids, Hooks: hooks(spec.Hooks)}
 	if spec.Linux.IntelRdt != nil {
 		return devices, errors.New("its CDI spec asks for intelRdt, which jobs cannot have")
-	} else if len(spec.Linux.NetDevices) > 0 {
+	}
+	if len(spec.Linux.NetDevices) > 0 {
 		return devices, errors.New("its CDI spec asks for netDevices, which jobs cannot have")
 	}
 	for _, device := range spec.Linux.Devices {
@@ -41,7 +42,8 @@ func devicesIn(spec *oci.Spec) (worker.Devices, error) {
 func node(device oci.LinuxDevice, rules []oci.LinuxDeviceCgroup) (worker.DeviceNode, error) {
 	if device.Type != "b" && device.Type != "c" {
 		return worker.DeviceNode{}, fmt.Errorf("its CDI spec asks for %q of the type %q, and jobs can have only b and c", device.Path, device.Type)
-	} else if device.Major >= 1<<12 || device.Minor >= 1<<20 { // the kernel would cut them down to another device's
+	}
+	if device.Major >= 1<<12 || device.Minor >= 1<<20 { // the kernel would cut them down to another device's
 		return worker.DeviceNode{}, fmt.Errorf("its CDI spec gives %q the numbers %d:%d, which no device has", device.Path, device.Major, device.Minor)
 	}
 	var permissions fs.FileMode
@@ -59,7 +61,13 @@ func node(device oci.LinuxDevice, rules []oci.LinuxDeviceCgroup) (worker.DeviceN
 	if device.FileMode != nil {
 		permissions &= *device.FileMode
 	}
-	return worker.DeviceNode{Path: device.Path, Block: device.Type == "b", Major: uint32(device.Major), Minor: uint32(device.Minor), Permissions: permissions}, nil
+	return worker.DeviceNode{
+		Path:        device.Path,
+		Block:       device.Type == "b",
+		Major:       uint32(device.Major),
+		Minor:       uint32(device.Minor),
+		Permissions: permissions,
+	}, nil
 }
 
 func mount(m oci.Mount) (worker.Mount, error) {

@@ -58,7 +58,8 @@ func New(config Config) (worker.Bridge, error) {
 		return nil, errors.New("a bridge needs a directory for its state")
 	}
 	var err error
-	if config.Dir, err = filepath.Abs(config.Dir); err != nil {
+	config.Dir, err = filepath.Abs(config.Dir)
+	if err != nil {
 		return nil, err
 	}
 	if len(config.PluginDirs) == 0 {
@@ -66,15 +67,18 @@ func New(config Config) (worker.Bridge, error) {
 	}
 	config.PluginDirs = slices.Clone(config.PluginDirs)
 	for i, dir := range config.PluginDirs { // a later process, which may start elsewhere, takes them from the records
-		if config.PluginDirs[i], err = filepath.Abs(dir); err != nil {
+		config.PluginDirs[i], err = filepath.Abs(dir)
+		if err != nil {
 			return nil, err
 		}
 	}
 	b := &bridge{config: config}
-	if b.text, err = b.config.network(); err != nil {
+	b.text, err = b.config.network()
+	if err != nil {
 		return nil, err
 	}
-	if b.network, err = parseNetwork(b.text); err != nil {
+	b.network, err = parseNetwork(b.text)
+	if err != nil {
 		return nil, fmt.Errorf("%s is not a usable CNI configuration list: %w", config.ConfigFile, err)
 	}
 	return b, nil
@@ -83,12 +87,14 @@ func New(config Config) (worker.Bridge, error) {
 func (b *bridge) Check() error {
 	for _, plugin := range b.network.Plugins {
 		for _, name := range []string{plugin.Network.Type, plugin.Network.IPAM.Type} {
-			if _, err := invoke.FindInPath(name, b.config.PluginDirs); err != nil && name != "" {
+			_, err := invoke.FindInPath(name, b.config.PluginDirs)
+			if err != nil && name != "" {
 				return fmt.Errorf("the CNI plugin %q is not in %s; install containernetworking-plugins", name, strings.Join(b.config.PluginDirs, " or "))
 			}
 		}
 	}
-	if _, err := exec.LookPath("iptables"); err != nil && optionsOf(b.network).IPMasq {
+	_, err := exec.LookPath("iptables")
+	if err != nil && optionsOf(b.network).IPMasq {
 		return errors.New("iptables is not on PATH; install it")
 	}
 	return nil
@@ -136,7 +142,8 @@ func (b *bridge) add(ctx context.Context, r *record, namespace *os.File) (*curre
 		return nil, err
 	}
 	result := results.Raw()[0]
-	if r.Ports = portsIn(result, r.Namespace); optionsOf(b.network).PortIsolation {
+	r.Ports = portsIn(result, r.Namespace)
+	if optionsOf(b.network).PortIsolation {
 		err = isolate(r.Ports)
 	}
 	return result, err

@@ -33,7 +33,8 @@ func (r *record) undo(ctx context.Context) error {
 	network, err := parseNetwork(r.Network)
 	if err != nil {
 		return err
-	} else if err := r.removePorts(); err != nil {
+	}
+	if err := r.removePorts(); err != nil {
 		return err
 	}
 	if optionsOf(network).IPMasq {
@@ -46,7 +47,8 @@ func (r *record) undo(ctx context.Context) error {
 		return err
 	}
 	// A plugin that rejects its settings does so each time, and has done nothing.
-	if err := plugins.Remove(ctx, r.Container, ""); err != nil && (r.Refusal == "" || refusal(err) != r.Refusal) {
+	err = plugins.Remove(ctx, r.Container, "")
+	if err != nil && (r.Refusal == "" || refusal(err) != r.Refusal) {
 		return err
 	}
 	return nil
@@ -68,7 +70,8 @@ func unmasquerade(ctx context.Context, network, container string) error {
 		rules, err := run(ctx, "", program, "--wait", "--table", "nat", "--list-rules")
 		if err != nil && program == "iptables" { // a host may lack IPv6
 			return err
-		} else if !strings.Contains(rules, "-N "+chain+"\n") {
+		}
+		if !strings.Contains(rules, "-N "+chain+"\n") {
 			continue
 		}
 		script := []string{"*nat"}
@@ -88,7 +91,8 @@ func unmasquerade(ctx context.Context, network, container string) error {
 func run(ctx context.Context, input, program string, args ...string) (string, error) {
 	var complaints bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
-	command.Stdin, command.Stderr = strings.NewReader(input), &complaints
+	command.Stdin = strings.NewReader(input)
+	command.Stderr = &complaints
 	output, err := command.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w: %.300s", program, err, bytes.TrimSpace(complaints.Bytes()))

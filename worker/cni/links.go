@@ -27,8 +27,10 @@ func (b *bridge) claimInterface() error {
 	defer b.claims.Unlock()
 	owner := sha256.Sum256([]byte(b.config.Subnet.String() + b.config.Dir))
 	ours := netlink.NewLinkAttrs()
-	ours.Name, ours.HardwareAddr = b.config.Interface, slices.Concat(ourBridges, owner[:3])
-	if link, err := netlink.LinkByName(ours.Name); err == nil && bytes.Equal(link.Attrs().HardwareAddr, ours.HardwareAddr) {
+	ours.Name = b.config.Interface
+	ours.HardwareAddr = slices.Concat(ourBridges, owner[:3])
+	link, err := netlink.LinkByName(ours.Name)
+	if err == nil && bytes.Equal(link.Attrs().HardwareAddr, ours.HardwareAddr) {
 		return nil
 	}
 	links, err := whole(netlink.LinkList)
@@ -66,7 +68,8 @@ func (b *bridge) claimInterface() error {
 // whole repeats a listing that changes have disturbed.
 func whole[T any](list func() ([]T, error)) (all []T, err error) {
 	for range 100 {
-		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		all, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
@@ -89,7 +92,8 @@ func leadsInto(link netlink.Link, namespace int) bool {
 // portsIn returns the host's interfaces in a result that lead into a namespace.
 func portsIn(result *current.Result, namespace int) (names []string) {
 	for _, made := range result.Interfaces {
-		if link, err := netlink.LinkByName(made.Name); made.Sandbox == "" && err == nil && leadsInto(link, namespace) {
+		link, err := netlink.LinkByName(made.Name)
+		if made.Sandbox == "" && err == nil && leadsInto(link, namespace) {
 			names = append(names, made.Name)
 		}
 	}

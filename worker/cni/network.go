@@ -27,25 +27,41 @@ func (c *Config) network() ([]byte, error) {
 	c.Interface = cmp.Or(c.Interface, "jobd0")
 	if !c.Subnet.IsValid() || !c.Subnet.Addr().Is4() || !c.Subnet.Addr().IsGlobalUnicast() || c.Subnet.Bits() > 30 {
 		return nil, fmt.Errorf("the bridge's subnet %s must be of unicast IPv4 addresses, and /30 or larger", c.Subnet)
-	} else if c.Subnet != c.Subnet.Masked() {
+	}
+	if c.Subnet != c.Subnet.Masked() {
 		return nil, fmt.Errorf("the bridge's subnet %s must begin at its first address, as %s does", c.Subnet, c.Subnet.Masked())
-	} else if err := utils.ValidateInterfaceName(c.Interface); err != nil {
+	}
+	if err := utils.ValidateInterfaceName(c.Interface); err != nil {
 		return nil, fmt.Errorf("the bridge cannot be called %q: %w", c.Interface, err)
 	}
 	type object = map[string]any
-	return json.Marshal(object{"cniVersion": "0.4.0", "name": "jobd", "plugins": []object{{
-		"type": "bridge", "bridge": c.Interface, "isDefaultGateway": true, "ipMasq": true, "portIsolation": true,
-		"ipam": object{"type": "host-local", "subnet": c.Subnet, "dataDir": filepath.Join(c.Dir, "addresses")},
-	}}})
+	return json.Marshal(object{
+		"cniVersion": "0.4.0",
+		"name":       "jobd",
+		"plugins": []object{{
+			"type":             "bridge",
+			"bridge":           c.Interface,
+			"isDefaultGateway": true,
+			"ipMasq":           true,
+			"portIsolation":    true,
+			"ipam": object{
+				"type":    "host-local",
+				"subnet":  c.Subnet,
+				"dataDir": filepath.Join(c.Dir, "addresses"),
+			},
+		}},
+	})
 }
 
 func parseNetwork(text []byte) (*libcni.NetworkConfigList, error) {
 	network, err := libcni.NetworkConfFromBytes(text)
 	if err != nil {
 		return nil, err
-	} else if len(network.Plugins) == 0 {
+	}
+	if len(network.Plugins) == 0 {
 		return nil, errors.New(`it has no "plugins"`)
-	} else if err := utils.ValidateNetworkName(network.Name); err != nil {
+	}
+	if err := utils.ValidateNetworkName(network.Name); err != nil {
 		return nil, err
 	} else if backend := optionsOf(network).IPMasqBackend; backend != "" && backend != "iptables" {
 		return nil, fmt.Errorf("its ipMasqBackend is %q, and only the rules of iptables can be removed once a job has ended", backend)

@@ -38,7 +38,8 @@ type record struct {
 func (b *bridge) records() string { return filepath.Join(b.config.Dir, "attached") }
 
 func (b *bridge) recordPath(id worker.ID) (string, error) {
-	if name := id.String(); strings.HasPrefix(name, ".") || strings.Contains(name, "/") {
+	name := id.String()
+	if strings.HasPrefix(name, ".") || strings.Contains(name, "/") {
 		return "", fmt.Errorf("%w: the id %.100q", worker.ErrInvalid, name)
 	}
 	return filepath.Join(b.records(), id.String()), nil
@@ -48,14 +49,18 @@ func (b *bridge) newRecord(id worker.ID) (*record, error) {
 	path, err := b.recordPath(id)
 	if err != nil {
 		return nil, err
-	} else if _, err := os.Stat(path); err == nil {
+	}
+	if _, err := os.Stat(path); err == nil {
 		return nil, fmt.Errorf("%s is attached already", id)
 	}
 	return &record{
-		Version: recordVersion, Container: "jobd-" + id.String() + "-" + rand.Text()[:12],
+		Version:   recordVersion,
+		Container: "jobd-" + id.String() + "-" + rand.Text()[:12],
 		// The kernel hands out small numbers, and uses them again.
-		Namespace: 1<<30 + mathrand.IntN(1<<30),
-		Network:   b.text, PluginDirs: b.config.PluginDirs, path: path,
+		Namespace:  1<<30 + mathrand.IntN(1<<30),
+		Network:    b.text,
+		PluginDirs: b.config.PluginDirs,
+		path:       path,
 	}, os.MkdirAll(b.records(), 0o700)
 }
 
@@ -69,9 +74,11 @@ func (b *bridge) loadRecord(id worker.ID) (*record, error) {
 		return nil, err
 	}
 	r := &record{path: path}
-	if err := json.Unmarshal(data, r); r.Version > recordVersion {
+	err = json.Unmarshal(data, r)
+	if r.Version > recordVersion {
 		return nil, fmt.Errorf("%s has version %d, and this program knows only %d", path, r.Version, recordVersion)
-	} else if err != nil || r.Container == "" {
+	}
+	if err != nil || r.Container == "" {
 		return nil, fmt.Errorf("%s is damaged, so its network has to be taken down by hand", path)
 	}
 	return r, nil
@@ -86,11 +93,15 @@ func (r *record) save() error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(draft(r.path), data, 0o600); err != nil {
+	err = os.WriteFile(draft(r.path), data, 0o600)
+	if err != nil {
 		return err
-	} else if err := syncPath(draft(r.path)); err != nil {
+	}
+	err = syncPath(draft(r.path))
+	if err != nil {
 		return err
-	} else if err := os.Rename(draft(r.path), r.path); err != nil {
+	}
+	if err := os.Rename(draft(r.path), r.path); err != nil {
 		return err
 	}
 	return syncPath(filepath.Dir(r.path))
@@ -122,8 +133,10 @@ func (b *bridge) Attached() (ids []worker.ID, err error) {
 	for _, entry := range entries {
 		name := strings.TrimPrefix(entry.Name(), ".")
 		attempt, err := strconv.Atoi(strings.TrimPrefix(filepath.Ext(name), "."))
-		if id := (worker.ID{Job: strings.TrimSuffix(name, filepath.Ext(name)), Attempt: attempt}); err == nil && !seen[id] {
-			seen[id], ids = true, append(ids, id)
+		id := (worker.ID{Job: strings.TrimSuffix(name, filepath.Ext(name)), Attempt: attempt})
+		if err == nil && !seen[id] {
+			seen[id] = true
+			ids = append(ids, id)
 		}
 	}
 	return ids, err

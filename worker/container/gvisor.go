@@ -39,9 +39,12 @@ type GVisorConfig struct {
 // which counts toward their limits.
 func GVisor(config GVisorConfig) worker.Runtime {
 	return newRuntime(flavour{
-		name: "gvisor", program: cmp.Or(config.Program, "runsc"),
+		name:         "gvisor",
+		program:      cmp.Or(config.Program, "runsc"),
 		capabilities: worker.Capabilities{Images: true, Checkpoint: true, GPUs: true, JoinNetwork: true, Exec: true},
-		identify:     config.identify, examine: config.examine, adjust: config.adjust,
+		identify:     config.identify,
+		examine:      config.examine,
+		adjust:       config.adjust,
 	})
 }
 
@@ -50,11 +53,13 @@ func (c GVisorConfig) identify(ask asker) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if help, err := ask("help", "run"); err != nil || !strings.Contains(help, "pass-fd") {
+	help, err := ask("help", "run")
+	if err != nil || !strings.Contains(help, "pass-fd") {
 		return "", cmp.Or(err, fmt.Errorf("runsc %s is too old, since it lacks --pass-fd", version))
 	}
 	if c.Platform != "" {
-		if known, err := ask("platforms"); err != nil || !strings.Contains("\n"+known, "\n"+c.Platform+"\n") {
+		known, err := ask("platforms")
+		if err != nil || !strings.Contains("\n"+known, "\n"+c.Platform+"\n") {
 			return "", cmp.Or(err, fmt.Errorf("the platform is %q, but runsc has only %s", c.Platform, strings.Join(strings.Fields(known), ", ")))
 		}
 	}
@@ -65,28 +70,36 @@ func (c GVisorConfig) identify(ask asker) (string, error) {
 }
 
 func (c GVisorConfig) examine(*worker.Health) error {
-	if _, err := os.Stat("/dev/kvm"); err != nil && c.Platform == "kvm" {
+	_, err := os.Stat("/dev/kvm")
+	if err != nil && c.Platform == "kvm" {
 		return fmt.Errorf("the platform kvm needs /dev/kvm: %w", err)
-	} else if c.Root != "" && !filepath.IsAbs(c.Root) {
+	}
+	if c.Root != "" && !filepath.IsAbs(c.Root) {
 		return errors.New("its root is not an absolute path")
 	}
 	return nil
 }
 
 func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
-	root, network := control.RuntimeRoot, "host"
+	root := control.RuntimeRoot
+	network := "host"
 	if c.Root != "" {
 		root = filepath.Join(c.Root, plan.Name)
 		plan.Litter = root
 	}
 	if d.Job.Bridged { // runsc takes the interfaces of the namespace that it is started in, once that is named
 		network = "sandbox"
-		d.spec.Linux.Namespaces = append(d.spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"})
+		d.spec.Linux.Namespaces = append(d.spec.Linux.Namespaces, specs.LinuxNamespace{
+			Type: specs.NetworkNamespace,
+			Path: "/proc/self/ns/net",
+		})
 	} else if d.Job.PrivateNetwork {
 		network = "none"
 	}
 	// Its kernel holds the job to the limit, and would crash at the cgroup's.
-	if d.Job.Emulated, d.Job.MaxTasks = true, plan.Pids; plan.Pids > 0 {
+	d.Job.Emulated = true
+	d.Job.MaxTasks = plan.Pids
+	if plan.Pids > 0 {
 		plan.Pids = min(sandboxTasks+tasksEach*plan.Pids, cgroup.MaxPids)
 	}
 	if plan.ShowsLimits { // in a cgroupfs of gVisor's own, which enforces nothing

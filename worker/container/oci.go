@@ -28,15 +28,25 @@ type draft struct {
 // prepare plans a container for an OCI runtime. Nothing of the job's own is in the spec but its devices.
 func prepare(plan *driver.Plan, program string, adjust func(*driver.Plan, *draft) dialect) (err error) {
 	job := plan.Job
-	job.WorkDir, job.Contained = cmp.Or(job.WorkDir, sandbox.JobDir), true
+	job.WorkDir = cmp.Or(job.WorkDir, sandbox.JobDir)
+	job.Contained = true
 	job.SetDefault("HOME", sandbox.JobDir)
 	job.SetDefault("JOB_DIR", sandbox.JobDir)
 	// The container takes the shim's network, which so exists before it and is no part of a checkpoint.
-	if plan.Shim.Cloneflags = unix.CLONE_NEWNS; job.PrivateNetwork {
+	plan.Shim.Cloneflags = unix.CLONE_NEWNS
+	if job.PrivateNetwork {
 		plan.Shim.Cloneflags |= unix.CLONE_NEWNET
 	}
-	d := &draft{Container: control.Container{Job: job, Dir: filepath.Join(plan.Dir, control.ContainerName), Layers: plan.Layers}, spec: baseSpec(job)}
-	if d.spec.Hooks, err = hooks(plan.Hooks); err != nil {
+	d := &draft{
+		Container: control.Container{
+			Job:    job,
+			Dir:    filepath.Join(plan.Dir, control.ContainerName),
+			Layers: plan.Layers,
+		},
+		spec: baseSpec(job),
+	}
+	d.spec.Hooks, err = hooks(plan.Hooks)
+	if err != nil {
 		return err
 	}
 	adjust(plan, d).fill(d, program, plan.Restore)
@@ -60,17 +70,27 @@ func (f dialect) fill(d *draft, program string, restore bool) {
 		d.Run = command("run", detached, f.run)
 	}
 	d.Exec = append(command("exec", f.exec), sandbox.GuestProgram, "exec")
-	d.Pause, d.Resume = command("pause"), command("resume")
+	d.Pause = command("pause")
+	d.Resume = command("resume")
 	d.Save = command("checkpoint", f.save, []string{"--leave-running", "--image-path", filepath.Join(d.Dir, control.SavedName)})
 }
 
 func baseSpec(job sandbox.Config) specs.Spec {
 	hostname, _ := os.Hostname()
 	spec := specs.Spec{
-		Version: "1.0.2", Hostname: hostname, Root: &specs.Root{Path: sandbox.RootDir},
+		Version:  "1.0.2",
+		Hostname: hostname,
+		Root:     &specs.Root{Path: sandbox.RootDir},
 		Process: &specs.Process{
-			Args: []string{sandbox.GuestProgram, "init"}, Env: []string{"GOMAXPROCS=1", "HOME=/"}, Cwd: "/", NoNewPrivileges: true,
-			Capabilities: &specs.LinuxCapabilities{Bounding: initCapabilities, Effective: initCapabilities, Permitted: initCapabilities},
+			Args:            []string{sandbox.GuestProgram, "init"},
+			Env:             []string{"GOMAXPROCS=1", "HOME=/"},
+			Cwd:             "/",
+			NoNewPrivileges: true,
+			Capabilities: &specs.LinuxCapabilities{
+				Bounding:  initCapabilities,
+				Effective: initCapabilities,
+				Permitted: initCapabilities,
+			},
 		},
 		Mounts: []specs.Mount{
 			mount("proc", "/proc", "nodev", "noexec"),
@@ -87,8 +107,13 @@ func baseSpec(job sandbox.Config) specs.Spec {
 	for _, node := range job.Nodes {
 		if !slices.ContainsFunc(spec.Linux.Devices, func(d specs.LinuxDevice) bool { return d.Path == node.Path }) {
 			spec.Linux.Devices = append(spec.Linux.Devices, specs.LinuxDevice{
-				Path: node.Path, Type: map[bool]string{false: "c", true: "b"}[node.Block], Major: int64(node.Major), Minor: int64(node.Minor),
-				FileMode: new(node.Permissions & 0o600), UID: new(uint32(job.Account.UID)), GID: new(uint32(job.Account.GID)),
+				Path:     node.Path,
+				Type:     map[bool]string{false: "c", true: "b"}[node.Block],
+				Major:    int64(node.Major),
+				Minor:    int64(node.Minor),
+				FileMode: new(node.Permissions & 0o600),
+				UID:      new(uint32(job.Account.UID)),
+				GID:      new(uint32(job.Account.GID)),
 			})
 		}
 	}
@@ -104,8 +129,10 @@ func mount(kind, target string, options ...string) specs.Mount {
 func hooks(all []driver.Hook) (*specs.Hooks, error) {
 	var h specs.Hooks
 	stages := map[string]*[]specs.Hook{
-		"prestart":      &h.Prestart, //nolint:staticcheck // devices still name it
-		"createRuntime": &h.CreateRuntime, "createContainer": &h.CreateContainer, "poststart": &h.Poststart,
+		"prestart":        &h.Prestart, //nolint:staticcheck // devices still name it
+		"createRuntime":   &h.CreateRuntime,
+		"createContainer": &h.CreateContainer,
+		"poststart":       &h.Poststart,
 	}
 	for _, hook := range all {
 		stage, ok := stages[hook.Stage]

@@ -43,7 +43,8 @@ func newRuntime(f flavour) worker.Runtime {
 		program, err := r.find()
 		if err != nil {
 			return &worker.UnavailableError{Runtime: r.name, Cause: err}
-		} else if err := prepare(plan, program, r.adjust); err != nil {
+		}
+		if err := prepare(plan, program, r.adjust); err != nil {
 			return fmt.Errorf("%w %w", worker.ErrUnsupported, err)
 		}
 		return nil
@@ -56,7 +57,8 @@ func (r *runtime) Capabilities() worker.Capabilities { return r.capabilities }
 
 func (r *runtime) Probe(ctx context.Context) (health worker.Health, err error) {
 	health.Capabilities = r.capabilities
-	if health.Version, err = r.findVersion(ctx); err == nil {
+	health.Version, err = r.findVersion(ctx)
+	if err == nil {
 		err = r.examine(&health)
 	}
 	if err != nil {
@@ -67,9 +69,11 @@ func (r *runtime) Probe(ctx context.Context) (health worker.Health, err error) {
 
 func (r *runtime) find() (string, error) {
 	path, err := exec.LookPath(r.program)
-	if failure, ok := errors.AsType[*exec.Error](err); ok {
+	failure, ok := errors.AsType[*exec.Error](err)
+	if ok {
 		return "", fmt.Errorf("%s is not installed: %w", r.program, failure.Err)
-	} else if os.Geteuid() != 0 {
+	}
+	if os.Geteuid() != 0 {
 		return "", errors.New("it needs root")
 	}
 	return filepath.Abs(path)
@@ -101,7 +105,8 @@ func (r *runtime) findVersion(ctx context.Context) (string, error) {
 		return string(output), nil
 	})
 	if err == nil {
-		r.file, r.version = file, version
+		r.file = file
+		r.version = version
 	}
 	return version, err
 }

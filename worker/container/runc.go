@@ -31,10 +31,21 @@ type RuncConfig struct {
 // of [worker.Process]. Checkpoints need CRIU.
 func Runc(config RuncConfig) worker.Runtime {
 	return newRuntime(flavour{
-		name: "runc", program: cmp.Or(config.Program, "runc"),
-		capabilities: worker.Capabilities{Images: true, Checkpoint: true, Devices: true, GPUs: true, Seccomp: true, JoinNetwork: true, Exec: true, Tracing: true},
-		identify:     func(ask asker) (string, error) { return ask.version("runc") },
-		examine:      examineRunc, adjust: adjustRunc,
+		name:    "runc",
+		program: cmp.Or(config.Program, "runc"),
+		capabilities: worker.Capabilities{
+			Images:      true,
+			Checkpoint:  true,
+			Devices:     true,
+			GPUs:        true,
+			Seccomp:     true,
+			JoinNetwork: true,
+			Exec:        true,
+			Tracing:     true,
+		},
+		identify: func(ask asker) (string, error) { return ask.version("runc") },
+		examine:  examineRunc,
+		adjust:   adjustRunc,
 	})
 }
 
@@ -71,24 +82,37 @@ func knownEscapes(version string) string {
 // none of its own and can remove none. It adds only its filter of devices.
 func adjustRunc(plan *driver.Plan, d *draft) dialect {
 	linux := d.spec.Linux
-	d.PlacesItself, linux.CgroupsPath = true, "/"
-	if d.Pids = plan.Pids; plan.Pids > 0 {
+	d.PlacesItself = true
+	linux.CgroupsPath = "/"
+	d.Pids = plan.Pids
+	if plan.Pids > 0 {
 		plan.Pids = min(plan.Pids+runcTasks, cgroup.MaxPids)
 	}
 	linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
-	linux.MaskedPaths, linux.ReadonlyPaths = slices.Concat(sandbox.Masked, d.Job.ListedCgroupPaths()), []string{"/proc/sys"}
+	linux.MaskedPaths = slices.Concat(sandbox.Masked, d.Job.ListedCgroupPaths())
+	linux.ReadonlyPaths = []string{"/proc/sys"}
 	linux.Resources = &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Access: "rwm"}}}
 	for _, device := range linux.Devices {
-		linux.Resources.Devices = append(linux.Resources.Devices, specs.LinuxDeviceCgroup{Allow: true, Type: device.Type, Major: &device.Major, Minor: &device.Minor, Access: "rw"})
+		linux.Resources.Devices = append(linux.Resources.Devices, specs.LinuxDeviceCgroup{
+			Allow:  true,
+			Type:   device.Type,
+			Major:  &device.Major,
+			Minor:  &device.Minor,
+			Access: "rw",
+		})
 	}
 	if len(plan.Launch.Cgroup.V1) > 0 { // for the controllers' mount points
 		d.spec.Mounts = append(d.spec.Mounts, mount("tmpfs", "/sys/fs/cgroup", "nodev", "noexec", "mode=755"))
 	}
 	// Left to itself, CRIU would put the restored processes back in the old job's cgroups.
-	d.spec.Annotations, d.Files = map[string]string{"org.criu.config": control.CRIUConfig}, map[string]string{control.CRIUConfig: "manage-cgroups=ignore\n"}
+	d.spec.Annotations = map[string]string{"org.criu.config": control.CRIUConfig}
+	d.Files = map[string]string{control.CRIUConfig: "manage-cgroups=ignore\n"}
 	criu := []string{"--work-path", control.CRIUDir, "--file-locks"}
 	return dialect{
-		all: []string{"--root", control.RuntimeRoot}, run: []string{"--preserve-fds", "2", "--no-new-keyring"}, restore: criu, save: criu,
-		exec: []string{"--preserve-fds", "3", "--detach"}, // or it would stay to copy the output, which the exit could overtake
+		all:     []string{"--root", control.RuntimeRoot},
+		run:     []string{"--preserve-fds", "2", "--no-new-keyring"},
+		restore: criu,
+		save:    criu,
+		exec:    []string{"--preserve-fds", "3", "--detach"}, // or it would stay to copy the output, which the exit could overtake
 	}
 }

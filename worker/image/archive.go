@@ -41,7 +41,8 @@ func readArchive(ref Reference) (*contents, error) {
 	}
 	if ref.pin == "" {
 		var err error
-		if images, err = chooseSaved(images, ref.tag); err != nil {
+		images, err = chooseSaved(images, ref.tag)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -50,7 +51,8 @@ func readArchive(ref Reference) (*contents, error) {
 		digest, err := a.decode(image.Config, maxConfig, &c)
 		if err != nil {
 			return nil, err
-		} else if ref.pin != "" && digest != ref.pin {
+		}
+		if ref.pin != "" && digest != ref.pin {
 			continue
 		}
 		var layers []blob
@@ -59,7 +61,10 @@ func readArchive(ref Reference) (*contents, error) {
 			if err != nil {
 				return nil, err
 			}
-			layers = append(layers, blob{size: m.size, open: func(context.Context) (io.ReadCloser, error) { return a.open(m) }})
+			layers = append(layers, blob{
+				size: m.size,
+				open: func(context.Context) (io.ReadCloser, error) { return a.open(m) },
+			})
 		}
 		return c.contents(digest, layers)
 	}
@@ -79,7 +84,8 @@ func chooseSaved(images []saved, tag string) ([]saved, error) {
 	})
 	if len(images) == 0 {
 		return nil, noSuchTag(tags)
-	} else if len(images) > 1 {
+	}
+	if len(images) > 1 {
 		return nil, whichTag(tags)
 	}
 	return images, nil
@@ -95,13 +101,16 @@ func (a *archive) scan() error {
 		h, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return invalid("it is not a whole tar archive; if it is compressed, decompress it first")
 		}
 		m := member{size: h.Size}
-		if m.offset, err = file.Seek(0, io.SeekCurrent); err != nil {
+		m.offset, err = file.Seek(0, io.SeekCurrent)
+		if err != nil {
 			return localError(err)
-		} else if h.Typeflag == tar.TypeSymlink {
+		}
+		if h.Typeflag == tar.TypeSymlink {
 			m.link = path.Join(path.Dir(h.Name), h.Linkname)
 		} else if h.Typeflag == tar.TypeLink {
 			m.link = h.Linkname

@@ -34,7 +34,8 @@ func (b blob) unpack(ctx context.Context, dir string, lowers []string, room *roo
 		return err
 	}
 	defer body.Close()
-	outer, inner := newDigester(b.digest), newDigester(b.diffID)
+	outer := newDigester(b.digest)
+	inner := newDigester(b.diffID)
 	raw := bufio.NewReaderSize(readerFunc(func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, errStopped
@@ -56,11 +57,14 @@ func (b blob) unpack(ctx context.Context, dir string, lowers []string, room *roo
 		return err
 	}
 	// A complaint about what is in a blob must wait until it is known to be the right one.
-	if _, failure := io.Copy(io.Discard, raw); failure != nil {
+	_, failure := io.Copy(io.Discard, raw)
+	if failure != nil {
 		return failure
-	} else if !outer.matches() || read.Load() != b.size {
+	}
+	if !outer.matches() || read.Load() != b.size {
 		return invalid("what was read as %s has another digest or size", b.digest)
-	} else if err == nil && !inner.matches() {
+	}
+	if err == nil && !inner.matches() {
 		return invalid("a layer does not have the diff ID %s that the configuration gives it", b.diffID)
 	}
 	return err

@@ -31,7 +31,8 @@ func (t *tree) create(name string, h *tar.Header, content io.Reader) error {
 	err := t.room.take(cost)
 	if err != nil {
 		return err
-	} else if h.Typeflag == tar.TypeDir {
+	}
+	if h.Typeflag == tar.TypeDir {
 		err = t.createDirectory(name)
 	} else if err = t.clear(name); err == nil {
 		err = t.createOther(name, h, content)
@@ -47,9 +48,13 @@ func (t *tree) createDirectory(name string) error {
 	old, err := t.stat(dir, name)
 	if err != nil || old.is(unix.S_IFDIR) {
 		return err
-	} else if err := t.clear(name); err != nil {
+	}
+	err = t.clear(name)
+	if err != nil {
 		return err
-	} else if err := unix.Mkdirat(dir, name, 0o700); err != nil || old == nil {
+	}
+	err = unix.Mkdirat(dir, name, 0o700)
+	if err != nil || old == nil {
 		return err
 	}
 	return makeOpaque(dir, name) // what was there hid the lower layers, and they stay hidden
@@ -83,13 +88,18 @@ func (t *tree) fill(file *os.File, size int64, content io.Reader) error {
 	}
 	for ; size > 0; size -= int64(len(t.buffer)) {
 		piece := t.buffer[:min(size, int64(len(t.buffer)))]
-		if _, err := io.ReadFull(content, piece); err != nil {
+		_, err := io.ReadFull(content, piece)
+		if err != nil {
 			return damaged(err)
-		} else if t.stopped() != nil {
+		}
+		if t.stopped() != nil {
 			return errStopped
-		} else if err := t.room.take(int64(len(piece)+block-1) / block * block); err != nil {
+		}
+		err = t.room.take(int64(len(piece)+block-1) / block * block)
+		if err != nil {
 			return err
-		} else if _, err := file.Write(piece); err != nil {
+		}
+		if _, err := file.Write(piece); err != nil {
 			return err
 		}
 	}
@@ -126,7 +136,8 @@ func (t *tree) clear(name string) error {
 	err := unix.Unlinkat(t.current().fd, name, 0)
 	if errors.Is(err, unix.EISDIR) {
 		return t.root.RemoveAll(path.Join(t.current().path, name))
-	} else if errors.Is(err, unix.ENOENT) {
+	}
+	if errors.Is(err, unix.ENOENT) {
 		return nil
 	}
 	return err
@@ -136,7 +147,8 @@ func (t *tree) clear(name string) error {
 func (t *tree) copyUp(name string, e *entry) (err error) {
 	h := e.header()
 	if e.is(unix.S_IFLNK) {
-		if h.Linkname, err = e.readlink(); err != nil {
+		h.Linkname, err = e.readlink()
+		if err != nil {
 			return err
 		}
 	}
@@ -158,7 +170,14 @@ func (e *entry) header() *tar.Header {
 	if e == nil {
 		return &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Unix(0, 0)}
 	}
-	h := &tar.Header{Typeflag: tar.TypeReg, Mode: int64(e.Mode), Uid: int(e.Uid), Gid: int(e.Gid), Size: e.Size, ModTime: time.Unix(e.Mtim.Unix())}
+	h := &tar.Header{
+		Typeflag: tar.TypeReg,
+		Mode:     int64(e.Mode),
+		Uid:      int(e.Uid),
+		Gid:      int(e.Gid),
+		Size:     e.Size,
+		ModTime:  time.Unix(e.Mtim.Unix()),
+	}
 	switch e.Mode & unix.S_IFMT {
 	case unix.S_IFLNK:
 		h.Typeflag = tar.TypeSymlink

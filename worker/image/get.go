@@ -47,7 +47,8 @@ func (s *Store) Get(ctx context.Context, ref Reference, options Options) (*Lease
 	lease, err := s.get(ctx, ref, options)
 	if err != nil && ctx.Err() != nil {
 		return nil, ctx.Err()
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
 	return lease, nil
@@ -55,9 +56,11 @@ func (s *Store) Get(ctx context.Context, ref Reference, options Options) (*Lease
 
 func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease, error) {
 	if ref.pin != "" {
-		if _, err := v1.NewHash(ref.pin); err != nil {
+		_, err := v1.NewHash(ref.pin)
+		if err != nil {
 			return nil, invalid("%.100q is not a digest", ref.pin)
-		} else if ref.digest != "" && ref.digest != ref.pin {
+		}
+		if ref.digest != "" && ref.digest != ref.pin {
 			return nil, fmt.Errorf("%w: it is not %s", ErrNotFound, ref.pin)
 		}
 	}
@@ -115,8 +118,11 @@ func (s *Store) cached(want request) *Lease {
 // lease needs s.mu, and a record that is complete.
 func (s *Store) lease(r *record) *Lease {
 	image := worker.Image{
-		Digest: r.Digest, WorkDir: r.WorkingDir,
-		Entrypoint: slices.Clone(r.Entrypoint), Command: slices.Clone(r.Cmd), Env: slices.Clone(r.Env),
+		Digest:     r.Digest,
+		WorkDir:    r.WorkingDir,
+		Entrypoint: slices.Clone(r.Entrypoint),
+		Command:    slices.Clone(r.Cmd),
+		Env:        slices.Clone(r.Env),
 	}
 	for _, key := range r.Layers {
 		s.layers[key].users++

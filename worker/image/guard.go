@@ -26,8 +26,13 @@ var (
 
 func newTransport() *http.Transport {
 	return &http.Transport{
-		Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, DisableCompression: true,
-		MaxIdleConns: 2 * maxTurns, IdleConnTimeout: patience, TLSHandshakeTimeout: patience, MaxResponseHeaderBytes: 64 << 10,
+		Proxy:                  http.ProxyFromEnvironment,
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		MaxIdleConns:           2 * maxTurns,
+		IdleConnTimeout:        patience,
+		TLSHandshakeTimeout:    patience,
+		MaxResponseHeaderBytes: 64 << 10,
 	}
 }
 
@@ -82,9 +87,11 @@ func (b *watchedBody) Read(p []byte) (n int, err error) {
 	b.timer.Reset(b.patience - b.waited)
 	n, b.err = b.body.Read(p)
 	inTime := b.timer.Stop()
-	b.waited, b.got = b.waited+time.Since(began), b.got+n
+	b.waited = b.waited + time.Since(began)
+	b.got = b.got + n
 	if b.got >= leastBytes {
-		b.waited, b.got = 0, 0
+		b.waited = 0
+		b.got = 0
 	}
 	switch {
 	case errors.Is(b.err, io.EOF):

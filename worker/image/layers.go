@@ -41,7 +41,9 @@ func (s *Store) release(keys []string) {
 // touch makes each layer a little older than the one beneath, without which it is of no use.
 func (s *Store) touch(keys []string, now time.Time) {
 	for i, key := range keys {
-		if l, at := s.layers[key], now.Add(-time.Duration(i)); at.After(l.used) {
+		l := s.layers[key]
+		at := now.Add(-time.Duration(i))
+		if at.After(l.used) {
 			l.used = at
 		}
 	}
@@ -66,7 +68,8 @@ func (s *Store) obtain(ctx context.Context, key string, beneath []string, b blob
 		watch(&making.read)
 		if !taken {
 			err := s.build(ctx, key, beneath, b, making)
-			if tries++; tries == maxTries || !errors.Is(err, errBroken) {
+			tries++
+			if tries == maxTries || !errors.Is(err, errBroken) {
 				return err
 			}
 		}
@@ -119,13 +122,19 @@ func (s *Store) build(ctx context.Context, key string, beneath []string, b blob,
 
 // publish gives a verified layer its name. One syncfs is far quicker than a sync of each file.
 func (s *Store) publish(dir *os.File, key string, size int64) error {
-	if err := os.WriteFile(dir.Name()+"/size", strconv.AppendInt(nil, size, 10), 0o600); err != nil {
+	err := os.WriteFile(dir.Name()+"/size", strconv.AppendInt(nil, size, 10), 0o600)
+	if err != nil {
 		return err
-	} else if err := unix.Syncfs(int(dir.Fd())); err != nil {
+	}
+	err = unix.Syncfs(int(dir.Fd()))
+	if err != nil {
 		return err
-	} else if err := os.Rename(dir.Name(), s.path("layers", key)); err != nil {
+	}
+	err = os.Rename(dir.Name(), s.path("layers", key))
+	if err != nil {
 		return err
-	} else if err := syncDir(s.path("layers")); err != nil {
+	}
+	if err := syncDir(s.path("layers")); err != nil {
 		return errors.Join(err, os.Rename(s.path("layers", key), dir.Name()))
 	}
 	return nil
@@ -139,7 +148,8 @@ func (s *Store) loadLayers() error {
 		size, damage := strconv.ParseInt(string(data), 10, 64)
 		_, missing := os.Stat(s.layerPath(l.key))
 		l.size = size
-		s.layers[l.key], s.size = l, s.size+size
+		s.layers[l.key] = l
+		s.size = s.size + size
 		if err := errors.Join(damage, missing); err != nil {
 			s.log.Warn("a cached layer is damaged, and goes unless a job uses it", "layer", l.key, "error", err)
 			s.discard(s.takeOut([]*layer{l}, 0))

@@ -85,7 +85,8 @@ func (r Reference) stamp() (string, error) {
 
 // openLocal opens only a regular file, and does not wait for a FIFO's writer.
 func openLocal(path string) (*os.File, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() {
 		return nil, invalid("%s is not a regular file", path)
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)

@@ -58,14 +58,18 @@ func readImage(ctx context.Context, from source, id string) (*contents, error) {
 		digest, err := readDocument(ctx, from, manifests, id, maxManifest, &m)
 		if err != nil {
 			return nil, err
-		} else if top == "" {
+		}
+		if top == "" {
 			top = digest
 		}
 		if m.SchemaVersion != 2 {
 			return nil, invalid("its manifest is not of schema version 2")
-		} else if m.Manifests == nil {
+		}
+		if m.Manifests == nil {
 			return m.contents(ctx, from, top)
-		} else if id, err = choosePlatform(m.Manifests); err != nil {
+		}
+		id, err = choosePlatform(m.Manifests)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -113,19 +117,22 @@ func choosePlatform(entries []v1.Descriptor) (string, error) {
 	}
 	if i < 0 {
 		return "", fmt.Errorf("%w: it is not built for %s", ErrNotFound, platform)
-	} else if entries[i].Digest.Hex == "" {
+	}
+	if entries[i].Digest.Hex == "" {
 		return "", invalid("an entry in its index has no digest")
 	}
 	return entries[i].Digest.String(), nil
 }
 
 func (m *manifest) contents(ctx context.Context, from source, digest string) (*contents, error) {
-	if t := m.Config.MediaType; t != types.OCIConfigJSON && t != types.DockerConfigJSON || m.Config.Digest.Hex == "" {
+	t := m.Config.MediaType
+	if t != types.OCIConfigJSON && t != types.DockerConfigJSON || m.Config.Digest.Hex == "" {
 		return nil, invalid("it is not a container image, but some other artifact")
 	}
 	var layers []blob
 	for _, d := range m.Layers {
-		switch kind := string(d.MediaType); {
+		kind := string(d.MediaType)
+		switch {
 		case len(d.URLs) > 0:
 			return nil, invalid("it has a foreign layer, which is kept outside its registry")
 		case !strings.Contains(kind, ".tar") || strings.HasSuffix(kind, "+encrypted"):
@@ -133,9 +140,13 @@ func (m *manifest) contents(ctx context.Context, from source, digest string) (*c
 		case d.Digest.Hex == "" || d.Size < 0:
 			return nil, invalid("it has a layer without a digest or a size")
 		}
-		layers = append(layers, blob{digest: d.Digest, size: d.Size, open: func(ctx context.Context) (io.ReadCloser, error) {
-			return from.open(ctx, blobs, d.Digest.String())
-		}})
+		layers = append(layers, blob{
+			digest: d.Digest,
+			size:   d.Size,
+			open: func(ctx context.Context) (io.ReadCloser, error) {
+				return from.open(ctx, blobs, d.Digest.String())
+			},
+		})
 	}
 	var c configuration
 	if _, err := readDocument(ctx, from, blobs, m.Config.Digest.String(), maxConfig, &c); err != nil {
@@ -163,15 +174,19 @@ func (c *configuration) contents(digest string, layers []blob) (*contents, error
 		return nil, invalid("its manifest has %d layers and its configuration %d", len(layers), len(c.RootFS.DiffIDs))
 	}
 	for i, diffID := range c.RootFS.DiffIDs {
-		if layers[i].diffID = diffID; diffID.Hex == "" {
+		layers[i].diffID = diffID
+		if diffID.Hex == "" {
 			return nil, invalid("it has a layer without a diff ID")
-		} else if layers[i].size > maxLayerBytes {
+		}
+		if layers[i].size > maxLayerBytes {
 			return nil, fmt.Errorf("%w: a layer is over the limit of %s", ErrTooLarge, bytesText(maxLayerBytes))
 		}
 	}
-	if err := c.Config.check(); err != nil {
+	err := c.Config.check()
+	if err != nil {
 		return nil, err
-	} else if len(layers) == 0 {
+	}
+	if len(layers) == 0 {
 		// An overlay needs something to lie on.
 		layers = []blob{{open: func(context.Context) (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("")), nil }}}
 	}
@@ -181,9 +196,11 @@ func (c *configuration) contents(digest string, layers []blob) (*contents, error
 func (d *defaults) check() error {
 	size := 0
 	for _, text := range slices.Concat(d.Entrypoint, d.Cmd, d.Env, []string{d.WorkingDir}) {
-		if size += len(text) + 16; size > maxDefaults { // each costs memory even if it is empty
+		size += len(text) + 16
+		if size > maxDefaults { // each costs memory even if it is empty
 			return fmt.Errorf("%w: its entrypoint, command and environment are over the limit of %s", ErrTooLarge, bytesText(maxDefaults))
-		} else if strings.ContainsRune(text, 0) {
+		}
+		if strings.ContainsRune(text, 0) {
 			return invalid("its entrypoint, command, environment or working directory has a NUL")
 		}
 	}

@@ -56,7 +56,9 @@ func (s *Store) remember(p *pull, result *record) error {
 
 // save needs s.saving.
 func (s *Store) save(r record, name, stamp string) error {
-	r.Name, r.Stamp, r.used = name, stamp, time.Now()
+	r.Name = name
+	r.Stamp = stamp
+	r.used = time.Now()
 	s.mu.Lock()
 	old := s.names[name]
 	s.mu.Unlock()
@@ -64,9 +66,12 @@ func (s *Store) save(r record, name, stamp string) error {
 		data, err := json.Marshal(r)
 		if err != nil {
 			return err
-		} else if err := atomicwriter.WriteFile(s.namePath(name), data, 0o600); err != nil {
+		}
+		err = atomicwriter.WriteFile(s.namePath(name), data, 0o600)
+		if err != nil {
 			return err
-		} else if err := syncDir(s.path("names")); err != nil {
+		}
+		if err := syncDir(s.path("names")); err != nil {
 			return err
 		}
 	}
@@ -85,14 +90,16 @@ func (s *Store) save(r record, name, stamp string) error {
 func (s *Store) loadNames() error {
 	entries, err := os.ReadDir(s.path("names"))
 	for _, entry := range entries {
-		path, r := s.path("names", entry.Name()), new(record)
+		path := s.path("names", entry.Name())
+		r := new(record)
 		data, _ := os.ReadFile(path)
 		info, err := entry.Info()
 		if err != nil || json.Unmarshal(data, r) != nil || s.namePath(r.Name) != path || !s.complete(r) {
 			s.remove(path)
 			continue
 		}
-		r.used, s.names[r.Name] = info.ModTime(), r
+		r.used = info.ModTime()
+		s.names[r.Name] = r
 		s.touch(r.Layers, r.used)
 	}
 	return err

@@ -30,7 +30,8 @@ func (s *Store) Pin(holder string, ref Reference) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.mu.Lock()
-	image, known := s.lookUp(ref.cacheName()), s.pins[holder] != nil
+	image := s.lookUp(ref.cacheName())
+	known := s.pins[holder] != nil
 	if known || image == nil || !s.complete(image) {
 		s.mu.Unlock()
 		if known {

@@ -40,9 +40,12 @@ func (s *Store) join(ctx context.Context, want request) (*Lease, *pull, error) {
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, nil, errClosed
-	} else if err := ctx.Err(); err != nil {
+	}
+	err := ctx.Err()
+	if err != nil {
 		return nil, nil, err
-	} else if lease := s.cached(want); lease != nil {
+	}
+	if lease := s.cached(want); lease != nil {
 		return lease, nil, nil
 	}
 	p := s.latest[want.ref.cacheName()]
@@ -50,7 +53,8 @@ func (s *Store) join(ctx context.Context, want request) (*Lease, *pull, error) {
 	if p == nil || p.stamp != want.stamp || !p.asked.IsZero() && p.asked.Before(want.since) {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		p = &pull{request: want, cancel: cancel, done: make(chan struct{})}
-		s.latest[want.ref.cacheName()], s.pulls[p] = p, struct{}{}
+		s.latest[want.ref.cacheName()] = p
+		s.pulls[p] = struct{}{}
 		s.pulling.Go(func() { s.run(ctx, p) })
 	}
 	p.waiters++
@@ -60,7 +64,8 @@ func (s *Store) join(ctx context.Context, want request) (*Lease, *pull, error) {
 func (s *Store) leave(p *pull) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if p.waiters--; p.waiters == 0 {
+	p.waiters--
+	if p.waiters == 0 {
 		s.retire(p)
 	}
 }
@@ -71,7 +76,8 @@ func (s *Store) retire(p *pull) {
 	if name := p.ref.cacheName(); s.latest[name] == p {
 		delete(s.latest, name)
 	}
-	if _, running := s.pulls[p]; !running && (p.waiters == 0 || p.err != nil) {
+	_, running := s.pulls[p]
+	if !running && (p.waiters == 0 || p.err != nil) {
 		s.release(p.held)
 		p.held = nil
 	}
@@ -91,7 +97,8 @@ func (s *Store) run(ctx context.Context, p *pull) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p.result, p.err = result, err
+	p.result = result
+	p.err = err
 	delete(s.pulls, p)
 	s.retire(p)
 	close(p.done)
@@ -118,14 +125,16 @@ func (s *Store) fetch(ctx context.Context, p *pull) (*record, error) {
 	}
 
 	r := &record{Digest: image.digest, defaults: image.defaults, asked: p.asked}
-	key, finished := hashText(p.ref.host), int64(0)
+	key := hashText(p.ref.host)
+	finished := int64(0)
 	for i, b := range image.layers {
 		key = hashText(key + " " + b.digest.String() + " " + b.diffID.String())
 		err := s.obtain(ctx, key, r.Layers, b, func(current *atomic.Int64) { p.advance(finished, total, current) })
 		if err != nil {
 			return nil, fmt.Errorf("%w (layer %d of %d)", err, i+1, len(image.layers))
 		}
-		r.Layers, finished = append(r.Layers, key), finished+b.size
+		r.Layers = append(r.Layers, key)
+		finished = finished + b.size
 		s.mu.Lock()
 		p.held = r.Layers
 		s.mu.Unlock()
@@ -147,7 +156,9 @@ func (s *Store) resolve(ctx context.Context, ref Reference) (*contents, error) {
 func (p *pull) advance(finished, total int64, current *atomic.Int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.finished, p.total, p.current = finished, total, current
+	p.finished = finished
+	p.total = total
+	p.current = current
 }
 
 func (p *pull) progress() (done, total int64) {
@@ -165,7 +176,8 @@ func (p *pull) wait(ctx context.Context, progress func(done, total int64)) error
 	defer tick.Stop()
 	told := int64(-1)
 	tell := func() {
-		if done, total := p.progress(); total > 0 && done > told {
+		done, total := p.progress()
+		if total > 0 && done > told {
 			told = done
 			progress(done, total)
 		}

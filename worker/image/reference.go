@@ -50,10 +50,12 @@ func Parse(text string) (Reference, error) {
 func parse(text string) (Reference, error) {
 	if len(text) > maxReference {
 		return Reference{}, invalid("its name is longer than the limit of %d bytes", maxReference)
-	} else if !utf8.ValidString(text) || strings.ContainsFunc(text, func(c rune) bool { return !strconv.IsPrint(c) }) {
+	}
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(c rune) bool { return !strconv.IsPrint(c) }) {
 		return Reference{}, invalid("%.100q has a character that cannot be printed", text)
 	}
-	if scheme, rest, ok := strings.Cut(text, ":"); ok && (scheme == layoutScheme || scheme == archiveScheme) {
+	scheme, rest, ok := strings.Cut(text, ":")
+	if ok && (scheme == layoutScheme || scheme == archiveScheme) {
 		path, tag, tagged := strings.Cut(rest, ":")
 		if !filepath.IsAbs(path) || tagged && tag == "" {
 			return Reference{}, invalid("%.100q is not %s:PATH[:TAG] with an absolute path", text, scheme)
@@ -65,7 +67,8 @@ func parse(text string) (Reference, error) {
 		if r.host == dockerHub && !strings.Contains(r.path, "/") {
 			r.path = "library/" + r.path
 		}
-		if _, ok := parsed.(name.Digest); ok {
+		_, ok := parsed.(name.Digest)
+		if ok {
 			r.digest = parsed.Identifier()
 		} else {
 			r.tag = parsed.Identifier()
@@ -78,7 +81,8 @@ func parse(text string) (Reference, error) {
 }
 
 func canonicalHost(host string) string {
-	if host = strings.ToLower(host); host == name.DefaultRegistry {
+	host = strings.ToLower(host)
+	if host == name.DefaultRegistry {
 		return dockerHub
 	}
 	return host
@@ -88,7 +92,8 @@ func canonicalHost(host string) string {
 func (r Reference) String() string {
 	if r.digest != "" {
 		return r.source() + "@" + r.digest
-	} else if r.tag != "" {
+	}
+	if r.tag != "" {
 		return r.source() + ":" + r.tag
 	}
 	return r.source()
@@ -152,7 +157,8 @@ func parsePattern(pattern string) (exact Reference, prefix string, err error) {
 	}
 	const below = "x/x" // two parts, so that "library/" is not implied
 	if above, ok := strings.CutSuffix(pattern, "/*"); ok {
-		if r, err := parse(above + "/" + below); err == nil && !r.Local() {
+		r, err := parse(above + "/" + below)
+		if err == nil && !r.Local() {
 			return Reference{}, strings.TrimSuffix(r.source(), below), nil
 		}
 	}

@@ -68,9 +68,11 @@ func (r *repository) connect(ctx context.Context, g *guard) error {
 	retrying := transport.NewRetry(g, transport.WithRetryStatusCodes(
 		http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
 	r.client.Transport, err = transport.NewWithContext(ctx, r.name.Registry, auth, retrying, []string{r.name.Scope(transport.PullScope)})
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode == http.StatusNotFound {
+	refusal, ok := errors.AsType[*transport.Error](err)
+	if ok && refusal.StatusCode == http.StatusNotFound {
 		return errNoRegistry
-	} else if err != nil {
+	}
+	if err != nil {
 		return r.explain(ctx, err)
 	}
 	return nil
@@ -100,17 +102,23 @@ func (r *repository) credentials(ctx context.Context) (authn.Authenticator, erro
 
 func (r *repository) open(ctx context.Context, kind, id string) (io.ReadCloser, error) {
 	// The transport changes the scheme, if the handshake found plain HTTP.
-	address := url.URL{Scheme: "https", Host: r.name.RegistryStr(), Path: "/v2/" + r.name.RepositoryStr() + "/" + kind + "/" + id}
+	address := url.URL{
+		Scheme: "https",
+		Host:   r.name.RegistryStr(),
+		Path:   "/v2/" + r.name.RepositoryStr() + "/" + kind + "/" + id,
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return nil, r.explain(ctx, err)
-	} else if kind == manifests {
+	}
+	if kind == manifests {
 		request.Header.Set("Accept", acceptedManifests)
 	}
 	response, err := r.client.Do(request)
 	if err != nil {
 		return nil, r.explain(ctx, err)
-	} else if response.StatusCode != http.StatusOK {
+	}
+	if response.StatusCode != http.StatusOK {
 		response.Body.Close()
 		return nil, statusError(response.StatusCode, kind)
 	}

@@ -30,7 +30,8 @@ func (r *room) check(n int64) error {
 	s := r.store
 	if n > maxLayerBytes-r.taken {
 		return fmt.Errorf("%w: a layer unpacks to more than the limit of %s", ErrTooLarge, bytesText(maxLayerBytes))
-	} else if s.maxBytes > 0 && r.beneath+r.taken+n > s.maxBytes {
+	}
+	if s.maxBytes > 0 && r.beneath+r.taken+n > s.maxBytes {
 		return fmt.Errorf("%w: it unpacks to more than the image cache's limit of %s", ErrTooLarge, bytesText(s.maxBytes))
 	}
 	short, err := s.diskShortage(n)
@@ -62,7 +63,8 @@ func (r *room) take(n int64) error {
 		}
 		if s.evict(max(short, over)) {
 			continue
-		} else if short > 0 {
+		}
+		if short > 0 {
 			return errDiskFull
 		}
 		return fmt.Errorf("%w: the rest of the image cache's %s is in use; try again when other jobs have ended, or checkpoints have been removed", ErrTooLarge, bytesText(s.maxBytes))
@@ -77,10 +79,12 @@ func (r *room) take(n int64) error {
 // diskShortage is how much must be freed before n bytes are written.
 func (s *Store) diskShortage(n int64) (int64, error) {
 	var disk unix.Statfs_t
-	if err := unix.Fstatfs(int(s.lock.Fd()), &disk); err != nil || disk.Blocks == 0 { // ramfs reports no size
+	err := unix.Fstatfs(int(s.lock.Fd()), &disk)
+	if err != nil || disk.Blocks == 0 { // ramfs reports no size
 		return 0, err
 	}
-	size, free := int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize
+	size := int64(disk.Blocks) * disk.Bsize
+	free := int64(disk.Bavail) * disk.Bsize
 	short := n + min(size/3, reserveBytes) - free
 	if disk.Ffree < min(disk.Files/3, reserveInodes) {
 		return max(short, 1), nil
@@ -106,7 +110,8 @@ func (s *Store) takeOut(layers []*layer, need int64) (dirs []string) {
 		// It can be let go at once: a shim locks a layer only while there is a lease on it.
 		if !locked(s.layerPath(l.key)) {
 			chosen = append(chosen, l)
-			if need -= l.size; need <= 0 {
+			need -= l.size
+			if need <= 0 {
 				break
 			}
 		}
@@ -116,7 +121,8 @@ func (s *Store) takeOut(layers []*layer, need int64) (dirs []string) {
 	}
 	for _, l := range chosen {
 		dir := s.path("tmp", l.key)
-		if err := os.Rename(s.path("layers", l.key), dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := os.Rename(s.path("layers", l.key), dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			s.log.Warn("cannot evict a layer", "error", err)
 			continue
 		}
@@ -141,7 +147,8 @@ func locked(path string) bool {
 func (s *Store) discard(dirs []string) {
 	if len(dirs) == 0 {
 		return
-	} else if err := syncDir(s.path("layers")); err != nil {
+	}
+	if err := syncDir(s.path("layers")); err != nil {
 		s.log.Warn("cannot evict a layer", "error", err)
 		return
 	}

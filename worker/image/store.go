@@ -63,10 +63,17 @@ func Open(config Config) (*Store, error) {
 		return nil, errors.New("the image cache needs a directory, and a size that is not negative")
 	}
 	s := &Store{
-		maxBytes: config.MaxBytes, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		http: newTransport(), patience: patience, turns: make(chan struct{}, maxTurns),
-		layers: map[string]*layer{}, builds: map[string]*build{}, names: map[string]*record{},
-		pins: map[string]*record{}, pulls: map[*pull]struct{}{}, latest: map[string]*pull{},
+		maxBytes: config.MaxBytes,
+		log:      cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		http:     newTransport(),
+		patience: patience,
+		turns:    make(chan struct{}, maxTurns),
+		layers:   map[string]*layer{},
+		builds:   map[string]*build{},
+		names:    map[string]*record{},
+		pins:     map[string]*record{},
+		pulls:    map[*pull]struct{}{},
+		latest:   map[string]*pull{},
 	}
 	for _, host := range config.Insecure {
 		if !hostSyntax.MatchString(canonicalHost(host)) {
@@ -84,13 +91,19 @@ func Open(config Config) (*Store, error) {
 }
 
 func (s *Store) claim(dir string) (err error) {
-	if s.dir, err = filepath.Abs(dir); err != nil {
+	s.dir, err = filepath.Abs(dir)
+	if err != nil {
 		return err
-	} else if err := os.MkdirAll(s.dir, 0o700); err != nil {
+	}
+	err = os.MkdirAll(s.dir, 0o700)
+	if err != nil {
 		return err
-	} else if s.lock, err = os.Open(s.dir); err != nil {
+	}
+	s.lock, err = os.Open(s.dir)
+	if err != nil {
 		return err
-	} else if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+	}
+	if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		s.lock.Close()
 		return fmt.Errorf("%s is in use by another process: %w", s.dir, err)
 	}
@@ -124,7 +137,9 @@ func (s *Store) checkVersion() error {
 	data, err := os.ReadFile(s.path("version"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return atomicwriter.WriteFile(s.path("version"), []byte(formatVersion+"\n"), 0o600)
-	} else if found := strings.TrimSpace(string(data)); err == nil && found != formatVersion {
+	}
+	found := strings.TrimSpace(string(data))
+	if err == nil && found != formatVersion {
 		return fmt.Errorf("%s has the format %.20q, and this version reads only %s: upgrade, or remove it while no job runs", s.dir, found, formatVersion)
 	}
 	return err

@@ -71,9 +71,12 @@ func (t *tree) open(ctx context.Context, dir string, lowers []string) error {
 		}
 		t.lowers = append(t.lowers, fd)
 	}
-	if err := os.Mkdir(dir, 0o700); err != nil {
+	err := os.Mkdir(dir, 0o700)
+	if err != nil {
 		return err
-	} else if t.root, err = os.OpenRoot(dir); err != nil {
+	}
+	t.root, err = os.OpenRoot(dir)
+	if err != nil {
 		return err
 	}
 	fd, err := openDirectory(unix.AT_FDCWD, dir)
@@ -118,19 +121,25 @@ func (t *tree) leaveTo(depth int) (err error) {
 // walk makes a directory current, and creates what is missing. It follows links as a job would,
 // for which ".." and "/" end at the root.
 func (t *tree) walk(dir string) error {
-	names, depth := strings.Split(dir, "/"), 1
+	names := strings.Split(dir, "/")
+	depth := 1
 	for len(names) > 0 && depth < len(t.stack) && t.stack[depth].name == names[0] {
-		names, depth = names[1:], depth+1
+		names = names[1:]
+		depth = depth + 1
 	}
 	err := t.leaveTo(depth)
 	for links := 0; err == nil && len(names) > 0; {
 		var link string
 		link, err = t.enter(names[0])
-		if names = names[1:]; link == "" {
+		names = names[1:]
+		if link == "" {
 			continue
-		} else if links++; links > maxSymlinks {
+		}
+		links++
+		if links > maxSymlinks {
 			return invalid("a path goes through too many symbolic links")
-		} else if path.IsAbs(link) {
+		}
+		if path.IsAbs(link) {
 			err = t.leaveTo(1)
 		}
 		names = append(strings.Split(link, "/"), names...)
@@ -140,9 +149,11 @@ func (t *tree) walk(dir string) error {
 
 // enter takes one step, unless name is a symbolic link, whose target it returns.
 func (t *tree) enter(name string) (link string, err error) {
-	if err := t.step(); err != nil || name == "" || name == "." {
+	err = t.step()
+	if err != nil || name == "" || name == "." {
 		return "", err
-	} else if name == ".." {
+	}
+	if name == ".." {
 		return "", t.leaveTo(max(len(t.stack)-1, 1))
 	}
 	e, own, err := t.find(name)
@@ -168,7 +179,8 @@ func (t *tree) push(name string) (err error) {
 	}
 	parent := t.current()
 	d := &directory{name: name, path: path.Join(parent.path, name)}
-	if d.fd, err = openDirectory(parent.fd, name); err != nil {
+	d.fd, err = openDirectory(parent.fd, name)
+	if err != nil {
 		return err
 	}
 	t.stack = append(t.stack, d)
@@ -180,7 +192,8 @@ func (t *tree) push(name string) (err error) {
 	hidden, err := opaque(d.fd, ".")
 	for i := 0; err == nil && !hidden && i < len(parent.lowers); i++ {
 		var e *entry
-		if e, err = t.stat(parent.lowers[i], d.path); e.is(unix.S_IFDIR) {
+		e, err = t.stat(parent.lowers[i], d.path)
+		if e.is(unix.S_IFDIR) {
 			d.lowers = append(d.lowers, e.dir)
 			hidden, err = opaque(e.dir, e.path)
 		} else {
@@ -196,7 +209,8 @@ func opaque(dir int, name string) (bool, error) {
 		return false, err
 	}
 	defer unix.Close(fd)
-	if _, err = unix.Fgetxattr(fd, opaqueAttribute, nil); errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) {
+	_, err = unix.Fgetxattr(fd, opaqueAttribute, nil)
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) {
 		return false, nil
 	}
 	return err == nil, err
@@ -204,9 +218,11 @@ func opaque(dir int, name string) (bool, error) {
 
 // find returns what a job would see at a name in the current directory, and whether this layer has it.
 func (t *tree) find(name string) (e *entry, own bool, err error) {
-	if e, err = t.stat(t.current().fd, name); err != nil || e.whiteout() {
+	e, err = t.stat(t.current().fd, name)
+	if err != nil || e.whiteout() {
 		return nil, false, err
-	} else if e != nil {
+	}
+	if e != nil {
 		return e, true, nil
 	}
 	e, err = t.below(name)
@@ -217,9 +233,11 @@ func (t *tree) find(name string) (e *entry, own bool, err error) {
 func (t *tree) below(name string) (*entry, error) {
 	d := t.current()
 	for _, root := range d.lowers {
-		if e, err := t.stat(root, path.Join(d.path, name)); err != nil || e.whiteout() {
+		e, err := t.stat(root, path.Join(d.path, name))
+		if err != nil || e.whiteout() {
 			return nil, err
-		} else if e != nil {
+		}
+		if e != nil {
 			return e, nil
 		}
 	}
@@ -232,18 +250,22 @@ func (t *tree) stat(dir int, path string) (*entry, error) {
 		return nil, err
 	}
 	e := &entry{dir: dir, path: path}
-	if err := unix.Fstatat(dir, path, &e.Stat_t, unix.AT_SYMLINK_NOFOLLOW); errors.Is(err, unix.ENOENT) {
+	err := unix.Fstatat(dir, path, &e.Stat_t, unix.AT_SYMLINK_NOFOLLOW)
+	if errors.Is(err, unix.ENOENT) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return e, nil
 }
 
 func (t *tree) step() error {
-	if t.steps++; t.steps > maxSteps {
+	t.steps++
+	if t.steps > maxSteps {
 		return fmt.Errorf("%w: a layer's paths take too long to follow", ErrTooLarge)
-	} else if t.stopped() != nil {
+	}
+	if t.stopped() != nil {
 		return errStopped
 	}
 	return nil

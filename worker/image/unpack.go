@@ -39,7 +39,8 @@ func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, 
 	allowance := int64(maxOverhead)
 	bounded := readerFunc(func(p []byte) (int, error) {
 		n, err := stream.Read(p)
-		if allowance -= int64(n); allowance < 0 {
+		allowance -= int64(n)
+		if allowance < 0 {
 			return 0, fmt.Errorf("%w: a layer has more than %s of padding and headers", ErrTooLarge, bytesText(maxOverhead))
 		}
 		return n, err
@@ -50,7 +51,8 @@ func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, 
 		if errors.Is(err, io.EOF) {
 			_, err := io.Copy(io.Discard, bounded) // the diff ID covers the padding
 			return damaged(err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return damaged(err)
 		}
 		allowance += block
@@ -65,7 +67,8 @@ func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, 
 		}
 		if errors.Is(err, ErrInvalid) {
 			return fmt.Errorf("%w, at %.100q", err, h.Name)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -79,16 +82,20 @@ func (t *tree) apply(h *tar.Header, content io.Reader) error {
 	dir, name, err := split(h.Name)
 	if err != nil || strings.Contains("/"+dir, "/"+whiteoutPrefix) { // those are AUFS's own directories
 		return err
-	} else if name == "." && h.Typeflag != tar.TypeDir {
+	}
+	if name == "." && h.Typeflag != tar.TypeDir {
 		return invalid("its root is not a directory")
-	} else if name == "." {
+	}
+	if name == "." {
 		return t.setRoot(h)
-	} else if err := t.walk(dir); err != nil {
+	}
+	if err := t.walk(dir); err != nil {
 		return err
 	}
 	if name == opaqueMarker {
 		return t.hideAll()
-	} else if hidden, ok := strings.CutPrefix(name, whiteoutPrefix); ok {
+	}
+	if hidden, ok := strings.CutPrefix(name, whiteoutPrefix); ok {
 		return t.hide(hidden)
 	}
 	switch h.Typeflag {
@@ -109,7 +116,8 @@ func split(full string) (dir, name string, err error) {
 	clean := path.Clean(strings.TrimLeft(full, "/"))
 	if clean == ".." || strings.HasPrefix(clean, "../") {
 		return "", "", invalid("a path climbs out of the image")
-	} else if len(clean) >= unix.PathMax {
+	}
+	if len(clean) >= unix.PathMax {
 		return "", "", unix.ENAMETOOLONG
 	}
 	return path.Dir(clean), path.Base(clean), nil
@@ -127,9 +135,11 @@ func (t *tree) hide(name string) error {
 	own, err := t.stat(t.current().fd, name)
 	if own.is(unix.S_IFDIR) {
 		return makeOpaque(t.current().fd, name)
-	} else if own != nil || err != nil {
+	}
+	if own != nil || err != nil {
 		return err
-	} else if err := t.room.take(entryCost); err != nil {
+	}
+	if err := t.room.take(entryCost); err != nil {
 		return err
 	}
 	return unix.Mknodat(t.current().fd, name, unix.S_IFCHR, 0)
@@ -162,9 +172,11 @@ func eachName(dir int, do func(string) error) error {
 		names, err := file.Readdirnames(1)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
-		} else if err := do(names[0]); err != nil {
+		}
+		if err := do(names[0]); err != nil {
 			return err
 		}
 	}
@@ -185,7 +197,8 @@ func (t *tree) link(dir, name, target string) error {
 	targetDir, targetName, err := split(target)
 	if err != nil {
 		return err
-	} else if err := t.walk(targetDir); err != nil {
+	}
+	if err := t.walk(targetDir); err != nil {
 		return err
 	}
 	e, own, err := t.find(targetName)
@@ -205,9 +218,11 @@ func (t *tree) link(dir, name, target string) error {
 		return err
 	}
 	defer unix.Close(from)
-	if err := t.walk(dir); err != nil {
+	err = t.walk(dir)
+	if err != nil {
 		return err
-	} else if own := path.Join(t.current().path, name); own == targetPath {
+	}
+	if own := path.Join(t.current().path, name); own == targetPath {
 		return nil
 	} else if strings.HasPrefix(targetPath, own+"/") {
 		return invalid("a hard link replaces the directory that holds its file")

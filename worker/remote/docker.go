@@ -28,8 +28,24 @@ func (e Engine) GoString() string { return e.Address }
 // Docker returns the runtime "docker". A job needs an image with a [worker.Image.Name]. With the OS windows
 // in its terms, it has no pids limit, and is experimental: no Windows engine has been tried.
 func Docker(engine Engine, terms Terms) worker.Runtime {
-	can := worker.Capabilities{Images: true, JoinNetwork: true, Enforces: worker.Enforced{CPULimit: true, MemoryLimit: true, PidsLimit: far.GoName(terms.OS) != "windows", Isolation: true}}
-	target := docker.Target{Address: engine.Address, CA: engine.CA, Cert: engine.Cert, Key: engine.Key, Logins: engine.Logins, Want: terms.platform()}
+	can := worker.Capabilities{
+		Images:      true,
+		JoinNetwork: true,
+		Enforces: worker.Enforced{
+			CPULimit:    true,
+			MemoryLimit: true,
+			PidsLimit:   far.GoName(terms.OS) != "windows",
+			Isolation:   true,
+		},
+	}
+	target := docker.Target{
+		Address: engine.Address,
+		CA:      engine.CA,
+		Cert:    engine.Cert,
+		Key:     engine.Key,
+		Logins:  engine.Logins,
+		Want:    terms.platform(),
+	}
 	if engine.Via != nil {
 		target.Via = new(engine.Via.with(Terms{}))
 	}

@@ -65,8 +65,16 @@ func (h Host) GoString() string { return h.Address }
 
 func (h Host) with(terms Terms) far.Host {
 	return far.Host{
-		Address: h.Address, User: h.User, Password: h.Password, Key: h.Key, HostKeys: h.HostKeys, KnownHosts: h.KnownHosts,
-		TLS: h.TLS, CA: h.CA, Dir: h.Dir, Want: terms.platform(),
+		Address:    h.Address,
+		User:       h.User,
+		Password:   h.Password,
+		Key:        h.Key,
+		HostKeys:   h.HostKeys,
+		KnownHosts: h.KnownHosts,
+		TLS:        h.TLS,
+		CA:         h.CA,
+		Dir:        h.Dir,
+		Want:       terms.platform(),
 	}
 }
 
@@ -82,12 +90,19 @@ type runtime struct {
 // newRuntime takes the target that the opener of that name in jobd-remote decodes.
 func newRuntime(name string, can worker.Capabilities, terms Terms, target any, probe func(context.Context) (string, error)) worker.Runtime {
 	can.Remote = true
-	return &runtime{name: name, can: can, probe: probe, Sealed: driver.Seal(func(plan *driver.Plan) (err error) {
-		job := &plan.Launch.Remote.Job
-		job.Runtime, job.LostAfter, job.MaxFetchBytes = name, cmp.Or(terms.LostAfter, DefaultLostAfter), cmp.Or(terms.MaxFetchBytes, DefaultMaxFetchBytes)
-		job.Target, err = json.Marshal(target)
-		return err
-	})}
+	return &runtime{
+		name:  name,
+		can:   can,
+		probe: probe,
+		Sealed: driver.Seal(func(plan *driver.Plan) (err error) {
+			job := &plan.Launch.Remote.Job
+			job.Runtime = name
+			job.LostAfter = cmp.Or(terms.LostAfter, DefaultLostAfter)
+			job.MaxFetchBytes = cmp.Or(terms.MaxFetchBytes, DefaultMaxFetchBytes)
+			job.Target, err = json.Marshal(target)
+			return err
+		}),
+	}
 }
 
 func (r *runtime) Name() string                      { return r.name }

@@ -35,7 +35,8 @@ type arrayFlags struct {
 }
 
 func (f *arrayFlags) apply(request *jobv1.RunJobRequest) (err error) {
-	switch single := f.Array == "" && f.EachLine == ""; {
+	single := f.Array == "" && f.EachLine == ""
+	switch {
 	case single && (f.Parallel != 0 || f.MaxFailures != 0):
 		return errors.New("--parallel and --max-failures are for arrays; add --array or --each-line")
 	case single:
@@ -47,10 +48,12 @@ func (f *arrayFlags) apply(request *jobv1.RunJobRequest) (err error) {
 	if f.EachLine == "" {
 		return nil
 	}
-	name, file := "stdin", os.Stdin
+	name := "stdin"
+	file := os.Stdin
 	if f.EachLine != "-" {
 		name = string(f.EachLine)
-		if file, err = os.Open(name); err != nil {
+		file, err = os.Open(name)
+		if err != nil {
 			return fmt.Errorf("--each-line: %w", err)
 		}
 		defer file.Close()
@@ -85,7 +88,8 @@ func readItems(name string, file io.Reader, room int) (items []string, _ error) 
 		if strings.TrimSpace(item) == "" {
 			continue
 		}
-		items, room = append(items, item), room-protowire.SizeTag(1)-protowire.SizeBytes(len(item))
+		items = append(items, item)
+		room = room - protowire.SizeTag(1) - protowire.SizeBytes(len(item))
 		switch {
 		case strings.ContainsRune(item, 0):
 			return nil, fmt.Errorf("%s:%d: the line has a NUL byte, which no argument can hold; give UTF-8 text with one item to a line", name, number)
@@ -97,11 +101,14 @@ func readItems(name string, file io.Reader, room int) (items []string, _ error) 
 			return nil, fmt.Errorf("%s:%d: the items pass the %s that one request can hold; split the file", name, number, byteCount(maxRequest))
 		}
 	}
-	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+	err := lines.Err()
+	if errors.Is(err, bufio.ErrTooLong) {
 		return nil, fmt.Errorf("%s:%d: the line is over the %s that an argument can hold; send data with --input", name, number, byteCount(maxLine))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("--each-line: %w", err)
-	} else if len(items) == 0 {
+	}
+	if len(items) == 0 {
 		return nil, fmt.Errorf("%s is empty or blank, and an array needs at least one item", name)
 	}
 	return items, nil
@@ -109,7 +116,8 @@ func readItems(name string, file io.Reader, room int) (items []string, _ error) 
 
 // scanAnyLines ends a line at LF, CRLF or CR.
 func scanAnyLines(data []byte, atEOF bool) (advance int, line []byte, _ error) {
-	if end := bytes.IndexAny(data, "\r\n"); end >= 0 && data[end] == '\r' && end+1 < len(data) && data[end+1] != '\n' {
+	end := bytes.IndexAny(data, "\r\n")
+	if end >= 0 && data[end] == '\r' && end+1 < len(data) && data[end+1] != '\n' {
 		return end + 1, data[:end], nil
 	}
 	return bufio.ScanLines(data, atEOF)

@@ -28,15 +28,20 @@ func (c *attachCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	job := response.GetJob()
-	id, terminal := job.GetId(), job.GetRequest().GetTerminal() != nil
+	id := job.GetId()
+	terminal := job.GetRequest().GetTerminal() != nil
 	if !terminal && !job.GetRequest().GetStdin() {
 		return fmt.Errorf("job %s was started without -i or -t, so it takes no input; jobc stream %[1]s shows its output", shortID(id))
 	}
 	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED {
 		explainWait(id, job.GetStatus(), terminal && isTerminal(os.Stdin))
 	}
-	link := linkTo(s, &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: attachTail}}, terminal)
-	link.rejoined, link.endOn = true, []os.Signal{os.Interrupt, syscall.SIGTERM}
+	link := linkTo(s, &jobv1.StreamJobOutputRequest{
+		Id:    id,
+		Start: &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: attachTail},
+	}, terminal)
+	link.rejoined = true
+	link.endOn = []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !hasEnded(job.GetStatus()) {
 		link.input = s.MoreInput(ctx, id)
 	}

@@ -44,7 +44,12 @@ func (c *connection) dial(onOutage func(error)) (*client.Client, certs.Bundle, e
 func (c *connection) files(file connection) (files certs.Files, err error) {
 	files = certs.Files{Dir: c.CertsDir, CA: c.CACert, Cert: c.ClientCert, Key: c.ClientKey}
 	if files.Dir == "" { // a bundle that is given outranks all of the file's
-		files = certs.Files{Dir: file.CertsDir, CA: cmp.Or(c.CACert, file.CACert), Cert: cmp.Or(c.ClientCert, file.ClientCert), Key: cmp.Or(c.ClientKey, file.ClientKey)}
+		files = certs.Files{
+			Dir:  file.CertsDir,
+			CA:   cmp.Or(c.CACert, file.CACert),
+			Cert: cmp.Or(c.ClientCert, file.ClientCert),
+			Key:  cmp.Or(c.ClientKey, file.ClientKey),
+		}
 	}
 	if files.Dir == "" && (files.CA == "" || files.Cert == "" || files.Key == "") {
 		files.Dir, err = findBundle()

@@ -20,8 +20,14 @@ type containerFlags struct {
 }
 
 func (f *containerFlags) apply(r *jobv1.RunJobRequest) {
-	r.Runtime, r.Image, r.Rootfs, r.Pull, r.NoEntrypoint = string(f.Runtime), string(f.Image), string(f.Rootfs), f.Pull, f.NoEntrypoint
-	r.Mounts, r.Devices, r.Gpus = f.Mount, f.Device, f.GPUs
+	r.Runtime = string(f.Runtime)
+	r.Image = string(f.Image)
+	r.Rootfs = string(f.Rootfs)
+	r.Pull = f.Pull
+	r.NoEntrypoint = f.NoEntrypoint
+	r.Mounts = f.Mount
+	r.Devices = f.Device
+	r.Gpus = f.GPUs
 }
 
 // mountList is a flag that may be repeated.
@@ -30,7 +36,8 @@ type mountList []*jobv1.Mount
 func (l *mountList) UnmarshalText(text []byte) error {
 	source, rest, _ := strings.Cut(string(text), ":")
 	target, mode, hasMode := strings.Cut(rest, ":")
-	if mode = strings.ToLower(mode); !strings.HasPrefix(source, "/") || !strings.HasPrefix(target, "/") || hasMode && mode != "ro" && mode != "rw" {
+	mode = strings.ToLower(mode)
+	if !strings.HasPrefix(source, "/") || !strings.HasPrefix(target, "/") || hasMode && mode != "ro" && mode != "rw" {
 		return fmt.Errorf("%q is not a mount; write two absolute paths, the server's and the job's, as in /srv/data:/mnt/data or /srv/data:/mnt/data:ro", text)
 	}
 	*l = append(*l, &jobv1.Mount{Source: source, Target: target, ReadOnly: mode == "ro"})
@@ -54,7 +61,8 @@ func describeContainer(out sheet, request *jobv1.RunJobRequest, status *jobv1.Jo
 		out.add("Mount", m.GetSource()+":"+m.GetTarget()+map[bool]string{true: ":ro"}[m.GetReadOnly()])
 	}
 	out.add("Device", request.GetDevices()...)
-	if given := status.GetGpus(); len(given) > 0 {
+	given := status.GetGpus()
+	if len(given) > 0 {
 		out.add("GPUs", strings.Join(given, ", "))
 	} else if request.GetGpus() > 0 {
 		out.add("GPUs", fmt.Sprint(request.GetGpus()))

@@ -46,7 +46,9 @@ func isDevice(path string) bool {
 	info, err := os.Stat(path)
 	if err != nil || info.IsDir() {
 		return false
-	} else if dir := filepath.Dir(path); dir == "/dev" || dir == "/dev/fd" {
+	}
+	dir := filepath.Dir(path)
+	if dir == "/dev" || dir == "/dev/fd" {
 		return true
 	}
 	info, err = os.Lstat(path) // a link may be from an earlier copy
@@ -55,7 +57,8 @@ func isDevice(path string) bool {
 
 func (c *cpCommand) pour(ctx context.Context, s *session, id, path string, to *os.File) error {
 	var bar *progressBar
-	if info, err := to.Stat(); err == nil && info.Mode().IsRegular() { // anything else may end up on the same terminal
+	info, err := to.Stat()
+	if err == nil && info.Mode().IsRegular() { // anything else may end up on the same terminal
 		bar = newProgressBar()
 	}
 	defer bar.clear()

@@ -53,10 +53,17 @@ func (c *dashboardCommand) Run(ctx context.Context, s *session, settings *connec
 	p := &proxy{servers: strings.Split(bundle.Address, ","), secret: rand.Text()}
 	p.forward = &httputil.ReverseProxy{
 		Transport: &http.Transport{
-			TLSClientConfig: secure, ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second},
-			DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext, TLSHandshakeTimeout: 10 * time.Second,
+			TLSClientConfig:     secure,
+			ForceAttemptHTTP2:   true,
+			HTTP2:               &http.HTTP2Config{SendPingTimeout: 10 * time.Second},
+			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			TLSHandshakeTimeout: 10 * time.Second,
 		},
-		Rewrite: p.rewrite, ModifyResponse: p.adjust, ErrorHandler: p.unreachable, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite:        p.rewrite,
+		ModifyResponse: p.adjust,
+		ErrorHandler:   p.unreachable,
+		FlushInterval:  -1,
+		ErrorLog:       log.New(io.Discard, "", 0),
 	}
 	address := "http://" + listener.Addr().String() + "/" + p.secret + "/"
 	fmt.Println(address)
@@ -79,7 +86,8 @@ type proxy struct {
 // openBrowser goes by way of a file that only the user can read, since any account can see the
 // browser's command line.
 func openBrowser(address string) {
-	browser.Stdout, browser.Stderr = os.Stderr, io.Discard
+	browser.Stdout = os.Stderr
+	browser.Stderr = io.Discard
 	file, err := os.CreateTemp("", "jobc-dashboard-*.html")
 	if err == nil {
 		time.AfterFunc(30*time.Second, func() { _ = os.Remove(file.Name()) }) // if jobc ends first, so does the secret's worth
@@ -96,7 +104,8 @@ func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byt
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	first, _, within := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
 	host, _, _ := net.SplitHostPort(r.Host) // any port, so that ssh -L works
-	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
+	origin := r.Header.Get("Origin")
+	site := r.Header.Get("Sec-Fetch-Site")
 	opening := r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document" && r.URL.Path == "/"+p.secret+"/"
 	switch {
 	case host != "127.0.0.1" && host != "localhost": // as when another site's name is made to point here
@@ -119,7 +128,9 @@ func (p *proxy) moveOn(failed string) {
 
 func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 	server := *cmp.Or(p.current.Load(), &p.servers[0])
-	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host = "https", server, server
+	r.Out.URL.Scheme = "https"
+	r.Out.URL.Host = server
+	r.Out.Host = server
 	for _, name := range []string{"Origin", "Referer", "Cookie", "Sec-Fetch-Site"} { // these tell of the proxy, not of jobd
 		r.Out.Header.Del(name)
 	}
@@ -143,5 +154,8 @@ func (p *proxy) unreachable(w http.ResponseWriter, r *http.Request, err error) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(http.StatusBadGateway)
-	_ = json.NewEncoder(w).Encode(map[string]string{"code": "unavailable", "message": fmt.Sprintf("cannot reach jobd at %s: %v", r.Host, err)}) //nolint:errchkjson // only if the browser has gone
+	_ = json.NewEncoder(w).Encode(map[string]string{
+		"code":    "unavailable",
+		"message": fmt.Sprintf("cannot reach jobd at %s: %v", r.Host, err),
+	}) //nolint:errchkjson // only if the browser has gone
 }

@@ -44,11 +44,13 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: c.ID})
 	if err != nil {
 		return err
-	} else if s.json {
+	}
+	if s.json {
 		return printJSON(response)
 	}
 	job := response.GetJob()
-	request, status := job.GetRequest(), job.GetStatus()
+	request := job.GetRequest()
+	status := job.GetStatus()
 	out := newSheet()
 	out.add("ID", job.GetId())
 	out.add("Name", request.GetName())
@@ -92,7 +94,8 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 		return out.Flush()
 	}
 	out.add("Output", byteCount(status.GetOutputBytes()))
-	if err := out.Flush(); err != nil || status.GetOutputBytes() == 0 || status.GetUnreachable() {
+	err = out.Flush()
+	if err != nil || status.GetOutputBytes() == 0 || status.GetUnreachable() {
 		return err
 	}
 	return printLastLines(ctx, s, job.GetId())
@@ -139,7 +142,9 @@ func describeUsage(out sheet, status *jobv1.JobStatus) {
 	if cache := usage.GetPeakCacheBytes(); cache > 0 {
 		out.add("Peak file cache", byteCount(cache)+ofMember)
 	}
-	if read, written := usage.GetIoReadBytes(), usage.GetIoWriteBytes(); read+written > 0 {
+	read := usage.GetIoReadBytes()
+	written := usage.GetIoWriteBytes()
+	if read+written > 0 {
 		out.add("Disk I/O", byteCount(read)+" read, "+byteCount(written)+" written")
 	}
 	if network := usage.GetNetwork(); network != nil {
@@ -165,7 +170,11 @@ func describeLimits(l *jobv1.Limits) string {
 
 func printLastLines(ctx context.Context, s *session, id string) error {
 	var text strings.Builder
-	request := &jobv1.StreamJobOutputRequest{Id: id, NoFollow: true, Start: &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: lastBytes}}
+	request := &jobv1.StreamJobOutputRequest{
+		Id:       id,
+		NoFollow: true,
+		Start:    &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: lastBytes},
+	}
 	stream, err := s.StreamJobOutput(ctx, request) // once, since its node may be away for long
 	if err != nil {
 		return err
@@ -173,7 +182,8 @@ func printLastLines(ctx context.Context, s *session, id string) error {
 	defer stream.Close()
 	for stream.Receive() {
 		message := stream.Msg()
-		if text.Write(message.GetOutput()); message.GetGap() != nil {
+		text.Write(message.GetOutput())
+		if message.GetGap() != nil {
 			fmt.Fprintf(&text, "\n[%s]\n", describeGap(message.GetGap()))
 		}
 	}

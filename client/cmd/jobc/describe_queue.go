@@ -31,7 +31,9 @@ func describeQueueing(out sheet, job *jobv1.Job) {
 	}
 	out.add("Not before", clock(request.GetStartAt()))
 	out.add("Reserves", describeReservation(job))
-	if retries, pause := request.GetRetries(), request.GetRetryDelay(); retries > 0 && pause != nil {
+	retries := request.GetRetries()
+	pause := request.GetRetryDelay()
+	if retries > 0 && pause != nil {
 		out.add("Retries", fmt.Sprintf("%d, the first after %v", retries, pause.AsDuration()))
 	} else if retries > 0 {
 		out.add("Retries", fmt.Sprint(retries))
@@ -66,7 +68,8 @@ func describeAttempts(out sheet, job *jobv1.Job) {
 	for _, earlier := range job.GetEarlierAttempts() {
 		out.add(fmt.Sprint("Attempt ", earlier.GetAttempt()), strings.TrimSuffix(outcomeLine(earlier)+", on "+cmp.Or(earlier.GetInstance(), earlier.GetNode()), ", on "))
 	}
-	if attempt := job.GetStatus().GetAttempt(); attempt > 1 && job.GetStatus().GetArray() == nil {
+	attempt := job.GetStatus().GetAttempt()
+	if attempt > 1 && job.GetStatus().GetArray() == nil {
 		out.add(fmt.Sprint("Attempt ", attempt), statusLine(job.GetStatus()))
 	}
 }
@@ -81,7 +84,8 @@ func describeArray(ctx context.Context, s *session, out sheet, job *jobv1.Job) e
 		out.add("Index", fmt.Sprint(job.GetIndex()))
 		out.add("Item", job.GetItem())
 	}
-	counts, array := job.GetStatus().GetArray(), job.GetRequest().GetArray()
+	counts := job.GetStatus().GetArray()
+	array := job.GetRequest().GetArray()
 	if counts == nil {
 		return nil
 	}

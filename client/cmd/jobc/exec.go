@@ -29,9 +29,11 @@ func (execCommand) Help() string {
 
 func (c *execCommand) request() (request *jobv1.ExecJobRequest, err error) {
 	request = &jobv1.ExecJobRequest{Id: c.ID, Workdir: c.Workdir, Stdin: c.Stdin || c.TTY}
-	if request.Program, request.Args, err = splitCommand(c.Command); err != nil {
+	request.Program, request.Args, err = splitCommand(c.Command)
+	if err != nil {
 		return nil, err
-	} else if request.GetProgram() == "" {
+	}
+	if request.GetProgram() == "" {
 		return nil, errors.New("name a program to run after --")
 	}
 	if c.TTY {
@@ -52,14 +54,17 @@ func (c *execCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	link := link{
-		terminal: c.TTY, endOn: []os.Signal{os.Interrupt, syscall.SIGTERM}, farewell: "the command is killed; the job goes on",
-		show:   func(context.Context) error { return showExec(s, command) },
-		resize: func(_ context.Context, size *jobv1.TerminalSize) error { return command.Resize(size) },
+		terminal: c.TTY,
+		endOn:    []os.Signal{os.Interrupt, syscall.SIGTERM},
+		farewell: "the command is killed; the job goes on",
+		show:     func(context.Context) error { return showExec(s, command) },
+		resize:   func(_ context.Context, size *jobv1.TerminalSize) error { return command.Resize(size) },
 	}
 	if request.GetStdin() {
 		link.input = command.Input()
 	}
-	switch err := link.serve(ctx); {
+	err = link.serve(ctx)
+	switch {
 	case errors.Is(err, syscall.EPIPE):
 		return exitCode(128 + syscall.SIGPIPE)
 	case connect.CodeOf(err) == connect.CodeUnavailable:

@@ -35,7 +35,8 @@ var toldFallback string
 
 // explainFallback says that a job is not in the runtime that it asked for, if so.
 func explainFallback(id string, status *jobv1.JobStatus) {
-	if key := id + status.GetRuntime(); status.GetFallback() != "" && key != toldFallback {
+	key := id + status.GetRuntime()
+	if status.GetFallback() != "" && key != toldFallback {
 		toldFallback = key
 		notice("job %s fell back to the runtime %s: %s", shortID(id), status.GetRuntime(), status.GetFallback())
 	}

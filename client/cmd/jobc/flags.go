@@ -47,9 +47,25 @@ func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
 	network, badNetwork := choice("--network", f.Network, "NETWORK_", jobv1.Network_value, "none, bridge or host")
 	tmp, badTmp := choice("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
 	request := &jobv1.RunJobRequest{
-		Program: program, Args: args, Name: f.Name, Pool: f.Pool, Env: env, Workdir: f.Workdir, RunAs: f.RunAs,
-		Network: jobv1.Network(network), Tmp: jobv1.Tmp(tmp), MergeStderr: f.MergeStderr, Timeout: f.Timeout.proto(), Stdin: f.Stdin || f.TTY,
-		Limits: &jobv1.Limits{Cpus: f.CPUs, MemoryBytes: (*int64)(f.Memory), IoBytesPerSecond: (*int64)(f.IO), Pids: f.Pids, OutputBytes: (*int64)(f.OutputLimit)},
+		Program:     program,
+		Args:        args,
+		Name:        f.Name,
+		Pool:        f.Pool,
+		Env:         env,
+		Workdir:     f.Workdir,
+		RunAs:       f.RunAs,
+		Network:     jobv1.Network(network),
+		Tmp:         jobv1.Tmp(tmp),
+		MergeStderr: f.MergeStderr,
+		Timeout:     f.Timeout.proto(),
+		Stdin:       f.Stdin || f.TTY,
+		Limits: &jobv1.Limits{
+			Cpus:             f.CPUs,
+			MemoryBytes:      (*int64)(f.Memory),
+			IoBytesPerSecond: (*int64)(f.IO),
+			Pids:             f.Pids,
+			OutputBytes:      (*int64)(f.OutputLimit),
+		},
 	}
 	if f.TTY {
 		request.Terminal = terminalSize()
@@ -69,7 +85,8 @@ func splitCommand(words []string) (program string, args []string, _ error) {
 	}
 	if len(words) == 0 {
 		return "", nil, nil
-	} else if words[0] == "" {
+	}
+	if words[0] == "" {
 		return "", nil, errors.New("the program's name is empty")
 	}
 	return words[0], words[1:], nil
@@ -81,7 +98,8 @@ func variables(flags []string) (map[string]string, error) {
 	for _, variable := range flags {
 		name, value, found := strings.Cut(variable, "=")
 		if !found {
-			if value, found = os.LookupEnv(name); !found {
+			value, found = os.LookupEnv(name)
+			if !found {
 				return nil, fmt.Errorf("--env %s passes on a variable that you have not set; write --env %[1]s=VALUE", name)
 			}
 		}
@@ -107,12 +125,20 @@ type queueFlags struct {
 
 func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
 	onLost, err := choice("--on-lost", f.OnLost, "ON_LOST_", jobv1.OnLost_value, "fail or rerun")
-	r.Priority, r.After, r.AfterAny, r.InputFrom = int32(f.Priority), f.After, f.AfterAny, f.InputFrom
+	r.Priority = int32(f.Priority)
+	r.After = f.After
+	r.AfterAny = f.AfterAny
+	r.InputFrom = f.InputFrom
 	if f.At.at != nil && f.At.at.AsTime().Before(time.Now()) {
 		notice("--at is %s, which has passed, so the job does not wait for it", clock(f.At.at))
 	}
-	r.Delay, r.StartAt, r.Retries, r.OnLost = f.Delay.proto(), f.At.at, f.Retries, jobv1.OnLost(onLost)
-	r.Labels, r.Require, r.Key = f.Label, f.Require, string(f.Key)
+	r.Delay = f.Delay.proto()
+	r.StartAt = f.At.at
+	r.Retries = f.Retries
+	r.OnLost = jobv1.OnLost(onLost)
+	r.Labels = f.Label
+	r.Require = f.Require
+	r.Key = string(f.Key)
 	if f.RetryDelay != nil {
 		r.RetryDelay = durationpb.New(time.Duration(*f.RetryDelay))
 	}

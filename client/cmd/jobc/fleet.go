@@ -36,7 +36,8 @@ func (c *fleetListCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	response.Fleets = slices.DeleteFunc(response.GetFleets(), func(f *jobv1.Fleet) bool { return c.Pool != "" && !strings.EqualFold(f.GetPool(), c.Pool) })
-	switch none := len(response.GetFleets()) == 0; {
+	none := len(response.GetFleets()) == 0
+	switch {
 	case none && c.Pool != "":
 		return fmt.Errorf("no pool %q has a fleet", c.Pool)
 	case s.json:
@@ -77,9 +78,11 @@ func printFleet(f *jobv1.Fleet, all bool) error {
 	for _, scaling := range scalings {
 		lines = append(lines, fmt.Sprintf("%s  %+d (%s)", clock(scaling.GetTime()), scaling.GetChange(), causeWord(scaling.GetCause())))
 	}
-	if out.add("Scaled", lines...); len(existing) == 0 {
+	out.add("Scaled", lines...)
+	if len(existing) == 0 {
 		return out.Flush()
-	} else if err := out.Flush(); err != nil {
+	}
+	if err := out.Flush(); err != nil {
 		return err
 	}
 	return printInstances(existing)
@@ -91,7 +94,8 @@ func printInstances(instances []*jobv1.Instance) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nINSTANCE\tSTATE\tRUNNING\tUSES\tUSER\tADDRESS\tCREATED\tFOR\tNOTE")
 	for _, i := range instances {
-		state, user := word(i.GetState(), "STATE_"), i.GetUser()
+		state := word(i.GetState(), "STATE_")
+		user := i.GetUser()
 		if i.GetEndCause() != 0 {
 			state += " (" + causeWord(i.GetEndCause()) + ")"
 		}

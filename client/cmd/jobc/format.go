@@ -64,7 +64,8 @@ func memberID(array string, index int64) string { return fmt.Sprint(array, ".", 
 func quote(text string) string { return printable(shellescape.Quote(text)) }
 
 func commandLine(request *jobv1.RunJobRequest) string {
-	if root := cmp.Or(request.GetImage(), request.GetRootfs()); request.GetProgram() == "" && root != "" {
+	root := cmp.Or(request.GetImage(), request.GetRootfs())
+	if request.GetProgram() == "" && root != "" {
 		return printable(strings.TrimSpace("(the command of " + root + ") " + shellescape.QuoteCommand(request.GetArgs())))
 	}
 	return printable(shellescape.QuoteCommand(append([]string{request.GetProgram()}, request.GetArgs()...)))
@@ -90,7 +91,8 @@ func statusLine(status *jobv1.JobStatus) string {
 	if status.ExitCode != nil {
 		line += fmt.Sprint(" ", status.GetExitCode())
 	}
-	if reason := status.GetReason(); reason != jobv1.EndReason_END_REASON_UNSPECIFIED && reason != jobv1.EndReason_END_REASON_EXITED {
+	reason := status.GetReason()
+	if reason != jobv1.EndReason_END_REASON_UNSPECIFIED && reason != jobv1.EndReason_END_REASON_EXITED {
 		line += " (" + reasonWord(reason) + ")"
 	} else if status.GetUnreachable() {
 		line += " (unreachable)"

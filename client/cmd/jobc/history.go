@@ -41,7 +41,8 @@ func spark(samples []*jobv1.UsageSample, values []float64, top float64) string {
 	place := func(s *jobv1.UsageSample) float64 {
 		return min(max(0, sparkWidth*float64(s.GetTime().AsTime().Sub(start))/length), sparkWidth)
 	}
-	bars, line := []rune("▁▂▃▄▅▆▇█"), slices.Repeat([]rune{' '}, sparkWidth)
+	bars := []rune("▁▂▃▄▅▆▇█")
+	line := slices.Repeat([]rune{' '}, sparkWidth)
 	for i, value := range values {
 		for x := int(place(samples[i])); value > 0 && x < int(math.Ceil(place(samples[i+1]))); x++ {
 			line[x] = max(line[x], bars[int(value/top*float64(len(bars)-1)+0.5)])

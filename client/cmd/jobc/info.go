@@ -16,7 +16,8 @@ func (infoCommand) Run(ctx context.Context, s *session) error {
 	info, err := s.GetInfo(ctx, &jobv1.GetInfoRequest{})
 	if err != nil {
 		return err
-	} else if s.json {
+	}
+	if s.json {
 		return printJSON(info)
 	}
 	self, err := s.GetSelf(ctx, &jobv1.GetSelfRequest{})
@@ -43,7 +44,8 @@ func (infoCommand) Run(ctx context.Context, s *session) error {
 		out.add("Pool "+printable(pool.GetName()), pool.GetRuntime()+", on "+where+"; not enforced: "+strings.Join(pool.GetUnenforced(), ", "))
 	}
 	out.add("GPUs", cmp.Or(strings.Join(info.GetGpus(), ", "), "none"))
-	if problem := info.GetBridgeProblem(); problem != "" {
+	problem := info.GetBridgeProblem()
+	if problem != "" {
 		out.add("Bridge", "not available: "+problem)
 	} else {
 		out.add("Bridge", "available")

@@ -41,7 +41,8 @@ func linkTo(s *session, output *jobv1.StreamJobOutputRequest, terminal bool) lin
 	return link{
 		show:     func(ctx context.Context) error { return showJob(ctx, s, output) },
 		resize:   func(ctx context.Context, size *jobv1.TerminalSize) error { return s.Resize(ctx, output.GetId(), size) },
-		farewell: "detached; the job goes on, and jobc attach " + shortID(output.GetId()) + " returns to it", terminal: terminal,
+		farewell: "detached; the job goes on, and jobc attach " + shortID(output.GetId()) + " returns to it",
+		terminal: terminal,
 	}
 }
 
@@ -86,7 +87,8 @@ func showJob(ctx context.Context, s *session, output *jobv1.StreamJobOutputReque
 		return err
 	}
 	explainFallback(output.GetId(), status)
-	if explainEnd(output.GetId(), status); out.missed {
+	explainEnd(output.GetId(), status)
+	if out.missed {
 		return exitCode(ownFailure)
 	}
 	return exitCode(client.ExitCode(status))
@@ -98,7 +100,8 @@ func (l *link) sendStdin() error {
 	_, err := io.CopyBuffer(l.input, struct{ io.Reader }{os.Stdin}, make([]byte, 256<<10))
 	if errors.Is(err, io.ErrClosedPipe) || err == nil && l.terminal && l.rejoined { // Ctrl-D would end the session
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return l.input.Close()
@@ -106,7 +109,9 @@ func (l *link) sendStdin() error {
 
 // sendKeys feeds the job from a raw terminal, until that goes away or the user detaches.
 func (l *link) sendKeys() error {
-	keys, sent, overdue := make(chan []byte, typeAhead), make(chan error, 1), make(chan struct{})
+	keys := make(chan []byte, typeAhead)
+	sent := make(chan error, 1)
+	overdue := make(chan struct{})
 	go func() { sent <- l.forward(keys) }()
 	go func() {
 		readKeys(keys)
@@ -126,7 +131,8 @@ func readKeys(keys chan<- []byte) {
 	for {
 		n, err := os.Stdin.Read(buffer)
 		before, _, detach := bytes.Cut(buffer[:n], []byte{detachKey})
-		if keys <- bytes.Clone(before); detach || err != nil {
+		keys <- bytes.Clone(before)
+		if detach || err != nil {
 			return
 		}
 	}
@@ -138,7 +144,8 @@ func (l *link) forward(keys <-chan []byte) error {
 		for len(keys) > 0 {
 			data = append(data, <-keys...)
 		}
-		if _, err := l.input.Write(data); errors.Is(err, client.ErrInputInDoubt) {
+		_, err := l.input.Write(data)
+		if errors.Is(err, client.ErrInputInDoubt) {
 			notice("%v", client.ErrInputInDoubt)
 		} else if err != nil && !errors.Is(err, io.ErrClosedPipe) {
 			return err

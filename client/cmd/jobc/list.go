@@ -34,10 +34,19 @@ type filter struct {
 }
 
 func (f *filterFlags) filter(failed bool, states ...string) (filter, error) {
-	request := &jobv1.ListJobsRequest{Failed: failed, Owner: string(f.Owner), Pool: string(f.Pool), Labels: f.Label, Since: f.Since.at, Until: f.Until.at, Search: string(f.Search)}
+	request := &jobv1.ListJobsRequest{
+		Failed: failed,
+		Owner:  string(f.Owner),
+		Pool:   string(f.Pool),
+		Labels: f.Label,
+		Since:  f.Since.at,
+		Until:  f.Until.at,
+		Search: string(f.Search),
+	}
 	orFailed := false
 	for _, name := range states {
-		switch name = strings.TrimSpace(name); strings.ToLower(name) {
+		name = strings.TrimSpace(name)
+		switch strings.ToLower(name) {
 		case "failed":
 			orFailed = true
 		case "running":
@@ -69,7 +78,8 @@ func (f filter) pages(ctx context.Context, s *session, limit int) iter.Seq2[*job
 			if err == nil && f.dropSucceeded {
 				page.Jobs = slices.DeleteFunc(page.Jobs, func(job *jobv1.Job) bool { return job.GetStatus().GetSucceeded() })
 			}
-			listed, request.PageToken = listed+len(page.GetJobs()), page.GetNextPageToken()
+			listed = listed + len(page.GetJobs())
+			request.PageToken = page.GetNextPageToken()
 			if !yield(page, err) || request.GetPageToken() == "" {
 				return
 			}
@@ -95,8 +105,10 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	filter.request.Array, filter.request.PageToken = string(c.Array), c.Page
-	table, more := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), ""
+	filter.request.Array = string(c.Array)
+	filter.request.PageToken = c.Page
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	more := ""
 	if c.Array == "" {
 		fmt.Fprintln(table, "ID\tSTATUS\tCREATED\tRAN\tOWNER\tNAME\tCOMMAND")
 	} else {
@@ -109,7 +121,8 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 			for _, job := range page.GetJobs() {
 				fmt.Fprintln(table, strings.Join(row(job), "\t"))
 			}
-			more, err = page.GetNextPageToken(), table.Flush()
+			more = page.GetNextPageToken()
+			err = table.Flush()
 		}
 		if err != nil {
 			return err
@@ -123,10 +136,13 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 
 func row(job *jobv1.Job) []string {
 	status := job.GetStatus()
-	id, state, ran := shortID(job.GetId()), statusLine(status), cmp.Or(runTime(status), "-")
+	id := shortID(job.GetId())
+	state := statusLine(status)
+	ran := cmp.Or(runTime(status), "-")
 	if job.Index != nil {
 		return []string{id, state, cmp.Or(clock(status.GetStartedAt()), "-"), ran, fmt.Sprint(status.GetAttempt()), clip(job.GetItem(), 60)}
-	} else if counts := status.GetArray(); counts != nil {
+	}
+	if counts := status.GetArray(); counts != nil {
 		state += " [" + describeCounts(counts) + "]"
 	}
 	request := job.GetRequest()

@@ -43,7 +43,8 @@ func (l *loginCommand) Run(ctx context.Context, c *connection) error {
 	if err := bundle.Save(configDir()); err != nil {
 		return err
 	}
-	if info, err := server.GetInfo(ctx, &jobv1.GetInfoRequest{}); err != nil {
+	info, err := server.GetInfo(ctx, &jobv1.GetInfoRequest{})
+	if err != nil {
 		notice("installed the bundle in %s, but %s", configDir(), describeError(err))
 	} else {
 		notice("you are %s on %s", info.GetUser(), bundle.Address)
@@ -82,7 +83,8 @@ func warnOfExpiry(bundle certs.Bundle) {
 	if err != nil {
 		return
 	}
-	left, lifetime := time.Until(chain[0].NotAfter), chain[0].NotAfter.Sub(chain[0].NotBefore)
+	left := time.Until(chain[0].NotAfter)
+	lifetime := chain[0].NotAfter.Sub(chain[0].NotBefore)
 	if left > 0 && left < min(max(lifetime/4, shortestExpiryNotice), longestExpiryNotice) {
 		notice("your certificate expires at %s; jobc login --renew extends it", localTime(chain[0].NotAfter).Format(time.DateTime))
 	}

@@ -54,7 +54,8 @@ func commands(named string) (options []kong.Option) {
 	for field := range reflect.TypeFor[cli]().Fields() {
 		name := strings.ToLower(field.Name)
 		option := kong.DynamicCommand(name, field.Tag.Get("help"), "", reflect.New(field.Type).Interface(), string(field.Tag))
-		if options = append(options, option); name == named {
+		options = append(options, option)
+		if name == named {
 			return []kong.Option{option}
 		}
 	}
@@ -81,7 +82,8 @@ func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 func main() {
 	debug.SetGCPercent(400) // it holds little, and a stream makes garbage fast
 	err := execute(os.Args[1:])
-	if code, ok := errors.AsType[exitCode](err); ok {
+	code, ok := errors.AsType[exitCode](err)
+	if ok {
 		os.Exit(int(code))
 	} else if err != nil {
 		notice("%s", describeError(err))
@@ -108,9 +110,11 @@ func execute(args []string) error {
 		answerShell(parser, &flags.Connection)
 	}
 	command, err := parser.Parse(args)
-	if mistake, ok := errors.AsType[*kong.ParseError](err); ok && mistake.Context.Selected() != nil && args[0][0] != '-' {
+	mistake, ok := errors.AsType[*kong.ParseError](err)
+	if ok && mistake.Context.Selected() != nil && args[0][0] != '-' {
 		return fmt.Errorf("%w (see jobc %s --help)", err, args[0])
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%w (see jobc --help)", err)
 	}
 	if err := paths.checkText(args); err != nil {
@@ -128,7 +132,8 @@ func errorText(err error) string {
 
 // describeError adds, to an error's text, what to do about it with jobc.
 func describeError(err error) string {
-	switch text := errorText(err); {
+	text := errorText(err)
+	switch {
 	case errors.Is(err, client.ErrUnreachable):
 		return text + "; start it with jobd serve, or check --server-hostname and --server-port"
 	case connect.CodeOf(err) == connect.CodeNotFound && strings.HasPrefix(text, "no such job"):
@@ -161,7 +166,8 @@ func outageNotifier() func(error) {
 var packaged string
 
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && packaged == "" {
+	info, ok := debug.ReadBuildInfo()
+	if ok && packaged == "" {
 		return info.Main.Version
 	}
 	return packaged

@@ -71,7 +71,8 @@ func drainNode(ctx context.Context, s *session, name string, drained bool) error
 	response, err := s.UpdateNode(ctx, &jobv1.UpdateNodeRequest{Name: name, Drained: &drained})
 	if err != nil {
 		return err
-	} else if s.json {
+	}
+	if s.json {
 		return printJSON(response)
 	}
 	return printNodes(response.GetNode())

@@ -30,7 +30,8 @@ func (poolListCommand) Run(ctx context.Context, s *session) error {
 	response, err := s.ListPools(ctx, &jobv1.ListPoolsRequest{})
 	if err != nil {
 		return err
-	} else if s.json {
+	}
+	if s.json {
 		return printJSON(response)
 	}
 	return printPools(response.GetPools()...)
@@ -40,7 +41,9 @@ func printPools(pools ...*jobv1.Pool) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tSTATE\tRUNTIME\tSLOTS\tRUNNING\tQUEUED\tCPUS\tMEMORY\tALLOWS\tFALLBACK\tIMAGE")
 	for _, p := range pools {
-		state, cpus, memory := "active", "-", "-"
+		state := "active"
+		cpus := "-"
+		memory := "-"
 		switch {
 		case p.GetRuntime() == "":
 			state = "removed"
@@ -68,7 +71,8 @@ func updatePool(ctx context.Context, s *session, request *jobv1.UpdatePoolReques
 	response, err := s.UpdatePool(ctx, request)
 	if err != nil {
 		return err
-	} else if s.json {
+	}
+	if s.json {
 		return printJSON(response)
 	}
 	return printPools(response.GetPool())

@@ -34,13 +34,15 @@ func (b *progressBar) show(done, total int64, text string) {
 	}
 	filled := int(barWidth * min(max(float64(done)/float64(max(total, 1)), 0), 1))
 	line := fmt.Sprintf("[%-*s] %s", barWidth, strings.Repeat("=", filled), text)
-	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && columns > 4 {
+	columns, _, err := term.GetSize(int(os.Stderr.Fd()))
+	if err == nil && columns > 4 {
 		line = clip(line, columns-1) // a line that wraps cannot be drawn over
 	}
 	barMu.Lock()
 	defer barMu.Unlock()
 	fmt.Fprintf(os.Stderr, "\r%-*s", len([]rune(b.line)), line)
-	b.line, shownBar = line, b
+	b.line = line
+	shownBar = b
 }
 
 // clear leaves the line for other text. The next show brings the bar back.
@@ -49,7 +51,8 @@ func (b *progressBar) clear() {
 	defer barMu.Unlock()
 	if b != nil && b == shownBar {
 		b.erase()
-		b.line, shownBar = "", nil
+		b.line = ""
+		shownBar = nil
 	}
 }
 

@@ -25,7 +25,8 @@ type pullMeter struct {
 
 func (m *pullMeter) show(pull *jobv1.PullProgress) {
 	if !m.begun {
-		m.begun, m.bar = true, newProgressBar()
+		m.begun = true
+		m.bar = newProgressBar()
 		m.timer = time.AfterFunc(pullSilence, m.bar.clear)
 		notice("fetching the image %s", pull.GetImage())
 	}
@@ -58,13 +59,18 @@ func watchPull(ctx context.Context, s *session, id string) (stop func()) {
 	timer := time.AfterFunc(pullDelay, func() {
 		defer close(done)
 		response, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id})
-		if job := response.GetJob(); job.GetRequest().GetImage() == "" || job.GetStatus().GetStartedAt() != nil {
+		job := response.GetJob()
+		if job.GetRequest().GetImage() == "" || job.GetStatus().GetStartedAt() != nil {
 			return
 		}
 		var meter pullMeter
 		defer meter.clear()
-		for message, err := range s.Output(ctx, &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{}}) {
-			if pull := message.GetPull(); pull != nil {
+		for message, err := range s.Output(ctx, &jobv1.StreamJobOutputRequest{
+			Id:    id,
+			Start: &jobv1.StreamJobOutputRequest_TailBytes{},
+		}) {
+			pull := message.GetPull()
+			if pull != nil {
 				meter.show(pull)
 			} else if err != nil || len(message.GetOutput()) > 0 {
 				return
@@ -72,7 +78,8 @@ func watchPull(ctx context.Context, s *session, id string) (stop func()) {
 		}
 	})
 	return func() {
-		if cancel(); !timer.Stop() {
+		cancel()
+		if !timer.Stop() {
 			<-done
 		}
 	}

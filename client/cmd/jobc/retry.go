@@ -24,7 +24,8 @@ func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
 	ids, err := c.choose(ctx, s)
 	if err != nil {
 		return err
-	} else if len(ids) == 0 {
+	}
+	if len(ids) == 0 {
 		notice("no failed job is left to retry")
 	}
 	for _, id := range oldestFirst(ctx, s, ids) {
@@ -96,7 +97,8 @@ func notYetRetried(ctx context.Context, s *session, failed filter) (ids []string
 			return nil, err
 		}
 		for _, job := range page.GetJobs() {
-			ids, later.Since = append(ids, job.GetId()), job.GetCreatedAt()
+			ids = append(ids, job.GetId())
+			later.Since = job.GetCreatedAt()
 		}
 	}
 	if len(ids) == 0 {
@@ -108,7 +110,8 @@ func notYetRetried(ctx context.Context, s *session, failed filter) (ids []string
 			return nil, err
 		}
 		for _, job := range page.GetJobs() {
-			retried[job.GetRetryOf()], retried[job.GetRestoredFrom()] = true, true
+			retried[job.GetRetryOf()] = true
+			retried[job.GetRestoredFrom()] = true
 		}
 	}
 	slices.Reverse(ids)

@@ -40,7 +40,8 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	id := job.GetId()
-	if status := job.GetStatus(); status.GetSucceeded() && status.GetOutputBytes() == 0 && status.GetAttempt() == 1 && status.GetArray() == nil && !s.json {
+	status := job.GetStatus()
+	if status.GetSucceeded() && status.GetOutputBytes() == 0 && status.GetAttempt() == 1 && status.GetArray() == nil && !s.json {
 		explainKilled(id, status)
 		return nil // there is nothing more to ask for
 	}
@@ -54,12 +55,15 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		link.input = s.Input(ctx, id) // a job that existed skips as much as it has had
 	}
 	if job.GetExisted() && c.Job.TTY {
-		link.input, link.rejoined = s.MoreInput(ctx, id), true
+		link.input = s.MoreInput(ctx, id)
+		link.rejoined = true
 	}
 	err = link.serve(ctx)
-	if _, ended := errors.AsType[exitCode](err); ended {
+	_, ended := errors.AsType[exitCode](err)
+	if ended {
 		return err
-	} else if _, ownFile := errors.AsType[*fs.PathError](err); !ownFile {
+	}
+	if _, ownFile := errors.AsType[*fs.PathError](err); !ownFile {
 		return fmt.Errorf("%s; job %s may still be running", errorText(err), shortID(id))
 	}
 	if _, err := s.Stop(ctx, &jobv1.StopJobRequest{Id: id}); err != nil { // as the command itself would have ended

@@ -53,7 +53,8 @@ func submit(ctx context.Context, s *session, request *jobv1.RunJobRequest) (*job
 	for _, warning := range job.GetWarnings() {
 		notice("%s", warning)
 	}
-	if explainFallback(job.GetId(), job.GetStatus()); job.GetExisted() {
+	explainFallback(job.GetId(), job.GetStatus())
+	if job.GetExisted() {
 		notice("job %s already has the key %s, so no new job was made", shortID(job.GetId()), quote(request.GetKey()))
 	}
 	return job, err

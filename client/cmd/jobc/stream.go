@@ -32,7 +32,8 @@ func (c *streamCommand) Run(ctx context.Context, s *session) error {
 	if c.Stdout && !c.Stderr {
 		request.Stream = jobv1.OutputStream_OUTPUT_STREAM_STDOUT
 	} else if c.Stderr && !c.Stdout {
-		request.Stream, out.stderr.file = jobv1.OutputStream_OUTPUT_STREAM_STDERR, os.Stdout
+		request.Stream = jobv1.OutputStream_OUTPUT_STREAM_STDERR
+		out.stderr.file = os.Stdout
 	}
 	if c.Tail != nil && c.Tail.lines {
 		request.Start = &jobv1.StreamJobOutputRequest_TailLines{TailLines: c.Tail.count}
@@ -43,7 +44,8 @@ func (c *streamCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	if explainEnd(c.ID, status); out.missed {
+	explainEnd(c.ID, status)
+	if out.missed {
 		return exitCode(ownFailure)
 	}
 	return nil
@@ -69,7 +71,11 @@ type outputPrinter struct {
 }
 
 func newOutputPrinter(s *session, timestamps bool) *outputPrinter {
-	return &outputPrinter{session: s, stdout: sink{file: os.Stdout, stamped: timestamps}, stderr: sink{file: os.Stderr, stamped: timestamps}}
+	return &outputPrinter{
+		session: s,
+		stdout:  sink{file: os.Stdout, stamped: timestamps},
+		stderr:  sink{file: os.Stderr, stamped: timestamps},
+	}
 }
 
 // copy prints the output, and returns the status that ends it.
@@ -79,13 +85,15 @@ func (p *outputPrinter) copy(ctx context.Context, request *jobv1.StreamJobOutput
 	for message, err := range p.session.Output(ctx, request) {
 		if err != nil {
 			return nil, err
-		} else if pull := message.GetPull(); pull != nil {
+		}
+		if pull := message.GetPull(); pull != nil {
 			meter.show(pull)
 			continue
 		}
 		meter.clear()
 		explainRepeat(request.GetId(), message.Index, message.GetPreviousAttempt())
-		if gap := message.GetGap(); gap != nil && message.Index != nil {
+		gap := message.GetGap()
+		if gap != nil && message.Index != nil {
 			notice("job %s: %s", shortID(memberID(request.GetId(), message.GetIndex())), describeGap(gap))
 		} else if gap != nil {
 			notice("%s", describeGap(gap))
@@ -132,7 +140,8 @@ func (s *sink) write(message *jobv1.StreamJobOutputResponse) error {
 			if !s.midLine {
 				data = append(data, stamp...)
 			}
-			data, s.midLine = append(data, line...), line[len(line)-1] != '\n'
+			data = append(data, line...)
+			s.midLine = line[len(line)-1] != '\n'
 		}
 	}
 	_, err := s.file.Write(data)

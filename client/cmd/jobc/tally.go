@@ -20,9 +20,11 @@ type tally struct {
 
 // startTally shows the bar until stop is called. It leaves errors for the wait itself to meet.
 func startTally(ctx context.Context, s *session, bar *progressBar, jobs []*jobv1.Job) (stop func()) {
-	t, unfinished := &tally{bar: bar}, make(chan int, len(jobs))
+	t := &tally{bar: bar}
+	unfinished := make(chan int, len(jobs))
 	for i, job := range jobs {
-		if t.statuses = append(t.statuses, job.GetStatus()); !hasEnded(job.GetStatus()) {
+		t.statuses = append(t.statuses, job.GetStatus())
+		if !hasEnded(job.GetStatus()) {
 			unfinished <- i
 		}
 	}
@@ -57,7 +59,8 @@ func followStatus(ctx context.Context, s *session, job *jobv1.Job, report func(*
 		status := change.GetJob().GetStatus()
 		if !begun && err == nil { // for what changed before the watch began
 			response, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: job.GetId()})
-			status, begun = response.GetJob().GetStatus(), true
+			status = response.GetJob().GetStatus()
+			begun = true
 		}
 		if status != nil {
 			report(status)
@@ -78,10 +81,14 @@ func (t *tally) set(i int, status *jobv1.JobStatus) {
 func (t *tally) draw() {
 	var total, ended, failed int64
 	for _, status := range t.statuses {
-		if counts := status.GetArray(); counts != nil {
-			total, ended, failed = total+int64(counts.GetSize()), ended+int64(counts.GetSucceeded()+counts.GetFailed()), failed+int64(counts.GetFailed())
+		counts := status.GetArray()
+		if counts != nil {
+			total = total + int64(counts.GetSize())
+			ended = ended + int64(counts.GetSucceeded()+counts.GetFailed())
+			failed = failed + int64(counts.GetFailed())
 		} else if total++; hasEnded(status) {
-			if ended++; !status.GetSucceeded() {
+			ended++
+			if !status.GetSucceeded() {
 				failed++
 			}
 		}

@@ -20,7 +20,8 @@ func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 // terminalSize returns that of jobc's terminal, or 24 by 80 if it has none.
 func terminalSize() *jobv1.TerminalSize {
 	for _, file := range []*os.File{os.Stdout, os.Stdin} {
-		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 && rows > 0 {
+		columns, rows, err := term.GetSize(int(file.Fd()))
+		if err == nil && columns > 0 && rows > 0 {
 			return &jobv1.TerminalSize{Rows: uint32(rows), Columns: uint32(columns)}
 		}
 	}

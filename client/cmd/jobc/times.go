@@ -98,7 +98,8 @@ func inZone(wall time.Time, zone *time.Location, direction int) time.Time {
 		_, seconds := t.In(zone).Zone()
 		return time.Duration(seconds) * time.Second
 	}
-	before, after := offsetAt(wall.AddDate(0, 0, -1)), offsetAt(wall.AddDate(0, 0, 1))
+	before := offsetAt(wall.AddDate(0, 0, -1))
+	after := offsetAt(wall.AddDate(0, 0, 1))
 	offsets := []time.Duration{before, after}
 	if direction > 0 {
 		slices.Reverse(offsets)

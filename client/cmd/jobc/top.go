@@ -30,7 +30,8 @@ func (c *topCommand) Run(ctx context.Context, s *session) error {
 	var only *jobv1.Job
 	if c.ID != "" {
 		response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: string(c.ID)})
-		if only = response.GetJob(); err != nil {
+		only = response.GetJob()
+		if err != nil {
 			return err
 		}
 	}
@@ -46,7 +47,8 @@ func (c *topCommand) Run(ctx context.Context, s *session) error {
 			_, err := fmt.Println(strings.Join(lines, "\n"))
 			return err
 		}
-		if drawn = redraw(drawn, lines); ended {
+		drawn = redraw(drawn, lines)
+		if ended {
 			return nil
 		}
 	}
@@ -55,7 +57,8 @@ func (c *topCommand) Run(ctx context.Context, s *session) error {
 // redraw replaces the lines that were drawn last, and returns how many it drew. They are cut to the
 // terminal, since one that wraps or scrolls away cannot be drawn over.
 func redraw(drawn int, lines []string) int {
-	size, frame := terminalSize(), strings.Repeat("\x1b[A", drawn)
+	size := terminalSize()
+	frame := strings.Repeat("\x1b[A", drawn)
 	if most := max(2, int(size.GetRows())-1); len(lines) > most {
 		lines = append(lines[:most-1:most-1], fmt.Sprintf("and %d more", len(lines)-most+1))
 	}
@@ -70,10 +73,12 @@ func redraw(drawn int, lines []string) int {
 func (c *topCommand) look(ctx context.Context, s *session, only *jobv1.Job) (lines []string, ended bool, _ error) {
 	if only != nil {
 		now, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: only.GetId()})
-		if only = now.GetJob(); err != nil {
+		only = now.GetJob()
+		if err != nil {
 			return nil, false, err
 		}
-		lines, ended = []string{shortID(only.GetId()) + "  " + statusLine(only.GetStatus()) + "  " + commandLine(only.GetRequest())}, only.GetStatus().GetEndedAt() != nil
+		lines = []string{shortID(only.GetId()) + "  " + statusLine(only.GetStatus()) + "  " + commandLine(only.GetRequest())}
+		ended = only.GetStatus().GetEndedAt() != nil
 	}
 	if only != nil && only.GetStatus().GetArray() == nil {
 		usage, err := s.GetJobUsage(ctx, &jobv1.GetJobUsageRequest{Id: only.GetId()})
@@ -138,7 +143,8 @@ func (c *topCommand) table(jobs []*jobv1.RunningJob) []string {
 	slices.SortStableFunc(jobs, func(a, b *jobv1.RunningJob) int { return cmp.Compare(weight(b), weight(a)) })
 	rows := [][]string{{"ID", "OWNER", "CPU", "MEMORY", "READ/S", "WRITE/S", "NET/S", "RAN", "COMMAND"}}
 	for _, j := range jobs {
-		r, network := ratesOf(j.GetPrevious(), j.GetLatest()), "-"
+		r := ratesOf(j.GetPrevious(), j.GetLatest())
+		network := "-"
 		if j.GetLatest().GetNetwork() != nil {
 			network = amount(r.received + r.sent)
 		}

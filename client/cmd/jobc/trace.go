@@ -21,22 +21,32 @@ func (traceCommand) Help() string {
 }
 
 func (c *traceCommand) Run(ctx context.Context, s *session) error {
-	if err := checkAttempt(ctx, s, c.ID, c.Attempt); err != nil {
+	err := checkAttempt(ctx, s, c.ID, c.Attempt)
+	if err != nil {
 		return err
-	} else if c.Tree && s.json {
+	}
+	if c.Tree && s.json {
 		return errors.New("--tree has no JSON; without it, --json prints the events that the tree is made of")
-	} else if c.Tree {
+	}
+	if c.Tree {
 		return c.printTrees(ctx, s)
 	}
-	header, member := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS"), ""
-	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{Id: c.ID, Attempt: int32(c.Attempt), NoFollow: c.NoFollow}) {
+	header := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS")
+	member := ""
+	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{
+		Id:       c.ID,
+		Attempt:  int32(c.Attempt),
+		NoFollow: c.NoFollow,
+	}) {
 		if err != nil {
 			return err
 		}
 		explainRepeat(c.ID, message.Index, message.GetPreviousAttempt())
 		if s.json || message.GetEvent() != nil {
-			if id := shortID(memberID(c.ID, message.GetIndex())); message.Index != nil && id != member {
-				header, member = header+"[job "+id+"]\n", id
+			id := shortID(memberID(c.ID, message.GetIndex()))
+			if message.Index != nil && id != member {
+				header = header + "[job " + id + "]\n"
+				member = id
 			}
 			if err := s.print(message, header+eventLine(message.GetEvent())); err != nil {
 				return err
@@ -52,10 +62,15 @@ func (c *traceCommand) Run(ctx context.Context, s *session) error {
 func (c *traceCommand) printTrees(ctx context.Context, s *session) error {
 	var current tree
 	var index *int64
-	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{Id: c.ID, Attempt: int32(c.Attempt), NoFollow: true}) {
+	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{
+		Id:       c.ID,
+		Attempt:  int32(c.Attempt),
+		NoFollow: true,
+	}) {
 		if err != nil {
 			return err
-		} else if message.GetEvent() != nil {
+		}
+		if message.GetEvent() != nil {
 			current.add(message.GetEvent())
 			continue
 		}
@@ -69,7 +84,8 @@ func (c *traceCommand) printTrees(ctx context.Context, s *session) error {
 		} else if status != nil && index == nil {
 			notice("no process of job %s has been traced", shortID(c.ID))
 		}
-		current, index = tree{}, message.Index
+		current = tree{}
+		index = message.Index
 		explainEnd(c.ID, status)
 	}
 	return nil

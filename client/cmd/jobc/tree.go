@@ -34,7 +34,8 @@ type tree struct {
 func (t *tree) find(pid int32) *process {
 	if pid <= 1 {
 		return &t.root
-	} else if t.living == nil {
+	}
+	if t.living == nil {
 		t.living = map[int32]*process{}
 	}
 	if t.living[pid] == nil {
@@ -55,7 +56,9 @@ func (t *tree) add(e *jobv1.TraceEvent) {
 	}
 	if !p.placed { // a later event may name the shim, which adopts orphans
 		parent := t.find(e.GetParentPid())
-		p.placed, p.forked, parent.children = true, cmp.Or(e.GetForkedAt(), e.GetTime()).AsTime(), append(parent.children, p)
+		p.placed = true
+		p.forked = cmp.Or(e.GetForkedAt(), e.GetTime()).AsTime()
+		parent.children = append(parent.children, p)
 	}
 	p.command = cmp.Or(p.command, quote(e.GetCommand())+" (forked)")
 	switch e.GetKind() {
@@ -64,7 +67,8 @@ func (t *tree) add(e *jobv1.TraceEvent) {
 	case jobv1.TraceEvent_KIND_OOM_KILL:
 		p.outcome = "oom-killed"
 	case jobv1.TraceEvent_KIND_EXIT:
-		p.ended, p.outcome = e.GetTime().AsTime(), cmp.Or(p.outcome, exitWords(e))
+		p.ended = e.GetTime().AsTime()
+		p.outcome = cmp.Or(p.outcome, exitWords(e))
 		delete(t.living, p.pid)
 	default:
 	}
@@ -86,11 +90,16 @@ func (t *tree) lines(unended string) []string {
 	draw = func(siblings []*process, indent []string) {
 		slices.SortStableFunc(siblings, func(a, b *process) int { return a.forked.Compare(b.forked) })
 		for i, p := range siblings {
-			branch, below, began, ran := "├─ ", "│  ", "-", "-"
+			branch := "├─ "
+			below := "│  "
+			began := "-"
+			ran := "-"
 			if indent == nil {
-				branch, below = "", ""
+				branch = ""
+				below = ""
 			} else if i == len(siblings)-1 {
-				branch, below = "└─ ", "   "
+				branch = "└─ "
+				below = "   "
 			}
 			if p.placed {
 				began = "+" + span(p.forked.Sub(start))

@@ -32,7 +32,8 @@ func (userListCommand) Run(ctx context.Context, s *session) error {
 	response, err := s.ListUsers(ctx, &jobv1.ListUsersRequest{})
 	if err != nil {
 		return err
-	} else if s.json {
+	}
+	if s.json {
 		return printJSON(response)
 	}
 	return printUsers(response.GetUsers()...)
@@ -42,9 +43,11 @@ func printUsers(users ...*jobv1.User) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tROLE\tSOURCE\tPOLICY")
 	for _, user := range users {
-		role, policy := word(user.GetPolicy().GetRole(), "ROLE_"), describePolicy(user.GetPolicy())
+		role := word(user.GetPolicy().GetRole(), "ROLE_")
+		policy := describePolicy(user.GetPolicy())
 		if user.GetProblem() != "" {
-			role, policy = "-", "not in force: "+user.GetProblem()
+			role = "-"
+			policy = "not in force: " + user.GetProblem()
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable(user.GetName()), role, word(user.GetSource(), "SOURCE_"), printable(policy))
 	}
@@ -62,7 +65,8 @@ func describePolicy(p *jobv1.Policy) string {
 	var parts []string
 	message := p.ProtoReflect()
 	for i := range message.Descriptor().Fields().Len() {
-		if field := message.Descriptor().Fields().Get(i); message.Has(field) && field.Name() != "role" {
+		field := message.Descriptor().Fields().Get(i)
+		if message.Has(field) && field.Name() != "role" {
 			parts = append(parts, policyKey(field)+"="+describeField(field, message.Get(field)))
 		}
 	}
@@ -128,13 +132,33 @@ func (userSetCommand) Help() string {
 func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 	role, badRole := choice("--role", c.Role, "ROLE_", jobv1.Role_value, "admin, operator or viewer")
 	scope, badScope := choice("--scope", c.Scope, "SCOPE_", jobv1.Scope_value, "own or all")
-	request := &jobv1.SetUserRequest{Name: c.Name, Entry: &jobv1.Policy{
-		Role: jobv1.Role(role), Scope: jobv1.Scope(scope), Groups: c.Groups, Allow: c.Allow, RunAs: c.RunAs, Pools: c.Pools, HostTmp: c.HostTmp,
-		MaxCpus: c.MaxCPUs, MaxMemoryBytes: (*int64)(c.MaxMemory), MaxIoBytesPerSecond: (*int64)(c.MaxIO), MaxPids: c.MaxPids, MaxOutputBytes: (*int64)(c.MaxOutput),
-		TotalCpus: c.TotalCPUs, TotalMemoryBytes: (*int64)(c.TotalMemory), TotalPids: c.TotalPids,
-		MaxRunning: c.MaxRunning, MaxPriority: (*int32)(c.MaxPriority), Consume: c.Consume,
-		Images: c.Images, Mounts: c.Mounts, Devices: c.Devices, MaxGpus: c.MaxGPUs,
-	}}
+	request := &jobv1.SetUserRequest{
+		Name: c.Name,
+		Entry: &jobv1.Policy{
+			Role:                jobv1.Role(role),
+			Scope:               jobv1.Scope(scope),
+			Groups:              c.Groups,
+			Allow:               c.Allow,
+			RunAs:               c.RunAs,
+			Pools:               c.Pools,
+			HostTmp:             c.HostTmp,
+			MaxCpus:             c.MaxCPUs,
+			MaxMemoryBytes:      (*int64)(c.MaxMemory),
+			MaxIoBytesPerSecond: (*int64)(c.MaxIO),
+			MaxPids:             c.MaxPids,
+			MaxOutputBytes:      (*int64)(c.MaxOutput),
+			TotalCpus:           c.TotalCPUs,
+			TotalMemoryBytes:    (*int64)(c.TotalMemory),
+			TotalPids:           c.TotalPids,
+			MaxRunning:          c.MaxRunning,
+			MaxPriority:         (*int32)(c.MaxPriority),
+			Consume:             c.Consume,
+			Images:              c.Images,
+			Mounts:              c.Mounts,
+			Devices:             c.Devices,
+			MaxGpus:             c.MaxGPUs,
+		},
+	}
 	for _, list := range [][]string{c.Groups, c.Allow, c.Networks, c.Pools, c.Consume, c.Images, c.Mounts, c.Devices} {
 		if list != nil && len(list) == 0 {
 			return nil, errors.New("a list is empty; --unset puts one back to its default")
@@ -147,7 +171,8 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 		}
 		request.Entry.Networks = append(request.Entry.Networks, jobv1.Network(network))
 	}
-	fields, names := request.GetEntry().ProtoReflect().Descriptor().Fields(), map[string]string{}
+	fields := request.GetEntry().ProtoReflect().Descriptor().Fields()
+	names := map[string]string{}
 	for i := range fields.Len() {
 		names[policyKey(fields.Get(i))] = string(fields.Get(i).Name())
 	}

@@ -33,7 +33,8 @@ func (s *strictSize) UnmarshalText(text []byte) error {
 	if err := (*size)(s).UnmarshalText(text); err != nil {
 		return err
 	}
-	if number := strings.TrimSpace(string(text)); *s != 0 && isNumber(number) {
+	number := strings.TrimSpace(string(text))
+	if *s != 0 && isNumber(number) {
 		return fmt.Errorf("%s needs a unit, as in %[1]sG, %[1]sM or %[1]sB", number)
 	}
 	return nil
@@ -43,9 +44,12 @@ func (s *strictSize) UnmarshalText(text []byte) error {
 type duration time.Duration
 
 func (d *duration) UnmarshalText(raw []byte) error {
-	text, scale := strings.ToLower(string(raw)), time.Duration(1)
-	if days, ok := strings.CutSuffix(text, "d"); ok && isNumber(days) {
-		text, scale = days+"h", 24
+	text := strings.ToLower(string(raw))
+	scale := time.Duration(1)
+	days, ok := strings.CutSuffix(text, "d")
+	if ok && isNumber(days) {
+		text = days + "h"
+		scale = 24
 	} else if isNumber(text) {
 		text += "s"
 	}
@@ -70,7 +74,8 @@ type tail struct {
 
 func (t *tail) UnmarshalText(text []byte) error {
 	var bytes size
-	if lines, err := strconv.ParseUint(string(text), 10, 63); err == nil {
+	lines, err := strconv.ParseUint(string(text), 10, 63)
+	if err == nil {
 		*t = tail{int64(lines), true}
 	} else if err := bytes.UnmarshalText(text); err == nil && !isNumber(string(text)) {
 		*t = tail{int64(bytes), false}
@@ -110,7 +115,8 @@ type idList []string
 
 func (l *idList) UnmarshalText(text []byte) error {
 	for id := range strings.SplitSeq(string(text), ",") {
-		if id = strings.TrimSpace(id); id == "" {
+		id = strings.TrimSpace(id)
+		if id == "" {
 			return errors.New("an id is empty")
 		}
 		*l = append(*l, id)
@@ -125,11 +131,15 @@ func (l *labelSet) UnmarshalText(text []byte) error {
 	key, value, found := strings.Cut(string(text), "=")
 	if !found || key == "" {
 		return fmt.Errorf("%q is not a label; write KEY=VALUE", text)
-	} else if regexp.MustCompile(`,[\w./-]+=`).MatchString(value) {
+	}
+	if regexp.MustCompile(`,[\w./-]+=`).MatchString(value) {
 		return fmt.Errorf("%q looks like several labels; repeat the flag for each", text)
-	} else if earlier, ok := (*l)[key]; ok && earlier != value {
+	}
+	earlier, ok := (*l)[key]
+	if ok && earlier != value {
 		return fmt.Errorf("%q is given twice, but a label has one value", key)
-	} else if *l == nil {
+	}
+	if *l == nil {
 		*l = labelSet{}
 	}
 	(*l)[key] = value
@@ -140,7 +150,8 @@ func (l *labelSet) UnmarshalText(text []byte) error {
 type nonEmpty string
 
 func (n *nonEmpty) UnmarshalText(text []byte) error {
-	if *n = nonEmpty(text); *n == "" {
+	*n = nonEmpty(text)
+	if *n == "" {
 		return errors.New("it is empty; give a value, or leave the flag out")
 	}
 	return nil

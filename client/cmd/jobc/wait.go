@@ -39,14 +39,16 @@ func (c *waitCommand) Run(ctx context.Context, s *session) error {
 			stop = watchPull(ctx, s, id)
 		}
 		job, err := s.Wait(ctx, id)
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			return err
 		}
 		line := statusLine(job.GetStatus())
 		if len(c.IDs) > 1 {
 			line = shortID(job.GetId()) + " " + line
 		}
-		if besideBar(func() { err = s.print(job, line) }); err != nil {
+		besideBar(func() { err = s.print(job, line) })
+		if err != nil {
 			return err
 		}
 		explainFallback(job.GetId(), job.GetStatus())

@@ -46,7 +46,8 @@ func (c config) check() error {
 	case c.AccessKeyID != "" && c.CredentialsFile != "":
 		return errors.New("set either credentials_file or access_key_id")
 	}
-	if u, err := url.Parse(c.Endpoint); c.Endpoint != "" && (err != nil || u.Host == "" || u.User != nil || (u.Scheme != "https" && u.Scheme != "http")) {
+	u, err := url.Parse(c.Endpoint)
+	if c.Endpoint != "" && (err != nil || u.Host == "" || u.User != nil || (u.Scheme != "https" && u.Scheme != "http")) {
 		return errors.New("endpoint must be like https://HOST")
 	}
 	if c.CredentialsFile != "" {
@@ -89,21 +90,25 @@ func newClient(ctx context.Context, c config) (*client, error) {
 	loaded, err := sdk.LoadDefaultConfig(ctx, c.options()...)
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS settings: %w", err)
-	} else if loaded.Region == "" {
+	}
+	if loaded.Region == "" {
 		return nil, errors.New("fleet.config: region is missing; set it, such as to eu-west-1")
 	}
 	cl := &client{source: loaded.Credentials}
 	loaded.Credentials = cl
-	cl.scaling, cl.ec2 = autoscaling.NewFromConfig(loaded), ec2.NewFromConfig(loaded)
+	cl.scaling = autoscaling.NewFromConfig(loaded)
+	cl.ec2 = ec2.NewFromConfig(loaded)
 	return cl, nil
 }
 
 // Retrieve implements [aws.CredentialsProvider], so as to know what to keep out of errors.
 func (c *client) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	got, err := c.source.Retrieve(ctx)
-	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok { // which may quote the process's output
+	_, ok := errors.AsType[*processcreds.ProviderError](err)
+	if ok { // which may quote the process's output
 		return got, errors.New("the profile's credential_process failed; run it by hand to see why")
-	} else if err == nil {
+	}
+	if err == nil {
 		c.latest.Store(&got)
 	}
 	return got, err

@@ -17,7 +17,13 @@ import (
 )
 
 var (
-	arches = map[types.ArchitectureValues]string{"i386": "386", "x86_64": "amd64", "arm64": "arm64", "x86_64_mac": "amd64", "arm64_mac": "arm64"}
+	arches = map[types.ArchitectureValues]string{
+		"i386":       "386",
+		"x86_64":     "amd64",
+		"arm64":      "arm64",
+		"x86_64_mac": "amd64",
+		"arm64_mac":  "arm64",
+	}
 
 	// As cloud-init prints them, maybe behind a prefix on each line.
 	keyBlock = regexp.MustCompile(`(?s)-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----`)
@@ -29,19 +35,23 @@ func (g *group) ConnectInfo(ctx context.Context, id string) (info provider.Conne
 	if err != nil {
 		return info, err
 	}
-	if info.Address = g.address(i); info.Address == "" && g.PublicAddress {
+	info.Address = g.address(i)
+	if info.Address == "" && g.PublicAddress {
 		return info, fmt.Errorf("%s has no public address; have the launch template assign one, or unset public_address", id)
-	} else if info.Address == "" {
+	}
+	if info.Address == "" {
 		return info, fmt.Errorf("%s has no address yet", id)
 	}
-	info.OS, info.Arch = "linux", arches[i.Architecture]
+	info.OS = "linux"
+	info.Arch = arches[i.Architecture]
 	if strings.EqualFold(string(i.Platform), "windows") {
 		info.OS = "windows"
 	} else if strings.HasSuffix(string(i.Architecture), "_mac") {
 		info.OS = "darwin"
 	}
 	if g.ConsoleHostKeys {
-		if info.HostKeys, err = g.hostKeys(ctx, id); err != nil {
+		info.HostKeys, err = g.hostKeys(ctx, id)
+		if err != nil {
 			return provider.ConnectInfo{}, err
 		}
 	}

@@ -44,12 +44,14 @@ func (f *failures) reset(now time.Time) {
 func (g *group) failedLaunches(ctx context.Context, pending int) (failed []provider.Instance) {
 	if pending == 0 {
 		return nil
-	} else if err := g.findFailures(ctx); err != nil {
+	}
+	if err := g.findFailures(ctx); err != nil {
 		g.log.Warn("launches that fail will go unnoticed", "error", err)
 	}
 	known := g.failures.known
 	for _, id := range slices.SortedFunc(maps.Keys(known), func(a, b string) int { return cmp.Or(known[a].at.Compare(known[b].at), cmp.Compare(a, b)) }) {
-		if f := known[id]; len(failed) == pending {
+		f := known[id]
+		if len(failed) == pending {
 			f.settled = true // it was another try at the same capacity
 		} else if !f.settled {
 			failed = append(failed, provider.Instance{ID: id, State: provider.Failed, Message: f.message})
@@ -66,7 +68,8 @@ func (g *group) findFailures(ctx context.Context) error {
 			return g.explain("describing the scaling activities", err)
 		}
 		for _, a := range page.Activities {
-			id, at := "launch-"+aws.ToString(a.ActivityId), aws.ToTime(a.StartTime)
+			id := "launch-" + aws.ToString(a.ActivityId)
+			at := aws.ToTime(a.StartTime)
 			failed := a.StatusCode == types.ScalingActivityStatusCodeFailed || a.StatusCode == types.ScalingActivityStatusCodeCancelled
 			switch {
 			case !failed && a.StatusCode != types.ScalingActivityStatusCodeSuccessful: // those in progress come first, however old

@@ -30,20 +30,27 @@ type group struct {
 }
 
 func (g *group) Init(ctx context.Context, s provider.Settings) (_ provider.Info, err error) {
-	if err := s.Decode(&g.config); err != nil {
+	err = s.Decode(&g.config)
+	if err != nil {
 		return provider.Info{}, err
-	} else if err := g.check(); err != nil {
+	}
+	err = g.check()
+	if err != nil {
 		return provider.Info{}, fmt.Errorf("fleet.config: %w", err)
-	} else if g.client, err = newClient(ctx, g.config); err != nil {
+	}
+	g.client, err = newClient(ctx, g.config)
+	if err != nil {
 		return provider.Info{}, err
 	}
 	now, err := g.describe(ctx, g.Group)
 	if err != nil {
 		return provider.Info{}, err
-	} else if err := now.check(); err != nil {
+	}
+	if err := now.check(); err != nil {
 		return provider.Info{}, fmt.Errorf("the Auto Scaling group %q cannot be used: %w", g.Group, err)
 	}
-	g.log, g.terminated = s.Logger, map[string]bool{}
+	g.log = s.Logger
+	g.terminated = map[string]bool{}
 	g.failures = failures{since: now.at, known: map[string]*failure{}}
 	g.log.Warn("the aws plugin is experimental, and has not been tried against AWS")
 	now.warn(g.log)
@@ -69,7 +76,8 @@ func (g *group) look(ctx context.Context) (*snapshot, error) {
 }
 
 func (s *snapshot) state(id string) provider.State {
-	if i := slices.IndexFunc(s.Instances, func(i types.Instance) bool { return aws.ToString(i.InstanceId) == id }); i >= 0 {
+	i := slices.IndexFunc(s.Instances, func(i types.Instance) bool { return aws.ToString(i.InstanceId) == id })
+	if i >= 0 {
 		return stateOf(s.Instances[i])
 	}
 	return 0
@@ -93,7 +101,8 @@ func (g *group) Update(ctx context.Context) (list provider.Group, _ error) {
 		case instance.State != provider.Running:
 			instance.Message = string(i.LifecycleState)
 		case unprotected[instance.ID] != nil:
-			instance.State, instance.Message = provider.Creating, unprotected[instance.ID].Error()
+			instance.State = provider.Creating
+			instance.Message = unprotected[instance.ID].Error()
 		case strings.EqualFold(aws.ToString(i.HealthStatus), "Unhealthy"):
 			instance.Message = "AWS finds it unhealthy"
 		}
@@ -107,14 +116,17 @@ func (g *group) Update(ctx context.Context) (list provider.Group, _ error) {
 func (g *group) protect(ctx context.Context, now *snapshot) map[string]error {
 	var ids []string
 	for _, i := range now.Instances {
-		if id := aws.ToString(i.InstanceId); stateOf(i) == provider.Running && !aws.ToBool(i.ProtectedFromScaleIn) && !g.terminated[id] {
+		id := aws.ToString(i.InstanceId)
+		if stateOf(i) == provider.Running && !aws.ToBool(i.ProtectedFromScaleIn) && !g.terminated[id] {
 			ids = append(ids, id)
 		}
 	}
 	failed := map[string]error{}
 	for batch := range slices.Chunk(ids, maxProtected) {
 		_, err := g.scaling.SetInstanceProtection(ctx, &autoscaling.SetInstanceProtectionInput{
-			AutoScalingGroupName: &g.Group, InstanceIds: batch, ProtectedFromScaleIn: new(true),
+			AutoScalingGroupName: &g.Group,
+			InstanceIds:          batch,
+			ProtectedFromScaleIn: new(true),
 		})
 		if err != nil {
 			for _, id := range batch {
@@ -131,7 +143,8 @@ func (g *group) Increase(ctx context.Context, n int) (int, error) {
 	now, err := g.look(ctx)
 	if err != nil {
 		return 0, err
-	} else if now.suspended("Launch") {
+	}
+	if now.suspended("Launch") {
 		return 0, errors.New("the Auto Scaling group's process Launch is suspended, as AWS does after a day of failures; resume it")
 	}
 	size := max(now.desired, now.active) // protected instances stay when the capacity is lowered beneath them
@@ -148,7 +161,10 @@ func (g *group) Increase(ctx context.Context, n int) (int, error) {
 }
 
 func (g *group) setDesired(ctx context.Context, now *snapshot, n int) error {
-	_, err := g.scaling.SetDesiredCapacity(ctx, &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: &g.Group, DesiredCapacity: new(int32(n))})
+	_, err := g.scaling.SetDesiredCapacity(ctx, &autoscaling.SetDesiredCapacityInput{
+		AutoScalingGroupName: &g.Group,
+		DesiredCapacity:      new(int32(n)),
+	})
 	if err != nil {
 		return g.explain("setting the desired capacity", err)
 	}
@@ -169,7 +185,8 @@ func (g *group) Decrease(ctx context.Context, ids []string) (accepted []string, 
 		if g.failures.known[id] != nil {
 			remove = g.giveUp
 		}
-		if err := remove(ctx, now, id); err == nil {
+		err := remove(ctx, now, id)
+		if err == nil {
 			accepted = append(accepted, id)
 		} else if errs = append(errs, err); ctx.Err() != nil {
 			break
@@ -180,12 +197,14 @@ func (g *group) Decrease(ctx context.Context, ids []string) (accepted []string, 
 
 // terminate touches only the group's own: the API would end an instance of any group.
 func (g *group) terminate(ctx context.Context, now *snapshot, id string) error {
-	if state := now.state(id); state == 0 || state == provider.Deleting || g.terminated[id] {
+	state := now.state(id)
+	if state == 0 || state == provider.Deleting || g.terminated[id] {
 		return nil
 	}
 	decrement := now.active <= now.desired // one beyond the capacity is not replaced anyway
 	_, err := g.scaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
-		InstanceId: &id, ShouldDecrementDesiredCapacity: &decrement,
+		InstanceId:                     &id,
+		ShouldDecrementDesiredCapacity: &decrement,
 	}, onlyIfThrottled)
 	if errorCode(err) == "ValidationError" && strings.Contains(err.Error(), "Instance Id not found") {
 		decrement = false

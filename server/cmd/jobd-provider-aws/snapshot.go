@@ -35,14 +35,16 @@ func (c *client) describe(ctx context.Context, name string) (*snapshot, error) {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, c.explain("describing the group", err)
-		} else if len(page.AutoScalingGroups) == 0 {
+		}
+		if len(page.AutoScalingGroups) == 0 {
 			continue
 		}
 		s := &snapshot{AutoScalingGroup: page.AutoScalingGroups[0]}
 		s.at, _ = middleware.GetServerTime(page.ResultMetadata)
 		s.desired = int(aws.ToInt32(s.DesiredCapacity))
 		for _, i := range s.Instances {
-			if state := stateOf(i); state == provider.Creating || state == provider.Running {
+			state := stateOf(i)
+			if state == provider.Creating || state == provider.Running {
 				s.active++
 			}
 		}
@@ -53,7 +55,8 @@ func (c *client) describe(ctx context.Context, name string) (*snapshot, error) {
 
 // stateOf is 0 for an instance that is gone, that waits in a warm pool, or that an operator has taken out.
 func stateOf(i types.Instance) provider.State {
-	switch stage, _, _ := strings.Cut(string(i.LifecycleState), ":"); stage {
+	stage, _, _ := strings.Cut(string(i.LifecycleState), ":")
+	switch stage {
 	case "InService":
 		return provider.Running
 	case "Terminating":
@@ -66,7 +69,8 @@ func stateOf(i types.Instance) provider.State {
 
 // check refuses a group whose desired capacity is not a count of instances that can reach 0.
 func (s *snapshot) check() error {
-	switch unit := aws.ToString(s.DesiredCapacityType); {
+	unit := aws.ToString(s.DesiredCapacityType)
+	switch {
 	case aws.ToInt32(s.MinSize) > 0:
 		return errors.New("its minimum size would keep jobd from deleting instances; set that to 0")
 	case s.maxSize() == 0:

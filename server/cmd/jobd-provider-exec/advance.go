@@ -48,7 +48,8 @@ func (g *group) collect(l *ledger, name string, r record) error {
 	case held && time.Since(r.Deadline) < grace:
 		return nil
 	default:
-		result, r.Cut = []byte("was interrupted"), true
+		result = []byte("was interrupted")
+		r.Cut = true
 	}
 	r.Ended = time.Now()
 	if len(result) > 0 {
@@ -76,7 +77,8 @@ func (g *group) dispatch(l *ledger) {
 		for name, r := range l.records {
 			if room <= 0 || g.shutDown.Load() {
 				return
-			} else if r.waiting() && r.Command == command {
+			}
+			if r.waiting() && r.Command == command {
 				room--
 				if err := g.launch(l, name, r); err != nil {
 					g.log.Warn("a command could not be started", "instance", name, "command", command, "error", err)
@@ -102,10 +104,13 @@ func (g *group) launch(l *ledger, name string, r record) error {
 		script = g.Delete
 	}
 	cmd := exec.Command("/proc/self/exe", superviseArg, g.Timeout, l.path(name, resultFile), script)
-	cmd.Args[0], cmd.Env, cmd.Stderr = os.Args[0], g.environment(name), stderr
+	cmd.Args[0] = os.Args[0]
+	cmd.Env = g.environment(name)
+	cmd.Stderr = stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
-		r.Ended, r.Failure = time.Now(), fmt.Sprintf("%s could not be started: %v", r.Command, err)
+		r.Ended = time.Now()
+		r.Failure = fmt.Sprintf("%s could not be started: %v", r.Command, err)
 		return errors.Join(err, l.save(name, r))
 	}
 	go func() { // it ends with the command or the plugin

@@ -64,11 +64,16 @@ func (c *config) check() (err error) {
 	}
 	if !prefixShape.MatchString(c.Prefix) {
 		return fmt.Errorf("%q cannot begin a machine's name; set prefix to a lower-case letter and up to 52 more, digits or hyphens", c.Prefix)
-	} else if c.Concurrency < 1 {
+	}
+	if c.Concurrency < 1 {
 		return errors.New("concurrency must be at least 1")
-	} else if c.timeout, err = time.ParseDuration(c.Timeout); err != nil || c.timeout <= 0 {
+	}
+	c.timeout, err = time.ParseDuration(c.Timeout)
+	if err != nil || c.timeout <= 0 {
 		return errors.New(`timeout must be a time such as "10m"`)
-	} else if c.lag, err = time.ParseDuration(c.Lag); err != nil || c.lag < 0 {
+	}
+	c.lag, err = time.ParseDuration(c.Lag)
+	if err != nil || c.lag < 0 {
 		return errors.New(`lag must be a time such as "2m"`)
 	}
 	return nil
@@ -99,7 +104,8 @@ func (c *config) environment(name string) []string {
 func (c *config) quote(failure string, stderr []byte) string {
 	var secrets []string
 	for _, variable := range c.environment("") {
-		if name, value, _ := strings.Cut(variable, "="); len(value) >= 6 && secretName.MatchString(name) {
+		name, value, _ := strings.Cut(variable, "=")
+		if len(value) >= 6 && secretName.MatchString(name) {
 			secrets = append(secrets, value)
 		}
 	}
@@ -109,9 +115,11 @@ func (c *config) quote(failure string, stderr []byte) string {
 		text = strings.ReplaceAll(text, secret, "[hidden]")
 	}
 	const most = 1000
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return failure
-	} else if len(text) > most {
+	}
+	if len(text) > most {
 		text = "…" + text[len(text)-most:]
 	}
 	return failure + ": " + strings.ToValidUTF8(text, "\uFFFD")

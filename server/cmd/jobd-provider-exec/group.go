@@ -22,7 +22,8 @@ type group struct {
 }
 
 func (g *group) Init(_ context.Context, s provider.Settings) (_ provider.Info, err error) {
-	g.dir, g.log = s.StateDir, s.Logger
+	g.dir = s.StateDir
+	g.log = s.Logger
 	g.listed.Store(&listing{})
 	g.config, err = readConfig(s)
 	return provider.Info{Name: "exec"}, err
@@ -105,7 +106,8 @@ func (g *group) Decrease(_ context.Context, ids []string) (accepted []string, er
 }
 
 func doom(l *ledger, name string) error {
-	switch r := l.records[name]; {
+	r := l.records[name]
+	switch {
 	case r.Command == remove && r.Failure == "":
 		return nil
 	case r.Command == create && r.waiting():

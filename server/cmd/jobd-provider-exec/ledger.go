@@ -74,7 +74,8 @@ func (l *ledger) save(name string, r record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
-	} else if err := atomicwriter.WriteFile(l.path(name, recordFile), data, 0o600); err != nil {
+	}
+	if err := atomicwriter.WriteFile(l.path(name, recordFile), data, 0o600); err != nil {
 		return err
 	}
 	l.records[name] = r
@@ -88,7 +89,8 @@ func (l *ledger) forget(name string) error {
 
 func (l *ledger) unlink(name string, endings ...string) error {
 	for _, ending := range endings {
-		if err := os.Remove(l.path(name, ending)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := os.Remove(l.path(name, ending))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -103,7 +105,8 @@ func (l *ledger) newStderr(name string) (*os.File, error) {
 	f, err := os.OpenFile(l.path(name, stderrFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
-	} else if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX); err != nil {
+	}
+	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX); err != nil {
 		f.Close()
 		return nil, err
 	}
@@ -115,7 +118,8 @@ func (l *ledger) held(name string) (bool, error) {
 	f, err := os.Open(l.path(name, stderrFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	defer f.Close()

@@ -24,7 +24,8 @@ func (g *group) list(ctx context.Context) (listing, error) {
 	stdout, stderr, err := g.output(ctx, g.List, g.environment(""))
 	if err != nil {
 		return nil, errors.New(g.quote("list "+err.Error(), stderr))
-	} else if bytes.IndexByte(stdout, 0) >= 0 {
+	}
+	if bytes.IndexByte(stdout, 0) >= 0 {
 		return nil, errors.New("list printed a zero byte; if that is UTF-16, convert it to UTF-8")
 	}
 	listed := listing{}
@@ -44,16 +45,20 @@ func (g *group) ConnectInfo(ctx context.Context, id string) (info provider.Conne
 		listed, err := g.list(ctx)
 		if err != nil {
 			return info, err
-		} else if address, ok = listed[id]; !ok {
+		}
+		address, ok = listed[id]
+		if !ok {
 			return info, fmt.Errorf("list does not show %q", id)
 		}
 	}
 	if g.Connect != "" {
-		if info, err = g.connect(ctx, id, address); err != nil {
+		info, err = g.connect(ctx, id, address)
+		if err != nil {
 			return info, err
 		}
 	}
-	if info.Address = cmp.Or(info.Address, address); info.Address == "" {
+	info.Address = cmp.Or(info.Address, address)
+	if info.Address == "" {
 		return provider.ConnectInfo{}, fmt.Errorf("%s has no address; list must print one after the name, or connect must give one", id)
 	}
 	return info, nil

@@ -29,7 +29,8 @@ func (r record) running() bool { return !r.waiting() && r.Ended.IsZero() }
 // gone, and the record to keep, if any.
 func (r record) judge(listed bool, began time.Time, lag time.Duration) (provider.State, *record) {
 	overdue := began.Sub(r.Ended) > lag
-	switch ended := !r.Ended.IsZero() && !r.Ended.After(began); {
+	ended := !r.Ended.IsZero() && !r.Ended.After(began)
+	switch {
 	case !ended && r.Command == create && !r.Doomed:
 		return provider.Creating, &r
 	case !ended || r.Doomed:

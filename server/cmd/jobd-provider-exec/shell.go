@@ -34,7 +34,8 @@ func supervise(timeout, resultPath, script string) int {
 	cmd := shell(ctx, script)
 	cmd.Stderr = os.Stderr
 	var failure string
-	if err := cmd.Run(); err != nil && ctx.Err() != nil {
+	err := cmd.Run()
+	if err != nil && ctx.Err() != nil {
 		failure = "was killed at its timeout of " + timeout
 	} else if err != nil {
 		failure = fmt.Sprintf("failed (%v)", err)
@@ -50,11 +51,16 @@ func supervise(timeout, resultPath, script string) int {
 func (c *config) output(ctx context.Context, script string, env []string) (stdout, stderr []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	out, errOut := &tail{most: maxStdout}, &tail{most: maxStderr}
+	out := &tail{most: maxStdout}
+	errOut := &tail{most: maxStderr}
 	cmd := shell(ctx, script)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, out, errOut, 2*time.Second
+	cmd.Env = env
+	cmd.Stdout = out
+	cmd.Stderr = errOut
+	cmd.WaitDelay = 2 * time.Second
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
-	switch err = cmd.Run(); {
+	err = cmd.Run()
+	switch {
 	case err != nil && ctx.Err() != nil:
 		err = errors.New("took too long, and was killed")
 	case errors.Is(err, exec.ErrWaitDelay):
@@ -77,7 +83,8 @@ type tail struct {
 func (t *tail) Write(p []byte) (int, error) {
 	t.data = append(t.data, p...)
 	if extra := len(t.data) - t.most; extra > 0 {
-		t.data, t.cut = t.data[extra:], true
+		t.data = t.data[extra:]
+		t.cut = true
 	}
 	return len(p), nil
 }

@@ -36,11 +36,14 @@ func (g *group) Init(_ context.Context, s provider.Settings) (provider.Info, err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.path, g.hosts = filepath.Join(s.StateDir, "hosts.json"), map[string]host{}
+	g.path = filepath.Join(s.StateDir, "hosts.json")
+	g.hosts = map[string]host{}
 	var saved state
-	if data, err := os.ReadFile(g.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	data, err := os.ReadFile(g.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return provider.Info{}, err
-	} else if err == nil && json.Unmarshal(data, &saved) != nil {
+	}
+	if err == nil && json.Unmarshal(data, &saved) != nil {
 		return provider.Info{}, fmt.Errorf("%s is damaged; remove it", g.path)
 	}
 	g.state = state{}
@@ -69,9 +72,11 @@ func (g *group) Increase(_ context.Context, n int) (int, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	count := max(0, min(n, len(g.state.Free)))
-	if err := g.save(state{Taken: slices.Concat(g.state.Taken, g.state.Free[:count]), Free: g.state.Free[count:]}); err != nil {
+	err := g.save(state{Taken: slices.Concat(g.state.Taken, g.state.Free[:count]), Free: g.state.Free[count:]})
+	if err != nil {
 		return 0, err
-	} else if count < n {
+	}
+	if count < n {
 		return count, fmt.Errorf("all %d hosts are taken", len(g.hosts))
 	}
 	return count, nil
@@ -83,7 +88,8 @@ func (g *group) Decrease(_ context.Context, ids []string) ([]string, error) {
 	next := state{Taken: slices.Clone(g.state.Taken), Free: slices.Clone(g.state.Free)}
 	for _, id := range ids {
 		if i := slices.Index(next.Taken, id); i >= 0 {
-			next.Taken, next.Free = slices.Delete(next.Taken, i, i+1), append(next.Free, id)
+			next.Taken = slices.Delete(next.Taken, i, i+1)
+			next.Free = append(next.Free, id)
 		}
 	}
 	if err := g.save(next); err != nil {
@@ -97,7 +103,8 @@ func (g *group) save(next state) error {
 	data, err := json.Marshal(next)
 	if err != nil {
 		return err
-	} else if err := atomicwriter.WriteFile(g.path, data, 0o600); err != nil {
+	}
+	if err := atomicwriter.WriteFile(g.path, data, 0o600); err != nil {
 		return err
 	}
 	g.state = next

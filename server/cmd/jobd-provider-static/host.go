@@ -28,9 +28,11 @@ func readHosts(s provider.Settings) ([]host, error) {
 	var config struct {
 		Hosts []json.RawMessage `json:"hosts"`
 	}
-	if err := s.Decode(&config); err != nil {
+	err := s.Decode(&config)
+	if err != nil {
 		return nil, err
-	} else if len(config.Hosts) == 0 {
+	}
+	if len(config.Hosts) == 0 {
 		return nil, errors.New("fleet.config: hosts is missing; set it to an array of addresses or tables")
 	}
 	var hosts []host
@@ -65,7 +67,8 @@ func (h host) check() error {
 	// As the id, the address is shown and logged, so it must not be a URL with a password.
 	if h.Address == "" || len(h.Address) > 256 || strings.ContainsAny(h.Address, "@/") || strings.ContainsFunc(h.Address, unicode.IsSpace) {
 		return errors.New("address must be HOST or HOST:PORT; user is a key of its own")
-	} else if !slices.Contains([]string{"", provider.SSH, provider.WinRM, provider.WinRMHTTPS}, h.Protocol) {
+	}
+	if !slices.Contains([]string{"", provider.SSH, provider.WinRM, provider.WinRMHTTPS}, h.Protocol) {
 		return fmt.Errorf("protocol must be %s, %s or %s", provider.SSH, provider.WinRM, provider.WinRMHTTPS)
 	}
 	_, err := h.connectInfo()
@@ -81,8 +84,15 @@ func (h host) connectInfo() (provider.ConnectInfo, error) {
 		return provider.ConnectInfo{}, err
 	}
 	return provider.ConnectInfo{
-		OS: h.OS, Arch: h.Arch, Protocol: h.Protocol, Address: h.Address, User: h.User,
-		Password: provider.Secret(strings.TrimRight(password, "\r\n")), Key: provider.Secret(key), HostKeys: h.HostKeys, CA: ca,
+		OS:       h.OS,
+		Arch:     h.Arch,
+		Protocol: h.Protocol,
+		Address:  h.Address,
+		User:     h.User,
+		Password: provider.Secret(strings.TrimRight(password, "\r\n")),
+		Key:      provider.Secret(key),
+		HostKeys: h.HostKeys,
+		CA:       ca,
 	}, nil
 }
 

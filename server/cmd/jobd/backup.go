@@ -36,13 +36,17 @@ func (b *backupCommand) Run(source config.Source) error {
 	c, err := source.Load()
 	if err != nil {
 		return err
-	} else if home, _ := cluster.ReadNodeFile(c.StateDir); c.Database != "" || home.Name != "" {
+	}
+	home, _ := cluster.ReadNodeFile(c.StateDir)
+	if c.Database != "" || home.Name != "" {
 		return errors.New("this is a cluster's node; back up its database with pg_dump, and its archive and certificates as files")
-	} else if _, err := os.Stat(databasePath(c.StateDir)); err != nil {
+	}
+	if _, err := os.Stat(databasePath(c.StateDir)); err != nil {
 		return fmt.Errorf("there is nothing to back up: %w", err)
 	}
 	dest, err := filepath.Abs(b.Dir)
-	if _, absent := os.Lstat(dest); err != nil || absent == nil {
+	_, absent := os.Lstat(dest)
+	if err != nil || absent == nil {
 		return errors.Join(err, fmt.Errorf("%s exists already; give a new directory", b.Dir))
 	}
 	partial, err := os.MkdirTemp(filepath.Dir(dest), filepath.Base(dest)+".partial")
@@ -53,7 +57,8 @@ func (b *backupCommand) Run(source config.Source) error {
 	count, err := backUp(context.Background(), c.StateDir, partial)
 	if err != nil {
 		return err
-	} else if err := errors.Join(os.Rename(partial, dest), files.Sync(filepath.Dir(dest))); err != nil {
+	}
+	if err := errors.Join(os.Rename(partial, dest), files.Sync(filepath.Dir(dest))); err != nil {
 		return err
 	}
 	fmt.Printf("Copied %d jobs to %s.\n", count, dest)
@@ -110,7 +115,8 @@ func (d *daemon) noticeUnmarkedBackup() error {
 		return d.store.NoticeRestoredDump()
 	}
 	// Every server makes this directory before it stores a job, and no backup has it.
-	if _, err := os.Stat(filepath.Join(d.settings.StateDir, "uploads")); !errors.Is(err, os.ErrNotExist) {
+	_, err := os.Stat(filepath.Join(d.settings.StateDir, "uploads"))
+	if !errors.Is(err, os.ErrNotExist) {
 		return nil // opening the files reports any other error
 	}
 	hasJobs, err := queue.HasJobs(d.store)
@@ -128,7 +134,8 @@ type copier struct {
 }
 
 func (c *copier) add(path ...string) {
-	if c.paths = append(c.paths, filepath.Join(path...)); len(c.paths) == 1000 {
+	c.paths = append(c.paths, filepath.Join(path...))
+	if len(c.paths) == 1000 {
 		c.flush()
 	}
 }
@@ -143,9 +150,11 @@ func (c *copier) flush() {
 	for tries := 3; len(paths) > 0 && c.err == nil; tries-- {
 		cp := exec.Command("cp", append([]string{"--archive", "--force", "--reflink=auto", "--parents", "--target-directory", c.to}, paths...)...)
 		cp.Dir = c.from
-		if output, err := cp.CombinedOutput(); err == nil {
+		output, err := cp.CombinedOutput()
+		if err == nil {
 			return
-		} else if tries == 1 {
+		}
+		if tries == 1 {
 			c.err = fmt.Errorf("copy the jobs' files: %w: %.500s", err, output)
 		}
 	}

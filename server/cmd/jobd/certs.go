@@ -37,7 +37,8 @@ func (certsCommand) Help() string {
 }
 
 func (c *certsCommand) load(source config.Source) (*config.Config, pki.Dir, error) {
-	source.Flags.StateDir, source.Flags.Database = c.StateDir, c.Database
+	source.Flags.StateDir = c.StateDir
+	source.Flags.Database = c.Database
 	settings, err := source.Load()
 	if err != nil {
 		return nil, "", err
@@ -56,7 +57,8 @@ func revoke(settings *config.Config, dir pki.Dir, cert *x509.Certificate) error 
 	if err := dir.Revoke(cert); err != nil {
 		return err
 	}
-	if auditLocal(dir, "revoke", "name", pki.Record{Certificate: cert}.Name(), "certificate", pki.ID(cert)); settings.Database == "" {
+	auditLocal(dir, "revoke", "name", pki.Record{Certificate: cert}.Name(), "certificate", pki.ID(cert))
+	if settings.Database == "" {
 		if _, err := os.Stat(lockPath(settings.StateDir)); err != nil {
 			return fmt.Errorf("no server has used %s, so the certificate is revoked only there; for a cluster to refuse it, repeat this with --database", settings.StateDir)
 		}
@@ -105,7 +107,9 @@ func (listCommand) Run(parent *certsCommand, source config.Source) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tSTATUS\tEXPIRES\tKIND\tNAME")
 	for _, r := range records {
-		status, kind, name := "valid", "user", cmp.Or(r.Name(), "-")
+		status := "valid"
+		kind := "user"
+		name := cmp.Or(r.Name(), "-")
 		if r.Revoked {
 			status = "revoked"
 		} else if time.Now().After(r.NotAfter) {
@@ -114,7 +118,8 @@ func (listCommand) Run(parent *certsCommand, source config.Source) error {
 		if r.IsCA {
 			kind = "authority"
 		} else if r.Serves() {
-			kind, name = "server", fmt.Sprintf("%q", strings.Join(pki.Hosts(r.Certificate), " "))
+			kind = "server"
+			name = fmt.Sprintf("%q", strings.Join(pki.Hosts(r.Certificate), " "))
 		}
 		if certs.IsNode(r.Certificate) {
 			kind = "node"
@@ -151,7 +156,8 @@ func (c *revokeCommand) Run(parent *certsCommand, source config.Source) error {
 
 // choose can return both certificates and an error, if some records are unreadable.
 func (c *revokeCommand) choose(dir pki.Dir) (chosen []*x509.Certificate, _ error) {
-	if given := slices.DeleteFunc([]string{c.Name, c.ID, c.Cert}, func(s string) bool { return s == "" }); len(given) != 1 {
+	given := slices.DeleteFunc([]string{c.Name, c.ID, c.Cert}, func(s string) bool { return s == "" })
+	if len(given) != 1 {
 		return nil, errors.New("give one of a user's name, --id and --cert")
 	}
 	if c.Cert != "" {

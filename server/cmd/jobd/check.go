@@ -108,7 +108,8 @@ func describeSettings(source config.Source, settings *config.Config) (*tabwriter
 		file = "there is no " + source.File()
 	}
 	fmt.Fprintf(out, "Config:\t%s; users %d, groups %d, pools %d\n", file, len(settings.Users), len(settings.Groups), len(settings.Pools))
-	if fmt.Fprintf(out, "Certificate:\t%s\n", certificate); settings.Database != "" {
+	fmt.Fprintf(out, "Certificate:\t%s\n", certificate)
+	if settings.Database != "" {
 		fmt.Fprintf(out, "Node:\t%s; its database and archive were not tried\n", settings.NodeName)
 	}
 	return out, err
@@ -124,7 +125,8 @@ func scratchNear(dir string) (string, error) {
 }
 
 func describeCertificate(c *config.Config) (string, error) {
-	if _, err := os.Stat(serverFiles(c).Cert); errors.Is(err, fs.ErrNotExist) && c.ServerCert == "" {
+	_, err := os.Stat(serverFiles(c).Cert)
+	if errors.Is(err, fs.ErrNotExist) && c.ServerCert == "" {
 		return "the next start makes one", nil
 	}
 	reloader, err := certs.NewReloader(serverFiles(c))

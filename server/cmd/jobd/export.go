@@ -36,7 +36,8 @@ func (c *exportCommand) Run() error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Dir, err)
 	}
-	encoder, password := pkcs12.Modern2023, rand.Text()
+	encoder := pkcs12.Modern2023
+	password := rand.Text()
 	if c.Legacy {
 		encoder = pkcs12.LegacyDES
 	}

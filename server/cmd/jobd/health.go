@@ -47,7 +47,8 @@ func (h *healthCommand) Run(source config.Source) error {
 	}
 	defer response.Body.Close()
 	var answer struct{ Status, Message string }
-	switch err := json.NewDecoder(response.Body).Decode(&answer); {
+	err = json.NewDecoder(response.Body).Decode(&answer)
+	switch {
 	case err != nil || answer.Status == "":
 		return fmt.Errorf("the server answered %s", cmp.Or(answer.Message, response.Status))
 	case strings.HasSuffix(answer.Status, "NOT_SERVING") && !h.Alive:
@@ -58,9 +59,11 @@ func (h *healthCommand) Run(source config.Source) error {
 }
 
 func ownClientConfig(c *config.Config) (*tls.Config, error) {
-	if trust, err := pki.NewTrust(serverFiles(c), pki.In(c.StateDir)); err != nil {
+	trust, err := pki.NewTrust(serverFiles(c), pki.In(c.StateDir))
+	if err != nil {
 		return nil, err
-	} else if certs.IsNode(trust.Certificate()) {
+	}
+	if certs.IsNode(trust.Certificate()) {
 		return trust.NodeConfig(), nil
 	}
 	bundle, err := certs.Files{Dir: string(pki.In(c.StateDir))}.Load()

@@ -36,9 +36,11 @@ type issueFlags struct {
 
 func (f *issueFlags) Validate() error {
 	f.Server = f.Server || f.Node
-	if _, err := certs.SplitAddresses(f.Address); f.Address != "" && err != nil {
+	_, err := certs.SplitAddresses(f.Address)
+	if f.Address != "" && err != nil {
 		return fmt.Errorf("--address must be HOST:PORT: %w", err)
-	} else if len(f.Host) > 0 && !f.Server {
+	}
+	if len(f.Host) > 0 && !f.Server {
 		return errors.New("--host goes with --server")
 	}
 	return nil
@@ -79,10 +81,12 @@ func (c *issueCommand) Run(parent *certsCommand, source config.Source) error {
 
 // enrol stores the user's role. A running server reads it from there at their first call.
 func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error {
-	if _, err := os.Stat(databasePath(settings.StateDir)); err != nil && settings.Database == "" { // the server is a cluster, or has never run
+	_, err := os.Stat(databasePath(settings.StateDir))
+	if err != nil && settings.Database == "" { // the server is a cluster, or has never run
 		if c.Role.Value != 0 {
 			return fmt.Errorf("%s has no database to store a role in; give the cluster's --database, or leave --role to jobc user set", settings.StateDir)
-		} else if c.Name != pki.Admin {
+		}
+		if c.Name != pki.Admin {
 			fmt.Fprintln(os.Stderr, "Note: a new user can do nothing until an admin gives them a role, with jobc user set.")
 		}
 		return nil
@@ -92,7 +96,8 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 		return err
 	}
 	defer db.Close()
-	users, role := policy.NewUsers(settings, db), c.Role.Value
+	users := policy.NewUsers(settings, db)
+	role := c.Role.Value
 	user, err := users.Find(c.Name, true)
 	switch {
 	case role == 0 && errors.Is(err, policy.ErrDenied):
@@ -101,7 +106,8 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 	case role == 0 || err == nil && user.Policy.GetRole() == role && !settings.Users[c.Name].FlagOnly:
 		return err
 	}
-	if _, err = users.Set(c.Name, &jobv1.Policy{Role: role}, nil); err == nil {
+	_, err = users.Set(c.Name, &jobv1.Policy{Role: role}, nil)
+	if err == nil {
 		auditLocal(pki.In(settings.StateDir), "set-user", "name", c.Name, "entry", map[string]string{"role": role.String()})
 	}
 	return err
@@ -116,7 +122,8 @@ func (f *issueFlags) issueUser(dir pki.Dir, name string) error {
 	if err != nil {
 		return err
 	}
-	if auditLocal(dir, "issue", "name", name); f.Out == "" {
+	auditLocal(dir, "issue", "name", name)
+	if f.Out == "" {
 		fmt.Fprintf(os.Stderr, "Replaced the admin's certificate in %s.\n", dir)
 		return dir.Install("client", bundle.Pair)
 	}
@@ -132,13 +139,16 @@ var hostName = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
 
 func (f *issueFlags) issueServer(settings *config.Config, dir pki.Dir, hosts []string) error {
 	hosts = append(hosts, f.Host...)
-	if i := slices.IndexFunc(hosts, func(host string) bool { return net.ParseIP(host) == nil && !hostName.MatchString(host) }); i >= 0 {
+	i := slices.IndexFunc(hosts, func(host string) bool { return net.ParseIP(host) == nil && !hostName.MatchString(host) })
+	if i >= 0 {
 		return fmt.Errorf("%q is neither a host's name nor an IP address", hosts[i])
-	} else if f.Out == "" && settings.ServerCert != "" {
+	}
+	if f.Out == "" && settings.ServerCert != "" {
 		return fmt.Errorf("this server uses %s, which jobd does not replace; give --out DIR", settings.ServerCert)
 	}
 	issue := dir.IssueServer
-	if current, _ := certs.ReadFile(dir.ServerFiles().Cert); f.Node || f.Out == "" && len(current) > 0 && certs.IsNode(current[0]) {
+	current, _ := certs.ReadFile(dir.ServerFiles().Cert)
+	if f.Node || f.Out == "" && len(current) > 0 && certs.IsNode(current[0]) {
 		issue = dir.IssueNode
 	}
 	bundle, err := issue(hosts, cmp.Or(time.Duration(f.ValidFor), pki.Lifetime))
@@ -185,7 +195,8 @@ func (c *renewCommand) Run(parent *certsCommand, source config.Source) error {
 	old, err := heldBy(dir, c.Name)
 	if err != nil {
 		return err
-	} else if len(old) == 0 && c.Name != pki.Admin {
+	}
+	if len(old) == 0 && c.Name != pki.Admin {
 		return fmt.Errorf("%q has no certificate to renew, or only revoked ones; jobd certs issue makes a new one", c.Name)
 	}
 	if err := c.issueUser(dir, c.Name); err != nil || !c.RevokeOld {

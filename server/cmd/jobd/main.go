@@ -39,7 +39,11 @@ func main() {
 		fmt.Fprintf(os.Stderr, "jobd: %v (see jobd --help)\n", err)
 		os.Exit(2)
 	}
-	if err := command.Run(config.Source{Path: flags.Config, Flags: flags.Serve.Settings, Given: givenKeys(command)}); err != nil {
+	if err := command.Run(config.Source{
+		Path:  flags.Config,
+		Flags: flags.Serve.Settings,
+		Given: givenKeys(command),
+	}); err != nil {
 		fmt.Fprintln(os.Stderr, "jobd:", err)
 		os.Exit(1)
 	}
@@ -60,7 +64,8 @@ func givenKeys(command *kong.Context) (keys []string) {
 var packaged string
 
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && packaged == "" {
+	info, ok := debug.ReadBuildInfo()
+	if ok && packaged == "" {
 		return info.Main.Version
 	}
 	return packaged

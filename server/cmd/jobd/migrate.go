@@ -28,11 +28,15 @@ func (migrateCommand) Help() string {
 }
 
 func (m *migrateCommand) Run(source config.Source) error {
-	source.Flags.StateDir, source.Flags.Database, source.Flags.NodeName, source.Flags.Archive = m.StateDir, m.Database, m.NodeName, m.Archive
+	source.Flags.StateDir = m.StateDir
+	source.Flags.Database = m.Database
+	source.Flags.NodeName = m.NodeName
+	source.Flags.Archive = m.Archive
 	c, err := source.Load()
 	if err != nil {
 		return err
-	} else if c.Database == "" {
+	}
+	if c.Database == "" {
 		return errors.New("give --database, the PostgreSQL database to copy into")
 	}
 	path := databasePath(c.StateDir)
@@ -47,7 +51,8 @@ func (m *migrateCommand) Run(source config.Source) error {
 	count, err := migrate(context.Background(), c)
 	if err != nil {
 		return store.Cause(err)
-	} else if err := errors.Join(os.Rename(path, path+".migrated"), os.Remove(path+"-ballast"), files.Sync(c.StateDir)); err != nil {
+	}
+	if err := errors.Join(os.Rename(path, path+".migrated"), os.Remove(path+"-ballast"), files.Sync(c.StateDir)); err != nil {
 		return err
 	}
 	fmt.Printf("Copied %d jobs. %s is now the node %s, and its old database is %s.migrated.\n", count, c.StateDir, c.NodeName, path)
@@ -72,7 +77,9 @@ func migrate(ctx context.Context, c *config.Config) (count int, err error) {
 	a, err := openArchive(ctx, c, to, shared, newLogger(false))
 	if err != nil {
 		return 0, err
-	} else if count, err = archiveInputs(ctx, c.StateDir, from, a); err != nil {
+	}
+	count, err = archiveInputs(ctx, c.StateDir, from, a)
+	if err != nil {
 		return 0, err
 	}
 	// This comes first, so that the jobs can never be run from both databases.
@@ -80,7 +87,8 @@ func migrate(ctx context.Context, c *config.Config) (count int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if err = queue.Import(to, from, c.NodeName, identity, a != nil); err != nil && !errors.Is(err, store.ErrUnavailable) {
+	err = queue.Import(to, from, c.NodeName, identity, a != nil)
+	if err != nil && !errors.Is(err, store.ErrUnavailable) {
 		return 0, errors.Join(err, os.Remove(cluster.NodeFilePath(c.StateDir)))
 	}
 	return count, err

@@ -68,7 +68,8 @@ func openNode(ctx context.Context, c *config.Config, db *store.Store, database *
 
 // checkAuthority keeps a later node from making an authority of its own, which the others would not trust.
 func checkAuthority(c *config.Config, db *store.Store) error {
-	if _, err := os.Stat(serverFiles(c).CA); err == nil || c.ServerCert != "" {
+	_, err := os.Stat(serverFiles(c).CA)
+	if err == nil || c.ServerCert != "" {
 		return nil
 	}
 	hasNodes, err := db.HasNodes()

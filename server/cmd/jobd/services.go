@@ -107,7 +107,12 @@ func newServices(d *daemon) (*services, error) {
 		return nil, err
 	}
 	parts.Admission = admission.New(admission.Config{
-		Checker: &admission.Checker{Policy: parts.Policy, Jobs: parts.Queue.Jobs, Pools: parts.Queue.Pools, Files: d.files},
+		Checker: &admission.Checker{
+			Policy: parts.Policy,
+			Jobs:   parts.Queue.Jobs,
+			Pools:  parts.Queue.Pools,
+			Files:  d.files,
+		},
 		Intake:  parts.Queue.Intake,
 		Members: parts.Queue.Members,
 		Storage: parts.Storage,
@@ -148,7 +153,14 @@ func wireQueue(d *daemon, parts *api.Config) error {
 func (s *services) wireJobs(d *daemon) (err error) {
 	parts := &s.api
 	q := parts.Queue
-	shared := artifacts.Config{Files: d.files, Worker: artifacts.NoWorker{}, Queue: q, Peers: parts.Peers, Policy: parts.Policy, Logger: d.log}
+	shared := artifacts.Config{
+		Files:  d.files,
+		Worker: artifacts.NoWorker{},
+		Queue:  q,
+		Peers:  parts.Peers,
+		Policy: parts.Policy,
+		Logger: d.log,
+	}
 	if d.worker != nil {
 		shared.Worker = d.worker
 	}
@@ -188,7 +200,14 @@ func (s *services) wireJobs(d *daemon) (err error) {
 		Logger:     d.log,
 		Echo:       echo,
 	})
-	parts.Control = &runner.Control{Worker: shared.Worker, Jobs: q.Jobs, Logs: parts.Logs, Pins: pins, Peers: parts.Peers, Policy: parts.Policy}
+	parts.Control = &runner.Control{
+		Worker: shared.Worker,
+		Jobs:   q.Jobs,
+		Logs:   parts.Logs,
+		Pins:   pins,
+		Peers:  parts.Peers,
+		Policy: parts.Policy,
+	}
 	parts.Offers = &runner.Offers{Consumers: q.Consumers, Jobs: q.Jobs, Policy: parts.Policy}
 	parts.Monitor = &runner.Monitor{
 		Runner:  s.runner,

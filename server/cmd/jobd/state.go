@@ -62,7 +62,8 @@ func openStore(ctx context.Context, c *config.Config) (*store.Store, *store.Post
 
 // awaitStore is openStore for a server that is starting. It waits for a cluster's database for as long as the node's lease.
 func awaitStore(ctx context.Context, c *config.Config, log *slog.Logger) (*store.Store, *store.Postgres, error) {
-	if _, err := os.Stat(databasePath(c.StateDir)); err == nil && c.Database != "" {
+	_, err := os.Stat(databasePath(c.StateDir))
+	if err == nil && c.Database != "" {
 		return nil, nil, fmt.Errorf("%s has a database of its own; jobd migrate moves it into the cluster's, or give another --state-dir", c.StateDir)
 	}
 	deadline := time.Now().Add(time.Duration(c.Lease))

@@ -18,7 +18,8 @@ func printWelcome(w io.Writer, stateDir, address string) {
 	}
 	dir := shellescape.Quote(string(pki.In(stateDir)))
 	fmt.Fprintf(w, "jobd made its certificates in %s. To connect as %s:\n\n", dir, pki.Admin)
-	if user := os.Getenv("SUDO_USER"); user != "" && user != "root" && os.Geteuid() == 0 {
+	user := os.Getenv("SUDO_USER")
+	if user != "" && user != "root" && os.Geteuid() == 0 {
 		self, _ := os.Executable()
 		fmt.Fprintf(w, "  sudo %s certs issue %s --state-dir %s --out ~/jobd-admin\n", shellescape.Quote(self), pki.Admin, shellescape.Quote(stateDir))
 		dir = "~/jobd-admin"

@@ -19,15 +19,32 @@ import (
 
 // workerConfig returns the settings for a worker that keeps its state in a directory.
 func workerConfig(c *config.Config, dir string, log *slog.Logger) (worker.Config, error) {
-	bridge, err := cni.New(cni.Config{Dir: filepath.Join(dir, "network"), PluginDirs: c.CNIPlugins, ConfigFile: c.CNIConfig, Subnet: c.BridgeSubnet})
+	bridge, err := cni.New(cni.Config{
+		Dir:        filepath.Join(dir, "network"),
+		PluginDirs: c.CNIPlugins,
+		ConfigFile: c.CNIConfig,
+		Subnet:     c.BridgeSubnet,
+	})
 	if err != nil {
 		return worker.Config{}, fmt.Errorf("--cni-config or --bridge-subnet: %w", err)
 	}
-	return worker.Config{Dir: dir, CgroupParent: c.CgroupParent, Totals: c.Totals(), NoTracing: c.NoTrace, Bridge: bridge, Logger: log}, nil
+	return worker.Config{
+		Dir:          dir,
+		CgroupParent: c.CgroupParent,
+		Totals:       c.Totals(),
+		NoTracing:    c.NoTrace,
+		Bridge:       bridge,
+		Logger:       log,
+	}, nil
 }
 
 func openImages(c *config.Config, stateDir string, log *slog.Logger) (*image.Store, error) {
-	return image.Open(image.Config{Dir: filepath.Join(stateDir, "images"), MaxBytes: int64(c.ImageCache), Insecure: c.InsecureRegistry, Logger: log})
+	return image.Open(image.Config{
+		Dir:      filepath.Join(stateDir, "images"),
+		MaxBytes: int64(c.ImageCache),
+		Insecure: c.InsecureRegistry,
+		Logger:   log,
+	})
 }
 
 // registryCredentials returns the files that logins to registries are read from, whether or not they exist yet.

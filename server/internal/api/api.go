@@ -63,7 +63,13 @@ func NewServer(ctx context.Context, config Config) *http.Server {
 	open := newCalls(config.Trust, config.Policy)
 	go open.keepRechecking(ctx)
 	connections := newConnections(config.Policy, config.Logger)
-	auth := &authenticator{trust: config.Trust, peers: config.Peers, policy: config.Policy, audit: config.Audit, log: config.Logger}
+	auth := &authenticator{
+		trust:  config.Trust,
+		peers:  config.Peers,
+		policy: config.Policy,
+		audit:  config.Audit,
+		log:    config.Logger,
+	}
 
 	handler := newHandlers(config, open).router(open, config.Metrics)
 	handler = checkOrigin(config.Policy, handler)

@@ -18,7 +18,8 @@ func (strictJSON) Marshal(message any) ([]byte, error) {
 }
 
 func (strictJSON) Unmarshal(data []byte, message any) error {
-	if data = bytes.TrimPrefix(data, []byte("\uFEFF")); len(data) == 0 {
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	if len(data) == 0 {
 		return nil
 	}
 	return protojson.Unmarshal(data, message.(proto.Message))

@@ -65,7 +65,10 @@ func (h *consumerHandler) takeLease(w *response, r *http.Request) error {
 	w.Header().Set("Cache-Control", "no-store")
 	var pool string
 	length := defaultLease
-	if err := parseQuery(r, map[string]parameter{"pool": textParameter(&pool), "duration": leaseParameter(&length)}); err != nil {
+	if err := parseQuery(r, map[string]parameter{
+		"pool":     textParameter(&pool),
+		"duration": leaseParameter(&length),
+	}); err != nil {
 		return err
 	}
 	j, err := h.next(r.Context(), pool, length)
@@ -106,7 +109,10 @@ func (h *consumerHandler) choosePool(ctx context.Context, name string) (string, 
 func (h *consumerHandler) extendLease(w *response, r *http.Request) error {
 	var lease int32
 	length := defaultLease
-	if err := parseQuery(r, map[string]parameter{"lease": numberParameter(&lease), "duration": leaseParameter(&length)}); err != nil {
+	if err := parseQuery(r, map[string]parameter{
+		"lease":    numberParameter(&lease),
+		"duration": leaseParameter(&length),
+	}); err != nil {
 		return err
 	}
 	if lease == 0 {
@@ -187,7 +193,11 @@ func (h *consumerHandler) listInputs(r *http.Request, j queue.Job) ([]*jobv1.Sub
 	var listed []*jobv1.SubmissionFile
 	for _, entry := range entries {
 		address := url.URL{Scheme: "https", Host: r.Host, Path: "/v1/jobs/" + j.ID + "/inputs/" + entry.Path}
-		listed = append(listed, &jobv1.SubmissionFile{Path: strings.ToValidUTF8(entry.Path, "\uFFFD"), Size: entry.Size, Url: address.String()})
+		listed = append(listed, &jobv1.SubmissionFile{
+			Path: strings.ToValidUTF8(entry.Path, "\uFFFD"),
+			Size: entry.Size,
+			Url:  address.String(),
+		})
 	}
 	return listed, err
 }

@@ -70,9 +70,11 @@ func serveDashboard(w *response, r *http.Request) error {
 		return errorf(connect.CodeNotFound, "the dashboard has no file %.100q", name)
 	}
 	setPageHeaders(w, name, dashboardPolicy)
-	body, coding := file.plain, "identity"
+	body := file.plain
+	coding := "identity"
 	if acceptsGzip.MatchString(r.Header.Get("Accept-Encoding")) {
-		body, coding = file.gzipped, "gzip"
+		body = file.gzipped
+		coding = "gzip"
 		w.Header().Set("Content-Encoding", coding)
 	}
 	w.Header().Add("Vary", "Accept-Encoding")

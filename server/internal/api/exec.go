@@ -128,7 +128,10 @@ func sendStreams(command *worker.Exec, send func(*jobv1.ExecJobResponse) error) 
 	}
 
 	var copying sync.WaitGroup
-	for stream, from := range map[worker.Stream]io.Reader{worker.Stdout: command.Stdout, worker.Stderr: command.Stderr} {
+	for stream, from := range map[worker.Stream]io.Reader{
+		worker.Stdout: command.Stdout,
+		worker.Stderr: command.Stderr,
+	} {
 		copying.Go(func() {
 			buffer := make([]byte, execChunk)
 			for {

@@ -79,7 +79,8 @@ func (f finder) consumed(ctx context.Context, id string) (queue.Job, error) {
 
 // visibleOrConsumed is for a job's inputs, which its consumers may read too.
 func (f finder) visibleOrConsumed(ctx context.Context, id string) (queue.Job, error) {
-	if j, err := f.among("", id); err == nil && f.consumes(ctx, j.Pool) {
+	j, err := f.among("", id)
+	if err == nil && f.consumes(ctx, j.Pool) {
 		return j, nil
 	}
 	return f.visible(ctx, id)

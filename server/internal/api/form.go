@@ -18,7 +18,8 @@ import (
 func setField(message proto.Message, name, value string) error {
 	if !utf8.ValidString(name) || !utf8.ValidString(value) {
 		return invalid("the form's field %.60q is not UTF-8", name)
-	} else if err := setPath(message.ProtoReflect(), name, value); err != nil {
+	}
+	if err := setPath(message.ProtoReflect(), name, value); err != nil {
 		return invalid("the form's field %.60q %v", name, err)
 	}
 	return nil
@@ -37,7 +38,8 @@ func setPath(message protoreflect.Message, path, value string) error {
 	case value == "":
 	case field.IsMap():
 		if !nested {
-			if rest, value, nested = strings.Cut(value, "="); !nested {
+			rest, value, nested = strings.Cut(value, "=")
+			if !nested {
 				return errors.New("needs a value such as NAME=VALUE")
 			}
 		}
@@ -82,7 +84,8 @@ func isOurs(field protoreflect.FieldDescriptor) bool {
 
 func findField(fields protoreflect.FieldDescriptors, name string) protoreflect.FieldDescriptor {
 	for i := range fields.Len() {
-		if field := fields.Get(i); strings.EqualFold(name, string(field.Name())) || strings.EqualFold(name, field.JSONName()) {
+		field := fields.Get(i)
+		if strings.EqualFold(name, string(field.Name())) || strings.EqualFold(name, field.JSONName()) {
 			return field
 		}
 	}

@@ -19,7 +19,8 @@ func (k knownFields) checkMessage(message protoreflect.Message) error {
 		return invalid("the request has a field that this server (%s) does not know, and would not honour", k.version)
 	}
 	// JSON has no form for such a time, so every answer that held this job would fail.
-	if t, isTime := message.Interface().(interface{ IsValid() bool }); isTime && !t.IsValid() {
+	t, isTime := message.Interface().(interface{ IsValid() bool })
+	if isTime && !t.IsValid() {
 		return invalid("a time in the request is out of range")
 	}
 	for _, part := range partsOf(message) {

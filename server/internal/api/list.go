@@ -32,7 +32,8 @@ func (h *jobHandler) ListJobs(ctx context.Context, request *jobv1.ListJobsReques
 		return nil, err
 	}
 	page := &jobv1.ListJobsResponse{Cursor: strconv.FormatInt(cursor, 10)}
-	if reach := callerOf(ctx).Reach(); reach != "" && filter.Owner != reach {
+	reach := callerOf(ctx).Reach()
+	if reach != "" && filter.Owner != reach {
 		return page, nil
 	}
 

@@ -49,7 +49,8 @@ func (h *outputHandler) sendRaw(ctx context.Context, body *rawBody, s step, opti
 	body.attempt = s.attempt
 	body.live = false
 	options.NoFollow = true
-	if err := h.readStep(ctx, s, options, sink); err != nil || !follow {
+	err := h.readStep(ctx, s, options, sink)
+	if err != nil || !follow {
 		return err
 	}
 	if err := body.flush(); err != nil {
@@ -119,7 +120,8 @@ func (b *rawBody) write(chunk worker.Chunk) error {
 	}
 	b.begin()
 	b.offset += int64(len(chunk.Data))
-	if _, err := b.w.Write(chunk.Data); err != nil || !b.live {
+	_, err := b.w.Write(chunk.Data)
+	if err != nil || !b.live {
 		return err
 	}
 	return b.w.flush()

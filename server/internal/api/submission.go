@@ -27,7 +27,12 @@ type formHandler struct {
 }
 
 func (h *formHandler) submit(w *response, r *http.Request) error {
-	f := &form{uploads: h.uploads, text: newTextReader(r), request: &jobv1.RunJobRequest{}, fileNames: map[string]bool{}}
+	f := &form{
+		uploads:   h.uploads,
+		text:      newTextReader(r),
+		request:   &jobv1.RunJobRequest{},
+		fileNames: map[string]bool{},
+	}
 	answer, err := h.run(f, w, r)
 	if err == nil {
 		return w.sendJSON(http.StatusCreated, answer)

@@ -35,7 +35,12 @@ func (h *submitHandler) RunJob(ctx context.Context, request *jobv1.RunJobRequest
 	if err != nil {
 		return nil, err
 	}
-	return &jobv1.RunJobResponse{Id: receipt.ID, Status: status, Warnings: receipt.Warnings, Existed: receipt.Existed}, nil
+	return &jobv1.RunJobResponse{
+		Id:       receipt.ID,
+		Status:   status,
+		Warnings: receipt.Warnings,
+		Existed:  receipt.Existed,
+	}, nil
 }
 
 func (h *submitHandler) RetryJob(ctx context.Context, request *jobv1.RetryJobRequest) (*jobv1.RetryJobResponse, error) {

@@ -75,7 +75,11 @@ func (h *traceHandler) sendTrace(ctx context.Context, request *jobv1.StreamJobTr
 			options.After = request.GetAfter()
 		}
 		if s.isAnnounced() && options.After == 0 && traces {
-			if err := send(&jobv1.StreamJobTraceResponse{Attempt: s.attempt, Index: s.index, PreviousAttempt: s.previous}); err != nil {
+			if err := send(&jobv1.StreamJobTraceResponse{
+				Attempt:         s.attempt,
+				Index:           s.index,
+				PreviousAttempt: s.previous,
+			}); err != nil {
 				return err
 			}
 		}

@@ -82,7 +82,10 @@ func (h *userHandler) RenewCertificate(ctx context.Context, request *jobv1.Renew
 		return nil, err
 	}
 	c.audit("renew", "certificate", pki.ID(renewed), "until", renewed.NotAfter)
-	return &jobv1.RenewCertificateResponse{Certificate: string(pki.Encode(renewed)), ExpiresAt: timestamppb.New(renewed.NotAfter)}, nil
+	return &jobv1.RenewCertificateResponse{
+		Certificate: string(pki.Encode(renewed)),
+		ExpiresAt:   timestamppb.New(renewed.NotAfter),
+	}, nil
 }
 
 // renewOnPeer asks each of the other nodes in turn, since only some have the authority's key.

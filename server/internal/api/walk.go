@@ -42,7 +42,13 @@ func (wr walker) start(ctx context.Context, request position, index *int64) (*wa
 	case index != nil && !j.IsArray():
 		return nil, invalid("an index is for an array, and job %s is none", j.ID)
 	}
-	w := &walk{walker: wr, job: j, firstAttempt: attempt, laterAttempts: request.GetLaterAttempts(), follow: !request.GetNoFollow()}
+	w := &walk{
+		walker:        wr,
+		job:           j,
+		firstAttempt:  attempt,
+		laterAttempts: request.GetLaterAttempts(),
+		follow:        !request.GetNoFollow(),
+	}
 	if index != nil {
 		w.firstIndex = *index
 	}

@@ -147,7 +147,12 @@ func (w *watch) wants(ctx context.Context, event queue.Event) bool {
 }
 
 func (w *watch) tell(ctx context.Context, event queue.Event) error {
-	message := &jobv1.WatchJobsResponse{Id: event.ID(), State: event.State, Attempt: event.Attempt, Removed: event.Removed()}
+	message := &jobv1.WatchJobsResponse{
+		Id:      event.ID(),
+		State:   event.State,
+		Attempt: event.Attempt,
+		Removed: event.Removed(),
+	}
 	if w.tellsAsArray(event) {
 		message.Id = event.Root
 	}

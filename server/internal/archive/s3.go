@@ -127,7 +127,10 @@ func missingOr(err error) error {
 }
 
 func (b s3Bucket) list(ctx context.Context, prefix string, visit func(Object) bool) error {
-	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: new(b.prefix + prefix)})
+	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{
+		Bucket: &b.name,
+		Prefix: new(b.prefix + prefix),
+	})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {

@@ -133,7 +133,8 @@ func (c *cache) moveAside(name copyName, lastUsed time.Time) string {
 	if e == nil || e.users > 0 || !e.lastUsed.Equal(lastUsed) {
 		return trash
 	}
-	if err := os.Rename(c.path(name), trash); err == nil || errors.Is(err, os.ErrNotExist) {
+	err := os.Rename(c.path(name), trash)
+	if err == nil || errors.Is(err, os.ErrNotExist) {
 		delete(c.entries, name)
 	}
 	return trash

@@ -72,7 +72,8 @@ func (e *evictor) dropOldest(ctx context.Context, excess int64) (int64, error) {
 			if beingRemoved || e.isAwaited(*output.Job) {
 				continue
 			}
-			if err := e.drop(ctx, output.Job.AttemptID(output.Attempt)); !errors.Is(err, worker.ErrNotFound) {
+			err := e.drop(ctx, output.Job.AttemptID(output.Attempt))
+			if !errors.Is(err, worker.ErrNotFound) {
 				store.LogFailure(e.config.Logger, "drop the output of job "+output.Job.ID, err)
 			}
 			dropped = append(dropped, output)

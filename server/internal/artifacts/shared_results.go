@@ -121,7 +121,10 @@ func (s *sharedResults) listMembers(array queue.Job) (*jobv1.ListJobFilesRespons
 	indexes, err := s.config.Queue.Members.Claimed(array, files.MaxListed+1)
 	listing := &jobv1.ListJobFilesResponse{Truncated: len(indexes) > files.MaxListed}
 	for _, index := range indexes[:min(len(indexes), files.MaxListed)] {
-		listing.Files = append(listing.Files, &jobv1.JobFile{Name: strconv.FormatInt(index, 10), Kind: jobv1.JobFile_KIND_DIRECTORY})
+		listing.Files = append(listing.Files, &jobv1.JobFile{
+			Name: strconv.FormatInt(index, 10),
+			Kind: jobv1.JobFile_KIND_DIRECTORY,
+		})
 	}
 	return listing, err
 }

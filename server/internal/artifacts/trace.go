@@ -39,7 +39,12 @@ func (l *Logs) ReadTrace(ctx context.Context, j queue.Job, number int32, options
 		return nil
 	}
 	remote := func(peer *cluster.Peer) error {
-		request := &jobv1.StreamJobTraceRequest{Id: j.ID, Attempt: number, After: options.After, NoFollow: options.NoFollow}
+		request := &jobv1.StreamJobTraceRequest{
+			Id:       j.ID,
+			Attempt:  number,
+			After:    options.After,
+			NoFollow: options.NoFollow,
+		}
 		return cluster.RelayStream(ctx, peer, peer.Jobs.StreamJobTrace, request, func(m *jobv1.StreamJobTraceResponse) error {
 			if m.GetEvent() == nil {
 				return nil

@@ -46,7 +46,8 @@ func (a *appender) open() error {
 	}
 	a.file = file
 	time.AfterFunc(time.Second, a.close)
-	if info, err := file.Stat(); err == nil && info.Size() == 0 { // its name must outlast a power cut too
+	info, err := file.Stat()
+	if err == nil && info.Size() == 0 { // its name must outlast a power cut too
 		a.report(syncDir(filepath.Dir(a.path)))
 	}
 	return nil
@@ -83,7 +84,8 @@ func (a *appender) close() {
 	a.syncing.Lock()
 	defer a.syncing.Unlock()
 	a.mu.Lock()
-	file, written := a.file, a.written
+	file := a.file
+	written := a.written
 	a.file = nil
 	a.mu.Unlock()
 	if a.synced < written {

@@ -52,9 +52,11 @@ func (c *Config) OwnPools() []string {
 func (c *Config) completeCluster() error {
 	for _, text := range c.Label {
 		name, value, _ := strings.Cut(text, "=")
-		if err := CheckNodeLabel(name, value); err != nil {
+		err := CheckNodeLabel(name, value)
+		if err != nil {
 			return fmt.Errorf("--label: %w", err)
-		} else if name == "node" || c.NodeLabels()[name] != value {
+		}
+		if name == "node" || c.NodeLabels()[name] != value {
 			return fmt.Errorf("--label gives %s a second value; node is always the node's name", name)
 		}
 	}
@@ -67,14 +69,16 @@ func (c *Config) completeCluster() error {
 	c.NodePools = slices.Clone(c.NodePools)
 	for i, name := range c.NodePools {
 		c.NodePools[i] = strings.ToLower(name)
-		if pool, known := c.Pools[c.NodePools[i]]; !known || pool.Kind().HasConsumers() {
+		pool, known := c.Pools[c.NodePools[i]]
+		if !known || pool.Kind().HasConsumers() {
 			return fmt.Errorf("--node-pools has %q, which is no pool of the config, or an external one", name)
 		}
 	}
 	hostname, _ := os.Hostname() // or else the name is refused
 	c.NodeName = strings.ToLower(cmp.Or(c.NodeName, hostname))
 	_, _, badAddress := net.SplitHostPort(cmp.Or(c.Advertise, "host:1"))
-	switch lease := time.Duration(c.Lease); {
+	lease := time.Duration(c.Lease)
+	switch {
 	case !strings.HasPrefix(c.Database, "postgres://") && !strings.HasPrefix(c.Database, "postgresql://"):
 		return errors.New("--database must be a URL such as postgres://jobd@db.example.com/jobd; without it, jobs are kept in the state directory")
 	case !nodeName.MatchString(c.NodeName):

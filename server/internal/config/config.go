@@ -96,14 +96,21 @@ type Config struct {
 // Limits returns each job's default limits.
 func (s *Settings) Limits() worker.Limits {
 	return worker.Limits{
-		CPUs: s.CPUMaxPercent / 100, MemoryBytes: int64(s.MemoryMaxMB) << 20, IOBytesPerSecond: int64(math.Ceil(s.IOMaxMBPS * (1 << 20))),
-		Pids: int64(s.PidsMax), OutputBytes: int64(s.OutputLimit),
+		CPUs:             s.CPUMaxPercent / 100,
+		MemoryBytes:      int64(s.MemoryMaxMB) << 20,
+		IOBytesPerSecond: int64(math.Ceil(s.IOMaxMBPS * (1 << 20))),
+		Pids:             int64(s.PidsMax),
+		OutputBytes:      int64(s.OutputLimit),
 	}
 }
 
 // Totals returns the limits of all jobs together.
 func (s *Settings) Totals() worker.Totals {
-	totals := worker.Totals{CPUs: s.TotalCPUs, MemoryBytes: hostMemory() / 10 * 9, Pids: min(sysctl("pid_max"), sysctl("threads-max")) / 2}
+	totals := worker.Totals{
+		CPUs:        s.TotalCPUs,
+		MemoryBytes: hostMemory() / 10 * 9,
+		Pids:        min(sysctl("pid_max"), sysctl("threads-max")) / 2,
+	}
 	if s.TotalMemory != nil {
 		totals.MemoryBytes = int64(*s.TotalMemory)
 	}
@@ -116,7 +123,10 @@ func (s *Settings) Totals() worker.Totals {
 // Capacity returns what all jobs together can reserve.
 func (s *Settings) Capacity() worker.Totals {
 	totals := s.Totals()
-	return worker.Totals{CPUs: cmp.Or(totals.CPUs, float64(runtime.NumCPU())), MemoryBytes: cmp.Or(totals.MemoryBytes, hostMemory())}
+	return worker.Totals{
+		CPUs:        cmp.Or(totals.CPUs, float64(runtime.NumCPU())),
+		MemoryBytes: cmp.Or(totals.MemoryBytes, hostMemory()),
+	}
 }
 
 // OutputCap returns how much output all jobs together may store.
@@ -156,7 +166,8 @@ func (c *Config) complete() (err error) {
 		return err
 	}
 	if c.StateDir == "" {
-		if c.StateDir, err = defaultStateDir(); err != nil {
+		c.StateDir, err = defaultStateDir()
+		if err != nil {
 			return fmt.Errorf("give --state-dir, since %w", err)
 		}
 	}
@@ -179,9 +190,11 @@ func (c *Config) completeUsers() error {
 		}
 		entry, inFile := c.Users[name]
 		if !entry.Flagged { // a flag outranks the file
-			entry.Allow, entry.FlagOnly = nil, !inFile
+			entry.Allow = nil
+			entry.FlagOnly = !inFile
 		}
-		entry.Allow, entry.Flagged = append(entry.Allow, paths...), true
+		entry.Allow = append(entry.Allow, paths...)
+		entry.Flagged = true
 		c.Users[name] = entry
 	}
 	return nil

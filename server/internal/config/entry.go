@@ -49,10 +49,26 @@ type Entry struct {
 // Policy returns the entry as the API has it.
 func (e Entry) Policy() *jobv1.Policy {
 	p := &jobv1.Policy{
-		Role: e.Role.Value, Scope: e.Scope.Value, Groups: slices.Clone(e.Groups), Allow: slices.Clone(e.Allow), RunAs: e.RunAs, HostTmp: e.HostTmp,
-		MaxCpus: e.MaxCPUs, MaxMemoryBytes: (*int64)(e.MaxMemory), MaxIoBytesPerSecond: (*int64)(e.MaxIO), MaxPids: e.MaxPids, MaxOutputBytes: (*int64)(e.MaxOutput),
-		TotalCpus: e.TotalCPUs, TotalMemoryBytes: (*int64)(e.TotalMemory), TotalPids: e.TotalPids, MaxRunning: e.MaxRunning, MaxPriority: e.MaxPriority,
-		Images: slices.Clone(e.Images), Mounts: slices.Clone(e.Mounts), Devices: slices.Clone(e.Devices), MaxGpus: e.MaxGPUs,
+		Role:                e.Role.Value,
+		Scope:               e.Scope.Value,
+		Groups:              slices.Clone(e.Groups),
+		Allow:               slices.Clone(e.Allow),
+		RunAs:               e.RunAs,
+		HostTmp:             e.HostTmp,
+		MaxCpus:             e.MaxCPUs,
+		MaxMemoryBytes:      (*int64)(e.MaxMemory),
+		MaxIoBytesPerSecond: (*int64)(e.MaxIO),
+		MaxPids:             e.MaxPids,
+		MaxOutputBytes:      (*int64)(e.MaxOutput),
+		TotalCpus:           e.TotalCPUs,
+		TotalMemoryBytes:    (*int64)(e.TotalMemory),
+		TotalPids:           e.TotalPids,
+		MaxRunning:          e.MaxRunning,
+		MaxPriority:         e.MaxPriority,
+		Images:              slices.Clone(e.Images),
+		Mounts:              slices.Clone(e.Mounts),
+		Devices:             slices.Clone(e.Devices),
+		MaxGpus:             e.MaxGPUs,
 	}
 	for _, network := range e.Networks {
 		p.Networks = append(p.Networks, network.Value)
@@ -111,7 +127,8 @@ func parseWord[T ~int32](into *T, text []byte, prefix string, names map[int32]st
 	var words []string
 	for _, number := range slices.Sorted(maps.Keys(names))[1:] { // 0 is unspecified
 		word := strings.ToLower(strings.TrimPrefix(names[number], prefix))
-		if words = append(words, word); strings.EqualFold(word, string(text)) {
+		words = append(words, word)
+		if strings.EqualFold(word, string(text)) {
 			*into = T(number)
 			return nil
 		}
@@ -122,7 +139,8 @@ func parseWord[T ~int32](into *T, text []byte, prefix string, names map[int32]st
 // parseAllow reads NAME:/PATH:/PATH. The name may be a URI, whose "://" starts no path.
 func parseAllow(flag string) (name string, paths []string, _ error) {
 	for i := range flag {
-		if rest := flag[i:]; i > 0 && strings.HasPrefix(rest, ":/") && !strings.HasPrefix(rest, "://") {
+		rest := flag[i:]
+		if i > 0 && strings.HasPrefix(rest, ":/") && !strings.HasPrefix(rest, "://") {
 			return flag[:i], strings.Split(rest[1:], ":"), nil
 		}
 	}

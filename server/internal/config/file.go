@@ -36,10 +36,13 @@ func (s Source) Load() (*Config, error) {
 			value.SetZero() // or the file's value would be written through to the flag's
 		}
 	}
-	if err := decodeFile(s.File(), c); err != nil && (s.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
+	err := decodeFile(s.File(), c)
+	if err != nil && (s.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
-	} else if c.Database != s.Flags.Database && hasPassword(c.Database) {
-		if info, err := os.Stat(s.File()); err == nil && info.Mode()&0o004 != 0 {
+	}
+	if c.Database != s.Flags.Database && hasPassword(c.Database) {
+		info, err := os.Stat(s.File())
+		if err == nil && info.Mode()&0o004 != 0 {
 			return nil, fmt.Errorf("%s has the database's password, and any account can read it; run chmod 600 on it", s.File())
 		}
 	}

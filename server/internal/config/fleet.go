@@ -55,8 +55,10 @@ type Schedule struct {
 
 // complete returns errors that begin with the key.
 func (f *Fleet) complete() (err error) {
-	f.Capacity, f.MaxGrowth = cmp.Or(f.Capacity, new(1)), cmp.Or(f.MaxGrowth, new(10))
-	f.PollInterval, f.ReadyTimeout = cmp.Or(f.PollInterval, Duration(5*time.Second)), cmp.Or(f.ReadyTimeout, StrictDuration(10*time.Minute))
+	f.Capacity = cmp.Or(f.Capacity, new(1))
+	f.MaxGrowth = cmp.Or(f.MaxGrowth, new(10))
+	f.PollInterval = cmp.Or(f.PollInterval, Duration(5*time.Second))
+	f.ReadyTimeout = cmp.Or(f.ReadyTimeout, StrictDuration(10*time.Minute))
 	f.DeleteTimeout = cmp.Or(f.DeleteTimeout, Duration(30*time.Minute))
 	switch {
 	case f.Plugin == "" || strings.Contains(f.Plugin, "/") && !filepath.IsAbs(f.Plugin):
@@ -75,13 +77,22 @@ func (f *Fleet) complete() (err error) {
 	if !filepath.IsAbs(f.Plugin) {
 		f.Plugin = strings.ToLower(f.Plugin)
 	}
-	if f.JSON = json.RawMessage("{}"); f.Config != nil {
-		if f.JSON, err = json.Marshal(f.Config); err != nil {
+	f.JSON = json.RawMessage("{}")
+	if f.Config != nil {
+		f.JSON, err = json.Marshal(f.Config)
+		if err != nil {
 			return fmt.Errorf("config cannot be put as JSON: %w", err)
 		}
 	}
-	f.Rules = scaler.Rules{Capacity: *f.Capacity, MaxInstances: *f.MaxInstances, MaxUses: f.MaxUseCount, MaxGrowth: *f.MaxGrowth, Shared: f.Shared}
-	if f.Rules.Idle, err = f.over(scaler.Idle{Time: 5 * time.Minute}); err != nil {
+	f.Rules = scaler.Rules{
+		Capacity:     *f.Capacity,
+		MaxInstances: *f.MaxInstances,
+		MaxUses:      f.MaxUseCount,
+		MaxGrowth:    *f.MaxGrowth,
+		Shared:       f.Shared,
+	}
+	f.Rules.Idle, err = f.over(scaler.Idle{Time: 5 * time.Minute})
+	if err != nil {
 		return err
 	}
 	for i, given := range f.Schedules {
@@ -95,10 +106,15 @@ func (f *Fleet) complete() (err error) {
 }
 
 func (i Idle) over(base scaler.Idle) (scaler.Idle, error) {
-	idle := scaler.Idle{Count: *cmp.Or(i.IdleCount, &base.Count), Factor: *cmp.Or(i.ScaleFactor, &base.Factor), Time: time.Duration(*cmp.Or(i.IdleTime, new(StrictDuration(base.Time))))}
+	idle := scaler.Idle{
+		Count:  *cmp.Or(i.IdleCount, &base.Count),
+		Factor: *cmp.Or(i.ScaleFactor, &base.Factor),
+		Time:   time.Duration(*cmp.Or(i.IdleTime, new(StrictDuration(base.Time)))),
+	}
 	if idle.Count < 0 || idle.Count > mostInstances*mostCapacity {
 		return idle, fmt.Errorf("idle_count must be from 0 to %d", mostInstances*mostCapacity)
-	} else if inRange := idle.Factor >= 0 && idle.Factor <= 100; !inRange {
+	}
+	if inRange := idle.Factor >= 0 && idle.Factor <= 100; !inRange {
 		return idle, errors.New("scale_factor must be from 0 to 100")
 	}
 	return idle, nil
@@ -108,7 +124,8 @@ func (s Schedule) parse(base scaler.Idle) (schedule scaler.Schedule, _ error) {
 	zone, err := time.LoadLocation(s.Timezone)
 	if err != nil {
 		return schedule, fmt.Errorf("timezone is %q, but must be spelt as in the tz database, such as Europe/Berlin", s.Timezone)
-	} else if len(s.Periods) == 0 {
+	}
+	if len(s.Periods) == 0 {
 		return schedule, errors.New(`it needs periods, such as ["* 8-17 * * mon-fri"]`)
 	}
 	for _, text := range s.Periods {

@@ -41,7 +41,8 @@ func (c *Config) completePools() (err error) {
 	c.Pools = map[string]Pool{}
 	for name, pool := range given {
 		name = strings.ToLower(name)
-		if pool.Runtime = strings.ToLower(pool.Runtime); slices.Contains(RemoteRuntimes, pool.Runtime) {
+		pool.Runtime = strings.ToLower(pool.Runtime)
+		if slices.Contains(RemoteRuntimes, pool.Runtime) {
 			if err := pool.completeRemote(); err != nil {
 				return fmt.Errorf("pools.%s.%w", name, err)
 			}
@@ -49,7 +50,8 @@ func (c *Config) completePools() (err error) {
 			return fmt.Errorf("pools.%s has a table remote or fleet, so its runtime must be one of %s", name, strings.Join(RemoteRuntimes, ", "))
 		}
 		pool.Slots = cmp.Or(pool.Slots, new(defaultSlots))
-		switch _, twice := c.Pools[name]; {
+		_, twice := c.Pools[name]
+		switch {
 		case twice || !poolName.MatchString(name):
 			return fmt.Errorf("pools.%q: a pool's name is up to 64 letters, digits, dots, hyphens and underscores, and is its own in any letter case", name)
 		case *pool.Slots < 1 || *pool.Slots > math.MaxInt32:
@@ -57,9 +59,11 @@ func (c *Config) completePools() (err error) {
 		case pool.Kind().HasConsumers() && (pool.CPUs != 0 || pool.Memory != 0):
 			return fmt.Errorf("pools.%s is external, so it has no cpus or memory to reserve", name)
 		}
-		if err := (worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}).Check(); err != nil {
+		err := (worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}).Check()
+		if err != nil {
 			return fmt.Errorf("pools.%s: %w", name, err)
-		} else if err := c.completePoolRuntimes(&pool); err != nil {
+		}
+		if err := c.completePoolRuntimes(&pool); err != nil {
 			return fmt.Errorf("pools.%s.%w", name, err)
 		}
 		c.Pools[name] = pool

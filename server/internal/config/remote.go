@@ -55,7 +55,13 @@ type Remote struct {
 
 // Terms returns what its machines are held to.
 func (r *Remote) Terms() remote.Terms {
-	return remote.Terms{OS: r.OS, Arch: r.Arch, Shell: r.Shell, LostAfter: time.Duration(r.LostAfter), MaxFetchBytes: int64(r.MaxFetchBytes)}
+	return remote.Terms{
+		OS:            r.OS,
+		Arch:          r.Arch,
+		Shell:         r.Shell,
+		LostAfter:     time.Duration(r.LostAfter),
+		MaxFetchBytes: int64(r.MaxFetchBytes),
+	}
 }
 
 // Secrets returns the files that hold credentials.
@@ -81,7 +87,9 @@ func (p Pool) StandIn() worker.Runtime {
 // completeRemote returns errors that begin with the key.
 func (p *Pool) completeRemote() error {
 	r := cmp.Or(p.Remote, &Remote{})
-	r.Protocol, r.OS, r.LostAfter = strings.ToLower(r.Protocol), strings.ToLower(r.OS), cmp.Or(r.LostAfter, StrictDuration(remote.DefaultLostAfter))
+	r.Protocol = strings.ToLower(r.Protocol)
+	r.OS = strings.ToLower(r.OS)
+	r.LostAfter = cmp.Or(r.LostAfter, StrictDuration(remote.DefaultLostAfter))
 	p.Remote = r
 	switch {
 	case p.Runtimes != nil || p.Fallback != nil || p.CPUs != 0 || p.Memory != 0:
@@ -89,17 +97,20 @@ func (p *Pool) completeRemote() error {
 	case p.Image != "" && p.Runtime != Docker:
 		return fmt.Errorf("image is set, and the runtime %s takes none", p.Runtime)
 	case p.Image != "":
-		if reference, err := image.Parse(p.Image); err != nil || reference.Local() {
+		reference, err := image.Parse(p.Image)
+		if err != nil || reference.Local() {
 			return fmt.Errorf("image: %w", cmp.Or(err, errors.New("a Docker Engine cannot run one from this server's files")))
 		}
 	}
 	if err := r.check(p.Runtime, p.Fleet != nil); err != nil {
 		return fmt.Errorf("remote%w", err)
 	}
-	if p.Runtimes = []string{p.Runtime}; p.Fleet == nil {
+	p.Runtimes = []string{p.Runtime}
+	if p.Fleet == nil {
 		p.Slots = cmp.Or(p.Slots, new(hostSlots))
 		return nil
-	} else if err := p.Fleet.complete(); err != nil {
+	}
+	if err := p.Fleet.complete(); err != nil {
 		return fmt.Errorf("fleet.%w", err)
 	}
 	p.Slots = cmp.Or(p.Slots, new(max(1, *p.Fleet.MaxInstances*p.Fleet.Rules.Capacity)))
@@ -108,15 +119,26 @@ func (p *Pool) completeRemote() error {
 
 func (r *Remote) check(runtime string, fleet bool) error {
 	for key, path := range map[string]string{
-		"key_file": r.KeyFile, "password_file": r.PasswordFile, "known_hosts": r.KnownHosts, "ca_file": r.CAFile, "certs_dir": r.CertsDir, "logins_file": r.LoginsFile,
+		"key_file":      r.KeyFile,
+		"password_file": r.PasswordFile,
+		"known_hosts":   r.KnownHosts,
+		"ca_file":       r.CAFile,
+		"certs_dir":     r.CertsDir,
+		"logins_file":   r.LoginsFile,
 	} {
 		if path != "" && !filepath.IsAbs(path) {
 			return fmt.Errorf(".%s must be an absolute path", key) // it may be the secret itself, so it is not quoted
 		}
 	}
-	protocols := map[string][]string{SSH: {provider.SSH}, WinRM: {provider.WinRMHTTPS, provider.WinRM}, Docker: {provider.SSH, provider.WinRMHTTPS, provider.WinRM}}[runtime]
+	protocols := map[string][]string{
+		SSH:    {provider.SSH},
+		WinRM:  {provider.WinRMHTTPS, provider.WinRM},
+		Docker: {provider.SSH, provider.WinRMHTTPS, provider.WinRM},
+	}[runtime]
 	r.Protocol = cmp.Or(r.Protocol, protocols[0])
-	hasHost, hasCerts, onSocket := r.Address != "" || fleet, r.CertsDir != "" || r.RemoteCertsDir != "", strings.HasPrefix(r.Engine, "unix://")
+	hasHost := r.Address != "" || fleet
+	hasCerts := r.CertsDir != "" || r.RemoteCertsDir != ""
+	onSocket := strings.HasPrefix(r.Engine, "unix://")
 	logsIn := r.Address != "" && r.CertsDir == ""
 	switch {
 	case !slices.Contains(protocols, r.Protocol):

@@ -62,18 +62,21 @@ func (p Pool) Allows(runtime string) bool {
 
 func (c *Config) completeRuntimes() (err error) {
 	names := c.RuntimeNames(nil)
-	if c.Runtime = strings.ToLower(c.Runtime); c.Runtime != "" && !slices.Contains(names, c.Runtime) {
+	c.Runtime = strings.ToLower(c.Runtime)
+	if c.Runtime != "" && !slices.Contains(names, c.Runtime) {
 		return fmt.Errorf("--runtime is %q, but must be one of %s", c.Runtime, strings.Join(names, ", "))
 	}
 	for i, name := range c.GPUs {
-		if _, err := cdi.Class(name); err != nil || slices.Index(c.GPUs, name) < i {
+		_, err := cdi.Class(name)
+		if err != nil || slices.Index(c.GPUs, name) < i {
 			return fmt.Errorf("--gpus has %q, but must list each GPU once, by a CDI name such as nvidia.com/gpu=0", name)
 		}
 	}
 	// Shims have another working directory.
 	for _, path := range []*string{&c.Runc, &c.Runsc, &c.GVisorRoot} {
 		if strings.Contains(*path, "/") || path == &c.GVisorRoot && *path != "" {
-			if *path, err = filepath.Abs(*path); err != nil {
+			*path, err = filepath.Abs(*path)
+			if err != nil {
 				return err
 			}
 		}
@@ -89,13 +92,16 @@ func (c *Config) completePoolRuntimes(pool *Pool) error {
 	names := c.RuntimeNames(nil)
 	for key, list := range map[string][]string{"runtimes": pool.Runtimes, "fallback": pool.Fallback} {
 		for i := range list {
-			if list[i] = strings.ToLower(list[i]); !slices.Contains(names, list[i]) {
+			list[i] = strings.ToLower(list[i])
+			if !slices.Contains(names, list[i]) {
 				return fmt.Errorf("%s has %q, but each must be one of %s", key, list[i], strings.Join(names, ", "))
 			}
 		}
 	}
-	own, chosen := pool.Runtime, cmp.Or(pool.Runtime, c.Runtime)
-	switch pool.Runtime = cmp.Or(chosen, worker.Process().Name()); {
+	own := pool.Runtime
+	chosen := cmp.Or(pool.Runtime, c.Runtime)
+	pool.Runtime = cmp.Or(chosen, worker.Process().Name())
+	switch {
 	case pool.Kind().HasConsumers() && (pool.Runtimes != nil || pool.Fallback != nil || pool.Image != ""):
 		return errors.New("runtime is external, so the pool has no runtimes, fallback or image")
 	case pool.Kind().HasConsumers():
@@ -111,9 +117,12 @@ func (c *Config) completePoolRuntimes(pool *Pool) error {
 	}
 	if pool.Image == "" {
 		return nil
-	} else if _, err := image.Parse(pool.Image); err != nil {
+	}
+	_, err := image.Parse(pool.Image)
+	if err != nil {
 		return fmt.Errorf("image: %w", err)
-	} else if c.RuntimeNames(func(r worker.Runtime) bool { return r.Capabilities().Images && pool.Allows(r.Name()) }) == nil {
+	}
+	if c.RuntimeNames(func(r worker.Runtime) bool { return r.Capabilities().Images && pool.Allows(r.Name()) }) == nil {
 		return errors.New("image is set, and none of its runtimes takes one")
 	}
 	return nil

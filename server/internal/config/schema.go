@@ -26,7 +26,8 @@ func checkSchema(text []byte) error {
 	table := root
 	for check.parser.NextExpression() {
 		var err error
-		if expression := check.parser.Expression(); expression.Kind == unstable.KeyValue {
+		expression := check.parser.Expression()
+		if expression.Kind == unstable.KeyValue {
 			err = check.keyValue(table, expression)
 		} else {
 			table, err = check.header(root, expression)
@@ -134,7 +135,8 @@ func nearestField(table reflect.Type, name string) (nearest reflect.StructField,
 		key := field.Tag.Get("toml")
 		edits := levenshtein.ComputeDistance(strings.ToLower(name), key)
 		if key != "" && key != "-" && edits < distance {
-			nearest, distance = field, edits
+			nearest = field
+			distance = edits
 		}
 	}
 	return nearest, distance
@@ -191,7 +193,8 @@ func (p place) checkText(value *unstable.Node) error {
 		return p.mismatch()
 	}
 	err := parsed.UnmarshalText([]byte(text))
-	if _, isSubnet := parsed.(*netip.Prefix); isSubnet && err != nil {
+	_, isSubnet := parsed.(*netip.Prefix)
+	if isSubnet && err != nil {
 		return p.mismatch()
 	}
 	if err != nil {

@@ -42,9 +42,12 @@ type Duration time.Duration
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(raw []byte) error {
-	text, scale := strings.ToLower(string(raw)), time.Duration(1)
-	if days, ok := strings.CutSuffix(text, "d"); ok && !strings.ContainsAny(days, "hms") {
-		text, scale = days+"h", 24
+	text := strings.ToLower(string(raw))
+	scale := time.Duration(1)
+	days, ok := strings.CutSuffix(text, "d")
+	if ok && !strings.ContainsAny(days, "hms") {
+		text = days + "h"
+		scale = 24
 	} else if _, err := strconv.ParseUint(text, 10, 64); err == nil {
 		text += "s"
 	}

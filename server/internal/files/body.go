@@ -21,7 +21,8 @@ func (u *unpacker) addAll(body io.Reader) error {
 		if errors.Is(err, io.EOF) {
 			_, err = io.CopyN(io.Discard, body, 1<<20) // the padding, so that the sender is heard out
 			return unreadable(err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return unreadable(err)
 		}
 		if err := u.add(entry, archive); err != nil {
@@ -37,7 +38,8 @@ func (u *unended) Read(p []byte) (int, error) {
 	n, err := u.Reader.Read(p)
 	if errors.Is(err, io.EOF) && n > 0 {
 		return n, nil
-	} else if errors.Is(err, io.EOF) {
+	}
+	if errors.Is(err, io.EOF) {
 		return 0, io.ErrUnexpectedEOF
 	}
 	return n, err

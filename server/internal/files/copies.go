@@ -62,7 +62,8 @@ func (s *Store) Deleting(remove func() error) error {
 	lock, err := lockFile(filepath.Join(filepath.Dir(s.files), backupLock), unix.LOCK_SH|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer lock.Close()

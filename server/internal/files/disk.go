@@ -30,7 +30,8 @@ func checkRoom(dir string, bytes int64) error {
 	if err := unix.Statfs(dir, &disk); err != nil {
 		return os.NewSyscallError("statfs", err)
 	}
-	size, free := int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize
+	size := int64(disk.Blocks) * disk.Bsize
+	free := int64(disk.Bavail) * disk.Bsize
 	if size > 0 && free-bytes < min(size/3, maxReserve) || disk.Ffree < min(disk.Files/3, maxInodeReserve) { // some report no size
 		return ErrDiskFull
 	}
@@ -103,14 +104,16 @@ func copyEntry(from, to string, clone cloner) error {
 	switch {
 	case err != nil:
 	case info.IsDir():
-		if err = makeDir(to, info.Mode().Perm()); err == nil {
+		err = makeDir(to, info.Mode().Perm())
+		if err == nil {
 			err = copyTree(from, to, clone)
 		}
 	case info.Mode().IsRegular():
 		err = clone(from, to, info)
 	default:
 		var target string
-		if target, err = os.Readlink(from); err == nil {
+		target, err = os.Readlink(from)
+		if err == nil {
 			err = os.Symlink(target, to)
 		}
 	}
@@ -150,7 +153,8 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	if err := errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), file.Close()); err != nil {
 		return err
 	}
-	if file, err = lockFile(to, unix.LOCK_SH); err != nil {
+	file, err = lockFile(to, unix.LOCK_SH)
+	if err != nil {
 		return err
 	}
 	return errors.Join(file.Chmod(mode), file.Close())
@@ -179,7 +183,8 @@ func syncTree(dir string) error {
 	err := visitTree(dir, func(path string, info fs.FileInfo) error {
 		if len(paths) > maxSyncs {
 			return fs.SkipAll
-		} else if info.IsDir() || info.Mode().IsRegular() {
+		}
+		if info.IsDir() || info.Mode().IsRegular() {
 			paths = append(paths, path)
 		}
 		return nil

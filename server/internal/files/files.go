@@ -56,8 +56,12 @@ func Open(stateDir string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{
-		files: filepath.Join(state, "files"), inputs: filepath.Join(state, "inputs"), uploads: filepath.Join(state, "uploads"),
-		merged: filepath.Join(state, "merged"), maxEntries: maxEntries, users: map[string]*staging{},
+		files:      filepath.Join(state, "files"),
+		inputs:     filepath.Join(state, "inputs"),
+		uploads:    filepath.Join(state, "uploads"),
+		merged:     filepath.Join(state, "merged"),
+		maxEntries: maxEntries,
+		users:      map[string]*staging{},
 	}
 	s.room = func(bytes int64) error { return checkRoom(s.uploads, bytes) }
 	if err := worker.RemoveDir(s.partial()); err != nil {
@@ -85,14 +89,17 @@ func (s *Store) Dir(id string) string {
 // copy of the directory inputs, unless that is empty.
 func (s *Store) Prepare(id, inputs string) (dir string, err error) {
 	dir = s.Dir(id)
-	if err = s.makeJobDir(dir); errors.Is(err, fs.ErrExist) {
+	err = s.makeJobDir(dir)
+	if errors.Is(err, fs.ErrExist) {
 		s.portable.forget(dir)
-		if err = worker.RemoveDir(dir); err == nil {
+		err = worker.RemoveDir(dir)
+		if err == nil {
 			err = s.makeJobDir(dir)
 		}
 	}
 	if err == nil && inputs != "" {
-		if err = copyTree(inputs, dir, copyKeepingLinks()); err != nil {
+		err = copyTree(inputs, dir, copyKeepingLinks())
+		if err != nil {
 			_ = worker.RemoveDir(dir) // which may be what filled the disk
 		}
 	}
@@ -102,7 +109,8 @@ func (s *Store) Prepare(id, inputs string) (dir string, err error) {
 // Offer returns the directory of a job or an array that has ended, which is empty if it never ran.
 func (s *Store) Offer(id string) (dir string, err error) {
 	dir = s.Dir(id)
-	if err = s.makeJobDir(dir); errors.Is(err, fs.ErrExist) {
+	err = s.makeJobDir(dir)
+	if errors.Is(err, fs.ErrExist) {
 		return dir, nil
 	}
 	return dir, err
@@ -111,8 +119,10 @@ func (s *Store) Offer(id string) (dir string, err error) {
 // makeJobDir also makes the array's, for its first member.
 func (s *Store) makeJobDir(dir string) error {
 	err := makeDir(dir, 0o755)
-	if array := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && array != s.files {
-		if err = makeDir(array, 0o755); err == nil || errors.Is(err, fs.ErrExist) {
+	array := filepath.Dir(dir)
+	if errors.Is(err, fs.ErrNotExist) && array != s.files {
+		err = makeDir(array, 0o755)
+		if err == nil || errors.Is(err, fs.ErrExist) {
 			err = makeDir(dir, 0o755)
 		}
 	}

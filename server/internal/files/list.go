@@ -18,7 +18,8 @@ func (s Source) List() (entries []fs.FileInfo, truncated bool, _ error) {
 	top, err := s.find("")
 	if errors.Is(err, ErrNoFile) && s.path == "." {
 		return nil, false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, false, err
 	}
 	defer top.root.Close()

@@ -35,7 +35,12 @@ func (p *packer) add(e found) error {
 }
 
 func newEntry(kind byte, name string, info fs.FileInfo) *TarEntry {
-	return &TarEntry{Header: tar.Header{Typeflag: kind, Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}}
+	return &TarEntry{Header: tar.Header{
+		Typeflag: kind,
+		Name:     name,
+		Mode:     int64(info.Mode().Perm()),
+		ModTime:  info.ModTime(),
+	}}
 }
 
 // addFile sends as many bytes as the file had when it was opened.

@@ -67,7 +67,14 @@ func (s *Store) beginPut(to Target) (*put, error) {
 	}
 	user.puts++
 	u.puts++
-	return &put{Store: s, upload: u, limit: to.Limit, elsewhere: to.Elsewhere, longest: maxPath, dir: filepath.Join(s.partial(), rand.Text())}, nil
+	return &put{
+		Store:     s,
+		upload:    u,
+		limit:     to.Limit,
+		elsewhere: to.Elsewhere,
+		longest:   maxPath,
+		dir:       filepath.Join(s.partial(), rand.Text()),
+	}, nil
 }
 
 // TooLarge returns the error for passing a [Target.Limit].
@@ -82,7 +89,8 @@ func (p *put) charge(more usage) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch u := p.upload; {
+	u := p.upload
+	switch {
 	case p.limit > 0 && more.bytes > p.limit-p.elsewhere-u.owner.bytes:
 		return TooLarge(p.limit)
 	case more.bytes > math.MaxInt64-u.owner.bytes:
@@ -105,7 +113,8 @@ func (p *put) end() {
 	u.arriving.add(usage{-p.charged.bytes, -p.charged.entries})
 	u.owner.bytes -= p.charged.bytes
 	u.owner.puts--
-	if u.puts--; u.puts == 0 && u.used.IsZero() && u.listed() {
+	u.puts--
+	if u.puts == 0 && u.used.IsZero() && u.listed() {
 		delete(u.owner.uploads, filepath.Base(u.dir))
 	}
 }
@@ -118,7 +127,8 @@ func (p *put) commit() error {
 	u.tree.Lock()
 	defer u.tree.Unlock()
 	p.mu.Lock()
-	listed, first := u.listed(), u.used.IsZero()
+	listed := u.listed()
+	first := u.used.IsZero()
 	p.mu.Unlock()
 	switch {
 	case !listed:
@@ -155,7 +165,8 @@ func (p *put) record(gain usage) {
 	u.stored.add(gain)
 	u.arriving.add(usage{-p.charged.bytes, -p.charged.entries})
 	u.owner.bytes += gain.bytes - p.charged.bytes
-	u.used, p.charged = time.Now(), usage{}
+	u.used = time.Now()
+	p.charged = usage{}
 }
 
 func measure(path string) (total usage, _ error) {
@@ -171,9 +182,11 @@ func checkMerge(from, to, dir string) error {
 	entries, err := os.ReadDir(filepath.Join(from, dir))
 	for _, entry := range entries {
 		name := filepath.Join(dir, entry.Name())
-		if old, missing := os.Lstat(filepath.Join(to, name)); missing == nil && old.IsDir() != entry.IsDir() {
+		old, missing := os.Lstat(filepath.Join(to, name))
+		if missing == nil && old.IsDir() != entry.IsDir() {
 			return clash(name)
-		} else if missing == nil && old.IsDir() {
+		}
+		if missing == nil && old.IsDir() {
 			if err := checkMerge(from, to, name); err != nil {
 				return err
 			}
@@ -202,9 +215,11 @@ func merge(from, to string, gain *usage) error {
 
 func mergeEntry(from, to string, gain *usage) error {
 	var old usage
-	if info, err := os.Lstat(to); err == nil && info.IsDir() {
+	info, err := os.Lstat(to)
+	if err == nil && info.IsDir() {
 		return merge(from, to, gain)
-	} else if err == nil {
+	}
+	if err == nil {
 		old = usageOf(info)
 	}
 	moved, err := measure(from)

@@ -83,7 +83,14 @@ func (s Source) find(member string) (found, error) {
 		root.Close()
 		return found{}, explain(path.Join(member, s.path), err)
 	}
-	return found{root: root, local: resolved, name: path.Join(member, s.Name()), info: info, jobDir: jobDir, path: resolved}, nil
+	return found{
+		root:   root,
+		local:  resolved,
+		name:   path.Join(member, s.Name()),
+		info:   info,
+		jobDir: jobDir,
+		path:   resolved,
+	}, nil
 }
 
 // WriteTar writes the source as an archive, once it is the user's turn. First it tells begin how many
@@ -137,7 +144,8 @@ func (s Source) walk(ctx context.Context, visit visitor) error {
 	}
 	missing := NoMemberHas(s.path)
 	for _, index := range members {
-		if err := s.walkMember(ctx, strconv.FormatInt(index, 10), visit); err == nil {
+		err := s.walkMember(ctx, strconv.FormatInt(index, 10), visit)
+		if err == nil {
 			missing = nil
 		} else if !errors.Is(err, ErrNoFile) {
 			return err
@@ -175,7 +183,8 @@ func (s Source) walkMember(ctx context.Context, member string, visit visitor) er
 func localName(name string) (string, error) {
 	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
 		return "", badEntry(name, "is absolute or has .. in it; give a path within the job's directory")
-	} else if strings.ContainsRune(name, 0) {
+	}
+	if strings.ContainsRune(name, 0) {
 		return "", badEntry(name, "contains a NUL byte")
 	}
 	return path.Clean(name), nil

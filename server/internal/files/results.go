@@ -23,16 +23,19 @@ func (s *Store) SyncResults(id string) error {
 	}
 	defer root.Close()
 	top := found{root: root, local: "."}
-	if top.info, err = root.Lstat("."); err != nil {
+	top.info, err = root.Lstat(".")
+	if err != nil {
 		return err
 	}
 	// No process of the job's is left, so the paths stay as they are found.
 	var paths []string
 	seen := 0
 	err = walk(context.Background(), top, 0, func(e found) error {
-		if seen++; seen > maxSyncs {
+		seen++
+		if seen > maxSyncs {
 			return errTooManyToSync
-		} else if e.info.IsDir() || e.info.Mode().IsRegular() {
+		}
+		if e.info.IsDir() || e.info.Mode().IsRegular() {
 			paths = append(paths, filepath.Join(dir, e.name))
 		}
 		return nil
@@ -45,7 +48,8 @@ func (s *Store) SyncResults(id string) error {
 			err = syncPath(path)
 		}
 	}
-	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Op == "sync" {
+	failure, ok := errors.AsType[*fs.PathError](err)
+	if ok && failure.Op == "sync" {
 		return err // the kernel tells of a failed write only once, so a second try would seem to succeed
 	}
 	if err != nil { // also for a path that is too deep or, without root, unreadable

@@ -54,7 +54,8 @@ func portableTarget(jobDir, link, target string) string {
 		return target
 	}
 	for len(from) > 0 && len(to) > 0 && from[0] == to[0] {
-		from, to = from[1:], to[1:]
+		from = from[1:]
+		to = to[1:]
 	}
 	relative := slices.Concat(slices.Repeat([]string{".."}, len(from)), to)
 	if len(relative) == 0 {
@@ -85,7 +86,8 @@ func withinJobDir(jobDir, absolute string) ([]string, bool) {
 
 // resolve returns the path, through no link, of what a name stands for in a job's directory.
 func resolve(root *os.Root, name string) (string, error) {
-	resolved, links := ".", 0
+	resolved := "."
+	links := 0
 	for pending := steps(name); len(pending) > 0; {
 		next := path.Join(resolved, pending[0])
 		pending = pending[1:]

@@ -66,8 +66,13 @@ func (w *TarWriter) Add(entry *TarEntry, data io.Reader) error {
 		return w.addSparse(entry, data)
 	}
 	header := &tar.Header{
-		Typeflag: entry.Typeflag, Name: entry.Name, Linkname: entry.Linkname,
-		Mode: entry.Mode, Size: entry.Size, ModTime: entry.ModTime, Format: tar.FormatPAX,
+		Typeflag: entry.Typeflag,
+		Name:     entry.Name,
+		Linkname: entry.Linkname,
+		Mode:     entry.Mode,
+		Size:     entry.Size,
+		ModTime:  entry.ModTime,
+		Format:   tar.FormatPAX,
 	}
 	if err := w.archive.WriteHeader(header); err != nil {
 		return err
@@ -135,7 +140,8 @@ func paxRecord(key string, value any) string {
 }
 
 func paxTime(t time.Time) string {
-	seconds, nanoseconds := t.Unix(), t.Nanosecond()
+	seconds := t.Unix()
+	nanoseconds := t.Nanosecond()
 	if seconds < 0 && nanoseconds > 0 { // the fraction takes the sign too
 		return fmt.Sprintf("-%d.%09d", -(seconds + 1), 1e9-nanoseconds)
 	}

@@ -82,7 +82,9 @@ func (u *unpacker) enter(dir string) error {
 	if err != nil {
 		return errors.Join(err, here.Close())
 	}
-	u.here, u.parent, u.modified = here, dir, info.ModTime()
+	u.here = here
+	u.parent = dir
+	u.modified = info.ModTime()
 	return nil
 }
 
@@ -152,7 +154,8 @@ func (u *unpacker) add(entry *TarEntry, data io.Reader) error {
 		return err
 	}
 	// The owner's bits let a jobd that is not root read and link what it stores.
-	switch mode := fs.FileMode(entry.Mode).Perm(); entry.Typeflag {
+	mode := fs.FileMode(entry.Mode).Perm()
+	switch entry.Typeflag {
 	case tar.TypeDir:
 		err = u.addDir(name, mode|0o700)
 	case tar.TypeReg, tar.TypeGNUSparse:
@@ -179,9 +182,11 @@ func (u *unpacker) addDir(name string, mode fs.FileMode) error {
 
 // vacate makes way for an entry, since the last of one name counts.
 func (u *unpacker) vacate(name string, size, onDisk int64) error {
-	if info, err := u.here.Lstat(path.Base(name)); err == nil && info.IsDir() {
+	info, err := u.here.Lstat(path.Base(name))
+	if err == nil && info.IsDir() {
 		return clash(name)
-	} else if err == nil {
+	}
+	if err == nil {
 		if err := u.here.Remove(path.Base(name)); err != nil {
 			return err
 		}
@@ -250,11 +255,15 @@ func (w *fileWriter) copy(data io.Reader, size int64) error {
 }
 
 func (w *fileWriter) Write(data []byte) (int, error) {
-	if w.paid -= int64(len(data)); w.paid < 0 {
-		w.err, w.paid = w.charge(usage{-w.paid, 0}), 0
+	w.paid -= int64(len(data))
+	if w.paid < 0 {
+		w.err = w.charge(usage{-w.paid, 0})
+		w.paid = 0
 	}
-	if w.unchecked += len(data); w.unchecked >= writeStep && w.err == nil {
-		w.err, w.unchecked = w.room(writeStep), 0
+	w.unchecked += len(data)
+	if w.unchecked >= writeStep && w.err == nil {
+		w.err = w.room(writeStep)
+		w.unchecked = 0
 	}
 	if w.err == nil {
 		w.err = w.store(data)
@@ -277,7 +286,8 @@ func (w *fileWriter) store(data []byte) error {
 func (u *unpacker) addSymlink(name, target string) error {
 	if target == "" || len(target) > u.longest {
 		return badEntry(name, fmt.Sprintf("is a link whose target is empty, or longer than %d bytes", u.longest))
-	} else if err := u.vacate(name, 0, 0); err != nil {
+	}
+	if err := u.vacate(name, 0, 0); err != nil {
 		return err
 	}
 	return u.here.Symlink(target, path.Base(name))
@@ -297,9 +307,11 @@ func (u *unpacker) addLink(name, target string) error {
 	info, err := dir.Lstat(path.Base(target))
 	if err != nil || info.IsDir() {
 		return bad
-	} else if target == name { // tar writes this for a file that is named twice
+	}
+	if target == name { // tar writes this for a file that is named twice
 		return nil
-	} else if err := u.vacate(name, usageOf(info).bytes, 0); err != nil {
+	}
+	if err := u.vacate(name, usageOf(info).bytes, 0); err != nil {
 		return err
 	}
 	return u.root.Link(target, name)

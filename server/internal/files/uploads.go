@@ -46,7 +46,10 @@ func usageOf(info fs.FileInfo) usage {
 	return usage{0, 1}
 }
 
-func (u *usage) add(more usage) { u.bytes, u.entries = u.bytes+more.bytes, u.entries+more.entries }
+func (u *usage) add(more usage) {
+	u.bytes = u.bytes + more.bytes
+	u.entries = u.entries + more.entries
+}
 
 // staging is what one user has uploaded, and their transfers.
 type staging struct {
@@ -133,7 +136,8 @@ func (s *Store) Adopt(user, upload, jobID string) error {
 func (s *Store) use(u *upload) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch name := filepath.Base(u.dir); {
+	name := filepath.Base(u.dir)
+	switch {
 	case !u.listed():
 		return NoUpload(name)
 	case u.puts > 0:
@@ -179,7 +183,8 @@ func (s *Store) drop(u *upload, due func() bool) error {
 	u.tree.Lock()
 	defer u.tree.Unlock()
 	s.mu.Lock()
-	drop, empty := u.listed() && due(), u.used.IsZero()
+	drop := u.listed() && due()
+	empty := u.used.IsZero()
 	if drop && empty {
 		delete(u.owner.uploads, filepath.Base(u.dir))
 	}

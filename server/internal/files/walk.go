@@ -35,12 +35,20 @@ type found struct {
 // child returns an entry of this directory, which is at local in root.
 func (e found) child(root *os.Root, local string, info fs.FileInfo) found {
 	name := path.Base(local)
-	return found{root: root, local: local, name: path.Join(e.name, name), info: info, jobDir: e.jobDir, path: path.Join(e.path, name)}
+	return found{
+		root:   root,
+		local:  local,
+		name:   path.Join(e.name, name),
+		info:   info,
+		jobDir: e.jobDir,
+		path:   path.Join(e.path, name),
+	}
 }
 
 // failed returns no error for an entry that has gone, as if the job had been a little quicker.
 func (e found) failed(err error) error {
-	if err = explain(e.name, err); errors.Is(err, ErrNoFile) {
+	err = explain(e.name, err)
+	if errors.Is(err, ErrNoFile) {
 		return nil
 	}
 	return err
@@ -56,11 +64,12 @@ func walk(ctx context.Context, e found, depth int, visit visitor) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := visit(e); err != nil || !e.info.IsDir() {
+	err := visit(e)
+	if err != nil || !e.info.IsDir() {
 		return err
 	}
 	var postponed []fs.FileInfo // subdirectories to walk once this one is closed
-	err := e.eachChild(func(child found) error {
+	err = e.eachChild(func(child found) error {
 		if depth >= heldLevels && child.info.IsDir() {
 			postponed = append(postponed, child.info)
 			return nil
@@ -95,7 +104,8 @@ func (e found) eachChild(visit visitor) error {
 		names, err := dir.Readdirnames(batch)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return e.failed(err)
 		}
 		slices.Sort(names)

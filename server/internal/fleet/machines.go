@@ -43,7 +43,12 @@ func (Plugins) Connect(ctx context.Context, settings config.Pool, info provider.
 		return provisioner.Contact{}, err
 	}
 	health, err := machine.Probe(ctx)
-	contact := provisioner.Contact{Runtime: machine.Runtime, Address: machine.Address, Platform: health.Version, HostKey: machine.HostKey}
+	contact := provisioner.Contact{
+		Runtime:  machine.Runtime,
+		Address:  machine.Address,
+		Platform: health.Version,
+		HostKey:  machine.HostKey,
+	}
 	return contact, runtimes.Cause(err)
 }
 

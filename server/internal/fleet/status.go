@@ -69,14 +69,16 @@ func addScaling(status *jobv1.Fleet, next *jobv1.Scaling) {
 	sum := func(s *jobv1.Scaling) *jobv1.Scaling {
 		return &jobv1.Scaling{Time: next.GetTime(), Cause: next.GetCause(), Change: s.GetChange() + next.GetChange()}
 	}
-	if i := slices.IndexFunc(status.GetTotals(), sameCause); i >= 0 {
+	i := slices.IndexFunc(status.GetTotals(), sameCause)
+	if i >= 0 {
 		status.Totals[i] = sum(status.GetTotals()[i])
 	} else {
 		status.Totals = append(status.Totals, next)
 	}
 
 	history := status.GetScalings()
-	if last := len(history) - 1; last >= 0 && sameCause(history[last]) {
+	last := len(history) - 1
+	if last >= 0 && sameCause(history[last]) {
 		history[last] = sum(history[last])
 	} else {
 		history = append(history, next)

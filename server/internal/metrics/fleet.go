@@ -26,15 +26,22 @@ func collectFleet(out chan<- prometheus.Metric, fleet *jobv1.Fleet) {
 	for state := jobv1.Instance_STATE_CREATING; state < jobv1.Instance_STATE_DELETED; state++ {
 		gauge(fleetInstances, counts[state], label(state, "STATE_"))
 	}
-	for kind, count := range map[string]int32{"busy": fleet.GetBusySlots(), "idle": fleet.GetIdleSlots(), "idle_target": fleet.GetIdleTarget(), "demand": fleet.GetDemand()} {
+	for kind, count := range map[string]int32{
+		"busy":        fleet.GetBusySlots(),
+		"idle":        fleet.GetIdleSlots(),
+		"idle_target": fleet.GetIdleTarget(),
+		"demand":      fleet.GetDemand(),
+	} {
 		gauge(fleetSlots, count, kind)
 	}
 	gauge(fleetMaximum, fleet.GetMaxInstances())
 	gauge(fleetProblem, map[bool]int32{true: 1}[fleet.GetProblem() != ""])
 	for _, total := range fleet.GetTotals() {
-		desc, count := fleetCreated, total.GetChange()
+		desc := fleetCreated
+		count := total.GetChange()
 		if count < 0 {
-			desc, count = fleetDeleted, -count
+			desc = fleetDeleted
+			count = -count
 		}
 		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(count), fleet.GetPool(), label(total.GetCause(), "SCALING_CAUSE_"))
 	}

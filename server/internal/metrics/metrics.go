@@ -28,7 +28,8 @@ type Metrics struct {
 func New() *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	with, quick := promauto.With(registry), []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10}
+	with := promauto.With(registry)
+	quick := []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10}
 	histogram := func(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
 		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
 	}
@@ -79,7 +80,8 @@ func (m *Metrics) Started(pool string, d time.Duration) {
 
 // Launched counts an attempt that goes to a runtime, which may not be the one that it asked for.
 func (m *Metrics) Launched(runtime, asked string) {
-	if m.launches.WithLabelValues(runtime).Inc(); runtime != asked {
+	m.launches.WithLabelValues(runtime).Inc()
+	if runtime != asked {
 		m.fallbacks.WithLabelValues(asked, runtime).Inc()
 	}
 }

@@ -58,7 +58,11 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge(paused, map[bool]int64{true: 1}[pool.GetPaused()], name)
 	}
 	if len(state.Nodes) > 0 {
-		counts := map[jobv1.Node_State]int64{jobv1.Node_STATE_READY: 0, jobv1.Node_STATE_SILENT: 0, jobv1.Node_STATE_UNREACHABLE: 0}
+		counts := map[jobv1.Node_State]int64{
+			jobv1.Node_STATE_READY:       0,
+			jobv1.Node_STATE_SILENT:      0,
+			jobv1.Node_STATE_UNREACHABLE: 0,
+		}
 		for _, node := range state.Nodes {
 			counts[node.GetState()]++
 		}

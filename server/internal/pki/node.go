@@ -34,7 +34,8 @@ func (d Dir) EnsureNode() error {
 // nodeAuthority returns the one that issued this node's certificate, if a jobd made that. It is all the nodes' own.
 func (t *Trust) nodeAuthority() *x509.Certificate {
 	for _, root := range t.Authorities() {
-		if own := t.Certificate(); certs.IsNode(own) && strings.HasPrefix(root.Subject.CommonName, "jobd CA ") && own.CheckSignatureFrom(root) == nil {
+		own := t.Certificate()
+		if certs.IsNode(own) && strings.HasPrefix(root.Subject.CommonName, "jobd CA ") && own.CheckSignatureFrom(root) == nil {
 			return root
 		}
 	}
@@ -49,7 +50,8 @@ func (t *Trust) NodeConfig() *tls.Config {
 		return config
 	}
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, InsecureSkipVerify: true,
+		MinVersion:           tls.VersionTLS13,
+		InsecureSkipVerify:   true,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &current().Certificates[0], nil },
 		VerifyConnection: func(state tls.ConnectionState) error {
 			options := x509.VerifyOptions{Roots: current().ClientCAs, Intermediates: x509.NewCertPool()}

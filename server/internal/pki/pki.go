@@ -89,14 +89,16 @@ func (d Dir) authority() (*certs.Authority, []byte, error) {
 	own, err := certs.Files{CA: d.path("ca.crt"), Cert: d.path("ca.crt"), Key: d.path("ca.key")}.Load()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, fmt.Errorf("there is no authority in %s; the first jobd serve makes one, so start it or check --state-dir", d)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	// The file may hold other authorities too, in any order.
 	err = errors.New("ca.crt holds no certificate in PEM")
 	for block, rest := pem.Decode(own.CA); block != nil; block, rest = pem.Decode(rest) {
 		var authority *certs.Authority
-		if authority, err = certs.LoadAuthority(certs.Pair{Cert: pem.EncodeToMemory(block), Key: own.Key}); err == nil {
+		authority, err = certs.LoadAuthority(certs.Pair{Cert: pem.EncodeToMemory(block), Key: own.Key})
+		if err == nil {
 			return authority, own.CA, nil
 		}
 	}
@@ -138,14 +140,16 @@ func (d Dir) issue(sign func(*certs.Authority) (certs.Pair, error)) (b certs.Bun
 	if err != nil {
 		return b, err
 	}
-	if b.Pair, err = sign(authority); err != nil {
+	b.Pair, err = sign(authority)
+	if err != nil {
 		return b, err
 	}
 	made, err := certs.Parse(b.Cert)
 	if err != nil {
 		return b, err
 	}
-	b.CA, b.Address = ca, d.publicAddress()
+	b.CA = ca
+	b.Address = d.publicAddress()
 	return b, d.record(issuedDir, made[0])
 }
 
@@ -154,7 +158,8 @@ func (d Dir) publicAddress() string {
 	if data, err := os.ReadFile(d.path("address")); err == nil {
 		_, _ = fmt.Sscan(string(data), &address)
 	}
-	if host, port, err := net.SplitHostPort(address); err == nil && net.ParseIP(host).IsUnspecified() {
+	host, port, err := net.SplitHostPort(address)
+	if err == nil && net.ParseIP(host).IsUnspecified() {
 		hostname, _ := os.Hostname()
 		return net.JoinHostPort(hostname, port)
 	}

@@ -32,7 +32,8 @@ type Record struct {
 // turn an ECDSA signature into another valid one. An authority goes by its key, since each
 // certificate for that key vouches for all that it signed. A renewal goes by the first of its line.
 func ID(cert *x509.Certificate) string {
-	if first := renewedFrom(cert); first != "" && !cert.IsCA {
+	first := renewedFrom(cert)
+	if first != "" && !cert.IsCA {
 		return first
 	}
 	sum := sha256.Sum256(cert.RawTBSCertificate)
@@ -49,7 +50,8 @@ func (r Record) Serves() bool {
 
 // Name returns the user that the certificate stands for, or nothing.
 func (r Record) Name() string {
-	if name, err := certs.Identity(r.Certificate); err == nil && !r.Serves() {
+	name, err := certs.Identity(r.Certificate)
+	if err == nil && !r.Serves() {
 		return name
 	}
 	return ""
@@ -119,7 +121,8 @@ func (d Dir) List() (records []Record, failure error) {
 	for _, kind := range []string{issuedDir, revokedDir} {
 		for _, name := range d.recordNames(kind) {
 			found, err := certs.ReadFile(filepath.Join(d.path(kind), name))
-			if failure = errors.Join(failure, err); err == nil && d.revoked(found[0]) == (kind == revokedDir) {
+			failure = errors.Join(failure, err)
+			if err == nil && d.revoked(found[0]) == (kind == revokedDir) {
 				records = append(records, Record{found[0], kind == revokedDir})
 			}
 		}

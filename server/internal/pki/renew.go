@@ -88,7 +88,10 @@ func (d Dir) IssueFinal(name string, lifetime time.Duration) (certs.Bundle, erro
 		if err != nil {
 			return pair, err
 		}
-		pair.Cert, err = a.Reissue(plain[0], pkix.Name{CommonName: name, OrganizationalUnit: []string{finalMark}}, lifetime)
+		pair.Cert, err = a.Reissue(plain[0], pkix.Name{
+			CommonName:         name,
+			OrganizationalUnit: []string{finalMark},
+		}, lifetime)
 		return pair, err
 	})
 }

@@ -33,7 +33,8 @@ type Peer struct {
 // NewTrust reads the server's files. Revocations are looked up in d.
 func NewTrust(files certs.Files, d Dir) (t *Trust, err error) {
 	t = &Trust{dir: d}
-	if t.Reloader, err = certs.NewReloader(files); err == nil {
+	t.Reloader, err = certs.NewReloader(files)
+	if err == nil {
 		t.findOwn()
 	}
 	return t, err
@@ -62,13 +63,15 @@ func (t *Trust) Identify(state *tls.ConnectionState) (peer Peer, err error) {
 	if state == nil || len(state.VerifiedChains) == 0 {
 		return peer, errors.New("a client certificate is required")
 	}
-	if peer.Name, err = certs.Identity(state.VerifiedChains[0][0]); err != nil {
+	peer.Name, err = certs.Identity(state.VerifiedChains[0][0])
+	if err != nil {
 		return peer, err
 	}
 	peer.Node = certs.IsNode(state.VerifiedChains[0][0])
 	for _, peer.chain = range state.VerifiedChains {
 		root := peer.chain[len(peer.chain)-1]
-		if err = t.Check(peer); err == nil && !t.Trusts(root) {
+		err = t.Check(peer)
+		if err == nil && !t.Trusts(root) {
 			err = errors.New("this server no longer trusts your certificate's authority")
 		}
 		if err == nil {
@@ -90,7 +93,9 @@ func (t *Trust) Check(peer Peer) error {
 		}
 		if time.Now().After(cert.NotAfter) {
 			return fmt.Errorf("%s expired at %s", subject, cert.NotAfter.Format(time.RFC3339))
-		} else if refused := t.refused.Load(); t.dir.revoked(cert) || refused != nil && (*refused)[ID(cert)] {
+		}
+		refused := t.refused.Load()
+		if t.dir.revoked(cert) || refused != nil && (*refused)[ID(cert)] {
 			return fmt.Errorf("%s was revoked", subject)
 		}
 	}

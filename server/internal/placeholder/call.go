@@ -29,7 +29,9 @@ func findCall(words []string) call {
 	if words[0] == "-c" || words[0] == "-e" {
 		return call{interpreter: "the image's entrypoint", code: placesFrom(1, min(2, len(words)))}
 	}
-	isProgram, keepsVariables, wrapper := true, true, ""
+	isProgram := true
+	keepsVariables := true
+	wrapper := ""
 	for place, word := range words {
 		name := programName(word)
 		found, known := callOf(name, words[place+1:], isProgram)

@@ -33,7 +33,8 @@ func (s *script) evaluatorOf(node, parent syntax.Node) string {
 			return asName
 		}
 	case *syntax.DeclClause:
-		if assign, ok := node.(*syntax.Assign); ok && (assign.Name == nil || reinterprets(parent)) {
+		assign, ok := node.(*syntax.Assign)
+		if ok && (assign.Name == nil || reinterprets(parent)) {
 			return "by " + parent.Variant.Value
 		}
 	case *syntax.Redirect:
@@ -66,7 +67,8 @@ func (s *script) readerOf(node, parent syntax.Node) string {
 			reader = parent.Y
 		}
 	case *syntax.Stmt:
-		if redirect, ok := node.(*syntax.Redirect); ok && (redirect.Hdoc != nil || redirect.Op == syntax.WordHdoc) {
+		redirect, ok := node.(*syntax.Redirect)
+		if ok && (redirect.Hdoc != nil || redirect.Op == syntax.WordHdoc) {
 			reader = parent
 		}
 	}

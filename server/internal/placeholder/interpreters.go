@@ -42,25 +42,55 @@ var interpreters = []interpreter{
 	{names: `i?python[\d.]*w?|pypy[\d.]*|py`, codeOption: `-[bBdEiIOPqsSuvx]*c`, valueOption: `-[WX]`},
 	{names: `perl[\d.]*|raku`, codeOption: `-[acglnpstTuUwWX\d]*[eE]`, valueOption: `-I`},
 	{names: `j?ruby[\d.]*`, codeOption: `-[acdlnpsvwW\d]*e`, valueOption: `-[CEIr]`},
-	{names: `node|nodejs|bun|tsx|ts-node`, codeOption: `-pe|-[ep]|--eval|--print`, valueOption: `-[rC]|--require|--import|--input-type|--loader`},
+	{
+		names:       `node|nodejs|bun|tsx|ts-node`,
+		codeOption:  `-pe|-[ep]|--eval|--print`,
+		valueOption: `-[rC]|--require|--import|--input-type|--loader`,
+	},
 	{names: `deno`, codeOption: `eval`, joinsRest: true},
 	{names: `php[\d.]*`, codeOption: `-[rBRE]`, valueOption: `-[cdz]`},
-	{names: `lua[\d.]*|luajit|julia|groovy|scala|racket|elixir|osascript|gnuplot`, codeOption: `-[eE]|--eval`, valueOption: `-[ltpJ]|-cp`},
+	{
+		names:       `lua[\d.]*|luajit|julia|groovy|scala|racket|elixir|osascript|gnuplot`,
+		codeOption:  `-[eE]|--eval`,
+		valueOption: `-[ltpJ]|-cp`,
+	},
 	{names: `r|rscript`, codeOption: `-e`},
 	{names: `fish|csh|tcsh|nu|xonsh|expect|guile|sage`, codeOption: `-[efilx]*c|--commands?`},
-	{names: `powershell|pwsh`, codeOption: `(?i:-c|-com\w*)`, fileOption: `(?i:-f|-file)`, valueOption: `(?i:-ex\w*|-ep|-wd|-wo\w*)`, joinsRest: true},
+	{
+		names:       `powershell|pwsh`,
+		codeOption:  `(?i:-c|-com\w*)`,
+		fileOption:  `(?i:-f|-file)`,
+		valueOption: `(?i:-ex\w*|-ep|-wd|-wo\w*)`,
+		joinsRest:   true,
+	},
 	{names: `cmd`, codeOption: `(?i:/[ck])`, operands: noCode, joinsRest: true},
 	{names: `flock`, codeOption: `-c|--command`, valueOption: `-[wE]`, operands: lockFile},
 	{names: `su|runuser|sg|script`, codeOption: `-[a-z]*c|--command`, operands: noCode},
 	{names: `env`, codeOption: `-S|--split-string`, operands: scriptFile},
 	{names: `psql|duckdb`, codeOption: `-[AtXq]*c|--command`, fileOption: `-f|--file`, operands: noCode},
-	{names: `mysql|mariadb|mongo|mongosh|octave|octave-cli|emacs`, codeOption: `-[BNs]*e|--execute|--eval`, operands: noCode},
+	{
+		names:      `mysql|mariadb|mongo|mongosh|octave|octave-cli|emacs`,
+		codeOption: `-[BNs]*e|--execute|--eval`,
+		operands:   noCode,
+	},
 	{names: `matlab`, codeOption: `-r|-batch`, operands: noCode},
 	{names: `gdb|vim?|nvim`, codeOption: `-c|-ex|--cmd|--eval-command`, operands: noCode},
 	{names: `nix-shell`, codeOption: `--run|--command`, operands: noCode},
-	{names: `[gmn]?awk`, codeOption: `-e|--source`, fileOption: `-f|--file`, valueOption: `-[Fv]`, operands: firstIsCode},
+	{
+		names:       `[gmn]?awk`,
+		codeOption:  `-e|--source`,
+		fileOption:  `-f|--file`,
+		valueOption: `-[Fv]`,
+		operands:    firstIsCode,
+	},
 	{names: `g?sed`, codeOption: `-[Enrsuz]*e|--expression`, fileOption: `-[Enrsuz]*f|--file`, operands: firstIsCode},
-	{names: `jq`, fileOption: `-[a-z]*f|--from-file`, valueOption: `--indent|-L`, pairOption: `--arg|--argjson|--slurpfile|--rawfile`, operands: firstIsCode},
+	{
+		names:       `jq`,
+		fileOption:  `-[a-z]*f|--from-file`,
+		valueOption: `--indent|-L`,
+		pairOption:  `--arg|--argjson|--slurpfile|--rawfile`,
+		operands:    firstIsCode,
+	},
 	{names: `ssh`, valueOption: `-[BbcDEeFIiJLlmOoPpRSWw]`, operands: restIsCode},
 	{names: `sqlite3`, codeOption: `--?cmd`, valueOption: `--?(?:init|separator|nullvalue)`, operands: restIsCode},
 	{names: `watch|eval|trap|alias|let`, operands: allIsCode},
@@ -147,7 +177,8 @@ func placesFrom(first, end int) []int {
 
 // findScript is findCode for a POSIX shell.
 func findScript(args []string) (code []int, fromStdin bool) {
-	inline, stdin := false, false
+	inline := false
+	stdin := false
 	for place := 0; place < len(args); place++ {
 		arg := args[place]
 		switch {

@@ -51,7 +51,8 @@ func (s *script) visit(file *syntax.File) (err error) {
 // enter returns the place of a node whose parent is at outer.
 func (s *script) enter(outer place, node syntax.Node) place {
 	here := outer
-	here.node, here.parent = node, outer.node
+	here.node = node
+	here.parent = outer.node
 	if _, isPart := node.(*syntax.Lit); !isPart {
 		here.hereDocument = nil
 	}
@@ -61,8 +62,10 @@ func (s *script) enter(outer place, node syntax.Node) place {
 	if interpreter := s.readerOf(node, outer.node); interpreter != "" {
 		here.pipedInto = interpreter
 	}
-	if redirect, ok := outer.node.(*syntax.Redirect); ok && node == redirect.Hdoc {
-		here.hereDocument, here.inQuotes = redirect, true
+	redirect, ok := outer.node.(*syntax.Redirect)
+	if ok && node == redirect.Hdoc {
+		here.hereDocument = redirect
+		here.inQuotes = true
 	}
 	switch node := node.(type) {
 	case *syntax.DblQuoted:
@@ -91,7 +94,8 @@ func (s *script) replaceIn(text string, here place) error {
 		}
 		if reference == "" {
 			var err error
-			if reference, err = s.referenceAt(here); err != nil {
+			reference, err = s.referenceAt(here)
+			if err != nil {
 				return err
 			}
 		}
@@ -169,8 +173,11 @@ var (
 
 // unquote turns a quoted here-document, which expands nothing, into one that expands only the item.
 func (s *script) unquote(here place) error {
-	word, body := here.hereDocument.Word, here.node.(*syntax.Lit)
-	from, to, start := int(word.Pos().Offset()), int(word.End().Offset()), int(body.Pos().Offset())
+	word := here.hereDocument.Word
+	body := here.node.(*syntax.Lit)
+	from := int(word.Pos().Offset())
+	to := int(word.End().Offset())
+	start := int(body.Pos().Offset())
 	if here.inBackquotes || !quotedDelimiter.MatchString(s.text[from:to]) || !strings.HasPrefix(s.text[start:], body.Value) {
 		return errors.New("{item} is in a quoted here-document that cannot be rewritten; leave its delimiter unquoted, and write $JOB_ITEM in it")
 	}

@@ -20,8 +20,15 @@ const (
 
 // dialects holds the shells whose scripts can be parsed. On many systems sh is bash.
 var dialects = map[string]syntax.LangVariant{
-	"sh": syntax.LangBash, "ash": syntax.LangBash, "dash": syntax.LangBash, "bash": syntax.LangBash, "rbash": syntax.LangBash,
-	"ksh": syntax.LangBash, "ksh93": syntax.LangBash, "mksh": syntax.LangMirBSDKorn, "zsh": syntax.LangZsh,
+	"sh":    syntax.LangBash,
+	"ash":   syntax.LangBash,
+	"dash":  syntax.LangBash,
+	"bash":  syntax.LangBash,
+	"rbash": syntax.LangBash,
+	"ksh":   syntax.LangBash,
+	"ksh93": syntax.LangBash,
+	"mksh":  syntax.LangMirBSDKorn,
+	"zsh":   syntax.LangZsh,
 }
 
 // script is a shell's script that is being compiled.
@@ -90,7 +97,8 @@ func newScript(text string) *script {
 	s := &script{delimiter: string(delimiter)}
 	s.token = regexp.MustCompile(s.delimiter + `(\d+)` + s.delimiter)
 	s.text = placedMark.ReplaceAllStringFunc(text, func(found string) string {
-		mark, redirect := found[:len(itemMark)], found[len(itemMark):]
+		mark := found[:len(itemMark)]
+		redirect := found[len(itemMark):]
 		token := s.delimiter + strconv.Itoa(len(s.marks)) + s.delimiter
 		s.marks = append(s.marks, mark)
 		s.replacements = append(s.replacements, mark)

@@ -21,7 +21,8 @@ const MaxPriority = 1000
 // resolve lays an entry over its groups. Their lists are joined, and otherwise the first group wins.
 // After an error the user has no policy and no permissions.
 func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Policy, fallback jobv1.Role) (User, error) {
-	user, p := User{&jobv1.User{Name: name, Source: source, Entry: entry}}, &jobv1.Policy{}
+	user := User{&jobv1.User{Name: name, Source: source, Entry: entry}}
+	p := &jobv1.Policy{}
 	for _, name := range entry.GetGroups() {
 		group, ok := u.config.Groups[name]
 		if !ok { // to go on without it would lift its restrictions
@@ -29,15 +30,21 @@ func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Polic
 		}
 		joined := &jobv1.Policy{}
 		proto.Merge(p, &jobv1.Policy{
-			Allow: group.Allow, Networks: group.Policy().Networks, Pools: group.Policy().Pools, Consume: group.Policy().Consume,
-			Images: group.Images, Mounts: group.Mounts, Devices: group.Devices,
+			Allow:    group.Allow,
+			Networks: group.Policy().Networks,
+			Pools:    group.Policy().Pools,
+			Consume:  group.Policy().Consume,
+			Images:   group.Images,
+			Mounts:   group.Mounts,
+			Devices:  group.Devices,
 		})
 		override(joined, group.Policy())
 		override(joined, p)
 		p = joined
 	}
 	override(p, entry)
-	if p.Role = cmp.Or(p.GetRole(), fallback); roles[p.GetRole()] == nil {
+	p.Role = cmp.Or(p.GetRole(), fallback)
+	if roles[p.GetRole()] == nil {
 		return user, errors.New("it needs a role: admin, operator or viewer")
 	}
 	if p.GetRole() == jobv1.Role_ROLE_ADMIN && p.GetScope() == jobv1.Scope_SCOPE_OWN {
@@ -46,7 +53,8 @@ func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Polic
 	if p.GetRole() == jobv1.Role_ROLE_OPERATOR {
 		p.Scope = cmp.Or(p.GetScope(), jobv1.Scope_SCOPE_OWN)
 	}
-	p.Scope, user.Policy = cmp.Or(p.GetScope(), jobv1.Scope_SCOPE_ALL), p
+	p.Scope = cmp.Or(p.GetScope(), jobv1.Scope_SCOPE_ALL)
+	user.Policy = p
 	for _, permission := range roles[p.GetRole()] {
 		user.Permissions = append(user.Permissions, string(permission))
 	}
@@ -68,7 +76,8 @@ func (u Users) validate(p *jobv1.Policy) error {
 	unknownNetwork := slices.ContainsFunc(p.GetNetworks(), func(n jobv1.Network) bool { return n == 0 || jobv1.Network_name[int32(n)] == "" })
 	if len(p.ProtoReflect().GetUnknown()) > 0 || jobv1.Scope_name[int32(p.GetScope())] == "" || unknownNetwork {
 		return errors.New("it has a field or a value that this server does not know")
-	} else if proto.Size(p) > maxEntryBytes {
+	}
+	if proto.Size(p) > maxEntryBytes {
 		return errors.New("it is larger than the limit of 64 KiB")
 	}
 	for _, path := range p.GetAllow() {
@@ -90,12 +99,20 @@ func (u Users) validate(p *jobv1.Policy) error {
 		return fmt.Errorf("max_running is negative, or max_priority is not from -%d to %[1]d", MaxPriority)
 	}
 	totals := totalsOf(p)
-	return cmp.Or(validateSandboxKeys(p), ceilingsOf(p).Check(), worker.Limits{CPUs: totals.CPUs, MemoryBytes: totals.MemoryBytes, Pids: totals.Pids}.Check())
+	return cmp.Or(validateSandboxKeys(p), ceilingsOf(p).Check(), worker.Limits{
+		CPUs:        totals.CPUs,
+		MemoryBytes: totals.MemoryBytes,
+		Pids:        totals.Pids,
+	}.Check())
 }
 
 func ceilingsOf(p *jobv1.Policy) worker.Limits {
 	return worker.Limits{
-		CPUs: p.GetMaxCpus(), MemoryBytes: p.GetMaxMemoryBytes(), IOBytesPerSecond: p.GetMaxIoBytesPerSecond(), Pids: p.GetMaxPids(), OutputBytes: p.GetMaxOutputBytes(),
+		CPUs:             p.GetMaxCpus(),
+		MemoryBytes:      p.GetMaxMemoryBytes(),
+		IOBytesPerSecond: p.GetMaxIoBytesPerSecond(),
+		Pids:             p.GetMaxPids(),
+		OutputBytes:      p.GetMaxOutputBytes(),
 	}
 }
 
@@ -106,7 +123,8 @@ func totalsOf(p *jobv1.Policy) worker.Totals {
 // Confine gives a spec the user's allow-list, unless it has an image, and puts it with their other
 // jobs. It keeps each mount within the entry that grants it, so [Policy.CheckSandbox] must have passed them.
 func (u User) Confine(spec *worker.Spec) {
-	spec.Allow, spec.Group = u.GetPolicy().GetAllow(), worker.Group{Name: u.GetName(), Totals: totalsOf(u.GetPolicy())}
+	spec.Allow = u.GetPolicy().GetAllow()
+	spec.Group = worker.Group{Name: u.GetName(), Totals: totalsOf(u.GetPolicy())}
 	if spec.Image != nil {
 		spec.Allow = nil
 	}

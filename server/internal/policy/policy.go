@@ -53,9 +53,12 @@ func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *stor
 		p = p.ForAdmission()
 		return p, p.checkDefaults()
 	}
-	host, limits := w.Host(), c.Limits()
-	if p.Host = host; c.Database != "" {
-		if err := cmp.Or(host.Isolation, host.CPULimit, host.MemoryLimit, host.PidsLimit); err != nil || os.Geteuid() != 0 {
+	host := w.Host()
+	limits := c.Limits()
+	p.Host = host
+	if c.Database != "" {
+		err := cmp.Or(host.Isolation, host.CPULimit, host.MemoryLimit, host.PidsLimit)
+		if err != nil || os.Geteuid() != 0 {
 			return nil, fmt.Errorf("a cluster's worker must isolate jobs and limit their CPU, memory and pids: %w; --no-worker only serves the API", cmp.Or(err, errors.New("that needs root")))
 		}
 	}
@@ -64,7 +67,8 @@ func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *stor
 	limits.MemoryBytes = enforceable(p, "memory", limits.MemoryBytes, host.MemoryLimit)
 	limits.IOBytesPerSecond = enforceable(p, "I/O", limits.IOBytesPerSecond, host.IOLimit)
 	limits.Pids = enforceable(p, "pids", limits.Pids, host.PidsLimit)
-	if p.DefaultLimits = limits; host.Cgroups == "hybrid" && host.IOLimit == nil {
+	p.DefaultLimits = limits
+	if host.Cgroups == "hybrid" && host.IOLimit == nil {
 		p.Warnings = append(p.Warnings, HybridIOWarning)
 	}
 	if host.Isolation != nil {
@@ -89,7 +93,13 @@ func (p *Policy) ForAdmission() *Policy {
 	if p.Config.Database == "" {
 		return p
 	}
-	return &Policy{Users: p.Users, Config: p.Config, Runtimes: p.Runtimes, Host: worker.Host{RunAs: "nobody"}, DefaultLimits: p.Config.Limits()}
+	return &Policy{
+		Users:         p.Users,
+		Config:        p.Config,
+		Runtimes:      p.Runtimes,
+		Host:          worker.Host{RunAs: "nobody"},
+		DefaultLimits: p.Config.Limits(),
+	}
 }
 
 // CheckSpec returns the error that a worker would refuse a spec with.
@@ -126,7 +136,8 @@ func (p *Policy) EntryWarnings(entry *jobv1.Policy) (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("their jobs would be refused: %v", err))
 	}
 	for _, path := range entry.GetAllow() {
-		if err := worker.CheckAllowEntry(path); err != nil && !p.Config.NoWorker {
+		err := worker.CheckAllowEntry(path)
+		if err != nil && !p.Config.NoWorker {
 			warnings = append(warnings, fmt.Sprintf("%q in allow allows nothing: %v", path, err))
 		}
 	}

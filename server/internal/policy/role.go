@@ -32,9 +32,11 @@ type User struct{ *jobv1.User }
 
 // Require returns an [ErrDenied] unless the user has a permission.
 func (u User) Require(p Permission) error {
-	if has := slices.Contains(u.GetPermissions(), string(p)); !has && p == Consume {
+	has := slices.Contains(u.GetPermissions(), string(p))
+	if !has && p == Consume {
 		return Denied("%q lacks the permission %s; an admin grants it with consume", u.GetName(), p)
-	} else if !has {
+	}
+	if !has {
 		return Denied("%q has the role %s, which lacks the permission %s", u.GetName(), enumWord(u.GetPolicy().GetRole()), p)
 	}
 	return nil
@@ -63,7 +65,8 @@ func (u User) Redact(job *jobv1.Job) {
 		return
 	}
 	for name := range job.GetRequest().GetEnv() {
-		job.Request.Env[name], job.EnvHidden = "", true
+		job.Request.Env[name] = ""
+		job.EnvHidden = true
 	}
 }
 

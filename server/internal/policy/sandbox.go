@@ -110,7 +110,8 @@ func (c sandboxCheck) onNode(restore bool) (runtimes.Choice, error) {
 		GPUs:        r.GetGpus() > 0,
 		JoinNetwork: r.GetNetwork() == jobv1.Network_NETWORK_BRIDGE,
 	})
-	if _, down := errors.AsType[*worker.UnavailableError](err); down && !restore {
+	_, down := errors.AsType[*worker.UnavailableError](err)
+	if down && !restore {
 		return choice, fmt.Errorf("%w; --runtime picks another, and an admin can give the pool %s a fallback", err, r.GetPool())
 	}
 	if inFallback {

@@ -44,7 +44,8 @@ func (u Users) Check() error {
 	for name, group := range u.config.Groups {
 		if len(group.Groups) > 0 {
 			return fmt.Errorf("groups.%q: a group cannot be in groups", name)
-		} else if err := u.validate(group.Policy()); err != nil {
+		}
+		if err := u.validate(group.Policy()); err != nil {
 			return fmt.Errorf("groups.%q: %w", name, err)
 		}
 	}
@@ -84,7 +85,8 @@ func (u Users) find(name string, own bool, session func() *store.Session) (User,
 	case u.fixed(name):
 		user, err = u.configured(name, own)
 	default:
-		switch entry, missing := session().User(name); {
+		entry, missing := session().User(name)
+		switch {
 		case missing == nil:
 			user, err = u.stored(name, entry)
 		case !errors.Is(missing, store.ErrNoUser):
@@ -111,7 +113,8 @@ func (u Users) fixed(name string) bool {
 // stored resolves an entry of the store's, under the list that --allow may give.
 func (u Users) stored(name string, entry *jobv1.Policy) (User, error) {
 	user, err := u.resolve(name, jobv1.User_SOURCE_STORE, entry, 0)
-	if flag := u.config.Users[name]; err == nil && flag.FlagOnly {
+	flag := u.config.Users[name]
+	if err == nil && flag.FlagOnly {
 		user.Policy.Allow = flag.Allow
 	}
 	return user, err
@@ -119,7 +122,8 @@ func (u Users) stored(name string, entry *jobv1.Policy) (User, error) {
 
 func (u Users) configured(name string, own bool) (User, error) {
 	entry, inConfig := u.config.Users[name]
-	source, fallback := jobv1.User_SOURCE_CONFIG, jobv1.Role_ROLE_UNSPECIFIED
+	source := jobv1.User_SOURCE_CONFIG
+	fallback := jobv1.Role_ROLE_UNSPECIFIED
 	switch {
 	case name == pki.Admin && own:
 		fallback = jobv1.Role_ROLE_ADMIN
@@ -142,7 +146,8 @@ func (u Users) List() (users []User, _ error) {
 	}
 	names := slices.Concat(slices.Collect(maps.Keys(entries)), slices.Collect(maps.Keys(u.config.Users)), []string{pki.Admin})
 	add := func(user User, err error) {
-		if users = append(users, user); err != nil {
+		users = append(users, user)
+		if err != nil {
 			user.Problem = err.Error()
 		}
 	}
@@ -152,7 +157,11 @@ func (u Users) List() (users []User, _ error) {
 			add(u.configured(name, true))
 		}
 		if u.fixed(name) && inStore {
-			add(User{&jobv1.User{Name: name, Source: jobv1.User_SOURCE_STORE, Entry: entry}}, errors.New("the config's entry hides it, and it applies again if that one goes"))
+			add(User{&jobv1.User{
+				Name:   name,
+				Source: jobv1.User_SOURCE_STORE,
+				Entry:  entry,
+			}}, errors.New("the config's entry hides it, and it applies again if that one goes"))
 		} else if inStore {
 			add(u.stored(name, entry))
 		}
@@ -161,11 +170,14 @@ func (u Users) List() (users []User, _ error) {
 }
 
 func (u Users) writable(name string) error {
-	if err := certs.CheckName(name); err != nil {
+	err := certs.CheckName(name)
+	if err != nil {
 		return Invalid("%w", err)
-	} else if u.only != "" {
+	}
+	if u.only != "" {
 		return kindError{ErrReadOnly, errors.New("without root jobd serves one user only")}
-	} else if u.fixed(name) {
+	}
+	if u.fixed(name) {
 		return kindError{ErrReadOnly, fmt.Errorf("the user %q can be changed only in the server's config file or flags", name)}
 	}
 	return nil
@@ -186,9 +198,11 @@ func (u Users) Set(name string, change *jobv1.Policy, unset []string) (user User
 			entry.ProtoReflect().Clear(field)
 		}
 		override(entry, change)
-		if user, err = u.stored(name, entry); err != nil {
+		user, err = u.stored(name, entry)
+		if err != nil {
 			return Invalid("%w", err)
-		} else if err := cmp.Or(u.validate(change), u.validate(entry)); err != nil {
+		}
+		if err := cmp.Or(u.validate(change), u.validate(entry)); err != nil {
 			return Invalid("%w", err)
 		}
 		return nil

@@ -27,7 +27,13 @@ type snapshot struct {
 
 // emptySnapshot has only the pools' rules.
 func (c *core) emptySnapshot(session *store.Session) *snapshot {
-	s := &snapshot{session: session, core: c, rules: c.Rules(), offered: map[string]int64{}, limitsRead: map[string]bool{}}
+	s := &snapshot{
+		session:    session,
+		core:       c,
+		rules:      c.Rules(),
+		offered:    map[string]int64{},
+		limitsRead: map[string]bool{},
+	}
 	s.Node = c.node
 	s.DiskFull = !c.Store.HasSpace()
 	s.Pools = map[string]placement.Pool{}

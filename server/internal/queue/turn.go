@@ -35,7 +35,11 @@ func loadAssignments(s *store.Session, pool string, least int) []Assignment {
 		var instance string
 		var ended int
 		row.Scan(&seq, &claim, &instance, &ended)
-		assignments = append(assignments, Assignment{Key: assignmentKey(seq, claim), Instance: instance, Lost: ended == assignmentLost})
+		assignments = append(assignments, Assignment{
+			Key:      assignmentKey(seq, claim),
+			Instance: instance,
+			Lost:     ended == assignmentLost,
+		})
 	}
 	return assignments
 }

@@ -51,7 +51,13 @@ type peerInput struct {
 }
 
 func (p peerInput) Write(ctx context.Context, input worker.Input) error {
-	request := &jobv1.WriteJobInputRequest{Id: p.id, Exec: p.exec, Data: input.Data, Offset: input.Offset, Close: input.Close}
+	request := &jobv1.WriteJobInputRequest{
+		Id:     p.id,
+		Exec:   p.exec,
+		Data:   input.Data,
+		Offset: input.Offset,
+		Close:  input.Close,
+	}
 	if size := input.Resize; size != nil {
 		request.Resize = &jobv1.TerminalSize{Rows: uint32(size.Rows), Columns: uint32(size.Columns)}
 	}

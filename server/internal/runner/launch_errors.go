@@ -53,7 +53,12 @@ func (r recorder) recordLaunchError(err error) {
 	failed := worker.Status{State: worker.Failed, Reason: worker.StartFailed, Message: err.Error(), EndedAt: time.Now()}
 	switch {
 	case errors.Is(err, errStopped):
-		r.record(worker.Status{State: worker.Stopped, Reason: worker.Cancelled, Message: err.Error(), EndedAt: time.Now()}, nil)
+		r.record(worker.Status{
+			State:   worker.Stopped,
+			Reason:  worker.Cancelled,
+			Message: err.Error(),
+			EndedAt: time.Now(),
+		}, nil)
 	case errors.Is(err, errInterrupted):
 		r.postpone("", 0)
 	case isOutage(err):

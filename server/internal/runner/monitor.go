@@ -83,7 +83,8 @@ func (m *Monitor) RefreshFromPeer(ctx context.Context, j queue.Job) {
 func (m *Monitor) askPeer(ctx context.Context, node string, ask func(context.Context, *cluster.Peer)) {
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
-	if peer, err := m.Peers.Find(ctx, node); err == nil && peer.Ready {
+	peer, err := m.Peers.Find(ctx, node)
+	if err == nil && peer.Ready {
 		ask(ctx, peer)
 	}
 }

@@ -33,7 +33,8 @@ func (m *Monitor) Choose(name string, fallback []string, needs worker.Capabiliti
 	r := m.find(name)
 	if r == nil {
 		return Choice{}, &worker.UnavailableError{Runtime: name, Cause: errors.New("this server has none of that name")}
-	} else if err := lacks(r, r.Capabilities(), needs); err != nil {
+	}
+	if err := lacks(r, r.Capabilities(), needs); err != nil {
 		return Choice{}, err
 	}
 	choice, err := m.choose(r, fallback, needs)
@@ -66,7 +67,8 @@ func (m *Monitor) choose(r *runtime, fallback []string, needs worker.Capabilitie
 	}
 	for _, name := range fallback {
 		other := m.find(name)
-		if found := m.known(other); found.err == nil && lacks(other, found.Capabilities, needs) == nil {
+		found := m.known(other)
+		if found.err == nil && lacks(other, found.Capabilities, needs) == nil {
 			return Choice{Runtime: other.Runtime, Fallback: valid(fmt.Sprintf("%.250s", own.err))}, nil // it is to fit a [worker.Spec.Note]
 		}
 	}

@@ -18,7 +18,8 @@ type devices struct {
 func (m *Monitor) countGPUs() {
 	m.counting.Lock()
 	defer m.counting.Unlock()
-	names, now := m.listed, &devices{}
+	names := m.listed
+	now := &devices{}
 	if names == nil {
 		names = m.registry.GPUs()
 	}
@@ -28,7 +29,8 @@ func (m *Monitor) countGPUs() {
 	for _, name := range names {
 		class, _ := cdi.Class(name) // the config has checked it
 		now.classes = append(now.classes, class)
-		if _, err := m.registry.Resolve(name); err != nil {
+		_, err := m.registry.Resolve(name)
+		if err != nil {
 			now.problems = append(now.problems, valid(fmt.Sprintf("the GPU %s is given to no job: %v", name, err)))
 		} else {
 			now.gpus = append(now.gpus, name)

@@ -50,13 +50,15 @@ func (m *Monitor) keepVisiting(ctx context.Context) {
 // VisitMachines tries each pool's, and the files of each fleet's, for [Monitor.Warnings] to tell of.
 func (m *Monitor) VisitMachines(ctx context.Context) {
 	m.machines.mu.Lock()
-	c, before := m.machines.config, m.machines.problems
+	c := m.machines.config
+	before := m.machines.problems
 	m.machines.mu.Unlock()
 	names := slices.Sorted(maps.Keys(c.Pools))
 	problems := make([]string, len(names))
 	var visits sync.WaitGroup
 	for i, name := range names {
-		if pool := c.Pools[name]; pool.Remote != nil && slices.Contains(c.OwnPools(), name) {
+		pool := c.Pools[name]
+		if pool.Remote != nil && slices.Contains(c.OwnPools(), name) {
 			visits.Go(func() {
 				if err := visit(ctx, pool); err != nil {
 					problems[i] = valid(fmt.Sprintf("%s%.500s", cannotRun(name), Cause(err)))
@@ -64,7 +66,8 @@ func (m *Monitor) VisitMachines(ctx context.Context) {
 			})
 		}
 	}
-	if visits.Wait(); ctx.Err() != nil {
+	visits.Wait()
+	if ctx.Err() != nil {
 		return
 	}
 	problems = slices.DeleteFunc(problems, func(problem string) bool { return problem == "" })

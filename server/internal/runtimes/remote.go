@@ -37,7 +37,8 @@ type Credentials struct {
 // ReadCredentials refuses a secret that any account, and so any job of this host's, can read.
 func ReadCredentials(r *config.Remote) (c Credentials, err error) {
 	for _, path := range r.Secrets() {
-		if info, err := os.Stat(path); err == nil && info.Mode()&0o004 != 0 {
+		info, err := os.Stat(path)
+		if err == nil && info.Mode()&0o004 != 0 {
 			return c, fmt.Errorf("any account can read %s; run chmod 600 on it", path)
 		}
 	}
@@ -46,17 +47,24 @@ func ReadCredentials(r *config.Remote) (c Credentials, err error) {
 			return nil
 		}
 		var data []byte
-		if data, err = os.ReadFile(path); err == nil {
+		data, err = os.ReadFile(path)
+		if err == nil {
 			data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 		}
 		return data
 	}
 	c.host = remote.Host{
-		User: r.User, Key: read(r.KeyFile), Password: strings.TrimRight(string(read(r.PasswordFile)), "\r\n"),
-		HostKeys: r.HostKeys, KnownHosts: r.KnownHosts, CA: read(r.CAFile), Dir: r.Dir,
+		User:       r.User,
+		Key:        read(r.KeyFile),
+		Password:   strings.TrimRight(string(read(r.PasswordFile)), "\r\n"),
+		HostKeys:   r.HostKeys,
+		KnownHosts: r.KnownHosts,
+		CA:         read(r.CAFile),
+		Dir:        r.Dir,
 	}
 	c.engine = remote.Engine{Address: r.Engine, Logins: read(r.LoginsFile)}
-	if read(r.KnownHosts); r.CertsDir != "" {
+	read(r.KnownHosts)
+	if r.CertsDir != "" {
 		for name, into := range engineFiles(&c.engine) {
 			*into = read(filepath.Join(r.CertsDir, name))
 		}
@@ -76,20 +84,30 @@ func Reach(ctx context.Context, pool config.Pool, info provider.ConnectInfo, hos
 	if err != nil {
 		return m, err
 	}
-	host, terms, protocol := credentials.host, r.Terms(), cmp.Or(info.Protocol, r.Protocol)
-	host.Address, host.User, host.TLS = cmp.Or(info.Address, r.Address), cmp.Or(info.User, host.User), protocol == provider.WinRMHTTPS
-	host.Password, host.Key, host.CA = cmp.Or(string(info.Password), host.Password), []byte(cmp.Or(string(info.Key), string(host.Key))), []byte(cmp.Or(info.CA, string(host.CA)))
-	host.HostKeys, m.Address = slices.Concat(info.HostKeys, host.HostKeys), host.Address
-	if terms.Arch = cmp.Or(terms.Arch, info.Arch); pool.Runtime != config.Docker { // whose jobs were admitted for the pool's
+	host := credentials.host
+	terms := r.Terms()
+	protocol := cmp.Or(info.Protocol, r.Protocol)
+	host.Address = cmp.Or(info.Address, r.Address)
+	host.User = cmp.Or(info.User, host.User)
+	host.TLS = protocol == provider.WinRMHTTPS
+	host.Password = cmp.Or(string(info.Password), host.Password)
+	host.Key = []byte(cmp.Or(string(info.Key), string(host.Key)))
+	host.CA = []byte(cmp.Or(info.CA, string(host.CA)))
+	host.HostKeys = slices.Concat(info.HostKeys, host.HostKeys)
+	m.Address = host.Address
+	terms.Arch = cmp.Or(terms.Arch, info.Arch)
+	if pool.Runtime != config.Docker { // whose jobs were admitted for the pool's
 		terms.OS = cmp.Or(terms.OS, info.OS)
 	}
-	switch overSSH := protocol == provider.SSH; {
+	overSSH := protocol == provider.SSH
+	switch {
 	case pool.Fleet != nil && info.Address == "":
 		return m, errors.New("its provider has given no address")
 	case !overSSH && !host.TLS && protocol != provider.WinRM, pool.Runtime != config.Docker && overSSH != (pool.Runtime == config.SSH):
 		return m, fmt.Errorf("%w: its protocol is %.40q, and the pool's runtime is %s", remote.ErrMismatch, protocol, pool.Runtime)
 	case overSSH && r.TrustFirstKey && len(info.HostKeys) == 0 && r.CertsDir == "":
-		if m.HostKey = hostKey; hostKey == "" {
+		m.HostKey = hostKey
+		if hostKey == "" {
 			m.HostKey, err = remote.ScanHostKey(ctx, host.Address)
 		}
 		host.HostKeys = append(host.HostKeys, m.HostKey)
@@ -102,7 +120,8 @@ func Reach(ctx context.Context, pool config.Pool, info provider.ConnectInfo, hos
 		m.Runtime = remote.WinRM(host, terms)
 	default:
 		err = reachEngine(ctx, r, &credentials.engine, host, protocol)
-		m.Runtime, m.Address = remote.Docker(credentials.engine, terms), cmp.Or(host.Address, r.Engine)
+		m.Runtime = remote.Docker(credentials.engine, terms)
+		m.Address = cmp.Or(host.Address, r.Engine)
 	}
 	return m, err
 }
@@ -118,7 +137,8 @@ func reachEngine(ctx context.Context, r *config.Remote, engine *remote.Engine, h
 	case r.CertsDir == "" && r.RemoteCertsDir == "" && protocol != provider.SSH:
 		return fmt.Errorf("%w: its protocol is %s, which cannot tunnel to an engine; give the pool remote_certs_dir", remote.ErrMismatch, protocol)
 	case r.CertsDir == "" && r.RemoteCertsDir == "":
-		engine.Address, engine.Via = cmp.Or(r.Engine, "unix:///var/run/docker.sock"), &host
+		engine.Address = cmp.Or(r.Engine, "unix:///var/run/docker.sock")
+		engine.Via = &host
 		return nil
 	}
 	name := host.Address

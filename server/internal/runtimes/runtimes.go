@@ -114,7 +114,8 @@ func (m *Monitor) Recheck(name string) {
 }
 
 func (m *Monitor) find(name string) *runtime {
-	if i := slices.IndexFunc(m.runtimes, func(r *runtime) bool { return r.Name() == name }); i >= 0 {
+	i := slices.IndexFunc(m.runtimes, func(r *runtime) bool { return r.Name() == name })
+	if i >= 0 {
 		return m.runtimes[i]
 	}
 	return nil
@@ -124,13 +125,15 @@ func (m *Monitor) find(name string) *runtime {
 func (m *Monitor) probe(ctx context.Context, r *runtime, since time.Time) *finding {
 	r.probing.Lock()
 	defer r.probing.Unlock()
-	before, now := r.latest.Load(), &finding{began: time.Now()}
+	before := r.latest.Load()
+	now := &finding{began: time.Now()}
 	if before != nil && !before.began.Before(since) {
 		return before
 	}
 	patience, cancel := context.WithTimeout(ctx, probeWait)
 	defer cancel()
-	if now.Health, now.err = r.Probe(patience); ctx.Err() == nil { // to be cut short is no finding
+	now.Health, now.err = r.Probe(patience)
+	if ctx.Err() == nil { // to be cut short is no finding
 		r.latest.Store(now)
 		m.logChange(r, before, now)
 	}
@@ -167,7 +170,8 @@ func (m *Monitor) Describe() (all []*jobv1.Runtime) {
 		for _, warning := range found.Warnings {
 			one.Warnings = append(one.Warnings, valid(warning))
 		}
-		if all = append(all, one); found.err != nil {
+		all = append(all, one)
+		if found.err != nil {
 			one.Problem = valid(Cause(found.err).Error())
 		}
 	}
@@ -177,7 +181,8 @@ func (m *Monitor) Describe() (all []*jobv1.Runtime) {
 // Warnings tells of the runtimes, GPUs and machines that the config speaks of and that do not work, and of bad CDI specs.
 func (m *Monitor) Warnings() (warnings []string) {
 	for _, r := range m.runtimes {
-		if err := m.known(r).err; err != nil && r.wanted.Load() {
+		err := m.known(r).err
+		if err != nil && r.wanted.Load() {
 			warnings = append(warnings, valid(err.Error()))
 		}
 	}

@@ -56,8 +56,12 @@ func ReadArrayUsage(s *Session, array int64) *jobv1.Usage {
 		return nil
 	}
 	usage := &jobv1.Usage{
-		CpuTime: durationpb.New(time.Duration(u.cpuTime)), ThrottledTime: durationpb.New(time.Duration(u.throttledTime)),
-		IoReadBytes: u.ioRead, IoWriteBytes: u.ioWrite, PeakMemoryBytes: u.peakMemory, PeakCacheBytes: u.peakCache,
+		CpuTime:         durationpb.New(time.Duration(u.cpuTime)),
+		ThrottledTime:   durationpb.New(time.Duration(u.throttledTime)),
+		IoReadBytes:     u.ioRead,
+		IoWriteBytes:    u.ioWrite,
+		PeakMemoryBytes: u.peakMemory,
+		PeakCacheBytes:  u.peakCache,
 	}
 	if u.untraced == 0 { // a part must not pass for the whole
 		usage.Network = &jobv1.NetworkUsage{ReceivedBytes: u.received, SentBytes: u.sent}

@@ -24,7 +24,8 @@ func (b *ballast) fill() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.size < ballastSize {
-		if _, err := b.file.WriteAt(make([]byte, ballastSize-b.size), b.size); err == nil {
+		_, err := b.file.WriteAt(make([]byte, ballastSize-b.size), b.size)
+		if err == nil {
 			b.size = ballastSize
 		} else if info, err := b.file.Stat(); err == nil {
 			b.size = min(info.Size(), ballastSize-1)

@@ -12,7 +12,8 @@ type Bulk struct {
 
 // Each runs a statement for one more row.
 func (tx *Tx) Each(b *Bulk, args ...any) {
-	if tx.changed = true; tx.err == nil {
+	tx.changed = true
+	if tx.err == nil {
 		tx.err = tx.transaction.each(b, args)
 	}
 }
@@ -31,11 +32,13 @@ func (tx *postgresTx) each(b *Bulk, args []any) error {
 	for _, g := range tx.gathered {
 		if g.Bulk != b {
 			continue
-		} else if b.Keyed && g.keys[args[0]] {
+		}
+		if b.Keyed && g.keys[args[0]] {
 			tx.queueGathered()
 			break
 		}
-		g.rows, g.keys[args[0]] = append(g.rows, args), true
+		g.rows = append(g.rows, args)
+		g.keys[args[0]] = true
 		return nil
 	}
 	tx.gathered = append(tx.gathered, &gathered{b, [][]any{args}, map[any]bool{args[0]: true}})

@@ -29,7 +29,8 @@ type Tx struct {
 
 // Exec runs a statement, perhaps only together with a later one.
 func (tx *Tx) Exec(query string, args ...any) {
-	if tx.changed = true; tx.err == nil {
+	tx.changed = true
+	if tx.err == nil {
 		tx.err = tx.transaction.send(query, args)
 	}
 }
@@ -123,7 +124,8 @@ func (s *Store) commit(tx *Tx, batch []*change) {
 		case err == nil:
 			return
 		case errors.Is(err, ErrFull) && (hasSpace || retries < maxRetriesWhenFull && s.db.makeSpace()):
-			hasSpace, retries = false, retries+1
+			hasSpace = false
+			retries = retries + 1
 		case errors.Is(err, ErrFull), errors.Is(err, ErrUnavailable), len(batch) == 1:
 			for _, c := range batch {
 				c.err = err
@@ -151,12 +153,15 @@ func (s *Store) try(tx *Tx, batch []*change) (refused int, err error) {
 		}
 	}()
 	for i, c := range batch {
-		if tx.changed, c.err = false, ErrFull; tx.HasSpace || !c.newWork {
+		tx.changed = false
+		c.err = ErrFull
+		if tx.HasSpace || !c.newWork {
 			c.err = c.apply(tx)
 		}
 		if tx.err != nil {
 			return -1, tx.err
-		} else if c.err != nil && tx.changed {
+		}
+		if c.err != nil && tx.changed {
 			return i, c.err
 		}
 	}
@@ -165,7 +170,8 @@ func (s *Store) try(tx *Tx, batch []*change) (refused int, err error) {
 	}
 	if tx.err != nil {
 		return -1, tx.err
-	} else if err := tx.transaction.commit(tx.notifications); err != nil {
+	}
+	if err := tx.transaction.commit(tx.notifications); err != nil {
 		select {
 		case s.unanswered <- struct{}{}:
 		default:

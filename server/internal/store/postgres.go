@@ -36,8 +36,13 @@ const (
 // sessionSettings are each connection's. Every statement has an index that is meant for it, and a queue's
 // tables change size too fast for statistics, so the planner is left the choices that SQLite has.
 var sessionSettings = map[string]string{
-	"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "enable_material": "off",
-	"plan_cache_mode": "force_generic_plan", "jit": "off",
+	"enable_seqscan":                      "off",
+	"enable_bitmapscan":                   "off",
+	"enable_hashjoin":                     "off",
+	"enable_mergejoin":                    "off",
+	"enable_material":                     "off",
+	"plan_cache_mode":                     "force_generic_plan",
+	"jit":                                 "off",
 	"default_transaction_isolation":       "read committed",
 	"idle_in_transaction_session_timeout": strconv.FormatInt(stall.Milliseconds(), 10),
 }
@@ -54,7 +59,9 @@ func Connect(ctx context.Context, url string) (*Postgres, error) {
 	if !strings.Contains(url, "pool_max_conns") {
 		config.MaxConns = connections
 	}
-	config.PingTimeout, config.ConnConfig.ConnectTimeout, config.ConnConfig.DialFunc = linkTimeout, linkTimeout, dialer.DialContext
+	config.PingTimeout = linkTimeout
+	config.ConnConfig.ConnectTimeout = linkTimeout
+	config.ConnConfig.DialFunc = dialer.DialContext
 	if config.ConnConfig.ValidateConnect == nil { // of several hosts, the primary
 		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
@@ -82,7 +89,8 @@ func applySettings(ctx context.Context, conn *pgx.Conn) error {
 }
 
 var dialer = net.Dialer{
-	Timeout: linkTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second},
+	Timeout:         linkTimeout,
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second},
 	Control: func(network, _ string, conn syscall.RawConn) error {
 		return conn.Control(func(fd uintptr) {
 			if network != "unix" {
@@ -106,7 +114,8 @@ func prepareSchema(ctx context.Context, config *pgx.ConnConfig) error {
 
 // classifyAtStart takes all but a lasting refusal by the server, such as of a password, for an outage.
 func classifyAtStart(err error) error {
-	if _, refused := errors.AsType[*pgconn.PgError](err); refused && !isOutage(err) {
+	_, refused := errors.AsType[*pgconn.PgError](err)
+	if refused && !isOutage(err) {
 		return err
 	}
 	return outage{err}
@@ -143,7 +152,8 @@ func isOutage(err error) bool {
 }
 
 func classify(err error) error {
-	if _, connecting := errors.AsType[*pgconn.ConnectError](err); connecting || isOutage(err) {
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	if connecting || isOutage(err) {
 		return outage{err}
 	}
 	return err

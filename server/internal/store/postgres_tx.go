@@ -45,7 +45,8 @@ func (p *Postgres) begin() (transaction, time.Time, error) {
 	defer p.watchHolder()()
 	var now int64
 	first := Session{runner: tx}
-	if first.Get(`SELECT {{now}}`).Scan(&now); first.err != nil {
+	first.Get(`SELECT {{now}}`).Scan(&now)
+	if first.err != nil {
 		tx.rollback()
 	}
 	return tx, time.Unix(0, now), first.err
@@ -83,7 +84,8 @@ func (tx *postgresTx) flush(query string, args []any) (results pgx.BatchResults,
 	return results, func() error {
 		defer cancel()
 		err := results.Close()
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == readOnly { // another host has become the primary
+		refusal, ok := errors.AsType[*pgconn.PgError](err)
+		if ok && refusal.Code == readOnly { // another host has become the primary
 			tx.pool.Reset()
 		}
 		return err
@@ -91,7 +93,8 @@ func (tx *postgresTx) flush(query string, args []any) (results pgx.BatchResults,
 }
 
 func (tx *postgresTx) send(query string, args []any) (err error) {
-	if tx.queueGathered(); tx.deferred.Len() < maxDeferred {
+	tx.queueGathered()
+	if tx.deferred.Len() < maxDeferred {
 		tx.deferred.Queue(postgresDialect.renderCached(query), postgresValues(args)...)
 	} else {
 		_, err = tx.exec(query, args)

@@ -57,7 +57,8 @@ func (r Row) Scan(into ...any) bool {
 func (s *Session) open(query func() (rows, error)) rows {
 	if s.err != nil {
 		return nil
-	} else if found, err := query(); !s.Fail(err) {
+	}
+	if found, err := query(); !s.Fail(err) {
 		return found
 	}
 	return nil

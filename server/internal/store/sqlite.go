@@ -49,7 +49,8 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		f.wiper.ask()
 	}
 	hasRemnants := needsRewrite(ctx, f.writer.db)
-	if f.ballast.file, err = os.OpenFile(path+"-ballast", os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
+	f.ballast.file, err = os.OpenFile(path+"-ballast", os.O_CREATE|os.O_WRONLY, 0o600)
+	if err == nil {
 		f.ballast.fill()
 		for again := true; again; again = errors.Is(err, ErrFull) && f.ballast.release(1, ballastStep) {
 			err = fullOr(migrate(ctx, f.writer.db, goose.DialectSQLite3, sqliteDialect))
@@ -66,18 +67,23 @@ func Open(ctx context.Context, path string) (*Store, error) {
 
 // Snapshot copies the SQLite database at an absolute path, as of one moment, while a server may be writing to it.
 func Snapshot(ctx context.Context, path, to string) error {
-	if _, err := os.Stat(path); err != nil {
+	_, err := os.Stat(path)
+	if err != nil {
 		return err
-	} else if err := os.WriteFile(to, nil, 0o600); err != nil {
+	}
+	if err := os.WriteFile(to, nil, 0o600); err != nil {
 		return err
 	}
 	source := openPool(path, 1, lockTimeout).db
-	_, err := source.ExecContext(ctx, `VACUUM INTO $1`, to)
+	_, err = source.ExecContext(ctx, `VACUUM INTO $1`, to)
 	return errors.Join(err, source.Close())
 }
 
 func openPool(path string, connections int, timeout time.Duration, pragmas ...string) *pool {
-	query := url.Values{"_txlock": {"immediate"}, "_pragma": append(pragmas, fmt.Sprintf("busy_timeout(%d)", timeout.Milliseconds()))}
+	query := url.Values{
+		"_txlock": {"immediate"},
+		"_pragma": append(pragmas, fmt.Sprintf("busy_timeout(%d)", timeout.Milliseconds())),
+	}
 	db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // fails only for an unknown driver
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
@@ -94,8 +100,10 @@ func (f *sqliteFile) makeSpace() bool {
 	var size, busy, frames, copied int64
 	var path string
 	err := f.writer.db.QueryRow(`SELECT page_count * page_size, file FROM pragma_page_count, pragma_page_size, pragma_database_list WHERE name = 'main'`).Scan(&size, &path)
-	if file, missing := os.Stat(path); err == nil && missing == nil {
-		if growth := size - file.Size(); growth <= 0 || f.ballast.release(growth, growth) {
+	file, missing := os.Stat(path)
+	if err == nil && missing == nil {
+		growth := size - file.Size()
+		if growth <= 0 || f.ballast.release(growth, growth) {
 			err = f.writer.db.QueryRow(`PRAGMA wal_checkpoint(RESTART)`).Scan(&busy, &frames, &copied)
 		}
 	}

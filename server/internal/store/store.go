@@ -83,7 +83,13 @@ type Store struct {
 
 // New returns a store that closes db with itself.
 func New(db Database) *Store {
-	s := &Store{db: db, searches: make(chan struct{}, maxSearches), changes: make(chan *change), closing: make(chan struct{}), unanswered: make(chan struct{}, 1)}
+	s := &Store{
+		db:         db,
+		searches:   make(chan struct{}, maxSearches),
+		changes:    make(chan *change),
+		closing:    make(chan struct{}),
+		unanswered: make(chan struct{}, 1),
+	}
 	s.writing.Go(s.commitAll)
 	return s
 }

@@ -34,7 +34,8 @@ func (s *Session) User(name string) (*jobv1.Policy, error) {
 
 // Users returns all entries, by name.
 func (s *Store) Users() (map[string]*jobv1.Policy, error) {
-	read, entries := s.Read(), map[string]*jobv1.Policy{}
+	read := s.Read()
+	entries := map[string]*jobv1.Policy{}
 	for row := range read.Rows(`SELECT name, entry FROM users`) {
 		var name string
 		var data []byte

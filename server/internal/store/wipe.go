@@ -43,7 +43,12 @@ type wiper struct {
 // startWiper waits for as long as hasSpace is false: on a full disk, the log's space is needed for results.
 func startWiper(path string, hasSpace func() bool) *wiper {
 	ctx, stop := context.WithCancel(context.Background())
-	w := &wiper{db: openPool(path, 1, 100*time.Millisecond, "synchronous(FULL)").db, asked: make(chan struct{}, 1), stop: stop, done: make(chan struct{})}
+	w := &wiper{
+		db:    openPool(path, 1, 100*time.Millisecond, "synchronous(FULL)").db,
+		asked: make(chan struct{}, 1),
+		stop:  stop,
+		done:  make(chan struct{}),
+	}
 	go func() {
 		defer close(w.done)
 		for w.await(ctx) {

@@ -29,7 +29,8 @@ type kit struct {
 
 func (k *kit) init(ctx context.Context) (err error) {
 	k.group = k.open()
-	if k.info, err = k.group.Init(ctx, k.settings); err != nil {
+	k.info, err = k.group.Init(ctx, k.settings)
+	if err != nil {
 		return fmt.Errorf("Init: %w", err)
 	}
 	return nil
@@ -42,7 +43,8 @@ func (k *kit) update(ctx context.Context) (provider.Group, error) {
 	list, err := k.group.Update(ctx)
 	if err != nil {
 		return list, fmt.Errorf("Update: %w", err)
-	} else if list.Pending < 0 {
+	}
+	if list.Pending < 0 {
 		return list, fmt.Errorf("Update counts %d as pending", list.Pending)
 	}
 	states := map[string]provider.State{}
@@ -50,7 +52,8 @@ func (k *kit) update(ctx context.Context) (provider.Group, error) {
 		fmt.Fprintln(&k.said, i.ID, i.Message)
 		if i.ID == "" || len(i.ID) > 256 || i.State < provider.Creating || i.State > provider.Failed {
 			return list, fmt.Errorf("Update lists %+v; it needs an id of 1 to 256 bytes, and a state", i)
-		} else if states[i.ID] != 0 {
+		}
+		if states[i.ID] != 0 {
 			return list, fmt.Errorf("Update lists %q twice", i.ID)
 		}
 		states[i.ID] = i.State
@@ -92,9 +95,12 @@ func (k *kit) await(ctx context.Context, what string, done func(provider.Group) 
 		list, err := k.update(ctx)
 		if err != nil {
 			return fmt.Errorf("waiting for %s: %w", what, err)
-		} else if ok, err := done(list); ok || err != nil {
+		}
+		ok, err := done(list)
+		if ok || err != nil {
 			return err
-		} else if !k.pause(ctx) {
+		}
+		if !k.pause(ctx) {
 			return fmt.Errorf("gave up waiting for %s: %+v", what, list)
 		}
 	}
@@ -110,7 +116,8 @@ func (k *kit) awaitRunning(ctx context.Context) error {
 		for _, i := range list.Instances {
 			if i.State == provider.Failed {
 				return false, fmt.Errorf("%q failed: %s", i.ID, i.Message)
-			} else if i.State == provider.Running && !slices.Contains(k.running, i.ID) {
+			}
+			if i.State == provider.Running && !slices.Contains(k.running, i.ID) {
 				if err := k.checkNew(i.ID); err != nil {
 					return false, err
 				}
@@ -122,9 +129,11 @@ func (k *kit) awaitRunning(ctx context.Context) error {
 }
 
 func (k *kit) increase(ctx context.Context, n int) error {
-	if accepted, err := k.group.Increase(ctx, n); err != nil {
+	accepted, err := k.group.Increase(ctx, n)
+	if err != nil {
 		return fmt.Errorf("Increase: %w", err)
-	} else if accepted != n {
+	}
+	if accepted != n {
 		return fmt.Errorf("Increase accepted %d of %d", accepted, n)
 	}
 	k.size += n
@@ -135,7 +144,8 @@ func (k *kit) decrease(ctx context.Context, ids ...string) error {
 	accepted, err := k.group.Decrease(ctx, slices.Clone(ids))
 	if err != nil {
 		return fmt.Errorf("Decrease: %w", err)
-	} else if !slices.Equal(slices.Sorted(slices.Values(accepted)), slices.Sorted(slices.Values(ids))) {
+	}
+	if !slices.Equal(slices.Sorted(slices.Values(accepted)), slices.Sorted(slices.Values(ids))) {
 		return fmt.Errorf("Decrease accepted %q of %q", accepted, ids)
 	}
 	return nil

@@ -40,8 +40,10 @@ func Run(t testing.TB, open func() provider.InstanceGroup, options Options) {
 func run(ctx context.Context, open func() provider.InstanceGroup, options Options, stateDir string) (err error) {
 	k := &kit{open: open, poll: cmp.Or(options.Poll, time.Second), seen: map[string]bool{}}
 	k.settings = provider.Settings{
-		Pool: cmp.Or(options.Pool, "conformance"), Config: options.Config, StateDir: stateDir,
-		Logger: slog.New(slog.NewJSONHandler(&k.said, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		Pool:     cmp.Or(options.Pool, "conformance"),
+		Config:   options.Config,
+		StateDir: stateDir,
+		Logger:   slog.New(slog.NewJSONHandler(&k.said, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	}
 	step := func(name string, f func(context.Context) error) error {
 		ctx, cancel := context.WithTimeout(ctx, cmp.Or(options.Timeout, 5*time.Minute))
@@ -65,11 +67,13 @@ func run(ctx context.Context, open func() provider.InstanceGroup, options Option
 		{"replacing it", k.replace},
 		{"adoption after Shutdown", k.restart},
 	} {
-		if err = step(s.name, s.f); err != nil {
+		err = step(s.name, s.f)
+		if err != nil {
 			break
 		}
 	}
-	if last := step("deleting all", k.end); err == nil {
+	last := step("deleting all", k.end)
+	if err == nil {
 		err = last
 	} else if last != nil {
 		err = fmt.Errorf("%w\ninstances may be left: %w", err, last)

@@ -16,33 +16,40 @@ import (
 
 func (k *kit) refuseUnknownKey(ctx context.Context) (err error) {
 	const key = "no_such_key"
-	s, config := k.settings, map[string]json.RawMessage{}
+	s := k.settings
+	config := map[string]json.RawMessage{}
 	if len(s.Config) > 0 && (json.Unmarshal(s.Config, &config) != nil || config == nil) {
 		return errors.New("the options' Config is not a JSON object")
 	}
 	config[key] = json.RawMessage("true")
-	if s.Config, err = json.Marshal(config); err != nil {
+	s.Config, err = json.Marshal(config)
+	if err != nil {
 		return err
 	}
 	group := k.open()
-	if _, err = group.Init(ctx, s); err == nil {
+	_, err = group.Init(ctx, s)
+	if err == nil {
 		return errors.Join(errors.New("Init took a key that it cannot know"), group.Shutdown(ctx))
-	} else if !strings.Contains(err.Error(), key) {
+	}
+	if !strings.Contains(err.Error(), key) {
 		return fmt.Errorf("the error of Init does not name the key %s: %w", key, err)
 	}
 	return nil
 }
 
 func (k *kit) begin(ctx context.Context) error {
-	if err := k.init(ctx); err != nil {
+	err := k.init(ctx)
+	if err != nil {
 		return err
-	} else if k.info.Name == "" || k.info.MaxSize < 0 {
+	}
+	if k.info.Name == "" || k.info.MaxSize < 0 {
 		return fmt.Errorf("Init returned %+v; it needs a name, and a MaxSize of 0 or more", k.info)
 	}
 	list, err := k.update(ctx)
 	if err != nil {
 		return err
-	} else if size(list) > 0 {
+	}
+	if size(list) > 0 {
 		return fmt.Errorf("the group must be empty, also after Init, but is %+v", list)
 	}
 	k.ours = true
@@ -55,9 +62,11 @@ func (k *kit) grow(ctx context.Context) error {
 	if k.info.MaxSize > 0 {
 		want = min(want, k.info.MaxSize)
 	}
-	if err := k.increase(ctx, 1); err != nil {
+	err := k.increase(ctx, 1)
+	if err != nil {
 		return err
-	} else if want > 1 {
+	}
+	if want > 1 {
 		if err := k.increase(ctx, want-1); err != nil {
 			return err
 		}
@@ -87,7 +96,8 @@ func (k *kit) connect(ctx context.Context) error {
 	for i, id := range k.running {
 		calls.Go(func() (err error) {
 			for {
-				if infos[i], err = k.group.ConnectInfo(ctx, id); err == nil {
+				infos[i], err = k.group.ConnectInfo(ctx, id)
+				if err == nil {
 					return checkConnectInfo(id, infos[i])
 				}
 				fmt.Fprintln(&k.said, err)
@@ -108,9 +118,12 @@ func (k *kit) connect(ctx context.Context) error {
 func checkConnectInfo(id string, info provider.ConnectInfo) error {
 	if info.Address == "" {
 		return fmt.Errorf("%q has no address", id)
-	} else if !slices.Contains([]string{"", provider.SSH, provider.WinRM, provider.WinRMHTTPS}, info.Protocol) {
+	}
+	if !slices.Contains([]string{"", provider.SSH, provider.WinRM, provider.WinRMHTTPS}, info.Protocol) {
 		return fmt.Errorf("%q has the unknown protocol %q", id, info.Protocol)
-	} else if _, err := ssh.ParsePrivateKey([]byte(info.Key)); err != nil && info.Key != "" {
+	}
+	_, err := ssh.ParsePrivateKey([]byte(info.Key))
+	if err != nil && info.Key != "" {
 		return fmt.Errorf("the key of %q cannot be used: %w", id, err)
 	}
 	for _, key := range info.HostKeys {
@@ -126,9 +139,11 @@ func (k *kit) deleteOne(ctx context.Context) error {
 	i := len(k.running) / 2
 	id := k.running[i]
 	k.running = slices.Delete(k.running, i, i+1)
-	if err := k.delete(ctx, id); err != nil {
+	err := k.delete(ctx, id)
+	if err != nil {
 		return err
-	} else if err := k.delete(ctx, id); err != nil {
+	}
+	if err := k.delete(ctx, id); err != nil {
 		return fmt.Errorf("when it was gone already: %w", err)
 	}
 	return nil
@@ -140,16 +155,18 @@ func (k *kit) deleteEarly(ctx context.Context) error {
 		return err
 	}
 	var id string
-	if err := k.await(ctx, "a new instance to be listed", func(list provider.Group) (bool, error) {
+	err := k.await(ctx, "a new instance to be listed", func(list provider.Group) (bool, error) {
 		for _, i := range list.Instances {
 			if !slices.Contains(k.running, i.ID) {
 				id = i.ID
 			}
 		}
 		return id != "", k.checkSize(list)
-	}); err != nil {
+	})
+	if err != nil {
 		return err
-	} else if err := k.checkNew(id); err != nil {
+	}
+	if err := k.checkNew(id); err != nil {
 		return err
 	}
 	return k.delete(ctx, id)
@@ -163,9 +180,11 @@ func (k *kit) replace(ctx context.Context) error {
 }
 
 func (k *kit) restart(ctx context.Context) error {
-	if err := k.group.Shutdown(ctx); err != nil {
+	err := k.group.Shutdown(ctx)
+	if err != nil {
 		return fmt.Errorf("Shutdown: %w", err)
-	} else if err := k.init(ctx); err != nil {
+	}
+	if err := k.init(ctx); err != nil {
 		return err
 	}
 	return k.awaitSame(ctx)
@@ -199,13 +218,15 @@ func (k *kit) keepSecrets(context.Context) error {
 	said := k.said.String()
 	for _, secret := range k.secrets {
 		for line := range strings.Lines(secret) {
-			if line = strings.TrimSpace(line); len(line) < 6 {
+			line = strings.TrimSpace(line)
+			if len(line) < 6 {
 				continue // it could be there by chance
 			}
 			quoted, err := json.Marshal(line)
 			if err != nil {
 				return err
-			} else if strings.Contains(said, line) || strings.Contains(said, string(quoted[1:len(quoted)-1])) {
+			}
+			if strings.Contains(said, line) || strings.Contains(said, string(quoted[1:len(quoted)-1])) {
 				return errors.New("a password or a key is in the log, a message or an error")
 			}
 		}

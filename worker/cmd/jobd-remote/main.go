@@ -12,7 +12,11 @@ import (
 )
 
 func main() {
-	if err := far.Serve(map[string]far.Opener{"ssh": overssh.Open, "docker": docker.Open, "winrm": overwinrm.Open}); err != nil {
+	if err := far.Serve(map[string]far.Opener{
+		"ssh":    overssh.Open,
+		"docker": docker.Open,
+		"winrm":  overwinrm.Open,
+	}); err != nil {
 		fmt.Fprintln(os.Stderr, "jobd-remote:", err)
 		os.Exit(1)
 	}

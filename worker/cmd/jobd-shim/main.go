@@ -12,7 +12,8 @@ import (
 
 func main() {
 	var err error
-	switch args := os.Args[1:]; {
+	args := os.Args[1:]
+	switch {
 	case len(args) == 2 && args[0] == "probe":
 		err = shim.Probe(args[1])
 	case len(args) == 1 && args[0] == "init":

@@ -137,12 +137,15 @@ func (p Paths) Create(limits Limits) error {
 
 // Update changes the limits of a group that may have others, and may be in use.
 func (p Paths) Update(limits Limits) error {
-	if dir, ok := p.V1[CPU]; ok && limits.CPUs > 0 {
+	dir, ok := p.V1[CPU]
+	if ok && limits.CPUs > 0 {
 		capQuotas(dir, cpuQuota(limits.CPUs))
 	}
 	// v1 refuses a limit that it cannot reclaim down to, but v2 would kill jobs to meet it.
-	if stat, err := os.ReadFile(filepath.Join(p.Unified, "memory.stat")); err == nil && limits.Memory > 0 {
-		if held := field(string(stat), "anon") + field(string(stat), "shmem"); held > limits.Memory {
+	stat, err := os.ReadFile(filepath.Join(p.Unified, "memory.stat"))
+	if err == nil && limits.Memory > 0 {
+		held := field(string(stat), "anon") + field(string(stat), "shmem")
+		if held > limits.Memory {
 			return fmt.Errorf("running jobs hold %d MiB, which is more than the new memory limit", held>>20)
 		}
 	}
@@ -162,7 +165,8 @@ func (p Paths) apply(settings []setting) error {
 
 // Remove kills whatever is in the group and deletes it. A group that is gone already is no error.
 func (p Paths) Remove() error {
-	if err := p.rmdir(); err == nil || p.Unified == "" { // which is enough for a job that has ended
+	err := p.rmdir()
+	if err == nil || p.Unified == "" { // which is enough for a job that has ended
 		return err
 	}
 	group, err := p.Open()

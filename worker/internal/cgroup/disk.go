@@ -21,7 +21,8 @@ func Disks(dir string) ([]string, error) {
 	root, err := diskOf("/")
 	if errors.Is(err, errInMemory) {
 		return []string{disk}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return slices.Compact([]string{disk, root}), nil

@@ -51,7 +51,8 @@ type Entry struct {
 
 // Entry opens the way into the group.
 func (g *Group) Entry() (e Entry, err error) {
-	if e.Unified, err = g.unified().Open("."); err != nil {
+	e.Unified, err = g.unified().Open(".")
+	if err != nil {
 		return e, err
 	}
 	for _, path := range g.paths.V1 {
@@ -84,7 +85,9 @@ func (g *Group) Kill() error {
 // LiftIOLimit lets the group's I/O run at full speed. If that fails, the I/O only takes longer.
 func (g *Group) LiftIOLimit() {
 	for file, unlimited := range map[string]string{
-		"io.max": " rbps=max wbps=max", "blkio.throttle.read_bps_device": " 0", "blkio.throttle.write_bps_device": " 0",
+		"io.max":                          " rbps=max wbps=max",
+		"blkio.throttle.read_bps_device":  " 0",
+		"blkio.throttle.write_bps_device": " 0",
 	} {
 		for line := range strings.Lines(read(g.of(IO), file)) {
 			disk, _, _ := strings.Cut(line, " ")

@@ -61,7 +61,8 @@ func findHierarchy(membership string, mounts []*mountinfo.Info, name string) (hi
 		}
 		for _, mount := range mounts {
 			matches := listed(mount.VFSOptions) || name == "" && mount.FSType == "cgroup2"
-			if rest, err := filepath.Rel(mount.Root, fields[2]); matches && err == nil && filepath.IsLocal(rest) {
+			rest, err := filepath.Rel(mount.Root, fields[2])
+			if matches && err == nil && filepath.IsLocal(rest) {
 				return hierarchy{top: mount.Mountpoint, own: filepath.Join(mount.Mountpoint, rest)}, true
 			}
 		}

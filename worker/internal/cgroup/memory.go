@@ -15,7 +15,8 @@ func (g *Group) Memory() Reading {
 	dir := g.of(Memory)
 	stat := read(dir, "memory.stat")
 	m := Reading{Cache: field(stat, "active_file") + field(stat, "inactive_file")}
-	if _, v1 := g.paths.V1[Memory]; v1 {
+	_, v1 := g.paths.V1[Memory]
+	if v1 {
 		m.Needed = field(stat, "rss") + field(stat, "shmem")
 		m.total = number(read(dir, "memory.usage_in_bytes"))
 		m.peak = number(read(dir, "memory.max_usage_in_bytes"))

@@ -26,7 +26,8 @@ func (g *Group) WatchOOM(levels int) (*OOMWatch, error) {
 		}
 	}
 	path := g.paths.dir(Memory)
-	if _, hasV1 := g.paths.V1[Memory]; len(g.paths.V1) > 0 && !hasV1 {
+	_, hasV1 := g.paths.V1[Memory]
+	if len(g.paths.V1) > 0 && !hasV1 {
 		return w, nil
 	}
 	for range levels + 1 {
@@ -39,7 +40,8 @@ func (g *Group) WatchOOM(levels int) (*OOMWatch, error) {
 			return nil, err
 		}
 		w.counts = append(w.counts, count)
-		path, alarm = filepath.Dir(path), nil
+		path = filepath.Dir(path)
+		alarm = nil
 	}
 	return w, nil
 }

@@ -55,7 +55,10 @@ func NewTree(parent, name string) (_ *Tree, err error) {
 	case slices.ContainsFunc(occupants(base), func(pid string) bool { return pid != self() }):
 		base = unified.top
 	}
-	t := &Tree{Root: Paths{Unified: filepath.Join(base, name), V1: map[Controller]string{}}, Missing: map[Controller]error{}}
+	t := &Tree{
+		Root:    Paths{Unified: filepath.Join(base, name), V1: map[Controller]string{}},
+		Missing: map[Controller]error{},
+	}
 	defer func() {
 		if err != nil {
 			_ = t.Close()
@@ -119,7 +122,8 @@ func (t *Tree) CountIO(disks []string) error {
 func (t *Tree) addV1(hierarchies map[Controller]hierarchy, parent, name string) {
 	t.Listed = map[string]string{}
 	for _, controller := range unused {
-		if h, mounted := hierarchies[controller]; mounted && h.top != hierarchies[CPU].top {
+		h, mounted := hierarchies[controller]
+		if mounted && h.top != hierarchies[CPU].top {
 			t.Listed[controller.V1Name()] = h.own
 		}
 	}
@@ -180,7 +184,8 @@ func (t *Tree) enableV2(base string) error {
 		case t.left == "" && len(occupants(base)) > 0:
 			t.Missing[controller] = fmt.Errorf("other processes share %s", base)
 		default:
-			if err := t.enable(base, name); err != nil {
+			err := t.enable(base, name)
+			if err != nil {
 				t.Missing[controller] = err
 			} else {
 				t.enabled = append(t.enabled, name)
@@ -251,7 +256,8 @@ func self() string { return strconv.Itoa(os.Getpid()) }
 // moveAll passes over a process that has ended, and one from another pid namespace, which is listed as 0.
 func moveAll(from, to string) error {
 	for _, pid := range slices.DeleteFunc(occupants(from), func(pid string) bool { return pid == "0" }) {
-		if err := write(filepath.Join(to, "cgroup.procs"), pid); err != nil && !errors.Is(err, unix.ESRCH) {
+		err := write(filepath.Join(to, "cgroup.procs"), pid)
+		if err != nil && !errors.Is(err, unix.ESRCH) {
 			return err
 		}
 	}

@@ -105,7 +105,8 @@ func capQuotas(dir string, quota int64) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if child := filepath.Join(dir, entry.Name()); entry.IsDir() {
-			if capQuotas(child, quota); number(strings.Join(words(child, "cpu.cfs_quota_us"), "")) > quota {
+			capQuotas(child, quota)
+			if number(strings.Join(words(child, "cpu.cfs_quota_us"), "")) > quota {
 				_ = write(filepath.Join(child, "cpu.cfs_quota_us"), decimal(quota)) // a failure shows at the parent
 			}
 		}

@@ -259,7 +259,8 @@ const maxMessage = 1 << 10
 
 // NewStartError returns nil for nil.
 func NewStartError(err error) *StartError {
-	if known, ok := errors.AsType[*StartError](err); ok || err == nil {
+	known, ok := errors.AsType[*StartError](err)
+	if ok || err == nil {
 		return known
 	}
 	message := err.Error()

@@ -20,7 +20,8 @@ func ReserveRecord(dir *os.Root) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = unix.Fallocate(int(file.Fd()), 0, 0, recordRoom); errors.Is(err, unix.EOPNOTSUPP) {
+	err = unix.Fallocate(int(file.Fd()), 0, 0, recordRoom)
+	if errors.Is(err, unix.EOPNOTSUPP) {
 		_, err = file.Write(make([]byte, recordRoom))
 	}
 	if err != nil {
@@ -59,7 +60,8 @@ func ReadRecord(dir *os.Root, record any) error {
 	data, err := dir.ReadFile(RecordName)
 	if errors.Is(err, os.ErrNotExist) || err == nil && (len(data) == 0 || data[0] == 0) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if err := json.NewDecoder(bytes.NewReader(data)).Decode(record); err != nil {

@@ -68,7 +68,8 @@ func Serve(openers map[string]Opener) error {
 	s.hear(orders)
 	var session Session
 	err := errors.New("jobd and jobd-remote are of different releases; restart jobd to finish the upgrade")
-	if open := openers[job.Runtime]; open != nil && job.Version == control.Version {
+	open := openers[job.Runtime]
+	if open != nil && job.Version == control.Version {
 		session, err = open(job)
 	}
 	exit := control.Exit{StartError: control.NewStartError(err)}
@@ -103,9 +104,11 @@ func (s *server) report(r control.RemoteReport) {
 }
 
 func (s *server) run(session Session, job Job) control.Exit {
-	if err := session.Prepare(s.stopped); s.stopped.Err() != nil {
+	err := session.Prepare(s.stopped)
+	if s.stopped.Err() != nil {
 		return control.Exit{}
-	} else if err != nil {
+	}
+	if err != nil {
 		return control.Exit{StartError: control.NewStartError(err)}
 	}
 	s.report(control.RemoteReport{Ready: true})
@@ -114,7 +117,7 @@ func (s *server) run(session Session, job Job) control.Exit {
 	case <-s.orphaned.Done():
 		return control.Exit{}
 	}
-	err := session.Start(s.orphaned)
+	err = session.Start(s.orphaned)
 	if refusal, ok := errors.AsType[*control.StartError](err); ok {
 		refusal.Message = brief(refusal)
 		return control.Exit{StartError: refusal}
@@ -143,7 +146,8 @@ func (s *server) wait(session Session) (control.Exit, error) {
 		for ctx.Err() == nil {
 			order, changed := s.stop.Watch()
 			if order != 0 {
-				if err := session.Signal(ctx, order == control.Kill); err != nil && order == control.Kill {
+				err := session.Signal(ctx, order == control.Kill)
+				if err != nil && order == control.Kill {
 					cancel(fmt.Errorf("it could not be killed: %w", err))
 				}
 			}

@@ -83,7 +83,9 @@ func (w walker) visitFile(e Entry, info fs.FileInfo, file *os.File) error {
 }
 
 func (w walker) walk(name string) error {
-	root, as, visit := w.root, w.as, w.visit
+	root := w.root
+	as := w.as
+	visit := w.visit
 	info, err := root.Lstat(name)
 	if err != nil {
 		return err
@@ -93,7 +95,8 @@ func (w walker) walk(name string) error {
 	case len(e.Path) > maxPath:
 		return fmt.Errorf("the path %.100q... is longer than the limit of %d bytes", e.Path, maxPath)
 	case info.Mode().Type() == fs.ModeSymlink:
-		if e.Target, err = root.Readlink(name); err != nil {
+		e.Target, err = root.Readlink(name)
+		if err != nil {
 			return err
 		}
 		return visit(e, nil)
@@ -103,7 +106,8 @@ func (w walker) walk(name string) error {
 	file, err := root.Open(name)
 	if err != nil {
 		return err
-	} else if !info.IsDir() {
+	}
+	if !info.IsDir() {
 		defer file.Close()
 		return w.visitFile(e, info, file)
 	}

@@ -36,8 +36,17 @@ type Platform struct{ OS, Arch, Shell string }
 var ErrMismatch = errors.New("the machine does not match")
 
 var otherNames = map[string]string{
-	"x86_64": "amd64", "x64": "amd64", "aarch64": "arm64", "i386": "386", "i686": "386", "x86": "386", "armv7l": "arm", "armv6l": "arm",
-	"macos": "darwin", "sunos": "solaris", "pwsh": "powershell",
+	"x86_64":  "amd64",
+	"x64":     "amd64",
+	"aarch64": "arm64",
+	"i386":    "386",
+	"i686":    "386",
+	"x86":     "386",
+	"armv7l":  "arm",
+	"armv6l":  "arm",
+	"macos":   "darwin",
+	"sunos":   "solaris",
+	"pwsh":    "powershell",
 }
 
 // GoName returns Go's name for an OS or an architecture.

@@ -48,7 +48,8 @@ func NewPatience(limit time.Duration) *Patience { return &Patience{limit: limit}
 func (p *Patience) Reached() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.reached, p.since = true, time.Time{}
+	p.reached = true
+	p.since = time.Time{}
 }
 
 // failed returns how long the outage may last, and whether it has.
@@ -58,7 +59,8 @@ func (p *Patience) failed() (limit time.Duration, over bool) {
 	if p.since.IsZero() {
 		p.since = time.Now()
 	}
-	if limit = p.limit; !p.reached {
+	limit = p.limit
+	if !p.reached {
 		limit = min(limit, firstContact)
 	}
 	return limit, time.Since(p.since) >= limit
@@ -78,12 +80,16 @@ func (p *Patience) Try(ctx context.Context, step func() error) error {
 		broken, again := errors.AsType[brokenError](err)
 		if ctx.Err() != nil && err != nil {
 			return ctx.Err()
-		} else if !again {
+		}
+		if !again {
 			p.Reached()
 			return err
-		} else if limit, over := p.failed(); limit == 0 {
+		}
+		limit, over := p.failed()
+		if limit == 0 {
 			return broken.error
-		} else if over {
+		}
+		if over {
 			return fmt.Errorf("%w for %v (%w)", errOutOfReach, limit, broken.error)
 		}
 		if err := Sleep(ctx, pause/2+rand.N(pause+1)); err != nil {

@@ -49,7 +49,8 @@ func (s *Sink) Reset() error {
 	for _, entry := range entries {
 		err = cmp.Or(err, s.root.RemoveAll(entry.Name()))
 	}
-	s.bytes, s.entries = 0, 0
+	s.bytes = 0
+	s.entries = 0
 	return err
 }
 
@@ -58,7 +59,8 @@ func (s *Sink) Reset() error {
 func (s *Sink) Put(e Entry, content io.Reader) error {
 	if s.entries >= maxEntries {
 		return fmt.Errorf("there are more than the limit of %d", maxEntries)
-	} else if len(e.Path) > maxPath {
+	}
+	if len(e.Path) > maxPath {
 		return fmt.Errorf("the path %.100q... is longer than the limit of %d bytes", e.Path, maxPath)
 	}
 	parent, err := s.root.Stat(path.Dir(e.Path))
@@ -126,7 +128,8 @@ func (s *Sink) write(e Entry, content io.Reader) error {
 	if err == nil {
 		err = file.Truncate(w.size) // it may end in a hole
 	}
-	if err = cmp.Or(err, file.Close()); err != nil {
+	err = cmp.Or(err, file.Close())
+	if err != nil {
 		s.bytes = before
 		return errors.Join(err, s.root.Remove(e.Path))
 	}

@@ -26,7 +26,11 @@ func Serve(job sandbox.Config, files control.Pipes, start Starter) {
 		return
 	}
 	exec := first.Exec
-	job.Program, job.Args, job.WorkDir, job.Allow, job.Env = exec.Program, exec.Args, cmp.Or(exec.WorkDir, job.WorkDir), exec.Allow, maps.Clone(job.Env)
+	job.Program = exec.Program
+	job.Args = exec.Args
+	job.WorkDir = cmp.Or(exec.WorkDir, job.WorkDir)
+	job.Allow = exec.Allow
+	job.Env = maps.Clone(job.Env)
 	if exec.Terminal != nil {
 		job.SetDefault("TERM", sandbox.TerminalType)
 	}

@@ -38,7 +38,8 @@ func Init() error {
 		return err // the shim has died
 	}
 
-	pipes, pid := files.Stdio(), 0
+	pipes := files.Stdio()
+	pid := 0
 	if !guest.Stdin {
 		pipes.In = nil // it is /dev/null, which must not be given away
 	}
@@ -47,7 +48,10 @@ func Init() error {
 		pid, err = guest.Job.Start(nil, relay.stdio)
 	}
 	if err != nil {
-		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err), Obstacles: guest.Job.Obstacles()}})
+		files.Report(control.Report{Exit: &control.Exit{
+			StartError: control.NewStartError(err),
+			Obstacles:  guest.Job.Obstacles(),
+		}})
 		return nil
 	}
 	resize := followSize(relay)
@@ -89,7 +93,8 @@ func begin() (guest control.Guest, files control.Pipes, _ error) {
 	unix.Umask(0o022)
 	sandbox.IgnoreSignals()
 	for fd := range files {
-		if files[fd] = os.NewFile(uintptr(fd), "pipe"); fd > control.ExecStderr {
+		files[fd] = os.NewFile(uintptr(fd), "pipe")
+		if fd > control.ExecStderr {
 			unix.CloseOnExec(fd)
 		}
 	}
@@ -136,7 +141,8 @@ func followSize(relay *relay) func() {
 	return func() {
 		mu.Lock()
 		defer mu.Unlock()
-		if size := last; read(control.SizeName, &size) == nil && size != last {
+		size := last
+		if read(control.SizeName, &size) == nil && size != last {
 			last = size
 			relay.resize(&size)
 		}

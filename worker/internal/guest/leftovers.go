@@ -55,7 +55,9 @@ func reapEnded() bool {
 // they work. They run on afterwards, as the job's.
 func awaitWriters(job *sandbox.Config, files control.Pipes, stdio sandbox.Stdio, abandoned <-chan struct{}) {
 	watch := leftover.NewWatch(leftover.Config{
-		Limit: job.Linger, AsJob: job.AsJob, Stdin: leftover.Name(stdio.In),
+		Limit:   job.Linger,
+		AsJob:   job.AsJob,
+		Stdin:   leftover.Name(stdio.In),
 		Held:    func() bool { return leftover.Full(files[control.ExecStdout], files[control.ExecStderr]) },
 		Streams: []string{leftover.Name(stdio.Out), leftover.Name(stdio.Err)},
 	})

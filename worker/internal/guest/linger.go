@@ -45,7 +45,11 @@ func Linger(limit time.Duration, report string, command []string) (code int) {
 		}
 	}
 	asItself := func(f func() error) error { return f() }
-	publish(awaitLeftovers(leftover.Config{Limit: limit, AsJob: asItself, Stdin: leftover.Name(os.Stdin)}, &terminated, publish))
+	publish(awaitLeftovers(leftover.Config{
+		Limit: limit,
+		AsJob: asItself,
+		Stdin: leftover.Name(os.Stdin),
+	}, &terminated, publish))
 	return exit.Code
 }
 

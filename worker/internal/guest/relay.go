@@ -27,11 +27,15 @@ func newRelay(pipes sandbox.Stdio, size *control.Size) (*relay, error) {
 	}
 	var copying sync.WaitGroup
 	copying.Go(func() { terminal.Copy(func(data []byte) { _, _ = pipes.Out.Write(data) }) }) // with no reader, it is dropped
-	r := &relay{stdio: terminal.Stdio(), terminal: terminal, finish: sync.OnceFunc(func() {
-		terminal.Finish()
-		copying.Wait()
-		terminal.Close()
-	})}
+	r := &relay{
+		stdio:    terminal.Stdio(),
+		terminal: terminal,
+		finish: sync.OnceFunc(func() {
+			terminal.Finish()
+			copying.Wait()
+			terminal.Close()
+		}),
+	}
 	r.resize(size)
 	return r, nil
 }
@@ -43,10 +47,12 @@ func (r *relay) feed(input io.Reader, before func()) {
 	}
 	for buf := make([]byte, 16<<10); ; {
 		n, err := input.Read(buf)
-		if before(); err != nil {
+		before()
+		if err != nil {
 			_, _ = r.terminal.Ours.Write([]byte{control.EndOfTransmission})
 			return
-		} else if _, err := r.terminal.Ours.Write(buf[:n]); err != nil {
+		}
+		if _, err := r.terminal.Ours.Write(buf[:n]); err != nil {
 			return
 		}
 	}

@@ -70,7 +70,13 @@ type Watch struct {
 
 // NewWatch begins a wait.
 func NewWatch(config Config) *Watch {
-	return &Watch{config: config, pause: firstPause, last: time.Now(), worked: map[int]time.Time{}, killed: map[int]control.Killed{}}
+	return &Watch{
+		config: config,
+		pause:  firstPause,
+		last:   time.Now(),
+		worked: map[int]time.Time{},
+		killed: map[int]control.Killed{},
+	}
 }
 
 // Step looks at the processes. It returns how long to pause before the next step, or false once the wait is
@@ -91,7 +97,9 @@ func (w *Watch) Step() (pause time.Duration, waiting bool) {
 		w.spent += elapsed
 	}
 	if working || held {
-		w.quiet, w.ticks, w.looks = 0, 0, 0
+		w.quiet = 0
+		w.ticks = 0
+		w.looks = 0
 	} else {
 		w.quiet += min(elapsed, 4*lastPause) // a watch that was itself throttled has seen nothing meanwhile
 	}
@@ -113,7 +121,8 @@ func (w *Watch) look() (working, running bool) {
 	for pid, p := range w.present {
 		var ticks, written int64
 		if earlier := before[pid]; earlier != nil {
-			ticks, written = p.ticks-earlier.ticks, p.written-earlier.written
+			ticks = p.ticks - earlier.ticks
+			written = p.written - earlier.written
 		}
 		if p.running || p.unread || ticks > 0 || written > 0 {
 			w.worked[pid] = w.last

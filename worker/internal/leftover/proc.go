@@ -58,7 +58,8 @@ func listProcesses() map[int]*process {
 func readStat(path string) (p process, found bool) {
 	data, _ := os.ReadFile(path)
 	text := string(data)
-	first, last := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
+	first := strings.IndexByte(text, '(')
+	last := strings.LastIndexByte(text, ')')
 	fields := strings.Fields(text[last+1:])
 	if first < 0 || last < first || len(fields) < 18 {
 		return p, false
@@ -104,7 +105,8 @@ func holdsLastInput(path string) bool {
 	}
 	defer unix.Close(handle)
 	var file unix.Stat_t
-	if err := unix.Fstat(handle, &file); err != nil || file.Mode&unix.S_IFMT != unix.S_IFIFO {
+	err = unix.Fstat(handle, &file)
+	if err != nil || file.Mode&unix.S_IFMT != unix.S_IFIFO {
 		return false
 	}
 	pipe, err := unix.Open(ownDescriptor(handle), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)

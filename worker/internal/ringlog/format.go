@@ -122,7 +122,8 @@ func (l Log) segments() ([]int64, error) {
 	var starts []int64
 	for _, name := range names {
 		digits, ours := strings.CutPrefix(name, l.Name+"-")
-		if start, err := strconv.ParseInt(digits, 16, 64); ours && err == nil {
+		start, err := strconv.ParseInt(digits, 16, 64)
+		if ours && err == nil {
 			starts = append(starts, start)
 		}
 	}

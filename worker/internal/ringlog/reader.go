@@ -40,7 +40,8 @@ func (r *Reader) Next(written Extent) (Chunk, error) {
 				uncache(r.current.file)
 			}
 			var oldest bool
-			if oldest, err = r.advance(); errors.Is(err, io.EOF) {
+			oldest, err = r.advance()
+			if errors.Is(err, io.EOF) {
 				if r.offset < written.Start {
 					return r.gap(written.Start, r.log.orEvicted(Overwritten)), nil
 				}
@@ -63,7 +64,8 @@ func (r *Reader) Next(written Extent) (Chunk, error) {
 		}
 		r.current.skip(chunk)
 		if chunk.End() > r.offset {
-			chunk.Data, chunk.Offset = chunk.Data[r.offset-chunk.Offset:], r.offset
+			chunk.Data = chunk.Data[r.offset-chunk.Offset:]
+			chunk.Offset = r.offset
 			r.offset = chunk.End()
 			return chunk, nil
 		}

@@ -35,7 +35,8 @@ func (l Log) openSegment(start int64) (*segment, error) {
 	}
 	// A preamble that is not ours is damage, which the chunks' CRCs will show.
 	var head [preamble]byte
-	if _, err := file.ReadAt(head[:], 0); err == nil && string(head[:len(magic)]) == magic && head[len(magic)] > version {
+	_, err = file.ReadAt(head[:], 0)
+	if err == nil && string(head[:len(magic)]) == magic && head[len(magic)] > version {
 		_ = file.Close()
 		return nil, fmt.Errorf("%s has format version %d, which needs a newer release", file.Name(), head[len(magic)])
 	}
@@ -58,7 +59,8 @@ func (s *segment) peek() (Chunk, error) {
 			return Chunk{}, io.EOF
 		}
 		n, err := s.file.ReadAt(*s.buffer, s.cursor)
-		if s.ahead = (*s.buffer)[:n]; err != nil && !errors.Is(err, io.EOF) {
+		s.ahead = (*s.buffer)[:n]
+		if err != nil && !errors.Is(err, io.EOF) {
 			return Chunk{}, err
 		}
 	}
@@ -75,7 +77,8 @@ func (s *segment) skip(chunk Chunk) {
 func (s *segment) idle() {
 	if s.buffer != nil {
 		readBuffers[len(*s.buffer)].Put(s.buffer)
-		s.buffer, s.ahead = nil, nil
+		s.buffer = nil
+		s.ahead = nil
 	}
 }
 

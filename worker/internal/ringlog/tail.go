@@ -25,7 +25,8 @@ func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 		return 0, err
 	}
 	// Find the unit that has `need` more after it: the newline before the tail, or its first byte.
-	need, seenLast := tail.Count, false
+	need := tail.Count
+	seenLast := false
 	if !tail.Lines {
 		need--
 	}
@@ -35,7 +36,8 @@ func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 		err := l.scan(start, func(chunk Chunk) bool {
 			if data := tail.counted(chunk, written); len(data) > 0 {
 				units += tail.units(data)
-				unterminated, nonEmpty = data[len(data)-1] != '\n', true
+				unterminated = data[len(data)-1] != '\n'
+				nonEmpty = true
 			}
 			return true
 		})
@@ -47,13 +49,15 @@ func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 		}
 		if err == nil && units > need {
 			var offset int64
-			if offset, err = l.offsetByUnit(start, units-need, tail, written); err == nil {
+			offset, err = l.offsetByUnit(start, units-need, tail, written)
+			if err == nil {
 				return offset, nil
 			}
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return 0, err
 		}
 		need -= units

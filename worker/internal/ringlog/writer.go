@@ -43,10 +43,12 @@ func segmentSize(limit int64) int64 { return min(max(limit/8, minSegment), maxSe
 // ResumeWriter is NewWriter for a log that an earlier writer began.
 func (l Log) ResumeWriter(limit int64) (w *Writer, err error) {
 	w = l.NewWriter(limit)
-	if w.written, err = l.Recover(); err != nil {
+	w.written, err = l.Recover()
+	if err != nil {
 		return nil, err
 	}
-	if w.starts, err = l.segments(); err != nil {
+	w.starts, err = l.segments()
+	if err != nil {
 		return nil, err
 	}
 	return w, nil
@@ -70,7 +72,13 @@ func (w *Writer) Append(stream uint8, data []byte) {
 	if len(data) == 0 {
 		return
 	}
-	chunk := Chunk{Offset: w.written.End, Stream: stream, Time: time.Now(), Data: data, afterDrop: w.written.Stored < w.written.End}
+	chunk := Chunk{
+		Offset:    w.written.End,
+		Stream:    stream,
+		Time:      time.Now(),
+		Data:      data,
+		afterDrop: w.written.Stored < w.written.End,
+	}
 	w.written.End = chunk.End()
 	if w.store(chunk) == nil {
 		w.written.Stored = chunk.End()
@@ -116,7 +124,8 @@ func (w *Writer) roll(chunk Chunk) error {
 		return err
 	}
 	w.Close()
-	w.file, w.fileSize = file, 0
+	w.file = file
+	w.fileSize = 0
 	if len(w.starts) == 0 || w.starts[len(w.starts)-1] != chunk.Offset {
 		w.starts = append(w.starts, chunk.Offset)
 	}
@@ -129,7 +138,8 @@ func (w *Writer) checkRoom(on *os.File, chunk Chunk) error {
 	if err := unix.Fstatfs(int(on.Fd()), &disk); err != nil {
 		return err
 	}
-	size, free := int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize-int64(len(chunk.Data))
+	size := int64(disk.Blocks) * disk.Bsize
+	free := int64(disk.Bavail)*disk.Bsize - int64(len(chunk.Data))
 	reserve := min(size/4, maxReserve)
 	w.tight = size > 0 && free < reserve // ramfs reports no size
 	if w.tight && (w.keepFrom == math.MaxInt64 || free < reserve/2) {
@@ -157,7 +167,8 @@ func (w *Writer) Evict(until int64) {
 		_ = w.file.Truncate(0) // a reader that has it open would keep its space
 		_ = w.log.Dir.Remove(w.log.segmentName(w.starts[0]))
 		w.Close()
-		w.starts, w.written.Start = nil, w.written.Stored
+		w.starts = nil
+		w.written.Start = w.written.Stored
 	}
 }
 
@@ -184,7 +195,8 @@ func (l Log) sync(name string) error {
 	file, err := l.Dir.Open(name)
 	if errors.Is(err, os.ErrNotExist) { // overwritten meanwhile
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer file.Close()

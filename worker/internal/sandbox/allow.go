@@ -19,7 +19,8 @@ func (c *Config) allowedPath(path string) (string, error) {
 	program, err := ResolveTrusted(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", c.missing(path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", &ProgramError{NotAllowed, fmt.Sprintf("%s is not allowed: %v", path, err)}
 	}
 	for _, entry := range c.Allow {
@@ -40,21 +41,25 @@ func (c *Config) allowedPath(path string) (string, error) {
 // ResolveTrusted follows an absolute path as the kernel would, and returns where it ends. It fails
 // if anyone but root could change a step of the way.
 func ResolveTrusted(path string) (string, error) {
-	at, rest := "/", strings.Split(path, "/")
+	at := "/"
+	rest := strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
 		next := filepath.Join(at, rest[0]) // at holds no link, so ".." is its parent
 		rest = rest[1:]
 		isLink, err := checkTrusted(next)
 		if err != nil {
 			return "", err
-		} else if !isLink {
+		}
+		if !isLink {
 			at = next
 			continue
 		}
 		target, err := os.Readlink(next)
 		if err != nil {
 			return "", err
-		} else if links++; links > maxLinks {
+		}
+		links++
+		if links > maxLinks {
 			return "", unix.ELOOP
 		}
 		if filepath.IsAbs(target) {
@@ -73,7 +78,8 @@ func checkTrusted(path string) (isLink bool, err error) {
 	if file.Mode&unix.S_IFMT == unix.S_IFLNK { // only its directory can change it
 		return true, nil
 	}
-	if where := new(unix.Statfs_t); unix.Statfs(path, where) == nil && where.Type == unix.PROC_SUPER_MAGIC {
+	where := new(unix.Statfs_t)
+	if unix.Statfs(path, where) == nil && where.Type == unix.PROC_SUPER_MAGIC {
 		return false, fmt.Errorf("%s shows each process something else", path)
 	}
 	// Where there is an ACL, the group's bits are the most that any entry of it grants.

@@ -57,13 +57,17 @@ func (c *Config) takeMounts(m *mounter) (grafts []graft) {
 	for _, mount := range c.Mounts {
 		fd := -1
 		m.do(mount.Source, func() (err error) {
-			if fd, err = c.openSource(mount); err != nil {
+			fd, err = c.openSource(mount)
+			if err != nil {
 				return err
 			}
 			m.trees = append(m.trees, fd)
 			return c.checkShown(fd)
 		})
-		attributes := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+		attributes := unix.MountAttr{
+			Attr_set:    unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV,
+			Propagation: unix.MS_PRIVATE,
+		}
 		if mount.ReadOnly {
 			attributes.Attr_set |= readOnly
 		} else if !c.Contained { // an automount beneath it needs the host's later mounts, which this job sees in any case
@@ -179,9 +183,11 @@ func (c *Config) makeNodes(m *mounter) {
 			if err := os.MkdirAll(filepath.Dir(node.Path), 0o755); err != nil {
 				return err
 			}
-			if err := unix.Mknod(node.Path, kind|uint32(node.Permissions&0o600), int(unix.Mkdev(node.Major, node.Minor))); errors.Is(err, unix.EEXIST) {
+			err := unix.Mknod(node.Path, kind|uint32(node.Permissions&0o600), int(unix.Mkdev(node.Major, node.Minor)))
+			if errors.Is(err, unix.EEXIST) {
 				return nil // it has that one already
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			return os.Lchown(node.Path, c.Account.UID, c.Account.GID)

@@ -34,15 +34,18 @@ func (c *Config) mount(group *cgroup.Paths) error {
 	defer m.close()
 	// As a slave this namespace passes nothing to the host, and pins nothing that the host unmounts.
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
-	shown, asked := c.takeShown(&m, group), c.takeMounts(&m)
-	resolver, listed := takeResolver(&m), c.takeListedCgroups(&m)
+	shown := c.takeShown(&m, group)
+	asked := c.takeMounts(&m)
+	resolver := takeResolver(&m)
+	listed := c.takeListedCgroups(&m)
 	m.drop(cgroupView) // a program goes by the first mount that it finds of a controller, even a covered one
 	for _, path := range c.Hidden {
 		m.mask(path)
 	}
 
 	m.cover("/run", "755")
-	if info, err := os.Lstat("/var/run"); err == nil && info.IsDir() { // it is usually a link to /run
+	info, err := os.Lstat("/var/run")
+	if err == nil && info.IsDir() { // it is usually a link to /run
 		m.cover("/var/run", "755")
 	}
 	if c.PrivateTmp {
@@ -91,7 +94,8 @@ func (c *Config) takeShown(m *mounter, group *cgroup.Paths) []graft {
 
 // takeResolver copies the file that resolv.conf leads to, if that is a link, since its way may be through /run.
 func takeResolver(m *mounter) *graft {
-	if file, err := filepath.EvalSymlinks(resolverPath); err != nil || file == resolverPath {
+	file, err := filepath.EvalSymlinks(resolverPath)
+	if err != nil || file == resolverPath {
 		return nil
 	}
 	return new(m.take(resolverPath, "", readOnly))

@@ -47,7 +47,8 @@ func (m *mounter) drop(dir string) {
 
 // mask makes a file read as empty, or a directory unreadable, if it exists.
 func (m *mounter) mask(path string) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
 		m.mount("tmpfs", path, inert|unix.MS_RDONLY, "mode=000")
 	} else if err == nil {
 		m.do(path, func() error { return unix.Mount("/dev/null", path, "", unix.MS_BIND, "") })
@@ -76,7 +77,8 @@ func (m *mounter) clone(source, target string, attributes uint64, flags uint) gr
 func (m *mounter) cloneWith(source, target string, attributes unix.MountAttr, flags uint) graft {
 	g := graft{target: target}
 	m.do(source, func() (err error) {
-		if g.tree, err = unix.OpenTree(unix.AT_FDCWD, source, flags|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
+		g.tree, err = unix.OpenTree(unix.AT_FDCWD, source, flags|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		if err != nil {
 			return err
 		}
 		m.trees = append(m.trees, g.tree)

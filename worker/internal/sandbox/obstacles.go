@@ -42,7 +42,8 @@ func (c *Config) Obstacles() (o Obstacles) {
 		}
 		return nil
 	})
-	if tmp := new(unix.Statfs_t); c.PrivateTmp && unix.Statfs("/tmp", tmp) == nil {
+	tmp := new(unix.Statfs_t)
+	if c.PrivateTmp && unix.Statfs("/tmp", tmp) == nil {
 		o.TmpBytes = int64(tmp.Blocks-tmp.Bfree) * tmp.Bsize
 	}
 	o.Network = c.PrivateNetwork && !c.Bridged && foundNoPeer()

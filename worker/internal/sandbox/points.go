@@ -58,7 +58,10 @@ func exists(path string) bool {
 
 // shadow does not look at the entries themselves, since one may be an automount, or on a server that is down.
 func (p *mountPoints) shadow(path string) error {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
+		Flags:   unix.O_DIRECTORY | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
 	if err != nil {
 		return err
 	}
@@ -82,7 +85,8 @@ func (p *mountPoints) shadow(path string) error {
 	}
 	p.shadows = append(p.shadows, path)
 	for _, entry := range entries {
-		if err := showAgain(fd, entry, filepath.Join(path, entry.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := showAgain(fd, entry, filepath.Join(path, entry.Name()))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -93,7 +97,8 @@ func (p *mountPoints) shadow(path string) error {
 func checkRootsAlone(dir string) error {
 	for above := filepath.Dir(dir); above != "/" && os.Geteuid() == 0; above = filepath.Dir(above) {
 		var stat unix.Stat_t
-		if err := unix.Lstat(above, &stat); err != nil || stat.Uid != 0 || stat.Mode&0o022 != 0 {
+		err := unix.Lstat(above, &stat)
+		if err != nil || stat.Uid != 0 || stat.Mode&0o022 != 0 {
 			return fmt.Errorf("the server has no such path, and others than root may change %s; make the directory there, or choose another", above)
 		}
 	}

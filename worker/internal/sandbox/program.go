@@ -46,7 +46,8 @@ func (c *Config) AsJob(f func() error) error {
 	}
 	// Unlike those of package syscall, these calls change the calling thread alone. Its saved ids stay
 	// root's, so no job can trace it.
-	uid, gid := os.Geteuid(), os.Getegid()
+	uid := os.Geteuid()
+	gid := os.Getegid()
 	err := cmp.Or(unix.Setgroups(groups), c.setID(unix.SYS_SETRESGID, a.GID), c.setID(unix.SYS_SETRESUID, a.UID))
 	if err == nil {
 		err = f()
@@ -76,7 +77,10 @@ func (c *Config) inspect(path string, mode uint32) (isDir bool, err error) {
 	if c.Contained { // there they lead nowhere, and gVisor lacks the call
 		fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	} else {
-		fd, err = unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+		fd, err = unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
+			Flags:   unix.O_PATH | unix.O_CLOEXEC,
+			Resolve: unix.RESOLVE_NO_MAGICLINKS,
+		})
 	}
 	if err != nil {
 		return false, err
@@ -126,8 +130,10 @@ func (c *Config) search() (found string, err error) {
 	}
 	for _, dir := range filepath.SplitList(c.Env["PATH"]) {
 		path := c.absolute(dir) + "/" + c.Program
-		if isDir, err := c.inspect(path, unix.F_OK); err == nil && !isDir {
-			if found = path; c.access(path, unix.X_OK) == nil {
+		isDir, err := c.inspect(path, unix.F_OK)
+		if err == nil && !isDir {
+			found = path
+			if c.access(path, unix.X_OK) == nil {
 				break
 			}
 		}

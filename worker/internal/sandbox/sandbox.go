@@ -91,7 +91,9 @@ func Namespaces(attr *syscall.SysProcAttr, privateNetwork bool) {
 	if privateNetwork {
 		attr.Cloneflags |= unix.CLONE_NEWNET
 	}
-	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
+	uid := os.Geteuid()
+	gid := os.Getegid()
+	if uid != 0 {
 		attr.Cloneflags |= unix.CLONE_NEWUSER
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}

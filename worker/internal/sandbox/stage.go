@@ -57,7 +57,8 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 	var m mounter
 	defer m.close()
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
-	own, asked := c.takeOwn(&m), c.takeMounts(&m)
+	own := c.takeOwn(&m)
+	asked := c.takeMounts(&m)
 	if !c.PrivateTmp {
 		own = append(own, m.take("/tmp", "/tmp", unix.MOUNT_ATTR_NOSUID), m.take("/var/tmp", "/var/tmp", unix.MOUNT_ATTR_NOSUID))
 	}
@@ -85,7 +86,8 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 	for i, g := range slices.Concat(own, asked, []graft{m.take(SharedDir, GuestDir, 0), init}) {
 		bind := Bind{Destination: g.target, Type: "bind", Source: StageDir + "/" + strconv.Itoa(i)}
 		m.do(g.target, func() (err error) { bind.Options, err = g.options(); return err })
-		g.target, binds = bind.Source, append(binds, bind)
+		g.target = bind.Source
+		binds = append(binds, bind)
 		m.attach(g)
 	}
 	return binds, m.err
@@ -94,7 +96,8 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 // options repeats the flags that a graft has, its source's included, since runc clears those that are not named.
 func (g graft) options() ([]string, error) {
 	var mount unix.Statfs_t
-	err, options := unix.Fstatfs(g.tree, &mount), []string{"rbind", "nosuid", "nodev", "rw"}
+	err := unix.Fstatfs(g.tree, &mount)
+	options := []string{"rbind", "nosuid", "nodev", "rw"}
 	if mount.Flags&unix.ST_RDONLY != 0 {
 		options[3] = "ro"
 	}
@@ -111,7 +114,8 @@ func (s Stage) overlayOptions(m *mounter) string {
 	for i, dir := range append([]string{s.Changes, s.Scratch}, s.Layers...) {
 		m.do(dir, func() error {
 			fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-			if paths = append(paths, fdPath(fd)); err != nil || i < 2 {
+			paths = append(paths, fdPath(fd))
+			if err != nil || i < 2 {
 				return err
 			}
 			return unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB)
@@ -128,7 +132,8 @@ func (s Stage) overlayOptions(m *mounter) string {
 func explainOverlay(err error) error {
 	if errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("%w; the state directory must be on a filesystem that overlayfs can write to, such as ext4 or XFS", err)
-	} else if errors.Is(err, unix.ELOOP) {
+	}
+	if errors.Is(err, unix.ELOOP) {
 		return errors.New("its directory holds jobd's own files, or lies among them")
 	}
 	return err
@@ -153,7 +158,8 @@ func (c *Config) furnish(changes string) error {
 		err = errors.Join(err, root.Chmod(tmp, os.ModeSticky|0o777))
 	}
 	name, _ := os.Hostname()
-	hosts, resolver := []byte("127.0.0.1 localhost "+name+"\n::1 localhost\n"), []byte(c.Resolver)
+	hosts := []byte("127.0.0.1 localhost " + name + "\n::1 localhost\n")
+	resolver := []byte(c.Resolver)
 	if !c.PrivateNetwork { // where the host has none, the job has empty ones
 		hosts, _ = os.ReadFile("/etc/hosts")
 		resolver, _ = os.ReadFile("/etc/resolv.conf")
@@ -171,10 +177,12 @@ func (c *Config) settle(m *mounter, asked []graft) {
 				return err
 			}
 			target := filepath.Join("/", strings.TrimPrefix(path, RootDir))
-			if asked[i].target = target; c.Mounts[i].ForDevice && Holds("/dev", filepath.Dir(c.Mounts[i].Target)) {
+			asked[i].target = target
+			if c.Mounts[i].ForDevice && Holds("/dev", filepath.Dir(c.Mounts[i].Target)) {
 				asked[i].target = c.Mounts[i].Target // the runtime makes /dev anew
 				return nil
-			} else if !c.PrivateTmp && (Holds("/tmp", target) || Holds("/var/tmp", target)) {
+			}
+			if !c.PrivateTmp && (Holds("/tmp", target) || Holds("/var/tmp", target)) {
 				return errors.New("it would lie in the host's /tmp")
 			}
 			for _, tmp := range []string{"/tmp", "/var/tmp"} {
@@ -182,7 +190,8 @@ func (c *Config) settle(m *mounter, asked []graft) {
 					return errors.New("a link in the image leads it into " + tmp)
 				}
 			}
-			err, taken = CheckTarget(target, taken), append(taken, target)
+			err = CheckTarget(target, taken)
+			taken = append(taken, target)
 			return err
 		})
 	}

@@ -38,7 +38,8 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	}
 	var entry cgroup.Entry
 	if group != nil {
-		if entry, err = group.Entry(); err != nil {
+		entry, err = group.Entry()
+		if err != nil {
 			return 0, err
 		}
 		defer entry.Close()
@@ -57,7 +58,10 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	}
 	detach(s, stdio)
 	if c.MaxTasks > 0 { // the main process stays on root's account there
-		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, &unix.Rlimit{Cur: uint64(c.MaxTasks - 1), Max: uint64(c.MaxTasks - 1)}))
+		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, &unix.Rlimit{
+			Cur: uint64(c.MaxTasks - 1),
+			Max: uint64(c.MaxTasks - 1),
+		}))
 	}
 	c.dropPrivilege(s)
 	// The directory and the program are reached with the job's permissions, not the shim's.
@@ -65,7 +69,8 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	s.execute(path, append([]string{c.Program}, c.Args...), c.environment())
 
 	pid, err = s.run(entry.Unified)
-	if failed, ok := errors.AsType[*callError](err); ok && failed.call.number == unix.SYS_EXECVE {
+	failed, ok := errors.AsType[*callError](err)
+	if ok && failed.call.number == unix.SYS_EXECVE {
 		return 0, ExecError(path, failed.errno)
 	}
 	return pid, err
@@ -118,7 +123,8 @@ func (c *Config) dropPrivilege(s *script) {
 	}
 	// Groups go before the user, since only root may change them.
 	if a := c.Account; a != nil {
-		uid, gid := uintptr(a.UID), uintptr(a.GID)
+		uid := uintptr(a.UID)
+		gid := uintptr(a.GID)
 		s.add("set groups", unix.SYS_SETGROUPS, uintptr(len(a.Groups)), pin(s, &a.Groups[0]))
 		s.add("set the group", unix.SYS_SETRESGID, gid, gid, gid)
 		s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)

@@ -22,7 +22,8 @@ func OpenTerminal() (*Terminal, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("open a terminal", err)
 	}
-	t, peer := &Terminal{Ours: os.NewFile(uintptr(fd), "terminal"), fd: fd}, 0
+	t := &Terminal{Ours: os.NewFile(uintptr(fd), "terminal"), fd: fd}
+	peer := 0
 	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
 	if err == nil {
 		err = unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)

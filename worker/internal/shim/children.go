@@ -26,8 +26,10 @@ func (c *children) start(fork func() (int, error)) (int, <-chan unix.WaitStatus,
 	if c.closed {
 		c.mu.Unlock()
 		return 0, nil, errEnded
-	} else if c.watched == nil {
-		c.early, c.watched = map[int]unix.WaitStatus{}, map[int]chan unix.WaitStatus{}
+	}
+	if c.watched == nil {
+		c.early = map[int]unix.WaitStatus{}
+		c.watched = map[int]chan unix.WaitStatus{}
 	}
 	c.starting++
 	c.starts.Add(1)
@@ -38,12 +40,14 @@ func (c *children) start(fork func() (int, error)) (int, <-chan unix.WaitStatus,
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ended := make(chan unix.WaitStatus, 1)
-	if status, ok := c.early[pid]; ok {
+	status, ok := c.early[pid]
+	if ok {
 		ended <- status
 	} else if err == nil {
 		c.watched[pid] = ended
 	}
-	if c.starting--; c.starting == 0 {
+	c.starting--
+	if c.starting == 0 {
 		clear(c.early)
 	}
 	return pid, ended, err
@@ -52,7 +56,8 @@ func (c *children) start(fork func() (int, error)) (int, <-chan unix.WaitStatus,
 func (c *children) ended(pid int, status unix.WaitStatus) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if ended, ok := c.watched[pid]; ok {
+	ended, ok := c.watched[pid]
+	if ok {
 		ended <- status
 		delete(c.watched, pid)
 	} else if c.starting > 0 {
@@ -72,7 +77,8 @@ func (c *children) close(hurry func()) {
 	c.mu.Lock()
 	busy := c.starting > 0
 	c.closed = true
-	if c.mu.Unlock(); busy {
+	c.mu.Unlock()
+	if busy {
 		hurry()
 		c.starts.Wait()
 	}

@@ -32,8 +32,14 @@ type container struct {
 func (c *container) path(name string) string { return filepath.Join(c.config.Dir, name) }
 
 func (c *container) prepare(group *cgroup.Paths) error {
-	c.job.contained, c.job.finishing = true, c.finishing
-	stage := sandbox.Stage{Layers: c.config.Layers, Changes: c.path(control.ChangesName), Scratch: c.path(control.ScratchName), Init: c.path(control.InitName)}
+	c.job.contained = true
+	c.job.finishing = c.finishing
+	stage := sandbox.Stage{
+		Layers:  c.config.Layers,
+		Changes: c.path(control.ChangesName),
+		Scratch: c.path(control.ScratchName),
+		Init:    c.path(control.InitName),
+	}
 	if c.config.PlacesItself {
 		stage.Group = group
 	}
@@ -57,9 +63,17 @@ func (c *container) prepare(group *cgroup.Paths) error {
 	for path, text := range c.config.Files {
 		err = errors.Join(err, os.WriteFile(path, []byte(text), 0o600))
 	}
-	job.Dir, job.Inputs, job.Hidden, job.Mounts, job.Isolated = "", nil, nil, nil, false
+	job.Dir = ""
+	job.Inputs = nil
+	job.Hidden = nil
+	job.Mounts = nil
+	job.Isolated = false
 	return errors.Join(err, writeJSON(control.SpecPath, spec),
-		writeJSON(sharedPath(control.GuestName), control.Guest{Job: job, Stdin: c.launch.Stdin || c.launch.Terminal != nil, Terminal: c.launch.Terminal}))
+		writeJSON(sharedPath(control.GuestName), control.Guest{
+			Job:      job,
+			Stdin:    c.launch.Stdin || c.launch.Terminal != nil,
+			Terminal: c.launch.Terminal,
+		}))
 }
 
 func sharedPath(name string) string { return sandbox.SharedDir + "/" + name }
@@ -70,7 +84,8 @@ func writeJSON(path string, value any) error {
 }
 
 func (c *container) terminal() (stdio sandbox.Stdio, err error) {
-	if stdio.In, err = c.input.pipe(c.resize); err == nil {
+	stdio.In, err = c.input.pipe(c.resize)
+	if err == nil {
 		stdio.Out, err = c.spool.pipe(control.Stdout)
 	}
 	stdio.Err = stdio.Out
@@ -92,7 +107,8 @@ func (c *container) start(stdio sandbox.Stdio, begin func() error) (pid int, err
 	if err != nil {
 		return 0, err
 	}
-	if pid = int(c.main.Load()); c.launch.Terminal != nil {
+	pid = int(c.main.Load())
+	if c.launch.Terminal != nil {
 		_ = unix.Kill(pid, unix.SIGWINCH) // for a size that came meanwhile
 	}
 	return pid, nil
@@ -122,7 +138,8 @@ func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 		return err
 	}
 	// If it dies now, the job may have run, and how the container ends tells the rest.
-	if _, _ = orders.Write([]byte{'\n'}); decoder.Decode(&report) == nil && report.Exit != nil {
+	_, _ = orders.Write([]byte{'\n'})
+	if decoder.Decode(&report) == nil && report.Exit != nil {
 		c.seen = report.Exit.Obstacles
 		return report.Exit.StartError
 	}
@@ -152,7 +169,8 @@ func (c *container) create(command []string, files []*os.File) error {
 		return err
 	}
 	text, err := os.ReadFile(control.PidPath)
-	if pid, _ = strconv.Atoi(strings.TrimSpace(string(text))); pid < 2 {
+	pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
+	if pid < 2 {
 		return fmt.Errorf("%s told no pid: %w", filepath.Base(command[0]), err)
 	}
 	c.main.Store(int64(pid))
@@ -191,12 +209,16 @@ func (c *container) conclude(exit *control.Exit, _ bool) {
 	case exit.StartError != nil:
 		exit.Obstacles = c.seen
 	case json.Unmarshal(data, &told) == nil:
-		exit.Code, exit.Signal, exit.Obstacles = told.Code, told.Signal, told.Obstacles
+		exit.Code = told.Code
+		exit.Signal = told.Signal
+		exit.Obstacles = told.Obstacles
 		exit.Leftovers = told.Leftovers
 	case exit.OOM != nil || c.job.killed || exit.Signal == int(unix.SIGKILL): // and so were all in it
-		exit.Code, exit.Signal = 128+int(unix.SIGKILL), int(unix.SIGKILL)
+		exit.Code = 128 + int(unix.SIGKILL)
+		exit.Signal = int(unix.SIGKILL)
 	default:
-		exit.Lost, exit.Vanished = true, fmt.Sprintf("its container broke down (status %d)", exit.Code)
+		exit.Lost = true
+		exit.Vanished = fmt.Sprintf("its container broke down (status %d)", exit.Code)
 	}
 }
 
@@ -217,7 +239,8 @@ func (c *container) exec(files control.Pipes) {
 	if err != nil {
 		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
 	}
-	if files.Close(); err == nil {
+	files.Close()
+	if err == nil {
 		_, _ = lasting.Read(make([]byte, 1))
 	}
 }
@@ -246,10 +269,12 @@ func (c *container) save() (err error) {
 	if err := cmp.Or(os.RemoveAll(saved), os.Mkdir(saved, 0o700)); err != nil {
 		return err
 	}
-	if err = c.call(c.config.Pause); err == nil && c.finishing() {
+	err = c.call(c.config.Pause)
+	if err == nil && c.finishing() {
 		err = errEnded
 	} else if err == nil {
-		if err = c.call(c.config.Save); err == nil {
+		err = c.call(c.config.Save)
+		if err == nil {
 			err = cmp.Or(syncDisk(saved), syncDisk(c.config.Job.Dir))
 		}
 	}

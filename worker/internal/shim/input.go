@@ -42,7 +42,8 @@ func (f *feeder) pipe(resize func(control.Size)) (*os.File, error) {
 // connect takes a nil resize unless the job has a terminal.
 func (f *feeder) connect(file *os.File, resize func(control.Size)) {
 	f.mu.Lock()
-	f.file, f.resize = file, resize
+	f.file = file
+	f.resize = resize
 	f.mu.Unlock()
 	f.take(control.Input{})
 }
@@ -50,12 +51,14 @@ func (f *feeder) connect(file *os.File, resize func(control.Size)) {
 func (f *feeder) take(input control.Input) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.pending = append(f.pending, input.Data...); input.Close && f.terminal {
+	f.pending = append(f.pending, input.Data...)
+	if input.Close && f.terminal {
 		f.pending = append(f.pending, control.EndOfTransmission)
 	}
 	f.closing = f.closing || input.Close && !f.terminal
 	f.report.Update(func(r *control.Report) {
-		r.Input.Taken, r.Input.Pending = r.Input.Taken+int64(len(input.Data)), len(f.pending)
+		r.Input.Taken = r.Input.Taken + int64(len(input.Data))
+		r.Input.Pending = len(f.pending)
 		r.Input.Closed = r.Input.Closed || f.closing
 		r.Input.Heard += input.Count
 	})
@@ -83,14 +86,17 @@ func (f *feeder) write() {
 		f.mu.Unlock()
 		_, err := f.file.Write(data)
 		f.mu.Lock()
-		if f.pending = f.pending[len(data):]; len(f.pending) == 0 || err != nil {
+		f.pending = f.pending[len(data):]
+		if len(f.pending) == 0 || err != nil {
 			f.pending = nil
 		}
 		f.report.Update(func(r *control.Report) {
-			r.Input.Pending, r.Input.Closed = len(f.pending), r.Input.Closed || errors.Is(err, unix.EPIPE)
+			r.Input.Pending = len(f.pending)
+			r.Input.Closed = r.Input.Closed || errors.Is(err, unix.EPIPE)
 		})
 	}
-	if f.writing = false; f.closing {
+	f.writing = false
+	if f.closing {
 		_ = f.file.Close()
 	}
 }

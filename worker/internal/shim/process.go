@@ -52,8 +52,11 @@ func (p process) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 		return 0, err
 	}
 	p.job.linger = &leftover.Config{
-		Limit: p.config.Linger, AsJob: p.config.AsJob, Stdin: leftover.Name(stdio.In),
-		Held: func() bool { return p.report.Get().Held }, Excluded: p.job.others.has,
+		Limit:    p.config.Linger,
+		AsJob:    p.config.AsJob,
+		Stdin:    leftover.Name(stdio.In),
+		Held:     func() bool { return p.report.Get().Held },
+		Excluded: p.job.others.has,
 	}
 	return p.config.Start(p.job.group, stdio)
 }

@@ -29,7 +29,8 @@ var errNotStarted = errors.New("jobd-remote ended before the job began")
 
 func (r *remote) prepare(*cgroup.Paths) error {
 	r.orders = make(chan control.RemoteOrder, control.Kill)
-	r.job.relay, r.job.finishing = r.press, r.finishing
+	r.job.relay = r.press
+	r.job.finishing = r.finishing
 	return nil
 }
 
@@ -58,11 +59,13 @@ func (r *remote) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	}
 	if !r.hear(reports).Ready {
 		return 0, errNotStarted
-	} else if err := begin(); err != nil {
+	}
+	if err := begin(); err != nil {
 		return 0, err
 	}
 	// From here on the job may have run, unless the report says that it could not.
-	if r.order(control.Begin); r.hear(reports).Exit != nil && r.told.StartError != nil {
+	r.order(control.Begin)
+	if r.hear(reports).Exit != nil && r.told.StartError != nil {
 		return 0, errNotStarted
 	}
 	r.hearing.Go(func() {
@@ -95,10 +98,15 @@ func (r *remote) fork(stdio sandbox.Stdio) (pid int, _ *json.Decoder, err error)
 	}
 	defer theirReports.Close()
 	files := [control.RemoteFiles]*os.File{
-		control.RemoteStdin: stdio.In, control.RemoteStdout: stdio.Out, control.RemoteStderr: stdio.Err,
-		control.RemoteOrders: theirOrders, control.RemoteReports: theirReports, control.RemoteLock: r.lock,
+		control.RemoteStdin:   stdio.In,
+		control.RemoteStdout:  stdio.Out,
+		control.RemoteStderr:  stdio.Err,
+		control.RemoteOrders:  theirOrders,
+		control.RemoteReports: theirReports,
+		control.RemoteLock:    r.lock,
 	}
-	if pid, err = sandbox.StartTool([]string{r.config.Program}, []string{"GOMAXPROCS=2"}, files[:], cgroup.Entry{}); err != nil {
+	pid, err = sandbox.StartTool([]string{r.config.Program}, []string{"GOMAXPROCS=2"}, files[:], cgroup.Entry{})
+	if err != nil {
 		return 0, nil, err
 	}
 	go func() { // it ends with the shim
@@ -111,7 +119,8 @@ func (r *remote) fork(stdio sandbox.Stdio) (pid int, _ *json.Decoder, err error)
 }
 
 func (r *remote) conclude(exit *control.Exit, _ bool) {
-	if r.hearing.Wait(); r.told != nil {
+	r.hearing.Wait()
+	if r.told != nil {
 		*exit = *r.told
 	} else if exit.StartError == nil {
 		*exit = control.Exit{Lost: true, Vanished: "jobd-remote, which followed it, vanished"}

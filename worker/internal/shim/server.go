@@ -42,11 +42,13 @@ func (c *connection) Read(p []byte) (n int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	rights, length := make([]byte, unix.CmsgSpace(4*control.ExecFiles)), 0
-	if failure := raw.Read(func(fd uintptr) bool {
+	rights := make([]byte, unix.CmsgSpace(4*control.ExecFiles))
+	length := 0
+	failure := raw.Read(func(fd uintptr) bool {
 		n, length, _, _, err = unix.Recvmsg(int(fd), p, rights, unix.MSG_CMSG_CLOEXEC)
 		return !errors.Is(err, unix.EAGAIN)
-	}); failure != nil || err != nil || n == 0 {
+	})
+	if failure != nil || err != nil || n == 0 {
 		return 0, cmp.Or(failure, err, io.EOF)
 	}
 	if messages, _ := unix.ParseSocketControlMessage(rights[:length]); len(messages) == 1 {
@@ -58,14 +60,16 @@ func (c *connection) Read(p []byte) (n int, err error) {
 
 // next returns a command, with its files if it has any.
 func (c *connection) next() (command control.Command, files control.Pipes, err error) {
-	if err = c.commands.Decode(&command); !command.Exec {
+	err = c.commands.Decode(&command)
+	if !command.Exec {
 		return command, files, err
 	}
 	count := min(len(files), len(c.fds))
 	for i, fd := range c.fds[:count] {
 		files[i] = os.NewFile(uintptr(fd), "pipe")
 	}
-	if c.fds = c.fds[count:]; count < len(files) { // the shim is out of descriptors
+	c.fds = c.fds[count:]
+	if count < len(files) { // the shim is out of descriptors
 		files.Close()
 		command.Exec = false
 	}
@@ -74,7 +78,8 @@ func (c *connection) next() (command control.Command, files control.Pipes, err e
 
 // receiveFiles waits for an attempt. It returns those files' descriptors, and the connection.
 func receiveFiles() (fds []int, conn *connection, err error) {
-	if err = unix.SetNonblock(control.SocketFD, true); err == nil {
+	err = unix.SetNonblock(control.SocketFD, true)
+	if err == nil {
 		conn = newConnection(control.SocketFD)
 		_, err = conn.Read(make([]byte, 1))
 		fds, conn.fds = conn.fds, nil
@@ -137,7 +142,8 @@ func (s *server) send(conn *os.File, gone <-chan struct{}) {
 	defer s.sending.Unlock()
 	for encoder := json.NewEncoder(conn); ; {
 		report, changed := s.report.Watch()
-		if err := encoder.Encode(report); err != nil || report.Exit != nil {
+		err := encoder.Encode(report)
+		if err != nil || report.Exit != nil {
 			s.told = err == nil
 			return
 		}

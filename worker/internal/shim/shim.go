@@ -48,7 +48,8 @@ func Run() error {
 	if err != nil {
 		return err
 	}
-	if s.dir, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(fds[control.HandedDir])); err != nil {
+	s.dir, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(fds[control.HandedDir]))
+	if err != nil {
 		return err
 	}
 	server, err := newServer(fds[control.HandedListener], &s.report)
@@ -62,13 +63,19 @@ func Run() error {
 	case s.launch.Container != nil:
 		s.launcher = &container{shim: s, config: s.launch.Container}
 	case s.launch.Remote != nil:
-		s.launcher = &remote{shim: s, config: s.launch.Remote, lock: os.NewFile(uintptr(fds[control.HandedDir]), "lock")}
+		s.launcher = &remote{
+			shim:   s,
+			config: s.launch.Remote,
+			lock:   os.NewFile(uintptr(fds[control.HandedDir]), "lock"),
+		}
 	default:
 		s.launcher = process{s, s.launch.Process}
 	}
 	s.report.Set(control.Report{Version: control.Version, Addresses: s.launch.Addresses})
 	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
-	s.input.report, s.input.terminal, s.input.size = &s.report, s.launch.Terminal != nil, s.launch.Terminal
+	s.input.report = &s.report
+	s.input.terminal = s.launch.Terminal != nil
+	s.input.size = s.launch.Terminal
 	if s.launch.Lease > 0 {
 		s.job.renew(s.launch.Lease, s.launch.BootLease)
 	}
@@ -79,7 +86,8 @@ func Run() error {
 	final := s.run()
 	err = control.WriteRecord(s.dir, final)
 	s.report.Set(final)
-	if err = errors.Join(err, s.spool.sync()); final.Output.End > 0 || !server.flush() {
+	err = errors.Join(err, s.spool.sync())
+	if final.Output.End > 0 || !server.flush() {
 		err = errors.Join(err, control.SyncRecord(s.dir))
 	}
 	server.flush()
@@ -113,7 +121,8 @@ func (s *shim) obey(command control.Command, files control.Pipes) {
 // checkpoint is not for the goroutine that obeys, since a stop must get through meanwhile.
 func (s *shim) checkpoint(try string) {
 	s.saving.Lock()
-	if err := s.launcher.save(); err != nil {
+	err := s.launcher.save()
+	if err != nil {
 		defer s.saving.Unlock()
 		s.report.Update(func(r *control.Report) { r.Unsaved = control.Unsaved{Try: try, Message: err.Error()} })
 	} else {
@@ -136,7 +145,8 @@ func (s *shim) run() control.Report {
 		}()
 		pid, err := s.start()
 		s.job.started <- pid
-		if exit = <-ended; err != nil && exit.Signal == 0 { // or else a kill is why it failed
+		exit = <-ended
+		if err != nil && exit.Signal == 0 { // or else a kill is why it failed
 			exit.StartError = control.NewStartError(err)
 		} else if c := s.launch.Container; err != nil && c != nil && c.Restore != nil { // it runs before the runtime returns
 			s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
@@ -152,7 +162,8 @@ func (s *shim) run() control.Report {
 	} else if exit.StartError == nil && s.results != nil {
 		s.syncResults(&exit)
 	}
-	report.Exit, report.Unsaved = &exit, control.Unsaved{}
+	report.Exit = &exit
+	report.Unsaved = control.Unsaved{}
 	return report
 }
 
@@ -192,11 +203,12 @@ func (s *shim) start() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if pid, err = s.launcher.start(stdio, func() error {
+	pid, err = s.launcher.start(stdio, func() error {
 		// From here on the job may have run, and must never be taken for one that did not.
 		s.began = time.Now().UnixNano()
 		return control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: s.began})
-	}); err != nil {
+	})
+	if err != nil {
 		return 0, err
 	}
 	s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
@@ -209,11 +221,13 @@ func (s *shim) openStdio() (stdio sandbox.Stdio, err error) {
 		return s.launcher.terminal()
 	}
 	if s.launch.Stdin {
-		if stdio.In, err = s.input.pipe(nil); err != nil {
+		stdio.In, err = s.input.pipe(nil)
+		if err != nil {
 			return stdio, err
 		}
 	}
-	if stdio.Out, err = s.spool.pipe(control.Stdout); err != nil || s.launch.MergeStderr {
+	stdio.Out, err = s.spool.pipe(control.Stdout)
+	if err != nil || s.launch.MergeStderr {
 		stdio.Err = stdio.Out
 		return stdio, err
 	}

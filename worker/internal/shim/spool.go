@@ -48,7 +48,13 @@ type spool struct {
 }
 
 func newSpool(log ringlog.Log, launch *control.Launch, report *notify.Value[control.Report]) *spool {
-	s := &spool{log: log, limit: launch.OutputLimit, patience: launch.HoldOutput, report: report, writer: log.NewWriter(launch.OutputLimit)}
+	s := &spool{
+		log:      log,
+		limit:    launch.OutputLimit,
+		patience: launch.HoldOutput,
+		report:   report,
+		writer:   log.NewWriter(launch.OutputLimit),
+	}
 	s.moved.L = &s.mu
 	if s.patience > 0 {
 		s.holding = true
@@ -124,8 +130,12 @@ func (s *spool) append(stream uint8, data []byte) {
 		s.writer.Evict(s.heldAt - inFlight)
 	}
 	s.writer.Append(stream, data)
-	s.report.Update(func(r *control.Report) { r.Output, r.Held = s.writer.Extent(), false })
-	if until := s.writer.Extent().Stored - ringlog.Cached; until > s.uncached+ringlog.Cached/2 && !s.uncaching {
+	s.report.Update(func(r *control.Report) {
+		r.Output = s.writer.Extent()
+		r.Held = false
+	})
+	until := s.writer.Extent().Stored - ringlog.Cached
+	if until > s.uncached+ringlog.Cached/2 && !s.uncaching {
 		s.uncaching = true
 		go s.uncache(s.uncached, until)
 	}
@@ -138,7 +148,9 @@ func (s *spool) uncache(from, until int64) {
 	from, err := s.log.Uncache(from, until)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.uncached, s.uncaching, s.failure = from, false, cmp.Or(s.failure, err)
+	s.uncached = from
+	s.uncaching = false
+	s.failure = cmp.Or(s.failure, err)
 }
 
 // mustWait reports whether more output could cost the holding reader some: because the ring is full
@@ -159,7 +171,8 @@ func (s *spool) hold(hold control.Hold) {
 			s.absence = nil
 		}
 		if hold.Offset != nil { // one who comes back is waited for again
-			s.holding, s.heldAt = true, *hold.Offset
+			s.holding = true
+			s.heldAt = *hold.Offset
 			s.writer.KeepFrom(s.heldAt - inFlight)
 			s.moved.Broadcast()
 		}
@@ -196,7 +209,8 @@ func (s *spool) drain() {
 
 func (s *spool) sync() error {
 	s.mu.Lock()
-	from, until := s.synced, s.writer.Extent().Stored
+	from := s.synced
+	until := s.writer.Extent().Stored
 	s.syncTimer = nil
 	s.mu.Unlock()
 	if from == until {

@@ -69,7 +69,8 @@ func (s *supervisor) open(paths *cgroup.Paths) (err error) {
 	if paths == nil {
 		return nil
 	}
-	if s.group, err = paths.Open(); err != nil {
+	s.group, err = paths.Open()
+	if err != nil {
 		return err
 	}
 	s.oom, err = s.group.WatchOOM(control.Levels)
@@ -107,7 +108,9 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 			if s.main == 0 {
 				return s.abandon()
 			}
-			if children, signals = s.children, s.signals; launch.Timeout > 0 && s.relay != nil { // sending its files does not count
+			children = s.children
+			signals = s.signals
+			if launch.Timeout > 0 && s.relay != nil { // sending its files does not count
 				timeout = time.After(launch.Timeout)
 			}
 			time.AfterFunc(signalDelay, s.takeSignals)
@@ -128,13 +131,16 @@ func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) 
 		case <-s.over:
 			s.stop(control.Stop{Cause: control.Expired}, stopping)
 		case <-s.kill:
-			if s.killAll(); s.main == 0 { // a runtime may be forked after it, and then hang
+			s.killAll()
+			if s.main == 0 { // a runtime may be forked after it, and then hang
 				s.kill = time.After(killPeriod)
 			}
 		case <-alarm:
-			oomDelay, checkOOM = firstOOMCheck, time.After(firstOOMCheck)
+			oomDelay = firstOOMCheck
+			checkOOM = time.After(firstOOMCheck)
 		case <-checkOOM:
-			if oomDelay *= 2; s.oom.Killed() {
+			oomDelay *= 2
+			if s.oom.Killed() {
 				s.killAll()
 			} else if oomDelay < lastOOMCheck {
 				checkOOM = time.After(oomDelay)
@@ -183,8 +189,10 @@ func (s *supervisor) stop(request control.Stop, stopping func(control.Cause)) {
 		return
 	}
 	first := s.killAt.IsZero()
-	if at := time.Now().Add(request.Grace); first || at.Before(s.killAt) {
-		s.killAt, s.kill = at, time.After(request.Grace)
+	at := time.Now().Add(request.Grace)
+	if first || at.Before(s.killAt) {
+		s.killAt = at
+		s.kill = time.After(request.Grace)
 	}
 	if first {
 		stopping(request.Cause)
@@ -286,7 +294,8 @@ func (s *supervisor) killAll() {
 // abandon ends a job that did not start. That has an exit only if a kill was the cause.
 func (s *supervisor) abandon() control.Exit {
 	killed := s.killed
-	if s.killRest(); !killed && (s.oom == nil || !s.oom.Killed()) {
+	s.killRest()
+	if !killed && (s.oom == nil || !s.oom.Killed()) {
 		return control.Exit{}
 	}
 	s.status = new(unix.WaitStatus(unix.SIGKILL))

@@ -44,12 +44,14 @@ func decode(raw *probesExecEvent) Event {
 		Parent:  int(raw.Event.Parent),
 		Command: strings.ToValidUTF8(unix.ByteSliceToString(raw.Event.Command[:]), "\uFFFD"),
 	}
-	switch status := unix.WaitStatus(raw.Event.Status); {
+	status := unix.WaitStatus(raw.Event.Status)
+	switch {
 	case event.Kind == Exec:
 		event.Path = unix.ByteSliceToString(raw.Path[:])
 		event.Args = strings.Split(strings.TrimSuffix(string(raw.Args[:raw.Event.Status]), "\x00"), "\x00")
 	case status.Signaled():
-		event.Signal, event.ExitCode = int(status.Signal()), 128+int(status.Signal())
+		event.Signal = int(status.Signal())
+		event.ExitCode = 128 + int(status.Signal())
 	default:
 		event.ExitCode = status.ExitStatus()
 	}

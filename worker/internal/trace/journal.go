@@ -51,7 +51,8 @@ func ResumeJournal(dir *os.Root, publish func(Summary)) (*Journal, error) {
 		event, err := reader.Next(Summary{Extent: writer.Extent()})
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		j.note(event)
@@ -82,7 +83,8 @@ func (j *Journal) append(event Event) {
 
 // countDrops skips a sequence number for each event that the kernel has newly had no room for.
 func (j *Journal) countDrops(total int64) (fresh int64) {
-	if fresh = max(0, total-j.dropped); fresh > 0 {
+	fresh = max(0, total-j.dropped)
+	if fresh > 0 {
 		j.summary.Last += fresh
 		j.dropped = total
 		j.publish(j.summary)
@@ -111,7 +113,8 @@ func (r *Reader) Next(summary Summary) (Event, error) {
 		chunk, err := r.chunks.Next(summary.Extent)
 		if errors.Is(err, io.EOF) && r.last < summary.Last {
 			return r.skipTo(summary.Last), nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return Event{}, err
 		}
 		if chunk.Missed == 0 {

@@ -53,7 +53,8 @@ func (s *Scope) attach(dir string) error {
 		return err
 	}
 	for attach, program := range map[ebpf.AttachType]*ebpf.Program{
-		ebpf.AttachCGroupInetIngress: probes.CountReceived, ebpf.AttachCGroupInetEgress: probes.CountSent,
+		ebpf.AttachCGroupInetIngress: probes.CountReceived,
+		ebpf.AttachCGroupInetEgress:  probes.CountSent,
 	} {
 		attached, err := link.AttachCgroup(link.CgroupOptions{Path: dir, Attach: attach, Program: program})
 		if err != nil {

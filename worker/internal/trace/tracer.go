@@ -53,7 +53,9 @@ func load(pretendOldKernel bool) (_ *Tracer, err error) {
 		}
 	}()
 	for name, program := range map[string]*ebpf.Program{
-		"sched_process_exec": t.probes.OnExec, "sched_process_exit": t.probes.OnExit, "mark_victim": t.probes.OnVictim,
+		"sched_process_exec": t.probes.OnExec,
+		"sched_process_exit": t.probes.OnExit,
+		"mark_victim":        t.probes.OnVictim,
 	} {
 		attached, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: name, Program: program})
 		if err != nil {
@@ -61,7 +63,8 @@ func load(pretendOldKernel bool) (_ *Tracer, err error) {
 		}
 		t.links = append(t.links, attached)
 	}
-	if t.ring, err = ringbuf.NewReader(t.probes.Events); err != nil {
+	t.ring, err = ringbuf.NewReader(t.probes.Events)
+	if err != nil {
 		return nil, err
 	}
 	go t.read()

@@ -35,7 +35,8 @@ func (b *backoff) due() bool { return !time.Now().Before(b.next) }
 
 // fail takes failures that come together as one.
 func (b *backoff) fail(first time.Duration, problem string) {
-	if b.problem = problem; b.due() {
+	b.problem = problem
+	if b.due() {
 		b.pause = min(max(first, 2*b.pause), longestBackoff)
 		b.next = time.Now().Add(b.pause + rand.N(b.pause/4+1))
 	}
@@ -71,7 +72,8 @@ func (p *Provisioner) call(ctx context.Context, what string, method func(context
 	err := method(patience)
 	if err == nil {
 		return ""
-	} else if ctx.Err() == nil {
+	}
+	if ctx.Err() == nil {
 		p.config.Logger.Warn("the provider could not "+what, "error", Brief(err))
 	}
 	return "the provider could not " + what + ": " + Brief(err)
@@ -80,18 +82,22 @@ func (p *Provisioner) call(ctx context.Context, what string, method func(context
 func (p *Provisioner) increase(ctx context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	count, accepted := p.unsent, 0
+	count := p.unsent
+	accepted := 0
 	if count == 0 {
 		return
 	}
 	problem := p.call(ctx, "create instances", func(ctx context.Context) (err error) {
-		if accepted, err = p.config.Group.Increase(ctx, count); err == nil && accepted < count {
+		accepted, err = p.config.Group.Increase(ctx, count)
+		if err == nil && accepted < count {
 			err = fmt.Errorf("it accepted %d of %d", accepted, count)
 		}
 		return err
 	})
 	// After an error more may be coming than it says, so only the next listing allows more growth.
-	p.pending, p.unsent, p.listed = p.pending+max(0, accepted), 0, false
+	p.pending = p.pending + max(0, accepted)
+	p.unsent = 0
+	p.listed = false
 	if problem != "" {
 		p.growing.fail(p.config.Poll, problem)
 	}
@@ -115,7 +121,8 @@ func (p *Provisioner) decrease(ctx context.Context) {
 		return err
 	})
 	for _, id := range ids {
-		if i := p.instances[id]; i != nil && problem != "" && !slices.Contains(accepted, id) {
+		i := p.instances[id]
+		if i != nil && problem != "" && !slices.Contains(accepted, id) {
 			i.Message = problem
 		}
 	}
@@ -128,7 +135,8 @@ func (p *Provisioner) update(ctx context.Context) time.Duration {
 	var group provider.Group
 	if !p.listing.due() {
 		return time.Until(p.listing.next)
-	} else if problem := p.call(ctx, "list the instances", func(ctx context.Context) (err error) {
+	}
+	if problem := p.call(ctx, "list the instances", func(ctx context.Context) (err error) {
 		group, err = p.config.Group.Update(ctx)
 		if err == nil && slices.ContainsFunc(group.Instances, func(i provider.Instance) bool { return !utf8.ValidString(i.ID) || strings.ContainsRune(i.ID, 0) }) {
 			return errors.New("an id is not text")
@@ -139,8 +147,12 @@ func (p *Provisioner) update(ctx context.Context) time.Duration {
 		p.listed = false
 		return time.Until(p.listing.next)
 	}
-	p.listing, p.listed, p.everKnown, p.pending = backoff{}, true, true, max(0, group.Pending)
-	there, pause := map[string]bool{}, calm*p.config.Poll
+	p.listing = backoff{}
+	p.listed = true
+	p.everKnown = true
+	p.pending = max(0, group.Pending)
+	there := map[string]bool{}
+	pause := calm * p.config.Poll
 	for _, listed := range group.Instances {
 		there[listed.ID] = true
 		p.observe(ctx, listed)
@@ -163,24 +175,35 @@ func (p *Provisioner) update(ctx context.Context) time.Duration {
 func (p *Provisioner) observe(ctx context.Context, listed provider.Instance) {
 	i := p.instances[listed.ID]
 	if i == nil || i.GetState() == deleted && p.config.Reused {
-		i = &instance{Instance: &jobv1.Instance{Id: listed.ID, State: creating, Cause: jobv1.ScalingCause_SCALING_CAUSE_ADOPTED, CreatedAt: timestamppb.Now()}}
-		if p.instances[listed.ID], i.deadline = i, time.Now().Add(p.config.ReadyTimeout); len(p.causes) > p.unsent {
-			i.Cause, p.causes = p.causes[0], p.causes[1:]
+		i = &instance{Instance: &jobv1.Instance{
+			Id:        listed.ID,
+			State:     creating,
+			Cause:     jobv1.ScalingCause_SCALING_CAUSE_ADOPTED,
+			CreatedAt: timestamppb.Now(),
+		}}
+		p.instances[listed.ID] = i
+		i.deadline = time.Now().Add(p.config.ReadyTimeout)
+		if len(p.causes) > p.unsent {
+			i.Cause = p.causes[0]
+			p.causes = p.causes[1:]
 		}
 	} else if i.GetState() == deleted { // a listing missed it, and it has been replaced
-		i.State, i.DeletedAt = retired, nil
+		i.State = retired
+		i.DeletedAt = nil
 	}
 	if listed.Message != "" {
 		i.Message = Brief(listed.Message)
 	}
-	switch i.dying = listed.State == provider.Deleting; {
+	i.dying = listed.State == provider.Deleting
+	switch {
 	case i.dying:
 		i.advance(retired, jobv1.ScalingCause_SCALING_CAUSE_VANISHED)
 	case listed.State == provider.Failed:
 		p.refuse(i, jobv1.ScalingCause_SCALING_CAUSE_FAILED)
 	case i.GetState() >= ready:
 	case listed.State == provider.Running:
-		if i.State = connecting; !i.trying {
+		i.State = connecting
+		if !i.trying {
 			i.trying = true
 			p.tasks.Go(func() { p.await(ctx, i) })
 		}

@@ -38,7 +38,8 @@ func (p *Provisioner) await(ctx context.Context, i *instance) {
 // try reports whether another is needed.
 func (p *Provisioner) try(ctx context.Context, i *instance) (again bool) {
 	p.mu.Lock()
-	id, hostKey := i.GetId(), i.GetHostKey()
+	id := i.GetId()
+	hostKey := i.GetHostKey()
 	p.mu.Unlock()
 	contact, err := p.connect(ctx, id, hostKey)
 	p.mu.Lock()
@@ -50,13 +51,17 @@ func (p *Provisioner) try(ctx context.Context, i *instance) (again bool) {
 			p.growing = backoff{}
 		}
 		i.State, i.Message, i.ReadyAt, i.runtime, i.answered = ready, "", cmp.Or(i.GetReadyAt(), timestamppb.Now()), contact.Runtime, time.Now()
-		i.Address, i.Platform, i.HostKey = Brief(contact.Address), Brief(contact.Platform), contact.HostKey
+		i.Address = Brief(contact.Address)
+		i.Platform = Brief(contact.Platform)
+		i.HostKey = contact.HostKey
 		p.config.Logger.Info("an instance is ready", "instance", id, "address", i.GetAddress())
 	case errors.Is(err, remote.ErrMismatch):
 		i.Message = Brief(err)
 		p.refuse(i, jobv1.ScalingCause_SCALING_CAUSE_MISMATCH)
 	default:
-		if i.Message, again = Brief(err), time.Now().Before(i.deadline); !again {
+		i.Message = Brief(err)
+		again = time.Now().Before(i.deadline)
+		if !again {
 			p.refuse(i, jobv1.ScalingCause_SCALING_CAUSE_UNREACHABLE)
 		}
 	}
@@ -90,7 +95,8 @@ func (p *Provisioner) Reach(ctx context.Context, id string) (worker.Runtime, err
 	i := p.instances[id]
 	if i == nil || i.runtime == nil {
 		return nil, ErrNotReady
-	} else if time.Since(i.answered) < fresh {
+	}
+	if time.Since(i.answered) < fresh {
 		return i.runtime, nil
 	}
 	runtime := i.runtime
@@ -98,11 +104,16 @@ func (p *Provisioner) Reach(ctx context.Context, id string) (worker.Runtime, err
 	trying, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
 	_, err := runtime.Probe(trying)
-	if p.mu.Lock(); err == nil {
+	p.mu.Lock()
+	if err == nil {
 		i.answered = time.Now()
 		return runtime, nil
-	} else if ctx.Err() == nil && i.GetState() == ready {
-		i.State, i.Message, i.runtime, i.deadline = connecting, Brief(err), nil, time.Now().Add(p.config.LostAfter)
+	}
+	if ctx.Err() == nil && i.GetState() == ready {
+		i.State = connecting
+		i.Message = Brief(err)
+		i.runtime = nil
+		i.deadline = time.Now().Add(p.config.LostAfter)
 		p.hurry()
 	}
 	return nil, ErrNotReady

@@ -90,10 +90,16 @@ const maxTries = 32
 
 // New returns one that goes on from the instances that an earlier one knew.
 func New(config Config, known []*jobv1.Instance) *Provisioner {
-	p := &Provisioner{config: config, wake: make(chan struct{}, 1), tries: make(chan struct{}, maxTries), instances: map[string]*instance{}}
+	p := &Provisioner{
+		config:    config,
+		wake:      make(chan struct{}, 1),
+		tries:     make(chan struct{}, maxTries),
+		instances: map[string]*instance{},
+	}
 	for _, stored := range known {
 		i := &instance{Instance: proto.CloneOf(stored), deadline: time.Now().Add(config.ReadyTimeout)}
-		if p.instances[i.GetId()] = i; i.GetState() == ready {
+		p.instances[i.GetId()] = i
+		if i.GetState() == ready {
 			i.State = connecting
 		}
 	}
@@ -117,9 +123,16 @@ type Status struct {
 func (p *Provisioner) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := Status{Known: p.everKnown, Dying: map[string]bool{}, Pending: p.pending + p.unsent, CanGrow: p.canGrow(), Problem: cmp.Or(p.listing.problem, p.growing.problem)}
+	status := Status{
+		Known:   p.everKnown,
+		Dying:   map[string]bool{},
+		Pending: p.pending + p.unsent,
+		CanGrow: p.canGrow(),
+		Problem: cmp.Or(p.listing.problem, p.growing.problem),
+	}
 	for _, i := range p.instances {
-		if status.Instances = append(status.Instances, proto.CloneOf(i.Instance)); i.dying {
+		status.Instances = append(status.Instances, proto.CloneOf(i.Instance))
+		if i.dying {
 			status.Dying[i.GetId()] = true
 		}
 	}
@@ -140,7 +153,8 @@ func (p *Provisioner) Increase(count int, cause jobv1.ScalingCause) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if count > 0 && p.canGrow() {
-		p.unsent, p.causes = count, append(p.causes, slices.Repeat([]jobv1.ScalingCause{cause}, count)...)
+		p.unsent = count
+		p.causes = append(p.causes, slices.Repeat([]jobv1.ScalingCause{cause}, count)...)
 		p.hurry()
 	}
 }
@@ -161,7 +175,8 @@ func (p *Provisioner) Delete(id string, cause jobv1.ScalingCause) { p.end(id, de
 func (p *Provisioner) end(id string, state jobv1.Instance_State, cause jobv1.ScalingCause) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if i := p.instances[id]; i != nil && i.advance(state, cause) && state == deleting {
+	i := p.instances[id]
+	if i != nil && i.advance(state, cause) && state == deleting {
 		p.hurry()
 	}
 }
@@ -176,7 +191,9 @@ func (i *instance) advance(state jobv1.Instance_State, cause jobv1.ScalingCause)
 	case deleting:
 		i.DeletingAt = timestamppb.Now()
 	case deleted:
-		i.DeletedAt, i.runtime, i.dying = timestamppb.Now(), nil, false
+		i.DeletedAt = timestamppb.Now()
+		i.runtime = nil
+		i.dying = false
 	}
 	return true
 }
@@ -186,7 +203,8 @@ func (p *Provisioner) Forget(ids []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, id := range ids {
-		if i := p.instances[id]; i != nil && i.GetState() == deleted {
+		i := p.instances[id]
+		if i != nil && i.GetState() == deleted {
 			delete(p.instances, id)
 		}
 	}

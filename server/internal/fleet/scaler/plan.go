@@ -46,11 +46,13 @@ type planner struct {
 func (s *Scaler) Plan(now time.Time, demand []Demand, pending int) Plan {
 	p := &planner{Scaler: s, Plan: Plan{Total: pending, Coming: pending}, now: now, waiting: map[string]int{}}
 	for _, d := range demand {
-		p.waiting[d.User], p.Demand = p.waiting[d.User]+d.Slots, p.Demand+d.Slots
+		p.waiting[d.User] = p.waiting[d.User] + d.Slots
+		p.Demand = p.Demand + d.Slots
 	}
 	idle, schedule := s.Rules.IdleAt(now)
 	p.survey()
-	p.IdleTarget, p.Schedule = idle.Slots(p.Busy), schedule
+	p.IdleTarget = idle.Slots(p.Busy)
+	p.Schedule = schedule
 	expired := func(i *Instance) bool { return now.Sub(i.IdleSince) >= idle.Time }
 
 	p.dismiss(jobv1.ScalingCause_SCALING_CAUSE_OVER_MAXIMUM, func(*Instance) bool { return p.Total-p.going > s.Rules.MaxInstances })
@@ -65,12 +67,16 @@ func (s *Scaler) Plan(now time.Time, demand []Demand, pending int) Plan {
 		return spare
 	})
 
-	wanted, needed := p.instancesFor(inAll-ready-coming), p.instancesFor(forJobs-ready-coming)
+	wanted := p.instancesFor(inAll - ready - coming)
+	needed := p.instancesFor(forJobs - ready - coming)
 	p.Grow = max(0, min(wanted, s.Rules.MaxInstances-p.Total, s.Rules.MaxGrowth-p.Coming))
-	if p.Short, p.Cause = wanted-p.Grow, jobv1.ScalingCause_SCALING_CAUSE_RESERVE; needed > 0 {
+	p.Short = wanted - p.Grow
+	p.Cause = jobv1.ScalingCause_SCALING_CAUSE_RESERVE
+	if needed > 0 {
 		p.Cause = jobv1.ScalingCause_SCALING_CAUSE_DEMAND
 	}
-	if lacksRoom := func(*Instance) bool { return needed > s.Rules.MaxInstances-p.Total+p.going }; !s.Rules.Shared && lacksRoom(nil) {
+	lacksRoom := func(*Instance) bool { return needed > s.Rules.MaxInstances-p.Total+p.going }
+	if !s.Rules.Shared && lacksRoom(nil) {
 		p.dismiss(jobv1.ScalingCause_SCALING_CAUSE_OTHER_USER, func(i *Instance) bool { return i.User != "" && p.waiting[i.User] == 0 && lacksRoom(i) })
 		if len(demand) > 0 && p.going+p.Coming+p.Grow+ready == 0 {
 			p.makeWay(demand[0].User)
@@ -88,14 +94,17 @@ func (s *Scaler) Plan(now time.Time, demand []Demand, pending int) Plan {
 func (p *planner) survey() {
 	for at := range p.instances {
 		i := &p.instances[at]
-		if p.Busy += i.Busy; i.Phase == Gone {
+		p.Busy += i.Busy
+		if i.Phase == Gone {
 			continue
-		} else if p.Rules.MaxUses > 0 && i.Uses >= p.Rules.MaxUses {
+		}
+		if p.Rules.MaxUses > 0 && i.Uses >= p.Rules.MaxUses {
 			p.Retire(i.ID, jobv1.ScalingCause_SCALING_CAUSE_USED_UP)
 		} else if i.Shared && !p.Rules.Shared {
 			p.Retire(i.ID, jobv1.ScalingCause_SCALING_CAUSE_OTHER_USER)
 		}
-		switch p.Total++; {
+		p.Total++
+		switch {
 		case i.Retired != 0 && i.Busy == 0 && i.Phase != Leaving:
 			p.remove(i, i.Retired)
 		case i.Retired != 0 || i.Phase == Leaving:
@@ -110,7 +119,10 @@ func (p *planner) survey() {
 }
 
 func (p *planner) remove(i *Instance, cause jobv1.ScalingCause) {
-	i.Phase, i.Retired, p.Delete, p.going = Leaving, cause, append(p.Delete, i.ID), p.going+1
+	i.Phase = Leaving
+	i.Retired = cause
+	p.Delete = append(p.Delete, i.ID)
+	p.going = p.going + 1
 }
 
 // dismiss deletes the idle instances that pick picks.
@@ -132,11 +144,14 @@ func (p *planner) instancesFor(slots int) int {
 // needed with the reserve, and how many are ready and coming.
 func (p *planner) balance(pending int) (forJobs, inAll, ready, coming int) {
 	coming = pending * p.perInstance()
-	owned, spare := map[string]int{}, 0
+	owned := map[string]int{}
+	spare := 0
 	for at := range p.instances {
-		switch i := &p.instances[at]; {
+		i := &p.instances[at]
+		switch {
 		case p.owner(i) != "":
-			owned[i.User], spare = owned[i.User]+p.free(i), spare+p.free(i)
+			owned[i.User] = owned[i.User] + p.free(i)
+			spare = spare + p.free(i)
 		case i.Phase == Ready:
 			ready += p.free(i)
 		default:
@@ -156,7 +171,8 @@ func (p *planner) balance(pending int) (forJobs, inAll, ready, coming int) {
 func (p *planner) makeWay(user string) {
 	var best *Instance
 	for at := range p.instances {
-		switch i := &p.instances[at]; {
+		i := &p.instances[at]
+		switch {
 		case i.Phase != Ready:
 		case i.User == user:
 			return

@@ -75,10 +75,12 @@ func (s *Scaler) Instance(id string) (_ Instance, known bool) {
 
 func (s *Scaler) find(id string) *Instance {
 	if s.index == nil {
-		s.index, s.holds = map[string]int{}, map[string]string{}
+		s.index = map[string]int{}
+		s.holds = map[string]string{}
 	}
 	if _, known := s.index[id]; !known {
-		s.index[id], s.instances = len(s.instances), append(s.instances, Instance{ID: id, Phase: Gone})
+		s.index[id] = len(s.instances)
+		s.instances = append(s.instances, Instance{ID: id, Phase: Gone})
 	}
 	return &s.instances[s.index[id]]
 }
@@ -101,7 +103,9 @@ func (s *Scaler) Observe(id string, phase Phase, now time.Time) {
 	i := s.find(id)
 	if i.Phase == Leaving && phase != Gone {
 		return
-	} else if i.Phase = phase; phase == Ready && i.IdleSince.IsZero() {
+	}
+	i.Phase = phase
+	if phase == Ready && i.IdleSince.IsZero() {
 		i.IdleSince = now
 	}
 }
@@ -116,7 +120,8 @@ func (s *Scaler) Retire(id string, cause jobv1.ScalingCause) {
 // Forget drops those of the instances that are gone and have no slot held.
 func (s *Scaler) Forget(ids ...string) {
 	for _, id := range ids {
-		if i, known := s.Instance(id); known && i.Phase == Gone && i.Busy == 0 {
+		i, known := s.Instance(id)
+		if known && i.Phase == Gone && i.Busy == 0 {
 			delete(s.index, id)
 		}
 	}
@@ -134,7 +139,8 @@ func (s *Scaler) free(i *Instance) int {
 	free := s.Rules.Capacity - i.Busy
 	if i.Phase > Ready || i.Retired != 0 || i.Shared && !s.Rules.Shared {
 		return 0
-	} else if s.Rules.MaxUses > 0 {
+	}
+	if s.Rules.MaxUses > 0 {
 		free = min(free, s.Rules.MaxUses-i.Uses)
 	}
 	return max(0, free)
@@ -166,10 +172,15 @@ func (s *Scaler) Acquire(key, user string, now time.Time) (id string, ok bool) {
 	}
 	if best == nil {
 		return "", false
-	} else if best.User == "" {
-		best.User, best.takenAt = user, now
 	}
-	best.Shared, best.Uses, best.Busy, s.holds[key] = best.Shared || best.User != user, best.Uses+1, best.Busy+1, best.ID
+	if best.User == "" {
+		best.User = user
+		best.takenAt = now
+	}
+	best.Shared = best.Shared || best.User != user
+	best.Uses = best.Uses + 1
+	best.Busy = best.Busy + 1
+	s.holds[key] = best.ID
 	return best.ID, true
 }
 
@@ -177,7 +188,8 @@ func (s *Scaler) Acquire(key, user string, now time.Time) (id string, ok bool) {
 func (s *Scaler) Release(key string, now time.Time) {
 	if id, held := s.holds[key]; held {
 		i := s.find(id)
-		i.Busy, i.IdleSince = i.Busy-1, now
+		i.Busy = i.Busy - 1
+		i.IdleSince = now
 		delete(s.holds, key)
 	}
 }

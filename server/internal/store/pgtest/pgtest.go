@@ -30,7 +30,8 @@ type Server struct {
 // Start makes a server in a new directory beneath parent. It is for a package directly beneath server/internal.
 func Start(parent string, flags ...string) (s *Server, err error) {
 	s = &Server{}
-	if s.dir, err = os.MkdirTemp(parent, "jobd-postgres"); err != nil {
+	s.dir, err = os.MkdirTemp(parent, "jobd-postgres")
+	if err != nil {
 		return nil, err
 	}
 	server := exec.Command("../../../e2e/postgres", append([]string{s.dir}, flags...)...)
@@ -39,7 +40,8 @@ func Start(parent string, flags ...string) (s *Server, err error) {
 	}
 	s.process = server
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
-		if err = s.exec(`SELECT`); err == nil || time.Now().After(deadline) {
+		err = s.exec(`SELECT`)
+		if err == nil || time.Now().After(deadline) {
 			return s, err
 		}
 	}
@@ -102,7 +104,8 @@ func Database(t testing.TB) string {
 
 // Main is the TestMain of a package that calls [Database].
 func Main(m *testing.M) {
-	if m.Run(); shared != nil {
+	m.Run()
+	if shared != nil {
 		shared.Stop()
 	}
 }

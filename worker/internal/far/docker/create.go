@@ -31,12 +31,20 @@ const (
 // config describes the job's process.
 func (s *session) config(found image.InspectResponse, info system.Info) (*container.Config, error) {
 	c := &container.Config{
-		Image: found.ID, Labels: map[string]string{label: s.Name}, User: fmt.Sprint(nobody, ":", nobody), WorkingDir: s.WorkDir,
-		OpenStdin: s.Stdin, StdinOnce: s.Stdin, Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+		Image:       found.ID,
+		Labels:      map[string]string{label: s.Name},
+		User:        fmt.Sprint(nobody, ":", nobody),
+		WorkingDir:  s.WorkDir,
+		OpenStdin:   s.Stdin,
+		StdinOnce:   s.Stdin,
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 	}
 	var entrypoint, command, imageEnv []string
 	if own := found.Config; own != nil {
-		entrypoint, command, imageEnv, c.WorkingDir = own.Entrypoint, own.Cmd, own.Env, cmp.Or(s.WorkDir, own.WorkingDir)
+		entrypoint = own.Entrypoint
+		command = own.Cmd
+		imageEnv = own.Env
+		c.WorkingDir = cmp.Or(s.WorkDir, own.WorkingDir)
 	}
 	if s.NoEntrypoint {
 		entrypoint = nil
@@ -45,20 +53,27 @@ func (s *session) config(found image.InspectResponse, info system.Info) (*contai
 		command = []string{s.Program}
 	}
 	// With an entrypoint of ours, the engine adds nothing of the image's.
-	if c.Entrypoint = slices.Concat(entrypoint, command, s.Args); len(c.Entrypoint) == 0 || c.Entrypoint[0] == "" {
+	c.Entrypoint = slices.Concat(entrypoint, command, s.Args)
+	if len(c.Entrypoint) == 0 || c.Entrypoint[0] == "" {
 		return nil, errors.New("it names no program, and its image has no command")
 	}
 	if s.windows {
 		c.User = windowsAccount
 	}
-	c.WorkingDir, c.Env = cmp.Or(c.WorkingDir, s.path(far.JobDir)), s.environment(imageEnv, info)
+	c.WorkingDir = cmp.Or(c.WorkingDir, s.path(far.JobDir))
+	c.Env = s.environment(imageEnv, info)
 	return c, nil
 }
 
 func (s *session) environment(ofImage []string, info system.Info) (list []string) {
 	env := map[string]string{}
 	if !s.windows {
-		env = map[string]string{"PATH": control.SystemPath, "LANG": "C.UTF-8", "HOME": s.path(far.JobDir), "TINI_KILL_PROCESS_GROUP": "1"}
+		env = map[string]string{
+			"PATH":                    control.SystemPath,
+			"LANG":                    "C.UTF-8",
+			"HOME":                    s.path(far.JobDir),
+			"TINI_KILL_PROCESS_GROUP": "1",
+		}
 	}
 	for _, variable := range ofImage {
 		name, value, _ := strings.Cut(variable, "=")
@@ -70,7 +85,8 @@ func (s *session) environment(ofImage []string, info system.Info) (list []string
 		account = windowsAccount
 	}
 	sandbox.AddDefaults(env, account, s.CPUs, info.NCPU)
-	if env["JOB_DIR"] = s.path(far.JobDir); len(s.Inputs) > 0 {
+	env["JOB_DIR"] = s.path(far.JobDir)
+	if len(s.Inputs) > 0 {
 		env["JOB_INPUTS"] = s.path(far.InputsDir)
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
@@ -85,9 +101,15 @@ func (s *session) hostConfig(info system.Info) *container.HostConfig {
 		NetworkMode:   container.NetworkMode(s.Network),
 		RestartPolicy: container.RestartPolicy{Name: container.RestartPolicyDisabled},
 		// The other drivers change bytes that are not text. Rotation would drop what has not been read.
-		LogConfig: container.LogConfig{Type: "local", Config: map[string]string{"mode": "blocking", "max-size": "1000t", "max-file": "1", "compress": "false"}},
+		LogConfig: container.LogConfig{
+			Type:   "local",
+			Config: map[string]string{"mode": "blocking", "max-size": "1000t", "max-file": "1", "compress": "false"},
+		},
 		// An engine refuses more CPUs than it has.
-		Resources: container.Resources{Memory: s.MemoryBytes, NanoCPUs: int64(min(s.CPUs, float64(max(1, info.NCPU))) * 1e9)},
+		Resources: container.Resources{
+			Memory:   s.MemoryBytes,
+			NanoCPUs: int64(min(s.CPUs, float64(max(1, info.NCPU))) * 1e9),
+		},
 	}
 	if s.windows {
 		if s.Network == "bridge" {
@@ -95,8 +117,12 @@ func (s *session) hostConfig(info system.Info) *container.HostConfig {
 		}
 		return h
 	}
-	h.Init, h.CapDrop, h.SecurityOpt, h.IpcMode = new(true), []string{"ALL"}, []string{"no-new-privileges"}, container.IPCModePrivate
-	h.Tmpfs, h.MemorySwap = map[string]string{"/tmp": "exec,mode=1777"}, s.MemoryBytes
+	h.Init = new(true)
+	h.CapDrop = []string{"ALL"}
+	h.SecurityOpt = []string{"no-new-privileges"}
+	h.IpcMode = container.IPCModePrivate
+	h.Tmpfs = map[string]string{"/tmp": "exec,mode=1777"}
+	h.MemorySwap = s.MemoryBytes
 	h.ShmSize = cmp.Or(s.MemoryBytes, info.MemTotal/2) // by default it is 64 MB
 	if s.Pids > 0 {
 		h.PidsLimit = new(s.Pids + 1) // the init is not the job's
@@ -141,16 +167,24 @@ func (s *session) create(ctx context.Context, config *container.Config, host *co
 	var warnings []string
 	return s.do(ctx, func() error {
 		// A call that a stop had cut short could still make it, after its removal.
-		created, err := s.api.ContainerCreate(context.WithoutCancel(ctx), client.ContainerCreateOptions{Name: s.name, Config: config, HostConfig: host})
-		if warnings = append(warnings, created.Warnings...); err != nil && !errdefs.IsConflict(err) {
+		created, err := s.api.ContainerCreate(context.WithoutCancel(ctx), client.ContainerCreateOptions{
+			Name:       s.name,
+			Config:     config,
+			HostConfig: host,
+		})
+		warnings = append(warnings, created.Warnings...)
+		if err != nil && !errdefs.IsConflict(err) {
 			return err
 		}
 		made, err := s.api.ContainerInspect(ctx, s.name, client.ContainerInspectOptions{})
 		if errdefs.IsNotFound(err) { // the earlier try is still at it
 			return far.Broken(err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
-		} else if s.id = made.Container.ID; !keeps(made.Container.HostConfig, host) {
+		}
+		s.id = made.Container.ID
+		if !keeps(made.Container.HostConfig, host) {
 			return fmt.Errorf("the engine dropped one of its limits: %s", strings.Join(warnings, " "))
 		}
 		return nil

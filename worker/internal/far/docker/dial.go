@@ -44,13 +44,16 @@ var errCut = errors.New("the connection was cut")
 
 func newDialer(t Target, silence time.Duration) (_ *dialer, err error) {
 	d := &dialer{network: "unix", via: t.Via, silence: silence, open: map[*wire]bool{}}
-	if path, isSocket := strings.CutPrefix(t.Address, "unix://"); isSocket && strings.HasPrefix(path, "/") {
+	path, isSocket := strings.CutPrefix(t.Address, "unix://")
+	if isSocket && strings.HasPrefix(path, "/") {
 		d.address = path
 		return d, nil
-	} else if t.Address == "" || t.Address[0] == ':' && net.ParseIP(t.Address) == nil || strings.ContainsAny(t.Address, "/@") {
+	}
+	if t.Address == "" || t.Address[0] == ':' && net.ParseIP(t.Address) == nil || strings.ContainsAny(t.Address, "/@") {
 		return nil, errors.New("the engine's address must be unix:///PATH, HOST or HOST:PORT")
 	}
-	d.network, d.address = "tcp", far.Host{Address: t.Address}.Endpoint("2376")
+	d.network = "tcp"
+	d.address = far.Host{Address: t.Address}.Endpoint("2376")
 	host, _, _ := net.SplitHostPort(d.address)
 	d.tls, err = tlsConfig(t, host)
 	return d, err
@@ -61,7 +64,8 @@ func tlsConfig(t Target, host string) (*tls.Config, error) {
 	authorities := x509.NewCertPool()
 	if len(t.CA) == 0 || len(t.Cert) == 0 || len(t.Key) == 0 {
 		return nil, errors.New("an engine on TCP needs TLS: give its CA, and a client's certificate and key")
-	} else if !authorities.AppendCertsFromPEM(plain(t.CA)) {
+	}
+	if !authorities.AppendCertsFromPEM(plain(t.CA)) {
 		return nil, errors.New("the engine's CA is not a certificate in PEM")
 	}
 	own, err := tls.X509KeyPair(plain(t.Cert), plain(t.Key))
@@ -69,7 +73,8 @@ func tlsConfig(t Target, host string) (*tls.Config, error) {
 		return nil, fmt.Errorf("the client's certificate and key cannot be used: %w", err)
 	}
 	return &tls.Config{
-		ServerName: host, Certificates: []tls.Certificate{own},
+		ServerName:         host,
+		Certificates:       []tls.Certificate{own},
 		InsecureSkipVerify: true, // since the check below replaces it
 		VerifyConnection:   func(c tls.ConnectionState) error { return verify(c.PeerCertificates, authorities, host) },
 	}, nil
@@ -96,9 +101,11 @@ func (d *dialer) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	w, err := d.connect(ctx)
 	if err == nil && d.tls == nil {
 		return w, nil
-	} else if err == nil {
+	}
+	if err == nil {
 		secured := tls.Client(w, d.tls)
-		if err = secured.HandshakeContext(ctx); err == nil {
+		err = secured.HandshakeContext(ctx)
+		if err == nil {
 			return secured, nil
 		}
 		_ = w.Close()
@@ -122,7 +129,8 @@ func (d *dialer) connect(ctx context.Context) (w *wire, err error) {
 		probes := net.KeepAliveConfig{Enable: true, Idle: d.silence, Interval: d.silence / 2, Count: 4}
 		w.Conn, err = (&net.Dialer{KeepAliveConfig: probes}).DialContext(ctx, d.network, d.address)
 	} else if w.tunnel, err = d.login(ctx); err == nil {
-		if w.Conn, err = w.tunnel.DialContext(ctx, d.network, d.address); err != nil {
+		w.Conn, err = w.tunnel.DialContext(ctx, d.network, d.address)
+		if err != nil {
 			err = fmt.Errorf("%s cannot be reached from %s: %w", d.address, d.via.Address, err)
 		}
 	}
@@ -162,8 +170,10 @@ func alive(tunnel *ssh.Client) bool {
 // cut closes every connection.
 func (d *dialer) cut() {
 	d.mu.Lock()
-	tunnel, open := d.tunnel, d.open
-	d.tunnel, d.open = nil, map[*wire]bool{}
+	tunnel := d.tunnel
+	open := d.open
+	d.tunnel = nil
+	d.open = map[*wire]bool{}
 	d.mu.Unlock()
 	if tunnel != nil {
 		_ = tunnel.Close()

@@ -52,7 +52,8 @@ func platform(info system.Info) far.Platform {
 func (l *link) identify(ctx context.Context, want far.Platform) (system.Info, error) {
 	var result client.SystemInfoResult
 	if err := l.do(ctx, func() (err error) {
-		if _, err = l.api.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err == nil {
+		_, err = l.api.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
+		if err == nil {
 			result, err = l.api.Info(ctx, client.InfoOptions{})
 		}
 		return err

@@ -42,9 +42,13 @@ func (s *session) send(ctx context.Context) error {
 			packing.CloseWithError(err)
 			packed <- err
 		}()
-		_, err := s.api.CopyToContainer(ctx, s.id, client.CopyToContainerOptions{DestinationPath: root, Content: archive})
+		_, err := s.api.CopyToContainer(ctx, s.id, client.CopyToContainerOptions{
+			DestinationPath: root,
+			Content:         archive,
+		})
 		_ = archive.Close()
-		if ours := <-packed; ours != nil && !errors.Is(ours, io.ErrClosedPipe) {
+		ours := <-packed
+		if ours != nil && !errors.Is(ours, io.ErrClosedPipe) {
 			return ours
 		}
 		return err
@@ -53,7 +57,12 @@ func (s *session) send(ctx context.Context) error {
 
 func (s *session) pack(to io.Writer) error {
 	archive := tar.NewWriter(to)
-	if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: top, Mode: 0o755, ModTime: time.Now()}); err != nil {
+	if err := archive.WriteHeader(&tar.Header{
+		Typeflag: tar.TypeDir,
+		Name:     top,
+		Mode:     0o755,
+		ModTime:  time.Now(),
+	}); err != nil {
 		return err
 	}
 	if s.lingers {
@@ -72,17 +81,30 @@ func (s *session) pack(to io.Writer) error {
 
 // header gives the job its directory. Its inputs stay root's, for it to read and no more.
 func header(e far.Entry) *tar.Header {
-	h := &tar.Header{Typeflag: tar.TypeReg, Name: path.Join(top, e.Path), Mode: int64(e.Mode.Perm()), Size: e.Size, Linkname: e.Target, ModTime: e.ModTime, Format: tar.FormatPAX}
+	h := &tar.Header{
+		Typeflag: tar.TypeReg,
+		Name:     path.Join(top, e.Path),
+		Mode:     int64(e.Mode.Perm()),
+		Size:     e.Size,
+		Linkname: e.Target,
+		ModTime:  e.ModTime,
+		Format:   tar.FormatPAX,
+	}
 	switch {
 	case e.Mode.IsDir():
-		h.Typeflag, h.Mode = tar.TypeDir, h.Mode|0o700
+		h.Typeflag = tar.TypeDir
+		h.Mode = h.Mode | 0o700
 	case e.Mode.Type() == fs.ModeSymlink:
 		h.Typeflag = tar.TypeSymlink
 	case e.SameAs != "":
-		h.Typeflag, h.Linkname, h.Size = tar.TypeLink, path.Join(top, e.SameAs), 0
+		h.Typeflag = tar.TypeLink
+		h.Linkname = path.Join(top, e.SameAs)
+		h.Size = 0
 	}
-	if first, _, _ := strings.Cut(e.Path, "/"); first == far.JobDir {
-		h.Uid, h.Gid = nobody, nobody
+	first, _, _ := strings.Cut(e.Path, "/")
+	if first == far.JobDir {
+		h.Uid = nobody
+		h.Gid = nobody
 	} else {
 		h.Mode = 0o444 | h.Mode&0o100>>6*0o111
 	}
@@ -116,7 +138,8 @@ func unpack(archive *tar.Reader, sink *far.Sink) (rounded []far.Entry, _ error) 
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return rounded, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		e := far.Entry{Path: within(h.Name), Mode: h.FileInfo().Mode(), ModTime: h.ModTime, Target: h.Linkname}

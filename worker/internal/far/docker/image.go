@@ -76,7 +76,8 @@ func login(config []byte, domain string) (string, error) {
 			}
 			auth.Username, auth.Password, _ = strings.Cut(string(pair), ":")
 		}
-		auth.Auth, auth.ServerAddress = "", key
+		auth.Auth = ""
+		auth.ServerAddress = key
 		return authconfig.Encode(auth)
 	}
 	return "", nil

@@ -18,9 +18,11 @@ func (s *session) feed(ctx context.Context) error {
 	var attached client.ContainerAttachResult
 	if err := s.do(ctx, func() (err error) {
 		attached, err = s.api.ContainerAttach(ctx, s.id, client.ContainerAttachOptions{Stream: true, Stdin: true})
-		if _, unsent := errors.AsType[dialError](err); broken(err) && !unsent {
+		_, unsent := errors.AsType[dialError](err)
+		if broken(err) && !unsent {
 			return errInput
-		} else if err != nil && !unsent {
+		}
+		if err != nil && !unsent {
 			return fmt.Errorf("its input could not be sent: %w", err)
 		}
 		return err
@@ -34,9 +36,11 @@ func (s *session) feed(ctx context.Context) error {
 		_, err := io.Copy(io.Discard, attached.Reader)
 		closed <- err
 	}()
-	if running, err := s.running(ctx); err != nil {
+	running, err := s.running(ctx)
+	if err != nil {
 		return err
-	} else if !running { // the engine keeps an attachment to a job that was already over
+	}
+	if !running { // the engine keeps an attachment to a job that was already over
 		if len(closed) > 0 && <-closed != nil {
 			return errInput
 		}
@@ -52,7 +56,8 @@ func (s *session) feed(ctx context.Context) error {
 	}()
 	if <-closed != nil {
 		return errInput
-	} else if running, err := s.running(ctx); err != nil || !running || whole.Load() {
+	}
+	if running, err := s.running(ctx); err != nil || !running || whole.Load() {
 		return err
 	}
 	return errInput

@@ -44,7 +44,11 @@ func (s *session) packShim(archive *tar.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := archive.WriteHeader(&tar.Header{Name: path.Join(top, shimName), Mode: 0o755, Size: int64(len(program))}); err != nil {
+	if err := archive.WriteHeader(&tar.Header{
+		Name: path.Join(top, shimName),
+		Mode: 0o755,
+		Size: int64(len(program)),
+	}); err != nil {
 		return err
 	}
 	if _, err := archive.Write(program); err != nil {

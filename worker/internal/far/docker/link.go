@@ -43,11 +43,18 @@ func newLink(t Target, patience time.Duration, probing bool) (*link, error) {
 		return nil, err
 	}
 	// The dialer does the TLS, since the client would take an attachment past the tunnel.
-	var transport http.RoundTripper = &http.Transport{DialContext: d.dial, DisableCompression: true, MaxIdleConnsPerHost: 4}
+	var transport http.RoundTripper = &http.Transport{
+		DialContext:         d.dial,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 4,
+	}
 	if probing {
 		transport = bounded{transport}
 	}
-	api, err := client.New(client.WithHost(d.network+"://"+d.address), client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect}))
+	api, err := client.New(client.WithHost(d.network+"://"+d.address), client.WithHTTPClient(&http.Client{
+		Transport:     transport,
+		CheckRedirect: client.CheckRedirect,
+	}))
 	return &link{dialer: d, api: api, patience: far.NewPatience(patience)}, err
 }
 
@@ -65,9 +72,11 @@ func (l *link) do(ctx context.Context, step func() error) error {
 
 // broken tells the link's errors from the engine's answers.
 func broken(err error) bool {
-	if dial, ok := errors.AsType[dialError](err); ok {
+	dial, ok := errors.AsType[dialError](err)
+	if ok {
 		return !dial.lasting
-	} else if err == nil || isAlert(err) {
+	}
+	if err == nil || isAlert(err) {
 		return false
 	}
 	_, network := errors.AsType[*net.OpError](err)
@@ -77,9 +86,11 @@ func broken(err error) bool {
 
 // plain drops what the client says around an error of ours.
 func plain(err error) error {
-	if dial, ok := errors.AsType[dialError](err); ok {
+	dial, ok := errors.AsType[dialError](err)
+	if ok {
 		return dial
-	} else if err != nil && isAlert(err) {
+	}
+	if err != nil && isAlert(err) {
 		_, alert, _ := strings.Cut(err.Error(), "remote error: ")
 		return errors.New("the engine refused the client's certificate: " + alert)
 	}
@@ -90,7 +101,8 @@ func plain(err error) error {
 func (l *link) keepAlive(ctx context.Context) {
 	for far.Sleep(ctx, l.silence/3) == nil {
 		brief, cancel := context.WithTimeout(ctx, l.silence)
-		if _, err := l.api.Ping(brief, client.PingOptions{}); err != nil && errors.Is(brief.Err(), context.DeadlineExceeded) {
+		_, err := l.api.Ping(brief, client.PingOptions{})
+		if err != nil && errors.Is(brief.Err(), context.DeadlineExceeded) {
 			l.cut()
 		}
 		cancel()

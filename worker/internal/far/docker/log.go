@@ -61,7 +61,8 @@ type cursor struct {
 
 // resume returns the time to read from.
 func (c *cursor) resume() string {
-	if c.skip = c.records; c.unordered || c.records == 0 {
+	c.skip = c.records
+	if c.unordered || c.records == 0 {
 		return ""
 	}
 	c.skip = c.atLatest
@@ -74,16 +75,20 @@ func (c *cursor) Write(record []byte) (int, error) {
 	at, err := time.Parse(time.RFC3339Nano, string(stamp))
 	if err != nil {
 		return 0, fmt.Errorf("the log has a record without a time: %.40q", stamp)
-	} else if c.skip > 0 {
+	}
+	if c.skip > 0 {
 		if c.unordered || !at.Before(c.latest) {
 			c.skip--
 		}
 		return len(record), nil
 	}
-	if c.records++; at.Equal(c.latest) {
+	c.records++
+	if at.Equal(c.latest) {
 		c.atLatest++
 	} else {
-		c.unordered, c.latest, c.atLatest = c.unordered || at.Before(c.latest), at, 1
+		c.unordered = c.unordered || at.Before(c.latest)
+		c.latest = at
+		c.atLatest = 1
 	}
 	c.addRecord(data)
 	return len(record), nil
@@ -103,7 +108,10 @@ func (c *cursor) addRecord(data []byte) {
 
 func (c *cursor) add(data []byte) {
 	c.head = append(c.head, data[:min(len(data), headSize-len(c.head))]...)
-	c.pending, c.offset, c.inLine, c.unsure = append(c.pending, data...), c.offset+int64(len(data)), data[len(data)-1] != '\n', false
+	c.pending = append(c.pending, data...)
+	c.offset = c.offset + int64(len(data))
+	c.inLine = data[len(data)-1] != '\n'
+	c.unsure = false
 }
 
 func (s *stream) flush() error {
@@ -127,14 +135,19 @@ func (f flushing) Read(into []byte) (int, error) {
 
 func (s *session) readLog(ctx context.Context, one *stream, follow bool) error {
 	log, err := s.api.ContainerLogs(ctx, s.id, client.ContainerLogsOptions{
-		ShowStdout: !one.isStderr, ShowStderr: one.isStderr, Timestamps: true, Since: one.resume(), Follow: follow,
+		ShowStdout: !one.isStderr,
+		ShowStderr: one.isStderr,
+		Timestamps: true,
+		Since:      one.resume(),
+		Follow:     follow,
 	})
 	if err != nil {
 		return err
 	}
 	defer log.Close()
 	before := one.records
-	if _, err = stdcopy.StdCopy(&one.cursor, &one.cursor, flushing{log, one}); one.records > before {
+	_, err = stdcopy.StdCopy(&one.cursor, &one.cursor, flushing{log, one})
+	if one.records > before {
 		s.patience.Reached()
 	}
 	return cmp.Or(one.flush(), err)
@@ -149,9 +162,11 @@ func (s *session) follow(running context.Context, one *stream) {
 
 // drain copies the rest, once the job is over.
 func (s *session) drain(ctx context.Context, one *stream) error {
-	if err := s.do(ctx, func() error { return s.readLog(ctx, one, false) }); err != nil {
+	err := s.do(ctx, func() error { return s.readLog(ctx, one, false) })
+	if err != nil {
 		return fmt.Errorf("its output could not be read: %w", err)
-	} else if one.skip > 0 {
+	}
+	if one.skip > 0 {
 		return errShortLog
 	}
 	return nil

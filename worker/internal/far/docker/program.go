@@ -21,10 +21,14 @@ import (
 // checkProgram looks for it beforehand, since the engine starts only the init, which then fails as a job might.
 func (s *session) checkProgram(ctx context.Context, config *container.Config) error {
 	places := []string{s.program}
-	refusal := &control.StartError{Fault: sandbox.NotFound, Message: fmt.Sprintf("%.200s does not exist in the image; check the path", s.program)}
+	refusal := &control.StartError{
+		Fault:   sandbox.NotFound,
+		Message: fmt.Sprintf("%.200s does not exist in the image; check the path", s.program),
+	}
 	if !strings.Contains(s.program, "/") {
 		search := config.Env[slices.IndexFunc(config.Env, func(v string) bool { return strings.HasPrefix(v, "PATH=") })]
-		places, refusal.Message = nil, fmt.Sprintf("%.200s is not in the job's PATH", s.program)
+		places = nil
+		refusal.Message = fmt.Sprintf("%.200s is not in the job's PATH", s.program)
 		for dir := range strings.SplitSeq(strings.TrimPrefix(search, "PATH="), ":") {
 			places = append(places, path.Join(dir, s.program))
 		}
@@ -36,10 +40,14 @@ func (s *session) checkProgram(ctx context.Context, config *container.Config) er
 		mode, err := s.mode(ctx, place)
 		if errdefs.IsNotFound(err) {
 			continue
-		} else if err != nil || mode.IsRegular() && mode&0o111 != 0 {
+		}
+		if err != nil || mode.IsRegular() && mode&0o111 != 0 {
 			return ctx.Err() // in doubt, the init will tell
 		}
-		refusal = &control.StartError{Fault: sandbox.NotExecutable, Message: fmt.Sprintf("%.200s is not executable", s.program)}
+		refusal = &control.StartError{
+			Fault:   sandbox.NotExecutable,
+			Message: fmt.Sprintf("%.200s is not executable", s.program),
+		}
 	}
 	return refusal
 }
@@ -48,7 +56,8 @@ func (s *session) checkProgram(ctx context.Context, config *container.Config) er
 func (s *session) mode(ctx context.Context, place string) (fs.FileMode, error) {
 	var found client.ContainerStatPathResult
 	err := s.do(ctx, func() (err error) {
-		if found, err = s.api.ContainerStatPath(ctx, s.id, client.ContainerStatPathOptions{Path: place}); err == nil && found.Stat.LinkTarget != "" {
+		found, err = s.api.ContainerStatPath(ctx, s.id, client.ContainerStatPathOptions{Path: place})
+		if err == nil && found.Stat.LinkTarget != "" {
 			found, err = s.api.ContainerStatPath(ctx, s.id, client.ContainerStatPathOptions{Path: found.Stat.LinkTarget})
 		}
 		return err
@@ -64,9 +73,15 @@ func (s *session) execFailure(code int, stderr []byte) *control.StartError {
 	if said == nil || string(said[1]) != s.program || code != 1 && code != 126 && code != 127 {
 		return nil
 	}
-	failure := &control.StartError{Fault: sandbox.NotExecutable, Message: fmt.Sprintf("cannot execute %.200s: %.100s", s.program, bytes.ToLower(said[2]))}
+	failure := &control.StartError{
+		Fault:   sandbox.NotExecutable,
+		Message: fmt.Sprintf("cannot execute %.200s: %.100s", s.program, bytes.ToLower(said[2])),
+	}
 	if code == 127 {
-		failure = &control.StartError{Fault: sandbox.NotFound, Message: fmt.Sprintf("%.200s names an interpreter that does not exist; check its #! line, also for Windows line endings", s.program)}
+		failure = &control.StartError{
+			Fault:   sandbox.NotFound,
+			Message: fmt.Sprintf("%.200s names an interpreter that does not exist; check its #! line, also for Windows line endings", s.program),
+		}
 	}
 	return failure
 }
@@ -74,8 +89,10 @@ func (s *session) execFailure(code int, stderr []byte) *control.StartError {
 // startFailure words the engine's refusal. On Windows, which has no init, that may be of the program.
 func (s *session) startFailure(refusal error) *control.StartError {
 	failure := &control.StartError{Message: "the engine could not start it: " + refusal.Error()}
-	if text := failure.Message; s.windows && strings.Contains(text, "CreateProcess") {
-		if failure.Fault = sandbox.NotExecutable; strings.Contains(text, "cannot find the") {
+	text := failure.Message
+	if s.windows && strings.Contains(text, "CreateProcess") {
+		failure.Fault = sandbox.NotExecutable
+		if strings.Contains(text, "cannot find the") {
 			failure.Fault = sandbox.NotFound
 		}
 	}

@@ -40,9 +40,12 @@ type session struct {
 // Open is a [far.Opener] for a target that is a [Target].
 func Open(job far.Job) (_ far.Session, err error) {
 	s := &session{Job: job, streams: [2]*stream{{to: job.Out}, {to: job.Err, isStderr: true}}}
-	if err := json.Unmarshal(job.Target, &s.target); err != nil {
+	err = json.Unmarshal(job.Target, &s.target)
+	if err != nil {
 		return nil, err
-	} else if s.link, err = newLink(s.target, job.LostAfter, false); err != nil {
+	}
+	s.link, err = newLink(s.target, job.LostAfter, false)
+	if err != nil {
 		return nil, err
 	}
 	var lasting context.Context
@@ -106,7 +109,8 @@ func (s *session) Start(ctx context.Context) error {
 	return s.do(ctx, func() error {
 		state, err := s.state(ctx)
 		if err == nil && state.Status == container.StateCreated && refusal == nil {
-			if _, err = s.api.ContainerStart(ctx, s.id, client.ContainerStartOptions{}); broken(err) {
+			_, err = s.api.ContainerStart(ctx, s.id, client.ContainerStartOptions{})
+			if broken(err) {
 				return err
 			}
 			refusal = err
@@ -114,7 +118,9 @@ func (s *session) Start(ctx context.Context) error {
 		}
 		if err != nil {
 			return err
-		} else if s.startedAt = state.StartedAt; state.Status == container.StateCreated && refusal != nil {
+		}
+		s.startedAt = state.StartedAt
+		if state.Status == container.StateCreated && refusal != nil {
 			return s.startFailure(refusal)
 		}
 		return refusal
@@ -125,7 +131,9 @@ func (s *session) Signal(ctx context.Context, kill bool) error {
 	if kill {
 		s.killed.Store(true)
 		return s.signal(ctx, "KILL")
-	} else if err := s.signal(ctx, "TERM"); err != nil || s.windows {
+	}
+	err := s.signal(ctx, "TERM")
+	if err != nil || s.windows {
 		return err
 	}
 	return s.signal(ctx, "CONT")
@@ -136,7 +144,9 @@ func (s *session) signal(ctx context.Context, name string) error {
 		_, refusal := s.api.ContainerKill(ctx, s.id, client.ContainerKillOptions{Signal: name})
 		if refusal == nil || broken(refusal) {
 			return refusal
-		} else if state, err := s.state(ctx); err != nil || !state.Running {
+		}
+		state, err := s.state(ctx)
+		if err != nil || !state.Running {
 			return err
 		}
 		return refusal

@@ -58,14 +58,16 @@ type tapSide struct {
 
 func (side *tapSide) Write(data []byte) (int, error) {
 	t := side.tap
-	if side.last = append(side.last[:0], data[max(0, len(data)-1):]...); t.broke {
+	side.last = append(side.last[:0], data[max(0, len(data)-1):]...)
+	if t.broke {
 		return len(data), nil
 	}
 	select {
 	case t.pieces <- piece{side.stream, side.count, bytes.Clone(data)}:
 	default:
 	}
-	if side.count += int64(len(data)); side.count > tapped && !t.toEnd {
+	side.count += int64(len(data))
+	if side.count > tapped && !t.toEnd {
 		return 0, errEnough
 	}
 	return len(data), nil
@@ -77,7 +79,11 @@ func (s *session) attach(ctx context.Context) (client.ContainerAttachResult, err
 
 // openTap comes before the start, so that its offsets are the log's.
 func (s *session) openTap(ctx context.Context) error {
-	t := &tap{toEnd: versions.LessThan(s.api.ClientVersion(), "1.42"), pieces: make(chan piece, 128), done: make(chan struct{})}
+	t := &tap{
+		toEnd:  versions.LessThan(s.api.ClientVersion(), "1.42"),
+		pieces: make(chan piece, 128),
+		done:   make(chan struct{}),
+	}
 	s.tap, t.sides = t, [2]tapSide{{tap: t, stream: s.streams[0]}, {tap: t, stream: s.streams[1]}}
 	var attached client.ContainerAttachResult
 	if err := s.do(ctx, func() (err error) {
@@ -105,7 +111,8 @@ func (s *session) openTap(ctx context.Context) error {
 func (t *tap) read(attached client.ContainerAttachResult) bool {
 	defer attached.Close()
 	_, err := stdcopy.StdCopy(&t.sides[0], &t.sides[1], attached.Reader)
-	if t.ended = err == nil; t.ended || errors.Is(err, errEnough) {
+	t.ended = err == nil
+	if t.ended || errors.Is(err, errEnough) {
 		return false
 	}
 	t.broke, t.sides[0].last, t.sides[1].last = true, nil, nil
@@ -119,7 +126,8 @@ func (s *session) reattach(ctx context.Context) (client.ContainerAttachResult, b
 		state, unknown := s.state(ctx)
 		if err == nil && unknown == nil && state.Running {
 			return attached, true
-		} else if err == nil {
+		}
+		if err == nil {
 			attached.Close()
 		}
 		if unknown != nil && !broken(unknown) || unknown == nil && state.Status == container.StateExited {
@@ -151,7 +159,8 @@ func (s *session) checkOutput(ctx context.Context, keptUp bool, state *container
 
 // settle writes the stream's last newline, if the log has dropped that.
 func (side *tapSide) settle() error {
-	one, known := side.stream, side.tap.ended && len(side.last) > 0
+	one := side.stream
+	known := side.tap.ended && len(side.last) > 0
 	if one.unsure && (side.count > one.offset || known && side.last[0] == '\n') {
 		one.add([]byte("\n"))
 	} else if one.unsure && !known && side.tap.toEnd {
@@ -167,7 +176,8 @@ func (side *tapSide) settle() error {
 func (s *session) checkDrained(ctx context.Context, state *container.State) error {
 	past, err := s.history(ctx)
 	finished, _ := time.Parse(time.RFC3339Nano, state.FinishedAt)
-	if done := s.find(past, events.ActionDie); err == nil && (done == nil || time.Unix(0, done.TimeNano).Sub(finished) >= drainTime) {
+	done := s.find(past, events.ActionDie)
+	if err == nil && (done == nil || time.Unix(0, done.TimeNano).Sub(finished) >= drainTime) {
 		return errors.New("the link was stalled when it ended, so the engine may have dropped the last of its output")
 	}
 	return err

@@ -60,7 +60,8 @@ func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) 
 	}
 	if ctx.Err() != nil {
 		return control.Exit{}, context.Cause(ctx)
-	} else if err != nil {
+	}
+	if err != nil {
 		return control.Exit{}, err
 	}
 	exit := s.exit(state, oom)
@@ -72,7 +73,8 @@ func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) 
 
 func (s *session) awaitEnd(ctx context.Context) (state *container.State, _ error) {
 	err := s.do(ctx, func() (err error) {
-		if state, err = s.state(ctx); err == nil && state.Running {
+		state, err = s.state(ctx)
+		if err == nil && state.Running {
 			s.patience.Reached()
 			waiting := s.api.ContainerWait(ctx, s.id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
 			select {
@@ -109,7 +111,8 @@ func (s *session) checkWitness(ctx context.Context, state *container.State) erro
 
 // awaitCopies returns once the input is known to have arrived, and all the output has.
 func (s *session) awaitCopies(ctx context.Context, copying *sync.WaitGroup, state *container.State) error {
-	keptUp, copied := s.tap.keptUp(), make(chan error, 1)
+	keptUp := s.tap.keptUp()
+	copied := make(chan error, 1)
 	go func() {
 		copying.Wait()
 		copied <- s.checkOutput(ctx, keptUp, state)
@@ -145,7 +148,9 @@ func (s *session) exit(state *container.State, oom <-chan struct{}) control.Exit
 	exit := control.Exit{Code: state.ExitCode}
 	if s.windows {
 		return control.Exit{Code: int(int32(exit.Code))} // signed, as Windows shows it
-	} else if failure := s.execFailure(exit.Code, s.streams[1].head); failure != nil && s.streams[0].offset == 0 {
+	}
+	failure := s.execFailure(exit.Code, s.streams[1].head)
+	if failure != nil && s.streams[0].offset == 0 {
 		return control.Exit{StartError: failure}
 	}
 	if s.MemoryBytes > 0 && exit.Code == killedCode && !state.OOMKilled && !s.killed.Load() {

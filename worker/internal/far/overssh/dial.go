@@ -36,7 +36,8 @@ func Dial(ctx context.Context, host far.Host, silence time.Duration) (*ssh.Clien
 		return err
 	}
 	client, err := handshake(ctx, address, config, silence)
-	switch _, unknownKind := errors.AsType[*ssh.AlgorithmNegotiationError](err); {
+	_, unknownKind := errors.AsType[*ssh.AlgorithmNegotiationError](err)
+	switch {
 	case refusal.Load() != nil:
 		return nil, *refusal.Load()
 	case unknownKind:

@@ -51,9 +51,11 @@ func (s *session) put(c *conn, e far.Entry, content io.ReadSeeker) error {
 	if e.SameAs != "" && c.Link(s.path(e.SameAs), to) == nil { // a server that cannot link gets a copy
 		return nil
 	}
-	if err := c.writeContent(to, e, content); err != nil {
+	err := c.writeContent(to, e, content)
+	if err != nil {
 		return err
-	} else if err := c.Chtimes(to, e.ModTime, e.ModTime); err != nil {
+	}
+	if err := c.Chtimes(to, e.ModTime, e.ModTime); err != nil {
 		return err
 	}
 	return c.Chmod(to, e.Mode|0o600)
@@ -134,11 +136,14 @@ func (s *session) fetchDir(ctx context.Context, sink *far.Sink, found details, d
 		}
 		e := far.Entry{Path: path.Join(dir, info.Name()), Mode: info.Mode(), ModTime: info.ModTime()}
 		found.complete(&e)
-		if err := s.do(ctx, func(c *conn) error { return c.get(path.Join(from, info.Name()), e, sink) }); err != nil {
+		err := s.do(ctx, func(c *conn) error { return c.get(path.Join(from, info.Name()), e, sink) })
+		if err != nil {
 			return fmt.Errorf("%.200q: %w", e.Path, err)
-		} else if !info.IsDir() {
+		}
+		if !info.IsDir() {
 			continue
-		} else if err := s.fetchDir(ctx, sink, found, e.Path); err != nil {
+		}
+		if err := s.fetchDir(ctx, sink, found, e.Path); err != nil {
 			return err
 		}
 	}
@@ -147,7 +152,8 @@ func (s *session) fetchDir(ctx context.Context, sink *far.Sink, found details, d
 
 func (c *conn) get(from string, e far.Entry, sink *far.Sink) (err error) {
 	if e.Mode.Type() == fs.ModeSymlink {
-		if e.Target, err = c.ReadLink(from); err != nil {
+		e.Target, err = c.ReadLink(from)
+		if err != nil {
 			return err
 		}
 	} else if e.Mode.IsRegular() && e.SameAs == "" {

@@ -113,7 +113,8 @@ func parseKnownHosts(text string) (ssh.HostKeyCallback, error) {
 // entries returns the host's keys and authorities, which the library lists when it is shown a key that is nobody's.
 func (k *knownHosts) entries() []knownhosts.KnownKey {
 	nobodys, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
-	if known, ok := errors.AsType[*knownhosts.KeyError](k.check(k.address, &net.TCPAddr{}, nobodys)); ok {
+	known, ok := errors.AsType[*knownhosts.KeyError](k.check(k.address, &net.TCPAddr{}, nobodys))
+	if ok {
 		return known.Want
 	}
 	return nil

@@ -48,9 +48,11 @@ func (l *link) do(ctx context.Context, step func(*conn) error) error {
 			return err
 		}
 		defer context.AfterFunc(ctx, func() { l.drop(c) })()
-		if err = step(c); err == nil {
+		err = step(c)
+		if err == nil {
 			return nil
-		} else if _, dead := c.RealPath("."); dead == nil {
+		}
+		if _, dead := c.RealPath("."); dead == nil {
 			return err
 		}
 		l.drop(c)
@@ -72,7 +74,8 @@ func (l *link) connect(ctx context.Context) (*conn, error) {
 	files, err := sftp.NewClient(client, sftp.UseConcurrentWrites(true))
 	if err != nil {
 		_, _, dead := client.SendRequest("keepalive@openssh.com", true, nil)
-		if _ = client.Close(); dead != nil {
+		_ = client.Close()
+		if dead != nil {
 			return nil, far.Broken(err)
 		}
 		return nil, fmt.Errorf("%s gives no SFTP, or the account's login prints something: %w", l.host.Address, err)

@@ -81,7 +81,8 @@ func (s *session) settle(c *conn, name string) error {
 	dir, err := c.run(fmt.Sprintf("umask 077; mkdir -p -- %s/%s && cd -- %[1]s/%[2]s && pwd", base, name))
 	if err != nil {
 		return fmt.Errorf("cannot make a directory in %s: %w", base, err)
-	} else if !path.IsAbs(dir) || path.Base(dir) != name { // it will be removed
+	}
+	if !path.IsAbs(dir) || path.Base(dir) != name { // it will be removed
 		return fmt.Errorf("sh gave %.100q as the directory's path", dir)
 	}
 	s.dir = dir
@@ -118,7 +119,9 @@ func (s *session) runner() string {
 	if strings.Contains(s.Program, "=") { // env would take it for a variable
 		args = append(args, "/bin/sh", "-c", `exec "$0" "$@"`)
 	}
-	search, fed, errorsTo := "$PATH", "no", 5
+	search := "$PATH"
+	fed := "no"
+	errorsTo := 5
 	if own, set := env["PATH"]; set {
 		search = shellescape.Quote(own)
 	}
@@ -171,7 +174,8 @@ func (s *session) Start(ctx context.Context) error {
 	}
 	seen, err := s.await(ctx, func(l listing) bool { return l.has("begun") || l.has("swept") })
 	if err == nil && !seen.has("begun") {
-		if seen, err = s.list(ctx); err == nil && !seen.has("begun") {
+		seen, err = s.list(ctx)
+		if err == nil && !seen.has("begun") {
 			return s.refusal(seen)
 		}
 	}
@@ -180,7 +184,8 @@ func (s *session) Start(ctx context.Context) error {
 
 func (s *session) refusal(seen listing) *control.StartError {
 	where := " on " + s.host.Address
-	switch why := seen.suffix("refused."); why {
+	why := seen.suffix("refused.")
+	switch why {
 	case "unlisted":
 		return &control.StartError{Fault: sandbox.NotFound, Message: s.Program + " is not in the job's PATH" + where}
 	case "missing":

@@ -74,12 +74,14 @@ func (s *session) copy(ctx context.Context, prefix string, to io.Writer) error {
 	var offset, afterSweep int64
 	var idle time.Duration
 	for number, buffer := 0, make([]byte, piece); idle < straggle && afterSweep < mostSpool; {
-		name, next := prefix+strconv.Itoa(number), prefix+strconv.Itoa(number+1)
+		name := prefix + strconv.Itoa(number)
+		next := prefix + strconv.Itoa(number+1)
 		seen, changed := s.seen.Watch()
 		if seen.err != nil {
 			return seen.err
 		}
-		more, whole := seen.has(next), seen.has(next) || seen.has(prefix+"end")
+		more := seen.has(next)
+		whole := seen.has(next) || seen.has(prefix+"end")
 		if !whole && seen.sizes[name] <= offset {
 			began := time.Now()
 			select {
@@ -97,19 +99,25 @@ func (s *session) copy(ctx context.Context, prefix string, to io.Writer) error {
 		n, err := s.readAt(ctx, name, want, offset)
 		if err != nil {
 			return fmt.Errorf("its output could not be read: %w", err)
-		} else if _, err := to.Write(want[:n]); err != nil {
+		}
+		if _, err := to.Write(want[:n]); err != nil {
 			return err
 		}
-		if offset += int64(n); seen.has("swept") {
+		offset += int64(n)
+		if seen.has("swept") {
 			afterSweep += int64(n)
 		}
-		if s.poke(); !whole || n == len(want) {
+		s.poke()
+		if !whole || n == len(want) {
 			continue
-		} else if !more && offset < segment {
+		}
+		if !more && offset < segment {
 			return nil
 		}
-		number, offset = number+1, 0
-		if err := s.do(ctx, func(c *conn) error { return c.Remove(s.path(name)) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		number = number + 1
+		offset = 0
+		err = s.do(ctx, func(c *conn) error { return c.Remove(s.path(name)) })
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -143,7 +151,8 @@ func (s *session) feed(ctx context.Context) {
 			return
 		}
 		n, _ = s.In.Read(buffer)
-		suffix, written := strconv.Itoa(number), false
+		suffix := strconv.Itoa(number)
+		written := false
 		if err := s.do(ctx, func(c *conn) error {
 			if !written {
 				if err := c.writeFile(s.path("in."+suffix), bytes.NewReader(buffer[:n])); err != nil {

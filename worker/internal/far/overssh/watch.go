@@ -95,12 +95,14 @@ func (s *session) watch(ctx context.Context) {
 	for pause := firstPause; ; {
 		l, err := s.list(ctx)
 		if err == nil && l.has("pulse") {
-			pulseless, err = 0, s.do(ctx, func(c *conn) error { return c.Remove(s.path("pulse")) })
+			pulseless = 0
+			err = s.do(ctx, func(c *conn) error { return c.Remove(s.path("pulse")) })
 		} else if err == nil && pulseless > s.LostAfter+2*time.Second {
 			err = errors.New("the shell that kept it on the other machine is gone, as after a reboot")
 		}
 		l.err = err
-		if s.publish(l); err != nil {
+		s.publish(l)
+		if err != nil {
 			return
 		}
 		began := time.Now()

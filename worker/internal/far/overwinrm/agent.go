@@ -63,7 +63,11 @@ type refusal string
 func (r refusal) Error() string { return fmt.Sprintf("%.300q", string(r)) }
 
 func newAgent(host far.Host, lostAfter time.Duration) *agent {
-	return &agent{shell: shell{service: service{host: host}}, lostAfter: lostAfter, patience: far.NewPatience(lostAfter)}
+	return &agent{
+		shell:     shell{service: service{host: host}},
+		lostAfter: lostAfter,
+		patience:  far.NewPatience(lostAfter),
+	}
 }
 
 // timeout is short enough to notice a silent link, and mend it, before the script gives up on us.
@@ -82,7 +86,8 @@ func (a *agent) launch(ctx context.Context) error {
 		if err := a.open(ctx, a.lostAfter+2*time.Minute, command); err != nil {
 			return err
 		}
-		a.number, a.unread = 1, nil
+		a.number = 1
+		a.unread = nil
 		found, err := a.ask(ctx, encode(processScript+filesScript+agentScript)+a.line("hello"))
 		switch {
 		case errors.Is(err, errGone):
@@ -94,7 +99,11 @@ func (a *agent) launch(ctx context.Context) error {
 		case len(found) != 4:
 			return errMalformed
 		}
-		a.machine = machine{far.Platform{OS: strings.TrimSuffix(found[0], "_NT"), Arch: found[1], Shell: "powershell"}, found[2], found[3]}
+		a.machine = machine{far.Platform{
+			OS:    strings.TrimSuffix(found[0], "_NT"),
+			Arch:  found[1],
+			Shell: "powershell",
+		}, found[2], found[3]}
 		return nil
 	})
 	if err != nil {
@@ -112,7 +121,8 @@ func (a *agent) call(ctx context.Context, fields int, verb string, args ...any) 
 	line := a.line(verb, args...)
 	err := a.patience.Try(ctx, func() (err error) {
 		reply, err = a.ask(ctx, line)
-		if _, answered := errors.AsType[refusal](err); answered || errors.Is(err, errGone) {
+		_, answered := errors.AsType[refusal](err)
+		if answered || errors.Is(err, errGone) {
 			return err
 		}
 		return far.Broken(err) // even a refused login, since the job may be running
@@ -142,13 +152,15 @@ func (a *agent) ask(ctx context.Context, line string) ([]string, error) {
 	}
 	// After a fault the output tells more: the script has ended, or waits for us to take an old reply.
 	unsent := a.send(ctx, a.timeout(), line)
-	if _, answered := errors.AsType[*fault](unsent); unsent != nil && !answered {
+	_, answered := errors.AsType[*fault](unsent)
+	if unsent != nil && !answered {
 		return nil, unsent
 	}
 	for began := time.Now(); len(a.unread) < maxLine && time.Since(began) < 10*a.timeout(); {
 		output, err := a.receive(ctx, a.timeout())
 		a.unread = append(a.unread, output...)
-		switch reply := a.takeReply(); {
+		reply := a.takeReply()
+		switch {
 		case len(reply) > 0 && reply[0] == "ok":
 			return reply[1:], nil
 		case len(reply) > 0:

@@ -46,7 +46,9 @@ func (s *session) put(ctx context.Context, e far.Entry, content io.Reader, buffe
 		n, err := io.ReadFull(content, buffer)
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			return err
-		} else if _, err := s.call(ctx, 0, "put", e.Path, first, ticksOf(e.ModTime), string(buffer[:n])); err != nil || n < len(buffer) {
+		}
+		_, err = s.call(ctx, 0, "put", e.Path, first, ticksOf(e.ModTime), string(buffer[:n]))
+		if err != nil || n < len(buffer) {
 			return err
 		}
 	}
@@ -64,9 +66,12 @@ func (s *session) Fetch(ctx context.Context, sink *far.Sink) error {
 				e, err := parseEntry(dirs[0], listed)
 				if err != nil {
 					return err
-				} else if err := sink.Put(e, s.reader(ctx, path.Join(far.JobDir, e.Path))); err != nil {
+				}
+				err = sink.Put(e, s.reader(ctx, path.Join(far.JobDir, e.Path)))
+				if err != nil {
 					return fmt.Errorf("%.200q: %w", e.Path, err)
-				} else if e.Mode.IsDir() {
+				}
+				if e.Mode.IsDir() {
 					dirs = append(dirs, e.Path)
 				}
 			}
@@ -81,9 +86,11 @@ func parseEntry(dir string, fields []string) (far.Entry, error) {
 		return far.Entry{}, errMalformed
 	}
 	e := far.Entry{Path: path.Join(dir, fields[0]), Mode: 0o644}
-	if err := checkName(fields[0]); err != nil { // to open it would reach another file, or a device
+	err := checkName(fields[0])
+	if err != nil { // to open it would reach another file, or a device
 		return e, fmt.Errorf("%.200q: %w", strings.TrimPrefix(dir+"/"+fields[0], "/"), err)
-	} else if fields[1] == "True" {
+	}
+	if fields[1] == "True" {
 		e.Mode = fs.ModeDir | 0o755
 	}
 	changed, err := strconv.ParseInt(fields[2], 10, 64)
@@ -101,7 +108,8 @@ func (f readerFunc) Read(into []byte) (int, error) { return f(into) }
 // reader reads a file there, and asks for nothing until it is read.
 func (a *agent) reader(ctx context.Context, name string) io.Reader {
 	var held strings.Reader
-	offset, more := 0, true
+	offset := 0
+	more := true
 	return readerFunc(func(into []byte) (int, error) {
 		if held.Len() == 0 && more {
 			reply, err := a.call(ctx, 1, "get", name, offset, piece)
@@ -109,7 +117,8 @@ func (a *agent) reader(ctx context.Context, name string) io.Reader {
 				return 0, err
 			}
 			held.Reset(reply[0])
-			offset, more = offset+held.Len(), held.Len() == piece
+			offset = offset + held.Len()
+			more = held.Len() == piece
 		}
 		return held.Read(into)
 	})

@@ -47,9 +47,11 @@ func checkFiles(job far.Job) error {
 	seen := map[string]string{}
 	return job.Walk(func(e far.Entry, _ io.ReadSeeker) error {
 		folded := strings.ToUpper(e.Path)
-		if err := checkEntry(e); err != nil {
+		err := checkEntry(e)
+		if err != nil {
 			return fmt.Errorf("%.200q: %w", e.Path, err)
-		} else if other, clash := seen[folded]; clash {
+		}
+		if other, clash := seen[folded]; clash {
 			return fmt.Errorf("%.200q and %.200q are one name on Windows, which ignores case; rename one", other, e.Path)
 		}
 		seen[folded] = e.Path

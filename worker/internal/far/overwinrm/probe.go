@@ -22,7 +22,8 @@ func visit(ctx context.Context, host far.Host, use func(*agent) error) error {
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 	defer cancel()
 	_ = a.delete(closing, startTimeout)
-	if a.hangUp(); err != nil {
+	a.hangUp()
+	if err != nil {
 		return fmt.Errorf("%s: %w", host.Address, err)
 	}
 	return nil
@@ -40,9 +41,11 @@ func Probe(ctx context.Context, host far.Host) (version string, _ error) {
 // ReadFile returns a small file. A relative path starts from the account's profile.
 func ReadFile(ctx context.Context, host far.Host, path string) (data []byte, _ error) {
 	if err := visit(ctx, host, func(a *agent) (err error) {
-		if data, err = io.ReadAll(io.LimitReader(a.reader(ctx, path), maxFile+1)); err != nil {
+		data, err = io.ReadAll(io.LimitReader(a.reader(ctx, path), maxFile+1))
+		if err != nil {
 			return fmt.Errorf("cannot read %s: %w", path, err)
-		} else if len(data) > maxFile {
+		}
+		if len(data) > maxFile {
 			return fmt.Errorf("%s is larger than the limit of 1MiB", path)
 		}
 		return nil

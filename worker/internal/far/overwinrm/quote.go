@@ -28,10 +28,12 @@ var (
 func commandLine(program string, args []string, cmd string) (_, arguments string, err error) {
 	limit := maxCommand
 	if batchFile.MatchString(program) {
-		if arguments, err = quoteBatch(program, args); err != nil {
+		arguments, err = quoteBatch(program, args)
+		if err != nil {
 			return "", "", err
 		}
-		program, limit = cmd, maxBatchCommand
+		program = cmd
+		limit = maxBatchCommand
 	} else {
 		words := make([]string, len(args))
 		for i, arg := range args {
@@ -57,11 +59,14 @@ func quote(arg string) string {
 func quoteBatch(program string, args []string) (string, error) {
 	words := append([]string{program}, args...)
 	for i, word := range words {
-		if found := batchSyntax.FindString(word); found != "" {
+		found := batchSyntax.FindString(word)
+		if found != "" {
 			return "", fmt.Errorf("%.100q cannot be passed safely to a batch file, since cmd.exe acts on %q; use a variable or a file", word, found)
-		} else if i > 0 && batchPlain.MatchString(word) {
+		}
+		if i > 0 && batchPlain.MatchString(word) {
 			continue
-		} else if strings.HasSuffix(word, `\`) { // a program that it is handed on to would miss the closing quote
+		}
+		if strings.HasSuffix(word, `\`) { // a program that it is handed on to would miss the closing quote
 			return "", fmt.Errorf("%.100q cannot be passed safely to a batch file, since it needs quotes and ends with a backslash; leave that out", word)
 		}
 		words[i] = `"` + word + `"`

@@ -43,18 +43,24 @@ func Open(job far.Job) (far.Session, error) {
 }
 
 func (s *session) Prepare(ctx context.Context) error {
-	if err := cmp.Or(checkEnv(s.Env), checkFiles(s.Job)); err != nil {
+	err := cmp.Or(checkEnv(s.Env), checkFiles(s.Job))
+	if err != nil {
 		return err
-	} else if err := s.launch(ctx); err != nil {
+	}
+	if err := s.launch(ctx); err != nil {
 		return fmt.Errorf("%s: %w", s.host.Address, err)
 	}
 	// It is short, since Windows allows a path 260 characters.
 	s.dirName = strings.ToLower(rand.Text()[:16])
-	if err := s.settle(ctx); err != nil {
+	err = s.settle(ctx)
+	if err != nil {
 		return fmt.Errorf("cannot make a directory on %s: %w", s.host.Address, err)
-	} else if _, err := s.call(ctx, 0, "contain"); err != nil {
+	}
+	_, err = s.call(ctx, 0, "contain")
+	if err != nil {
 		return fmt.Errorf("cannot make a job object on %s: %w", s.host.Address, err)
-	} else if err := s.sendFiles(ctx); err != nil {
+	}
+	if err := s.sendFiles(ctx); err != nil {
 		return fmt.Errorf("its files could not be sent to %s: %w", s.host.Address, err)
 	}
 	return nil
@@ -63,7 +69,8 @@ func (s *session) Prepare(ctx context.Context) error {
 func (s *session) settle(ctx context.Context) error {
 	paths, err := s.call(ctx, 2, "settle", cmp.Or(s.host.Dir, ".jobd"), s.dirName, (s.LostAfter + 2*time.Second).Milliseconds(), far.JobDir, far.InputsDir)
 	if err == nil {
-		s.jobDir, s.inputs = paths[0], paths[1]
+		s.jobDir = paths[0]
+		s.inputs = paths[1]
 	}
 	return err
 }
@@ -81,7 +88,10 @@ func (s *session) Start(ctx context.Context) error {
 	if reply[0] == "2" || reply[0] == "3" { // ERROR_FILE_NOT_FOUND and ERROR_PATH_NOT_FOUND
 		fault = sandbox.NotFound
 	}
-	return &control.StartError{Fault: fault, Message: fmt.Sprintf("cannot execute %.200s on %s: %.300q", s.Program, s.host.Address, reply[1])}
+	return &control.StartError{
+		Fault:   fault,
+		Message: fmt.Sprintf("cannot execute %.200s on %s: %.300q", s.Program, s.host.Address, reply[1]),
+	}
 }
 
 // find sets the job's surroundings, and returns what to start in them.
@@ -100,7 +110,10 @@ func (s *session) find(ctx context.Context) (program, arguments string, _ error)
 	where := " on " + s.host.Address
 	switch reply[0] {
 	case "unlisted":
-		return "", "", &control.StartError{Fault: sandbox.NotFound, Message: s.Program + " is not in the job's PATH" + where}
+		return "", "", &control.StartError{
+			Fault:   sandbox.NotFound,
+			Message: s.Program + " is not in the job's PATH" + where,
+		}
 	case "missing":
 		return "", "", &control.StartError{Fault: sandbox.NotFound, Message: s.Program + " does not exist" + where}
 	case "directory":
@@ -129,7 +142,8 @@ func (s *session) Close() {
 	if s.dirName == "" || s.patience.Exhausted() { // the script does the same, once it misses us
 		return
 	}
-	if _, err := s.call(ctx, 0, "clear"); errors.Is(err, errGone) && s.launch(ctx) == nil && s.settle(ctx) == nil {
+	_, err := s.call(ctx, 0, "clear")
+	if errors.Is(err, errGone) && s.launch(ctx) == nil && s.settle(ctx) == nil {
 		_, _ = s.call(ctx, 0, "clear")
 	}
 }

@@ -44,7 +44,9 @@ func (s *shell) open(ctx context.Context, idle time.Duration, command string) er
 	made, err := s.post(ctx, startTimeout, createRequest(idle))
 	if err != nil {
 		return err
-	} else if s.id = cmp.Or(made.ShellID, made.Created); !validID.MatchString(s.id) {
+	}
+	s.id = cmp.Or(made.ShellID, made.Created)
+	if !validID.MatchString(s.id) {
 		s.id = ""
 		return errors.New("WinRM gave its shell no valid id")
 	}
@@ -53,7 +55,11 @@ func (s *shell) open(ctx context.Context, idle time.Duration, command string) er
 	})
 	if err != nil {
 		return err
-	} else if s.command, s.complaint, s.done = made.Command, nil, false; !validID.MatchString(s.command) {
+	}
+	s.command = made.Command
+	s.complaint = nil
+	s.done = false
+	if !validID.MatchString(s.command) {
 		return errors.New("WinRM gave its command no valid id")
 	}
 	return nil
@@ -96,7 +102,8 @@ func (s *shell) receive(ctx context.Context, timeout time.Duration) (output []by
 	})
 	if isFault(err, "InvalidSelectors") {
 		return nil, fmt.Errorf("%w, as after a reboot", errGone)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, stream := range got.Streams {
@@ -110,9 +117,11 @@ func (s *shell) receive(ctx context.Context, timeout time.Duration) (output []by
 			s.complaint = append(s.complaint, data[:min(len(data), 300-len(s.complaint))]...)
 		}
 	}
-	if s.done = strings.HasSuffix(got.State.Name, "/Done"); !s.done {
+	s.done = strings.HasSuffix(got.State.Name, "/Done")
+	if !s.done {
 		return output, nil
-	} else if len(s.complaint) > 0 {
+	}
+	if len(s.complaint) > 0 {
 		return output, fmt.Errorf("%w, after saying %q", errGone, s.complaint)
 	}
 	return output, errGone
@@ -126,7 +135,8 @@ func (s *shell) delete(ctx context.Context, timeout time.Duration) error {
 	_, err := s.post(ctx, timeout, func(url string, p *winrm.Parameters) *soap.SoapMessage {
 		return winrm.NewDeleteShellRequest(url, s.id, p)
 	})
-	if _, answered := errors.AsType[*fault](err); err != nil && !answered {
+	_, answered := errors.AsType[*fault](err)
+	if err != nil && !answered {
 		return err
 	}
 	s.id = ""

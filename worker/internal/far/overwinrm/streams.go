@@ -75,7 +75,8 @@ func (s *session) poll(ctx context.Context, pause time.Duration, outlets *[2]out
 func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	outlets, input := [2]outlet{{to: s.Out}, {to: s.Err}}, s.readInput(ctx)
+	outlets := [2]outlet{{to: s.Out}, {to: s.Err}}
+	input := s.readInput(ctx)
 	for pause := firstPause; ; {
 		if s.stop.Swap(false) {
 			if _, err := s.call(ctx, 0, "stop"); err != nil {
@@ -85,7 +86,8 @@ func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) 
 		n, err := s.poll(ctx, pause, &outlets)
 		if err != nil {
 			return control.Exit{}, err
-		} else if n.code != "" {
+		}
+		if n.code != "" {
 			ended()
 		}
 		if n.drained && outlets[0].idle() && outlets[1].idle() {
@@ -94,7 +96,9 @@ func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) 
 		fed, err := s.feed(ctx, n.input, input)
 		if err != nil {
 			return control.Exit{}, fmt.Errorf("its input could not be sent: %w", err)
-		} else if pause = min(2*pause, lastPause); fed || n.output != [2]string{} {
+		}
+		pause = min(2*pause, lastPause)
+		if fed || n.output != [2]string{} {
 			pause = firstPause
 		}
 	}

@@ -75,12 +75,15 @@ func (s *service) url() string {
 
 func (s *service) dial(ctx context.Context) (net.Conn, error) {
 	_, address := s.endpoint()
-	dialer, config := &net.Dialer{Timeout: dialTimeout}, &tls.Config{}
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	config := &tls.Config{}
 	if !s.host.TLS {
 		conn, err := dialer.DialContext(ctx, "tcp", address)
 		return conn, far.Broken(err)
-	} else if len(s.host.CA) > 0 {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(s.host.CA) {
+	}
+	if len(s.host.CA) > 0 {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(s.host.CA) {
 			return nil, errors.New("its CA holds no certificate in PEM")
 		}
 	}
@@ -99,10 +102,12 @@ func (s *service) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	bounded, used := &boundedConn{Conn: conn}, new(atomic.Bool)
+	bounded := &boundedConn{Conn: conn}
+	used := new(atomic.Bool)
 	bounded.requests.Store(2) // for the login
 	// A login lasts as long as its connection, so the library must not move to another.
-	s.conn, s.transport = bounded, winrm.NewClientNTLMWithDial(func(string, string) (net.Conn, error) {
+	s.conn = bounded
+	s.transport = winrm.NewClientNTLMWithDial(func(string, string) (net.Conn, error) {
 		if used.Swap(true) {
 			return nil, errLoggedOut
 		}
@@ -176,9 +181,11 @@ func (s *service) post(ctx context.Context, timeout time.Duration, build request
 		return nil, err
 	}
 	var envelope struct{ Body *response }
-	if err := xml.Unmarshal([]byte(text), &envelope); err != nil || envelope.Body == nil {
+	err = xml.Unmarshal([]byte(text), &envelope)
+	if err != nil || envelope.Body == nil {
 		return nil, errors.New("its response is no SOAP message")
-	} else if envelope.Body.Fault != nil {
+	}
+	if envelope.Body.Fault != nil {
 		return nil, envelope.Body.Fault
 	}
 	return envelope.Body, nil
