@@ -76,7 +76,7 @@ func (e *Exec) Resize(size *jobv1.TerminalSize) error {
 
 // Close kills the command, unless it has ended. To interrupt a reader of Output, end the context.
 func (e *Exec) Close() {
-	e.cancel() // first, or the stream would be read to its end
+	e.cancel() // without this, closing would read the stream to its end
 	_ = e.stream.Close()
 }
 

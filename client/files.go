@@ -20,14 +20,14 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
-// jobDir is where an isolated job sees its directory.
+// jobDir is the path at which an isolated job sees its own directory.
 const jobDir = "/run/job"
 
 // Progress is told, often, how many bytes of files a transfer has moved and how many it expects.
 // It may be nil.
 type Progress func(done, total int64)
 
-// meter is a writer that only counts.
+// meter is a writer that counts bytes, and reports them as progress.
 type meter struct {
 	done, total int64
 	progress    Progress
@@ -41,8 +41,8 @@ func (m *meter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// plain calls a route that is no RPC.
-func (c *Client) plain(ctx context.Context, method string, route url.URL, header http.Header, body io.Reader) (*http.Response, error) {
+// callRoute calls an HTTP route that is no RPC, and turns a refusal into a [*connect.Error].
+func (c *Client) callRoute(ctx context.Context, method string, route url.URL, header http.Header, body io.Reader) (*http.Response, error) {
 	route.Scheme = "https"
 	route.Host = c.transport.addresses[0]
 	request, err := http.NewRequestWithContext(ctx, method, route.String(), body)
@@ -56,11 +56,13 @@ func (c *Client) plain(ctx context.Context, method string, route url.URL, header
 		return response, err
 	}
 	defer response.Body.Close()
+
 	var refusal struct {
 		Code    connect.Code
 		Message string
 	}
-	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&refusal) != nil || refusal.Code == 0 {
+	err = json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&refusal)
+	if err != nil || refusal.Code == 0 {
 		return nil, connect.NewError(connect.CodeUnimplemented, fmt.Errorf("the server answered %s; it may be too old to move files", response.Status))
 	}
 	return nil, connect.NewError(refusal.Code, errors.New(refusal.Message))
@@ -100,7 +102,8 @@ func (c *Client) DownloadTo(ctx context.Context, id, path string, w io.Writer, p
 	})
 }
 
-// fetch waits out an outage only until the answer begins.
+// fetch asks for a path in a job's directory as a tar archive. It waits out an outage only until the answer begins.
+// The caller closes the archive's body.
 func (c *Client) fetch(ctx context.Context, id, name string, progress Progress) (*archive, error) {
 	found, err := repeat(ctx, c, c.QueryJob, &jobv1.QueryJobRequest{Id: id})
 	if err != nil {
@@ -111,24 +114,29 @@ func (c *Client) fetch(ctx context.Context, id, name string, progress Progress) 
 	if err != nil {
 		return nil, err
 	}
-	a := &archive{array: job.GetStatus().GetArray() != nil, contents: local == "" || strings.HasSuffix(name, "/.")}
+	a := &archive{
+		array:    job.GetStatus().GetArray() != nil,
+		contents: local == "" || strings.HasSuffix(name, "/."),
+	}
 	if local != "" {
 		a.name = path.Base(local)
 	}
-	return a, c.persist(ctx, func() error {
-		response, err := c.plain(ctx, http.MethodGet, url.URL{
-			Path:     "/v1/jobs/" + job.GetId() + "/files/" + local,
-			RawQuery: "format=tar",
-		}, nil, nil) //nolint:bodyclose // the caller does
-		if err == nil {
-			size, _ := strconv.ParseInt(response.Header.Get("Jobd-Size"), 10, 64)
-			a.open(response.Body, meter{total: size, progress: progress})
+
+	route := url.URL{Path: "/v1/jobs/" + job.GetId() + "/files/" + local, RawQuery: "format=tar"}
+	err = c.retry(ctx, func() error {
+		response, err := c.callRoute(ctx, http.MethodGet, route, nil, nil) //nolint:bodyclose // the caller closes it
+		if err != nil {
+			return err
 		}
-		return err
+		size, _ := strconv.ParseInt(response.Header.Get("Jobd-Size"), 10, 64) // it only sizes the progress
+		a.open(response.Body, meter{total: size, progress: progress})
+		return nil
 	})
+	return a, err
 }
 
-// withinJob returns a clean relative path, or "" for the directory itself.
+// withinJob returns a path in a job's directory as a clean relative one, or "" for the directory itself. The path may
+// be absolute, as the job or the server sees it.
 func withinJob(name, serverDir string) (string, error) {
 	local := path.Clean(name)
 	for _, dir := range []string{jobDir, serverDir} {

@@ -15,41 +15,42 @@ import (
 	"connectrpc.com/connect"
 )
 
-// archive is the server's answer for a path. Nothing in it is trusted.
+// archive is the tar archive that the server sends for a path. Nothing in it is trusted.
 type archive struct {
-	name     string // the path's last step, with which each entry must begin; "" for the whole directory
-	contents bool   // what is in the directory was asked for
-	array    bool   // an index comes before that name
+	name     string // the path's last step, with which each entry must begin, or "" for the whole directory
+	contents bool   // whether the directory's contents were asked for, as by "dir/."
+	array    bool   // whether each entry begins with a member's index, before name
 
 	body   io.ReadCloser
-	raw    *bufio.Reader // what reader reads
+	raw    *bufio.Reader // the bytes beneath reader
 	reader *tar.Reader
 	count  meter
 	buffer []byte
 }
 
-// entry has its name in parts.
+// entry is a header of an archive, with its name taken apart.
 type entry struct {
 	*tar.Header
 	member string
-	below  string // the local path beneath what was asked for; "" for that itself
-	sameAs string // for a hard link, the like path of the file's first name
+	below  string // the local path beneath the path that was asked for, or "" for that path itself
+	sameAs string // for a hard link, the below of the file's first name
 }
 
 func (a *archive) open(body io.ReadCloser, count meter) {
 	a.body = body
 	a.count = count
 	a.buffer = make([]byte, 128<<10)
-	a.raw = bufio.NewReaderSize(unended{body}, 64<<10)
+	a.raw = bufio.NewReaderSize(strictBody{body}, 64<<10)
 	a.reader = tar.NewReader(a.raw)
 }
 
-// unended makes an error of a body that stops before the archive's end marker.
-type unended struct{ io.Reader }
+// strictBody reports a body that stops before the archive's end marker as an error. Package tar alone would accept one
+// that stops between two entries.
+type strictBody struct{ io.Reader }
 
-func (u unended) Read(p []byte) (int, error) {
+func (u strictBody) Read(p []byte) (int, error) {
 	n, err := u.Reader.Read(p)
-	if err == nil || n > 0 { // the error will come again
+	if err == nil || n > 0 { // the next read will meet the error again
 		return n, nil
 	}
 	_, lost := errors.AsType[*connect.Error](err)
@@ -59,6 +60,7 @@ func (u unended) Read(p []byte) (int, error) {
 	return 0, err
 }
 
+// each calls take for every entry. It fails at the first entry that was not asked for.
 func (a *archive) each(take func(entry) error) error {
 	for {
 		header, err := a.reader.Next()
@@ -70,7 +72,7 @@ func (a *archive) each(take func(entry) error) error {
 		}
 		e, ok := a.parse(header)
 		if !ok {
-			return unasked(header)
+			return unexpectedEntry(header)
 		}
 		if err := take(e); err != nil {
 			return err
@@ -78,10 +80,11 @@ func (a *archive) each(take func(entry) error) error {
 	}
 }
 
-func unasked(header *tar.Header) error {
+func unexpectedEntry(header *tar.Header) error {
 	return connect.NewError(connect.CodeDataLoss, fmt.Errorf("the server sent %.200q, which was not asked for or cannot be a file here", header.Name))
 }
 
+// parse takes a header's names apart, and reports whether the entry is safe to write.
 func (a *archive) parse(header *tar.Header) (e entry, ok bool) {
 	e.Header = header
 	e.member, e.below, ok = a.split(header.Name)
@@ -104,7 +107,7 @@ func (a *archive) parse(header *tar.Header) (e entry, ok bool) {
 // split takes a name in the archive apart, unless it is not one that was asked for.
 func (a *archive) split(name string) (member, below string, ok bool) {
 	steps := strings.Split(strings.TrimSuffix(name, "/"), "/")
-	if slices.ContainsFunc(steps, unfit) {
+	if slices.ContainsFunc(steps, isUnsafeStep) {
 		return "", "", false
 	}
 	if a.array {
@@ -123,8 +126,8 @@ func (a *archive) split(name string) (member, below string, ok bool) {
 	return member, filepath.Join(steps...), true
 }
 
-// unfit reports whether a step of a path is more or less than one plain name, on this system.
-func unfit(step string) bool {
+// isUnsafeStep reports whether a step of a path is more or less than one plain name, on this system.
+func isUnsafeStep(step string) bool {
 	return step == "." || !filepath.IsLocal(step) || filepath.Base(step) != step
 }
 

@@ -18,18 +18,20 @@ import (
 type extractor struct {
 	*archive
 	dest     string
-	keepName bool
+	keepName bool // whether the copy goes into dest under its own name, or becomes dest
 
 	root    *os.Root // dest or, for a single file, its parent
-	single  bool
-	checked string // a path in root that is known to have only directories
+	single  bool     // whether the archive is one file
+	checked string   // a path in root that is known to have only directories
 	// dirTimes has the times to give to directories once they are filled.
 	dirTimes map[string]time.Time
 }
 
 func extract(a *archive, dest string) error {
 	info, err := os.Stat(dest)
-	into := a.array || err == nil && info.IsDir() || dest != "" && os.IsPathSeparator(dest[len(dest)-1])
+	isDir := err == nil && info.IsDir()
+	endsInSeparator := dest != "" && os.IsPathSeparator(dest[len(dest)-1])
+	into := a.array || isDir || endsInSeparator
 	x := &extractor{
 		archive:  a,
 		dest:     dest,
@@ -54,18 +56,19 @@ func extract(a *archive, dest string) error {
 	return err
 }
 
+// add works out the local name of an entry, and writes it.
 func (x *extractor) add(e entry) error {
 	name := filepath.Join(e.member, e.below)
 	lone := e.below == "" && e.Typeflag != tar.TypeDir
 	switch {
 	case x.single:
-		return unasked(e.Header)
+		return unexpectedEntry(e.Header)
 	case x.keepName:
 		name = filepath.Join(e.member, x.name, e.below)
 	case lone && x.contents:
 		return fmt.Errorf("%s is not a directory; leave out the /. after it", e.Name)
 	case lone && x.root != nil:
-		return unasked(e.Header)
+		return unexpectedEntry(e.Header)
 	case lone:
 		x.single = true
 		name = filepath.Base(x.dest)
@@ -98,6 +101,7 @@ func (x *extractor) openRoot() (err error) {
 	return err
 }
 
+// write puts a file or link in place by a rename, so that it appears only once it is whole.
 func (x *extractor) write(name string, e entry) error {
 	if e.Typeflag == tar.TypeDir {
 		return x.writeDir(filepath.Clean(name), e)
@@ -128,7 +132,7 @@ func (x *extractor) write(name string, e entry) error {
 	return err
 }
 
-// makeDir follows no link, not even one that stays within dest.
+// makeDir makes a directory and its parents. It follows no link, not even one that stays within dest.
 func (x *extractor) makeDir(dir string, mode fs.FileMode) error {
 	const separator = string(filepath.Separator)
 	if dir == "." || strings.HasPrefix(x.checked+separator, dir+separator) {
@@ -173,7 +177,7 @@ func (x *extractor) writeFile(name string, e entry, fill func(*os.File) error) e
 func (x *extractor) writeLink(name, first string, e entry) error {
 	info, err := x.root.Lstat(first)
 	if err != nil || !info.Mode().IsRegular() {
-		return unasked(e.Header)
+		return unexpectedEntry(e.Header)
 	}
 	if x.root.Link(first, name) == nil {
 		return nil

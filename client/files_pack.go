@@ -99,7 +99,7 @@ func (p *packer) addFile(s source, header *tar.Header) error {
 // place is an absolute local path that is being sent, and where that will be in the job's directory.
 type place struct{ local, name string }
 
-// placesOf gives each path as it was typed, and with its links resolved.
+// placesOf returns the places of the paths to send. Each path has two: as it was typed, and with its links resolved.
 func placesOf(paths []string) (places []place) {
 	for _, path := range paths {
 		name, _ := nameInJob(path) // resolveSources has reported any error

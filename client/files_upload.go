@@ -38,14 +38,15 @@ func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) 
 	}
 	places := placesOf(paths)
 	upload = rand.Text()
-	again := false
-	return upload, c.persist(ctx, func() error {
-		if again { // only the answer may have been lost, and two copies could be over the limit
+	retrying := false
+	return upload, c.retry(ctx, func() error {
+		// The last try may have been stored with only its answer lost, and two copies could be over the user's limit.
+		if retrying {
 			if err := c.DiscardUpload(ctx, upload); err != nil {
 				return err
 			}
 		}
-		again = true
+		retrying = true
 		return c.putSources(ctx, upload, sources, &packer{
 			places: places,
 			count:  meter{total: total, progress: progress},
@@ -60,13 +61,14 @@ func (c *Client) DiscardUpload(ctx context.Context, upload string) error {
 }
 
 func (c *Client) callUpload(ctx context.Context, method, upload string, header http.Header, body io.Reader) error {
-	response, err := c.plain(ctx, method, url.URL{Path: "/v1/uploads/" + upload}, header, body)
+	response, err := c.callRoute(ctx, method, url.URL{Path: "/v1/uploads/" + upload}, header, body)
 	if err != nil {
 		return err
 	}
 	return response.Body.Close()
 }
 
+// putSources packs the sources while it sends them.
 func (c *Client) putSources(ctx context.Context, upload string, sources []source, p *packer) error {
 	header := http.Header{"Jobd-Size": {strconv.FormatInt(p.count.total, 10)}}
 	r, w := io.Pipe()
@@ -78,9 +80,9 @@ func (c *Client) putSources(ctx context.Context, upload string, sources []source
 	}()
 	err := c.callUpload(ctx, http.MethodPut, upload, header, r)
 	r.Close()
-	local := <-packed
-	if local != nil && !errors.Is(local, io.ErrClosedPipe) {
-		return local
+	packErr := <-packed
+	if packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
+		return packErr
 	}
 	return err
 }
@@ -91,6 +93,7 @@ type source struct {
 	info       fs.FileInfo
 }
 
+// isSent reports whether the source is a file, a directory or a link. FIFOs, sockets and devices are left out.
 func (s source) isSent() bool { return s.info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) == 0 }
 
 func (s source) size() int64 {
@@ -107,12 +110,15 @@ func (s source) children() (children []source, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		// Join would take a .. in the path to undo a link before it.
-		children = append(children, source{s.path + string(filepath.Separator) + entry.Name(), filepath.ToSlash(filepath.Join(s.name, entry.Name())), info})
+		// filepath.Join would let a .. in the path cancel a link before it, which the kernel does not.
+		path := s.path + string(filepath.Separator) + entry.Name()
+		name := filepath.ToSlash(filepath.Join(s.name, entry.Name()))
+		children = append(children, source{path: path, name: name, info: info})
 	}
 	return children, err
 }
 
+// resolveSources returns what the paths stand for at the top of the job's directory. No two may have the same name.
 func resolveSources(paths []string) (sources []source, _ error) {
 	taken := map[string]string{}
 	for _, path := range paths {
@@ -149,7 +155,8 @@ func resolveSource(path string) ([]source, error) {
 // nameInJob returns "." for a path that stands for its contents.
 func nameInJob(path string) (string, error) {
 	whole, err := filepath.Abs(path)
-	if filepath.Base(path) == "." || err == nil && filepath.Dir(whole) == whole {
+	isRoot := err == nil && filepath.Dir(whole) == whole
+	if isRoot || filepath.Base(path) == "." {
 		return ".", nil
 	}
 	return filepath.Base(whole), err

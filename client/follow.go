@@ -11,7 +11,8 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
-// presenceDelay spares short jobs a call. It is well within the minute that a job waits.
+// presenceDelay is how long a holding reader waits before it calls [Client.stayPresent]. It spares short jobs that
+// call, and is well within the minute for which a job waits for an absent reader.
 const presenceDelay = 2 * time.Second
 
 // step is what a follower does with a message.
@@ -30,40 +31,50 @@ func stepFor(status *jobv1.JobStatus) step {
 	return deliver
 }
 
-// Output yields a job's output, its gaps, the progress of its pull and the marks where another attempt
-// or member begins, and last its status. After a broken connection it resumes with no byte lost or repeated.
+// Output yields a job's output, its gaps, the progress of its image's pull, and a mark where another attempt or member
+// begins. The last message has the job's status. After a broken connection it resumes with no byte lost or repeated.
 func (c *Client) Output(ctx context.Context, request *jobv1.StreamJobOutputRequest) iter.Seq2[*jobv1.StreamJobOutputResponse, error] {
-	output := follow(ctx, c, c.StreamJobOutput, request, func(sent, next *jobv1.StreamJobOutputRequest, got *jobv1.StreamJobOutputResponse) step {
-		if got.GetPull() != nil {
-			return deliver // it has no place in the output
-		}
-		moved := anotherMember(next.Index, got.Index)
-		if moved && got.GetStatus() == nil && hasTail(request) && !hasTail(sent) {
-			// The offset that resumed one member took the place of the tail, which the rest need.
-			next.Index = got.Index
-			next.Attempt = 0
-			next.LaterAttempts = true
-			next.Start = request.GetStart()
-			return reopen
-		}
-		next.Index = got.Index
-		next.Attempt = got.GetAttempt()
-		next.LaterAttempts = next.GetLaterAttempts() || request.GetAttempt() == 0 || moved
-		next.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: got.GetOffset() + int64(len(got.GetOutput())) + got.GetGap().GetBytes()}
-		return stepFor(got.GetStatus())
-	})
+	output := follow(ctx, c, c.StreamJobOutput, request, advanceOutput(request))
 	if !request.GetHold() {
 		return output
 	}
 	return func(yield func(*jobv1.StreamJobOutputResponse, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer time.AfterFunc(presenceDelay, func() { c.stayPresent(ctx, request.GetId()) }).Stop()
+		presence := time.AfterFunc(presenceDelay, func() { c.stayPresent(ctx, request.GetId()) })
+		defer presence.Stop()
 		output(yield)
 	}
 }
 
-func anotherMember(before, now *int64) bool { return before != nil && now != nil && *before != *now }
+// advanceOutput returns the function that keeps a follower's place in the output that was first asked for.
+func advanceOutput(first *jobv1.StreamJobOutputRequest) advanceFunc[*jobv1.StreamJobOutputRequest, jobv1.StreamJobOutputResponse] {
+	return func(sent, next *jobv1.StreamJobOutputRequest, got *jobv1.StreamJobOutputResponse) step {
+		if got.GetPull() != nil {
+			return deliver // a pull's progress has no place in the output
+		}
+		newMember := isAnotherMember(next.Index, got.Index)
+		next.Index = got.Index
+
+		// To resume within one member, an offset replaced the tail. The members after it need the tail again.
+		tailWasReplaced := hasTail(first) && !hasTail(sent)
+		if newMember && tailWasReplaced && got.GetStatus() == nil {
+			next.Attempt = 0
+			next.LaterAttempts = true
+			next.Start = first.GetStart()
+			return reopen
+		}
+		end := got.GetOffset() + int64(len(got.GetOutput())) + got.GetGap().GetBytes()
+		next.Attempt = got.GetAttempt()
+		next.LaterAttempts = next.GetLaterAttempts() || first.GetAttempt() == 0 || newMember
+		next.Start = &jobv1.StreamJobOutputRequest_Offset{Offset: end}
+		return stepFor(got.GetStatus())
+	}
+}
+
+func isAnotherMember(before, now *int64) bool {
+	return before != nil && now != nil && *before != *now
+}
 
 func hasTail(request *jobv1.StreamJobOutputRequest) bool {
 	switch request.GetStart().(type) {
@@ -74,17 +85,16 @@ func hasTail(request *jobv1.StreamJobOutputRequest) bool {
 	}
 }
 
-// stayPresent keeps a job waiting for its holder, even if the connection breaks while that is
-// too stalled to notice.
+// stayPresent tells the server that a job's holding reader is still there. The reader's own stream cannot: while the
+// reader is stalled, it does not notice that its connection broke.
 func (c *Client) stayPresent(ctx context.Context, id string) {
-	for ctx.Err() == nil {
+	for {
 		_, err := c.WaitJob(ctx, &jobv1.WaitJobRequest{Id: id, Hold: true})
 		if connect.CodeOf(err) != connect.CodeUnavailable {
 			return
 		}
-		select {
-		case <-time.After(longestPause):
-		case <-ctx.Done():
+		if sleep(ctx, longestPause) != nil {
+			return
 		}
 	}
 }
@@ -92,13 +102,14 @@ func (c *Client) stayPresent(ctx context.Context, id string) {
 // Trace yields a job's events, and last its status. It resumes as [Client.Output] does.
 func (c *Client) Trace(ctx context.Context, request *jobv1.StreamJobTraceRequest) iter.Seq2[*jobv1.StreamJobTraceResponse, error] {
 	return follow(ctx, c, c.StreamJobTrace, request, func(_, next *jobv1.StreamJobTraceRequest, got *jobv1.StreamJobTraceResponse) step {
-		moved := anotherMember(next.Index, got.Index)
-		if got.GetEvent() != nil || moved || next.GetAttempt() != 0 && next.GetAttempt() != got.GetAttempt() {
+		newMember := isAnotherMember(next.Index, got.Index)
+		newAttempt := next.GetAttempt() != 0 && next.GetAttempt() != got.GetAttempt()
+		if got.GetEvent() != nil || newMember || newAttempt {
 			next.After = got.GetEvent().GetSequence()
 		}
 		next.Index = got.Index
 		next.Attempt = got.GetAttempt()
-		next.LaterAttempts = next.GetLaterAttempts() || request.GetAttempt() == 0 || moved
+		next.LaterAttempts = next.GetLaterAttempts() || request.GetAttempt() == 0 || newMember
 		return stepFor(got.GetStatus())
 	})
 }
@@ -112,10 +123,17 @@ func (c *Client) Watch(ctx context.Context, request *jobv1.WatchJobsRequest) ite
 	})
 }
 
-// follow yields a stream's messages. advance moves the next request past one that sent brought.
+// advanceFunc moves the request next, which a follower would resume with, past the message got. sent is the request
+// that opened the stream.
+type advanceFunc[Request, Response any] func(sent, next Request, got *Response) step
+
+// follow yields a stream's messages, and opens the stream again after an outage.
 func follow[Request proto.Message, Response any](
-	ctx context.Context, c *Client, open func(context.Context, Request) (*connect.ServerStreamForClient[Response], error),
-	request Request, advance func(sent, next Request, got *Response) step,
+	ctx context.Context,
+	c *Client,
+	open func(context.Context, Request) (*connect.ServerStreamForClient[Response], error),
+	request Request,
+	advance advanceFunc[Request, Response],
 ) iter.Seq2[*Response, error] {
 	return func(yield func(*Response, error) bool) {
 		next := proto.CloneOf(request)
@@ -128,25 +146,27 @@ func follow[Request proto.Message, Response any](
 				return err
 			}
 			defer stream.Close()
-			defer cancel() // first, or Close would read the rest
+			defer cancel() // this runs first, or Close would read the rest of the stream
 			for stream.Receive() {
 				step := advance(sent, next, stream.Msg())
 				if step == reopen {
 					return nil
 				}
-				done = !yield(stream.Msg(), nil) || step == finish
-				if done {
+				wantsMore := yield(stream.Msg(), nil)
+				if !wantsMore || step == finish {
+					done = true
 					return nil
 				}
 			}
 			return endedEarly(stream.Err())
 		}
 		for !done {
-			if err := c.persistAdvancing(ctx, func() (bool, error) {
+			err := c.retryWithProgress(ctx, func() (bool, error) {
 				sent := proto.CloneOf(next)
 				err := read(sent)
 				return !proto.Equal(sent, next), err
-			}); err != nil {
+			})
+			if err != nil {
 				yield(nil, err)
 				return
 			}

@@ -16,7 +16,7 @@ import (
 // reached the job. Later writes can still succeed.
 var ErrInputInDoubt = errors.New("the last input may not have reached the job")
 
-// inputPiece is the most that goes in one call.
+// inputPiece is the most bytes that go in one call.
 const inputPiece = 256 << 10
 
 // Input returns a job's stdin, for its only writer. Across a broken connection no byte is lost or
@@ -43,7 +43,8 @@ func (c *Client) Input(ctx context.Context, id string) io.WriteCloser {
 func (c *Client) MoreInput(ctx context.Context, id string) io.WriteCloser {
 	once := func(ctx context.Context, request *jobv1.WriteJobInputRequest) (*jobv1.WriteJobInputResponse, error) {
 		response, err := c.WriteJobInput(ctx, request)
-		if len(request.GetData()) > 0 && connect.CodeOf(err) == connect.CodeUnavailable && !errors.Is(err, ErrUnreachable) {
+		cutShort := connect.CodeOf(err) == connect.CodeUnavailable && !errors.Is(err, ErrUnreachable)
+		if cutShort && len(request.GetData()) > 0 {
 			err = connect.NewError(connect.CodeAborted, fmt.Errorf("%w: %w", ErrInputInDoubt, errors.Unwrap(err)))
 		}
 		return response, err
@@ -59,7 +60,7 @@ func (c *Client) Resize(ctx context.Context, id string, size *jobv1.TerminalSize
 	return err
 }
 
-// input sends one piece.
+// input is a job's stdin as an [io.WriteCloser]. The function sends one piece, and last closes the stdin.
 type input func(data []byte, last bool) (*jobv1.WriteJobInputResponse, error)
 
 func (send input) Write(data []byte) (written int, _ error) {

@@ -34,7 +34,9 @@ type arrayFlags struct {
 	MaxFailures int32    `placeholder:"N" help:"Cancel the queued members once this many have failed."`
 }
 
-func (f *arrayFlags) apply(request *jobv1.RunJobRequest) (err error) {
+// apply makes the request an array's, if the flags ask for that. It must come after all other flags, since the items
+// may take only the room that is left in the request.
+func (f *arrayFlags) apply(request *jobv1.RunJobRequest) error {
 	single := f.Array == "" && f.EachLine == ""
 	switch {
 	case single && (f.Parallel != 0 || f.MaxFailures != 0):
@@ -48,21 +50,25 @@ func (f *arrayFlags) apply(request *jobv1.RunJobRequest) (err error) {
 	if f.EachLine == "" {
 		return nil
 	}
+
 	name := "stdin"
 	file := os.Stdin
 	if f.EachLine != "-" {
 		name = string(f.EachLine)
-		file, err = os.Open(name)
+		opened, err := os.Open(name)
 		if err != nil {
 			return fmt.Errorf("--each-line: %w", err)
 		}
-		defer file.Close()
+		defer opened.Close()
+		file = opened
 	}
-	request.Array.Items, err = readItems(name, file, maxRequest-laterFields-proto.Size(request))
+	room := maxRequest - laterFields - proto.Size(request)
+	items, err := readItems(name, file, room)
 	if err != nil {
 		return err
 	}
-	noteTrailingSpace(name, request.GetArray().GetItems())
+	noteTrailingSpace(name, items)
+	request.Array.Items = items
 	return nil
 }
 
@@ -84,12 +90,12 @@ func readItems(name string, file io.Reader, room int) (items []string, _ error) 
 	lines.Split(scanAnyLines)
 	number := 1
 	for ; lines.Scan(); number++ {
-		item := strings.TrimPrefix(lines.Text(), "\ufeff") // which joining files leaves behind
+		item := strings.TrimPrefix(lines.Text(), "\ufeff") // joining files leaves byte-order marks in the middle
 		if strings.TrimSpace(item) == "" {
 			continue
 		}
 		items = append(items, item)
-		room = room - protowire.SizeTag(1) - protowire.SizeBytes(len(item))
+		room -= protowire.SizeTag(1) + protowire.SizeBytes(len(item))
 		switch {
 		case strings.ContainsRune(item, 0):
 			return nil, fmt.Errorf("%s:%d: the line has a NUL byte, which no argument can hold; give UTF-8 text with one item to a line", name, number)
@@ -98,12 +104,12 @@ func readItems(name string, file io.Reader, room int) (items []string, _ error) 
 		case len(items) > maxMembers:
 			return nil, fmt.Errorf("%s:%d: an array has at most 100,000 members; split the file", name, number)
 		case room < 0:
-			return nil, fmt.Errorf("%s:%d: the items pass the %s that one request can hold; split the file", name, number, byteCount(maxRequest))
+			return nil, fmt.Errorf("%s:%d: the items pass the %s that one request can hold; split the file", name, number, formatBytes(maxRequest))
 		}
 	}
 	err := lines.Err()
 	if errors.Is(err, bufio.ErrTooLong) {
-		return nil, fmt.Errorf("%s:%d: the line is over the %s that an argument can hold; send data with --input", name, number, byteCount(maxLine))
+		return nil, fmt.Errorf("%s:%d: the line is over the %s that an argument can hold; send data with --input", name, number, formatBytes(maxLine))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--each-line: %w", err)

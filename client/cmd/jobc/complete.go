@@ -11,15 +11,15 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
-// answerShell prints the completions of $COMP_LINE, and exits.
-func answerShell(parser *kong.Kong, c *connection) {
+// printCompletions prints the completions of $COMP_LINE, and exits.
+func printCompletions(parser *kong.Kong, c *connection) {
 	kongplete.Complete(parser, kongplete.WithPredictor("job", complete.PredictFunc(func(complete.Args) []string {
-		_, _ = parser.Parse([]string{"info"}) // for the connection's variables
+		_, _ = parser.Parse([]string{"info"}) // parsing fills the connection in from the environment
 		return newestJobs(c)
 	})))
 }
 
-// newestJobs has no way to tell of an error, since a shell would show it in the middle of the line.
+// newestJobs returns short ids to complete. It hides errors, which a shell would show in the middle of the line.
 func newestJobs(c *connection) (ids []string) {
 	server, _, err := c.dial(nil)
 	if err != nil {

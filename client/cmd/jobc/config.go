@@ -35,7 +35,8 @@ func readConfig() (c connection, err error) {
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
-		return c, fmt.Errorf("%s:%d: %s", path, line, configMistake(strings.Split(string(text), "\n")[line-1], bad))
+		lines := strings.Split(string(text), "\n")
+		return c, fmt.Errorf("%s:%d: %s", path, line, configMistake(lines[line-1], bad))
 	}
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", path, err)
@@ -58,9 +59,9 @@ func configMistake(line string, bad *toml.DecodeError) string {
 	}
 	key, _, hasValue := strings.Cut(line, "=")
 	key = strings.TrimSpace(key)
-	soundAlone := toml.Unmarshal([]byte(line), new(connection)) == nil
+	validAlone := toml.Unmarshal([]byte(line), new(connection)) == nil
 	switch {
-	case !hasValue || soundAlone:
+	case !hasValue || validAlone:
 		return strings.TrimPrefix(bad.Error(), "toml: ")
 	case strings.EqualFold(key, "server_port"):
 		return key + " must be a whole number up to 65535, with no quotes"

@@ -13,7 +13,8 @@ import (
 	"github.com/jobd/jobd/client"
 )
 
-// connection comes from the flags, then the environment, then config.toml, then the bundle.
+// connection says which server to call, and as whom. Each setting comes from its flag, else its variable, else
+// config.toml, else the bundle.
 type connection struct {
 	ServerHostname string `toml:"server_hostname" env:"JOBC_SERVER_HOSTNAME" placeholder:"HOST,..." help:"The server, or several nodes to try in turn, each perhaps with its :PORT (default: the bundle's, else localhost)."`
 	ServerPort     uint16 `toml:"server_port" env:"JOBC_SERVER_PORT" placeholder:"PORT" help:"Its port (default: the bundle's, else 8080)."`
@@ -23,6 +24,7 @@ type connection struct {
 	CACert         string `toml:"ca_cert" env:"JOBC_CA_CERT" name:"ca-cert" type:"filename" placeholder:"FILE" help:"In place of its ca.crt."`
 }
 
+// userDir returns a path in the directory that an XDG variable names, or else in that variable's default.
 func userDir(variable, underHome, name string) string {
 	home, _ := os.UserHomeDir()
 	return filepath.Join(cmp.Or(os.Getenv(variable), filepath.Join(cmp.Or(home, "/"), underHome)), name)
@@ -43,7 +45,7 @@ func (c *connection) dial(onOutage func(error)) (*client.Client, certs.Bundle, e
 // files returns where the certificates are. file is what config.toml says.
 func (c *connection) files(file connection) (files certs.Files, err error) {
 	files = certs.Files{Dir: c.CertsDir, CA: c.CACert, Cert: c.ClientCert, Key: c.ClientKey}
-	if files.Dir == "" { // a bundle that is given outranks all of the file's
+	if files.Dir == "" { // a bundle from a flag or variable outranks every path in config.toml
 		files = certs.Files{
 			Dir:  file.CertsDir,
 			CA:   cmp.Or(c.CACert, file.CACert),
@@ -66,6 +68,7 @@ func (c *connection) certificatePath() (string, error) {
 	return cmp.Or(files.Cert, filepath.Join(files.Dir, "client.crt")), err
 }
 
+// bundle loads the certificates, and sets the addresses to call.
 func (c *connection) bundle() (certs.Bundle, error) {
 	file, err := readConfig()
 	if err != nil {
@@ -83,7 +86,9 @@ func (c *connection) bundle() (certs.Bundle, error) {
 	if err != nil {
 		return bundle, fmt.Errorf("%s must hold HOST:PORT: %w", filepath.Join(files.Dir, "address"), err)
 	}
-	bundle.Address = strings.Join(override(addresses, cmp.Or(c.ServerHostname, file.ServerHostname), cmp.Or(c.ServerPort, file.ServerPort)), ",")
+	hosts := cmp.Or(c.ServerHostname, file.ServerHostname)
+	port := cmp.Or(c.ServerPort, file.ServerPort)
+	bundle.Address = strings.Join(override(addresses, hosts, port), ",")
 	return bundle, nil
 }
 
@@ -112,6 +117,7 @@ func override(addresses []string, hosts string, port uint16) []string {
 	return given
 }
 
+// findBundle returns the directory that jobc login filled or, failing that, a local server's own.
 func findBundle() (string, error) {
 	local := userDir("XDG_STATE_HOME", ".local/state", "jobd/certs")
 	if os.Geteuid() == 0 {

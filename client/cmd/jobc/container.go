@@ -37,7 +37,9 @@ func (l *mountList) UnmarshalText(text []byte) error {
 	source, rest, _ := strings.Cut(string(text), ":")
 	target, mode, hasMode := strings.Cut(rest, ":")
 	mode = strings.ToLower(mode)
-	if !strings.HasPrefix(source, "/") || !strings.HasPrefix(target, "/") || hasMode && mode != "ro" && mode != "rw" {
+	absolute := strings.HasPrefix(source, "/") && strings.HasPrefix(target, "/")
+	knownMode := !hasMode || mode == "ro" || mode == "rw"
+	if !absolute || !knownMode {
 		return fmt.Errorf("%q is not a mount; write two absolute paths, the server's and the job's, as in /srv/data:/mnt/data or /srv/data:/mnt/data:ro", text)
 	}
 	*l = append(*l, &jobv1.Mount{Source: source, Target: target, ReadOnly: mode == "ro"})
@@ -58,7 +60,7 @@ func describeContainer(out sheet, request *jobv1.RunJobRequest, status *jobv1.Jo
 		out.add("Fetching", describePull(pull))
 	}
 	for _, m := range request.GetMounts() {
-		out.add("Mount", m.GetSource()+":"+m.GetTarget()+map[bool]string{true: ":ro"}[m.GetReadOnly()])
+		out.add("Mount", describeMount(m))
 	}
 	out.add("Device", request.GetDevices()...)
 	given := status.GetGpus()
@@ -68,4 +70,13 @@ func describeContainer(out sheet, request *jobv1.RunJobRequest, status *jobv1.Jo
 		out.add("GPUs", fmt.Sprint(request.GetGpus()))
 	}
 	out.add("Address", status.GetAddresses()...)
+}
+
+// describeMount writes a mount as --mount takes it.
+func describeMount(m *jobv1.Mount) string {
+	text := m.GetSource() + ":" + m.GetTarget()
+	if m.GetReadOnly() {
+		text += ":ro"
+	}
+	return text
 }

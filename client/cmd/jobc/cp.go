@@ -30,15 +30,15 @@ func (c *cpCommand) Run(ctx context.Context, s *session) error {
 	case c.Dest == "":
 		return errors.New("the destination is empty; write . for the current directory")
 	case c.Dest == "-":
-		return c.pour(ctx, s, id, path, os.Stdout)
+		return c.copyToOpenFile(ctx, s, id, path, os.Stdout)
 	case !isDevice(c.Dest):
-		return c.save(ctx, s, id, path)
+		return c.copyToPath(ctx, s, id, path)
 	}
 	device, err := os.OpenFile(c.Dest, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
-	return errors.Join(c.pour(ctx, s, id, path, device), device.Close())
+	return errors.Join(c.copyToOpenFile(ctx, s, id, path, device), device.Close())
 }
 
 // isDevice reports whether a path, such as /dev/null, /dev/stdout or a pipe, must be written to and not replaced.
@@ -55,7 +55,8 @@ func isDevice(path string) bool {
 	return err == nil && !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink
 }
 
-func (c *cpCommand) pour(ctx context.Context, s *session, id, path string, to *os.File) error {
+// copyToOpenFile writes one file of the job's, or of each member's, to a file that is already open.
+func (c *cpCommand) copyToOpenFile(ctx context.Context, s *session, id, path string, to *os.File) error {
 	var bar *progressBar
 	info, err := to.Stat()
 	if err == nil && info.Mode().IsRegular() { // anything else may end up on the same terminal
@@ -65,8 +66,8 @@ func (c *cpCommand) pour(ctx context.Context, s *session, id, path string, to *o
 	return s.DownloadTo(ctx, id, path, to, bar.transfer("received"))
 }
 
-// save catches an interrupt, so that the file that is half written is removed.
-func (c *cpCommand) save(ctx context.Context, s *session, id, path string) error {
+// copyToPath copies to a path. It catches an interrupt, so that a file that is half written is removed.
+func (c *cpCommand) copyToPath(ctx context.Context, s *session, id, path string) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	bar := newProgressBar()

@@ -5,10 +5,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -19,20 +17,6 @@ const (
 	lastBytes = 256 << 10
 	lastWidth = 400
 )
-
-// sheet is a list of labelled values.
-type sheet struct{ *tabwriter.Writer }
-
-func newSheet() sheet { return sheet{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)} }
-
-// add writes a row for each value that is not empty.
-func (s sheet) add(label string, values ...string) {
-	for _, value := range values {
-		if value != "" {
-			fmt.Fprintf(s, "%s:\t%s\n", label, printable(value))
-		}
-	}
-}
 
 type describeCommand struct {
 	ID string `arg:"" predictor:"job" help:"The job."`
@@ -51,29 +35,13 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	job := response.GetJob()
 	request := job.GetRequest()
 	status := job.GetStatus()
+
 	out := newSheet()
-	out.add("ID", job.GetId())
-	out.add("Name", request.GetName())
-	out.add("Status", statusLine(status))
-	out.add("Waiting", status.GetWaiting())
-	out.add("Outcome", status.GetMessage())
-	if status.GetArray() != nil { // a plain job's message has them
-		out.add("Killed at work", killedNames(status, true))
-		out.add("Killed idle", killedNames(status, false))
-	}
-	out.add("Hint", status.GetHints()...)
+	describeOutcome(out, job)
 	if err := describeArray(ctx, s, out, job); err != nil {
 		return err
 	}
-	out.add("Command", commandLine(request))
-	out.add("Workdir", request.GetWorkdir())
-	for _, name := range slices.Sorted(maps.Keys(request.GetEnv())) {
-		if job.GetEnvHidden() {
-			out.add("Env", name+" (its value is hidden)")
-		} else {
-			out.add("Env", name+"="+quote(request.GetEnv()[name]))
-		}
-	}
+	describeCommandLine(out, job)
 	out.add("Owner", job.GetOwner())
 	out.add("Pool", request.GetPool())
 	out.add("Node", status.GetNode())
@@ -84,32 +52,65 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 		describeSandbox(out, request)
 	}
 	describeAttempts(out, job)
-	out.add("Created", clock(job.GetCreatedAt()))
-	out.add("Started", clock(status.GetStartedAt()))
-	out.add("Ended", clock(status.GetEndedAt()))
+	out.add("Created", formatTime(job.GetCreatedAt()))
+	out.add("Started", formatTime(status.GetStartedAt()))
+	out.add("Ended", formatTime(status.GetEndedAt()))
 	out.add("Ran for", runTime(status))
 	describeUsage(out, status)
 	out.add("Directory", status.GetDirectory())
 	if status.GetArray() != nil {
 		return out.Flush()
 	}
-	out.add("Output", byteCount(status.GetOutputBytes()))
-	err = out.Flush()
-	if err != nil || status.GetOutputBytes() == 0 || status.GetUnreachable() {
+	out.add("Output", formatBytes(status.GetOutputBytes()))
+	if err := out.Flush(); err != nil {
 		return err
+	}
+
+	if status.GetOutputBytes() == 0 || status.GetUnreachable() {
+		return nil
 	}
 	return printLastLines(ctx, s, job.GetId())
 }
 
-// isExternal tells if a pool only holds its jobs for others to run. It says no where it cannot tell.
+// describeOutcome adds which job it is, and why it waits or how it ended.
+func describeOutcome(out sheet, job *jobv1.Job) {
+	status := job.GetStatus()
+	out.add("ID", job.GetId())
+	out.add("Name", job.GetRequest().GetName())
+	out.add("Status", statusLine(status))
+	out.add("Waiting", status.GetWaiting())
+	out.add("Outcome", status.GetMessage())
+	if status.GetArray() != nil { // a plain job's message already names what was killed
+		out.add("Killed at work", killedNames(status, true))
+		out.add("Killed idle", killedNames(status, false))
+	}
+	out.add("Hint", status.GetHints()...)
+}
+
+func describeCommandLine(out sheet, job *jobv1.Job) {
+	request := job.GetRequest()
+	out.add("Command", commandLine(request))
+	out.add("Workdir", request.GetWorkdir())
+	for _, name := range slices.Sorted(maps.Keys(request.GetEnv())) {
+		if job.GetEnvHidden() {
+			out.add("Env", name+" (its value is hidden)")
+		} else {
+			out.add("Env", name+"="+quote(request.GetEnv()[name]))
+		}
+	}
+}
+
+// isExternal reports whether a pool only holds its jobs for outside consumers. After an error it reports false.
 func isExternal(ctx context.Context, s *session, name string) bool {
 	response, _ := s.ListPools(ctx, &jobv1.ListPoolsRequest{})
-	return slices.ContainsFunc(response.GetPools(), func(pool *jobv1.Pool) bool { return pool.GetName() == name && pool.GetRuntime() == "external" })
+	return slices.ContainsFunc(response.GetPools(), func(pool *jobv1.Pool) bool {
+		return pool.GetName() == name && pool.GetRuntime() == "external"
+	})
 }
 
 func describeSandbox(out sheet, request *jobv1.RunJobRequest) {
 	account := cmp.Or(request.GetRunAs(), "the other machine's account")
-	out.add("Sandbox", fmt.Sprintf("run as %s, network %s, /tmp %s", account, word(request.GetNetwork(), "NETWORK_"), word(request.GetTmp(), "TMP_")))
+	out.add("Sandbox", fmt.Sprintf("run as %s, network %s, /tmp %s", account, enumWord(request.GetNetwork(), "NETWORK_"), enumWord(request.GetTmp(), "TMP_")))
 	out.add("Limits", describeLimits(request.GetLimits()))
 	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
 		out.add("Timeout", timeout.String())
@@ -126,9 +127,9 @@ func describeUsage(out sheet, status *jobv1.JobStatus) {
 	if usage == nil {
 		return
 	}
-	cpu := span(usage.GetCpuTime().AsDuration())
+	cpu := formatDuration(usage.GetCpuTime().AsDuration())
 	if throttled := usage.GetThrottledTime().AsDuration(); throttled > 0 {
-		cpu += ", and throttled for " + span(throttled)
+		cpu += ", and throttled for " + formatDuration(throttled)
 	}
 	var ofMember string
 	if status.GetArray() != nil {
@@ -137,18 +138,18 @@ func describeUsage(out sheet, status *jobv1.JobStatus) {
 	}
 	out.add("CPU time", cpu)
 	if peak := usage.GetPeakMemoryBytes(); peak > 0 {
-		out.add("Peak memory", byteCount(peak)+ofMember)
+		out.add("Peak memory", formatBytes(peak)+ofMember)
 	}
 	if cache := usage.GetPeakCacheBytes(); cache > 0 {
-		out.add("Peak file cache", byteCount(cache)+ofMember)
+		out.add("Peak file cache", formatBytes(cache)+ofMember)
 	}
 	read := usage.GetIoReadBytes()
 	written := usage.GetIoWriteBytes()
 	if read+written > 0 {
-		out.add("Disk I/O", byteCount(read)+" read, "+byteCount(written)+" written")
+		out.add("Disk I/O", formatBytes(read)+" read, "+formatBytes(written)+" written")
 	}
 	if network := usage.GetNetwork(); network != nil {
-		out.add("Network", byteCount(network.GetReceivedBytes())+" received, "+byteCount(network.GetSentBytes())+" sent")
+		out.add("Network", formatBytes(network.GetReceivedBytes())+" received, "+formatBytes(network.GetSentBytes())+" sent")
 	}
 }
 
@@ -161,10 +162,10 @@ func describeLimits(l *jobv1.Limits) string {
 		parts = append(parts, fmt.Sprint(name, " ", value))
 	}
 	add("cpus", l.GetCpus() > 0, l.GetCpus())
-	add("memory", l.GetMemoryBytes() > 0, byteCount(l.GetMemoryBytes()))
-	add("io", l.GetIoBytesPerSecond() > 0, byteCount(l.GetIoBytesPerSecond())+"/s")
+	add("memory", l.GetMemoryBytes() > 0, formatBytes(l.GetMemoryBytes()))
+	add("io", l.GetIoBytesPerSecond() > 0, formatBytes(l.GetIoBytesPerSecond())+"/s")
 	add("pids", l.GetPids() > 0, l.GetPids())
-	add("output", l.GetOutputBytes() > 0, byteCount(l.GetOutputBytes()))
+	add("output", l.GetOutputBytes() > 0, formatBytes(l.GetOutputBytes()))
 	return strings.Join(parts, ", ")
 }
 
@@ -175,7 +176,7 @@ func printLastLines(ctx context.Context, s *session, id string) error {
 		NoFollow: true,
 		Start:    &jobv1.StreamJobOutputRequest_TailBytes{TailBytes: lastBytes},
 	}
-	stream, err := s.StreamJobOutput(ctx, request) // once, since its node may be away for long
+	stream, err := s.StreamJobOutput(ctx, request) // this is not retried, since the job's node may be away for long
 	if err != nil {
 		return err
 	}

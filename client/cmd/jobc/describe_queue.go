@@ -29,7 +29,7 @@ func describeQueueing(out sheet, job *jobv1.Job) {
 	if delay := request.GetDelay().AsDuration(); delay > 0 {
 		out.add("Delay", delay.String())
 	}
-	out.add("Not before", clock(request.GetStartAt()))
+	out.add("Not before", formatTime(request.GetStartAt()))
 	out.add("Reserves", describeReservation(job))
 	retries := request.GetRetries()
 	pause := request.GetRetryDelay()
@@ -59,14 +59,18 @@ func describeReservation(job *jobv1.Job) string {
 		parts = append(parts, fmt.Sprint("cpus ", cpus))
 	}
 	if memory := job.GetReservedMemoryBytes(); memory > 0 {
-		parts = append(parts, "memory "+byteCount(memory))
+		parts = append(parts, "memory "+formatBytes(memory))
 	}
 	return strings.Join(parts, ", ")
 }
 
 func describeAttempts(out sheet, job *jobv1.Job) {
 	for _, earlier := range job.GetEarlierAttempts() {
-		out.add(fmt.Sprint("Attempt ", earlier.GetAttempt()), strings.TrimSuffix(outcomeLine(earlier)+", on "+cmp.Or(earlier.GetInstance(), earlier.GetNode()), ", on "))
+		line := outcomeLine(earlier)
+		if host := cmp.Or(earlier.GetInstance(), earlier.GetNode()); host != "" {
+			line += ", on " + host
+		}
+		out.add(fmt.Sprint("Attempt ", earlier.GetAttempt()), line)
 	}
 	attempt := job.GetStatus().GetAttempt()
 	if attempt > 1 && job.GetStatus().GetArray() == nil {
@@ -74,8 +78,12 @@ func describeAttempts(out sheet, job *jobv1.Job) {
 	}
 }
 
+// outcomeLine is [statusLine] with the status's message, if it has one.
 func outcomeLine(status *jobv1.JobStatus) string {
-	return strings.TrimSuffix(statusLine(status)+": "+status.GetMessage(), ": ")
+	if status.GetMessage() == "" {
+		return statusLine(status)
+	}
+	return statusLine(status) + ": " + status.GetMessage()
 }
 
 // describeArray adds a member's place in its array, or an array's counts and first failures.

@@ -43,7 +43,7 @@ func (c *execCommand) request() (request *jobv1.ExecJobRequest, err error) {
 	return request, err
 }
 
-// Run leaves the command open, since jobc's end closes its connection.
+// Run never closes the command: when jobc exits, its connection closes, and that kills the command.
 func (c *execCommand) Run(ctx context.Context, s *session) error {
 	request, err := c.request()
 	if err != nil {
@@ -54,11 +54,11 @@ func (c *execCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	link := link{
-		terminal: c.TTY,
-		endOn:    []os.Signal{os.Interrupt, syscall.SIGTERM},
-		farewell: "the command is killed; the job goes on",
-		show:     func(context.Context) error { return showExec(s, command) },
-		resize:   func(_ context.Context, size *jobv1.TerminalSize) error { return command.Resize(size) },
+		terminal:     c.TTY,
+		endOn:        []os.Signal{os.Interrupt, syscall.SIGTERM},
+		detachNotice: "the command is killed; the job goes on",
+		show:         func(context.Context) error { return showExec(s, command) },
+		resize:       func(_ context.Context, size *jobv1.TerminalSize) error { return command.Resize(size) },
 	}
 	if request.GetStdin() {
 		link.input = command.Input()
@@ -74,11 +74,14 @@ func (c *execCommand) Run(ctx context.Context, s *session) error {
 	}
 }
 
+// showExec prints a command's output, and returns an [exitCode] at its end.
 func showExec(s *session, command *client.Exec) error {
 	var status *jobv1.JobStatus
 	for message, err := range command.Output() {
+		if err != nil {
+			return err
+		}
 		switch {
-		case err != nil:
 		case s.json:
 			err = printJSON(message)
 		case message.GetStream() == jobv1.OutputStream_OUTPUT_STREAM_STDERR:
@@ -91,7 +94,7 @@ func showExec(s *session, command *client.Exec) error {
 		}
 		status = message.GetStatus()
 	}
-	if needsWords(status) {
+	if needsExplaining(status) {
 		notice("the command (%s): %s", reasonWord(status.GetReason()), causeAndHints(status))
 	}
 	return exitCode(client.ExitCode(status))

@@ -7,7 +7,7 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
-// explainWait says why a job is queued. raw is for a user whose Ctrl-C will not end the wait.
+// explainWait says why a job is queued. raw is whether the terminal will be raw, in which case Ctrl-C cannot end the wait.
 func explainWait(id string, status *jobv1.JobStatus, raw bool) {
 	why := ""
 	if status.GetWaiting() != "" {
@@ -19,8 +19,8 @@ func explainWait(id string, status *jobv1.JobStatus, raw bool) {
 	notice("job %s is queued%s", shortID(id), why)
 }
 
-// explainRepeat marks the place where an attempt follows previous, if there is one.
-func explainRepeat(id string, index *int64, previous *jobv1.JobStatus) {
+// explainNextAttempt marks the place in a stream where another attempt begins, if previous is not nil.
+func explainNextAttempt(id string, index *int64, previous *jobv1.JobStatus) {
 	if previous == nil {
 		return
 	}
@@ -30,20 +30,20 @@ func explainRepeat(id string, index *int64, previous *jobv1.JobStatus) {
 	notice("job %s: attempt %d ended as %s; attempt %d follows", shortID(id), previous.GetAttempt(), statusLine(previous), previous.GetAttempt()+1)
 }
 
-// toldFallback is the last that explainFallback told of, as run sees it at both the start and the end.
-var toldFallback string
+// explainedFallback is the last fallback that was explained. jobc run sees the same one at a job's start and at its end.
+var explainedFallback string
 
-// explainFallback says that a job is not in the runtime that it asked for, if so.
+// explainFallback tells the user if a job is not in the runtime that it asked for.
 func explainFallback(id string, status *jobv1.JobStatus) {
 	key := id + status.GetRuntime()
-	if status.GetFallback() != "" && key != toldFallback {
-		toldFallback = key
+	if status.GetFallback() != "" && key != explainedFallback {
+		explainedFallback = key
 		notice("job %s fell back to the runtime %s: %s", shortID(id), status.GetRuntime(), status.GetFallback())
 	}
 }
 
-// needsWords tells if the exit code leaves something unsaid about an ending.
-func needsWords(status *jobv1.JobStatus) bool {
+// needsExplaining reports whether a job ended in a way that its exit code alone does not explain.
+func needsExplaining(status *jobv1.JobStatus) bool {
 	return !status.GetSucceeded() && (status.GetReason() != jobv1.EndReason_END_REASON_EXITED || len(status.GetHints()) > 0)
 }
 
@@ -60,7 +60,7 @@ func explainEnd(id string, status *jobv1.JobStatus) {
 	}
 	if reason == jobv1.EndReason_END_REASON_CHECKPOINTED {
 		notice("job %s was checkpointed; jobc restore %[1]s goes on from there", shortID(id))
-	} else if needsWords(status) {
+	} else if needsExplaining(status) {
 		notice("job %s (%s): %s", shortID(id), reasonWord(reason), causeAndHints(status))
 	}
 	if counts := status.GetArray(); counts != nil {
@@ -70,7 +70,7 @@ func explainEnd(id string, status *jobv1.JobStatus) {
 
 // explainKilled names what outlived a job's main process and had to be killed.
 func explainKilled(id string, status *jobv1.JobStatus) {
-	if needsWords(status) && status.GetArray() == nil { // the message that explainEnd prints has them
+	if needsExplaining(status) && status.GetArray() == nil { // the message that explainEnd prints has them
 		return
 	}
 	if working := killedNames(status, true); working != "" {

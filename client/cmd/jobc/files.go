@@ -17,7 +17,7 @@ func uploadInputs(ctx context.Context, s *session, paths []string) (upload strin
 	return s.Upload(ctx, paths, bar.transfer("sent"))
 }
 
-// transfer draws nothing for one that is over at once.
+// transfer returns a function that draws a transfer's progress. It draws nothing for a transfer that is over at once.
 func (b *progressBar) transfer(verb string) client.Progress {
 	if b == nil {
 		return nil
@@ -28,7 +28,7 @@ func (b *progressBar) transfer(verb string) client.Progress {
 		if now := time.Now(); now.Sub(drawn) >= redrawPeriod {
 			drawn = now
 			rate := int64(float64(done) / now.Sub(began).Seconds())
-			b.show(done, total, fmt.Sprintf("%s %s of %s, %s/s", verb, byteCount(done), byteCount(total), byteCount(rate)))
+			b.show(done, total, fmt.Sprintf("%s %s of %s, %s/s", verb, formatBytes(done), formatBytes(total), formatBytes(rate)))
 		}
 	}
 }

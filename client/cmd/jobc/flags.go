@@ -13,6 +13,7 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
+// jobFlags are the flags that jobc run and jobc start share.
 type jobFlags struct {
 	CPUs        *float64 `name:"cpus" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"0.5" help:"Cores' worth of CPU time."`
 	Memory      *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"64M" help:"Memory, with no swap."`
@@ -41,11 +42,12 @@ type jobFlags struct {
 	Command []string `arg:"" optional:"" name:"program" passthrough:"partial" help:"The program and its arguments (default: the image's). No shell is implied."`
 }
 
+// request turns the flags into a request. It leaves --input to [jobFlags.prepare].
 func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
 	program, args, badCommand := splitCommand(f.Command)
 	env, badEnv := variables(f.Env)
-	network, badNetwork := choice("--network", f.Network, "NETWORK_", jobv1.Network_value, "none, bridge or host")
-	tmp, badTmp := choice("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
+	network, badNetwork := parseEnum("--network", f.Network, "NETWORK_", jobv1.Network_value, "none, bridge or host")
+	tmp, badTmp := parseEnum("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
 	request := &jobv1.RunJobRequest{
 		Program:     program,
 		Args:        args,
@@ -124,13 +126,13 @@ type queueFlags struct {
 }
 
 func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
-	onLost, err := choice("--on-lost", f.OnLost, "ON_LOST_", jobv1.OnLost_value, "fail or rerun")
+	onLost, err := parseEnum("--on-lost", f.OnLost, "ON_LOST_", jobv1.OnLost_value, "fail or rerun")
 	r.Priority = int32(f.Priority)
 	r.After = f.After
 	r.AfterAny = f.AfterAny
 	r.InputFrom = f.InputFrom
 	if f.At.at != nil && f.At.at.AsTime().Before(time.Now()) {
-		notice("--at is %s, which has passed, so the job does not wait for it", clock(f.At.at))
+		notice("--at is %s, which has passed, so the job does not wait for it", formatTime(f.At.at))
 	}
 	r.Delay = f.Delay.proto()
 	r.StartAt = f.At.at

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -35,7 +34,11 @@ func (c *fleetListCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	response.Fleets = slices.DeleteFunc(response.GetFleets(), func(f *jobv1.Fleet) bool { return c.Pool != "" && !strings.EqualFold(f.GetPool(), c.Pool) })
+	if c.Pool != "" {
+		response.Fleets = slices.DeleteFunc(response.GetFleets(), func(f *jobv1.Fleet) bool {
+			return !strings.EqualFold(f.GetPool(), c.Pool)
+		})
+	}
 	none := len(response.GetFleets()) == 0
 	switch {
 	case none && c.Pool != "":
@@ -57,44 +60,46 @@ func (c *fleetListCommand) Run(ctx context.Context, s *session) error {
 }
 
 func printFleet(f *jobv1.Fleet, all bool) error {
-	existing := slices.DeleteFunc(slices.Clone(f.GetInstances()), func(i *jobv1.Instance) bool { return i.GetState() == jobv1.Instance_STATE_DELETED })
+	existing := slices.DeleteFunc(slices.Clone(f.GetInstances()), func(i *jobv1.Instance) bool {
+		return i.GetState() == jobv1.Instance_STATE_DELETED
+	})
+	instances := f.GetInstances()
+	scalings := f.GetScalings()
+	if !all {
+		instances = existing
+		scalings = scalings[max(0, len(scalings)-fewScalings):]
+	}
+
 	out := newSheet()
 	out.add("Pool", f.GetPool())
 	out.add("Plugin", f.GetPlugin())
 	out.add("Managed by", f.GetNode())
 	out.add("Instances", fmt.Sprintf("%d of at most %d", len(existing)+int(f.GetPending()), f.GetMaxInstances()))
-	out.add("Slots", fmt.Sprintf("%d busy, %d idle, %d to be kept idle; an instance has %d", f.GetBusySlots(), f.GetIdleSlots(), f.GetIdleTarget(), f.GetCapacityPerInstance()))
+	out.add("Slots", fmt.Sprintf("%d busy, %d idle, %d to be kept idle; an instance has %d",
+		f.GetBusySlots(), f.GetIdleSlots(), f.GetIdleTarget(), f.GetCapacityPerInstance()))
 	out.add("Schedule", f.GetSchedule())
 	out.add("Jobs waiting", fmt.Sprint(f.GetDemand()))
 	out.add("Now", f.GetReason())
 	out.add("Problem", f.GetProblem())
-	scalings := f.GetScalings()
-	if all {
-		existing = f.GetInstances()
-	} else {
-		scalings = scalings[max(0, len(scalings)-fewScalings):]
-	}
-	var lines []string
 	for _, scaling := range scalings {
-		lines = append(lines, fmt.Sprintf("%s  %+d (%s)", clock(scaling.GetTime()), scaling.GetChange(), causeWord(scaling.GetCause())))
-	}
-	out.add("Scaled", lines...)
-	if len(existing) == 0 {
-		return out.Flush()
+		out.add("Scaled", fmt.Sprintf("%s  %+d (%s)", formatTime(scaling.GetTime()), scaling.GetChange(), causeWord(scaling.GetCause())))
 	}
 	if err := out.Flush(); err != nil {
 		return err
 	}
-	return printInstances(existing)
+	if len(instances) == 0 {
+		return nil
+	}
+	return printInstances(instances)
 }
 
-func causeWord(cause jobv1.ScalingCause) string { return word(cause, "SCALING_CAUSE_") }
+func causeWord(cause jobv1.ScalingCause) string { return enumWord(cause, "SCALING_CAUSE_") }
 
 func printInstances(instances []*jobv1.Instance) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := newTable(os.Stdout)
 	fmt.Fprintln(table, "\nINSTANCE\tSTATE\tRUNNING\tUSES\tUSER\tADDRESS\tCREATED\tFOR\tNOTE")
 	for _, i := range instances {
-		state := word(i.GetState(), "STATE_")
+		state := enumWord(i.GetState(), "STATE_")
 		user := i.GetUser()
 		if i.GetEndCause() != 0 {
 			state += " (" + causeWord(i.GetEndCause()) + ")"
@@ -103,7 +108,7 @@ func printInstances(instances []*jobv1.Instance) error {
 			user = "several"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\t%s\t%s\t%s\t%s\n",
-			cell(i.GetId()), state, i.GetRunning(), i.GetUses(), cell(user), cell(i.GetAddress()), clock(i.GetCreatedAt()), causeWord(i.GetCause()), cell(i.GetMessage()))
+			cell(i.GetId()), state, i.GetRunning(), i.GetUses(), cell(user), cell(i.GetAddress()), formatTime(i.GetCreatedAt()), causeWord(i.GetCause()), cell(i.GetMessage()))
 	}
 	return table.Flush()
 }

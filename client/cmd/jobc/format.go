@@ -61,8 +61,10 @@ func shortID(id string) string {
 
 func memberID(array string, index int64) string { return fmt.Sprint(array, ".", index) }
 
+// quote returns text as one printable word for a shell.
 func quote(text string) string { return printable(shellescape.Quote(text)) }
 
+// commandLine returns a job's command as it could be typed in a shell.
 func commandLine(request *jobv1.RunJobRequest) string {
 	root := cmp.Or(request.GetImage(), request.GetRootfs())
 	if request.GetProgram() == "" && root != "" {
@@ -79,27 +81,30 @@ func clip(text string, width int) string {
 	return printable(text)
 }
 
-// word turns END_REASON_OOM_KILLED into oom-killed.
-func word(value fmt.Stringer, prefix string) string {
+// enumWord turns END_REASON_OOM_KILLED into oom-killed.
+func enumWord(value fmt.Stringer, prefix string) string {
 	return strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(value.String(), prefix), "_", "-"))
 }
 
-func reasonWord(reason jobv1.EndReason) string { return word(reason, "END_REASON_") }
+func reasonWord(reason jobv1.EndReason) string { return enumWord(reason, "END_REASON_") }
 
+// statusLine returns a status as jobc status prints it, such as "STOPPED 137 (oom-killed)".
 func statusLine(status *jobv1.JobStatus) string {
 	line := strings.TrimPrefix(status.GetState().String(), "JOB_STATE_")
 	if status.ExitCode != nil {
 		line += fmt.Sprint(" ", status.GetExitCode())
 	}
 	reason := status.GetReason()
-	if reason != jobv1.EndReason_END_REASON_UNSPECIFIED && reason != jobv1.EndReason_END_REASON_EXITED {
-		line += " (" + reasonWord(reason) + ")"
-	} else if status.GetUnreachable() {
-		line += " (unreachable)"
-	} else if killedNames(status, true) != "" {
-		line += " (helpers killed)"
+	switch {
+	case reason != jobv1.EndReason_END_REASON_UNSPECIFIED && reason != jobv1.EndReason_END_REASON_EXITED:
+		return line + " (" + reasonWord(reason) + ")"
+	case status.GetUnreachable():
+		return line + " (unreachable)"
+	case killedNames(status, true) != "":
+		return line + " (helpers killed)"
+	default:
+		return line
 	}
-	return line
 }
 
 func hasEnded(status *jobv1.JobStatus) bool {
@@ -120,7 +125,8 @@ func describeCounts(c *jobv1.ArrayCounts) string {
 	return line
 }
 
-func clock(t *timestamppb.Timestamp) string {
+// formatTime returns a time in the user's zone, or "" for nil.
+func formatTime(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
 	}
@@ -133,17 +139,18 @@ func runTime(status *jobv1.JobStatus) string {
 	case status.GetStartedAt() == nil || status.GetReason() == jobv1.EndReason_END_REASON_LOST:
 		return ""
 	case status.GetEndedAt() == nil:
-		return span(max(0, time.Since(status.GetStartedAt().AsTime())))
+		return formatDuration(max(0, time.Since(status.GetStartedAt().AsTime())))
 	default:
-		return span(status.GetEndedAt().AsTime().Sub(status.GetStartedAt().AsTime()))
+		return formatDuration(status.GetEndedAt().AsTime().Sub(status.GetStartedAt().AsTime()))
 	}
 }
 
-func span(d time.Duration) string {
+// formatDuration returns a length of time, rounded for reading.
+func formatDuration(d time.Duration) string {
 	if d >= time.Minute {
 		return d.Round(time.Second).String()
 	}
 	return d.Round(time.Millisecond).String()
 }
 
-func byteCount(n int64) string { return units.BytesSize(float64(n)) }
+func formatBytes(n int64) string { return units.BytesSize(float64(n)) }

@@ -24,24 +24,22 @@ func (infoCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	onOff := map[bool]string{true: "on", false: "off"}
 	out := newSheet()
 	out.add("Server", "jobd "+info.GetVersion()+" on "+info.GetHostname())
 	out.add("Node", info.GetNode())
 	out.add("You are", info.GetUser())
-	out.add("Your role", word(self.GetUser().GetPolicy().GetRole(), "ROLE_"))
+	out.add("Your role", enumWord(self.GetUser().GetPolicy().GetRole(), "ROLE_"))
 	out.add("Your policy", describePolicy(self.GetUser().GetPolicy()))
 	out.add("Jobs run as", info.GetRunAs())
 	out.add("Default limits", describeLimits(info.GetDefaultLimits()))
 	out.add("Cgroups", info.GetCgroups())
-	out.add("Isolation", onOff[info.GetIsolation()])
-	out.add("Tracing", onOff[info.GetTracing()])
+	out.add("Isolation", onOff(info.GetIsolation()))
+	out.add("Tracing", onOff(info.GetTracing()))
 	for _, runtime := range info.GetRuntimes() {
 		out.add("Runtime "+printable(runtime.GetName()), describeRuntime(runtime))
 	}
 	for _, pool := range info.GetRemotePools() {
-		where := map[bool]string{true: "a fleet", false: "another machine"}[pool.GetFleet()]
-		out.add("Pool "+printable(pool.GetName()), pool.GetRuntime()+", on "+where+"; not enforced: "+strings.Join(pool.GetUnenforced(), ", "))
+		out.add("Pool "+printable(pool.GetName()), describeRemotePool(pool))
 	}
 	out.add("GPUs", cmp.Or(strings.Join(info.GetGpus(), ", "), "none"))
 	problem := info.GetBridgeProblem()
@@ -68,4 +66,19 @@ func describeRuntime(runtime *jobv1.Runtime) string {
 		return can + " (version " + runtime.GetVersion() + ")"
 	}
 	return can
+}
+
+func describeRemotePool(pool *jobv1.RemotePool) string {
+	where := "another machine"
+	if pool.GetFleet() {
+		where = "a fleet"
+	}
+	return pool.GetRuntime() + ", on " + where + "; not enforced: " + strings.Join(pool.GetUnenforced(), ", ")
+}
+
+func onOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
 }

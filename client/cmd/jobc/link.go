@@ -27,22 +27,22 @@ var errDetached = errors.New("detached")
 
 // link joins jobc's streams to a job's, or to those of a command inside one.
 type link struct {
-	show     func(context.Context) error // prints the output, and returns an exitCode at its end
-	resize   func(context.Context, *jobv1.TerminalSize) error
-	farewell string         // the notice after Ctrl-]
-	input    io.WriteCloser // nil if the job takes none
-	terminal bool           // the job has one
-	rejoined bool           // it was there before this jobc
-	endOn    []os.Signal    // besides a hangup, what ends jobc and so must restore the terminal
+	show         func(context.Context) error // prints the output, and returns an exitCode at its end
+	resize       func(context.Context, *jobv1.TerminalSize) error
+	detachNotice string         // what to say after Ctrl-]
+	input        io.WriteCloser // nil if the job takes none
+	terminal     bool           // whether the job has a terminal
+	rejoined     bool           // whether the job was running before this jobc began
+	endOn        []os.Signal    // the signals, besides a hangup, that restore the terminal and end jobc
 }
 
 // linkTo returns a link to the job whose output is asked for.
 func linkTo(s *session, output *jobv1.StreamJobOutputRequest, terminal bool) link {
 	return link{
-		show:     func(ctx context.Context) error { return showJob(ctx, s, output) },
-		resize:   func(ctx context.Context, size *jobv1.TerminalSize) error { return s.Resize(ctx, output.GetId(), size) },
-		farewell: "detached; the job goes on, and jobc attach " + shortID(output.GetId()) + " returns to it",
-		terminal: terminal,
+		show:         func(ctx context.Context) error { return showJob(ctx, s, output) },
+		resize:       func(ctx context.Context, size *jobv1.TerminalSize) error { return s.Resize(ctx, output.GetId(), size) },
+		detachNotice: "detached; the job goes on, and jobc attach " + shortID(output.GetId()) + " returns to it",
+		terminal:     terminal,
 	}
 }
 
@@ -74,7 +74,7 @@ func (l *link) serve(ctx context.Context) error {
 
 	err := <-over
 	if errors.Is(err, errDetached) {
-		notice("%s", l.farewell)
+		notice("%s", l.detachNotice)
 		return exitCode(ownFailure) // 0 would say that the job has succeeded
 	}
 	return err
@@ -98,13 +98,16 @@ func showJob(ctx context.Context, s *session, output *jobv1.StreamJobOutputReque
 func (l *link) sendStdin() error {
 	// The wrapper hides the file's WriteTo, which would take a small buffer and blame stdin for each error.
 	_, err := io.CopyBuffer(l.input, struct{ io.Reader }{os.Stdin}, make([]byte, 256<<10))
-	if errors.Is(err, io.ErrClosedPipe) || err == nil && l.terminal && l.rejoined { // Ctrl-D would end the session
+	switch {
+	case errors.Is(err, io.ErrClosedPipe):
 		return nil
-	}
-	if err != nil {
+	case err != nil:
 		return err
+	case l.terminal && l.rejoined:
+		return nil // closing would send Ctrl-D, and end a session that was there before
+	default:
+		return l.input.Close()
 	}
-	return l.input.Close()
 }
 
 // sendKeys feeds the job from a raw terminal, until that goes away or the user detaches.

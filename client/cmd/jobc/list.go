@@ -29,7 +29,7 @@ type filterFlags struct {
 // filter chooses jobs.
 type filter struct {
 	request *jobv1.ListJobsRequest
-	// dropSucceeded makes up for the API, which cannot ask for jobs that failed or are in another state.
+	// dropSucceeded leaves successes out of each page. The API cannot ask for "failed, or in some other state".
 	dropSucceeded bool
 }
 
@@ -63,9 +63,10 @@ func (f *filterFlags) filter(failed bool, states ...string) (filter, error) {
 		request.Failed = failed || orFailed
 		return filter{request: request}, nil
 	}
+	// "Failed, or in these states" is asked for as those states and both final ones, less the successes.
 	allStopped := slices.Contains(request.GetStates(), jobv1.JobState_JOB_STATE_STOPPED)
 	request.States = append(request.States, jobv1.JobState_JOB_STATE_STOPPED, jobv1.JobState_JOB_STATE_FAILED)
-	return filter{request, !allStopped}, nil
+	return filter{request: request, dropSucceeded: !allStopped}, nil
 }
 
 // pages yields the jobs that pass, up to limit if that is not 0.
@@ -73,12 +74,15 @@ func (f filter) pages(ctx context.Context, s *session, limit int) iter.Seq2[*job
 	return func(yield func(*jobv1.ListJobsResponse, error) bool) {
 		request := proto.CloneOf(f.request)
 		for listed := 0; limit == 0 || listed < limit; {
-			request.PageSize = int32(min(cmp.Or(max(0, limit-listed), listPage), listPage))
+			request.PageSize = listPage
+			if limit > 0 {
+				request.PageSize = int32(min(limit-listed, listPage))
+			}
 			page, err := s.ListJobs(ctx, request)
 			if err == nil && f.dropSucceeded {
 				page.Jobs = slices.DeleteFunc(page.Jobs, func(job *jobv1.Job) bool { return job.GetStatus().GetSucceeded() })
 			}
-			listed = listed + len(page.GetJobs())
+			listed += len(page.GetJobs())
 			request.PageToken = page.GetNextPageToken()
 			if !yield(page, err) || request.GetPageToken() == "" {
 				return
@@ -107,44 +111,52 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 	}
 	filter.request.Array = string(c.Array)
 	filter.request.PageToken = c.Page
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	more := ""
+
+	// The header shows only once the table is flushed, which is after the first page has come.
+	table := newTable(os.Stdout)
 	if c.Array == "" {
-		fmt.Fprintln(table, "ID\tSTATUS\tCREATED\tRAN\tOWNER\tNAME\tCOMMAND")
+		writeRow(table, "ID", "STATUS", "CREATED", "RAN", "OWNER", "NAME", "COMMAND")
 	} else {
-		fmt.Fprintln(table, "ID\tSTATUS\tSTARTED\tRAN\tATTEMPT\tITEM")
+		writeRow(table, "ID", "STATUS", "STARTED", "RAN", "ATTEMPT", "ITEM")
 	}
+	nextPage := ""
 	for page, err := range filter.pages(ctx, s, int(c.Limit)) {
-		if err == nil && s.json {
+		if err != nil {
+			return err
+		}
+		if s.json {
 			err = printJSON(page)
-		} else if err == nil {
-			for _, job := range page.GetJobs() {
-				fmt.Fprintln(table, strings.Join(row(job), "\t"))
-			}
-			more = page.GetNextPageToken()
-			err = table.Flush()
+		} else {
+			nextPage = page.GetNextPageToken()
+			err = printJobs(table, page.GetJobs())
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if more != "" {
-		notice("there are more; add --page %s for the next", quote(more))
+	if nextPage != "" {
+		notice("there are more; add --page %s for the next", quote(nextPage))
 	}
 	return nil
 }
 
-func row(job *jobv1.Job) []string {
-	status := job.GetStatus()
-	id := shortID(job.GetId())
-	state := statusLine(status)
-	ran := cmp.Or(runTime(status), "-")
-	if job.Index != nil {
-		return []string{id, state, cmp.Or(clock(status.GetStartedAt()), "-"), ran, fmt.Sprint(status.GetAttempt()), clip(job.GetItem(), 60)}
+func printJobs(table *tabwriter.Writer, jobs []*jobv1.Job) error {
+	for _, job := range jobs {
+		status := job.GetStatus()
+		id := shortID(job.GetId())
+		state := statusLine(status)
+		ran := cmp.Or(runTime(status), "-")
+		if job.Index != nil {
+			started := cmp.Or(formatTime(status.GetStartedAt()), "-")
+			writeRow(table, id, state, started, ran, status.GetAttempt(), clip(job.GetItem(), 60))
+			continue
+		}
+		if counts := status.GetArray(); counts != nil {
+			state += " [" + describeCounts(counts) + "]"
+		}
+		name := clip(cmp.Or(job.GetRequest().GetName(), "-"), 24)
+		command := clip(commandLine(job.GetRequest()), 60)
+		writeRow(table, id, state, formatTime(job.GetCreatedAt()), ran, printable(job.GetOwner()), name, command)
 	}
-	if counts := status.GetArray(); counts != nil {
-		state += " [" + describeCounts(counts) + "]"
-	}
-	request := job.GetRequest()
-	return []string{id, state, clock(job.GetCreatedAt()), ran, printable(job.GetOwner()), clip(cmp.Or(request.GetName(), "-"), 24), clip(commandLine(request), 60)}
+	return table.Flush()
 }

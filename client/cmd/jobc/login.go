@@ -73,11 +73,11 @@ func renew(ctx context.Context, c *connection) error {
 	if err != nil {
 		return fmt.Errorf("cannot replace your certificate: %w", err)
 	}
-	notice("renewed %s; it lasts until %s", path, clock(response.GetExpiresAt()))
+	notice("renewed %s; it lasts until %s", path, formatTime(response.GetExpiresAt()))
 	return nil
 }
 
-// warnOfExpiry tells of a certificate that is near its end. One that is past it fails the call, which says so.
+// warnOfExpiry warns of a certificate that is near its end. An expired one fails the call, with its own message.
 func warnOfExpiry(bundle certs.Bundle) {
 	chain, err := certs.Parse(bundle.Cert)
 	if err != nil {
@@ -85,7 +85,8 @@ func warnOfExpiry(bundle certs.Bundle) {
 	}
 	left := time.Until(chain[0].NotAfter)
 	lifetime := chain[0].NotAfter.Sub(chain[0].NotBefore)
-	if left > 0 && left < min(max(lifetime/4, shortestExpiryNotice), longestExpiryNotice) {
+	warnWithin := min(max(lifetime/4, shortestExpiryNotice), longestExpiryNotice)
+	if left > 0 && left < warnWithin {
 		notice("your certificate expires at %s; jobc login --renew extends it", localTime(chain[0].NotAfter).Format(time.DateTime))
 	}
 }

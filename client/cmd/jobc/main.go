@@ -1,4 +1,8 @@
 // Command jobc runs commands on a jobd server.
+//
+// Each subcommand is a struct whose tags give kong its flags, and whose Run method gets a [session]. Results go to
+// stdout, and everything else goes through [notice] to stderr. Text from the server passes through [printable] before
+// it reaches a terminal.
 package main
 
 import (
@@ -9,16 +13,13 @@ import (
 	"reflect"
 	"runtime/debug"
 	"strings"
-	"sync/atomic"
-	"time"
 
-	"connectrpc.com/connect"
 	"github.com/alecthomas/kong"
 
 	"github.com/jobd/jobd/client"
 )
 
-// ownFailure is the exit code for whatever is not a job's doing.
+// ownFailure is the exit code for a failure that is jobc's or jobd's, and not the job's.
 const ownFailure = 125
 
 type cli struct {
@@ -48,8 +49,8 @@ type cli struct {
 	Login      loginCommand      `cmd:"" help:"Install a certificate bundle and its server's address, or renew the certificate."`
 }
 
-// commands returns those of cli as options: only the one that is named, if there is one, since to
-// build the parser for all would be a fifth of a short run's time.
+// commands returns the subcommands of [cli] as kong's options. If one of them is named, it returns only that one:
+// building the parser for all of them would take a fifth of a short run's time.
 func commands(named string) (options []kong.Option) {
 	for field := range reflect.TypeFor[cli]().Fields() {
 		name := strings.ToLower(field.Name)
@@ -80,38 +81,33 @@ type exitCode int
 func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
 func main() {
-	debug.SetGCPercent(400) // it holds little, and a stream makes garbage fast
+	debug.SetGCPercent(400) // jobc holds little memory, and a stream makes garbage fast
 	err := execute(os.Args[1:])
-	code, ok := errors.AsType[exitCode](err)
-	if ok {
+	if code, ok := errors.AsType[exitCode](err); ok {
 		os.Exit(int(code))
-	} else if err != nil {
+	}
+	if err != nil {
 		notice("%s", describeError(err))
 		os.Exit(ownFailure)
 	}
 }
 
+// execute parses a command line, and runs its subcommand.
 func execute(args []string) error {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
 	var flags globalFlags
 	var paths pathMapper
-	parser := kong.Must(&flags, append(commands(args[0]), kong.Name("jobc"), kong.Vars{"version": version()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.Description("jobc runs commands on a jobd server. An ID may be cut to its first 8 characters, and ID.INDEX is a member of an array.\n\n"+
-			"Example:\n\n  jobc run --memory 64M -- echo hello"),
-		kong.BindFor(context.Background()), kong.Bind(&flags.Connection), kong.NamedMapper("filename", &paths),
-		kong.BindToProvider(func() (*session, error) {
-			c, bundle, err := flags.Connection.dial(outageNotifier())
-			warnOfExpiry(bundle)
-			return &session{c, flags.JSON}, err
-		}))...)
+	parser := newParser(args[0], &flags, &paths)
 	if os.Getenv("COMP_LINE") != "" {
-		answerShell(parser, &flags.Connection)
+		printCompletions(parser, &flags.Connection)
 	}
+
 	command, err := parser.Parse(args)
 	mistake, ok := errors.AsType[*kong.ParseError](err)
-	if ok && mistake.Context.Selected() != nil && args[0][0] != '-' {
+	inSubcommand := ok && mistake.Context.Selected() != nil && args[0][0] != '-'
+	if inSubcommand {
 		return fmt.Errorf("%w (see jobc %s --help)", err, args[0])
 	}
 	if err != nil {
@@ -123,43 +119,30 @@ func execute(args []string) error {
 	return command.Run()
 }
 
-func errorText(err error) string {
-	if coded, ok := errors.AsType[*connect.Error](err); ok {
-		return coded.Message()
-	}
-	return err.Error()
-}
+const description = `jobc runs commands on a jobd server. An ID may be cut to its first 8 characters, and ID.INDEX is a member of an array.
 
-// describeError adds, to an error's text, what to do about it with jobc.
-func describeError(err error) string {
-	text := errorText(err)
-	switch {
-	case errors.Is(err, client.ErrUnreachable):
-		return text + "; start it with jobd serve, or check --server-hostname and --server-port"
-	case connect.CodeOf(err) == connect.CodeNotFound && strings.HasPrefix(text, "no such job"):
-		return text + "; jobc list shows the jobs"
-	default:
-		return text
-	}
-}
+Example:
 
-// notice writes one line to stderr.
-func notice(format string, args ...any) {
-	line := "jobc: " + printable(fmt.Sprintf(format, args...))
-	if cooked.Load() != nil && isTerminal(os.Stderr) {
-		line = "\r\n" + line + "\r" // a raw terminal does not return by itself
-	}
-	besideBar(func() { fmt.Fprintln(os.Stderr, line) })
-}
+  jobc run --memory 64M -- echo hello`
 
-// outageNotifier tells of an outage once, though each open call meets it.
-func outageNotifier() func(error) {
-	var last atomic.Int64
-	return func(err error) {
-		if now := time.Now().UnixNano(); now-last.Swap(now) > int64(time.Second) {
-			notice("%s; trying again", errorText(err))
-		}
+func newParser(firstArg string, flags *globalFlags, paths *pathMapper) *kong.Kong {
+	// Only a subcommand that takes a session needs certificates.
+	newSession := func() (*session, error) {
+		c, bundle, err := flags.Connection.dial(outageNotifier())
+		warnOfExpiry(bundle)
+		return &session{Client: c, json: flags.JSON}, err
 	}
+	options := append(commands(firstArg),
+		kong.Name("jobc"),
+		kong.Description(description),
+		kong.Vars{"version": version()},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.NamedMapper("filename", paths),
+		kong.BindFor(context.Background()),
+		kong.Bind(&flags.Connection),
+		kong.BindToProvider(newSession),
+	)
+	return kong.Must(flags, options...)
 }
 
 // packaged is set by the linker, for a package.

@@ -3,11 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"strings"
-	"text/tabwriter"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -42,29 +38,37 @@ func (nodeListCommand) Run(ctx context.Context, s *session) error {
 }
 
 func printNodes(nodes ...*jobv1.Node) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tSTATE\tRUNNING\tCPUS\tMEMORY\tGPUS\tPOOLS\tLABELS\tADDRESS\tSEEN")
+	table := newTable(os.Stdout)
+	writeRow(table, "NAME", "STATE", "RUNNING", "CPUS", "MEMORY", "GPUS", "POOLS", "LABELS", "ADDRESS", "SEEN")
 	for _, n := range nodes {
-		state := word(n.GetState(), "STATE_")
-		if n.GetDrained() {
-			drain := map[bool]string{true: "draining", false: "drained"}[n.GetRunning() > 0]
-			state = strings.TrimPrefix(state+","+drain, "ready,")
-		}
-		load := "-\t-\t-\t-"
+		load := []any{"-", "-", "-", "-"}
 		if n.GetWorker() {
-			load = fmt.Sprintf("%d\t%.6g/%.6g\t%s/%s\t%d", n.GetRunning(), n.GetReservedCpus(), n.GetCpus(), byteCount(n.GetReservedMemoryBytes()), byteCount(n.GetMemoryBytes()), len(n.GetGpus()))
+			cpus := fmt.Sprintf("%.6g/%.6g", n.GetReservedCpus(), n.GetCpus())
+			memory := formatBytes(n.GetReservedMemoryBytes()) + "/" + formatBytes(n.GetMemoryBytes())
+			load = []any{n.GetRunning(), cpus, memory, len(n.GetGpus())}
 		}
-		delete(n.GetLabels(), "node")
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", printable(n.GetName()), state, load, cell(n.GetPools()...), cell(pairs(n.GetLabels())...), cell(n.GetAddress()), clock(n.GetSeenAt()))
+		delete(n.GetLabels(), "node") // it repeats the name
+		row := append([]any{printable(n.GetName()), nodeState(n)}, load...)
+		row = append(row, cell(n.GetPools()...), cell(pairs(n.GetLabels())...), cell(n.GetAddress()), formatTime(n.GetSeenAt()))
+		writeRow(table, row...)
 	}
 	return table.Flush()
 }
 
-func pairs(labels map[string]string) (all []string) {
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		all = append(all, key+"="+labels[key])
+// nodeState returns a node's state, and how far its drain has come if it has one.
+func nodeState(n *jobv1.Node) string {
+	state := enumWord(n.GetState(), "STATE_")
+	if !n.GetDrained() {
+		return state
 	}
-	return all
+	drain := "drained"
+	if n.GetRunning() > 0 {
+		drain = "draining"
+	}
+	if n.GetState() == jobv1.Node_STATE_READY {
+		return drain
+	}
+	return state + "," + drain
 }
 
 func drainNode(ctx context.Context, s *session, name string, drained bool) error {

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
-	"strings"
-	"text/tabwriter"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -38,7 +35,7 @@ func (poolListCommand) Run(ctx context.Context, s *session) error {
 }
 
 func printPools(pools ...*jobv1.Pool) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := newTable(os.Stdout)
 	fmt.Fprintln(table, "NAME\tSTATE\tRUNTIME\tSLOTS\tRUNNING\tQUEUED\tCPUS\tMEMORY\tALLOWS\tFALLBACK\tIMAGE")
 	for _, p := range pools {
 		state := "active"
@@ -56,7 +53,7 @@ func printPools(pools ...*jobv1.Pool) error {
 			cpus = fmt.Sprintf("%.6g/%.6g", p.GetReservedCpus(), p.GetCpus())
 		}
 		if p.GetMemoryBytes() > 0 {
-			memory = byteCount(p.GetReservedMemoryBytes()) + "/" + byteCount(p.GetMemoryBytes())
+			memory = formatBytes(p.GetReservedMemoryBytes()) + "/" + formatBytes(p.GetMemoryBytes())
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s\n",
 			printable(p.GetName()), state, cell(p.GetRuntime()), p.GetSlots(), p.GetRunning(), p.GetQueued(), cpus, memory,
@@ -64,8 +61,6 @@ func printPools(pools ...*jobv1.Pool) error {
 	}
 	return table.Flush()
 }
-
-func cell(values ...string) string { return printable(cmp.Or(strings.Join(values, ","), "-")) }
 
 func updatePool(ctx context.Context, s *session, request *jobv1.UpdatePoolRequest) error {
 	response, err := s.UpdatePool(ctx, request)

@@ -15,7 +15,7 @@ const (
 	pullDelay = 200 * time.Millisecond
 )
 
-// pullMeter shows on stderr that a job waits for its image: as a bar on a terminal, and else as one line.
+// pullMeter shows on stderr that a job waits for its image: as a bar on a terminal, and otherwise as one line.
 type pullMeter struct {
 	begun   bool
 	problem string // the last that was told of
@@ -48,7 +48,7 @@ func describePull(pull *jobv1.PullProgress) string {
 	if pull.GetTotalBytes() == 0 {
 		return "waiting for the registry"
 	}
-	return fmt.Sprintf("%s of %s", byteCount(pull.GetDoneBytes()), byteCount(pull.GetTotalBytes()))
+	return fmt.Sprintf("%s of %s", formatBytes(pull.GetDoneBytes()), formatBytes(pull.GetTotalBytes()))
 }
 
 // watchPull shows the pull of a job whose output nobody is reading, until stop is called. It leaves
@@ -65,10 +65,8 @@ func watchPull(ctx context.Context, s *session, id string) (stop func()) {
 		}
 		var meter pullMeter
 		defer meter.clear()
-		for message, err := range s.Output(ctx, &jobv1.StreamJobOutputRequest{
-			Id:    id,
-			Start: &jobv1.StreamJobOutputRequest_TailBytes{},
-		}) {
+		fromNow := &jobv1.StreamJobOutputRequest{Id: id, Start: &jobv1.StreamJobOutputRequest_TailBytes{}}
+		for message, err := range s.Output(ctx, fromNow) {
 			pull := message.GetPull()
 			if pull != nil {
 				meter.show(pull)

@@ -33,7 +33,9 @@ func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
 		if err != nil {
 			notice("cannot retry %s: %s", shortID(id), describeError(err))
 			result = exitCode(ownFailure)
-		} else if err := s.print(response, response.GetId()); err != nil {
+			continue
+		}
+		if err := s.print(response, response.GetId()); err != nil {
 			return err
 		}
 	}

@@ -31,6 +31,8 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	request.HoldOutput = !c.Job.TTY
+
+	// An interrupt during the submit waits for the job's id, and then stops the job.
 	submitted := sync.OnceValues(func() (*jobv1.RunJobResponse, error) { return submit(ctx, s, request) })
 	interrupts := make(chan os.Signal, 2)
 	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
@@ -39,34 +41,45 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
+
 	id := job.GetId()
 	status := job.GetStatus()
-	if status.GetSucceeded() && status.GetOutputBytes() == 0 && status.GetAttempt() == 1 && status.GetArray() == nil && !s.json {
+	if succeededSilently(status) && !s.json {
 		explainKilled(id, status)
-		return nil // there is nothing more to ask for
+		return nil
 	}
-	if job.GetStatus().GetState() == jobv1.JobState_JOB_STATE_QUEUED && job.GetStatus().GetAttempt() == 1 {
-		now, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id}) // the reason is only a courtesy
+	if status.GetState() == jobv1.JobState_JOB_STATE_QUEUED && status.GetAttempt() == 1 {
+		now, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id}) // after an error, the notice only lacks its reason
 		explainWait(id, now.GetJob().GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
 	}
 
 	link := linkTo(s, &jobv1.StreamJobOutputRequest{Id: id, Hold: request.GetHoldOutput()}, c.Job.TTY)
-	if request.GetStdin() {
-		link.input = s.Input(ctx, id) // a job that existed skips as much as it has had
-	}
-	if job.GetExisted() && c.Job.TTY {
+	switch {
+	case c.Job.TTY && job.GetExisted():
 		link.input = s.MoreInput(ctx, id)
 		link.rejoined = true
+	case request.GetStdin():
+		link.input = s.Input(ctx, id) // a job that existed skips as much input as it has had
 	}
-	err = link.serve(ctx)
-	_, ended := errors.AsType[exitCode](err)
-	if ended {
+	return concludeRun(ctx, s, id, link.serve(ctx))
+}
+
+// succeededSilently reports whether a job is already over, with no output and no earlier attempt to show.
+func succeededSilently(status *jobv1.JobStatus) bool {
+	single := status.GetAttempt() == 1 && status.GetArray() == nil
+	return single && status.GetSucceeded() && status.GetOutputBytes() == 0
+}
+
+// concludeRun turns the error that ended a run's link into jobc's own. If jobc's stdin or stdout failed, it stops the
+// job, as the command itself would have ended in a pipeline.
+func concludeRun(ctx context.Context, s *session, id string, err error) error {
+	if _, ended := errors.AsType[exitCode](err); ended {
 		return err
 	}
-	if _, ownFile := errors.AsType[*fs.PathError](err); !ownFile {
+	if _, ownStream := errors.AsType[*fs.PathError](err); !ownStream {
 		return fmt.Errorf("%s; job %s may still be running", errorText(err), shortID(id))
 	}
-	if _, err := s.Stop(ctx, &jobv1.StopJobRequest{Id: id}); err != nil { // as the command itself would have ended
+	if _, err := s.Stop(ctx, &jobv1.StopJobRequest{Id: id}); err != nil {
 		return err
 	}
 	if errors.Is(err, syscall.EPIPE) {
@@ -75,6 +88,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	return fmt.Errorf("%w, so job %s was stopped", err, shortID(id))
 }
 
+// stopOnInterrupt stops the job at the first interrupt, and kills it at the second.
 func stopOnInterrupt(ctx context.Context, s *session, submitted func() (*jobv1.RunJobResponse, error), interrupts chan os.Signal) {
 	stop := func(grace *durationpb.Duration) {
 		job, err := submitted()

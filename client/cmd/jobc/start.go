@@ -42,10 +42,11 @@ func (f *jobFlags) prepare(ctx context.Context, s *session) (*jobv1.RunJobReques
 	return request, err
 }
 
+// submit stores a job, and prints the server's warnings about it.
 func submit(ctx context.Context, s *session, request *jobv1.RunJobRequest) (*jobv1.RunJobResponse, error) {
 	job, err := s.Submit(ctx, request)
 	if request.GetUpload() != "" && (err != nil || job.GetExisted()) {
-		_ = s.DiscardUpload(ctx, request.GetUpload()) // or else it expires
+		_ = s.DiscardUpload(ctx, request.GetUpload()) // after an error, the upload expires by itself
 	}
 	if connect.CodeOf(err) == connect.CodeAlreadyExists {
 		return nil, fmt.Errorf("%s (jobc run and jobc start make different requests too)", errorText(err))

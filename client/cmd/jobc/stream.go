@@ -91,7 +91,7 @@ func (p *outputPrinter) copy(ctx context.Context, request *jobv1.StreamJobOutput
 			continue
 		}
 		meter.clear()
-		explainRepeat(request.GetId(), message.Index, message.GetPreviousAttempt())
+		explainNextAttempt(request.GetId(), message.Index, message.GetPreviousAttempt())
 		gap := message.GetGap()
 		if gap != nil && message.Index != nil {
 			notice("job %s: %s", shortID(memberID(request.GetId(), message.GetIndex())), describeGap(gap))
@@ -125,6 +125,7 @@ func describeGap(gap *jobv1.OutputGap) string {
 	return fmt.Sprintf("missed %d bytes of output%s", gap.GetBytes(), why)
 }
 
+// sink is one of jobc's output streams.
 type sink struct {
 	file    *os.File
 	stamped bool

@@ -8,7 +8,7 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
-// tallyCalls is how many jobs a progress bar follows at once.
+// tallyCalls is how many jobs a progress bar follows at once, each with a call of its own.
 const tallyCalls = 64
 
 // tally is a progress bar that counts jobs, and each member of an array as one.
@@ -81,21 +81,28 @@ func (t *tally) set(i int, status *jobv1.JobStatus) {
 func (t *tally) draw() {
 	var total, ended, failed int64
 	for _, status := range t.statuses {
-		counts := status.GetArray()
-		if counts != nil {
-			total = total + int64(counts.GetSize())
-			ended = ended + int64(counts.GetSucceeded()+counts.GetFailed())
-			failed = failed + int64(counts.GetFailed())
-		} else if total++; hasEnded(status) {
-			ended++
-			if !status.GetSucceeded() {
-				failed++
-			}
-		}
+		counts := countsOf(status)
+		total += int64(counts.GetSize())
+		ended += int64(counts.GetSucceeded() + counts.GetFailed())
+		failed += int64(counts.GetFailed())
 	}
 	text := fmt.Sprintf("%d/%d ended", ended, total)
 	if failed > 0 {
 		text += fmt.Sprintf(", %d failed", failed)
 	}
 	t.bar.show(ended, total, text)
+}
+
+// countsOf counts a plain job as an array of one.
+func countsOf(status *jobv1.JobStatus) *jobv1.ArrayCounts {
+	switch {
+	case status.GetArray() != nil:
+		return status.GetArray()
+	case !hasEnded(status):
+		return &jobv1.ArrayCounts{Size: 1}
+	case status.GetSucceeded():
+		return &jobv1.ArrayCounts{Size: 1, Succeeded: 1}
+	default:
+		return &jobv1.ArrayCounts{Size: 1, Failed: 1}
+	}
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"connectrpc.com/connect"
@@ -30,20 +29,23 @@ func (c *topCommand) Run(ctx context.Context, s *session) error {
 	var only *jobv1.Job
 	if c.ID != "" {
 		response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: string(c.ID)})
-		only = response.GetJob()
 		if err != nil {
 			return err
 		}
+		only = response.GetJob()
 	}
-	live := !c.Once && !s.json && isTerminal(os.Stdout)
-	for drawn := 0; ; time.Sleep(max(time.Duration(c.Interval), 100*time.Millisecond)) {
-		lines, ended, err := c.look(ctx, s, only)
-		if drawn > 0 && connect.CodeOf(err) == connect.CodeUnavailable {
+	live := !c.Once && isTerminal(os.Stdout)
+	interval := max(time.Duration(c.Interval), 100*time.Millisecond)
+	drawn := 0
+	for {
+		lines, ended, err := c.snapshot(ctx, s, only)
+		inOutage := drawn > 0 && connect.CodeOf(err) == connect.CodeUnavailable
+		switch {
+		case inOutage:
 			lines = []string{printable(errorText(err)) + "; trying again"}
-		} else if err != nil || s.json {
+		case err != nil || s.json:
 			return err
-		}
-		if !live {
+		case !live:
 			_, err := fmt.Println(strings.Join(lines, "\n"))
 			return err
 		}
@@ -51,6 +53,7 @@ func (c *topCommand) Run(ctx context.Context, s *session) error {
 		if ended {
 			return nil
 		}
+		time.Sleep(interval)
 	}
 }
 
@@ -69,8 +72,8 @@ func redraw(drawn int, lines []string) int {
 	return len(lines)
 }
 
-// look returns the lines to show or, with --json, prints the answer.
-func (c *topCommand) look(ctx context.Context, s *session, only *jobv1.Job) (lines []string, ended bool, _ error) {
+// snapshot returns the lines to show or, with --json, prints the answer.
+func (c *topCommand) snapshot(ctx context.Context, s *session, only *jobv1.Job) (lines []string, ended bool, _ error) {
 	if only != nil {
 		now, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: only.GetId()})
 		only = now.GetJob()
@@ -104,55 +107,67 @@ func ratesOf(a, b *jobv1.UsageSample) rates {
 	}
 	rate := func(from, to int64) float64 { return float64(max(0, to-from)) / seconds }
 	return rates{
-		rate(int64(a.GetCpuTime().AsDuration()), int64(b.GetCpuTime().AsDuration())) / 1e9,
-		rate(a.GetIoReadBytes(), b.GetIoReadBytes()), rate(a.GetIoWriteBytes(), b.GetIoWriteBytes()),
-		rate(a.GetNetwork().GetReceivedBytes(), b.GetNetwork().GetReceivedBytes()), rate(a.GetNetwork().GetSentBytes(), b.GetNetwork().GetSentBytes()),
+		cores:    rate(int64(a.GetCpuTime().AsDuration()), int64(b.GetCpuTime().AsDuration())) / float64(time.Second),
+		read:     rate(a.GetIoReadBytes(), b.GetIoReadBytes()),
+		written:  rate(a.GetIoWriteBytes(), b.GetIoWriteBytes()),
+		received: rate(a.GetNetwork().GetReceivedBytes(), b.GetNetwork().GetReceivedBytes()),
+		sent:     rate(a.GetNetwork().GetSentBytes(), b.GetNetwork().GetSentBytes()),
 	}
 }
 
-func percent(cores float64) string { return fmt.Sprintf("%.0f%%", 100*cores) }
-func amount(bytes float64) string  { return byteCount(int64(bytes)) }
+func formatPercent(cores float64) string { return fmt.Sprintf("%.0f%%", 100*cores) }
+func formatAmount(bytes float64) string  { return formatBytes(int64(bytes)) }
 
-// against adds a limit to a value, if there is one.
-func against(value, limit float64, format func(float64) string) string {
+// withLimit writes a value with its limit after it, if there is one.
+func withLimit(value, limit float64, format func(float64) string) string {
 	if limit > 0 {
 		return format(value) + "/" + format(limit)
 	}
 	return format(value)
 }
 
-func columns(rows ...[]string) []string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		fmt.Fprintln(table, strings.Join(row, "\t"))
-	}
-	_ = table.Flush() // a Builder takes anything
-	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
-}
-
+// table returns a line for each running job, in the order of --sort.
 func (c *topCommand) table(jobs []*jobv1.RunningJob) []string {
 	if len(jobs) == 0 {
 		return []string{"nothing is running"}
 	}
-	weight := map[string]func(*jobv1.RunningJob) float64{
-		"cpu":    func(j *jobv1.RunningJob) float64 { return ratesOf(j.GetPrevious(), j.GetLatest()).cores },
-		"memory": func(j *jobv1.RunningJob) float64 { return float64(j.GetLatest().GetMemoryBytes()) },
-		"age":    func(j *jobv1.RunningJob) float64 { return -float64(j.GetStartedAt().AsTime().UnixMilli()) },
-	}[c.Sort]
-	slices.SortStableFunc(jobs, func(a, b *jobv1.RunningJob) int { return cmp.Compare(weight(b), weight(a)) })
+	slices.SortStableFunc(jobs, func(a, b *jobv1.RunningJob) int { return cmp.Compare(c.weight(b), c.weight(a)) })
 	rows := [][]string{{"ID", "OWNER", "CPU", "MEMORY", "READ/S", "WRITE/S", "NET/S", "RAN", "COMMAND"}}
-	for _, j := range jobs {
-		r := ratesOf(j.GetPrevious(), j.GetLatest())
-		network := "-"
-		if j.GetLatest().GetNetwork() != nil {
-			network = amount(r.received + r.sent)
-		}
-		rows = append(rows, []string{
-			shortID(j.GetId()), clip(j.GetOwner(), 24), against(r.cores, j.GetLimits().GetCpus(), percent),
-			against(float64(j.GetLatest().GetMemoryBytes()), float64(j.GetLimits().GetMemoryBytes()), amount), amount(r.read), amount(r.written), network,
-			j.GetLatest().GetTime().AsTime().Sub(j.GetStartedAt().AsTime()).Round(time.Second).String(), clip(cmp.Or(j.GetName(), j.GetCommand()), 60),
-		})
+	for _, job := range jobs {
+		rows = append(rows, usageRow(job))
 	}
 	return columns(rows...)
+}
+
+// weight is larger for a job that comes earlier in the table.
+func (c *topCommand) weight(job *jobv1.RunningJob) float64 {
+	switch c.Sort {
+	case "memory":
+		return float64(job.GetLatest().GetMemoryBytes())
+	case "age":
+		return -float64(job.GetStartedAt().AsTime().UnixMilli())
+	default:
+		return ratesOf(job.GetPrevious(), job.GetLatest()).cores
+	}
+}
+
+func usageRow(job *jobv1.RunningJob) []string {
+	latest := job.GetLatest()
+	r := ratesOf(job.GetPrevious(), latest)
+	network := "-"
+	if latest.GetNetwork() != nil {
+		network = formatAmount(r.received + r.sent)
+	}
+	ran := latest.GetTime().AsTime().Sub(job.GetStartedAt().AsTime())
+	return []string{
+		shortID(job.GetId()),
+		clip(job.GetOwner(), 24),
+		withLimit(r.cores, job.GetLimits().GetCpus(), formatPercent),
+		withLimit(float64(latest.GetMemoryBytes()), float64(job.GetLimits().GetMemoryBytes()), formatAmount),
+		formatAmount(r.read),
+		formatAmount(r.written),
+		network,
+		ran.Round(time.Second).String(),
+		clip(cmp.Or(job.GetName(), job.GetCommand()), 60),
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -21,52 +22,51 @@ func (traceCommand) Help() string {
 }
 
 func (c *traceCommand) Run(ctx context.Context, s *session) error {
-	err := checkAttempt(ctx, s, c.ID, c.Attempt)
-	if err != nil {
+	if err := checkAttempt(ctx, s, c.ID, c.Attempt); err != nil {
 		return err
 	}
-	if c.Tree && s.json {
+	request := &jobv1.StreamJobTraceRequest{Id: c.ID, Attempt: int32(c.Attempt), NoFollow: c.NoFollow || c.Tree}
+	switch {
+	case c.Tree && s.json:
 		return errors.New("--tree has no JSON; without it, --json prints the events that the tree is made of")
+	case c.Tree:
+		return c.printTrees(s.Trace(ctx, request))
+	default:
+		return c.printEvents(s, s.Trace(ctx, request))
 	}
-	if c.Tree {
-		return c.printTrees(ctx, s)
-	}
-	header := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS")
+}
+
+// printEvents prints a line for each event.
+func (c *traceCommand) printEvents(s *session, messages iter.Seq2[*jobv1.StreamJobTraceResponse, error]) error {
+	// A heading waits for the event beneath it, so that a job with no events prints nothing.
+	heading := fmt.Sprintf("%-12s %7s %7s  %-8s  %s\n", "TIME", "PID", "PARENT", "EVENT", "PROCESS")
 	member := ""
-	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{
-		Id:       c.ID,
-		Attempt:  int32(c.Attempt),
-		NoFollow: c.NoFollow,
-	}) {
+	for message, err := range messages {
 		if err != nil {
 			return err
 		}
-		explainRepeat(c.ID, message.Index, message.GetPreviousAttempt())
+		explainNextAttempt(c.ID, message.Index, message.GetPreviousAttempt())
 		if s.json || message.GetEvent() != nil {
 			id := shortID(memberID(c.ID, message.GetIndex()))
 			if message.Index != nil && id != member {
-				header = header + "[job " + id + "]\n"
+				heading += "[job " + id + "]\n"
 				member = id
 			}
-			if err := s.print(message, header+eventLine(message.GetEvent())); err != nil {
+			if err := s.print(message, heading+eventLine(message.GetEvent())); err != nil {
 				return err
 			}
-			header = ""
+			heading = ""
 		}
 		explainEnd(c.ID, message.GetStatus())
 	}
 	return nil
 }
 
-// printTrees prints one for each member, or else just one.
-func (c *traceCommand) printTrees(ctx context.Context, s *session) error {
+// printTrees prints a job's processes as a tree, or a tree for each member of an array.
+func (c *traceCommand) printTrees(messages iter.Seq2[*jobv1.StreamJobTraceResponse, error]) error {
 	var current tree
-	var index *int64
-	for message, err := range s.Trace(ctx, &jobv1.StreamJobTraceRequest{
-		Id:       c.ID,
-		Attempt:  int32(c.Attempt),
-		NoFollow: true,
-	}) {
+	var index *int64 // of the member that current is for
+	for message, err := range messages {
 		if err != nil {
 			return err
 		}
@@ -74,21 +74,31 @@ func (c *traceCommand) printTrees(ctx context.Context, s *session) error {
 			current.add(message.GetEvent())
 			continue
 		}
-		status := message.GetStatus()
-		if len(current.all)+len(current.remarks) > 0 {
-			if index != nil {
-				fmt.Printf("[job %s]\n", shortID(memberID(c.ID, *index)))
-			}
-			unended := map[bool]string{true: "running", false: "-"}[index == nil && status != nil && status.GetEndedAt() == nil]
-			fmt.Println(strings.Join(current.lines(unended), "\n"))
-		} else if status != nil && index == nil {
-			notice("no process of job %s has been traced", shortID(c.ID))
-		}
+		// Any other message ends the tree: it begins the next member, or has the job's status.
+		c.printTree(&current, index, message.GetStatus())
+		explainEnd(c.ID, message.GetStatus())
 		current = tree{}
 		index = message.Index
-		explainEnd(c.ID, status)
 	}
 	return nil
+}
+
+func (c *traceCommand) printTree(t *tree, index *int64, status *jobv1.JobStatus) {
+	plainJob := index == nil && status != nil
+	if len(t.all)+len(t.remarks) == 0 {
+		if plainJob {
+			notice("no process of job %s has been traced", shortID(c.ID))
+		}
+		return
+	}
+	if index != nil {
+		fmt.Printf("[job %s]\n", shortID(memberID(c.ID, *index)))
+	}
+	noExit := "-"
+	if plainJob && status.GetEndedAt() == nil {
+		noExit = "running"
+	}
+	fmt.Println(strings.Join(t.lines(noExit), "\n"))
 }
 
 func execLine(e *jobv1.TraceEvent) string {
@@ -119,5 +129,5 @@ func eventLine(e *jobv1.TraceEvent) string {
 		detail += ": " + exitWords(e)
 	default:
 	}
-	return fmt.Sprintf("%s %7d %7d  %-8s  %s", at, e.GetPid(), e.GetParentPid(), word(e.GetKind(), "KIND_"), detail)
+	return fmt.Sprintf("%s %7d %7d  %-8s  %s", at, e.GetPid(), e.GetParentPid(), enumWord(e.GetKind(), "KIND_"), detail)
 }

@@ -10,10 +10,10 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
-// maxIndent keeps a chain of processes from taking the square of its length to print.
+// maxIndent is the deepest that the tree is indented. Without it, a chain of processes would print the square of its length.
 const maxIndent = 32
 
-// process is what the events tell of one. A parent that has had no event yet has only its pid.
+// process is what the trace tells of one process. A parent that has had no event yet has only its pid.
 type process struct {
 	pid           int32
 	forked, ended time.Time
@@ -31,6 +31,7 @@ type tree struct {
 	remarks []string
 }
 
+// find returns the living process with a pid, which it adds if it is new.
 func (t *tree) find(pid int32) *process {
 	if pid <= 1 {
 		return &t.root
@@ -74,43 +75,57 @@ func (t *tree) add(e *jobv1.TraceEvent) {
 	}
 }
 
-// lines draws it. unended is the word for a process whose exit was not seen.
-func (t *tree) lines(unended string) []string {
-	var start time.Time
+// lines draws the tree. noExit is the outcome to show for a process whose exit was not seen.
+func (t *tree) lines(noExit string) []string {
+	d := drawing{noExit: noExit, rows: [][]string{{"PID", "START", "RAN", "ENDED", "PROCESS"}}}
 	tops := slices.Clone(t.root.children)
 	for _, p := range t.all {
 		if !p.placed {
 			tops = append(tops, p)
-		} else if start.IsZero() || p.forked.Before(start) {
-			start = p.forked
+		} else if d.start.IsZero() || p.forked.Before(d.start) {
+			d.start = p.forked
 		}
 	}
-	rows := [][]string{{"PID", "START", "RAN", "ENDED", "PROCESS"}}
-	var draw func(siblings []*process, indent []string)
-	draw = func(siblings []*process, indent []string) {
-		slices.SortStableFunc(siblings, func(a, b *process) int { return a.forked.Compare(b.forked) })
-		for i, p := range siblings {
-			branch := "├─ "
-			below := "│  "
-			began := "-"
-			ran := "-"
-			if indent == nil {
-				branch = ""
-				below = ""
-			} else if i == len(siblings)-1 {
-				branch = "└─ "
-				below = "   "
-			}
-			if p.placed {
-				began = "+" + span(p.forked.Sub(start))
-			}
-			if !p.ended.IsZero() {
-				ran = span(p.ended.Sub(p.forked))
-			}
-			rows = append(rows, []string{fmt.Sprint(p.pid), began, ran, cmp.Or(p.outcome, unended), strings.Join(indent, "") + branch + cmp.Or(p.command, "?")})
-			draw(p.children, append(slices.Clone(indent[:min(len(indent), maxIndent)]), below))
+	d.addSiblings(tops, nil)
+	return append(columns(d.rows...), t.remarks...)
+}
+
+// drawing is a tree as the rows of a table.
+type drawing struct {
+	start  time.Time // when the first process was forked
+	noExit string
+	rows   [][]string
+}
+
+// addSiblings adds processes, oldest first, each followed by its children. indent has a piece for each ancestor.
+func (d *drawing) addSiblings(siblings []*process, indent []string) {
+	slices.SortStableFunc(siblings, func(a, b *process) int { return a.forked.Compare(b.forked) })
+	for i, p := range siblings {
+		branch, below := branchOf(indent == nil, i == len(siblings)-1)
+		began := "-"
+		if p.placed {
+			began = "+" + formatDuration(p.forked.Sub(d.start))
 		}
+		ran := "-"
+		if !p.ended.IsZero() {
+			ran = formatDuration(p.ended.Sub(p.forked))
+		}
+		label := strings.Join(indent, "") + branch + cmp.Or(p.command, "?")
+		d.rows = append(d.rows, []string{fmt.Sprint(p.pid), began, ran, cmp.Or(p.outcome, d.noExit), label})
+
+		kept := slices.Clone(indent[:min(len(indent), maxIndent)])
+		d.addSiblings(p.children, append(kept, below))
 	}
-	draw(tops, nil)
-	return append(columns(rows...), t.remarks...)
+}
+
+// branchOf returns the lines to draw before a process, and before its children.
+func branchOf(isTop, isLast bool) (branch, below string) {
+	switch {
+	case isTop:
+		return "", ""
+	case isLast:
+		return "└─ ", "   "
+	default:
+		return "├─ ", "│  "
+	}
 }

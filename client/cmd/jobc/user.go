@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"text/tabwriter"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -40,16 +39,16 @@ func (userListCommand) Run(ctx context.Context, s *session) error {
 }
 
 func printUsers(users ...*jobv1.User) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := newTable(os.Stdout)
 	fmt.Fprintln(table, "NAME\tROLE\tSOURCE\tPOLICY")
 	for _, user := range users {
-		role := word(user.GetPolicy().GetRole(), "ROLE_")
+		role := enumWord(user.GetPolicy().GetRole(), "ROLE_")
 		policy := describePolicy(user.GetPolicy())
 		if user.GetProblem() != "" {
 			role = "-"
 			policy = "not in force: " + user.GetProblem()
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable(user.GetName()), role, word(user.GetSource(), "SOURCE_"), printable(policy))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable(user.GetName()), role, enumWord(user.GetSource(), "SOURCE_"), printable(policy))
 	}
 	return table.Flush()
 }
@@ -87,7 +86,7 @@ func describeField(field protoreflect.FieldDescriptor, value protoreflect.Value)
 		}
 	case int64:
 		if policyKey(field) != string(field.Name()) {
-			return byteCount(v)
+			return formatBytes(v)
 		}
 	}
 	return quote(value.String())
@@ -130,8 +129,8 @@ func (userSetCommand) Help() string {
 }
 
 func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
-	role, badRole := choice("--role", c.Role, "ROLE_", jobv1.Role_value, "admin, operator or viewer")
-	scope, badScope := choice("--scope", c.Scope, "SCOPE_", jobv1.Scope_value, "own or all")
+	role, badRole := parseEnum("--role", c.Role, "ROLE_", jobv1.Role_value, "admin, operator or viewer")
+	scope, badScope := parseEnum("--scope", c.Scope, "SCOPE_", jobv1.Scope_value, "own or all")
 	request := &jobv1.SetUserRequest{
 		Name: c.Name,
 		Entry: &jobv1.Policy{
@@ -165,7 +164,7 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 		}
 	}
 	for _, name := range c.Networks {
-		network, err := choice("--networks", name, "NETWORK_", jobv1.Network_value, "none, bridge or host")
+		network, err := parseEnum("--networks", name, "NETWORK_", jobv1.Network_value, "none, bridge or host")
 		if err != nil {
 			return nil, err
 		}

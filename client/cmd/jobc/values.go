@@ -19,7 +19,8 @@ type size int64
 
 func (s *size) UnmarshalText(text []byte) error {
 	n, err := units.RAMInBytes(strings.TrimSuffix(string(text), "/s"))
-	if err != nil || n < 0 || n == 0 && strings.ContainsAny(string(text), "123456789") {
+	roundedToZero := n == 0 && strings.ContainsAny(string(text), "123456789") // which would mean unlimited
+	if err != nil || n < 0 || roundedToZero {
 		return fmt.Errorf("%q is not a size; write one such as 512M, 1.5G or 64KiB", text)
 	}
 	*s = size(n)
@@ -54,7 +55,8 @@ func (d *duration) UnmarshalText(raw []byte) error {
 		text += "s"
 	}
 	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed < 0 || parsed*scale/scale != parsed {
+	overflows := parsed*scale/scale != parsed
+	if err != nil || parsed < 0 || overflows {
 		return fmt.Errorf("%q is not a length of time; write one such as 90s, 5m, 1h30m or 2d", raw)
 	}
 	*d = duration(parsed * scale)
@@ -73,19 +75,19 @@ type tail struct {
 }
 
 func (t *tail) UnmarshalText(text []byte) error {
+	if lines, err := strconv.ParseUint(string(text), 10, 63); err == nil {
+		*t = tail{count: int64(lines), lines: true}
+		return nil
+	}
 	var bytes size
-	lines, err := strconv.ParseUint(string(text), 10, 63)
-	if err == nil {
-		*t = tail{int64(lines), true}
-	} else if err := bytes.UnmarshalText(text); err == nil && !isNumber(string(text)) {
-		*t = tail{int64(bytes), false}
-	} else {
+	if isNumber(string(text)) || bytes.UnmarshalText(text) != nil {
 		return fmt.Errorf("%q is neither a number of lines, such as 20, nor a size, such as 4K or 100B", text)
 	}
+	*t = tail{count: int64(bytes)}
 	return nil
 }
 
-// proto gives nil for 0.
+// proto returns the duration for a request, or nil for 0.
 func (d duration) proto() *durationpb.Duration {
 	if d == 0 {
 		return nil
@@ -157,8 +159,8 @@ func (n *nonEmpty) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// choice looks a word up among an enum's values, whose names begin with prefix.
-func choice(flag, word, prefix string, values map[string]int32, valid string) (int32, error) {
+// parseEnum looks a word up among an enum's values, whose names begin with prefix.
+func parseEnum(flag, word, prefix string, values map[string]int32, valid string) (int32, error) {
 	value, ok := values[prefix+strings.ToUpper(cmp.Or(word, "unspecified"))]
 	if !ok {
 		return 0, fmt.Errorf("%s is %q, but must be %s", flag, word, valid)

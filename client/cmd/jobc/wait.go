@@ -18,9 +18,10 @@ func (waitCommand) Help() string {
 
 func (c *waitCommand) Run(ctx context.Context, s *session) error {
 	bar := newProgressBar()
+	// Look the jobs up first, so that a mistyped id is reported at once, and the bar knows what to count.
 	var jobs []*jobv1.Job
 	if len(c.IDs) > 1 || bar != nil {
-		for _, id := range c.IDs { // a mistyped id must not wait its turn
+		for _, id := range c.IDs {
 			response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id})
 			if err != nil {
 				return err
@@ -30,30 +31,45 @@ func (c *waitCommand) Run(ctx context.Context, s *session) error {
 	}
 	tallied := bar != nil && (len(jobs) > 1 || jobs[0].GetStatus().GetArray() != nil)
 	if tallied {
-		defer startTally(ctx, s, bar, jobs)()
+		stop := startTally(ctx, s, bar, jobs)
+		defer stop()
 	}
-	code := 0
+
+	firstFailure := 0
 	for _, id := range c.IDs {
-		stop := func() {}
-		if !tallied {
-			stop = watchPull(ctx, s, id)
-		}
-		job, err := s.Wait(ctx, id)
-		stop()
+		job, err := waitFor(ctx, s, id, !tallied)
 		if err != nil {
 			return err
 		}
-		line := statusLine(job.GetStatus())
-		if len(c.IDs) > 1 {
-			line = shortID(job.GetId()) + " " + line
-		}
-		besideBar(func() { err = s.print(job, line) })
-		if err != nil {
+		if err := c.report(s, job); err != nil {
 			return err
 		}
-		explainFallback(job.GetId(), job.GetStatus())
-		explainEnd(job.GetId(), job.GetStatus())
-		code = cmp.Or(code, client.ExitCode(job.GetStatus()))
+		firstFailure = cmp.Or(firstFailure, client.ExitCode(job.GetStatus()))
 	}
-	return exitCode(code)
+	return exitCode(firstFailure)
+}
+
+// waitFor returns a job once it has ended. With showPull, it shows the pull of the job's image meanwhile.
+func waitFor(ctx context.Context, s *session, id string, showPull bool) (*jobv1.Job, error) {
+	if showPull {
+		stop := watchPull(ctx, s, id)
+		defer stop()
+	}
+	return s.Wait(ctx, id)
+}
+
+// report prints how a job ended.
+func (c *waitCommand) report(s *session, job *jobv1.Job) error {
+	line := statusLine(job.GetStatus())
+	if len(c.IDs) > 1 {
+		line = shortID(job.GetId()) + " " + line
+	}
+	var err error
+	besideBar(func() { err = s.print(job, line) })
+	if err != nil {
+		return err
+	}
+	explainFallback(job.GetId(), job.GetStatus())
+	explainEnd(job.GetId(), job.GetStatus())
+	return nil
 }

@@ -845,10 +845,10 @@ const file_job_v1_fleet_proto_rawDesc = "" +
 	"\x12\x1a\n" +
 	"\x16SCALING_CAUSE_JOB_LOST\x10\v\x12\x19\n" +
 	"\x15SCALING_CAUSE_RETIRED\x10\f\x12\x1a\n" +
-	"\x16SCALING_CAUSE_VANISHED\x10\r2\xa4\x01\n" +
-	"\fFleetService\x12C\n" +
+	"\x16SCALING_CAUSE_VANISHED\x10\r2\xa9\x01\n" +
+	"\fFleetService\x12H\n" +
 	"\n" +
-	"ListFleets\x12\x19.job.v1.ListFleetsRequest\x1a\x1a.job.v1.ListFleetsResponse\x12O\n" +
+	"ListFleets\x12\x19.job.v1.ListFleetsRequest\x1a\x1a.job.v1.ListFleetsResponse\"\x03\x90\x02\x02\x12O\n" +
 	"\x0eRetireInstance\x12\x1d.job.v1.RetireInstanceRequest\x1a\x1e.job.v1.RetireInstanceResponseB0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
 
 var (

@@ -5631,28 +5631,28 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\xd9\t\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\xf7\t\n" +
 	"\n" +
 	"JobService\x127\n" +
 	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12=\n" +
 	"\bRetryJob\x12\x17.job.v1.RetryJobRequest\x1a\x18.job.v1.RetryJobResponse\x12:\n" +
-	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12=\n" +
-	"\bQueryJob\x12\x17.job.v1.QueryJobRequest\x1a\x18.job.v1.QueryJobResponse\x12:\n" +
-	"\aWaitJob\x12\x16.job.v1.WaitJobRequest\x1a\x17.job.v1.WaitJobResponse\x12=\n" +
-	"\bListJobs\x12\x17.job.v1.ListJobsRequest\x1a\x18.job.v1.ListJobsResponse\x12B\n" +
+	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12B\n" +
+	"\bQueryJob\x12\x17.job.v1.QueryJobRequest\x1a\x18.job.v1.QueryJobResponse\"\x03\x90\x02\x02\x12:\n" +
+	"\aWaitJob\x12\x16.job.v1.WaitJobRequest\x1a\x17.job.v1.WaitJobResponse\x12B\n" +
+	"\bListJobs\x12\x17.job.v1.ListJobsRequest\x1a\x18.job.v1.ListJobsResponse\"\x03\x90\x02\x02\x12B\n" +
 	"\tWatchJobs\x12\x18.job.v1.WatchJobsRequest\x1a\x19.job.v1.WatchJobsResponse0\x01\x12@\n" +
 	"\tRemoveJob\x12\x18.job.v1.RemoveJobRequest\x1a\x19.job.v1.RemoveJobResponse\x12T\n" +
 	"\x0fStreamJobOutput\x12\x1e.job.v1.StreamJobOutputRequest\x1a\x1f.job.v1.StreamJobOutputResponse0\x01\x12Q\n" +
-	"\x0eStreamJobTrace\x12\x1d.job.v1.StreamJobTraceRequest\x1a\x1e.job.v1.StreamJobTraceResponse0\x01\x12F\n" +
-	"\vGetJobUsage\x12\x1a.job.v1.GetJobUsageRequest\x1a\x1b.job.v1.GetJobUsageResponse\x12@\n" +
-	"\tListUsage\x12\x18.job.v1.ListUsageRequest\x1a\x19.job.v1.ListUsageResponse\x12I\n" +
-	"\fListJobFiles\x12\x1b.job.v1.ListJobFilesRequest\x1a\x1c.job.v1.ListJobFilesResponse\x12L\n" +
+	"\x0eStreamJobTrace\x12\x1d.job.v1.StreamJobTraceRequest\x1a\x1e.job.v1.StreamJobTraceResponse0\x01\x12K\n" +
+	"\vGetJobUsage\x12\x1a.job.v1.GetJobUsageRequest\x1a\x1b.job.v1.GetJobUsageResponse\"\x03\x90\x02\x02\x12E\n" +
+	"\tListUsage\x12\x18.job.v1.ListUsageRequest\x1a\x19.job.v1.ListUsageResponse\"\x03\x90\x02\x02\x12N\n" +
+	"\fListJobFiles\x12\x1b.job.v1.ListJobFilesRequest\x1a\x1c.job.v1.ListJobFilesResponse\"\x03\x90\x02\x02\x12L\n" +
 	"\rWriteJobInput\x12\x1c.job.v1.WriteJobInputRequest\x1a\x1d.job.v1.WriteJobInputResponse\x12<\n" +
 	"\aExecJob\x12\x16.job.v1.ExecJobRequest\x1a\x17.job.v1.ExecJobResponse0\x01\x12L\n" +
 	"\rCheckpointJob\x12\x1c.job.v1.CheckpointJobRequest\x1a\x1d.job.v1.CheckpointJobResponse\x12C\n" +
 	"\n" +
-	"RestoreJob\x12\x19.job.v1.RestoreJobRequest\x1a\x1a.job.v1.RestoreJobResponse\x12:\n" +
-	"\aGetInfo\x12\x16.job.v1.GetInfoRequest\x1a\x17.job.v1.GetInfoResponseB0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
+	"RestoreJob\x12\x19.job.v1.RestoreJobRequest\x1a\x1a.job.v1.RestoreJobResponse\x12?\n" +
+	"\aGetInfo\x12\x16.job.v1.GetInfoRequest\x1a\x17.job.v1.GetInfoResponse\"\x03\x90\x02\x02B0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
 
 var (
 	file_job_v1_job_proto_rawDescOnce sync.Once

@@ -594,9 +594,9 @@ const file_job_v1_node_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\v2\f.job.v1.NodeR\x04node\"'\n" +
 	"\x11RemoveNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RemoveNodeResponse2\xd9\x01\n" +
-	"\vNodeService\x12@\n" +
-	"\tListNodes\x12\x18.job.v1.ListNodesRequest\x1a\x19.job.v1.ListNodesResponse\x12C\n" +
+	"\x12RemoveNodeResponse2\xde\x01\n" +
+	"\vNodeService\x12E\n" +
+	"\tListNodes\x12\x18.job.v1.ListNodesRequest\x1a\x19.job.v1.ListNodesResponse\"\x03\x90\x02\x02\x12C\n" +
 	"\n" +
 	"UpdateNode\x12\x19.job.v1.UpdateNodeRequest\x1a\x1a.job.v1.UpdateNodeResponse\x12C\n" +
 	"\n" +

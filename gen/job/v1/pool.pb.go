@@ -544,9 +544,9 @@ const file_job_v1_pool_proto_rawDesc = "" +
 	"\x0eSubmissionFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x10\n" +
-	"\x03url\x18\x03 \x01(\tR\x03url2\x94\x01\n" +
-	"\vPoolService\x12@\n" +
-	"\tListPools\x12\x18.job.v1.ListPoolsRequest\x1a\x19.job.v1.ListPoolsResponse\x12C\n" +
+	"\x03url\x18\x03 \x01(\tR\x03url2\x99\x01\n" +
+	"\vPoolService\x12E\n" +
+	"\tListPools\x12\x18.job.v1.ListPoolsRequest\x1a\x19.job.v1.ListPoolsResponse\"\x03\x90\x02\x02\x12C\n" +
 	"\n" +
 	"UpdatePool\x12\x19.job.v1.UpdatePoolRequest\x1a\x1a.job.v1.UpdatePoolResponseB0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
 

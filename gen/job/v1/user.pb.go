@@ -1052,11 +1052,11 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\x05Scope\x12\x15\n" +
 	"\x11SCOPE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tSCOPE_OWN\x10\x01\x12\r\n" +
-	"\tSCOPE_ALL\x10\x022\xe3\x02\n" +
-	"\vUserService\x12:\n" +
-	"\aGetSelf\x12\x16.job.v1.GetSelfRequest\x1a\x17.job.v1.GetSelfResponse\x12U\n" +
-	"\x10RenewCertificate\x12\x1f.job.v1.RenewCertificateRequest\x1a .job.v1.RenewCertificateResponse\x12@\n" +
-	"\tListUsers\x12\x18.job.v1.ListUsersRequest\x1a\x19.job.v1.ListUsersResponse\x12:\n" +
+	"\tSCOPE_ALL\x10\x022\xed\x02\n" +
+	"\vUserService\x12?\n" +
+	"\aGetSelf\x12\x16.job.v1.GetSelfRequest\x1a\x17.job.v1.GetSelfResponse\"\x03\x90\x02\x02\x12U\n" +
+	"\x10RenewCertificate\x12\x1f.job.v1.RenewCertificateRequest\x1a .job.v1.RenewCertificateResponse\x12E\n" +
+	"\tListUsers\x12\x18.job.v1.ListUsersRequest\x1a\x19.job.v1.ListUsersResponse\"\x03\x90\x02\x02\x12:\n" +
 	"\aSetUser\x12\x16.job.v1.SetUserRequest\x1a\x17.job.v1.SetUserResponse\x12C\n" +
 	"\n" +
 	"RemoveUser\x12\x19.job.v1.RemoveUserRequest\x1a\x1a.job.v1.RemoveUserResponseB0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"

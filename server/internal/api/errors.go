@@ -117,9 +117,14 @@ func withCode(err error, log *slog.Logger) error {
 		return err
 	}
 	for _, known := range codes {
-		if errors.Is(err, known.err) {
-			return connect.NewError(known.code, err)
+		if !errors.Is(err, known.err) {
+			continue
 		}
+		coded := connect.NewError(known.code, err)
+		if errors.Is(err, queue.ErrNotFound) {
+			coded.Meta().Set("Jobd-Not-Found", "job") // as against a file, a pool or a user
+		}
+		return coded
 	}
 	log.Error("a request failed", "error", err)
 	return errorf(connect.CodeInternal, "the server met an error; its log has the details")

@@ -64,6 +64,7 @@ func NewFleetServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			httpClient,
 			baseURL+FleetServiceListFleetsProcedure,
 			connect.WithSchema(fleetServiceMethods.ByName("ListFleets")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 		retireInstance: connect.NewClient[v1.RetireInstanceRequest, v1.RetireInstanceResponse](
@@ -119,6 +120,7 @@ func NewFleetServiceHandler(svc FleetServiceHandler, opts ...connect.HandlerOpti
 		FleetServiceListFleetsProcedure,
 		svc.ListFleets,
 		connect.WithSchema(fleetServiceMethods.ByName("ListFleets")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	fleetServiceRetireInstanceHandler := connect.NewUnaryHandlerSimple(

@@ -154,6 +154,7 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceQueryJobProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("QueryJob")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 		waitJob: connect.NewClient[v1.WaitJobRequest, v1.WaitJobResponse](
@@ -166,6 +167,7 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceListJobsProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 		watchJobs: connect.NewClient[v1.WatchJobsRequest, v1.WatchJobsResponse](
@@ -196,18 +198,21 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceGetJobUsageProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("GetJobUsage")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 		listUsage: connect.NewClient[v1.ListUsageRequest, v1.ListUsageResponse](
 			httpClient,
 			baseURL+JobServiceListUsageProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("ListUsage")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 		listJobFiles: connect.NewClient[v1.ListJobFilesRequest, v1.ListJobFilesResponse](
 			httpClient,
 			baseURL+JobServiceListJobFilesProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("ListJobFiles")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 		writeJobInput: connect.NewClient[v1.WriteJobInputRequest, v1.WriteJobInputResponse](
@@ -238,6 +243,7 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceGetInfoProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("GetInfo")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 	}
@@ -486,6 +492,7 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceQueryJobProcedure,
 		svc.QueryJob,
 		connect.WithSchema(jobServiceMethods.ByName("QueryJob")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceWaitJobHandler := connect.NewUnaryHandlerSimple(
@@ -498,6 +505,7 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceListJobsProcedure,
 		svc.ListJobs,
 		connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceWatchJobsHandler := connect.NewServerStreamHandlerSimple(
@@ -528,18 +536,21 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceGetJobUsageProcedure,
 		svc.GetJobUsage,
 		connect.WithSchema(jobServiceMethods.ByName("GetJobUsage")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceListUsageHandler := connect.NewUnaryHandlerSimple(
 		JobServiceListUsageProcedure,
 		svc.ListUsage,
 		connect.WithSchema(jobServiceMethods.ByName("ListUsage")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceListJobFilesHandler := connect.NewUnaryHandlerSimple(
 		JobServiceListJobFilesProcedure,
 		svc.ListJobFiles,
 		connect.WithSchema(jobServiceMethods.ByName("ListJobFiles")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceWriteJobInputHandler := connect.NewUnaryHandlerSimple(
@@ -570,6 +581,7 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceGetInfoProcedure,
 		svc.GetInfo,
 		connect.WithSchema(jobServiceMethods.ByName("GetInfo")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	return "/job.v1.JobService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -62,6 +62,7 @@ func NewPoolServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			httpClient,
 			baseURL+PoolServiceListPoolsProcedure,
 			connect.WithSchema(poolServiceMethods.ByName("ListPools")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
 		updatePool: connect.NewClient[v1.UpdatePoolRequest, v1.UpdatePoolResponse](
@@ -116,6 +117,7 @@ func NewPoolServiceHandler(svc PoolServiceHandler, opts ...connect.HandlerOption
 		PoolServiceListPoolsProcedure,
 		svc.ListPools,
 		connect.WithSchema(poolServiceMethods.ByName("ListPools")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
 	poolServiceUpdatePoolHandler := connect.NewUnaryHandlerSimple(
