@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/user"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,14 +14,15 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// account is who a job runs as.
+// account is the Unix account that a job runs as.
 type account struct {
 	name string
 	ids  *sandbox.Account // nil keeps the worker's own
 	home string           // empty unless the account owns its home directory
 }
 
-func ownAccountName() string {
+// defaultAccountName returns [Host.RunAs].
+func defaultAccountName() string {
 	if os.Geteuid() == 0 {
 		return "nobody"
 	}
@@ -30,64 +32,79 @@ func ownAccountName() string {
 	return strconv.Itoa(os.Geteuid())
 }
 
-// accountLife is how long an account is remembered. To read /etc/passwd and /etc/group for each job
-// would be a tenth of a submit's cost.
+// accountLife is how long an account is cached. Reading /etc/passwd and /etc/group for each job would be a tenth of a
+// submit's cost.
 const accountLife = time.Second
 
-type knownAccount struct {
-	account
-	since time.Time
+// accountCache remembers the accounts that were looked up lately. The zero value is ready to use.
+type accountCache struct {
+	byName sync.Map // of cachedAccount
 }
 
-func (w *Worker) account(name string) (account, error) {
-	known, ok := w.accounts.Load(name)
-	if ok && time.Since(known.(knownAccount).since) < accountLife {
-		return known.(knownAccount).account, nil
+type cachedAccount struct {
+	account
+	readAt time.Time
+}
+
+func (c *accountCache) find(name string) (account, error) {
+	entry, _ := c.byName.Load(name)
+	cached, ok := entry.(cachedAccount)
+	if ok && time.Since(cached.readAt) < accountLife {
+		return cached.account, nil
 	}
 	found, err := findAccount(name)
-	if err == nil {
-		w.accounts.Store(name, knownAccount{found, time.Now()})
+	if err != nil {
+		return account{}, err
 	}
-	return found, err
+	c.byName.Store(name, cachedAccount{account: found, readAt: time.Now()})
+	return found, nil
 }
 
 func findAccount(name string) (account, error) {
 	if os.Geteuid() != 0 {
-		if own := ownAccountName(); name != own {
+		if own := defaultAccountName(); name != own {
 			return account{}, fmt.Errorf("%w another account than %s without root", ErrUnsupported, own)
 		}
 		return account{name: name, home: ownedHome(os.Getenv("HOME"), os.Geteuid())}, nil
 	}
 	found, err := user.Lookup(name)
-	_, unknown := errors.AsType[user.UnknownUserError](err)
-	if unknown {
+	if _, unknown := errors.AsType[user.UnknownUserError](err); unknown {
 		return account{}, fmt.Errorf("%w: this host has no account named %.100q", ErrInvalid, name)
 	}
 	if err != nil {
 		return account{}, err
 	}
-	groups, err := found.GroupIds()
+	ids, err := idsOf(found)
 	if err != nil {
-		return account{}, fmt.Errorf("list the groups of %s: %w", name, err)
+		return account{}, err
 	}
-	var numbers []uint32
-	for _, text := range append([]string{found.Uid, found.Gid}, groups...) {
-		number, err := strconv.ParseUint(text, 10, 32)
-		if err != nil {
-			return account{}, fmt.Errorf("the account %s: %w", name, err)
-		}
-		numbers = append(numbers, uint32(number))
-	}
-	ids := &sandbox.Account{UID: int(numbers[0]), GID: int(numbers[1]), Groups: numbers[2:]}
-	if ids.UID == 0 { // even without capabilities, it owns the files that control the host
+	if ids.UID == 0 { // even without capabilities, root owns the files that control the host
 		return account{}, fmt.Errorf("%w: jobs never run as root", ErrInvalid)
 	}
 	return account{name: name, ids: ids, home: ownedHome(found.HomeDir, ids.UID)}, nil
 }
 
+// idsOf returns an account's user id and group ids as numbers.
+func idsOf(u *user.User) (*sandbox.Account, error) {
+	groups, err := u.GroupIds()
+	if err != nil {
+		return nil, fmt.Errorf("list the groups of %s: %w", u.Username, err)
+	}
+	var numbers []uint32
+	for _, text := range append([]string{u.Uid, u.Gid}, groups...) {
+		number, err := strconv.ParseUint(text, 10, 32)
+		if err != nil {
+			return nil, fmt.Errorf("the account %s: %w", u.Username, err)
+		}
+		numbers = append(numbers, uint32(number))
+	}
+	return &sandbox.Account{UID: int(numbers[0]), GID: int(numbers[1]), Groups: numbers[2:]}, nil
+}
+
+// ownedHome returns dir if the account owns it, and otherwise "".
 func ownedHome(dir string, uid int) string {
-	stat := new(unix.Stat_t)
-	if unix.Stat(dir, stat) != nil || int(stat.Uid) != uid {
+	var stat unix.Stat_t
+	if unix.Stat(dir, &stat) != nil || int(stat.Uid) != uid {
 		return ""
 	}
 	return dir

@@ -11,114 +11,131 @@ import (
 	"github.com/jobd/jobd/worker/internal/trace"
 )
 
-// adoptWait bounds how long New waits to hear from the shims that it adopts, which may be frozen.
-const adoptWait = 5 * time.Second
+// adoptTimeout bounds how long New waits to hear from the shims that it adopts, which may be frozen.
+const adoptTimeout = 5 * time.Second
 
-// adoptAll takes over what earlier workers left. One unreadable attempt does not hold up the rest.
+// adoptAll takes over the attempts that earlier workers left. One that is unreadable does not hold up the rest.
 func (w *Worker) adoptAll() error {
-	entries, err := os.ReadDir(w.liveDir())
+	entries, err := os.ReadDir(w.dir.live())
 	if err != nil {
 		return err
 	}
-	var heard []<-chan struct{}
+	var firstReports []<-chan struct{}
 	for _, entry := range entries {
 		id, ok := parseID(entry.Name())
 		if !ok {
 			continue
 		}
-		a := w.newAttempt(id)
-		heard = append(heard, a.Changed())
-		if err := a.adopt(); err != nil {
+		reported, err := w.adopt(id)
+		if err != nil {
 			w.log.Error("cannot adopt an attempt", "attempt", id, "error", err)
-			heard = heard[:len(heard)-1]
+			continue
 		}
+		firstReports = append(firstReports, reported)
 	}
-	tooLong := time.After(adoptWait)
-	for _, changed := range heard {
+	timeout := time.After(adoptTimeout)
+	for _, reported := range firstReports {
 		select {
-		case <-changed:
-		case <-tooLong:
+		case <-reported:
+		case <-timeout:
 			return nil
 		}
 	}
 	return nil
 }
 
-func (a *Attempt) adopt() (err error) {
-	w := a.worker
-	a.manifest, err = w.readManifest(a.id)
+// adopt takes over one attempt. The channel is closed once its state is known.
+func (w *Worker) adopt(id ID) (<-chan struct{}, error) {
+	found, err := readManifest(w.dir.manifest(id))
 	if errors.Is(err, errNewer) {
-		return err
+		return nil, err
 	}
-	if err != nil { // its shim may be well, so go on without
-		w.log.Error("cannot read an attempt's manifest", "attempt", a.id, "error", err)
+	if err != nil { // the shim may be well, so go on without the manifest
+		w.log.Error("cannot read an attempt's manifest", "attempt", id, "error", err)
 	}
-	a.root, err = os.OpenRoot(a.home)
+	a := newAttempt(id, w.dir.attempt(id), found)
+	reported := a.Changed()
+	m := &monitor{worker: w, attempt: a}
+	m.root, err = os.OpenRoot(a.home)
 	if err != nil {
-		a.freeResources()
-		return err
+		m.freeResources()
+		return nil, err
 	}
-	if dir, err := a.root.Open("."); err == nil {
-		a.conn, err = dial(dir)
-		if err != nil && shimLives(a.root) {
-			w.log.Error("cannot reach a shim: its job's output will show when it ends, and a stop will kill it", "attempt", a.id, "error", err)
-			var last record
-			_ = control.ReadRecord(a.root, &last) // salvage reads it again
-			a.publish(record{Report: control.Report{StartedAt: last.StartedAt}})
-		}
-		_ = dir.Close()
+	m.reconnect()
+	m.resumeTracing()
+	if err := w.live.register(a); err != nil {
+		return nil, err
 	}
-	close(a.connected)
-	if w.tracer != nil && a.manifest.Can.Tracing {
-		journal, err := trace.ResumeJournal(a.root, a.publishTrace)
-		if err != nil {
-			w.log.Error("cannot read an attempt's trace", "attempt", a.id, "error", err)
-		} else if a.events = journal; a.conn != nil {
-			a.startTracing(journal, false)
-		}
+	m.start()
+	return reported, nil
+}
+
+// reconnect connects to a shim that an earlier worker started, if it still runs.
+func (m *monitor) reconnect() {
+	a := m.attempt
+	defer a.shim.setReady()
+	dir, err := m.root.Open(".")
+	if err != nil {
+		return
 	}
-	if err := w.register(a); err != nil {
-		return err
+	defer dir.Close()
+	a.shim.conn, err = dial(dir)
+	if err == nil || !shimLives(m.root) {
+		return
 	}
-	a.startSampling()
-	go a.supervise()
-	return nil
+	m.worker.log.Error("cannot reach a shim: its job's output will show when it ends, and a stop will kill it", "attempt", a.id, "error", err)
+	var last record
+	_ = control.ReadRecord(m.root, &last) // salvage reads it again, and logs any error
+	a.publish(record{Report: control.Report{StartedAt: last.StartedAt}})
+}
+
+// resumeTracing goes on with an adopted attempt's journal, after a gap.
+func (m *monitor) resumeTracing() {
+	a := m.attempt
+	if m.worker.tracer == nil || !a.manifest.Can.Tracing {
+		return
+	}
+	journal, err := trace.ResumeJournal(m.root, a.journal.Set)
+	if err != nil {
+		m.worker.log.Error("cannot read an attempt's trace", "attempt", a.id, "error", err)
+		return
+	}
+	m.journal = journal
+	if a.shim.conn != nil {
+		m.startTracing()
+	}
 }
 
 // load opens an attempt that is no longer live.
-func (w *Worker) load(id ID) (_ *Attempt, err error) {
-	a := w.newAttempt(id)
-	a.root, err = os.OpenRoot(w.attemptDir(id))
-	if !id.valid() || errors.Is(err, fs.ErrNotExist) {
-		a.closeFiles()
-		return nil, fmt.Errorf("%w: %v", ErrNotFound, id)
+func (w *Worker) load(id ID) (*Attempt, error) {
+	notFound := fmt.Errorf("%w: %v", ErrNotFound, id)
+	if !id.valid() {
+		return nil, notFound
+	}
+	home := w.dir.attempt(id)
+	root, err := os.OpenRoot(home)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, notFound
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer a.closeFiles()
+	defer root.Close()
+
 	var found record
-	if err := control.ReadRecord(a.root, &found); err != nil {
+	if err := control.ReadRecord(root, &found); err != nil {
 		return nil, err
 	}
 	if err := checkVersion(found.Version); err != nil {
 		return nil, fmt.Errorf("%v: %w", id, err)
 	}
-	if found.Exit == nil {
-		if _, err := os.Stat(w.livePath(id)); err == nil {
-			return nil, fmt.Errorf("%v may be running, but not under this worker: %w", id, ErrClosed)
-		}
-		found = a.salvage() // a power cut took its manifest
+	if found.Exit != nil {
+		return endedAttempt(id, home, found), nil
 	}
-	a.recall(found)
-	return a, nil
-}
-
-// recall makes an attempt one that ended long ago.
-func (a *Attempt) recall(final record) {
-	a.manifest = final.Manifest
-	a.manifest.Cgroup = nil // it is gone
-	close(a.connected)
-	a.finish(final)
-	close(a.released)
+	if _, err := os.Stat(w.dir.manifest(id)); err == nil {
+		return nil, fmt.Errorf("%v may be running, but not under this worker: %w", id, ErrClosed)
+	}
+	// It has neither an exit nor a manifest, so a power cut took both.
+	m := &monitor{worker: w, attempt: newAttempt(id, home, manifest{}), root: root}
+	return endedAttempt(id, home, m.salvage()), nil
 }

@@ -18,7 +18,7 @@ import (
 func TestOneWorkerToADirectory(t *testing.T) {
 	hostOnly(t)
 	w := newWorker(t)
-	if _, err := New(Config{Dir: w.dir}); err == nil || !strings.Contains(err.Error(), "another worker") {
+	if _, err := New(Config{Dir: string(w.dir)}); err == nil || !strings.Contains(err.Error(), "another worker") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -32,7 +32,7 @@ func TestALaterWorkerAdopts(t *testing.T) {
 		t.Errorf("a wait after Close: %v", err)
 	}
 
-	w = workerIn(t, w.dir)
+	w = workerIn(t, string(w.dir))
 	if running := w.Running(); len(running) != 1 || running[0].Status().State != Started {
 		t.Fatalf("adopted %v", running)
 	}
@@ -82,9 +82,9 @@ func awaitShimExit(a *Attempt) {
 func TestAShimThatCannotBeReached(t *testing.T) {
 	w := newWorker(t)
 	id := startReady(t, w, sh("echo ready; sleep 600")).ID()
-	must(0, errors.Join(w.Close(), os.Remove(w.attemptDir(id)+"/control")))
-	must(0, workerIn(t, w.dir).Close())
-	a := must(workerIn(t, w.dir).Attempt(id))
+	must(0, errors.Join(w.Close(), os.Remove(w.dir.attempt(id)+"/control")))
+	must(0, workerIn(t, string(w.dir)).Close())
+	a := must(workerIn(t, string(w.dir)).Attempt(id))
 	expect(t, a.Status(), "started none")
 	expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 137")
 }
@@ -94,7 +94,7 @@ func TestATimeoutNeedsNoWorker(t *testing.T) {
 	a := must(w.Start(with(sh("sleep 600"), func(s *Spec) { s.Timeout = 500 * time.Millisecond })))
 	must(0, w.Close())
 	awaitShimExit(a)
-	expect(t, must(workerIn(t, w.dir).Attempt(a.ID())).Status(), "stopped timed-out 143")
+	expect(t, must(workerIn(t, string(w.dir)).Attempt(a.ID())).Status(), "stopped timed-out 143")
 }
 
 func TestNothingIsLeftOver(t *testing.T) {
@@ -136,7 +136,7 @@ func TestNothingIsLeftOver(t *testing.T) {
 			t.Errorf("%s is left", path)
 		}
 	}
-	if left := append(must(filepath.Glob(w.liveDir()+"/*")), must(filepath.Glob(w.attemptsDir()+"/*/container"))...); len(left) > 0 {
+	if left := append(must(filepath.Glob(w.dir.live()+"/*")), must(filepath.Glob(w.dir.attempts()+"/*/container"))...); len(left) > 0 {
 		t.Errorf("left: %v", left)
 	}
 }

@@ -1,13 +1,11 @@
 package worker
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jobd/jobd/worker/internal/control"
@@ -20,52 +18,47 @@ const DefaultGrace = 10 * time.Second
 
 // Attempt is one run of a job.
 type Attempt struct {
-	worker   *Worker
 	id       ID
-	home     string // its directory
+	home     string // the attempt's own directory, which holds its record and log
 	manifest manifest
 
-	view    notify.Value[record]        // updated at each report of the shim's
-	state   notify.Value[State]         // updated only when it changes
-	journal notify.Value[trace.Summary] // updated at each event, and at the end
-	network atomic.Pointer[trace.Scope] // set while it has counted from the start
-	series  series
-	peaks   livePeaks
+	view    notify.Value[record]        // updated at each report from the shim
+	state   notify.Value[State]         // updated only when the state changes
+	journal notify.Value[trace.Summary] // updated at each trace event, and at the end
 
-	connected chan struct{} // closed once conn is set, or never will be
-	done      chan struct{} // closed once view has an exit
-	released  chan struct{} // closed once the worker has let go: after the end, or at Close
-	detached  chan struct{} // closed at Close
-	conn      *shimConn
-	forced    atomic.Pointer[control.Stop] // a stop that had to go around the shim
+	done     chan struct{} // closed once view has an exit
+	released chan struct{} // closed once the worker has let go: after the end, or at Close
 
-	holdMu  sync.Mutex // guards holders, and keeps the messages about them in order
-	holders int
-
-	writing    chan struct{} // holds a value while input is written, and so guards inputsSent
-	inputsSent int64
-	saving     chan struct{} // holds a value during a checkpoint
-
-	// These belong to the goroutine that launches or adopts the attempt, then to supervise.
-	root   *os.Root
-	shim   *os.Process // nil if adopted
-	scope  *trace.Scope
-	events *trace.Journal
+	shim          *shimLink
+	stdin         *stdinWriter
+	sampler       *sampler
+	checkpointing chan struct{} // holds a value during a checkpoint
 }
 
-func (w *Worker) newAttempt(id ID) *Attempt {
+func newAttempt(id ID, home string, m manifest) *Attempt {
 	a := &Attempt{
-		worker:    w,
-		id:        id,
-		home:      w.attemptDir(id),
-		connected: make(chan struct{}),
-		done:      make(chan struct{}),
-		released:  make(chan struct{}),
-		detached:  make(chan struct{}),
+		id:            id,
+		home:          home,
+		manifest:      m,
+		done:          make(chan struct{}),
+		released:      make(chan struct{}),
+		shim:          newShimLink(m.Cgroup),
+		checkpointing: make(chan struct{}, 1),
 	}
-	a.writing = make(chan struct{}, 1)
-	a.saving = make(chan struct{}, 1)
+	a.stdin = newStdinWriter(a)
+	a.sampler = &sampler{cgroup: m.Cgroup, path: filepath.Join(home, samplesName), view: &a.view}
 	a.state.Set(Created)
+	return a
+}
+
+// endedAttempt returns an attempt for reading, from the record that it left.
+func endedAttempt(id ID, home string, final record) *Attempt {
+	m := final.Manifest
+	m.Cgroup = nil // it has been removed
+	a := newAttempt(id, home, m)
+	a.shim.setReady()
+	a.finish(final)
+	close(a.released)
 	return a
 }
 
@@ -74,9 +67,7 @@ func (a *Attempt) ID() ID { return a.id }
 
 // Dir returns the path on the host of the directory that the job knows as JOB_DIR. The job
 // controls what is in it.
-func (a *Attempt) Dir() string {
-	return cmp.Or(a.manifest.Dir, filepath.Join(a.home, filesName))
-}
+func (a *Attempt) Dir() string { return a.manifest.jobDir(a.home) }
 
 // Done is closed once the attempt has ended: no process is left and all output is stored.
 func (a *Attempt) Done() <-chan struct{} { return a.done }
@@ -98,7 +89,20 @@ func (a *Attempt) Wait(ctx context.Context) (Status, error) {
 	return a.Status(), nil
 }
 
-// await waits for event, which must come no later than the attempt's end.
+// Stop sends SIGTERM to the job's processes and, after grace, SIGKILL; a grace of 0 kills at once.
+// It returns the final status. The stop goes ahead even if ctx ends first, and a later Stop can
+// shorten the grace. Stopping an attempt that has ended is an [ErrTransition].
+func (a *Attempt) Stop(ctx context.Context, grace time.Duration) (Status, error) {
+	if state := a.State(); state != Stopping {
+		if err := state.CheckTransition(Stopping); err != nil {
+			return a.Status(), fmt.Errorf("%v: %w", a.id, err)
+		}
+	}
+	a.shim.send(control.Command{Stop: &control.Stop{Cause: control.Cancelled, Grace: grace}})
+	return a.Wait(ctx)
+}
+
+// await waits for an event, or for the attempt's end. It returns [ErrClosed] if the worker closes first.
 func (a *Attempt) await(ctx context.Context, event <-chan struct{}) error {
 	select {
 	case <-event:
@@ -113,42 +117,7 @@ func (a *Attempt) await(ctx context.Context, event <-chan struct{}) error {
 	}
 }
 
-// Stop sends SIGTERM to the job's processes and, after grace, SIGKILL; a grace of 0 kills at once.
-// It returns the final status. The stop goes ahead even if ctx ends first, and a later Stop can
-// shorten the grace. Stopping an attempt that has ended is an [ErrTransition].
-func (a *Attempt) Stop(ctx context.Context, grace time.Duration) (Status, error) {
-	if state := a.view.Get().state(); state != Stopping {
-		if err := state.CheckTransition(Stopping); err != nil {
-			return a.Status(), fmt.Errorf("%v: %w", a.id, err)
-		}
-	}
-	a.send(control.Command{Stop: &control.Stop{Cause: control.Cancelled, Grace: grace}})
-	return a.Wait(ctx)
-}
-
-func (a *Attempt) send(command control.Command) {
-	<-a.connected
-	if a.conn != nil {
-		a.conn.send(command)
-	} else if command.Stop != nil && a.manifest.Cgroup != nil {
-		if group, err := a.manifest.Cgroup.Open(); err == nil {
-			defer group.Close()
-			a.forced.CompareAndSwap(nil, command.Stop)
-			_ = group.Kill() // the job's state shows whether it worked
-		}
-	}
-}
-
-// detach leaves the attempt to its shim.
-func (a *Attempt) detach() {
-	close(a.detached)
-	<-a.connected
-	if a.conn != nil {
-		_ = a.conn.socket.Close()
-	}
-}
-
-// publish shows what the shim has reported.
+// publish shows the attempt's readers what the shim has reported.
 func (a *Attempt) publish(r record) {
 	a.view.Set(r)
 	if state := r.state(); state != a.state.Get() {
@@ -156,10 +125,18 @@ func (a *Attempt) publish(r record) {
 	}
 }
 
-func (a *Attempt) publishTrace(summary trace.Summary) { a.journal.Set(summary) }
-
-func (a *Attempt) finish(r record) {
-	a.publish(r)
-	a.journal.Set(r.Trace)
+// finish publishes the final record.
+func (a *Attempt) finish(final record) {
+	a.publish(final)
+	a.journal.Set(final.Trace)
 	close(a.done)
+}
+
+// openDir opens the attempt's own directory. It returns [ErrNotFound] once the attempt has been removed.
+func (a *Attempt) openDir() (*os.Root, error) {
+	dir, err := os.OpenRoot(a.home)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %v", ErrNotFound, a.id)
+	}
+	return dir, err
 }

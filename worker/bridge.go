@@ -33,26 +33,30 @@ type Attachment struct {
 	Resolver string
 }
 
-// bridgeWait bounds one call of the bridge's.
-const bridgeWait = time.Minute
+// bridgeTimeout bounds one call to the bridge.
+const bridgeTimeout = time.Minute
 
-func (w *Worker) checkBridge() error {
-	if w.bridge == nil {
+// bridgeClient calls the worker's [Bridge], which may be nil.
+type bridgeClient struct{ bridge Bridge }
+
+// check says why no attempt can have a bridged network.
+func (c bridgeClient) check() error {
+	if c.bridge == nil {
 		return errors.New("the worker has no bridge")
 	}
 	if os.Geteuid() != 0 {
-		return errors.New("it needs root")
+		return errNeedsRoot
 	}
-	return w.bridge.Check()
+	return c.bridge.Check()
 }
 
-// attach connects the network namespace that the attempt's shim was born in.
-func (a *Attempt) attach(launch *control.Launch) error {
-	ctx, cancel := context.WithTimeout(context.Background(), bridgeWait)
+// attach connects the network namespace that an attempt's shim was born in, and adds the result to its launch.
+func (c bridgeClient) attach(id ID, shimPID int, launch *control.Launch) error {
+	ctx, cancel := context.WithTimeout(context.Background(), bridgeTimeout)
 	defer cancel()
-	attachment, err := a.worker.bridge.Attach(ctx, a.id, fmt.Sprintf("/proc/%d/ns/net", a.shim.Pid))
+	attachment, err := c.bridge.Attach(ctx, id, fmt.Sprintf("/proc/%d/ns/net", shimPID))
 	if err != nil {
-		return fmt.Errorf("%w a bridged network: %w", ErrUnsupported, err)
+		return &FeatureError{Feature: "a bridged network", Cause: err}
 	}
 	for _, address := range attachment.Addresses {
 		launch.Addresses = append(launch.Addresses, address.String())
@@ -61,27 +65,26 @@ func (a *Attempt) attach(launch *control.Launch) error {
 	return nil
 }
 
-func (w *Worker) detach(id ID) error {
-	if w.bridge == nil {
+func (c bridgeClient) detach(id ID) error {
+	if c.bridge == nil {
 		return errors.New("it had a bridged network, and this worker has no bridge")
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), bridgeWait)
+	ctx, cancel := context.WithTimeout(context.Background(), bridgeTimeout)
 	defer cancel()
-	return w.bridge.Detach(ctx, id)
+	return c.bridge.Detach(ctx, id)
 }
 
-// sweepBridge detaches the attempts whose manifests a power cut took.
-func (w *Worker) sweepBridge() {
-	if w.bridge == nil {
-		return
+// detachOrphans detaches the attempts that have no manifest any more, as after a power cut.
+func (c bridgeClient) detachOrphans(dir stateDir) error {
+	if c.bridge == nil {
+		return nil
 	}
-	ids, err := w.bridge.Attached()
+	ids, err := c.bridge.Attached()
 	for _, id := range ids {
-		if _, missing := os.Stat(w.livePath(id)); errors.Is(missing, fs.ErrNotExist) {
-			err = errors.Join(err, w.detach(id))
+		_, statErr := os.Stat(dir.manifest(id))
+		if errors.Is(statErr, fs.ErrNotExist) {
+			err = errors.Join(err, c.detach(id))
 		}
 	}
-	if err != nil {
-		w.log.Error("cannot take down the networks of attempts that have ended", "error", err)
-	}
+	return err
 }

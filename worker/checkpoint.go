@@ -18,7 +18,8 @@ var ErrCheckpoint = errors.New("the checkpoint failed")
 
 const sharedFiles = "it has a mount or the host's /tmp, where its open files could be swapped for others before a restore reopens them as root"
 
-// confinement sums up what saved processes keep, whatever a restore asks for.
+// confinement returns a hash of what saved processes keep, whatever a restore asks for: their account, their groups
+// and their pids limit.
 func confinement(a account, limits Limits) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, a.ids.UID, a.ids.GID, slices.Sorted(slices.Values(a.ids.Groups)), limits.Pids)))
 }
@@ -28,24 +29,24 @@ func confinement(a account, limits Limits) string {
 // [ErrTransition]. The checkpoint goes ahead even if ctx ends first. It lasts until [Worker.Remove].
 // An attempt with [Spec.Mounts] or a shared /tmp cannot be checkpointed.
 func (a *Attempt) Checkpoint(ctx context.Context) (Status, error) {
-	<-a.connected
-	if a.State() != Started || a.conn == nil {
+	switch {
+	case !a.shim.connected() || a.State() != Started:
 		return a.Status(), fmt.Errorf("%w: %v is %v, so it cannot be checkpointed", ErrTransition, a.id, a.State())
-	}
-	if !a.manifest.Can.Checkpoint {
-		return a.Status(), &CapabilityError{a.manifest.Runtime, "checkpoint"}
-	}
-	if a.manifest.SharesFiles {
+	case !a.manifest.Can.Checkpoint:
+		return a.Status(), &CapabilityError{Runtime: a.manifest.Runtime, Capability: "checkpoint"}
+	case a.manifest.SharesFiles:
 		return a.Status(), fmt.Errorf("%w, and the job runs on: %s", ErrCheckpoint, sharedFiles)
 	}
 	select {
-	case a.saving <- struct{}{}:
-		defer func() { <-a.saving }()
+	case a.checkpointing <- struct{}{}:
+		defer func() { <-a.checkpointing }()
 	case <-ctx.Done():
 		return a.Status(), ctx.Err()
 	}
-	try := rand.Text()
-	for a.send(control.Command{Checkpoint: try}); ; {
+
+	try := rand.Text() // tells this try's failure from an earlier one's
+	a.shim.send(control.Command{Checkpoint: try})
+	for {
 		view, changed := a.view.Watch()
 		status := view.status()
 		switch {
@@ -62,9 +63,10 @@ func (a *Attempt) Checkpoint(ctx context.Context) (Status, error) {
 	}
 }
 
-// findCheckpoint returns the attempt that spec restores.
-func (a *Attempt) findCheckpoint(spec *Spec) (*Attempt, error) {
-	old, err := a.worker.Attempt(spec.Restore)
+// findCheckpoint returns the attempt that the spec restores, if the two fit together.
+func (l *launcher) findCheckpoint() (*Attempt, error) {
+	spec := &l.spec
+	old, err := l.worker.Attempt(spec.Restore)
 	if errors.Is(err, ErrNotFound) {
 		return nil, fmt.Errorf("%w: the checkpoint of %v has been removed", ErrInvalid, spec.Restore)
 	}
@@ -79,27 +81,29 @@ func (a *Attempt) findCheckpoint(spec *Spec) (*Attempt, error) {
 		return nil, fmt.Errorf("%w: %v was checkpointed in %s, so %s cannot restore it", ErrInvalid, old.id, status.Runtime, spec.Runtime.Name())
 	case status.ImageDigest != spec.Image.Digest:
 		return nil, fmt.Errorf("%w: %v ran from the image %s, and this one is %s", ErrInvalid, old.id, status.ImageDigest, spec.Image.Digest)
-	case a.manifest.SharesFiles:
+	case l.manifest.SharesFiles:
 		return nil, fmt.Errorf("%w: %s", ErrInvalid, sharedFiles)
-	case a.manifest.Confinement != old.manifest.Confinement:
+	case l.manifest.Confinement != old.manifest.Confinement:
 		return nil, fmt.Errorf("%w: %v ran with another account, other Unix groups or another pids limit, which its processes would keep", ErrInvalid, old.id)
 	}
 	return old, nil
 }
 
-// inherit gives the attempt its own copy of all that old has left, so that old can be restored again or removed.
-func (a *Attempt) inherit(old *Attempt) error {
-	from := old.containerDir()
-	to := a.containerDir()
+// copyCheckpoint gives the attempt its own copy of all that its checkpoint holds. The checkpoint can then be restored
+// again, or removed.
+func (l *launcher) copyCheckpoint() error {
+	from := containerDir(l.checkpoint.home)
+	to := containerDir(l.home)
 	return errors.Join(
-		copyTree(old.Dir(), a.Dir(), "--reflink=auto"),
+		copyTree(l.checkpoint.Dir(), l.manifest.jobDir(l.home), "--reflink=auto"),
 		copyTree(filepath.Join(from, control.ChangesName), filepath.Join(to, control.ChangesName), "--reflink=auto"),
 		copyTree(filepath.Join(from, control.SavedName), filepath.Join(to, control.RestoredName), "--link"),
 		copyTree(filepath.Join(from, control.InitName), filepath.Join(to, control.InitName), "--link"),
 	)
 }
 
-// copyTree keeps owners, holes, hard links and overlayfs's marks, all of which a restored process may depend on.
+// copyTree copies with cp, and keeps owners, holes, hard links and overlayfs's marks. A restored process may depend on
+// any of them.
 func copyTree(from, to, how string) error {
 	if output, err := exec.Command("cp", "--archive", "--no-target-directory", how, from, to).CombinedOutput(); err != nil {
 		return fmt.Errorf("copy a checkpoint's files: %w: %.500s", err, output)

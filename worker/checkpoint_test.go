@@ -99,7 +99,7 @@ func TestAFailedCheckpointLeavesTheJobRunning(t *testing.T) {
 			w = w.reopen(t)
 		}
 		a := startReady(t, w, sh(pause+"exit 7"))
-		if w.can.Checkpoint && os.WriteFile(w.dir+"/filler", make([]byte, 32<<20), 0o600) == nil {
+		if w.can.Checkpoint && os.WriteFile(string(w.dir)+"/filler", make([]byte, 32<<20), 0o600) == nil {
 			t.Fatal("the disk is not full")
 		}
 		_, err := a.Checkpoint(t.Context())

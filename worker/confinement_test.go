@@ -136,7 +136,7 @@ func TestRootFollowsNoPathOfAJobs(t *testing.T) {
 	must(0, errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &files), unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 500, Max: files.Max})))
 	defer unix.Setrlimit(unix.RLIMIT_NOFILE, &files)
 	must(0, w.Remove(a.ID()))
-	if kept := must(os.Stat(dir + "/kept")); kept.Size() != 0 || kept.Mode() != 0o644 || must(os.Stat(dir)).Mode().Perm() != 0o755 || len(must(os.ReadDir(w.attemptsDir()))) != 1 {
+	if kept := must(os.Stat(dir + "/kept")); kept.Size() != 0 || kept.Mode() != 0o644 || must(os.Stat(dir)).Mode().Perm() != 0o755 || len(must(os.ReadDir(w.dir.attempts()))) != 1 {
 		t.Errorf("got %+v", kept)
 	}
 }

@@ -39,7 +39,7 @@ func (r rig) Start(spec Spec) (*Attempt, error) {
 // reopen returns the next worker, once this one is closed.
 func (r rig) reopen(t *testing.T) rig {
 	t.Helper()
-	r.Worker = workerIn(t, r.dir)
+	r.Worker = workerIn(t, string(r.dir))
 	return r
 }
 

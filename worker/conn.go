@@ -13,7 +13,7 @@ import (
 	"github.com/jobd/jobd/worker/internal/control"
 )
 
-// socketPath goes through a descriptor, because a socket's address holds only 107 bytes.
+// socketPath reaches an attempt's socket through a descriptor, because a socket's address holds only 107 bytes.
 func socketPath(dir *os.File) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), control.SocketName)
 }
@@ -50,7 +50,7 @@ func newShimConn(socket net.Conn) *shimConn {
 	return &shimConn{socket: socket, reports: json.NewDecoder(socket)}
 }
 
-// send has no result, since a broken connection shows to the goroutine that reads reports.
+// send returns no error, since the goroutine that reads reports sees any broken connection.
 func (c *shimConn) send(message any) {
 	c.sending.Lock()
 	defer c.sending.Unlock()
@@ -69,6 +69,7 @@ func (c *shimConn) sendFiles(message any, files []*os.File) error {
 	return err
 }
 
+// rights returns the control message that passes files over a socket.
 func rights(files []*os.File) []byte {
 	var fds []int
 	for _, file := range files {

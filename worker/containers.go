@@ -4,59 +4,72 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/jobd/jobd/worker/internal/control"
 )
 
-// copyShim makes the file that containers have as their pid 1. They need one that no upgrade
-// replaces, since a checkpoint is of no use without the very program that it holds.
-func (w *Worker) copyShim() (string, error) {
-	w.initMu.Lock()
-	defer w.initMu.Unlock()
-	path := filepath.Join(w.dir, control.InitName)
-	if w.initCopied {
-		return path, nil
-	}
-	program, err := os.ReadFile(w.shim)
-	if err == nil {
-		err = errors.Join(os.RemoveAll(path), os.WriteFile(path, program, 0o700))
-	}
-	w.initCopied = err == nil
-	return path, err
+// initCopy is the worker's copy of jobd-shim, which containers have as their pid 1. An upgrade must not replace that
+// file, since a checkpoint can be restored only with the very program that it was made with.
+type initCopy struct {
+	source, path string
+
+	mu     sync.Mutex // guards copied
+	copied bool
 }
 
-func (a *Attempt) containerDir() string {
-	return filepath.Join(a.home, control.ContainerName)
+// linkTo gives the copy another name. The first call makes the copy.
+func (c *initCopy) linkTo(name string) error {
+	if err := c.ensure(); err != nil {
+		return err
+	}
+	return os.Link(c.path, name)
 }
 
-// makeContainer gives the attempt a container's files: new ones, or those of the checkpoint that old has.
-func (a *Attempt) makeContainer(old *Attempt) error {
-	err := os.Mkdir(a.containerDir(), 0o700)
+func (c *initCopy) ensure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.copied {
+		return nil
+	}
+	program, err := os.ReadFile(c.source)
 	if err != nil {
 		return err
 	}
-	if old != nil {
-		return a.inherit(old)
-	}
-	init, err := a.worker.copyShim()
-	if err != nil {
-		return err
-	}
-	return os.Link(init, filepath.Join(a.containerDir(), control.InitName))
+	// An earlier worker's copy may still be linked from checkpoints, so it is unlinked and not overwritten.
+	err = errors.Join(os.RemoveAll(c.path), os.WriteFile(c.path, program, 0o700))
+	c.copied = err == nil
+	return err
 }
 
-// removeContainer deletes what is no part of a checkpoint, once the shim and so the mounts are gone.
-func (a *Attempt) removeContainer() error {
-	dirs := []string{a.containerDir()}
+func containerDir(home string) string { return filepath.Join(home, control.ContainerName) }
+
+// makeContainer gives the attempt a container's files: new ones, or those of its checkpoint.
+func (l *launcher) makeContainer() error {
+	dir := containerDir(l.home)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if l.checkpoint != nil {
+		return l.copyCheckpoint()
+	}
+	return l.worker.init.linkTo(filepath.Join(dir, control.InitName))
+}
+
+// removeContainer deletes a container's files, but for those of a checkpoint. The shim, and so the container's mounts,
+// must be gone.
+func removeContainer(a *Attempt) error {
+	dir := containerDir(a.home)
+	unneeded := []string{dir}
 	if a.view.Get().status().Reason == Checkpointed {
-		dirs = []string{filepath.Join(dirs[0], control.ScratchName), filepath.Join(dirs[0], control.RestoredName)}
+		unneeded = []string{filepath.Join(dir, control.ScratchName), filepath.Join(dir, control.RestoredName)}
 	}
-	if a.manifest.Litter != "" {
-		dirs = append(dirs, a.manifest.Litter)
+	if a.manifest.RuntimeDir != "" {
+		unneeded = append(unneeded, a.manifest.RuntimeDir)
 	}
 	var err error
-	for _, dir := range dirs {
-		err = errors.Join(err, RemoveDir(dir))
+	for _, path := range unneeded {
+		err = errors.Join(err, RemoveDir(path))
 	}
 	return err
 }

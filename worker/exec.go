@@ -43,73 +43,104 @@ type Exec struct {
 
 // Exec starts a command inside an attempt that is [Started]; otherwise that is an [ErrTransition].
 // The command is killed by [Exec.Close], which must be called, by the attempt's end and by this process's.
-func (a *Attempt) Exec(spec ExecSpec) (_ *Exec, err error) {
-	if err := a.checkExec(&spec); err != nil {
+func (a *Attempt) Exec(spec ExecSpec) (*Exec, error) {
+	if !a.shim.connected() || a.State() != Started {
+		return nil, fmt.Errorf("%w: %v is %v, so nothing can run in it", ErrTransition, a.id, a.State())
+	}
+	if !a.manifest.Can.Exec {
+		return nil, &CapabilityError{Runtime: a.manifest.Runtime, Capability: "exec"}
+	}
+	if a.manifest.Can.Images {
+		spec.Allow = nil // an allow-list does not apply inside an image
+	}
+	if err := spec.check(); err != nil {
 		return nil, err
 	}
-	e := &Exec{done: make(chan struct{})}
-	var theirs control.Pipes
-	defer func() {
-		theirs.Close()
-		if err != nil {
-			e.ours.Close()
-		}
-	}()
-	for i := range theirs {
-		e.ours[i], theirs[i], err = os.Pipe()
-		if err != nil {
-			return nil, err
-		}
-		if i == control.ExecStdin || i == control.ExecOrders {
-			e.ours[i], theirs[i] = theirs[i], e.ours[i]
-		}
+
+	ours, theirs, err := execPipes()
+	if err != nil {
+		return nil, err
 	}
-	if err := a.conn.sendFiles(control.Command{Exec: true}, theirs[:]); err != nil {
+	defer theirs.Close()
+	if err := a.shim.conn.sendFiles(control.Command{Exec: true}, theirs[:]); err != nil {
+		ours.Close()
 		return nil, fmt.Errorf("%w: %v has just ended", ErrTransition, a.id)
 	}
-	e.Stdout, e.Stderr = &execOutput{pipe: e.ours[control.ExecStdout]}, &execOutput{pipe: e.ours[control.ExecStderr]}
-	if spec.Stdin || spec.Terminal != nil {
-		e.Stdin = e.ours[control.ExecStdin]
-	} else {
-		_ = e.ours[control.ExecStdin].Close()
+	return startExec(ours, spec, a.manifest.Runtime), nil
+}
+
+// check holds a command to the same rules as a job's.
+func (s ExecSpec) check() error {
+	asJob := Spec{Program: s.Program, Args: s.Args, Env: s.Env, WorkDir: s.WorkDir, Allow: s.Allow}
+	if err := asJob.validate(); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	e.sending.Lock() // so that nothing comes before the request
-	go e.follow(a, control.Order{Exec: &control.Exec{
+	return asJob.checkAllowList()
+}
+
+// execPipes returns the worker's and the shim's ends of a command's pipes.
+func execPipes() (ours, theirs control.Pipes, _ error) {
+	for i := range ours {
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			ours.Close()
+			theirs.Close()
+			return ours, theirs, err
+		}
+		if i == control.ExecStdin || i == control.ExecOrders {
+			ours[i] = writer
+			theirs[i] = reader
+		} else {
+			ours[i] = reader
+			theirs[i] = writer
+		}
+	}
+	return ours, theirs, nil
+}
+
+// startExec orders the command over pipes whose other ends the shim has.
+func startExec(pipes control.Pipes, spec ExecSpec, runtime string) *Exec {
+	e := &Exec{
+		Stdout: &execOutput{pipe: pipes[control.ExecStdout]},
+		Stderr: &execOutput{pipe: pipes[control.ExecStderr]},
+		ours:   pipes,
+		done:   make(chan struct{}),
+	}
+	if spec.Stdin || spec.Terminal != nil {
+		e.Stdin = pipes[control.ExecStdin]
+	} else {
+		_ = pipes[control.ExecStdin].Close()
+	}
+	command := &control.Exec{
 		Program:  spec.Program,
 		Args:     spec.Args,
 		Env:      spec.Env,
 		WorkDir:  spec.WorkDir,
 		Allow:    spec.Allow,
 		Terminal: (*control.Size)(spec.Terminal),
-	}})
-	return e, nil
+	}
+	e.sending.Lock() // until the command has been sent, so that no resize comes before it
+	go func() {
+		defer close(e.done)
+		e.send(control.Order{Exec: command})
+		e.sending.Unlock()
+		e.status, e.err = e.awaitExit(runtime)
+		e.releasePipes()
+	}()
+	return e
 }
 
-func (a *Attempt) checkExec(spec *ExecSpec) error {
-	<-a.connected
-	if a.State() != Started || a.conn == nil {
-		return fmt.Errorf("%w: %v is %v, so nothing can run in it", ErrTransition, a.id, a.State())
-	}
-	if !a.manifest.Can.Exec {
-		return &CapabilityError{a.manifest.Runtime, "exec"}
-	}
-	if a.manifest.Can.Images {
-		spec.Allow = nil
-	}
-	like := Spec{Program: spec.Program, Args: spec.Args, Env: spec.Env, WorkDir: spec.WorkDir, Allow: spec.Allow}
-	if err := like.validate(); err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	return like.checkAllowList()
+// send needs e.sending. A failure shows in the reports.
+func (e *Exec) send(order control.Order) {
+	_ = json.NewEncoder(e.ours[control.ExecOrders]).Encode(order) //nolint:errchkjson // see above
 }
 
-func (e *Exec) follow(a *Attempt, request control.Order) {
-	defer close(e.done)
-	_ = json.NewEncoder(e.ours[control.ExecOrders]).Encode(request) //nolint:errchkjson // a failure shows in the reports
-	e.sending.Unlock()
+// awaitExit reads the command's reports, and returns how it ended.
+func (e *Exec) awaitExit(runtime string) (Status, error) {
 	var last control.Report
 	var err error
-	for reports := json.NewDecoder(e.ours[control.ExecReports]); err == nil && last.Exit == nil; {
+	reports := json.NewDecoder(e.ours[control.ExecReports])
+	for err == nil && last.Exit == nil {
 		err = reports.Decode(&last)
 	}
 	switch {
@@ -117,23 +148,25 @@ func (e *Exec) follow(a *Attempt, request control.Order) {
 		last.StartedAt = 0
 	case err == nil:
 	case errors.Is(err, os.ErrClosed):
-		e.err = fmt.Errorf("the command was closed: %w", err)
+		return Status{}, fmt.Errorf("the command was closed: %w", err)
 	case last.StartedAt == 0:
 		last.Exit = &control.Exit{StartError: &control.StartError{Message: "the job is ending, or has no room for another process"}}
-	default: // only SIGKILL ends what reports on it, and the command goes with that
+	default: // only SIGKILL ends the process that reports, and that takes the command with it
 		last.Exit = &control.Exit{Code: 128 + int(unix.SIGKILL), Signal: int(unix.SIGKILL)}
 	}
-	if e.err == nil {
-		last.Exit.At = cmp.Or(last.Exit.At, time.Now().UnixNano())
-		e.status = record{Report: last, Manifest: manifest{Runtime: a.manifest.Runtime}}.status()
-	}
-	// What it left running may keep the pipes open.
-	_ = e.ours[control.ExecStdout].SetReadDeadline(time.Unix(1, 0))
-	_ = e.ours[control.ExecStderr].SetReadDeadline(time.Unix(1, 0))
-	_ = e.ours[control.ExecStdin].SetWriteDeadline(time.Unix(1, 0))
+	last.Exit.At = cmp.Or(last.Exit.At, time.Now().UnixNano())
+	return record{Report: last, Manifest: manifest{Runtime: runtime}}.status(), nil
 }
 
-// execOutput reads a pipe until its deadline, and then what it holds.
+// releasePipes wakes those who wait on a command that has ended. Processes that it left running may keep the pipes open.
+func (e *Exec) releasePipes() {
+	past := time.Unix(1, 0)
+	_ = e.ours[control.ExecStdout].SetReadDeadline(past)
+	_ = e.ours[control.ExecStderr].SetReadDeadline(past)
+	_ = e.ours[control.ExecStdin].SetWriteDeadline(past)
+}
+
+// execOutput reads a pipe until its deadline passes, and then only what the pipe already holds.
 type execOutput struct {
 	pipe *os.File
 	rest io.Reader
@@ -159,7 +192,7 @@ func (o *execOutput) Read(p []byte) (int, error) {
 func (e *Exec) Resize(size TerminalSize) {
 	e.sending.Lock()
 	defer e.sending.Unlock()
-	_ = json.NewEncoder(e.ours[control.ExecOrders]).Encode(control.Order{Resize: (*control.Size)(&size)}) //nolint:errchkjson // it may have ended
+	e.send(control.Order{Resize: (*control.Size)(&size)})
 }
 
 // Wait returns how the command ended: as [Exited], [Signaled] or [StartFailed]. It fails only after Close.

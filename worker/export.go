@@ -2,6 +2,7 @@ package worker
 
 import (
 	"archive/tar"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,20 +27,33 @@ func (a *Attempt) Export(w io.Writer) error {
 		return err
 	}
 	defer dir.Close()
+	archive := tar.NewWriter(w)
+	return errors.Join(exportDir(archive, dir, final), archive.Close())
+}
+
+func exportDir(archive *tar.Writer, dir *os.Root, final record) error {
 	entries, err := fs.ReadDir(dir.FS(), ".")
-	record, malformed := json.Marshal(final)
-	if err := errors.Join(err, malformed); err != nil {
+	if err != nil {
 		return err
 	}
-	archive := tar.NewWriter(w)
-	err = addFile(archive, control.RecordName, int64(len(record)), strings.NewReader(string(record)))
+	encoded, err := json.Marshal(final)
+	if err != nil {
+		return err
+	}
+	if err := addFile(archive, control.RecordName, int64(len(encoded)), bytes.NewReader(encoded)); err != nil {
+		return err
+	}
 	for _, entry := range entries {
 		name := entry.Name()
-		if err == nil && (name == samplesName || strings.HasPrefix(name, control.OutputName) || strings.HasPrefix(name, trace.LogName)) {
-			err = exportFile(archive, dir, name)
+		exported := name == samplesName || strings.HasPrefix(name, control.OutputName) || strings.HasPrefix(name, trace.LogName)
+		if !exported {
+			continue
+		}
+		if err := exportFile(archive, dir, name); err != nil {
+			return err
 		}
 	}
-	return errors.Join(err, archive.Close())
+	return nil
 }
 
 func exportFile(archive *tar.Writer, dir *os.Root, name string) error {
@@ -66,7 +80,6 @@ func addFile(archive *tar.Writer, name string, size int64, data io.Reader) error
 // OpenExport returns an attempt for reading, from a directory that [Attempt.Export]'s archive was unpacked into.
 // It needs no [Worker].
 func OpenExport(id ID, dir string) (*Attempt, error) {
-	a := new(Worker).newAttempt(id)
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
@@ -80,7 +93,5 @@ func OpenExport(id ID, dir string) (*Attempt, error) {
 	if found.Exit == nil {
 		return nil, fmt.Errorf("%w: %s holds no export", ErrNotFound, dir)
 	}
-	a.home = dir
-	a.recall(found)
-	return a, nil
+	return endedAttempt(id, dir, found), nil
 }

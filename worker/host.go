@@ -3,7 +3,6 @@ package worker
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -30,114 +29,80 @@ type Host struct {
 // Host returns what this host can enforce.
 func (w *Worker) Host() Host { return w.host }
 
-// Check returns the [ErrInvalid], [ErrNotAllowed] or [ErrUnsupported] that [Worker.Start] would refuse spec with.
-func (w *Worker) Check(spec Spec) error {
-	_, err := w.check(&spec)
-	return err
+// enforceable returns the totals without those that the host cannot enforce.
+func (h Host) enforceable(totals Totals) Totals {
+	if h.CPULimit != nil {
+		totals.CPUs = 0
+	}
+	if h.MemoryLimit != nil {
+		totals.MemoryBytes = 0
+	}
+	if h.PidsLimit != nil {
+		totals.Pids = 0
+	}
+	return totals
 }
 
-func (w *Worker) check(spec *Spec) (account, error) {
-	if spec.Runtime == nil {
-		spec.Runtime = Process()
+// probeHost tries each feature, keeps those that work, and notes why the others do not.
+func (w *Worker) probeHost(config Config) (err error) {
+	h := &w.host
+	h.RunAs = defaultAccountName()
+	h.Isolation = probeIsolation(w.shims.program, w.dir)
+	if h.Isolation != nil && os.Geteuid() == 0 {
+		return fmt.Errorf("as root, jobs run only in namespaces, which this host refuses; grant CAP_SYS_ADMIN or run without root: %w", h.Isolation)
 	}
-	err := spec.Check()
-	if err != nil {
-		return account{}, err
-	}
-	if spec.Runtime.Capabilities().Remote {
-		if _, err := w.findRemote(spec.Runtime); err != nil {
-			return account{}, err
-		}
-		return w.account(cmp.Or(spec.RunAs, w.host.RunAs))
-	}
-	if spec.Allow != nil && spec.Image == nil && os.Geteuid() != 0 {
-		return account{}, fmt.Errorf("%w an allow-list without root", ErrUnsupported)
-	}
-	health, err := spec.Runtime.Probe(context.Background())
-	if err != nil {
-		return account{}, err
-	}
-	if spec.Restore != (ID{}) && !health.Capabilities.Checkpoint {
-		return account{}, &CapabilityError{spec.Runtime.Name(), "checkpoint"}
-	}
-	var noRoot, noCgroups, noBridge error
-	if os.Geteuid() != 0 {
-		noRoot = errors.New("it needs root")
-	} else if w.cgroups == nil {
-		noCgroups = w.host.PidsLimit
-	}
-	if spec.Network == Bridged {
-		noBridge = w.checkBridge()
-	}
-	totals := spec.Group.Totals
-	for _, feature := range []struct {
-		name    string
-		wanted  bool
-		missing error
-	}{
-		{"a CPU limit", spec.Limits.CPUs > 0 || totals.CPUs > 0, w.host.CPULimit},
-		{"a memory limit", spec.Limits.MemoryBytes > 0 || totals.MemoryBytes > 0, w.host.MemoryLimit},
-		{"an I/O limit", spec.Limits.IOBytesPerSecond > 0, w.host.IOLimit},
-		{"a pids limit", spec.Limits.Pids > 0 || totals.Pids > 0, w.host.PidsLimit},
-		{"a private network", spec.Network == Private, w.host.Isolation},
-		{"read-only inputs", len(spec.Inputs) > 0, w.host.Isolation},
-		{"a bridged network", spec.Network == Bridged, noBridge},
-		{"a container", spec.Image != nil, noCgroups},
-		{"devices", !spec.Devices.empty() || !spec.GPUs.empty(), noRoot},
-		{"mounts", len(spec.Mounts) > 0, w.host.Isolation},
-		{"a private /tmp", spec.Tmp == Private, w.host.Isolation},
-	} {
-		if feature.wanted && feature.missing != nil {
-			return account{}, fmt.Errorf("%w %s: %w", ErrUnsupported, feature.name, feature.missing)
-		}
-	}
-	return w.account(cmp.Or(spec.RunAs, w.host.RunAs))
-}
 
-// probeHost tries each feature, and keeps those that work.
-func (w *Worker) probeHost(config Config) error {
-	w.host = Host{Cgroups: "none", RunAs: ownAccountName(), Isolation: w.probeIsolation()}
-	if w.host.Isolation != nil && os.Geteuid() == 0 {
-		return fmt.Errorf("as root, jobs run only in namespaces, which this host refuses; grant CAP_SYS_ADMIN or run without root: %w", w.host.Isolation)
+	w.cgroups, err = openCgroups(config.CgroupParent, w.dir, w.log)
+	if err != nil && config.CgroupParent != "" {
+		return err
 	}
-	if err := w.openCgroups(config.CgroupParent); err != nil {
-		if config.CgroupParent != "" {
-			return err
-		}
-		h := &w.host
-		err = fmt.Errorf("no cgroups: %w", err)
-		h.CPULimit = err
-		h.MemoryLimit = err
-		h.IOLimit = err
-		h.PidsLimit = err
-		h.Tracing = err
+	if err != nil {
+		h.noteNoCgroups(fmt.Errorf("no cgroups: %w", err))
 		return nil
 	}
-	w.host.Cgroups = "v2"
-	if w.cgroups.Hybrid() {
-		w.host.Cgroups = "hybrid"
+	w.shims.cgroupDir = w.cgroups.Shims()
+	h.noteCgroups(w.cgroups.Tree)
+	if h.IOLimit == nil {
+		h.IOLimit = w.cgroups.findDisks()
 	}
-	missing := w.cgroups.Missing
-	w.host.CPULimit = missing[cgroup.CPU]
-	w.host.MemoryLimit = missing[cgroup.Memory]
-	w.host.PidsLimit = missing[cgroup.Pids]
-	w.host.IOLimit = missing[cgroup.IO]
-	if w.host.IOLimit == nil {
-		w.disks, w.host.IOLimit = cgroup.Disks(w.dir)
-		if w.host.IOLimit == nil {
-			w.host.IOLimit = w.cgroups.CountIO(w.disks)
-		}
-	}
-	if config.NoTracing {
-		w.host.Tracing = errors.New("tracing is turned off")
-	} else if w.tracer, w.host.Tracing = trace.New(); errors.Is(w.host.Tracing, os.ErrPermission) && os.Geteuid() != 0 {
-		w.host.Tracing = errors.New("eBPF needs root")
-	}
+	w.tracer, h.Tracing = openTracer(config)
 	return nil
 }
 
-func (w *Worker) probeIsolation() error {
-	probe := exec.Command(w.shim, "probe", w.dir)
+func (h *Host) noteNoCgroups(cause error) {
+	h.Cgroups = "none"
+	h.CPULimit = cause
+	h.MemoryLimit = cause
+	h.IOLimit = cause
+	h.PidsLimit = cause
+	h.Tracing = cause
+}
+
+func (h *Host) noteCgroups(tree *cgroup.Tree) {
+	h.Cgroups = "v2"
+	if tree.Hybrid() {
+		h.Cgroups = "hybrid"
+	}
+	h.CPULimit = tree.Missing[cgroup.CPU]
+	h.MemoryLimit = tree.Missing[cgroup.Memory]
+	h.IOLimit = tree.Missing[cgroup.IO]
+	h.PidsLimit = tree.Missing[cgroup.Pids]
+}
+
+func openTracer(config Config) (*trace.Tracer, error) {
+	if config.NoTracing {
+		return nil, errors.New("tracing is turned off")
+	}
+	tracer, err := trace.New()
+	if errors.Is(err, os.ErrPermission) && os.Geteuid() != 0 {
+		return nil, errors.New("eBPF needs root")
+	}
+	return tracer, err
+}
+
+// probeIsolation has the shim set up a sandbox, and says why it could not.
+func probeIsolation(shim string, dir stateDir) error {
+	probe := exec.Command(shim, "probe", string(dir))
 	probe.SysProcAttr = &syscall.SysProcAttr{}
 	sandbox.Namespaces(probe.SysProcAttr, true)
 	output, err := probe.CombinedOutput()

@@ -31,60 +31,100 @@ type Input struct {
 
 // Write returns once the attempt's shim has the input. It blocks while the job does not read.
 func (a *Attempt) Write(ctx context.Context, input Input) error {
-	if a.view.Get().Exit != nil {
+	if hasEnded(a) {
 		return ErrInputClosed
 	}
 	if !a.manifest.Stdin {
 		return fmt.Errorf("%w: it was started without stdin", ErrInvalid)
 	}
-	if input.Resize != nil { // this does not wait its turn behind a job that is not reading
-		a.send(control.Command{Input: &control.Input{Resize: (*control.Size)(input.Resize)}})
+	if input.Resize != nil { // a resize does not wait its turn behind a job that is not reading
+		a.shim.send(control.Command{Input: &control.Input{Resize: (*control.Size)(input.Resize)}})
 	}
 	if len(input.Data) == 0 && !input.Close {
 		return nil
 	}
+	return a.stdin.write(ctx, input)
+}
+
+// stdinWriter sends input to a shim, one write at a time, and no faster than the job reads.
+type stdinWriter struct {
+	attempt *Attempt
+	writing chan struct{} // holds a value during a write, and so guards sent
+	sent    int64         // what the shim's count of pieces will be once it has all that was sent
+}
+
+func newStdinWriter(a *Attempt) *stdinWriter {
+	return &stdinWriter{attempt: a, writing: make(chan struct{}, 1)}
+}
+
+func (w *stdinWriter) write(ctx context.Context, input Input) error {
 	select {
-	case a.writing <- struct{}{}:
-		defer func() { <-a.writing }()
+	case w.writing <- struct{}{}:
+		defer func() { <-w.writing }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	// An earlier write may have given up before the shim answered.
-	state, err := a.awaitInput(ctx, func(control.InputState) bool { return true })
-	data := input.Data
-	if input.Offset != nil && err == nil {
-		if *input.Offset < 0 || *input.Offset > state.Taken {
-			return fmt.Errorf("%w: the input is for offset %d, but the job has had %d bytes", ErrInvalid, *input.Offset, state.Taken)
-		}
-		data = data[min(int64(len(data)), state.Taken-*input.Offset):]
+	state, err := w.await(ctx, anyState)
+	if err != nil {
+		return err
 	}
-	for last := false; err == nil && !last; {
-		state, err = a.awaitInput(ctx, func(s control.InputState) bool { return s.Pending < inputPiece || s.Closed })
-		if err != nil {
-			break
-		}
-		if state.Closed && len(data) > 0 {
-			return ErrInputClosed
-		}
-		piece := data[:min(len(data), inputPiece)]
-		data, last, a.inputsSent = data[len(piece):], len(piece) == len(data), state.Heard+1
-		a.send(control.Command{Input: &control.Input{Data: piece, Close: input.Close && last, Count: 1}})
-		_, err = a.awaitInput(ctx, func(control.InputState) bool { return true })
+	data, err := input.after(state.Taken)
+	if err != nil {
+		return err
 	}
+	for len(data) > inputPiece {
+		if err := w.sendPiece(ctx, data[:inputPiece], false); err != nil {
+			return err
+		}
+		data = data[inputPiece:]
+	}
+	return w.sendPiece(ctx, data, input.Close)
+}
+
+// after returns the part of the data that a job still lacks once it has had so many bytes.
+func (input Input) after(taken int64) ([]byte, error) {
+	if input.Offset == nil {
+		return input.Data, nil
+	}
+	offset := *input.Offset
+	if offset < 0 || offset > taken {
+		return nil, fmt.Errorf("%w: the input is for offset %d, but the job has had %d bytes", ErrInvalid, offset, taken)
+	}
+	return input.Data[min(int64(len(input.Data)), taken-offset):], nil
+}
+
+// sendPiece waits until the shim has room, and returns once the shim has the piece.
+func (w *stdinWriter) sendPiece(ctx context.Context, piece []byte, thenClose bool) error {
+	state, err := w.await(ctx, hasRoom)
+	if err != nil {
+		return err
+	}
+	if state.Closed && len(piece) > 0 {
+		return ErrInputClosed
+	}
+	w.sent = state.Heard + 1
+	w.attempt.shim.send(control.Command{Input: &control.Input{Data: piece, Close: thenClose, Count: 1}})
+	_, err = w.await(ctx, anyState)
 	return err
 }
 
-// awaitInput waits until the shim has heard all that was sent, and its state is ready.
-func (a *Attempt) awaitInput(ctx context.Context, ready func(control.InputState) bool) (control.InputState, error) {
+func anyState(control.InputState) bool { return true }
+
+func hasRoom(s control.InputState) bool { return s.Pending < inputPiece || s.Closed }
+
+// await waits until the shim has all that was sent, and its stdin is in a state that ready accepts.
+func (w *stdinWriter) await(ctx context.Context, ready func(control.InputState) bool) (control.InputState, error) {
 	for {
-		view, changed := a.view.Watch()
-		if view.Version > 0 && view.Input.Heard >= a.inputsSent && ready(view.Input) {
+		view, changed := w.attempt.view.Watch()
+		caughtUp := view.Version > 0 && view.Input.Heard >= w.sent
+		if caughtUp && ready(view.Input) {
 			return view.Input, nil
 		}
 		if view.Exit != nil {
 			return view.Input, ErrInputClosed
 		}
-		if err := a.await(ctx, changed); err != nil {
+		if err := w.attempt.await(ctx, changed); err != nil {
 			return view.Input, err
 		}
 	}

@@ -102,7 +102,7 @@ func TestShrinkOutput(t *testing.T) {
 	a := startReady(t, w, sh(wait+"head -c 8M /dev/zero"))
 	must(0, a.ShrinkOutput(1<<20))
 	for a.view.Get().Input.Heard == 0 { // commands are obeyed in order
-		a.send(control.Command{Input: &control.Input{Count: 1}})
+		a.shim.send(control.Command{Input: &control.Input{Count: 1}})
 		time.Sleep(10 * time.Millisecond)
 	}
 	open(a)

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,12 +9,20 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/trace"
 )
 
-// A worker's directory holds:
+// The names of an attempt's files that only the worker uses. Package control has the rest.
+const (
+	filesName   = "files"
+	samplesName = "usage"
+)
+
+// stateDir is the absolute path of a worker's directory, which holds:
 //
 //	cgroups.json       a treeList
 //	init               a copy of jobd-shim, for containers
@@ -26,15 +35,30 @@ import (
 //	  usage            a sampleFile
 //	  files/           its JOB_DIR, unless the spec gave one
 //	  container/       while it runs in one, or for a checkpoint; see [control.ContainerName]
-const (
-	filesName   = "files"
-	samplesName = "usage"
-)
+type stateDir string
 
-func (w *Worker) attemptsDir() string     { return filepath.Join(w.dir, "attempts") }
-func (w *Worker) liveDir() string         { return filepath.Join(w.dir, "live") }
-func (w *Worker) attemptDir(id ID) string { return filepath.Join(w.attemptsDir(), id.String()) }
-func (w *Worker) livePath(id ID) string   { return filepath.Join(w.liveDir(), id.String()) }
+func (d stateDir) treeList() string      { return filepath.Join(string(d), "cgroups.json") }
+func (d stateDir) init() string          { return filepath.Join(string(d), control.InitName) }
+func (d stateDir) live() string          { return filepath.Join(string(d), "live") }
+func (d stateDir) manifest(id ID) string { return filepath.Join(d.live(), id.String()) }
+func (d stateDir) attempts() string      { return filepath.Join(string(d), "attempts") }
+func (d stateDir) attempt(id ID) string  { return filepath.Join(d.attempts(), id.String()) }
+
+// open makes the directory if need be, and returns a file that holds the lock on it.
+func (d stateDir) open() (*os.File, error) {
+	if err := errors.Join(os.MkdirAll(d.attempts(), 0o700), os.MkdirAll(d.live(), 0o700)); err != nil {
+		return nil, err
+	}
+	lock, err := os.Open(string(d))
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = lock.Close()
+		return nil, fmt.Errorf("another worker is using %s: %w", d, err)
+	}
+	return lock, nil
+}
 
 // manifest is what a later worker needs in order to adopt an attempt.
 type manifest struct {
@@ -51,10 +75,15 @@ type manifest struct {
 	Can          Capabilities          `json:"can"`
 	Image        string                `json:"image,omitempty"`
 	Bridged      bool                  `json:"bridged,omitempty"`
-	Litter       string                `json:"litter,omitempty"` // see driver.Plan
+	RuntimeDir   string                `json:"litter,omitempty"` // see [driver.Plan]
 	Note         string                `json:"note,omitempty"`
 	SharesFiles  bool                  `json:"shares_files,omitempty"`
-	Confinement  string                `json:"confinement,omitempty"` // if it can be checkpointed
+	Confinement  string                `json:"confinement,omitempty"` // set if the attempt can be checkpointed; see [confinement]
+}
+
+// jobDir returns the path of JOB_DIR, for an attempt whose own directory is home.
+func (m manifest) jobDir(home string) string {
+	return cmp.Or(m.Dir, filepath.Join(home, filesName))
 }
 
 // record is all that is known of an attempt. The shim writes its report, and the worker that sees
@@ -66,15 +95,21 @@ type record struct {
 	Network  *trace.Network `json:"network,omitempty"`
 }
 
-func (w *Worker) readManifest(id ID) (m manifest, err error) {
-	data, err := os.ReadFile(w.livePath(id))
-	if err != nil || len(data) == 0 { // if empty, the worker died before it made anything else
+func readManifest(path string) (manifest, error) {
+	var m manifest
+	data, err := os.ReadFile(path)
+	if err != nil || len(data) == 0 { // if it is empty, the worker died before it made anything else
 		return m, err
 	}
 	if err := json.Unmarshal(data, &m); err != nil {
 		return m, err
 	}
 	return m, checkVersion(m.Version)
+}
+
+func writeJSON(path string, value any) error {
+	data, err := json.Marshal(value)
+	return errors.Join(err, os.WriteFile(path, data, 0o600))
 }
 
 var errNewer = errors.New("a newer release wrote it")

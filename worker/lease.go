@@ -9,7 +9,7 @@ import (
 // Renew moves [Spec.Lease] to a later time, or gives an attempt a lease. It cannot undo one that has run out.
 func (a *Attempt) Renew(lease time.Time) {
 	if !lease.IsZero() {
-		a.send(control.Command{Lease: leaseOn(control.Uptime, lease), BootLease: leaseOn(control.BootTime, lease)})
+		a.shim.send(control.Command{Lease: leaseOn(control.Uptime, lease), BootLease: leaseOn(control.BootTime, lease)})
 	}
 }
 
@@ -18,7 +18,8 @@ func LeaseLeft(lease time.Time) time.Duration {
 	return min(time.Until(lease), time.Until(lease.Round(0)))
 }
 
-// leaseOn reads the clocks in such an order that a pause in between makes the result earlier.
+// leaseOn returns a lease's end as a reading of a clock, or 0 for no lease. It reads the clocks in such an order that
+// a pause in between makes the result earlier.
 func leaseOn(clock func() time.Duration, lease time.Time) time.Duration {
 	if lease.IsZero() {
 		return 0

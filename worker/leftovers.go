@@ -17,21 +17,22 @@ const (
 	namedInMessage = 3
 )
 
-// lingerFor stretches that time so that a throttled job gets as much CPU time as any other.
-func (w *Worker) lingerFor(spec *Spec) time.Duration {
-	cpus := w.cpuLimit(spec)
+// stretchLinger lengthens the time for leftover processes under a CPU limit, so that a throttled job gets as much CPU
+// time as any other.
+func stretchLinger(linger time.Duration, cpus float64) time.Duration {
 	if cpus == 0 || cpus >= 1 {
-		return w.linger
+		return linger
 	}
-	return time.Duration(float64(w.linger) * min(1/cpus, maxLingerFactor))
+	return time.Duration(float64(linger) * min(1/cpus, maxLingerFactor))
 }
 
-// cpuLimit returns the lowest of the CPU limits that an attempt is under, or 0 if there is none.
-func (w *Worker) cpuLimit(spec *Spec) (lowest float64) {
-	if spec.Runtime.Capabilities().Remote {
-		return spec.Limits.CPUs
+// lowestCPULimit returns the lowest of the CPU limits that an attempt is under, or 0 if there is none. all is the
+// totals of all jobs.
+func (s *Spec) lowestCPULimit(all Totals) (lowest float64) {
+	if s.Runtime.Capabilities().Remote {
+		return s.Limits.CPUs
 	}
-	for _, cpus := range []float64{spec.Limits.CPUs, spec.Group.Totals.CPUs, w.totals.CPUs} {
+	for _, cpus := range []float64{s.Limits.CPUs, s.Group.Totals.CPUs, all.CPUs} {
 		if cpus > 0 && (lowest == 0 || cpus < lowest) {
 			lowest = cpus
 		}

@@ -3,6 +3,7 @@ package worker
 import (
 	"bufio"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -24,6 +25,9 @@ const inNamespace = "JOBD_TEST_IN_NAMESPACE"
 
 // TestMain puts jobd-shim and jobd-remote on PATH, and runs the tests in a mount namespace of their own.
 func TestMain(m *testing.M) {
+	if !testenv.Integration {
+		must(0, flag.Set("test.skip", "^Example")) // the examples run real jobs
+	}
 	if os.Getenv(inNamespace) != "" || !testenv.Integration {
 		goleak.VerifyTestMain(thenAtEnd{m})
 	}
@@ -98,7 +102,7 @@ func openWorker(t *testing.T, dir string, traced bool) *Worker {
 	w := must(New(Config{Dir: dir, NoTracing: !traced, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}))
 	t.Cleanup(func() {
 		for _, a := range w.Running() {
-			a.send(killCommand)
+			a.shim.send(killCommand)
 			<-a.released
 		}
 		if err := w.Close(); err != nil {

@@ -34,7 +34,7 @@ const (
 )
 
 func (c GapCause) String() string {
-	return name(int(c), "overwritten", "disk full", "damaged", "evicted")
+	return nameOf(int(c), "overwritten", "disk full", "damaged", "evicted")
 }
 
 // Chunk is a piece of output or, when Missed is not 0, a gap in it.
@@ -79,10 +79,10 @@ type OutputReader struct {
 	options  OutputOptions
 	dir      *os.Root
 	chunks   *ringlog.Reader
-	snapshot ringlog.Extent // at the opening
-	heldAt   int64
-	release  func()
-	unread   []byte
+	snapshot ringlog.Extent // what had been written when the reader was opened
+	heldAt   int64          // the offset that the shim was last told of
+	release  func()         // ends a holding reader's presence
+	unread   []byte         // what Read has yet to give of the last chunk
 }
 
 // Output opens a reader, which stops with an error when ctx ends.
@@ -101,7 +101,7 @@ func (a *Attempt) Output(ctx context.Context, options OutputOptions) (*OutputRea
 	r.chunks = log.NewReader(offset)
 	if options.Hold {
 		r.release = a.Hold()
-		r.hold()
+		r.reportProgress()
 	}
 	return r, nil
 }
@@ -109,24 +109,11 @@ func (a *Attempt) Output(ctx context.Context, options OutputOptions) (*OutputRea
 // Hold counts as the presence of the reader that [Spec.HoldOutput] waits for, until release is
 // called. It is for a caller who is there but, for now, has no reader open.
 func (a *Attempt) Hold() (release func()) {
-	count := func(change int) {
-		a.holdMu.Lock()
-		defer a.holdMu.Unlock()
-		a.holders += change
-		a.send(control.Command{Hold: &control.Hold{Absent: a.holders == 0}})
-	}
-	count(+1)
-	return sync.OnceFunc(func() { count(-1) })
+	a.shim.countHolders(+1)
+	return sync.OnceFunc(func() { a.shim.countHolders(-1) })
 }
 
-func (a *Attempt) openDir() (*os.Root, error) {
-	dir, err := os.OpenRoot(a.home)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %v", ErrNotFound, a.id)
-	}
-	return dir, err
-}
-
+// start returns the offset at which to begin.
 func (o OutputOptions) start(log ringlog.Log, written ringlog.Extent) (int64, error) {
 	count := o.TailBytes
 	if o.TailLines != nil {
@@ -151,11 +138,8 @@ func (r *OutputReader) Next() (Chunk, error) {
 			return Chunk{}, err
 		}
 		view, changed := r.attempt.view.Watch()
-		// The shim hears of progress now and then, and at once if it is waiting for some.
-		read := r.Offset() - r.heldAt
-		limit := r.attempt.manifest.OutputLimit
-		if r.options.Hold && (view.Held && read > 0 || limit > 0 && read > limit/4) {
-			r.hold()
+		if r.options.Hold && r.shouldReport(view.Held) {
+			r.reportProgress()
 		}
 		if r.options.NoFollow {
 			view.Output = r.snapshot
@@ -181,9 +165,21 @@ func (r *OutputReader) Next() (Chunk, error) {
 	}
 }
 
-func (r *OutputReader) hold() {
+// shouldReport is whether a holding reader should tell the shim how far it has read. It does so now and then, and at
+// once if the job is waiting for it.
+func (r *OutputReader) shouldReport(jobIsHeld bool) bool {
+	unreported := r.Offset() - r.heldAt
+	limit := r.attempt.manifest.OutputLimit
+	if jobIsHeld && unreported > 0 {
+		return true
+	}
+	return limit > 0 && unreported > limit/4
+}
+
+// reportProgress lets the job overwrite what the reader has had.
+func (r *OutputReader) reportProgress() {
 	r.heldAt = r.Offset()
-	r.attempt.send(control.Command{Hold: &control.Hold{Offset: new(r.heldAt)}})
+	r.attempt.shim.send(control.Command{Hold: &control.Hold{Offset: new(r.heldAt)}})
 }
 
 // Read gives the same output as plain bytes, with a [*GapError] at each gap.

@@ -196,7 +196,7 @@ func TestOutputNeverFillsTheDisk(t *testing.T) {
 	a = must(w.Start(sh("cat /dev/zero >file; exit 3")))
 	<-a.released
 	expect(t, must(w.Attempt(a.ID())).Status(), "stopped exited 3")
-	if _, err := w.Start(sh("true")); err == nil || len(must(os.ReadDir(w.liveDir()))) > 0 {
+	if _, err := w.Start(sh("true")); err == nil || len(must(os.ReadDir(w.dir.live()))) > 0 {
 		t.Errorf("a start on a full disk: %v", err)
 	}
 }
@@ -208,7 +208,7 @@ func TestAZeroedTailIsAStatedLoss(t *testing.T) {
 	a := startReady(t, w, sh(wait+"echo torn"))
 	open(a)
 	<-a.released
-	segment := must(filepath.Glob(w.attemptDir(a.ID()) + "/output-*"))[0]
+	segment := must(filepath.Glob(w.dir.attempt(a.ID()) + "/output-*"))[0]
 	data := must(os.ReadFile(segment))
 	clear(data[len(data)-3:])
 	must(0, os.WriteFile(segment, data, 0))

@@ -24,6 +24,7 @@ func (p process) Probe(context.Context) (Health, error) {
 	return Health{Capabilities: p.Capabilities()}, nil
 }
 
+// prepareProcess completes the plan for a job of the process runtime.
 func prepareProcess(plan *driver.Plan) error {
 	job := plan.Job
 	dir := job.Dir
@@ -32,7 +33,7 @@ func prepareProcess(plan *driver.Plan) error {
 		sandbox.Namespaces(&plan.Shim, job.PrivateNetwork)
 	}
 	job.WorkDir = cmp.Or(job.WorkDir, dir)
-	if job.Allow != nil { // its directory may come with files, and programs obey those in HOME
+	if job.Allow != nil { // the job's directory may come with files, and programs obey those in HOME
 		job.SetDefault("HOME", cmp.Or(plan.Home, "/nonexistent"))
 	}
 	job.SetDefault("HOME", cmp.Or(plan.Home, dir))

@@ -2,16 +2,13 @@ package worker
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/driver"
 	"github.com/jobd/jobd/worker/internal/sandbox"
+	"github.com/jobd/jobd/worker/internal/target"
 )
 
 // Enforced is what a remote runtime can hold a job to. For the others, [Host] says that.
@@ -33,6 +30,7 @@ func (e *UnenforcedError) Error() string {
 
 func (e *UnenforcedError) Unwrap() error { return ErrUnsupported }
 
+// checkRemote refuses a spec that asks for what its remote runtime cannot enforce.
 func (s *Spec) checkRemote(has Enforced) error {
 	for _, feature := range []struct {
 		demand string
@@ -58,20 +56,26 @@ func (s *Spec) checkRemote(has Enforced) error {
 	return nil
 }
 
-func (w *Worker) findRemote(runtime Runtime) (string, error) {
-	const name = "jobd-remote"
-	found, err := exec.LookPath(filepath.Join(filepath.Dir(w.shim), name))
+// findRemoteProgram returns the path of jobd-remote, given that of jobd-shim.
+func findRemoteProgram(shim string, runtime Runtime) (string, error) {
+	path, err := target.FindProgram(shim)
 	if err != nil {
-		found, err = exec.LookPath(name)
+		return "", &UnavailableError{Runtime: runtime.Name(), Cause: err}
 	}
-	if err != nil {
-		return "", &UnavailableError{runtime.Name(), errors.New(name + " must be installed beside jobd-shim or on PATH")}
-	}
-	return found, nil
+	return path, nil
 }
 
-// planRemote leaves to the runtime only how its machine is reached.
-func (a *Attempt) planRemote(plan *driver.Plan, spec *Spec) error {
+// remoteNetworks has jobd-remote's name for each kind of network.
+var remoteNetworks = map[Sharing]string{Private: "none", Shared: "host", Bridged: "bridge"}
+
+// planRemote describes the job to jobd-remote. The runtime then adds how its machine is reached.
+func (l *launcher) planRemote(plan *driver.Plan) (*control.Remote, error) {
+	spec := &l.spec
+	shim := l.worker.shims.program
+	program, err := findRemoteProgram(shim, spec.Runtime)
+	if err != nil {
+		return nil, err
+	}
 	job := control.RemoteJob{
 		Version: control.Version,
 		Name:    plan.Name,
@@ -79,18 +83,18 @@ func (a *Attempt) planRemote(plan *driver.Plan, spec *Spec) error {
 		Args:    spec.Args,
 		WorkDir: spec.WorkDir,
 		Env: map[string]string{
-			"JOB_ID":                 a.id.Job,
-			"JOB_ATTEMPT":            strconv.Itoa(a.id.Attempt),
+			"JOB_ID":                 l.id.Job,
+			"JOB_ATTEMPT":            strconv.Itoa(l.id.Attempt),
 			sandbox.PythonUnbuffered: "1",
 		},
 		Linger:      plan.Job.Linger,
-		Shim:        a.worker.shim,
-		Dir:         a.Dir(),
+		Shim:        shim,
+		Dir:         plan.Job.Dir,
 		Inputs:      spec.Inputs,
 		Owner:       plan.Job.Account,
 		Stdin:       spec.Stdin,
 		MergeStderr: spec.MergeStderr,
-		Network:     [...]string{Private: "none", Shared: "host", Bridged: "bridge"}[cmp.Or(spec.Network, Private)],
+		Network:     remoteNetworks[cmp.Or(spec.Network, Private)],
 		CPUs:        spec.Limits.CPUs,
 		MemoryBytes: spec.Limits.MemoryBytes,
 		Pids:        spec.Limits.Pids,
@@ -100,11 +104,6 @@ func (a *Attempt) planRemote(plan *driver.Plan, spec *Spec) error {
 		job.Pull = image.Pull
 		job.NoEntrypoint = image.NoEntrypoint
 	}
-	maps.Copy(job.Env, spec.Env)
-	for name, value := range spec.Vars {
-		job.Env["JOB_"+name] = value
-	}
-	program, err := a.worker.findRemote(spec.Runtime)
-	plan.Launch.Remote = &control.Remote{Program: program, Job: job}
-	return err
+	spec.copyVariables(job.Env)
+	return &control.Remote{Program: program, Job: job}, nil
 }

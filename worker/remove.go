@@ -31,9 +31,10 @@ func RemoveDir(path string) error {
 	}
 }
 
-// emptyDir moves what lies too deep to the directory top, for a later pass.
+// emptyDir removes what is in the directory name, beneath the descriptor parent. A directory that lies too deep is
+// moved up into top, the directory that is being removed, for a later pass.
 func emptyDir(parent int, name string, top, depth int) error {
-	_ = unix.Fchmodat(parent, name, 0o700, 0) // only without root is it needed
+	_ = unix.Fchmodat(parent, name, 0o700, 0) // only a worker without root needs this
 	if depth == maxRemoveDepth {
 		return unix.Renameat(parent, name, top, rand.Text())
 	}
@@ -46,23 +47,32 @@ func emptyDir(parent int, name string, top, depth int) error {
 	if depth == 0 {
 		top = fd
 	}
-	for err == nil {
-		var names []string
-		names, err = dir.Readdirnames(1024)
+	for {
+		names, listErr := dir.Readdirnames(1024)
 		for _, name := range names {
-			failure := unix.Unlinkat(fd, name, 0)
-			if errors.Is(failure, unix.EISDIR) {
-				failure = emptyDir(fd, name, top, depth+1)
-				if failure == nil {
-					failure = unix.Unlinkat(fd, name, unix.AT_REMOVEDIR)
-				}
-			}
-			if failure != nil && !errors.Is(failure, fs.ErrNotExist) && !errors.Is(failure, unix.ENOTEMPTY) {
-				return failure
+			if err := removeEntry(fd, name, top, depth+1); err != nil {
+				return err
 			}
 		}
+		if errors.Is(listErr, io.EOF) {
+			return nil
+		}
+		if listErr != nil {
+			return listErr
+		}
 	}
-	if errors.Is(err, io.EOF) {
+}
+
+// removeEntry removes one file or directory. What is gone already, or is left for a later pass, is no error.
+func removeEntry(parent int, name string, top, depth int) error {
+	err := unix.Unlinkat(parent, name, 0)
+	if errors.Is(err, unix.EISDIR) {
+		err = emptyDir(parent, name, top, depth)
+		if err == nil {
+			err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTEMPTY) {
 		return nil
 	}
 	return err

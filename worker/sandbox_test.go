@@ -111,8 +111,8 @@ func TestASpareShimSeesTheHostsMountsAsTheyAreNow(t *testing.T) {
 	defer w.Close()
 	spare := func() int {
 		run(t, w, sh("true"))
-		w.stock.making.Wait()
-		for _, own := range w.stock.kinds {
+		w.shims.starting.Wait()
+		for _, own := range w.shims.kinds {
 			return own.ready[0].process.Pid
 		}
 		return 0

@@ -26,7 +26,7 @@ func (a *Attempt) ShrinkOutput(keep int64) error {
 	view := a.view.Get()
 	err = log.MarkEvicted()
 	if view.Exit == nil {
-		a.send(control.Command{Shrink: max(keep, 1<<10)})
+		a.shim.send(control.Command{Shrink: max(keep, 1<<10)})
 		return err
 	}
 	return errors.Join(err, log.Cut(view.Output.Stored-keep, view.Output))

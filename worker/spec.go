@@ -1,19 +1,12 @@
 package worker
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
-
-	"github.com/jobd/jobd/worker/internal/cgroup"
-	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 var (
@@ -150,92 +143,3 @@ const (
 	Shared
 	Bridged // only for the network: one of its own, which [Config.Bridge] connects
 )
-
-const (
-	// maxString and maxStrings keep a job within what execve takes with the usual 8 MiB stack.
-	maxString  = 128<<10 - 1
-	maxStrings = 1 << 20
-)
-
-// Check returns the [ErrInvalid], [ErrNotAllowed] or [*CapabilityError] that any host would refuse the spec with.
-func (s Spec) Check() error {
-	err := s.validate()
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	if s.Runtime == nil {
-		s.Runtime = Process()
-	}
-	return cmp.Or(s.checkRuntime(), s.checkAllowList())
-}
-
-func (s *Spec) validate() error {
-	command := s.command()
-	switch {
-	case s.ID != ID{} && !s.ID.valid():
-		return fmt.Errorf("%q is not an attempt's id", s.ID)
-	case len(command) == 0 || command[0] == "":
-		return errors.New("it names no program" + map[bool]string{true: ", and its image has no command"}[s.Image != nil])
-	case len(s.Note) > 1<<10:
-		return errors.New("its note is longer than the limit of 1 KiB")
-	case s.WorkDir != "" && !filepath.IsAbs(s.WorkDir) && (s.Runtime == nil || !s.Runtime.Capabilities().Remote || !windowsPath.MatchString(s.WorkDir)):
-		return fmt.Errorf("the working directory %.100q is not an absolute path", s.WorkDir)
-	case s.Dir != "" && !filepath.IsAbs(s.Dir):
-		return fmt.Errorf("the directory %.100q is not an absolute path", s.Dir)
-	case s.Timeout < 0 || s.HoldOutput < 0:
-		return errors.New("a time is negative")
-	case min(s.Network, s.Tmp) < 0 || s.Network > Bridged || s.Tmp > Shared:
-		return errors.New("the network or /tmp is neither private nor shared")
-	}
-	texts := append([]string{s.WorkDir, s.RunAs}, command...)
-	for name, value := range s.Env {
-		if name == "" || strings.Contains(name, "=") || strings.HasPrefix(name, "JOB_") && name != sandbox.CPUsVariable {
-			return fmt.Errorf("the variable name %.100q is empty, contains = or starts with JOB_", name)
-		}
-		texts = append(texts, name+"="+value)
-	}
-	for name, value := range s.Vars {
-		if strings.Contains(name, "=") || slices.Contains([]string{"", "ID", "ATTEMPT", "DIR", "INPUTS"}, name) {
-			return fmt.Errorf("the variable JOB_%.100s is the worker's own, or is malformed", name)
-		}
-		texts = append(texts, "JOB_"+name+"="+value)
-	}
-	for name, dir := range s.Inputs {
-		if !validJob.MatchString(name) || !filepath.IsAbs(dir) {
-			return fmt.Errorf("the input %.100q needs a plain name and an absolute path", name)
-		}
-	}
-	total := 0
-	for _, text := range texts {
-		total += len(text) + 9
-		switch { // each also takes a terminator and a pointer
-		case len(text) > maxString:
-			return fmt.Errorf("%.40q... is longer than the limit of 128 KiB for one argument or variable", text)
-		case total > maxStrings:
-			return errors.New("the arguments and environment are larger than the limit of 1 MiB")
-		case strings.ContainsRune(text, 0) || !utf8.ValidString(text):
-			return fmt.Errorf("%.40q contains a NUL byte or is not UTF-8", text)
-		}
-	}
-	return cmp.Or(s.validateMounts(), s.Limits.Check(), s.Group.Totals.limits().Check())
-}
-
-// Check says which limit is out of range.
-func (l Limits) Check() error {
-	for _, limit := range []struct {
-		name, bounds     string
-		value, low, high float64
-	}{
-		{"CPU", "0.01 to 100,000 cores", l.CPUs, 0.01, 100_000},
-		{"memory", "at least 1 MiB (1048576 bytes)", float64(l.MemoryBytes), 1 << 20, 1 << 62},
-		{"I/O", "at least 4 KiB (4096 bytes) a second", float64(l.IOBytesPerSecond), 4 << 10, 1 << 62},
-		{"pids", "1 to 4,194,304", float64(l.Pids), 1, cgroup.MaxPids},
-		{"output", "at least 1 KiB (1024 bytes)", float64(l.OutputBytes), 1 << 10, 1 << 62},
-	} {
-		inRange := limit.value >= limit.low && limit.value <= limit.high
-		if !inRange && limit.value != 0 {
-			return fmt.Errorf("the %s limit is %s, but must be %s, or 0 for none", limit.name, strconv.FormatFloat(limit.value, 'f', -1, 64), limit.bounds)
-		}
-	}
-	return nil
-}

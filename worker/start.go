@@ -6,17 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/driver"
-	"github.com/jobd/jobd/worker/internal/sandbox"
 	"github.com/jobd/jobd/worker/internal/trace"
 )
 
@@ -28,14 +24,74 @@ func errStartedTwice(id ID) error {
 // it runs. After an error nothing ran and nothing is left. A program that turns out to be missing
 // is no error here: the attempt ends with [StartFailed].
 func (w *Worker) Start(spec Spec) (*Attempt, error) {
+	l, err := newLauncher(w, spec)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(l.home); err == nil {
+		return nil, errStartedTwice(l.id)
+	}
+	a := newAttempt(l.id, l.home, l.manifest)
+	if err := w.live.register(a); err != nil {
+		return nil, err
+	}
+
+	m := &monitor{worker: w, attempt: a}
+	if err := l.launch(m); err != nil {
+		// Others may have found the attempt since it was registered.
+		failure := &control.Exit{StartError: &control.StartError{Message: err.Error()}}
+		a.finish(record{Report: control.Report{Exit: failure}})
+		a.shim.setReady()
+		w.live.release(a)
+		return nil, err
+	}
+	a.shim.setReady()
+	m.start()
+	return a, nil
+}
+
+// launcher starts one attempt. It first works out the manifest and the plan, which changes nothing on the host.
+type launcher struct {
+	worker  *Worker
+	spec    Spec
+	id      ID
+	home    string
+	account account
+
+	checkpoint *Attempt // the attempt that this one restores, or nil
+	manifest   manifest
+	plan       *driver.Plan
+}
+
+func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 	account, err := w.check(&spec)
 	if err != nil {
 		return nil, err
 	}
-	a := w.newAttempt(cmp.Or(spec.ID, ID{rand.Text(), 1}))
+	id := cmp.Or(spec.ID, ID{Job: rand.Text(), Attempt: 1})
+	l := &launcher{worker: w, spec: spec, id: id, home: w.dir.attempt(id), account: account}
+	l.manifest = l.newManifest()
+	if spec.Restore != (ID{}) {
+		l.checkpoint, err = l.findCheckpoint()
+		if err != nil {
+			return nil, err
+		}
+		l.manifest.ShowsLimits = l.checkpoint.manifest.ShowsLimits
+	}
+	l.plan, err = l.newPlan()
+	if err != nil {
+		return nil, err
+	}
+	l.manifest.RuntimeDir = l.plan.RuntimeDir
+	return l, nil
+}
+
+func (l *launcher) newManifest() manifest {
+	spec := &l.spec
 	can := spec.Runtime.Capabilities()
-	a.manifest = manifest{
+	m := manifest{
 		Version:     control.Version,
+		ShowsLimits: true,
 		OutputLimit: spec.Limits.OutputBytes,
 		Timeout:     spec.Timeout,
 		Group:       spec.Group.Name,
@@ -48,187 +104,87 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 		MemoryLimits: [...]int64{
 			control.JobLevel:    spec.Limits.MemoryBytes,
 			control.GroupLevel:  spec.Group.Totals.MemoryBytes,
-			control.WorkerLevel: w.totals.MemoryBytes,
+			control.WorkerLevel: l.worker.totals.MemoryBytes,
 		},
 	}
-	if can.Checkpoint && account.ids != nil {
-		a.manifest.SharesFiles = len(spec.Mounts) > 0 || spec.Tmp == Shared
-		a.manifest.Confinement = confinement(account, spec.Limits)
-	}
-	var old *Attempt
-	if spec.Restore != (ID{}) {
-		old, err = a.findCheckpoint(&spec)
-		if err != nil {
-			return nil, err
-		}
-	}
-	a.manifest.ShowsLimits = old == nil || old.manifest.ShowsLimits
-	if w.cgroups != nil && !can.Remote {
-		a.manifest.Cgroup = new(w.cgroups.Jobs().Child(groupDir(spec.Group.Name)).Child(a.id.String()))
-	}
-	plan, err := a.plan(&spec, account)
-	if err != nil {
-		return nil, err
-	}
-	a.manifest.Litter = plan.Litter
 	if spec.Image != nil {
-		a.manifest.Image = spec.Image.Digest
+		m.Image = spec.Image.Digest
 	}
-	if _, err := os.Lstat(a.home); err == nil {
-		return nil, errStartedTwice(a.id)
+	if can.Checkpoint && l.account.ids != nil {
+		m.SharesFiles = len(spec.Mounts) > 0 || spec.Tmp == Shared
+		m.Confinement = confinement(l.account, spec.Limits)
 	}
-	if err := w.register(a); err != nil {
-		return nil, err
+	if l.worker.cgroups != nil && !can.Remote {
+		m.Cgroup = new(l.worker.cgroups.pathsOf(spec.Group.Name, l.id))
 	}
-	if err := a.launch(plan, &spec, old); err != nil {
-		a.finish(record{Report: control.Report{Exit: &control.Exit{StartError: &control.StartError{Message: err.Error()}}}})
-		close(a.connected)
-		w.release(a)
-		return nil, err
-	}
-	close(a.connected)
-	a.startSampling()
-	go a.supervise()
-	return a, nil
+	return m
 }
 
-func (a *Attempt) plan(spec *Spec, account account) (*driver.Plan, error) {
-	isolated := a.worker.host.Isolation == nil
-	command := spec.command()
-	plan := &driver.Plan{
-		Job: sandbox.Config{
-			Program: command[0],
-			Args:    command[1:],
-			WorkDir: spec.WorkDir,
-			Account: account.ids,
-			Allow:   spec.Allow,
-			Linger:  a.worker.lingerFor(spec),
-			Env: map[string]string{
-				"PATH":        control.SystemPath,
-				"LANG":        "C.UTF-8",
-				"JOB_ID":      a.id.Job,
-				"JOB_ATTEMPT": strconv.Itoa(a.id.Attempt),
-			},
-			Isolated:       isolated,
-			Dir:            a.Dir(),
-			Inputs:         spec.Inputs,
-			Hidden:         a.worker.hidden,
-			PrivateTmp:     isolated && spec.Tmp != Shared,
-			PrivateNetwork: isolated && spec.Network != Shared,
-			Bridged:        spec.Network == Bridged,
-		},
-		Home:        account.home,
-		Name:        a.id.String(),
-		Dir:         a.home,
-		CPUs:        spec.Limits.CPUs,
-		MemoryBytes: spec.Limits.MemoryBytes,
-		Pids:        spec.Limits.Pids,
-		GPUs:        !spec.GPUs.empty(),
-		Restore:     spec.Restore != ID{},
-		Launch: control.Launch{
-			Version:     control.Version,
-			Cgroup:      a.manifest.Cgroup,
-			Timeout:     spec.Timeout,
-			Grace:       DefaultGrace,
-			Lease:       leaseOn(control.Uptime, spec.Lease),
-			BootLease:   leaseOn(control.BootTime, spec.Lease),
-			OutputLimit: spec.Limits.OutputBytes,
-			MergeStderr: spec.MergeStderr,
-			HoldOutput:  spec.HoldOutput,
-			Stdin:       spec.Stdin,
-			Terminal:    (*control.Size)(spec.Terminal),
-		},
-	}
-	plan.Hooks = spec.surround(&plan.Job)
-	if spec.Image != nil {
-		plan.Layers = spec.Image.Layers
-	}
-	if spec.Terminal != nil {
-		plan.Job.Env["TERM"] = sandbox.TerminalType
-	}
-	if len(spec.Inputs) > 0 {
-		plan.Job.Env["JOB_INPUTS"] = sandbox.InputsDir
-	}
-	maps.Copy(plan.Job.Env, spec.Env)
-	for name, value := range spec.Vars {
-		plan.Job.Env["JOB_"+name] = value
-	}
-	sandbox.AddDefaults(plan.Job.Env, account.name, spec.Limits.CPUs, runtime.NumCPU())
-	plan.ShowsLimits = a.manifest.ShowsLimits
-	if a.manifest.Cgroup != nil && plan.ShowsLimits {
-		plan.Job.ListedCgroups = a.worker.cgroups.Listed
-	}
-	plan.Shim.Setsid = true // so that a terminal's signals to the worker miss it
-	if a.manifest.Can.Remote {
-		if err := a.planRemote(plan, spec); err != nil {
-			return nil, err
-		}
-	}
-	return plan, driver.Open(spec.Runtime)(plan)
-}
-
-// launch makes what the attempt needs, in an order that lets a later worker clean up after a crash
-// at any point.
-func (a *Attempt) launch(plan *driver.Plan, spec *Spec, old *Attempt) (err error) {
-	w := a.worker
-	if err := os.Mkdir(a.home, 0o700); err != nil {
+// launch makes what the attempt needs, and hands it to a shim. After an error nothing is left.
+func (l *launcher) launch(m *monitor) error {
+	if err := os.Mkdir(l.home, 0o700); err != nil {
 		return err
 	}
-	defer func() {
-		if err != nil {
-			if a.conn != nil { // its shim then exits
-				_ = a.conn.socket.Close()
-			}
-			a.stopTracing()
-			a.freeResources()
-			a.closeFiles()
-			err = errors.Join(err, os.RemoveAll(a.home))
-		}
-	}()
-	a.root, err = os.OpenRoot(a.home)
+	err := l.setUp(m)
+	if err == nil {
+		m.attempt.shim.conn.send(l.plan.Launch) // if the shim has died, the monitor finds out
+		return nil
+	}
+	m.attempt.shim.hangUp() // which makes the shim exit
+	m.stopTracing()
+	m.freeResources()
+	m.closeFiles()
+	return errors.Join(err, os.RemoveAll(l.home))
+}
+
+// setUp writes the manifest before it makes anything outside the attempt's directory. So after a crash at any point,
+// a later worker knows what to clean up.
+func (l *launcher) setUp(m *monitor) (err error) {
+	w := l.worker
+	m.root, err = os.OpenRoot(l.home)
 	if err != nil {
 		return err
 	}
-	stderr, err := control.ReserveRecord(a.root)
+	stderr, err := control.ReserveRecord(m.root)
 	if err != nil {
 		return err
 	}
 	defer stderr.Close()
-	if err := errors.Join(writeJSON(w.livePath(a.id), a.manifest), a.makeFiles(plan.Job.Account)); err != nil {
+	if err := writeJSON(w.dir.manifest(l.id), l.manifest); err != nil {
 		return err
 	}
-	if plan.Launch.Container != nil {
-		if err := a.makeContainer(old); err != nil {
-			return err
-		}
-	}
-	if a.manifest.Cgroup != nil {
-		spec.Limits.Pids = plan.Pids
-		if err := w.createCgroup(*a.manifest.Cgroup, spec); err != nil {
-			return err
-		}
-		a.startTracing(trace.NewJournal(a.root, a.publishTrace), true)
-	}
-	if err := a.engageShim(plan, stderr); err != nil {
+	if err := l.makeJobDir(m.root); err != nil {
 		return err
 	}
-	if a.manifest.Bridged {
-		if err := a.attach(&plan.Launch); err != nil {
+	if l.plan.Launch.Container != nil {
+		if err := l.makeContainer(); err != nil {
 			return err
 		}
 	}
-	a.conn.send(plan.Launch) // if the shim has died, supervise finds out
+	if l.manifest.Cgroup != nil {
+		if err := l.makeCgroup(m); err != nil {
+			return err
+		}
+	}
+	if err := l.startShim(m, stderr); err != nil {
+		return err
+	}
+	if l.manifest.Bridged {
+		return w.bridge.attach(l.id, m.process.Pid, &l.plan.Launch)
+	}
 	return nil
 }
 
-// makeFiles gives the job its directory. No job has had that yet, so walking it is safe.
-func (a *Attempt) makeFiles(owner *sandbox.Account) error {
-	if a.manifest.Dir == "" {
-		if err := a.root.Mkdir(filesName, 0o700); err != nil {
+// makeJobDir gives the job's account its directory, with all that is in it. No job has had that directory yet, so
+// walking it is safe.
+func (l *launcher) makeJobDir(home *os.Root) error {
+	if l.manifest.Dir == "" {
+		if err := home.Mkdir(filesName, 0o700); err != nil {
 			return err
 		}
 	}
-	return filepath.WalkDir(a.Dir(), func(path string, _ fs.DirEntry, err error) error {
+	owner := l.plan.Job.Account
+	return filepath.WalkDir(l.manifest.jobDir(l.home), func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || owner == nil {
 			return err
 		}
@@ -236,10 +192,24 @@ func (a *Attempt) makeFiles(owner *sandbox.Account) error {
 	})
 }
 
-// engageShim takes the lock and makes the socket before the shim has the attempt, so there is no
-// moment at which a live shim looks dead or cannot be reached.
-func (a *Attempt) engageShim(plan *driver.Plan, stderr *os.File) error {
-	dir, err := a.root.Open(".")
+// makeCgroup makes the job's cgroup, and traces it from before its first process.
+func (l *launcher) makeCgroup(m *monitor) error {
+	limits := l.spec.Limits
+	limits.Pids = l.plan.Pids // a runtime may need room for its own processes
+	if err := l.worker.cgroups.create(*l.manifest.Cgroup, limits, l.spec.Group, l.worker.totals); err != nil {
+		return err
+	}
+	m.journal = trace.NewJournal(m.root, m.attempt.journal.Set)
+	if m.startTracing() {
+		m.attempt.sampler.network.Store(m.scope)
+	}
+	return nil
+}
+
+// startShim takes the lock and makes the socket before the shim has the attempt, so there is no moment at which a live
+// shim looks dead or cannot be reached.
+func (l *launcher) startShim(m *monitor, stderr *os.File) error {
+	dir, err := m.root.Open(".")
 	if err != nil {
 		return err
 	}
@@ -252,14 +222,17 @@ func (a *Attempt) engageShim(plan *driver.Plan, stderr *os.File) error {
 		return err
 	}
 	defer listener.Close()
-	shim, err := a.worker.obtainShim(plan.Shim, [...]*os.File{
+
+	files := [...]*os.File{
 		control.HandedDir:      dir,
 		control.HandedListener: listener,
 		control.HandedStderr:   stderr,
-	})
-	if err == nil {
-		a.shim = shim.process
-		a.conn = newShimConn(shim.socket)
 	}
-	return err
+	shim, err := l.worker.shims.obtain(l.plan.Shim, files)
+	if err != nil {
+		return err
+	}
+	m.process = shim.process
+	m.attempt.shim.conn = newShimConn(shim.socket)
+	return nil
 }

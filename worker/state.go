@@ -43,7 +43,7 @@ func (s State) CheckTransition(next State) error {
 func (s State) Final() bool { return s == Stopped || s == Failed }
 
 func (s State) String() string {
-	return name(int(s), "created", "started", "stopping", "stopped", "failed", "queued")
+	return nameOf(int(s), "created", "started", "stopping", "stopped", "failed", "queued")
 }
 
 // Reason is why an attempt ended. Reasons may be added.
@@ -67,10 +67,11 @@ func (r Reason) String() string {
 	if r == Checkpointed {
 		return "checkpointed"
 	}
-	return name(int(r), "exited", "signaled", "cancelled", "shutdown", "oom-killed", "timed-out", "start-failed", "lost")
+	return nameOf(int(r), "exited", "signaled", "cancelled", "shutdown", "oom-killed", "timed-out", "start-failed", "lost")
 }
 
-func name(n int, names ...string) string {
+// nameOf returns the name of a constant that counts from 1.
+func nameOf(n int, names ...string) string {
 	if n < 1 || n > len(names) {
 		return "none"
 	}

@@ -1,17 +1,11 @@
 package worker
 
 import (
-	"cmp"
-	"fmt"
 	"net/netip"
 	"syscall"
 	"time"
 
-	"github.com/docker/go-units"
-	"golang.org/x/sys/unix"
-
 	"github.com/jobd/jobd/worker/internal/cgroup"
-	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/sandbox"
 	"github.com/jobd/jobd/worker/internal/trace"
 )
@@ -103,9 +97,9 @@ type Obstacles struct {
 func (a *Attempt) Status() Status {
 	var usage Usage
 	if a.view.Get().Exit == nil {
-		usage, _ = a.liveUsage()
+		usage, _ = a.sampler.usage()
 	}
-	r := a.view.Get() // again, since the counters vanish soon after the end
+	r := a.view.Get() // the job may have ended meanwhile, and its counters vanish soon after
 	if r.Exit != nil {
 		return r.status()
 	}
@@ -113,46 +107,6 @@ func (a *Attempt) Status() Status {
 	status := r.status()
 	status.Usage = usage
 	return status
-}
-
-func (r record) status() Status {
-	status := Status{
-		State:       r.state(),
-		OutputBytes: r.Output.End,
-		Runtime:     r.Manifest.Runtime,
-		ImageDigest: r.Manifest.Image,
-		Note:        r.Manifest.Note,
-	}
-	for _, text := range r.Addresses {
-		if address, err := netip.ParseAddr(text); err == nil {
-			status.Addresses = append(status.Addresses, address)
-		}
-	}
-	if r.StartedAt != 0 {
-		status.StartedAt = time.Unix(0, r.StartedAt)
-	}
-	if r.Exit != nil {
-		r.describeEnd(&status)
-	}
-	return status
-}
-
-// liveUsage also returns the memory that is in use.
-func (a *Attempt) liveUsage() (_ Usage, memory int64) {
-	var counters cgroup.Usage
-	if paths := a.manifest.Cgroup; paths != nil {
-		if group, err := paths.Open(); err == nil {
-			defer group.Close()
-			reading := group.Memory()
-			counters = group.Usage()
-			memory = reading.Needed
-			counters.PeakMemory, counters.PeakCache = a.peaks.raise(reading.Needed, reading.Cache)
-		}
-	}
-	if scope := a.network.Load(); scope != nil {
-		return newUsage(counters, new(scope.Network())), memory
-	}
-	return newUsage(counters, nil), memory
 }
 
 func newUsage(c cgroup.Usage, network *trace.Network) Usage {
@@ -168,119 +122,4 @@ func newUsage(c cgroup.Usage, network *trace.Network) Usage {
 		usage.Network = &NetworkUsage{ReceivedBytes: network.Received, SentBytes: network.Sent}
 	}
 	return usage
-}
-
-func (r record) state() State {
-	switch {
-	case r.Exit != nil && (r.Exit.Lost || r.lostFiles() || r.Exit.StartError != nil || r.Stopping == control.Expired):
-		return Failed
-	case r.Exit != nil:
-		return Stopped
-	case r.Stopping != "":
-		return Stopping
-	case r.StartedAt != 0:
-		return Started
-	default:
-		return Created
-	}
-}
-
-// lostFiles reports whether a job that ended by itself has files that are missing, or may be damaged.
-func (r record) lostFiles() bool {
-	return r.Stopping == "" && (r.Exit.Unfetched != "" || r.Exit.Unsynced != "")
-}
-
-func (r record) describeEnd(s *Status) {
-	exit := r.Exit
-	seen := r.Exit.Obstacles
-	s.FilesSynced = exit.Synced
-	s.EndedAt = time.Unix(0, exit.At)
-	s.Usage = newUsage(exit.Usage, r.Network)
-	if s.State == Stopped && r.StartedAt != 0 {
-		s.ExitCode = new(exit.Code)
-		s.Signal = syscall.Signal(exit.Signal)
-	}
-	ending := fmt.Sprintf("exited with code %d", exit.Code)
-	if r.StartedAt == 0 {
-		ending = "never began"
-	} else if exit.Signal != 0 {
-		ending = fmt.Sprintf("was ended by signal %d (%v)", exit.Signal, s.Signal)
-	}
-	if exit.Unfetched != "" {
-		ending += ", but its files could not be fetched: " + exit.Unfetched
-	} else if exit.Unsynced != "" {
-		ending += ", but its files could not be synced: " + exit.Unsynced
-	}
-	switch {
-	case exit.Lost:
-		s.Reason = Lost
-		s.Message = cmp.Or(exit.Vanished, "its shim or its machine vanished") + ", so how it ended is not known"
-	case r.Stopping == control.Expired:
-		s.Reason = Lost
-		s.Message = "was killed when its lease ran out"
-	case r.lostFiles():
-		s.Reason = Lost
-		s.Message = ending
-		s.FilesRefused = exit.FilesRefused
-	case exit.StartError != nil:
-		s.Reason = StartFailed
-		s.Message = exit.StartError.Message
-		s.StartFailure = StartFailure(exit.StartError.Fault)
-	case r.Stopping == control.Checkpointed:
-		s.Reason = Checkpointed
-		s.Message = "was checkpointed"
-		s.ExitCode = nil
-		s.Signal = 0
-		return
-	case exit.OOM != nil:
-		s.Reason = OOMKilled
-		s.Message = r.describeOOM()
-		s.ExitCode = new(128 + int(unix.SIGKILL))
-	case r.Stopping == control.TimedOut:
-		s.Reason = TimedOut
-		s.Message = fmt.Sprintf("ran out of its %v, and %s", r.Manifest.Timeout, ending)
-	case r.Stopping == control.Shutdown:
-		s.Reason = Shutdown
-		s.Message = "was stopped for a shutdown, and " + ending
-	case r.Stopping != "":
-		s.Reason = Cancelled
-		s.Message = "was stopped, and " + ending
-	case exit.Signal != 0:
-		s.Reason = Signaled
-		s.Message = ending
-	default:
-		s.Reason = Exited
-		s.Message = ending
-	}
-	if exit.OOM == nil { // which kills them all
-		describeLeftovers(exit.Leftovers, s)
-	}
-	if !s.Succeeded() {
-		s.Obstacles = Obstacles{
-			MemoryLimit: exit.OOM != nil && exit.OOM.Level == control.JobLevel,
-			PidsLimit:   exit.Usage.ForksDenied > 0,
-			Network:     seen.Network,
-			Denied:      seen.Denied,
-			Unwritable:  seen.Unwritable,
-			NotInTmp:    seen.NotInTmp,
-			TmpBytes:    seen.TmpBytes,
-		}
-	}
-}
-
-func (r record) describeOOM() string {
-	victim := "one of its processes"
-	if event := r.Trace.Victim; event != nil {
-		victim = fmt.Sprintf("%q (pid %d)", event.Command, event.PID)
-	}
-	limit := "the host, or a cgroup around the whole service, ran out of memory"
-	level := r.Exit.OOM.Level
-	if level >= 0 && level < control.Levels {
-		limit = [...]string{
-			control.JobLevel:    "the job reached its",
-			control.GroupLevel:  fmt.Sprintf("the jobs of %q together reached their", r.Manifest.Group),
-			control.WorkerLevel: "all jobs together reached the service's",
-		}[level] + " memory limit of " + units.BytesSize(float64(r.Manifest.MemoryLimits[level]))
-	}
-	return fmt.Sprintf("the kernel killed %s because %s", victim, limit)
 }

@@ -52,58 +52,52 @@ type TraceOptions struct {
 // its runtime has [Capabilities.Tracing].
 func (a *Attempt) Trace(ctx context.Context, options TraceOptions) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		if err := a.readTrace(ctx, options, yield); err != nil {
+		follower := traceFollower{attempt: a, options: options, yield: yield}
+		err := follower.run(ctx)
+		if err != nil && !errors.Is(err, errCallerDone) {
 			yield(Event{}, err)
 		}
 	}
 }
 
-func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield func(Event, error) bool) error {
+var errCallerDone = errors.New("the caller wants no more events")
+
+// traceFollower yields one attempt's events to one caller.
+type traceFollower struct {
+	attempt *Attempt
+	options TraceOptions
+	yield   func(Event, error) bool
+}
+
+func (f traceFollower) run(ctx context.Context) error {
+	a := f.attempt
 	dir, err := a.openDir()
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	for changed := a.Changed(); a.manifest.Can.Images && a.State() == Created; changed = a.Changed() {
-		if options.NoFollow {
+
+	// Until a container's job has started, its events cannot be told from the runtime's.
+	for a.manifest.Can.Images {
+		changed := a.Changed()
+		if a.State() != Created {
+			break
+		}
+		if f.options.NoFollow {
 			return nil
 		}
 		if err := a.await(ctx, changed); err != nil {
 			return err
 		}
 	}
-	reader := trace.NewReader(dir, options.After)
+
+	reader := trace.NewReader(dir, f.options.After)
 	defer reader.Close()
 	for {
 		_, changed := a.journal.Watch()
-		last := options.NoFollow || a.view.Get().Exit != nil
-		for summary := a.journal.Get(); ; {
-			e, err := reader.Next(summary)
-			if errors.Is(err, io.EOF) {
-				break
-			}
-			if err != nil {
-				return err
-			}
-			if a.manifest.Can.Images && isRuntimes(e, a.view.Get().StartedAt) {
-				continue
-			}
-			if !yield(Event{
-				Kind:      EventKind(e.Kind),
-				Sequence:  e.Sequence,
-				Time:      e.Time,
-				Age:       e.Age,
-				PID:       e.PID,
-				ParentPID: e.Parent,
-				Command:   e.Command,
-				Path:      e.Path,
-				Args:      e.Args,
-				ExitCode:  e.ExitCode,
-				Signal:    syscall.Signal(e.Signal),
-				Dropped:   e.Dropped,
-			}, nil) {
-				return nil
-			}
+		last := f.options.NoFollow || hasEnded(a)
+		if err := f.yieldRecorded(reader); err != nil {
+			return err
 		}
 		if last {
 			return nil
@@ -114,8 +108,50 @@ func (a *Attempt) readTrace(ctx context.Context, options TraceOptions, yield fun
 	}
 }
 
-// isRuntimes reports whether an event in a container's cgroup is not the job's: it came before that
-// started, or is of the container's pid 1.
-func isRuntimes(e trace.Event, startedAt int64) bool {
-	return (e.Kind == trace.Exec || e.Kind == trace.Exit) && (e.PID == 1 || startedAt == 0 || e.Time.UnixNano() < startedAt)
+// yieldRecorded yields the events that the journal has by now.
+func (f traceFollower) yieldRecorded(reader *trace.Reader) error {
+	a := f.attempt
+	summary := a.journal.Get()
+	for {
+		e, err := reader.Next(summary)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if a.manifest.Can.Images && isRuntimeEvent(e, a.view.Get().StartedAt) {
+			continue
+		}
+		if !f.yield(newEvent(e), nil) {
+			return errCallerDone
+		}
+	}
+}
+
+func newEvent(e trace.Event) Event {
+	return Event{
+		Kind:      EventKind(e.Kind),
+		Sequence:  e.Sequence,
+		Time:      e.Time,
+		Age:       e.Age,
+		PID:       e.PID,
+		ParentPID: e.Parent,
+		Command:   e.Command,
+		Path:      e.Path,
+		Args:      e.Args,
+		ExitCode:  e.ExitCode,
+		Signal:    syscall.Signal(e.Signal),
+		Dropped:   e.Dropped,
+	}
+}
+
+// isRuntimeEvent reports whether an event in a container's cgroup is the runtime's and not the job's: it came before
+// the job started, or it is of the container's pid 1.
+func isRuntimeEvent(e trace.Event, startedAt int64) bool {
+	if e.Kind != trace.Exec && e.Kind != trace.Exit {
+		return false
+	}
+	beforeStart := startedAt == 0 || e.Time.UnixNano() < startedAt
+	return beforeStart || e.PID == 1
 }

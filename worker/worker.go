@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,7 +16,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/trace"
 )
@@ -56,69 +54,106 @@ type Config struct {
 
 // Worker starts attempts and keeps track of them.
 type Worker struct {
-	dir, shim string
-	hidden    []string
-	log       *slog.Logger
-	lock      *os.File
-	host      Host
-	cgroups   *cgroup.Tree  // nil if the host has none for us
-	disks     []string      // what I/O limits apply to
-	tracer    *trace.Tracer // nil if the host has no eBPF for us
-	bridge    Bridge
-	totals    Totals
-	linger    time.Duration // see defaultLinger
-	groups    groups
-	accounts  sync.Map     // of knownAccount, by name
-	stock     *stock       // nil without spares
-	written   atomic.Int64 // by all attempts
+	// These are set once New has returned.
+	dir     stateDir
+	lock    *os.File // the flock on dir
+	hidden  []string // dir, and [Config.Hidden]
+	log     *slog.Logger
+	host    Host
+	totals  Totals        // [Config.Totals], less what the host cannot enforce
+	linger  time.Duration // see defaultLinger
+	cgroups *cgroupTree   // nil if the host has no cgroups for the worker
+	tracer  *trace.Tracer // nil if the host has no eBPF for it
+	bridge  bridgeClient
 
-	busy      sync.WaitGroup // one for each entry of live
+	// Each of these guards itself.
+	live      registry
+	shims     shimPool
+	init      initCopy
+	accounts  accountCache
+	written   atomic.Int64 // bytes of output, of all attempts
 	closeOnce sync.Once
-
-	initMu     sync.Mutex // guards initCopied
-	initCopied bool
-
-	mu       sync.Mutex      // guards the rest
-	live     map[ID]*Attempt // the attempts that still hold a shim or a cgroup
-	refusing bool            // no more may start
 }
 
 // New opens a worker, and adopts the attempts that an earlier one left running in config.Dir.
-func New(config Config) (_ *Worker, err error) {
-	w := &Worker{
-		log:    cmp.Or(config.Logger, slog.Default()),
-		bridge: config.Bridge,
-		linger: defaultLinger,
-		live:   map[ID]*Attempt{},
-	}
-	if config.Spares {
-		w.stock = &stock{}
-	}
-	w.shim, err = findShim(config.Shim)
+func New(config Config) (*Worker, error) {
+	shim, err := findShim(config.Shim)
 	if err != nil {
 		return nil, err
 	}
-	if err := w.openDir(config); err != nil {
+	if config.Dir == "" {
+		return nil, errors.New("the worker needs a directory")
+	}
+	hidden, err := absolutePaths(append([]string{config.Dir}, config.Hidden...))
+	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			_ = w.Close()
-		}
-	}()
-	if err := w.probeHost(config); err != nil {
+	dir := stateDir(hidden[0])
+	lock, err := dir.open()
+	if err != nil {
 		return nil, err
 	}
-	if err := w.setTotals(config.Totals); err != nil {
+
+	w := &Worker{
+		dir:    dir,
+		lock:   lock,
+		hidden: hidden,
+		log:    cmp.Or(config.Logger, slog.Default()),
+		linger: defaultLinger,
+		bridge: bridgeClient{config.Bridge},
+		live:   registry{attempts: map[ID]*Attempt{}},
+		shims:  shimPool{program: shim, keepSpares: config.Spares},
+		init:   initCopy{source: shim, path: dir.init()},
+	}
+	if err := w.open(config); err != nil {
+		_ = w.Close()
 		return nil, err
 	}
-	if err := w.adoptAll(); err != nil {
-		return nil, err
-	}
-	w.sweepBridge()
 	return w, nil
 }
 
+// open finds out what the host can do, and takes over from the last worker.
+func (w *Worker) open(config Config) error {
+	if err := w.probeHost(config); err != nil {
+		return err
+	}
+	if err := w.setTotals(config.Totals); err != nil {
+		return err
+	}
+	if err := w.adoptAll(); err != nil {
+		return err
+	}
+	if err := w.bridge.detachOrphans(w.dir); err != nil {
+		w.log.Error("cannot take down the networks of attempts that have ended", "error", err)
+	}
+	return nil
+}
+
+func absolutePaths(paths []string) ([]string, error) {
+	absolute := make([]string, len(paths))
+	for i, path := range paths {
+		var err error
+		absolute[i], err = filepath.Abs(path)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return absolute, nil
+}
+
+// setTotals limits all jobs together, as far as the host can.
+func (w *Worker) setTotals(totals Totals) error {
+	if err := totals.limits().Check(); err != nil {
+		return fmt.Errorf("the totals: %w", err)
+	}
+	w.totals = w.host.enforceable(totals)
+	if w.cgroups == nil {
+		return nil
+	}
+	return w.cgroups.setTotals(w.totals)
+}
+
+// findShim returns the absolute path of jobd-shim; see [Config.Shim].
 func findShim(path string) (string, error) {
 	if path == "" {
 		self, _ := os.Executable()
@@ -134,60 +169,24 @@ func findShim(path string) (string, error) {
 	return filepath.Abs(found)
 }
 
-func (w *Worker) openDir(config Config) (err error) {
-	if config.Dir == "" {
-		return errors.New("the worker needs a directory")
-	}
-	for _, dir := range append([]string{config.Dir}, config.Hidden...) {
-		dir, err = filepath.Abs(dir)
-		if err != nil {
-			return err
-		}
-		w.hidden = append(w.hidden, dir)
-	}
-	w.dir = w.hidden[0]
-	if err := errors.Join(os.MkdirAll(w.attemptsDir(), 0o700), os.MkdirAll(w.liveDir(), 0o700)); err != nil {
-		return err
-	}
-	w.lock, err = os.Open(w.dir)
-	if err != nil {
-		return err
-	}
-	if err := unix.Flock(int(w.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = w.lock.Close()
-		return fmt.Errorf("another worker is using %s: %w", w.dir, err)
-	}
-	return nil
-}
-
 // Attempt returns an attempt that this worker or an earlier one started.
 func (w *Worker) Attempt(id ID) (*Attempt, error) {
-	if a := w.liveAttempt(id); a != nil {
+	if a := w.live.find(id); a != nil {
 		return a, nil
 	}
 	loaded, err := w.load(id)
-	if a := w.liveAttempt(id); a != nil { // it began meanwhile, and what was loaded is half made
+	if a := w.live.find(id); a != nil { // it began meanwhile, so what was loaded is incomplete
 		return a, nil
 	}
 	return loaded, err
 }
 
-func (w *Worker) liveAttempt(id ID) *Attempt {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.live[id]
-}
-
 // Running returns the attempts that have not ended, adopted ones included, in no order.
 func (w *Worker) Running() []*Attempt {
-	return slices.DeleteFunc(w.liveAttempts(), func(a *Attempt) bool { return a.view.Get().Exit != nil })
+	return slices.DeleteFunc(w.live.all(), hasEnded)
 }
 
-func (w *Worker) liveAttempts() []*Attempt {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Collect(maps.Values(w.live))
-}
+func hasEnded(a *Attempt) bool { return a.view.Get().Exit != nil }
 
 // Remove deletes an attempt with its output and files. It is an [ErrTransition] until the attempt
 // has ended. Removing one that does not exist is no error.
@@ -195,20 +194,20 @@ func (w *Worker) Remove(id ID) error {
 	if !id.valid() {
 		return nil
 	}
-	if a := w.liveAttempt(id); a != nil {
-		if state := a.view.Get().state(); !state.Final() {
+	if a := w.live.find(id); a != nil {
+		if state := a.State(); !state.Final() {
 			return fmt.Errorf("%w: %v is %v, so it cannot be removed", ErrTransition, id, state)
 		}
 		<-a.released
 	}
-	return RemoveDir(w.attemptDir(id))
+	return RemoveDir(w.dir.attempt(id))
 }
 
 // Shutdown refuses new attempts, and stops the running ones with the reason [Shutdown].
 func (w *Worker) Shutdown(ctx context.Context) error {
-	attempts := w.refuse()
+	attempts := w.live.close()
 	for _, a := range attempts {
-		a.send(control.Command{Stop: &control.Stop{Cause: control.Shutdown, Grace: DefaultGrace}})
+		a.shim.send(control.Command{Stop: &control.Stop{Cause: control.Shutdown, Grace: DefaultGrace}})
 	}
 	for _, a := range attempts {
 		if _, err := a.Wait(ctx); err != nil {
@@ -218,58 +217,26 @@ func (w *Worker) Shutdown(ctx context.Context) error {
 	return nil
 }
 
-func (w *Worker) refuse() []*Attempt {
-	w.mu.Lock()
-	w.refusing = true
-	w.mu.Unlock()
-	return w.liveAttempts()
-}
-
 // Close releases the worker. Attempts that are running go on, for a later worker to adopt; if there
 // are none, no cgroup is left behind.
 func (w *Worker) Close() (err error) {
 	w.closeOnce.Do(func() {
-		attempts := w.refuse()
+		attempts := w.live.close()
 		for _, a := range attempts {
-			a.detach()
+			a.shim.detach()
 		}
-		w.busy.Wait()
-		if w.stock != nil {
-			w.stock.close()
-		}
+		w.live.unreleased.Wait()
+		w.shims.close()
 		if w.tracer != nil {
 			w.tracer.Close()
 		}
-		running := slices.ContainsFunc(attempts, func(a *Attempt) bool { return a.view.Get().Exit == nil })
-		if w.cgroups != nil && !running {
-			w.sweepTrees()
+		running := slices.DeleteFunc(attempts, hasEnded)
+		if w.cgroups != nil && len(running) == 0 {
+			w.cgroups.removeOldTrees()
 			err = w.cgroups.Close()
 		}
-		// A child that is being forked has a copy of the descriptor, so closing is not enough.
+		// A child that is being forked has a copy of the descriptor, so closing it would not release the lock.
 		err = errors.Join(err, unix.Flock(int(w.lock.Fd()), unix.LOCK_UN), w.lock.Close())
 	})
 	return err
-}
-
-// register enters a new attempt. Its caller must see that release follows.
-func (w *Worker) register(a *Attempt) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.refusing {
-		return ErrClosed
-	}
-	if w.live[a.id] != nil {
-		return errStartedTwice(a.id)
-	}
-	w.live[a.id] = a
-	w.busy.Add(1)
-	return nil
-}
-
-func (w *Worker) release(a *Attempt) {
-	w.mu.Lock()
-	delete(w.live, a.id)
-	w.mu.Unlock()
-	close(a.released)
-	w.busy.Done()
 }

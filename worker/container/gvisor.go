@@ -85,7 +85,7 @@ func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 	network := "host"
 	if c.Root != "" {
 		root = filepath.Join(c.Root, plan.Name)
-		plan.Litter = root
+		plan.RuntimeDir = root
 	}
 	if d.Job.Bridged { // runsc takes the interfaces of the namespace that it is started in, once that is named
 		network = "sandbox"

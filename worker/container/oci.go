@@ -49,7 +49,8 @@ func prepare(plan *driver.Plan, program string, adjust func(*driver.Plan, *draft
 	if err != nil {
 		return err
 	}
-	adjust(plan, d).fill(d, program, plan.Restore)
+	flags := adjust(plan, d)
+	flags.setCommands(d, program, plan.Restore)
 	d.Spec, err = json.Marshal(d.spec)
 	plan.Launch.Container = &d.Container
 	return err
@@ -58,10 +59,12 @@ func prepare(plan *driver.Plan, program string, adjust func(*driver.Plan, *draft
 // dialect holds the flags by which runtimes differ: for all commands, and for single ones.
 type dialect struct{ all, run, restore, exec, save []string }
 
-func (f dialect) fill(d *draft, program string, restore bool) {
-	const id = "job" // each has a root of its own
+// setCommands writes the runtime's command lines into the draft.
+func (f dialect) setCommands(d *draft, program string, restore bool) {
+	const id = "job" // each container has a state directory of its own, so all can have the same id
 	command := func(verb string, flags ...[]string) []string {
-		return slices.Concat([]string{program, "--log", control.LogPath, "--log-format", "json"}, f.all, []string{verb}, slices.Concat(flags...), []string{id})
+		common := []string{program, "--log", control.LogPath, "--log-format", "json"}
+		return slices.Concat(common, f.all, []string{verb}, slices.Concat(flags...), []string{id})
 	}
 	detached := []string{"--bundle", filepath.Dir(control.SpecPath), "--pid-file", control.PidPath, "--detach"}
 	if restore {
@@ -75,6 +78,7 @@ func (f dialect) fill(d *draft, program string, restore bool) {
 	d.Save = command("checkpoint", f.save, []string{"--leave-running", "--image-path", filepath.Join(d.Dir, control.SavedName)})
 }
 
+// baseSpec returns the OCI spec that every runtime starts from.
 func baseSpec(job sandbox.Config) specs.Spec {
 	hostname, _ := os.Hostname()
 	spec := specs.Spec{
@@ -99,7 +103,12 @@ func baseSpec(job sandbox.Config) specs.Spec {
 			mount("devpts", "/dev/pts", "noexec", "newinstance", "ptmxmode=666", "max=128"),
 			mount("tmpfs", "/dev/shm", "nodev", "mode=1777"),
 		},
-		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.PIDNamespace}, {Type: specs.MountNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}}},
+		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{
+			{Type: specs.PIDNamespace},
+			{Type: specs.MountNamespace},
+			{Type: specs.IPCNamespace},
+			{Type: specs.UTSNamespace},
+		}},
 	}
 	if job.PrivateTmp {
 		spec.Mounts = append(spec.Mounts, mount("tmpfs", "/tmp", "nodev", "mode=1777"), mount("tmpfs", "/var/tmp", "nodev", "mode=1777"))
@@ -108,7 +117,7 @@ func baseSpec(job sandbox.Config) specs.Spec {
 		if !slices.ContainsFunc(spec.Linux.Devices, func(d specs.LinuxDevice) bool { return d.Path == node.Path }) {
 			spec.Linux.Devices = append(spec.Linux.Devices, specs.LinuxDevice{
 				Path:     node.Path,
-				Type:     map[bool]string{false: "c", true: "b"}[node.Block],
+				Type:     deviceType(node),
 				Major:    int64(node.Major),
 				Minor:    int64(node.Minor),
 				FileMode: new(node.Permissions & 0o600),
@@ -124,8 +133,15 @@ func mount(kind, target string, options ...string) specs.Mount {
 	return specs.Mount{Type: kind, Source: kind, Destination: target, Options: append(options, "nosuid")}
 }
 
-// hooks refuses the stages that would run a program of the image's as root, or that never come,
-// since a container is not deleted but goes with its shim.
+func deviceType(node sandbox.Node) string {
+	if node.Block {
+		return "b"
+	}
+	return "c"
+}
+
+// hooks turns devices' hooks into the OCI spec's. It refuses the stages that would run a program of the image's as
+// root, and those that never come: a container is not deleted, but goes with its shim.
 func hooks(all []driver.Hook) (*specs.Hooks, error) {
 	var h specs.Hooks
 	stages := map[string]*[]specs.Hook{

@@ -15,7 +15,7 @@ import (
 	"github.com/jobd/jobd/worker/internal/driver"
 )
 
-const probeWait = 10 * time.Second
+const probeTimeout = 10 * time.Second
 
 // flavour is what differs between the runtimes.
 type flavour struct {
@@ -28,6 +28,7 @@ type flavour struct {
 	adjust  func(*driver.Plan, *draft) dialect
 }
 
+// runtime is a [worker.Runtime] for an OCI runtime's program.
 type runtime struct {
 	driver.Sealed
 	flavour
@@ -79,6 +80,7 @@ func (r *runtime) find() (string, error) {
 	return filepath.Abs(path)
 }
 
+// findVersion asks the program for its version, unless the same file has answered before.
 func (r *runtime) findVersion(ctx context.Context) (string, error) {
 	path, err := r.find()
 	if err != nil {
@@ -93,7 +95,7 @@ func (r *runtime) findVersion(ctx context.Context) (string, error) {
 	if r.file != nil && os.SameFile(file, r.file) && file.ModTime().Equal(r.file.ModTime()) {
 		return r.version, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeWait)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	version, err := r.identify(func(args ...string) (string, error) {
 		command := exec.CommandContext(ctx, path, args...)

@@ -54,14 +54,24 @@ func examineRunc(health *worker.Health) error {
 		health.Warnings = append(health.Warnings, fmt.Sprintf(
 			"runc %s has known container escapes (%s), unless its packager has patched them; upgrade to 1.2.8, 1.3.3 or later", health.Version, flaws))
 	}
-	if !slices.ContainsFunc(filepath.SplitList(control.SystemPath), func(dir string) bool { _, err := exec.LookPath(dir + "/criu"); return err == nil }) {
+	if !hasCRIU() {
 		health.Capabilities.Checkpoint = false
 		health.Warnings = append(health.Warnings, "checkpoints need criu, which is not installed")
 	}
 	return nil
 }
 
-// knownEscapes goes by runc's security advisories.
+// hasCRIU reports whether runc will find criu on the PATH that it is given.
+func hasCRIU() bool {
+	for _, dir := range filepath.SplitList(control.SystemPath) {
+		if _, err := exec.LookPath(dir + "/criu"); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// knownEscapes lists the container escapes that runc's security advisories name for a version.
 func knownEscapes(version string) string {
 	v := []int{0, 0, 0, 1 << 30} // a release comes after its candidates
 	if n, _ := fmt.Sscanf(version, "%d.%d.%d-rc.%d", &v[0], &v[1], &v[2], &v[3]); n < 3 {
@@ -113,6 +123,6 @@ func adjustRunc(plan *driver.Plan, d *draft) dialect {
 		run:     []string{"--preserve-fds", "2", "--no-new-keyring"},
 		restore: criu,
 		save:    criu,
-		exec:    []string{"--preserve-fds", "3", "--detach"}, // or it would stay to copy the output, which the exit could overtake
+		exec:    []string{"--preserve-fds", "3", "--detach"}, // attached, runc would copy the output, and the exit could overtake it
 	}
 }

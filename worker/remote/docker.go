@@ -1,11 +1,8 @@
 package remote
 
 import (
-	"context"
-
 	"github.com/jobd/jobd/worker"
-	"github.com/jobd/jobd/worker/internal/far"
-	"github.com/jobd/jobd/worker/internal/far/docker"
+	"github.com/jobd/jobd/worker/internal/target"
 )
 
 // Engine is a Docker Engine to call. It holds credentials, so it prints as its address alone.
@@ -34,11 +31,11 @@ func Docker(engine Engine, terms Terms) worker.Runtime {
 		Enforces: worker.Enforced{
 			CPULimit:    true,
 			MemoryLimit: true,
-			PidsLimit:   far.GoName(terms.OS) != "windows",
+			PidsLimit:   target.GoName(terms.OS) != "windows",
 			Isolation:   true,
 		},
 	}
-	target := docker.Target{
+	machine := target.Engine{
 		Address: engine.Address,
 		CA:      engine.CA,
 		Cert:    engine.Cert,
@@ -47,7 +44,7 @@ func Docker(engine Engine, terms Terms) worker.Runtime {
 		Want:    terms.platform(),
 	}
 	if engine.Via != nil {
-		target.Via = new(engine.Via.with(Terms{}))
+		machine.Via = new(engine.Via.with(Terms{}))
 	}
-	return newRuntime("docker", can, terms, target, func(ctx context.Context) (string, error) { return docker.Probe(ctx, target) })
+	return newRuntime("docker", can, terms, machine)
 }

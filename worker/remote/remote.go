@@ -4,7 +4,8 @@
 // job's directory there, reads output and status by offset, and fetches the directory at the end. So a
 // link that breaks is mended with nothing lost, and the worker may restart meanwhile.
 //
-// Unlike a local runtime's, their Probe calls the machine, and starting a job does not repeat it.
+// Unlike a local runtime's, their Probe calls the machine, and starting a job does not repeat it. Probe and this
+// package's other calls to a machine also go through jobd-remote, which they look for beside this program and on PATH.
 package remote
 
 import (
@@ -15,11 +16,11 @@ import (
 
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/internal/driver"
-	"github.com/jobd/jobd/worker/internal/far"
+	"github.com/jobd/jobd/worker/internal/target"
 )
 
 // ErrMismatch is in the error of a Probe whose machine has another OS, architecture or shell than [Terms] names.
-var ErrMismatch = far.ErrMismatch
+var ErrMismatch = target.ErrMismatch
 
 // The defaults of [Terms].
 const (
@@ -63,8 +64,8 @@ func (h Host) String() string { return h.Address }
 // GoString implements [fmt.GoStringer].
 func (h Host) GoString() string { return h.Address }
 
-func (h Host) with(terms Terms) far.Host {
-	return far.Host{
+func (h Host) with(terms Terms) target.Host {
+	return target.Host{
 		Address:    h.Address,
 		User:       h.User,
 		Password:   h.Password,
@@ -78,40 +79,43 @@ func (h Host) with(terms Terms) far.Host {
 	}
 }
 
-func (t Terms) platform() far.Platform { return far.Platform{OS: t.OS, Arch: t.Arch, Shell: t.Shell} }
-
-type runtime struct {
-	driver.Sealed
-	name  string
-	can   worker.Capabilities
-	probe func(context.Context) (version string, _ error)
+func (t Terms) platform() target.Platform {
+	return target.Platform{OS: t.OS, Arch: t.Arch, Shell: t.Shell}
 }
 
-// newRuntime takes the target that the opener of that name in jobd-remote decodes.
-func newRuntime(name string, can worker.Capabilities, terms Terms, target any, probe func(context.Context) (string, error)) worker.Runtime {
+// runtime is a [worker.Runtime] whose work is done by jobd-remote.
+type runtime struct {
+	driver.Sealed
+	name    string
+	can     worker.Capabilities
+	machine any // a target.Host or a target.Engine, as jobd-remote expects for the name
+}
+
+func newRuntime(name string, can worker.Capabilities, terms Terms, machine any) worker.Runtime {
 	can.Remote = true
-	return &runtime{
-		name:  name,
-		can:   can,
-		probe: probe,
-		Sealed: driver.Seal(func(plan *driver.Plan) (err error) {
-			job := &plan.Launch.Remote.Job
-			job.Runtime = name
-			job.LostAfter = cmp.Or(terms.LostAfter, DefaultLostAfter)
-			job.MaxFetchBytes = cmp.Or(terms.MaxFetchBytes, DefaultMaxFetchBytes)
-			job.Target, err = json.Marshal(target)
-			return err
-		}),
+	prepare := func(plan *driver.Plan) (err error) {
+		job := &plan.Launch.Remote.Job
+		job.Runtime = name
+		job.LostAfter = cmp.Or(terms.LostAfter, DefaultLostAfter)
+		job.MaxFetchBytes = cmp.Or(terms.MaxFetchBytes, DefaultMaxFetchBytes)
+		job.Target, err = json.Marshal(machine)
+		return err
 	}
+	return &runtime{Sealed: driver.Seal(prepare), name: name, can: can, machine: machine}
 }
 
 func (r *runtime) Name() string                      { return r.name }
 func (r *runtime) Capabilities() worker.Capabilities { return r.can }
 
 func (r *runtime) Probe(ctx context.Context) (worker.Health, error) {
-	version, err := r.probe(ctx)
+	version, err := target.Ask(ctx, target.Query{Runtime: r.name, Question: target.Probe}, r.machine)
 	if err != nil {
 		return worker.Health{}, &worker.UnavailableError{Runtime: r.name, Cause: err}
 	}
-	return worker.Health{Version: version, Capabilities: r.can}, nil
+	return worker.Health{Version: string(version), Capabilities: r.can}, nil
+}
+
+func readFile(ctx context.Context, runtime string, host Host, path string) ([]byte, error) {
+	query := target.Query{Runtime: runtime, Question: target.ReadFile, Path: path}
+	return target.Ask(ctx, query, host.with(Terms{}))
 }

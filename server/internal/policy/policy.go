@@ -124,8 +124,10 @@ func (p *Policy) BridgeProblem() string {
 	if err == nil {
 		return ""
 	}
-	_, cause, _ := strings.Cut(err.Error(), ": ")
-	return strings.ToValidUTF8(cmp.Or(cause, err.Error()), "\uFFFD")
+	if missing, ok := errors.AsType[*worker.FeatureError](err); ok {
+		err = missing.Cause
+	}
+	return strings.ToValidUTF8(err.Error(), "\uFFFD")
 }
 
 // EntryWarnings says what in a valid entry would not work, as the host stands.

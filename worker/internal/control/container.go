@@ -75,7 +75,7 @@ const (
 	ExecFiles
 )
 
-// Pipes holds one side of each.
+// Pipes holds one side of each of an exec's pipes.
 type Pipes [ExecFiles]*os.File
 
 // Close closes them all.
@@ -85,7 +85,7 @@ func (p Pipes) Close() {
 	}
 }
 
-// Report has no result, since there is nobody else to tell.
+// Report sends a report on the command. It returns no error, since there is nobody else to tell.
 func (p Pipes) Report(report Report) {
 	_ = json.NewEncoder(p[ExecReports]).Encode(report) //nolint:errchkjson // see above
 }
@@ -95,7 +95,7 @@ func (p Pipes) Stdio() sandbox.Stdio {
 	return sandbox.Stdio{In: p[ExecStdin], Out: p[ExecStdout], Err: p[ExecStderr]}
 }
 
-// Order has one field set. The first has Exec.
+// Order is a message to the process that runs an exec. It has one field set, and the first one has Exec.
 type Order struct {
 	Exec   *Exec `json:"exec,omitempty"`
 	Resize *Size `json:"resize,omitempty"`

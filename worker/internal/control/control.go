@@ -58,9 +58,9 @@ type Launch struct {
 	HoldOutput  time.Duration // how long to hold for a reader that is absent; 0 never holds
 	Stdin       bool
 	Terminal    *Size
-	Addresses   []string // to be reported
+	Addresses   []string // of a bridged network; the shim only repeats them in its reports
 
-	// One of these selects the launching half.
+	// Exactly one of these is set, and selects the runtime.
 	Process   *sandbox.Config
 	Container *Container
 	Remote    *Remote
@@ -116,7 +116,7 @@ const EndOfTransmission = 4
 // SystemPath is where a job, and a runtime, look for programs by default.
 const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// Size is a terminal's.
+// Size is the size of a terminal, in characters.
 type Size struct{ Rows, Columns uint16 }
 
 // Input is for the job's stdin.
@@ -124,14 +124,14 @@ type Input struct {
 	Data   []byte `json:"data,omitempty"`
 	Close  bool   `json:"close,omitempty"`
 	Resize *Size  `json:"resize,omitempty"`
-	Count  int64  `json:"count,omitempty"` // is added to Heard
+	Count  int64  `json:"count,omitempty"` // 1 for a piece that the worker waits to see counted in [InputState.Heard]
 }
 
 // InputState is how the job's stdin stands.
 type InputState struct {
-	Heard   int64 `json:"heard"`
-	Taken   int64 `json:"taken"`   // bytes, from the start
-	Pending int   `json:"pending"` // those of them that the job has had no room for
+	Heard   int64 `json:"heard"`   // how many pieces the shim has had
+	Taken   int64 `json:"taken"`   // how many bytes, from the start
+	Pending int   `json:"pending"` // how many of those the job has had no room for yet
 	Closed  bool  `json:"closed,omitempty"`
 }
 
@@ -173,7 +173,7 @@ type Report struct {
 	Exit      *Exit          `json:"exit,omitempty"`
 }
 
-// Unsaved tells of the last try at a checkpoint that failed.
+// Unsaved describes the last checkpoint that failed.
 type Unsaved struct {
 	Try     string `json:"try"`
 	Message string `json:"message"`
@@ -225,7 +225,7 @@ type Killed struct {
 	Working bool   `json:"working,omitempty"`
 }
 
-// NewExit tells of one process.
+// NewExit returns how one process ended.
 func NewExit(status unix.WaitStatus) Exit {
 	if status.Signaled() {
 		return Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
@@ -257,7 +257,7 @@ func (e *StartError) Error() string { return e.Message }
 // maxMessage bounds a start error, which must fit the exit record.
 const maxMessage = 1 << 10
 
-// NewStartError returns nil for nil.
+// NewStartError returns the start error for any error, or nil for nil.
 func NewStartError(err error) *StartError {
 	known, ok := errors.AsType[*StartError](err)
 	if ok || err == nil {

@@ -30,8 +30,8 @@ func ReserveRecord(dir *os.Root) (*os.File, error) {
 	return file, nil
 }
 
-// LastWords returns what a shim has appended to its record.
-func LastWords(dir *os.Root) string {
+// ShimStderr returns what a shim has written to its stderr, which is appended to its record.
+func ShimStderr(dir *os.Root) string {
 	data, _ := dir.ReadFile(RecordName)
 	return string(data[min(len(data), recordRoom):])
 }
@@ -58,11 +58,14 @@ func SyncRecord(dir *os.Root) error {
 // ReadRecord fills in record, or leaves it alone if none was written.
 func ReadRecord(dir *os.Root, record any) error {
 	data, err := dir.ReadFile(RecordName)
-	if errors.Is(err, os.ErrNotExist) || err == nil && (len(data) == 0 || data[0] == 0) {
+	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return err
+	}
+	if len(data) == 0 || data[0] == 0 { // the space is only reserved
+		return nil
 	}
 	if err := json.NewDecoder(bytes.NewReader(data)).Decode(record); err != nil {
 		return fmt.Errorf("the record in %s is damaged: %w", dir.Name(), err)

@@ -22,6 +22,9 @@ const (
 // LingerThreads is how many threads jobd-shim has in a Docker container. The job's pids limit is raised by just so many.
 const LingerThreads = 12
 
+// RemoteEnv is all of jobd-remote's environment.
+var RemoteEnv = []string{"GOMAXPROCS=2"}
+
 // Remote tells a shim to have jobd-remote run the job on another machine.
 type Remote struct {
 	Program string

@@ -31,10 +31,10 @@ type Plan struct {
 	// ShowsLimits is false only for a restore of a container that was made without the mounts for that.
 	ShowsLimits bool
 
-	Pids   int64               // the limit that its cgroup begins with, at first the job's
-	Litter string              // a directory outside Dir that the runtime makes, to be removed
-	Shim   syscall.SysProcAttr // how the shim is started
-	Launch control.Launch      // what it is told
+	Pids       int64               // the limit that its cgroup begins with, at first the job's
+	RuntimeDir string              // a directory outside Dir that the runtime makes, and that the worker removes
+	Shim       syscall.SysProcAttr // how the shim is started
+	Launch     control.Launch      // what it is told
 }
 
 // Hook is a worker.Hook.

@@ -53,7 +53,11 @@ func Serve(job sandbox.Config, files control.Pipes, start Starter) {
 	abandoned := make(chan struct{})
 	go func() {
 		defer close(abandoned)
-		for order := new(control.Order); orders.Decode(order) == nil; order = new(control.Order) {
+		for {
+			var order control.Order
+			if orders.Decode(&order) != nil {
+				return
+			}
 			relay.resize(order.Resize)
 		}
 	}()

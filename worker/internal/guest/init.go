@@ -17,7 +17,7 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// spareThreads is more than are ever blocked at once, in waiting, watching and relaying a terminal.
+// spareThreads is more threads than are ever blocked at once, in waiting, watching and relaying a terminal.
 const spareThreads = 7
 
 // Init is a container's pid 1. It reports once when it is ready, waits for the end of the orders,
@@ -89,6 +89,7 @@ func write(name string, value any) error {
 	return os.Rename(path+".new", path)
 }
 
+// begin readies a process that a runtime has started in a container, and returns the job and the process's pipes.
 func begin() (guest control.Guest, files control.Pipes, _ error) {
 	unix.Umask(0o022)
 	sandbox.IgnoreSignals()
@@ -110,7 +111,8 @@ func read(name string, value any) error {
 	return json.Unmarshal(data, value)
 }
 
-// makeThreads leaves Go some idle threads. It dies if it cannot make one, and a job may use up the pids limit.
+// makeThreads leaves the Go runtime some idle threads. The runtime dies if it cannot make a thread, and a job may use up
+// the pids limit.
 func makeThreads(count int) {
 	var locked, done sync.WaitGroup
 	locked.Add(count)
@@ -128,7 +130,8 @@ func makeThreads(count int) {
 // dieWithShim ends the container once its output has no reader. A parent-death signal would not work in
 // gVisor, and would come at a restore.
 func dieWithShim() {
-	for output := []unix.PollFd{{Fd: control.ExecStdout}}; output[0].Revents == 0; {
+	output := []unix.PollFd{{Fd: control.ExecStdout}}
+	for output[0].Revents == 0 {
 		_, _ = unix.Poll(output, -1)
 	}
 	os.Exit(1)
@@ -149,6 +152,7 @@ func followSize(relay *relay) func() {
 	}
 }
 
+// obey passes SIGTERM on to all of the container's processes, and takes any other signal for a new terminal size.
 func obey(signals <-chan os.Signal, terminated *atomic.Bool, resize func()) {
 	for signal := range signals {
 		if signal == unix.SIGTERM {

@@ -23,7 +23,8 @@ func awaitLeftovers(config leftover.Config, terminated *atomic.Bool, publish fun
 	}
 	config.Held = func() bool { return leftover.Full(os.Stdout, os.Stderr) }
 	publish(result)
-	for watch := leftover.NewWatch(config); ; {
+	watch := leftover.NewWatch(config)
+	for {
 		if terminated.Swap(false) {
 			watch.WereTerminated()
 		}

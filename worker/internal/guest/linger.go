@@ -24,7 +24,7 @@ import (
 // It runs as the job, in the job's process group, so it passes no signal on. It leaves a [control.Exit] in the file report.
 func Linger(limit time.Duration, report string, command []string) (code int) {
 	runtime.GOMAXPROCS(1)                                   // its threads count toward the job's limit
-	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // or else it waits for no orphan
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // orphans must come here, to be waited for
 	var terminated atomic.Bool
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals) // unlike ignored signals, caught ones are back to their defaults in the command
@@ -45,11 +45,8 @@ func Linger(limit time.Duration, report string, command []string) (code int) {
 		}
 	}
 	asItself := func(f func() error) error { return f() }
-	publish(awaitLeftovers(leftover.Config{
-		Limit: limit,
-		AsJob: asItself,
-		Stdin: leftover.Name(os.Stdin),
-	}, &terminated, publish))
+	config := leftover.Config{Limit: limit, AsJob: asItself, Stdin: leftover.Name(os.Stdin)}
+	publish(awaitLeftovers(config, &terminated, publish))
 	return exit.Code
 }
 
@@ -85,7 +82,7 @@ func countThreads() int {
 	return len(threads)
 }
 
-// runToEnd reaps the orphans too, until the command itself has ended.
+// runToEnd runs a command, and reaps orphans too until the command itself has ended.
 func runToEnd(command []string) control.Exit {
 	path, err := exec.LookPath(command[0])
 	if errors.Is(err, exec.ErrDot) { // the job's own PATH asks for that
@@ -101,10 +98,5 @@ func runToEnd(command []string) control.Exit {
 		}
 		return control.Exit{Code: 1, StartError: control.NewStartError(err)}
 	}
-	for {
-		var status unix.WaitStatus
-		if ended, _ := unix.Wait4(-1, &status, unix.WALL, nil); ended == pid {
-			return control.NewExit(status)
-		}
-	}
+	return control.NewExit(reapUntil(pid))
 }

@@ -45,7 +45,8 @@ func (r *relay) feed(input io.Reader, before func()) {
 	if r.terminal == nil {
 		return
 	}
-	for buf := make([]byte, 16<<10); ; {
+	buf := make([]byte, 16<<10)
+	for {
 		n, err := input.Read(buf)
 		before()
 		if err != nil {

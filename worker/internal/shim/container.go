@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/jobd/jobd/worker/internal/leftover"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
@@ -23,17 +25,32 @@ import (
 type container struct {
 	*shim
 	config *control.Container
-	main   atomic.Int64      // the host's process that stands for the container
-	seen   sandbox.Obstacles // at a start that failed
-	// busy is shared by execs and exclusive to a checkpoint, which could not hold them.
+
+	main           atomic.Int64      // the host's process that stands for the container
+	startObstacles sandbox.Obstacles // what the container's pid 1 saw, if the job could not start
+	// busy is shared by execs and exclusive to a checkpoint, which could not save their connections.
 	busy sync.RWMutex
 }
 
+func (c *container) traits() traits {
+	return traits{outsideCgroup: true, runsWhileStarting: c.config.Restore != nil}
+}
+
+// terminate signals the container's pid 1, which passes the signal on to all the rest.
+func (*container) terminate(job *processes) {
+	if job.main != 0 {
+		_ = unix.Kill(job.main, unix.SIGTERM)
+	}
+}
+
+func (*container) kill() bool                       { return false }
+func (*container) forwards(signal unix.Signal) bool { return signal == unix.SIGTERM }
+func (*container) leftovers() *leftover.Config      { return nil }
+
 func (c *container) path(name string) string { return filepath.Join(c.config.Dir, name) }
 
+// prepare mounts the container's files, and writes what the runtime and the container's pid 1 will read.
 func (c *container) prepare(group *cgroup.Paths) error {
-	c.job.contained = true
-	c.job.finishing = c.finishing
 	stage := sandbox.Stage{
 		Layers:  c.config.Layers,
 		Changes: c.path(control.ChangesName),
@@ -51,29 +68,50 @@ func (c *container) prepare(group *cgroup.Paths) error {
 	if err != nil {
 		return err
 	}
+	if err := c.writeSpec(binds); err != nil {
+		return err
+	}
+	for path, text := range c.config.Files {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			return err
+		}
+	}
+	return c.writeGuest(job)
+}
+
+// writeSpec adds bind mounts to the OCI spec, and writes it. The shim treats the rest of the spec as opaque.
+func (c *container) writeSpec(binds []sandbox.Bind) error {
 	var spec map[string]json.RawMessage
+	if err := json.Unmarshal(c.config.Spec, &spec); err != nil {
+		return err
+	}
 	var mounts []any
-	if err := errors.Join(json.Unmarshal(c.config.Spec, &spec), json.Unmarshal(spec["mounts"], &mounts)); err != nil {
+	if err := json.Unmarshal(spec["mounts"], &mounts); err != nil {
 		return err
 	}
 	for _, bind := range binds {
 		mounts = append(mounts, bind)
 	}
-	spec["mounts"], err = json.Marshal(mounts)
-	for path, text := range c.config.Files {
-		err = errors.Join(err, os.WriteFile(path, []byte(text), 0o600))
+	encoded, err := json.Marshal(mounts)
+	if err != nil {
+		return err
 	}
+	spec["mounts"] = encoded
+	return writeJSON(control.SpecPath, spec)
+}
+
+// writeGuest describes the job to the container's pid 1, without the host's paths, which are mounted by now.
+func (c *container) writeGuest(job sandbox.Config) error {
 	job.Dir = ""
 	job.Inputs = nil
 	job.Hidden = nil
 	job.Mounts = nil
 	job.Isolated = false
-	return errors.Join(err, writeJSON(control.SpecPath, spec),
-		writeJSON(sharedPath(control.GuestName), control.Guest{
-			Job:      job,
-			Stdin:    c.launch.Stdin || c.launch.Terminal != nil,
-			Terminal: c.launch.Terminal,
-		}))
+	return writeJSON(sharedPath(control.GuestName), control.Guest{
+		Job:      job,
+		Stdin:    c.launch.Stdin || c.launch.Terminal != nil,
+		Terminal: c.launch.Terminal,
+	})
 }
 
 func sharedPath(name string) string { return sandbox.SharedDir + "/" + name }
@@ -114,6 +152,7 @@ func (c *container) start(stdio sandbox.Stdio, begin func() error) (pid int, err
 	return pid, nil
 }
 
+// run starts a new container, and lets the job begin once the container's pid 1 is ready.
 func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 	theirOrders, orders, err := os.Pipe()
 	if err != nil {
@@ -137,10 +176,10 @@ func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 	if err := cmp.Or(c.limitPids(), begin()); err != nil {
 		return err
 	}
-	// If it dies now, the job may have run, and how the container ends tells the rest.
+	// If pid 1 dies from here on, the job may have run, and how the container ends tells the rest.
 	_, _ = orders.Write([]byte{'\n'})
 	if decoder.Decode(&report) == nil && report.Exit != nil {
-		c.seen = report.Exit.Obstacles
+		c.startObstacles = report.Exit.Obstacles
 		return report.Exit.StartError
 	}
 	return nil
@@ -156,25 +195,36 @@ func (c *container) restore(stdio sandbox.Stdio, begin func() error) error {
 	return c.limitPids()
 }
 
-// create runs a command that leaves the container to the shim, as an orphan.
+// create runs a command of the runtime's that starts the container and exits. The container then falls to the shim, as
+// an orphan.
 func (c *container) create(command []string, files []*os.File) error {
-	pid, err := c.startInside(command, files)
-	var status unix.WaitStatus
-	if err == nil { // the supervisor reaps nothing yet
-		for _, err = unix.Wait4(pid, &status, 0, nil); errors.Is(err, unix.EINTR); {
-			_, err = unix.Wait4(pid, &status, 0, nil)
-		}
+	tool, err := c.startInside(command, files)
+	if err != nil {
+		return err
 	}
-	if err := cmp.Or(err, explain(command, status)); err != nil {
+	status, err := waitFor(tool) // the supervisor reaps nothing yet
+	if err != nil {
+		return err
+	}
+	if err := toolError(command, status); err != nil {
 		return err
 	}
 	text, err := os.ReadFile(control.PidPath)
-	pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
+	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	if pid < 2 {
 		return fmt.Errorf("%s told no pid: %w", filepath.Base(command[0]), err)
 	}
 	c.main.Store(int64(pid))
 	return nil
+}
+
+func waitFor(pid int) (status unix.WaitStatus, _ error) {
+	for {
+		_, err := unix.Wait4(pid, &status, 0, nil)
+		if !errors.Is(err, unix.EINTR) {
+			return status, err
+		}
+	}
 }
 
 // startInside starts a command whose children must be born in the job's cgroup.
@@ -199,21 +249,22 @@ func (c *container) limitPids() error {
 	return c.job.group.LimitPids(c.config.Pids + int64(len(threads)))
 }
 
+// conclude replaces the exit of the container's pid 1 with that of the job, which pid 1 has left in a file.
 func (c *container) conclude(exit *control.Exit, _ bool) {
-	var told control.Exit
+	var reported control.Exit
 	data, err := os.ReadFile(sharedPath(control.ExitName))
 	if err != nil {
 		data, _ = os.ReadFile(sharedPath(control.LingerName))
 	}
 	switch {
 	case exit.StartError != nil:
-		exit.Obstacles = c.seen
-	case json.Unmarshal(data, &told) == nil:
-		exit.Code = told.Code
-		exit.Signal = told.Signal
-		exit.Obstacles = told.Obstacles
-		exit.Leftovers = told.Leftovers
-	case exit.OOM != nil || c.job.killed || exit.Signal == int(unix.SIGKILL): // and so were all in it
+		exit.Obstacles = c.startObstacles
+	case json.Unmarshal(data, &reported) == nil:
+		exit.Code = reported.Code
+		exit.Signal = reported.Signal
+		exit.Obstacles = reported.Obstacles
+		exit.Leftovers = reported.Leftovers
+	case exit.OOM != nil || c.job.killed || exit.Signal == int(unix.SIGKILL): // a kill of the container is a kill of the job
 		exit.Code = 128 + int(unix.SIGKILL)
 		exit.Signal = int(unix.SIGKILL)
 	default:
@@ -222,27 +273,41 @@ func (c *container) conclude(exit *control.Exit, _ bool) {
 	}
 }
 
+// exec has the runtime start a command in the container, and holds off checkpoints for as long as the command lasts.
 func (c *container) exec(files control.Pipes) {
 	c.busy.RLock()
 	defer c.busy.RUnlock()
-	lasting, theirs, err := os.Pipe()
-	if err == nil {
-		defer lasting.Close()
-		_, _, err = c.job.others.start(func() (int, error) {
-			if c.config.PlacesItself {
-				return c.startInside(c.config.Exec, append(files[:], theirs))
-			}
-			return sandbox.StartTool(c.config.Exec, toolEnvironment, append(files[:], theirs), cgroup.Entry{}) // it only asks the sandbox
-		})
-		_ = theirs.Close()
-	}
+	lasting, err := c.startExec(files)
 	if err != nil {
 		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
+		files.Close()
+		return
 	}
+	defer lasting.Close()
 	files.Close()
-	if err == nil {
-		_, _ = lasting.Read(make([]byte, 1))
+	_, _ = lasting.Read(make([]byte, 1))
+}
+
+// startExec returns a pipe that reaches its end when the command does.
+func (c *container) startExec(files control.Pipes) (*os.File, error) {
+	ours, theirs, err := os.Pipe()
+	if err != nil {
+		return nil, err
 	}
+	defer theirs.Close()
+	passed := append(files[:], theirs)
+	_, _, err = c.job.helpers.start(func() (int, error) {
+		if c.config.PlacesItself {
+			return c.startInside(c.config.Exec, passed)
+		}
+		// This tool only asks the sandbox to start the command, so it need not be in the job's cgroup.
+		return sandbox.StartTool(c.config.Exec, toolEnvironment, passed, cgroup.Entry{})
+	})
+	if err != nil {
+		_ = ours.Close()
+		return nil, err
+	}
+	return ours, nil
 }
 
 // finishing reports whether the job has ended, and only its terminal's last output keeps the container.
@@ -252,54 +317,4 @@ func (c *container) finishing() bool {
 		c.spool.stopWaiting()
 	}
 	return err == nil
-}
-
-// save leaves the container paused if it succeeds, and running if not. The runtime is told to leave it
-// running either way, since it would otherwise end it after a failure too.
-func (c *container) save() (err error) {
-	if !c.busy.TryLock() {
-		return errors.New("a command of exec's is running in it")
-	}
-	defer func() {
-		if err != nil {
-			c.busy.Unlock()
-		}
-	}()
-	saved := c.path(control.SavedName)
-	if err := cmp.Or(os.RemoveAll(saved), os.Mkdir(saved, 0o700)); err != nil {
-		return err
-	}
-	err = c.call(c.config.Pause)
-	if err == nil && c.finishing() {
-		err = errEnded
-	} else if err == nil {
-		err = c.call(c.config.Save)
-		if err == nil {
-			err = cmp.Or(syncDisk(saved), syncDisk(c.config.Job.Dir))
-		}
-	}
-	if err != nil {
-		_ = c.call(c.config.Resume) // which fails if it was not paused
-		_ = os.RemoveAll(saved)
-	}
-	return err
-}
-
-func syncDisk(dir string) error {
-	file, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return os.NewSyscallError("syncfs", unix.Syncfs(int(file.Fd())))
-}
-
-// call runs a command of the runtime's, outside the job's limits.
-func (c *container) call(command []string) error {
-	forgetLogs()
-	_, ended, err := c.job.others.start(func() (int, error) { return sandbox.StartTool(command, toolEnvironment, nil, cgroup.Entry{}) })
-	if err != nil {
-		return err
-	}
-	return explain(command, <-ended)
 }

@@ -23,7 +23,7 @@ type feeder struct {
 	size     *control.Size
 	pending  []byte
 	closing  bool
-	writing  bool // a goroutine is at it
+	writing  bool // whether a goroutine is writing pending
 }
 
 // pipe returns the job's end of its stdin.
@@ -39,7 +39,7 @@ func (f *feeder) pipe(resize func(control.Size)) (*os.File, error) {
 	return os.NewFile(uintptr(ends[0]), "pipe"), nil
 }
 
-// connect takes a nil resize unless the job has a terminal.
+// connect gives the feeder the file to write to. resize is nil unless the job has a terminal.
 func (f *feeder) connect(file *os.File, resize func(control.Size)) {
 	f.mu.Lock()
 	f.file = file
@@ -48,6 +48,7 @@ func (f *feeder) connect(file *os.File, resize func(control.Size)) {
 	f.take(control.Input{})
 }
 
+// take queues input from the worker, and starts to write it if the job has begun.
 func (f *feeder) take(input control.Input) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -55,9 +56,11 @@ func (f *feeder) take(input control.Input) {
 	if input.Close && f.terminal {
 		f.pending = append(f.pending, control.EndOfTransmission)
 	}
-	f.closing = f.closing || input.Close && !f.terminal
+	if input.Close && !f.terminal {
+		f.closing = true
+	}
 	f.report.Update(func(r *control.Report) {
-		r.Input.Taken = r.Input.Taken + int64(len(input.Data))
+		r.Input.Taken += int64(len(input.Data))
 		r.Input.Pending = len(f.pending)
 		r.Input.Closed = r.Input.Closed || f.closing
 		r.Input.Heard += input.Count
@@ -78,6 +81,7 @@ func (f *feeder) take(input control.Input) {
 	}
 }
 
+// write runs until nothing is pending.
 func (f *feeder) write() {
 	f.mu.Lock()
 	defer f.mu.Unlock()

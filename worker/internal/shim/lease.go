@@ -17,10 +17,11 @@ type lease struct {
 	mu    sync.Mutex    // guards the rest
 	end   time.Duration // a [control.BootTime]; 0 is none
 	timer *os.File      // a timerfd
-	fd    int           // timer's; to ask it would make reads block a thread
+	fd    int           // timer's descriptor; calling timer.Fd would make reads block a thread
 }
 
-// renew takes the deadline on both clocks. The second is 0 from a jobd that has yet to be restarted after an upgrade.
+// renew moves the deadline, which it takes on both clocks. end is 0 from a jobd of the first release, which still runs
+// between an upgrade of the programs and its restart.
 func (l *lease) renew(uptime, end time.Duration) {
 	if end == 0 {
 		end = max(1, control.BootTime()+uptime-control.Uptime())

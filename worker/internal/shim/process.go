@@ -12,32 +12,16 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// launcher is the half of the shim that belongs to a runtime.
-type launcher interface {
-	// prepare runs once the shim has opened all that it needs, and may hide any path from it.
-	prepare(group *cgroup.Paths) error
-	// terminal connects the shim's input and spool to a terminal of the job's.
-	terminal() (sandbox.Stdio, error)
-	// start returns the pid of a child of the shim, whose exit ends the job. It calls begin right
-	// before the job may run.
-	start(stdio sandbox.Stdio, begin func() error) (pid int, err error)
-	// conclude turns how that child ended, or why there was none, into how the job did.
-	conclude(exit *control.Exit, stopped bool)
-
-	// These are for a job that has started.
-	exec(control.Pipes)
-	save() error
-}
-
 // process launches the job itself, in the shim's namespaces.
 type process struct {
 	*shim
 	config *sandbox.Config
+	stdin  string // the name by which leftover processes are seen to read the job's stdin
 }
 
-func (p process) prepare(group *cgroup.Paths) error { return p.config.Prepare(group) }
+func (p *process) prepare(group *cgroup.Paths) error { return p.config.Prepare(group) }
 
-func (p process) terminal() (sandbox.Stdio, error) {
+func (p *process) terminal() (sandbox.Stdio, error) {
 	terminal, err := sandbox.OpenTerminal()
 	if err != nil {
 		return sandbox.Stdio{}, err
@@ -47,33 +31,51 @@ func (p process) terminal() (sandbox.Stdio, error) {
 	return terminal.Stdio(), nil
 }
 
-func (p process) start(stdio sandbox.Stdio, begin func() error) (int, error) {
+func (p *process) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	if err := begin(); err != nil {
 		return 0, err
 	}
-	p.job.linger = &leftover.Config{
-		Limit:    p.config.Linger,
-		AsJob:    p.config.AsJob,
-		Stdin:    leftover.Name(stdio.In),
-		Held:     func() bool { return p.report.Get().Held },
-		Excluded: p.job.others.has,
-	}
+	p.stdin = leftover.Name(stdio.In)
 	return p.config.Start(p.job.group, stdio)
 }
 
-func (p process) conclude(exit *control.Exit, stopped bool) {
-	if exit.StartError != nil || exit.OOM != nil || exit.Code != 0 && !stopped {
+func (p *process) conclude(exit *control.Exit, stopped bool) {
+	failedByItself := exit.Code != 0 && !stopped
+	if failedByItself || exit.StartError != nil || exit.OOM != nil {
 		exit.Obstacles = p.config.Obstacles()
 	}
 }
 
-func (p process) exec(files control.Pipes) {
+func (p *process) exec(files control.Pipes) {
 	guest.Serve(*p.config, files, func(command *sandbox.Config, stdio sandbox.Stdio) (int, <-chan unix.WaitStatus, error) {
-		return p.job.others.start(func() (int, error) { return command.Start(p.job.group, stdio) })
+		return p.job.helpers.start(func() (int, error) { return command.Start(p.job.group, stdio) })
 	})
 }
 
-func (process) save() error { return errors.ErrUnsupported }
+func (*process) checkpoint() error { return errors.ErrUnsupported }
+
+func (*process) terminate(job *processes) {
+	if job.main == 0 {
+		return
+	}
+	job.signalAll(unix.SIGTERM)
+	job.signalAll(unix.SIGCONT) // a stopped process cannot act on SIGTERM
+}
+
+func (p *process) leftovers() *leftover.Config {
+	return &leftover.Config{
+		Limit:    p.config.Linger,
+		AsJob:    p.config.AsJob,
+		Stdin:    p.stdin,
+		Held:     func() bool { return p.report.Get().Held },
+		Excluded: p.job.helpers.has,
+	}
+}
+
+func (*process) traits() traits            { return traits{} }
+func (*process) kill() bool                { return false }
+func (*process) forwards(unix.Signal) bool { return true }
+func (*process) finishing() bool           { return false }
 
 // Probe sets up a sandbox around dir and runs nothing in it, to learn whether this host allows that.
 func Probe(dir string) error {

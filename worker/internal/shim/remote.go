@@ -7,30 +7,46 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/leftover"
+
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// remote starts jobd-remote, which stands for a job on another machine.
+// remote starts jobd-remote, which stands for a job on another machine. That is told of stops, and never signalled.
 type remote struct {
 	*shim
 	config *control.Remote
-	lock   *os.File
+	lock   *os.File // the attempt's, which jobd-remote holds too
 
-	orders  chan control.RemoteOrder // has room for each once
+	orders  chan control.RemoteOrder // has room for each order once
 	ordered [control.Kill + 1]sync.Once
-	ended   atomic.Bool
-	hearing sync.WaitGroup
-	told    *control.Exit // belongs to whoever reads the reports
+	ended   atomic.Bool // the job has, though its output and files may still be coming
+
+	reading sync.WaitGroup // the goroutine that reads the later reports
+	exit    *control.Exit  // as reported; it belongs to whoever reads the reports
 }
+
+// traits keeps the time to send the job's files out of its timeout.
+func (*remote) traits() traits { return traits{slowStart: true} }
+
+func (r *remote) terminate(*processes) { r.stop(control.Terminate) }
+
+func (r *remote) kill() bool {
+	r.stop(control.Kill)
+	return true
+}
+
+func (*remote) forwards(unix.Signal) bool   { return false }
+func (*remote) leftovers() *leftover.Config { return nil }
 
 var errNotStarted = errors.New("jobd-remote ended before the job began")
 
 func (r *remote) prepare(*cgroup.Paths) error {
 	r.orders = make(chan control.RemoteOrder, control.Kill)
-	r.job.relay = r.press
-	r.job.finishing = r.finishing
 	return nil
 }
 
@@ -38,8 +54,8 @@ func (r *remote) order(order control.RemoteOrder) {
 	r.ordered[order].Do(func() { r.orders <- order })
 }
 
-// press lets the output pass a holding reader, since the job's end comes behind that.
-func (r *remote) press(order control.RemoteOrder) {
+// stop also lets the output pass a holding reader, since the report of the job's end comes behind that output.
+func (r *remote) stop(order control.RemoteOrder) {
 	r.spool.stopWaiting()
 	r.order(order)
 }
@@ -57,7 +73,7 @@ func (r *remote) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if !r.hear(reports).Ready {
+	if !r.readReport(reports).Ready {
 		return 0, errNotStarted
 	}
 	if err := begin(); err != nil {
@@ -65,24 +81,25 @@ func (r *remote) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	}
 	// From here on the job may have run, unless the report says that it could not.
 	r.order(control.Begin)
-	if r.hear(reports).Exit != nil && r.told.StartError != nil {
+	if r.readReport(reports).Exit != nil && r.exit.StartError != nil {
 		return 0, errNotStarted
 	}
-	r.hearing.Go(func() {
-		for r.hear(reports).Ended {
+	r.reading.Go(func() {
+		for r.readReport(reports).Ended {
 			r.ended.Store(true)
 		}
 	})
 	return pid, nil
 }
 
-func (r *remote) hear(reports *json.Decoder) (report control.RemoteReport) {
+func (r *remote) readReport(reports *json.Decoder) (report control.RemoteReport) {
 	if reports.Decode(&report) == nil && report.Exit != nil {
-		r.told = report.Exit
+		r.exit = report.Exit
 	}
 	return report
 }
 
+// fork starts jobd-remote, sends it the job, and returns the decoder of its reports.
 func (r *remote) fork(stdio sandbox.Stdio) (pid int, _ *json.Decoder, err error) {
 	if stdio.In == nil {
 		stdio.In = os.Stdin // which is /dev/null
@@ -105,13 +122,14 @@ func (r *remote) fork(stdio sandbox.Stdio) (pid int, _ *json.Decoder, err error)
 		control.RemoteReports: theirReports,
 		control.RemoteLock:    r.lock,
 	}
-	pid, err = sandbox.StartTool([]string{r.config.Program}, []string{"GOMAXPROCS=2"}, files[:], cgroup.Entry{})
+	pid, err = sandbox.StartTool([]string{r.config.Program}, control.RemoteEnv, files[:], cgroup.Entry{})
 	if err != nil {
 		return 0, nil, err
 	}
 	go func() { // it ends with the shim
 		encoder := json.NewEncoder(orders)
-		for err := encoder.Encode(r.config.Job); err == nil; {
+		err := encoder.Encode(r.config.Job)
+		for err == nil {
 			err = encoder.Encode(<-r.orders)
 		}
 	}()
@@ -119,9 +137,9 @@ func (r *remote) fork(stdio sandbox.Stdio) (pid int, _ *json.Decoder, err error)
 }
 
 func (r *remote) conclude(exit *control.Exit, _ bool) {
-	r.hearing.Wait()
-	if r.told != nil {
-		*exit = *r.told
+	r.reading.Wait()
+	if r.exit != nil {
+		*exit = *r.exit
 	} else if exit.StartError == nil {
 		*exit = control.Exit{Lost: true, Vanished: "jobd-remote, which followed it, vanished"}
 	}
@@ -129,4 +147,4 @@ func (r *remote) conclude(exit *control.Exit, _ bool) {
 
 func (*remote) terminal() (sandbox.Stdio, error) { return sandbox.Stdio{}, errors.ErrUnsupported }
 func (*remote) exec(files control.Pipes)         { files.Close() }
-func (*remote) save() error                      { return errors.ErrUnsupported }
+func (*remote) checkpoint() error                { return errors.ErrUnsupported }

@@ -17,13 +17,13 @@ import (
 // toolEnvironment is a runtime's, which looks for CRIU, tar and the hooks' helpers.
 var toolEnvironment = []string{"PATH=" + control.SystemPath}
 
-func forgetLogs() {
-	_ = os.Truncate(control.LogPath, 0) // a sandbox keeps it open
+func clearRuntimeLogs() {
+	_ = os.Truncate(control.LogPath, 0) // a sandbox keeps the file open, so it cannot be removed
 	_ = os.RemoveAll(control.CRIUDir)
 }
 
-// explain returns why a command of the runtime's failed, if it did.
-func explain(command []string, status unix.WaitStatus) error {
+// toolError returns why a command of the runtime's failed, if it did.
+func toolError(command []string, status unix.WaitStatus) error {
 	if status == 0 {
 		return nil
 	}
@@ -32,13 +32,19 @@ func explain(command []string, status unix.WaitStatus) error {
 	return fmt.Errorf("%s: %.500s%.400s", filepath.Base(command[0]), cause, criuErrors())
 }
 
-// loggedErrors takes several entries from a line, since runsc's processes end none of their errors with a newline.
+// loggedErrors returns the first line of each error in a runtime's log. A line of the log may hold several entries,
+// since runsc's processes end none of their errors with a newline.
 func loggedErrors(log string) string {
 	var causes []string
 	for line := range strings.Lines(log) {
-		var entry struct{ Level, Msg string }
-		for entries := json.NewDecoder(strings.NewReader(line)); entries.Decode(&entry) == nil; entry.Level = "" {
-			if first, _, _ := strings.Cut(entry.Msg, "\n"); entry.Level == "error" {
+		entries := json.NewDecoder(strings.NewReader(line))
+		for {
+			var entry struct{ Level, Msg string }
+			if entries.Decode(&entry) != nil {
+				break
+			}
+			if entry.Level == "error" {
+				first, _, _ := strings.Cut(entry.Msg, "\n")
 				causes = append(causes, first)
 			}
 		}
@@ -46,7 +52,7 @@ func loggedErrors(log string) string {
 	return strings.Join(slices.Compact(causes), "; ")
 }
 
-// criuErrors returns what runc only points to.
+// criuErrors returns the errors in CRIU's own logs. runc's message only points to those.
 func criuErrors() (text string) {
 	logs, _ := filepath.Glob(control.CRIUDir + "/*.log")
 	for _, path := range logs {

@@ -21,14 +21,14 @@ type server struct {
 	listener syscall.RawConn
 	report   *notify.Value[control.Report]
 	sending  sync.Mutex // held while the current connection still has a report to be sent
-	told     bool       // the last report has been sent; sending guards it
+	sentLast bool       // whether the last report has been sent; sending guards it
 }
 
-// connection is a worker's.
+// connection is one worker's connection to the control socket.
 type connection struct {
 	*os.File
 	commands *json.Decoder
-	fds      []int // those that have come with them, and have not been taken
+	fds      []int // the descriptors that have come with commands, and have not been taken
 }
 
 func newConnection(fd int) *connection {
@@ -37,6 +37,7 @@ func newConnection(fd int) *connection {
 	return c
 }
 
+// Read also keeps the descriptors that come with the bytes.
 func (c *connection) Read(p []byte) (n int, err error) {
 	raw, err := c.SyscallConn()
 	if err != nil {
@@ -82,7 +83,8 @@ func receiveFiles() (fds []int, conn *connection, err error) {
 	if err == nil {
 		conn = newConnection(control.SocketFD)
 		_, err = conn.Read(make([]byte, 1))
-		fds, conn.fds = conn.fds, nil
+		fds = conn.fds
+		conn.fds = nil
 	}
 	if err != nil || len(fds) != control.HandedFiles {
 		return nil, nil, errors.Join(errors.New("this program is for jobd to start, and it was given no job"), err)
@@ -101,16 +103,28 @@ func newServer(fd int, report *notify.Value[control.Report]) (*server, error) {
 func (s *server) accept() (*connection, error) {
 	var fd int
 	var err error
-	if waitErr := s.listener.Read(func(listener uintptr) bool {
+	waitErr := s.listener.Read(func(listener uintptr) bool {
 		fd, _, err = unix.Accept4(int(listener), unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 		return err != unix.EAGAIN
-	}); waitErr != nil {
+	})
+	if waitErr != nil {
 		return nil, waitErr
 	}
 	if err != nil {
 		return nil, os.NewSyscallError("accept", err)
 	}
 	return newConnection(fd), nil
+}
+
+// awaitWorker returns the next worker's connection.
+func (s *server) awaitWorker() *connection {
+	for {
+		conn, err := s.accept()
+		if err == nil {
+			return conn
+		}
+		time.Sleep(time.Second) // the host is out of descriptors or memory
+	}
 }
 
 // serve talks to one worker after another, for as long as the process lives.
@@ -130,21 +144,19 @@ func (s *server) serve(conn *connection, obey func(control.Command, control.Pipe
 		_ = conn.Close()
 		obey(control.Command{Hold: &control.Hold{Absent: true}}, control.Pipes{})
 
-		var err error
-		for conn, err = s.accept(); err != nil; conn, err = s.accept() {
-			time.Sleep(time.Second) // the host is out of descriptors or memory
-		}
+		conn = s.awaitWorker()
 	}
 }
 
-// send skips the reports that are outdated by the time the worker reads, so the job never waits.
+// send writes reports to one worker. It skips those that are outdated by the time the worker reads, so the job never waits.
 func (s *server) send(conn *os.File, gone <-chan struct{}) {
 	defer s.sending.Unlock()
-	for encoder := json.NewEncoder(conn); ; {
+	encoder := json.NewEncoder(conn)
+	for {
 		report, changed := s.report.Watch()
 		err := encoder.Encode(report)
 		if err != nil || report.Exit != nil {
-			s.told = err == nil
+			s.sentLast = err == nil
 			return
 		}
 		select {
@@ -159,5 +171,5 @@ func (s *server) send(conn *os.File, gone <-chan struct{}) {
 func (s *server) flush() bool {
 	s.sending.Lock()
 	defer s.sending.Unlock()
-	return s.told
+	return s.sentLast
 }

@@ -1,5 +1,8 @@
 // Package shim supervises one attempt. It owns the job's pipes, log, deadline and exit record, so
 // that the worker can crash or be replaced without the job noticing.
+//
+// A server talks to the worker, a spool copies output into the log, a feeder writes the job's stdin, and a supervisor
+// watches the processes. Only the launcher differs between runtimes.
 package shim
 
 import (
@@ -19,72 +22,80 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
+// shim holds the parts, which all publish what they know in report.
 type shim struct {
 	launch   control.Launch
 	launcher launcher
-	dir      *os.Root
+	dir      *os.Root // the attempt's
 	report   notify.Value[control.Report]
 	spool    *spool
 	results  *results // nil if the job's directory could not be opened
 	input    feeder
 	job      supervisor
-	began    int64      // when the job was let go
-	saving   sync.Mutex // held through a checkpoint, and for good after one that succeeds
+
+	began         int64      // when the job was allowed to run
+	checkpointing sync.Mutex // held through a checkpoint, and for good after one that succeeds
 }
 
 // Run supervises the attempt that this process was started for, to its end.
 func Run() error {
 	unix.Umask(0o022)
-	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)); err != nil {
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return err
 	}
 	s := &shim{job: newSupervisor()}
 	s.job.ignoreSignals()
 
-	// What encoding/json learns of these types, it need not learn while a job waits.
+	// A spare shim has time to fill encoding/json's caches now, before a job is waiting.
 	_, _ = json.Marshal([]any{control.Launch{}, control.Report{}}) //nolint:errchkjson // the result is not wanted
 
-	fds, first, err := receiveFiles()
+	server, err := s.receiveAttempt()
 	if err != nil {
 		return err
+	}
+	return s.finish(s.run(), server)
+}
+
+// receiveAttempt waits for the worker to hand over an attempt, and starts to serve the control socket.
+func (s *shim) receiveAttempt() (*server, error) {
+	fds, first, err := receiveFiles()
+	if err != nil {
+		return nil, err
 	}
 	s.dir, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(fds[control.HandedDir]))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	server, err := newServer(fds[control.HandedListener], &s.report)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := first.commands.Decode(&s.launch); err != nil {
-		return fmt.Errorf("read the launch message: %w", err)
+		return nil, fmt.Errorf("read the launch message: %w", err)
 	}
-	switch {
-	case s.launch.Container != nil:
-		s.launcher = &container{shim: s, config: s.launch.Container}
-	case s.launch.Remote != nil:
-		s.launcher = &remote{
-			shim:   s,
-			config: s.launch.Remote,
-			lock:   os.NewFile(uintptr(fds[control.HandedDir]), "lock"),
-		}
-	default:
-		s.launcher = process{s, s.launch.Process}
-	}
+
+	s.launcher = newLauncher(s, fds[control.HandedDir])
 	s.report.Set(control.Report{Version: control.Version, Addresses: s.launch.Addresses})
 	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
 	s.input.report = &s.report
 	s.input.terminal = s.launch.Terminal != nil
 	s.input.size = s.launch.Terminal
 	if s.launch.Lease > 0 {
-		s.job.renew(s.launch.Lease, s.launch.BootLease)
+		s.job.lease.renew(s.launch.Lease, s.launch.BootLease)
 	}
 	go server.serve(first, s.obey)
+	return server, nil
+}
 
-	// The record is written before the worker is told, and synced after, since the worker stores the
-	// result durably itself. Once it has been told, only readers of the output need the record.
-	final := s.run()
-	err = control.WriteRecord(s.dir, final)
+// finish stores the last report, and tells the worker.
+//
+// The record is written before the worker is told, and synced after, since the worker stores the result durably
+// itself. Once the worker has been told, only readers of the output need the record.
+func (s *shim) finish(final control.Report, server *server) error {
+	err := control.WriteRecord(s.dir, final)
 	s.report.Set(final)
 	err = errors.Join(err, s.spool.sync())
 	if final.Output.End > 0 || !server.flush() {
@@ -94,12 +105,13 @@ func Run() error {
 	return err
 }
 
+// obey acts on a command from the worker. It never blocks for long.
 func (s *shim) obey(command control.Command, files control.Pipes) {
 	if command.Stop != nil {
 		s.job.requestStop(*command.Stop)
 	}
 	if command.Lease > 0 {
-		s.job.renew(command.Lease, command.BootLease)
+		s.job.lease.renew(command.Lease, command.BootLease)
 	}
 	if command.Hold != nil {
 		s.spool.hold(*command.Hold)
@@ -114,46 +126,33 @@ func (s *shim) obey(command control.Command, files control.Pipes) {
 		go s.launcher.exec(files)
 	}
 	if command.Checkpoint != "" {
-		go s.checkpoint(command.Checkpoint)
+		go s.runCheckpoint(command.Checkpoint)
 	}
 }
 
-// checkpoint is not for the goroutine that obeys, since a stop must get through meanwhile.
-func (s *shim) checkpoint(try string) {
-	s.saving.Lock()
-	err := s.launcher.save()
-	if err != nil {
-		defer s.saving.Unlock()
-		s.report.Update(func(r *control.Report) { r.Unsaved = control.Unsaved{Try: try, Message: err.Error()} })
-	} else {
+// runCheckpoint needs a goroutine of its own, since a stop must get through meanwhile.
+func (s *shim) runCheckpoint(try string) {
+	s.checkpointing.Lock()
+	err := s.launcher.checkpoint()
+	if err == nil {
 		s.job.requestStop(control.Stop{Cause: control.Checkpointed})
+		return
 	}
+	s.report.Update(func(r *control.Report) { r.Unsaved = control.Unsaved{Try: try, Message: err.Error()} })
+	s.checkpointing.Unlock()
 }
 
-// run runs the job and returns its last report.
+// run runs the job, and returns its last report.
 func (s *shim) run() control.Report {
 	exit := control.Exit{StartError: control.NewStartError(s.prepare())}
-	if s.job.expired() {
-		s.report.Update(func(r *control.Report) { r.Stopping = control.Expired })
+	if s.job.lease.expired() {
+		s.reportStopping(control.Expired)
 	} else if exit.StartError == nil {
-		// An exec can be slow, under an I/O limit for one, so stops and the deadline are served already.
-		ended := make(chan control.Exit)
-		go func() {
-			ended <- s.job.wait(&s.launch, func(cause control.Cause) {
-				s.report.Update(func(r *control.Report) { r.Stopping = cause })
-			})
-		}()
-		pid, err := s.start()
-		s.job.started <- pid
-		exit = <-ended
-		if err != nil && exit.Signal == 0 { // or else a kill is why it failed
-			exit.StartError = control.NewStartError(err)
-		} else if c := s.launch.Container; err != nil && c != nil && c.Restore != nil { // it runs before the runtime returns
-			s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
-		}
+		exit = s.startAndWait()
 	}
 	close(s.job.ended)
 	s.spool.drain()
+
 	report := s.report.Get()
 	s.launcher.conclude(&exit, report.Stopping != "")
 	exit.At = time.Now().UnixNano()
@@ -167,7 +166,36 @@ func (s *shim) run() control.Report {
 	return report
 }
 
-// syncResults comes before the exit record: after a power cut, no result may point to truncated files.
+// startAndWait starts the job, and returns once all its processes are gone.
+func (s *shim) startAndWait() control.Exit {
+	// Starting can be slow, as under an I/O limit, so the supervisor already serves stops and the timeout.
+	ended := make(chan control.Exit)
+	go func() { ended <- s.job.wait(&s.launch, s.launcher, s.reportStopping) }()
+	pid, err := s.start()
+	s.job.started <- pid
+	exit := <-ended
+
+	killedWhileStarting := exit.Signal != 0
+	switch {
+	case err == nil:
+	case !killedWhileStarting:
+		exit.StartError = control.NewStartError(err)
+	case s.launcher.traits().runsWhileStarting:
+		s.reportStarted()
+	}
+	return exit
+}
+
+func (s *shim) reportStarted() {
+	s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
+}
+
+func (s *shim) reportStopping(cause control.Cause) {
+	s.report.Update(func(r *control.Report) { r.Stopping = cause })
+}
+
+// syncResults syncs the job's files before the exit record is written: after a power cut, no result may point to
+// truncated files.
 func (s *shim) syncResults(exit *control.Exit) {
 	err := s.results.sync(func() {
 		if s.job.group != nil { // no stop could cut a throttled sync short
@@ -211,11 +239,11 @@ func (s *shim) start() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
+	s.reportStarted()
 	return pid, nil
 }
 
-// openStdio returns the job's ends.
+// openStdio makes the job's streams, and returns the job's ends of them.
 func (s *shim) openStdio() (stdio sandbox.Stdio, err error) {
 	if s.launch.Terminal != nil {
 		return s.launcher.terminal()

@@ -13,7 +13,7 @@ import (
 // a round trip between threads for each signal, and all of them would be a fifth of a short job's cost.
 const signalDelay = 50 * time.Millisecond
 
-// ignoreSignals covers that time. Children are reaped from the start.
+// ignoreSignals covers the time before [supervisor.takeSignals]. Children are reaped from the start.
 func (s *supervisor) ignoreSignals() {
 	sandbox.IgnoreSignals()
 	signal.Notify(s.children, unix.SIGCHLD)

@@ -26,12 +26,12 @@ const (
 
 // spool copies the job's pipes into its log.
 type spool struct {
-	log      ringlog.Log
-	limit    int64
-	patience time.Duration
-	report   *notify.Value[control.Report]
-	pipes    []*os.File
-	pumps    sync.WaitGroup
+	log         ringlog.Log
+	limit       int64
+	holdTimeout time.Duration // how long the job waits for a holding reader that is absent; 0 never holds
+	report      *notify.Value[control.Report]
+	pipes       []*os.File
+	pumps       sync.WaitGroup
 
 	mu        sync.Mutex // guards the rest
 	moved     sync.Cond  // signals a change of holding, heldAt or draining
@@ -43,20 +43,20 @@ type spool struct {
 	synced    int64
 	uncached  int64 // the offset before which the log has left the page cache
 	uncaching bool
-	failure   error       // of the disk, while it did
+	failure   error       // an error of the disk's while the log left the page cache
 	syncTimer *time.Timer // runs while there is output to sync
 }
 
 func newSpool(log ringlog.Log, launch *control.Launch, report *notify.Value[control.Report]) *spool {
 	s := &spool{
-		log:      log,
-		limit:    launch.OutputLimit,
-		patience: launch.HoldOutput,
-		report:   report,
-		writer:   log.NewWriter(launch.OutputLimit),
+		log:         log,
+		limit:       launch.OutputLimit,
+		holdTimeout: launch.HoldOutput,
+		report:      report,
+		writer:      log.NewWriter(launch.OutputLimit),
 	}
 	s.moved.L = &s.mu
-	if s.patience > 0 {
+	if s.holdTimeout > 0 {
 		s.holding = true
 		s.writer.KeepFrom(0)
 		s.hold(control.Hold{Absent: true})
@@ -79,14 +79,16 @@ func (s *spool) pipe(stream uint8) (*os.File, error) {
 	return os.NewFile(uintptr(ends[1]), "pipe"), nil
 }
 
+// pump copies one pipe into the log, until the pipe ends or [spool.drain] sets its deadline.
 func (s *spool) pump(pipe *os.File, fd int, stream uint8) {
 	buf := make([]byte, defaultPipe)
-	for source := io.Reader(pipe); ; {
+	var source io.Reader = pipe
+	for {
 		n, err := source.Read(buf)
 		s.append(stream, buf[:n])
 		if n == defaultPipe && len(buf) == defaultPipe {
 			buf = make([]byte, ringlog.MaxChunk)
-			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, ringlog.MaxChunk) // it works without
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, ringlog.MaxChunk) // a larger pipe is only faster
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			// The job is gone, but may have passed its pipe to a process outside. So take what is
@@ -116,6 +118,7 @@ func (s *spool) shrink(limit int64) {
 	s.report.Update(func(r *control.Report) { r.Output = s.writer.Extent() })
 }
 
+// append writes to the log. It blocks while a holding reader is too far behind, which in turn blocks the job.
 func (s *spool) append(stream uint8, data []byte) {
 	if len(data) == 0 {
 		return
@@ -144,6 +147,7 @@ func (s *spool) append(stream uint8, data []byte) {
 	}
 }
 
+// uncache drops old output from the page cache, in the background.
 func (s *spool) uncache(from, until int64) {
 	from, err := s.log.Uncache(from, until)
 	s.mu.Lock()
@@ -157,30 +161,34 @@ func (s *spool) uncache(from, until int64) {
 // of what it has not had, or because the disk is, and the ring must be emptied first.
 func (s *spool) mustWait() bool {
 	unread := s.writer.Extent().End - s.heldAt
-	return s.limit > 0 && unread >= s.limit || s.writer.Tight() && unread > 0
+	ringFull := s.limit > 0 && unread >= s.limit
+	diskFull := s.writer.Tight() && unread > 0
+	return ringFull || diskFull
 }
 
+// hold takes in where the holding reader is, or that it is absent.
 func (s *spool) hold(hold control.Hold) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.patience == 0:
+	case s.holdTimeout == 0:
 	case !hold.Absent:
 		if s.absence != nil {
 			s.absence.Stop()
 			s.absence = nil
 		}
-		if hold.Offset != nil { // one who comes back is waited for again
+		if hold.Offset != nil { // a reader that comes back is waited for again
 			s.holding = true
 			s.heldAt = *hold.Offset
 			s.writer.KeepFrom(s.heldAt - inFlight)
 			s.moved.Broadcast()
 		}
 	case s.absence == nil:
-		s.absence = time.AfterFunc(s.patience, s.release)
+		s.absence = time.AfterFunc(s.holdTimeout, s.release)
 	}
 }
 
+// release gives up on a holding reader that has been absent for too long.
 func (s *spool) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,11 +1,7 @@
 package shim
 
 import (
-	"errors"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,36 +18,33 @@ const (
 	lastOOMCheck  = 10 * time.Second
 )
 
+// killPeriod is how often a job is killed again while its main process is still starting.
 const killPeriod = 100 * time.Millisecond
 
-// supervisor owns the job's processes. Only its channels, and others, are for other goroutines.
+// supervisor watches the job's processes until all are gone, and ends them at a stop, a timeout, the end of the lease
+// or an OOM kill. It knows the runtime only as a [controller].
 type supervisor struct {
+	processes
+
+	// Other goroutines may use these.
 	signals  chan os.Signal
-	children chan os.Signal // apart from signals, so that a flood of those cannot crowd it out
+	children chan os.Signal // apart from signals, so that a flood of those cannot crowd SIGCHLD out
 	stops    chan control.Stop
-	started  chan int // gets main, or 0 if there will be none
-	ended    chan struct{}
-	others   children
-	lease
+	started  chan int      // gets the main process's pid, or 0 if there will be none
+	ended    chan struct{} // closed once no more stops are taken
+	lease    lease
 
-	// relay is set if main stands for a job on another machine. It is then told of stops, and never signalled.
-	relay func(control.RemoteOrder)
+	// The rest belongs to the goroutine that calls wait.
+	runtime    controller
+	onStopping func(control.Cause)
+	oom        *cgroup.OOMWatch // nil without cgroups
+	memory     memoryWatch
 
-	// linger is set, before main is, if main's leftover processes are the shim's to wait for.
-	linger    *leftover.Config
-	leftovers *leftover.Watch  // set once that wait has begun
-	look      <-chan time.Time // its next step; nil once it is over
+	killAt  time.Time // set once there is a stop
+	killDue <-chan time.Time
 
-	contained bool             // main stands for a container, and passes signals on to all in that
-	finishing func() bool      // whether the job that main stands for has ended
-	killed    bool             // all processes were, before main had ended
-	group     *cgroup.Group    // nil without cgroups
-	oom       *cgroup.OOMWatch // likewise
-	memory    memoryWatch
-	main      int
-	status    *unix.WaitStatus // set once main is reaped
-	killAt    time.Time        // set once there is a stop
-	kill      <-chan time.Time
+	leftovers    *leftover.Watch  // set once the wait for leftover processes has begun
+	leftoversDue <-chan time.Time // that wait's next step; nil once it is over
 }
 
 func newSupervisor() supervisor {
@@ -65,6 +58,7 @@ func newSupervisor() supervisor {
 	}
 }
 
+// open opens the job's cgroup, if it has one.
 func (s *supervisor) open(paths *cgroup.Paths) (err error) {
 	if paths == nil {
 		return nil
@@ -77,6 +71,7 @@ func (s *supervisor) open(paths *cgroup.Paths) (err error) {
 	return err
 }
 
+// requestStop is for other goroutines.
 func (s *supervisor) requestStop(stop control.Stop) {
 	select {
 	case s.stops <- stop:
@@ -84,224 +79,178 @@ func (s *supervisor) requestStop(stop control.Stop) {
 	}
 }
 
-// wait returns once all of the job's processes are gone. It calls stopping, once, if the job is
-// told to end before they are.
-func (s *supervisor) wait(launch *control.Launch, stopping func(control.Cause)) control.Exit {
-	var timeout, checkOOM <-chan time.Time
+// wait returns once all of the job's processes are gone. It calls onStopping, once, if the job is told to end before
+// they are.
+func (s *supervisor) wait(launch *control.Launch, runtime controller, onStopping func(control.Cause)) control.Exit {
+	s.runtime = runtime
+	s.onStopping = onStopping
+
+	// A nil channel is never ready, so each of these is off until it is set.
+	var timeout, oomDue <-chan time.Time
+	var oomAlarm <-chan struct{}
+	var children, signals chan os.Signal
 	var oomDelay time.Duration
-	var alarm <-chan struct{}
-	var children, signals chan os.Signal // these wait until main is known
-	if launch.Timeout > 0 && s.relay == nil {
+	if launch.Timeout > 0 && !runtime.traits().slowStart {
 		timeout = time.After(launch.Timeout)
 	}
-	if s.oom != nil {
-		alarm = s.oom.Alarm
-	}
 	if s.group != nil {
+		oomAlarm = s.oom.Alarm
 		s.memory.start()
 	}
+
 	for s.status == nil || s.lingering() {
 		select {
-		case <-s.memory.due:
-			s.memory.read(s.group)
 		case s.main = <-s.started:
 			if s.main == 0 {
 				return s.abandon()
 			}
 			children = s.children
 			signals = s.signals
-			if launch.Timeout > 0 && s.relay != nil { // sending its files does not count
+			if launch.Timeout > 0 && timeout == nil {
 				timeout = time.After(launch.Timeout)
 			}
 			time.AfterFunc(signalDelay, s.takeSignals)
-			s.press()
+			s.applyStop()
 		case <-children:
 			anyLeft := s.reap(unix.WNOHANG)
-			if !anyLeft && s.look != nil {
+			if !anyLeft && s.leftoversDue != nil {
 				s.stepLeftovers() // which finds them gone
 			}
-		case <-s.look:
+		case <-s.leftoversDue:
 			s.stepLeftovers()
+		case <-s.memory.due:
+			s.memory.read(s.group)
 		case signal := <-signals:
 			s.forward(signal.(unix.Signal))
 		case request := <-s.stops:
-			s.stop(request, stopping)
+			s.stop(request)
 		case <-timeout:
-			s.stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace}, stopping)
-		case <-s.over:
-			s.stop(control.Stop{Cause: control.Expired}, stopping)
-		case <-s.kill:
-			s.killAll()
-			if s.main == 0 { // a runtime may be forked after it, and then hang
-				s.kill = time.After(killPeriod)
+			s.stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace})
+		case <-s.lease.over:
+			s.stop(control.Stop{Cause: control.Expired})
+		case <-s.killDue:
+			s.kill()
+			if s.main == 0 { // a runtime may be forked after this kill, and then hang
+				s.killDue = time.After(killPeriod)
 			}
-		case <-alarm:
+		case <-oomAlarm:
 			oomDelay = firstOOMCheck
-			checkOOM = time.After(firstOOMCheck)
-		case <-checkOOM:
+			oomDue = time.After(oomDelay)
+		case <-oomDue:
 			oomDelay *= 2
 			if s.oom.Killed() {
-				s.killAll()
+				s.kill()
 			} else if oomDelay < lastOOMCheck {
-				checkOOM = time.After(oomDelay)
+				oomDue = time.After(oomDelay)
 			}
 		}
 	}
-	s.killRest()
+	s.killRest(runtime.traits().outsideCgroup)
 	return s.exit()
 }
 
+func (s *supervisor) oomKilled() bool { return s.oom != nil && s.oom.Killed() }
+
 // lingering reports whether processes that the main one has left are being waited for. Its first call begins that wait.
 func (s *supervisor) lingering() bool {
-	if s.leftovers != nil || s.linger == nil || s.killed {
-		return s.look != nil
+	if s.leftovers != nil || s.killed {
+		return s.leftoversDue != nil
 	}
-	anyLeft := s.reap(unix.WNOHANG)
-	if !anyLeft || s.oom != nil && s.oom.Killed() {
+	config := s.runtime.leftovers()
+	if config == nil {
 		return false
 	}
-	s.leftovers = leftover.NewWatch(*s.linger)
+	anyLeft := s.reap(unix.WNOHANG)
+	if !anyLeft || s.oomKilled() {
+		return false
+	}
+	s.leftovers = leftover.NewWatch(*config)
 	if !s.killAt.IsZero() {
 		s.leftovers.Terminate()
 	}
 	s.stepLeftovers()
-	return s.look != nil
+	return s.leftoversDue != nil
 }
 
 func (s *supervisor) stepLeftovers() {
-	s.look = nil
+	s.leftoversDue = nil
 	if pause, waiting := s.leftovers.Step(); waiting {
-		s.look = time.After(pause)
+		s.leftoversDue = time.After(pause)
 	}
 }
 
 // endedByItself reports whether a stop comes too late.
 func (s *supervisor) endedByItself() bool {
-	left := s.reap(unix.WNOHANG)
+	anyLeft := s.reap(unix.WNOHANG)
 	if s.status != nil {
-		return !left || !s.lingering()
+		return !anyLeft || !s.lingering()
 	}
-	return s.finishing != nil && s.finishing()
+	return s.runtime.finishing()
 }
 
-func (s *supervisor) stop(request control.Stop, stopping func(control.Cause)) {
+// stop takes in a request. Of several, the first cause and the earliest deadline hold.
+func (s *supervisor) stop(request control.Stop) {
 	if s.main != 0 && s.endedByItself() {
 		return
 	}
 	first := s.killAt.IsZero()
-	at := time.Now().Add(request.Grace)
-	if first || at.Before(s.killAt) {
-		s.killAt = at
-		s.kill = time.After(request.Grace)
+	deadline := time.Now().Add(request.Grace)
+	if first || deadline.Before(s.killAt) {
+		s.killAt = deadline
+		s.killDue = time.After(request.Grace)
 	}
-	if first {
-		stopping(request.Cause)
-		if s.leftovers != nil {
-			s.leftovers.Terminate()
-		}
-		s.press()
+	if !first {
+		return
 	}
+	s.onStopping(request.Cause)
+	if s.leftovers != nil {
+		s.leftovers.Terminate()
+	}
+	s.applyStop()
 }
 
-// press sends the signal that a stop calls for by now, if there is a stop and a process.
-func (s *supervisor) press() {
+// applyStop does what a stop calls for by now, if there is one. A job that is still starting is killed by killDue.
+func (s *supervisor) applyStop() {
 	switch {
-	case s.killAt.IsZero() || s.main == 0 && s.relay == nil:
-	case time.Now().Before(s.killAt) && s.relay != nil:
-		s.relay(control.Terminate)
-	case time.Now().Before(s.killAt) && s.contained:
-		_ = unix.Kill(s.main, unix.SIGTERM)
+	case s.killAt.IsZero():
 	case time.Now().Before(s.killAt):
-		s.signalAll(unix.SIGTERM)
-		s.signalAll(unix.SIGCONT)
-	default:
-		s.killAll()
+		s.runtime.terminate(&s.processes)
+	case s.main != 0:
+		s.kill()
 	}
 }
 
-// killRest kills and reaps whatever is left. Orphans come to the shim, so that is every process.
-func (s *supervisor) killRest() {
-	s.relay = nil
-	s.others.close(s.killAll)
-	for left := s.reap(unix.WNOHANG); left; left = s.reap(0) {
-		s.killAll()
+func (s *supervisor) kill() {
+	if s.runtime.kill() {
+		return
 	}
-}
-
-// reap collects the children that have ended, and reports whether any are left. Without WNOHANG it
-// first waits for one.
-func (s *supervisor) reap(options int) (left bool) {
-	for {
-		var status unix.WaitStatus
-		pid, err := unix.Wait4(-1, &status, options|unix.WALL, nil)
-		switch {
-		case errors.Is(err, unix.EINTR):
-			continue
-		case err != nil || pid == 0:
-			return err == nil
-		case pid == s.main && s.status == nil:
-			s.status = &status
-		default:
-			s.others.ended(pid, status)
-		}
-		options = unix.WNOHANG
-	}
+	s.leftoversDue = nil
+	s.killAll(s.runtime.traits().outsideCgroup)
 }
 
 // forward passes on a signal that was sent to the shim, unless the shim itself caused it.
 func (s *supervisor) forward(signal unix.Signal) {
-	if s.status != nil { // its pid may be another's by now
+	if s.status != nil { // the main process's pid may be another's by now
 		return
 	}
-	if signal != unix.SIGCHLD && signal != unix.SIGURG && signal != unix.SIGPIPE && s.relay == nil && (!s.contained || signal == unix.SIGTERM) {
+	shimsOwn := signal == unix.SIGCHLD || signal == unix.SIGURG || signal == unix.SIGPIPE
+	if !shimsOwn && s.runtime.forwards(signal) {
 		_ = unix.Kill(s.main, signal)
 	}
 }
 
-// signalAll signals the whole pid namespace if the shim has one, or else the job's process group.
-func (s *supervisor) signalAll(signal unix.Signal) {
-	if os.Getpid() == 1 {
-		_ = unix.Kill(-1, signal)
-	} else if s.main > 0 && s.status == nil {
-		_ = unix.Kill(-s.main, signal)
-	}
-}
-
-func (s *supervisor) killAll() {
-	if s.relay != nil {
-		s.relay(control.Kill)
-		return
-	}
-	s.killed = s.killed || s.status == nil
-	s.look = nil
-	if s.group != nil && s.group.Kill() == nil && !s.contained { // a runtime's commands are outside it
-		return
-	}
-	s.signalAll(unix.SIGKILL)
-	// With neither a cgroup nor a namespace, a process that left the group is reached once its
-	// parents have died and it has become the shim's child.
-	lists, _ := filepath.Glob("/proc/self/task/*/children")
-	for _, list := range lists {
-		children, _ := os.ReadFile(list)
-		for child := range strings.FieldsSeq(string(children)) {
-			if pid, err := strconv.Atoi(child); err == nil {
-				_ = unix.Kill(pid, unix.SIGKILL)
-			}
-		}
-	}
-}
-
-// abandon ends a job that did not start. That has an exit only if a kill was the cause.
+// abandon ends a job that did not start. Such a job has an exit only if a kill was the cause.
 func (s *supervisor) abandon() control.Exit {
 	killed := s.killed
-	s.killRest()
-	if !killed && (s.oom == nil || !s.oom.Killed()) {
+	s.killRest(s.runtime.traits().outsideCgroup)
+	if !killed && !s.oomKilled() {
 		return control.Exit{}
 	}
 	s.status = new(unix.WaitStatus(unix.SIGKILL))
 	return s.exit()
 }
 
+// exit returns how the main process ended, with what the job consumed.
 func (s *supervisor) exit() control.Exit {
 	exit := control.NewExit(*s.status)
 	if s.leftovers != nil {

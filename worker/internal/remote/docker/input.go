@@ -1,0 +1,64 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/moby/moby/client"
+)
+
+var errInput = errors.New("the link to its engine broke, and some of its input may not have arrived")
+
+// feed sends the job's input, and returns once the job has had all that it read. The engine acknowledges no input, and
+// takes a broken connection for its end. But it closes a sound connection only when the job is over.
+func (h *handle) feed(ctx context.Context) error {
+	var attached client.ContainerAttachResult
+	if err := h.do(ctx, func() (err error) {
+		attached, err = h.api.ContainerAttach(ctx, h.id, client.ContainerAttachOptions{Stream: true, Stdin: true})
+		_, unsent := errors.AsType[dialError](err)
+		if broken(err) && !unsent {
+			return errInput
+		}
+		if err != nil && !unsent {
+			return fmt.Errorf("its input could not be sent: %w", err)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	defer attached.Close()
+	defer context.AfterFunc(ctx, attached.Close)()
+	closed := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(io.Discard, attached.Reader)
+		closed <- err
+	}()
+	running, err := h.running(ctx)
+	if err != nil {
+		return err
+	}
+	if !running { // the engine keeps an attachment to a job that was already over
+		if len(closed) > 0 && <-closed != nil {
+			return errInput
+		}
+		return nil
+	}
+	var whole atomic.Bool
+	go func() { // it ends with the input, or the process
+		defer h.spec.In.Close()
+		if _, err := io.Copy(attached.Conn, h.spec.In); err == nil {
+			whole.Store(true)
+			_ = attached.CloseWrite() // if that fails, so does the read
+		}
+	}()
+	if <-closed != nil {
+		return errInput
+	}
+	if running, err := h.running(ctx); err != nil || !running || whole.Load() {
+		return err
+	}
+	return errInput
+}

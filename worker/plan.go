@@ -1,0 +1,117 @@
+package worker
+
+import (
+	"maps"
+	"runtime"
+	"strconv"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/driver"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// newPlan describes the job to its runtime, and has the runtime complete the plan.
+func (l *launcher) newPlan() (*driver.Plan, error) {
+	spec := &l.spec
+	plan := &driver.Plan{
+		Job:         l.sandboxConfig(),
+		Home:        l.account.home,
+		Name:        l.id.String(),
+		Dir:         l.home,
+		CPUs:        spec.Limits.CPUs,
+		MemoryBytes: spec.Limits.MemoryBytes,
+		Pids:        spec.Limits.Pids,
+		GPUs:        !spec.GPUs.empty(),
+		Restore:     l.checkpoint != nil,
+		ShowsLimits: l.manifest.ShowsLimits,
+		Launch:      l.launchMessage(),
+	}
+	plan.Shim.Setsid = true // so that a terminal's signals to the worker miss the shim
+	if spec.Image != nil {
+		plan.Layers = spec.Image.Layers
+	}
+	// Of the variables, the job's own outrank those of its image and devices.
+	plan.Hooks = spec.addImageAndDevices(&plan.Job)
+	l.addVariables(plan.Job.Env)
+
+	if l.manifest.Can.Remote {
+		remote, err := l.planRemote(plan)
+		if err != nil {
+			return nil, err
+		}
+		plan.Launch.Remote = remote
+	}
+	prepare := driver.Open(spec.Runtime)
+	return plan, prepare(plan)
+}
+
+func (l *launcher) sandboxConfig() sandbox.Config {
+	w := l.worker
+	spec := &l.spec
+	isolated := w.host.Isolation == nil
+	command := spec.command()
+	config := sandbox.Config{
+		Program: command[0],
+		Args:    command[1:],
+		WorkDir: spec.WorkDir,
+		Account: l.account.ids,
+		Allow:   spec.Allow,
+		Linger:  stretchLinger(w.linger, spec.lowestCPULimit(w.totals)),
+		Env: map[string]string{
+			"PATH":        control.SystemPath,
+			"LANG":        "C.UTF-8",
+			"JOB_ID":      l.id.Job,
+			"JOB_ATTEMPT": strconv.Itoa(l.id.Attempt),
+		},
+		Isolated:       isolated,
+		Dir:            l.manifest.jobDir(l.home),
+		Inputs:         spec.Inputs,
+		Hidden:         w.hidden,
+		PrivateTmp:     isolated && spec.Tmp != Shared,
+		PrivateNetwork: isolated && spec.Network != Shared,
+		Bridged:        spec.Network == Bridged,
+	}
+	if l.manifest.Cgroup != nil && l.manifest.ShowsLimits {
+		config.ListedCgroups = w.cgroups.Listed
+	}
+	return config
+}
+
+// addVariables adds the spec's variables to env, and then the defaults that are still missing.
+func (l *launcher) addVariables(env map[string]string) {
+	spec := &l.spec
+	if spec.Terminal != nil {
+		env["TERM"] = sandbox.TerminalType
+	}
+	if len(spec.Inputs) > 0 {
+		env["JOB_INPUTS"] = sandbox.InputsDir
+	}
+	spec.copyVariables(env)
+	sandbox.AddDefaults(env, l.account.name, spec.Limits.CPUs, runtime.NumCPU())
+}
+
+// copyVariables adds [Spec.Env] and [Spec.Vars] to env.
+func (s *Spec) copyVariables(env map[string]string) {
+	maps.Copy(env, s.Env)
+	for name, value := range s.Vars {
+		env["JOB_"+name] = value
+	}
+}
+
+// launchMessage returns the part of the shim's first message that is the same in every runtime.
+func (l *launcher) launchMessage() control.Launch {
+	spec := &l.spec
+	return control.Launch{
+		Version:     control.Version,
+		Cgroup:      l.manifest.Cgroup,
+		Timeout:     spec.Timeout,
+		Grace:       DefaultGrace,
+		Lease:       leaseOn(control.Uptime, spec.Lease),
+		BootLease:   leaseOn(control.BootTime, spec.Lease),
+		OutputLimit: spec.Limits.OutputBytes,
+		MergeStderr: spec.MergeStderr,
+		HoldOutput:  spec.HoldOutput,
+		Stdin:       spec.Stdin,
+		Terminal:    (*control.Size)(spec.Terminal),
+	}
+}
