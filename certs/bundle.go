@@ -33,7 +33,7 @@ type Bundle struct {
 	// CA holds, in PEM, the authorities that the other side's certificate may come from.
 	CA []byte
 	// Address is the server's HOST:PORT, if the bundle is a client's and says so. Those of a cluster's
-	// nodes are apart by commas or white space.
+	// nodes are separated by commas or white space.
 	Address string
 }
 
@@ -61,10 +61,15 @@ type Files struct {
 
 // Load reads a bundle.
 func (f Files) Load() (b Bundle, err error) {
-	for _, file := range []struct {
+	files := []struct {
 		path, name string
 		into       *[]byte
-	}{{f.Cert, certName, &b.Cert}, {f.Key, keyName, &b.Key}, {f.CA, caName, &b.CA}} {
+	}{
+		{f.Cert, certName, &b.Cert},
+		{f.Key, keyName, &b.Key},
+		{f.CA, caName, &b.CA},
+	}
+	for _, file := range files {
 		*file.into, err = readText(cmp.Or(file.path, filepath.Join(f.Dir, file.name)))
 		if err != nil {
 			return Bundle{}, err
@@ -80,6 +85,7 @@ func (f Files) Load() (b Bundle, err error) {
 	return b, nil
 }
 
+// readText returns a file as UTF-8, without any byte-order mark.
 func readText(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -109,6 +115,7 @@ func (p Pair) Save(certPath, keyPath string) error {
 	return writeFile(certPath, p.Cert, 0o644)
 }
 
+// writeFile replaces a file in one step, unless it already has the data.
 func writeFile(path string, data []byte, mode fs.FileMode) error {
 	old, err := os.ReadFile(path)
 	if err == nil && bytes.Equal(old, data) {

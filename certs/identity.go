@@ -43,8 +43,10 @@ var nodeURI = url.URL{Scheme: "jobd", Host: "node"}
 // IsNode reports whether a verified certificate is that of a cluster's node, and so no user's: it has the
 // URI jobd://node, and is marked for both a server's and a client's use.
 func IsNode(cert *x509.Certificate) bool {
-	return slices.ContainsFunc(cert.URIs, func(uri *url.URL) bool { return uri.String() == nodeURI.String() }) &&
-		slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageServerAuth) && slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+	hasURI := slices.ContainsFunc(cert.URIs, func(uri *url.URL) bool { return uri.String() == nodeURI.String() })
+	serves := slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	calls := slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+	return hasURI && serves && calls
 }
 
 // principalName reads the one kind of "otherName" that we know, since crypto/x509 reads none.
@@ -79,7 +81,9 @@ func principalName(cert *x509.Certificate) (name string, found bool, err error) 
 // CheckName says why a text cannot be a user's name.
 func CheckName(name string) error {
 	unprintable := strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
-	if name == "" || len(name) > maxName || unprintable || !utf8.ValidString(name) || name != strings.TrimSpace(name) {
+	fits := name != "" && len(name) <= maxName
+	isPlainText := utf8.ValidString(name) && !unprintable && name == strings.TrimSpace(name)
+	if !fits || !isPlainText {
 		return fmt.Errorf("%.60q cannot be a user's name, which is 1 to %d bytes of printable text with no space at either end", name, maxName)
 	}
 	return nil

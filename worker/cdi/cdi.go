@@ -34,7 +34,7 @@ func Open(specDirs ...string) *Registry {
 }
 
 func (r *Registry) read() *specs.Cache {
-	cache, _ := specs.NewCache(specs.WithSpecDirs(r.dirs...), specs.WithAutoRefresh(false)) // it keeps its errors
+	cache, _ := specs.NewCache(specs.WithSpecDirs(r.dirs...), specs.WithAutoRefresh(false)) // the cache keeps its errors; see Problems
 	return cache
 }
 
@@ -82,7 +82,9 @@ func (r *Registry) Resolve(names ...string) (worker.Devices, error) {
 func (r *Registry) GPUs() []string {
 	gpus := slices.DeleteFunc(r.read().ListDevices(), func(device string) bool {
 		class, name, _ := strings.Cut(device, "=")
-		return class != "nvidia.com/gpu" && class != "amd.com/gpu" || strings.Trim(name, "0123456789") != ""
+		isGPU := class == "nvidia.com/gpu" || class == "amd.com/gpu"
+		isNumbered := strings.Trim(name, "0123456789") == ""
+		return !isGPU || !isNumbered
 	})
 	slices.SortFunc(gpus, func(a, b string) int {
 		classA, _, _ := strings.Cut(a, "=")
@@ -95,7 +97,7 @@ func (r *Registry) GPUs() []string {
 // Problems tells of the spec files that do not load, in a line each.
 func (r *Registry) Problems() (problems []string) {
 	for _, dir := range r.dirs {
-		// The library passes over these in silence.
+		// The library says nothing of a directory that it cannot read.
 		_, err := os.ReadDir(dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			problems = append(problems, err.Error())

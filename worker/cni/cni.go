@@ -44,10 +44,11 @@ type Config struct {
 	Interface string
 }
 
+// bridge implements [worker.Bridge].
 type bridge struct {
 	config  Config
 	network *libcni.NetworkConfigList
-	text    []byte     // the network's
+	text    []byte     // the network's configuration list, as JSON
 	claims  sync.Mutex // held while the built-in network's bridge is made
 }
 

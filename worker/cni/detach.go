@@ -28,7 +28,8 @@ func (b *bridge) Detach(ctx context.Context, id worker.ID) error {
 	return b.removeRecord(id)
 }
 
-// undo can be repeated. The address is released last, so that no other job gets it while it is in use.
+// undo takes an attachment down, and can be repeated. The address is released last, so that no other job gets it while
+// it is in use.
 func (r *record) undo(ctx context.Context) error {
 	network, err := parseNetwork(r.Network)
 	if err != nil {
@@ -46,12 +47,13 @@ func (r *record) undo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A plugin that rejects its settings does so each time, and has done nothing.
 	err = plugins.Remove(ctx, r.Container, "")
-	if err != nil && (r.Refusal == "" || refusal(err) != r.Refusal) {
-		return err
+	// A plugin that rejects its settings does so each time, and has done nothing that needs undoing.
+	refusedAgain := r.Refusal != "" && refusal(err) == r.Refusal
+	if refusedAgain {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // refusal returns what a plugin said, if that is what an error holds.
@@ -89,13 +91,13 @@ func unmasquerade(ctx context.Context, network, container string) error {
 }
 
 func run(ctx context.Context, input, program string, args ...string) (string, error) {
-	var complaints bytes.Buffer
+	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
 	command.Stdin = strings.NewReader(input)
-	command.Stderr = &complaints
+	command.Stderr = &stderr
 	output, err := command.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w: %.300s", program, err, bytes.TrimSpace(complaints.Bytes()))
+		return "", fmt.Errorf("%s: %w: %.300s", program, err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return string(output), nil
 }

@@ -17,8 +17,8 @@ import (
 // ourBridges begins the hardware address of each built-in bridge. The rest tells whose it is.
 var ourBridges = []byte{0x02, 'j', 'd'}
 
-// claimInterface makes the built-in network's bridge. The plugin would take any of that name, and then
-// two workers could give out the same addresses. One that another worker or subnet left idle makes way.
+// claimInterface makes the built-in network's bridge. The plugin would take any bridge of that name, and then two
+// workers could give out the same addresses. A bridge that another worker or subnet left idle is removed.
 func (b *bridge) claimInterface() error {
 	if !b.config.builtIn() {
 		return nil
@@ -33,11 +33,11 @@ func (b *bridge) claimInterface() error {
 	if err == nil && bytes.Equal(link.Attrs().HardwareAddr, ours.HardwareAddr) {
 		return nil
 	}
-	links, err := whole(netlink.LinkList)
+	links, err := listWhole(netlink.LinkList)
 	if err != nil {
 		return err
 	}
-	assigned, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	assigned, err := listWhole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
 	if err != nil {
 		return err
 	}
@@ -65,8 +65,8 @@ func (b *bridge) claimInterface() error {
 	return nil
 }
 
-// whole repeats a listing that changes have disturbed.
-func whole[T any](list func() ([]T, error)) (all []T, err error) {
+// listWhole repeats a netlink listing until no change has interrupted it.
+func listWhole[T any](list func() ([]T, error)) (all []T, err error) {
 	for range 100 {
 		all, err = list()
 		if !errors.Is(err, netlink.ErrDumpInterrupted) {
@@ -117,12 +117,12 @@ func isolate(ports []string) error {
 	return nil
 }
 
-// removePorts does not leave them to die with their namespace, which a closing connection can keep for
-// minutes.
+// removePorts deletes the host's ends of the veth pairs. Left alone they would last as long as their namespace, which a
+// closing connection can keep for minutes.
 func (r *record) removePorts() error {
 	names := r.Ports
 	if names == nil {
-		links, err := whole(netlink.LinkList)
+		links, err := listWhole(netlink.LinkList)
 		if err != nil {
 			return err
 		}

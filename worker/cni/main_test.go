@@ -87,7 +87,7 @@ var natRule = regexp.MustCompile(`(?m)^.*CNI-.*$`)
 
 // traces lists all that the host has for attachments.
 func (h host) traces() (all []string) {
-	for _, link := range must(whole(netlink.LinkList)) {
+	for _, link := range must(listWhole(netlink.LinkList)) {
 		if link.Type() == "veth" && link.Attrs().Name != "uplink" {
 			all = append(all, link.Attrs().Name)
 		}

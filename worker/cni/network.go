@@ -25,7 +25,8 @@ func (c *Config) network() ([]byte, error) {
 	}
 	c.Subnet = cmp.Or(c.Subnet, netip.MustParsePrefix("10.89.64.0/20"))
 	c.Interface = cmp.Or(c.Interface, "jobd0")
-	if !c.Subnet.IsValid() || !c.Subnet.Addr().Is4() || !c.Subnet.Addr().IsGlobalUnicast() || c.Subnet.Bits() > 30 {
+	unicastV4 := c.Subnet.IsValid() && c.Subnet.Addr().Is4() && c.Subnet.Addr().IsGlobalUnicast()
+	if !unicastV4 || c.Subnet.Bits() > 30 {
 		return nil, fmt.Errorf("the bridge's subnet %s must be of unicast IPv4 addresses, and /30 or larger", c.Subnet)
 	}
 	if c.Subnet != c.Subnet.Masked() {
@@ -63,7 +64,9 @@ func parseNetwork(text []byte) (*libcni.NetworkConfigList, error) {
 	}
 	if err := utils.ValidateNetworkName(network.Name); err != nil {
 		return nil, err
-	} else if backend := optionsOf(network).IPMasqBackend; backend != "" && backend != "iptables" {
+	}
+	backend := optionsOf(network).IPMasqBackend
+	if backend != "" && backend != "iptables" {
 		return nil, fmt.Errorf("its ipMasqBackend is %q, and only the rules of iptables can be removed once a job has ended", backend)
 	}
 	return network, nil
@@ -79,7 +82,9 @@ func optionsOf(network *libcni.NetworkConfigList) (all options) {
 	for _, plugin := range network.Plugins {
 		var own options
 		_ = json.Unmarshal(plugin.Bytes, &own) // the plugin refuses a value of the wrong type
-		all = options{all.PortIsolation || own.PortIsolation, all.IPMasq || own.IPMasq, cmp.Or(all.IPMasqBackend, own.IPMasqBackend)}
+		all.PortIsolation = all.PortIsolation || own.PortIsolation
+		all.IPMasq = all.IPMasq || own.IPMasq
+		all.IPMasqBackend = cmp.Or(all.IPMasqBackend, own.IPMasqBackend)
 	}
 	return all
 }

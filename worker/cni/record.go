@@ -84,24 +84,24 @@ func (b *bridge) loadRecord(id worker.ID) (*record, error) {
 	return r, nil
 }
 
-// draft is where a record is written before it takes its name. Its name, too, ends in the id.
-func draft(path string) string { return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)) }
+// tempPath is where a record is written before it is renamed. That name, too, ends in the id.
+func tempPath(path string) string { return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)) }
 
-// save is durable, since a reserved address outlasts a power cut.
+// save writes the record durably, since a reserved address outlasts a power cut.
 func (r *record) save() error {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	err = os.WriteFile(draft(r.path), data, 0o600)
+	err = os.WriteFile(tempPath(r.path), data, 0o600)
 	if err != nil {
 		return err
 	}
-	err = syncPath(draft(r.path))
+	err = syncPath(tempPath(r.path))
 	if err != nil {
 		return err
 	}
-	if err := os.Rename(draft(r.path), r.path); err != nil {
+	if err := os.Rename(tempPath(r.path), r.path); err != nil {
 		return err
 	}
 	return syncPath(filepath.Dir(r.path))
@@ -121,7 +121,7 @@ func (b *bridge) removeRecord(id worker.ID) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.RemoveAll(draft(path)), os.RemoveAll(path))
+	return errors.Join(os.RemoveAll(tempPath(path)), os.RemoveAll(path))
 }
 
 func (b *bridge) Attached() (ids []worker.ID, err error) {
@@ -133,7 +133,7 @@ func (b *bridge) Attached() (ids []worker.ID, err error) {
 	for _, entry := range entries {
 		name := strings.TrimPrefix(entry.Name(), ".")
 		attempt, err := strconv.Atoi(strings.TrimPrefix(filepath.Ext(name), "."))
-		id := (worker.ID{Job: strings.TrimSuffix(name, filepath.Ext(name)), Attempt: attempt})
+		id := worker.ID{Job: strings.TrimSuffix(name, filepath.Ext(name)), Attempt: attempt}
 		if err == nil && !seen[id] {
 			seen[id] = true
 			ids = append(ids, id)

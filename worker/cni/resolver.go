@@ -46,7 +46,8 @@ func reachable(path string) string {
 		}
 		if fields[0] == "nameserver" {
 			server, err := netip.ParseAddr(fields[1])
-			if err != nil || server.IsLoopback() || server.IsUnspecified() || server.Zone() != "" {
+			onlyOnHost := server.IsLoopback() || server.IsUnspecified() || server.Zone() != ""
+			if err != nil || onlyOnHost {
 				continue
 			}
 			servers++

@@ -71,7 +71,7 @@ func readArchive(ref Reference) (*contents, error) {
 	return nil, fmt.Errorf("%w: the archive does not hold %s", ErrNotFound, ref.pin)
 }
 
-// chooseSaved takes a tag with its repository, or alone.
+// chooseSaved picks the one image that has a tag. The tag may be given with its repository, or alone.
 func chooseSaved(images []saved, tag string) ([]saved, error) {
 	var tags []string
 	want, _ := Parse(tag)
@@ -97,7 +97,8 @@ func (a *archive) scan() error {
 		return err
 	}
 	defer file.Close()
-	for reader := tar.NewReader(file); len(a.members) < maxArchiveMembers; {
+	reader := tar.NewReader(file)
+	for len(a.members) < maxArchiveMembers {
 		h, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return nil

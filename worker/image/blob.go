@@ -56,7 +56,7 @@ func (b blob) unpack(ctx context.Context, dir string, lowers []string, room *roo
 	if err != nil && !errors.Is(err, ErrInvalid) {
 		return err
 	}
-	// A complaint about what is in a blob must wait until it is known to be the right one.
+	// Verify the blob before reporting anything about its content: a corrupt download must not pass for a bad image.
 	_, failure := io.Copy(io.Discard, raw)
 	if failure != nil {
 		return failure
@@ -70,7 +70,7 @@ func (b blob) unpack(ctx context.Context, dir string, lowers []string, room *roo
 	return err
 }
 
-// decompress goes by the first bytes, since media types are often wrong and archives have none.
+// decompress picks the decoder by the stream's first bytes, since media types are often wrong and archives have none.
 func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 	magic, err := r.Peek(4)
 	switch {
@@ -79,7 +79,7 @@ func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b, 8}):
 		z, err := gzip.NewReader(r)
 		return z, damaged(err)
-	case string(magic) == "\x28\xb5\x2f\xfd" || len(magic) == 4 && magic[0]>>4 == 5 && string(magic[1:]) == "\x2a\x4d\x18": // a skippable frame
+	case isZstd(magic):
 		z, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return nil, err
@@ -87,6 +87,11 @@ func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 		return z.IOReadCloser(), nil
 	}
 	return io.NopCloser(r), nil
+}
+
+func isZstd(magic []byte) bool {
+	skippableFrame := len(magic) == 4 && magic[0]>>4 == 5 && string(magic[1:]) == "\x2a\x4d\x18"
+	return skippableFrame || string(magic) == "\x28\xb5\x2f\xfd"
 }
 
 // damaged gives a kind to an error from a decoder, unless it only passes on its source's.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These are about what a filesystem spends.
+// These estimate the space that a filesystem spends on an entry.
 const (
 	block     = 4096
 	entryCost = 512
@@ -34,7 +34,7 @@ func (t *tree) create(name string, h *tar.Header, content io.Reader) error {
 	}
 	if h.Typeflag == tar.TypeDir {
 		err = t.createDirectory(name)
-	} else if err = t.clear(name); err == nil {
+	} else {
 		err = t.createOther(name, h, content)
 	}
 	if err != nil {
@@ -60,7 +60,11 @@ func (t *tree) createDirectory(name string) error {
 	return makeOpaque(dir, name) // what was there hid the lower layers, and they stay hidden
 }
 
+// createOther makes anything but a directory.
 func (t *tree) createOther(name string, h *tar.Header, content io.Reader) error {
+	if err := t.clear(name); err != nil {
+		return err
+	}
 	dir := t.current().fd
 	switch h.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
@@ -81,7 +85,7 @@ func (t *tree) createOther(name string, h *tar.Header, content io.Reader) error 
 	return invalid("an entry has the unknown type %q", h.Typeflag)
 }
 
-// fill takes room as the content comes, so that a size that is only claimed evicts nothing.
+// fill writes a file. It takes room as the content comes, so that a size that is only claimed evicts nothing.
 func (t *tree) fill(file *os.File, size int64, content io.Reader) error {
 	if err := t.room.check(size); err != nil {
 		return err

@@ -29,6 +29,7 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }
 
+// hasKind reports whether an error wraps one of this package's kinds of failure.
 func hasKind(err error) bool {
 	kinds := []error{ErrNotFound, ErrInvalid, ErrDenied, ErrTooLarge, ErrUnavailable}
 	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })

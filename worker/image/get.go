@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
-	"sync"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -73,11 +71,8 @@ func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease
 		want.since = options.AskedSince
 	}
 
-	s.mu.Lock()
-	lease := s.cached(want)
-	s.mu.Unlock()
-	if lease != nil {
-		_ = os.Chtimes(s.namePath(ref.cacheName()), time.Time{}, time.Now()) // only the order of eviction depends on it
+	if lease := s.cached(want); lease != nil {
+		_ = os.Chtimes(s.dir.namePath(ref.cacheName()), time.Time{}, time.Now()) // only the order of eviction depends on it
 		return lease, nil
 	}
 
@@ -86,17 +81,27 @@ func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease
 		progress = func(int64, int64) {}
 	}
 	progress(0, 0)
-	lease, p, err := s.join(ctx, want)
+	lease, p, err := s.puller.join(ctx, want)
 	if p == nil {
 		return lease, err
 	}
-	defer s.leave(p)
+	defer s.puller.leave(p)
 	if err := p.wait(ctx, progress); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.lease(p.result), nil
+	return s.catalog.lease(p.result), nil
+}
+
+// cached returns a lease if the cache can answer a request, and otherwise nil.
+func (s *Store) cached(want request) *Lease {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.puller.closed {
+		return nil
+	}
+	return s.catalog.cached(want)
 }
 
 // request is what a Get wants.
@@ -104,34 +109,4 @@ type request struct {
 	ref   Reference
 	stamp string
 	since time.Time
-}
-
-// cached returns nil unless the cache can answer. It needs s.mu.
-func (s *Store) cached(want request) *Lease {
-	r := s.lookUp(want.ref.cacheName())
-	if s.closed || r == nil || r.asked.Before(want.since) || r.Stamp != want.stamp || !s.complete(r) {
-		return nil
-	}
-	return s.lease(r)
-}
-
-// lease needs s.mu, and a record that is complete.
-func (s *Store) lease(r *record) *Lease {
-	image := worker.Image{
-		Digest:     r.Digest,
-		WorkDir:    r.WorkingDir,
-		Entrypoint: slices.Clone(r.Entrypoint),
-		Command:    slices.Clone(r.Cmd),
-		Env:        slices.Clone(r.Env),
-	}
-	for _, key := range r.Layers {
-		s.layers[key].users++
-		image.Layers = append(image.Layers, s.layerPath(key))
-	}
-	r.used = time.Now()
-	return &Lease{image, sync.OnceFunc(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.release(r.Layers)
-	})}
 }

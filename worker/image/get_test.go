@@ -42,7 +42,7 @@ func TestPull(t *testing.T) {
 
 	r.Close()
 	must(0, s.Close())
-	s = open(t, Config{Dir: s.dir})
+	s = open(t, Config{Dir: s.dir.root})
 	for _, ref := range []Reference{ref, ref.Pin(want.Digest), r.ref("team/app@" + want.Digest)} {
 		lease := must(s.Get(t.Context(), ref, Options{Progress: func(int64, int64) { t.Error("a cached image has progress") }}))
 		if !reflect.DeepEqual(lease.Image, want) {
@@ -183,7 +183,7 @@ func TestAPullEndsWithItsLastWaiter(t *testing.T) {
 	<-w.halfway
 	w.cancel()
 	<-image.dropped
-	s.pulling.Wait()
+	s.puller.running.Wait()
 	expectTidy(t, s)
 	if err := <-w.result; !errors.Is(err, context.Canceled) || s.Size() != 0 {
 		t.Errorf("got %v, and %d bytes are left", err, s.Size())

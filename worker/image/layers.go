@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +16,7 @@ import (
 // maxTries is how often a layer is asked for, if the connection breaks.
 const maxTries = 3
 
-// layer is one that is ready. Store.mu guards it.
+// layer is a layer that is unpacked and verified. The store's mutex guards it.
 type layer struct {
 	key   string
 	size  int64
@@ -28,20 +30,51 @@ type build struct {
 	done chan struct{}
 }
 
-func (s *Store) layerPath(key string) string { return s.path("layers", key, "fs") }
+// layerSet makes layers, counts their users, and evicts those that have none.
+type layerSet struct {
+	dir      *cacheDir
+	maxBytes int64
+	turns    turnstile
+	evicting sync.Mutex // held across slow work on the disk, and taken before mu
 
-// release needs s.mu.
-func (s *Store) release(keys []string) {
+	mu     *sync.Mutex       // the store's, which guards the rest
+	size   int64             // of all layers, the unfinished ones included
+	ready  map[string]*layer // by key
+	builds map[string]*build // by key
+}
+
+func (s *layerSet) totalSize() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.size
+}
+
+// hasAll reports whether all of an image's layers are ready. It needs s.mu.
+func (s *layerSet) hasAll(r *record) bool {
+	isMissing := func(key string) bool { return s.ready[key] == nil }
+	return len(r.Layers) > 0 && !slices.ContainsFunc(r.Layers, isMissing)
+}
+
+// retain adds a user to each of some layers that are ready. It needs s.mu.
+func (s *layerSet) retain(keys []string) {
 	for _, key := range keys {
-		s.layers[key].users--
+		s.ready[key].users++
+	}
+}
+
+// release takes a user from each of some layers. It needs s.mu.
+func (s *layerSet) release(keys []string) {
+	for _, key := range keys {
+		s.ready[key].users--
 	}
 	s.touch(keys, time.Now())
 }
 
-// touch makes each layer a little older than the one beneath, without which it is of no use.
-func (s *Store) touch(keys []string, now time.Time) {
+// touch marks an image's layers as used. Each counts as a little older than the one beneath it, so that it is evicted
+// first: it is of no use without that one.
+func (s *layerSet) touch(keys []string, now time.Time) {
 	for i, key := range keys {
-		l := s.layers[key]
+		l := s.ready[key]
 		at := now.Add(-time.Duration(i))
 		if at.After(l.used) {
 			l.used = at
@@ -51,10 +84,10 @@ func (s *Store) touch(keys []string, now time.Time) {
 
 // obtain adds a user to a layer, which it makes if no other pull does. Should that other fail, this
 // one tries its own source, so one image cannot make another fail.
-func (s *Store) obtain(ctx context.Context, key string, beneath []string, b blob, watch func(*atomic.Int64)) error {
+func (s *layerSet) obtain(ctx context.Context, key string, beneath []string, b blob, watch func(*atomic.Int64)) error {
 	for tries := 0; ; {
 		s.mu.Lock()
-		if l := s.layers[key]; l != nil {
+		if l := s.ready[key]; l != nil {
 			l.users++
 			s.mu.Unlock()
 			return nil
@@ -81,22 +114,23 @@ func (s *Store) obtain(ctx context.Context, key string, beneath []string, b blob
 	}
 }
 
-func (s *Store) build(ctx context.Context, key string, beneath []string, b blob, making *build) error {
-	room := &room{store: s}
+// build downloads, unpacks and publishes a layer, on which its caller then has the first use.
+func (s *layerSet) build(ctx context.Context, key string, beneath []string, b blob, making *build) error {
+	room := &room{layers: s}
 	var lowers []string
 	s.mu.Lock()
 	for _, key := range beneath {
-		lowers = append(lowers, s.layerPath(key))
-		room.beneath += s.layers[key].size
+		lowers = append(lowers, s.dir.layerPath(key))
+		room.beneath += s.ready[key].size
 	}
 	s.mu.Unlock()
 
-	err := s.inTurn(ctx, func() error {
-		path, err := os.MkdirTemp(s.path("tmp"), "new")
+	err := s.turns.run(ctx, func() error {
+		path, err := os.MkdirTemp(s.dir.path("tmp"), "new")
 		if err != nil {
 			return err
 		}
-		defer s.remove(path)
+		defer s.dir.remove(path)
 		dir, err := os.Open(path) // syncfs reports the writes that fail from here on
 		if err != nil {
 			return err
@@ -111,7 +145,7 @@ func (s *Store) build(ctx context.Context, key string, beneath []string, b blob,
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil {
-		s.layers[key] = &layer{key: key, size: room.taken, users: 1}
+		s.ready[key] = &layer{key: key, size: room.taken, users: 1}
 	} else {
 		s.size -= room.taken
 	}
@@ -121,7 +155,7 @@ func (s *Store) build(ctx context.Context, key string, beneath []string, b blob,
 }
 
 // publish gives a verified layer its name. One syncfs is far quicker than a sync of each file.
-func (s *Store) publish(dir *os.File, key string, size int64) error {
+func (s *layerSet) publish(dir *os.File, key string, size int64) error {
 	err := os.WriteFile(dir.Name()+"/size", strconv.AppendInt(nil, size, 10), 0o600)
 	if err != nil {
 		return err
@@ -130,28 +164,28 @@ func (s *Store) publish(dir *os.File, key string, size int64) error {
 	if err != nil {
 		return err
 	}
-	err = os.Rename(dir.Name(), s.path("layers", key))
+	err = os.Rename(dir.Name(), s.dir.path("layers", key))
 	if err != nil {
 		return err
 	}
-	if err := syncDir(s.path("layers")); err != nil {
-		return errors.Join(err, os.Rename(s.path("layers", key), dir.Name()))
+	if err := syncDir(s.dir.path("layers")); err != nil {
+		return errors.Join(err, os.Rename(s.dir.path("layers", key), dir.Name()))
 	}
 	return nil
 }
 
-func (s *Store) loadLayers() error {
-	entries, err := os.ReadDir(s.path("layers"))
+func (s *layerSet) load() error {
+	entries, err := os.ReadDir(s.dir.path("layers"))
 	for _, entry := range entries {
 		l := &layer{key: entry.Name()}
-		data, _ := os.ReadFile(s.path("layers", l.key, "size"))
+		data, _ := os.ReadFile(s.dir.path("layers", l.key, "size"))
 		size, damage := strconv.ParseInt(string(data), 10, 64)
-		_, missing := os.Stat(s.layerPath(l.key))
+		_, missing := os.Stat(s.dir.layerPath(l.key))
 		l.size = size
-		s.layers[l.key] = l
-		s.size = s.size + size
+		s.ready[l.key] = l
+		s.size += size
 		if err := errors.Join(damage, missing); err != nil {
-			s.log.Warn("a cached layer is damaged, and goes unless a job uses it", "layer", l.key, "error", err)
+			s.dir.log.Warn("a cached layer is damaged, and goes unless a job uses it", "layer", l.key, "error", err)
 			s.discard(s.takeOut([]*layer{l}, 0))
 		}
 	}

@@ -43,9 +43,11 @@ func readLayout(ctx context.Context, ref Reference) (*contents, error) {
 		return nil, noSuchTag(tags)
 	}
 	// Without a tag they must be one image, or one image's platforms.
-	if slices.ContainsFunc(entries, func(d v1.Descriptor) bool {
-		return d.Digest != entries[0].Digest && (d.Platform == nil || d.Annotations[tagAnnotation] != entries[0].Annotations[tagAnnotation])
-	}) {
+	isAnotherImage := func(d v1.Descriptor) bool {
+		otherPlatform := d.Platform != nil && d.Annotations[tagAnnotation] == entries[0].Annotations[tagAnnotation]
+		return d.Digest != entries[0].Digest && !otherPlatform
+	}
+	if slices.ContainsFunc(entries, isAnotherImage) {
 		return nil, whichTag(tags)
 	}
 	digest, err := choosePlatform(entries)

@@ -122,17 +122,17 @@ func refused(t *testing.T, s *Store, ref Reference, kind error, text string) err
 
 func expectTidy(t *testing.T, s *Store) {
 	t.Helper()
-	if left := must(os.ReadDir(s.path("tmp"))); len(left) > 0 {
+	if left := must(os.ReadDir(s.dir.path("tmp"))); len(left) > 0 {
 		t.Errorf("left in tmp: %v", left)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var size int64
-	for _, l := range s.layers {
+	for _, l := range s.layers.ready {
 		size += l.size
 	}
-	if stored := len(must(os.ReadDir(s.path("layers")))); size != s.size || stored != len(s.layers) {
-		t.Errorf("it counts %d bytes for %d layers of %d, and has %d on the disk", s.size, len(s.layers), size, stored)
+	if stored := len(must(os.ReadDir(s.dir.path("layers")))); size != s.layers.size || stored != len(s.layers.ready) {
+		t.Errorf("it counts %d bytes for %d layers of %d, and has %d on the disk", s.layers.size, len(s.layers.ready), size, stored)
 	}
 }
 

@@ -48,7 +48,11 @@ type source interface {
 	open(ctx context.Context, kind, id string) (io.ReadCloser, error)
 }
 
-const manifests, blobs = "manifests", "blobs"
+// The kinds of thing that a source holds.
+const (
+	manifests = "manifests"
+	blobs     = "blobs"
+)
 
 // readImage follows a tag or a digest down to the image for this platform.
 func readImage(ctx context.Context, from source, id string) (*contents, error) {
@@ -87,7 +91,7 @@ func readDocument(ctx context.Context, from source, kind, id string, limit int64
 	return decode(body, want, limit, into)
 }
 
-// decode quotes nothing in its errors, since what it reads may come from any HTTP server.
+// decode reads, verifies and parses a JSON document. Its errors quote nothing of it, since it may come from any HTTP server.
 func decode(r io.Reader, want v1.Hash, limit int64, into any) (digest string, err error) {
 	sum := newDigester(want)
 	data, err := io.ReadAll(io.TeeReader(io.LimitReader(r, limit+1), sum))
@@ -125,8 +129,8 @@ func choosePlatform(entries []v1.Descriptor) (string, error) {
 }
 
 func (m *manifest) contents(ctx context.Context, from source, digest string) (*contents, error) {
-	t := m.Config.MediaType
-	if t != types.OCIConfigJSON && t != types.DockerConfigJSON || m.Config.Digest.Hex == "" {
+	isImage := m.Config.MediaType == types.OCIConfigJSON || m.Config.MediaType == types.DockerConfigJSON
+	if !isImage || m.Config.Digest.Hex == "" {
 		return nil, invalid("it is not a container image, but some other artifact")
 	}
 	var layers []blob
@@ -155,7 +159,7 @@ func (m *manifest) contents(ctx context.Context, from source, digest string) (*c
 	return c.contents(digest, layers)
 }
 
-// configuration leaves out the history and the labels, which can be large.
+// configuration is an image's configuration, without the history and the labels, which can be large.
 type configuration struct {
 	OS, Architecture string
 	Config           defaults
@@ -165,8 +169,10 @@ type configuration struct {
 }
 
 func (c *configuration) contents(digest string, layers []blob) (*contents, error) {
+	otherOS := c.OS != "" && c.OS != "linux"
+	otherArch := c.Architecture != "" && c.Architecture != runtime.GOARCH
 	switch {
-	case c.OS != "" && c.OS != "linux" || c.Architecture != "" && c.Architecture != runtime.GOARCH:
+	case otherOS || otherArch:
 		return nil, invalid("it is built for %.40q, and this machine is %s", c.OS+"/"+c.Architecture, platform)
 	case len(layers) > maxLayers:
 		return nil, fmt.Errorf("%w: it has %d layers, and the limit is %d", ErrTooLarge, len(layers), maxLayers)
@@ -196,8 +202,8 @@ func (c *configuration) contents(digest string, layers []blob) (*contents, error
 func (d *defaults) check() error {
 	size := 0
 	for _, text := range slices.Concat(d.Entrypoint, d.Cmd, d.Env, []string{d.WorkingDir}) {
-		size += len(text) + 16
-		if size > maxDefaults { // each costs memory even if it is empty
+		size += len(text) + 16 // each string costs memory even if it is empty
+		if size > maxDefaults {
 			return fmt.Errorf("%w: its entrypoint, command and environment are over the limit of %s", ErrTooLarge, bytesText(maxDefaults))
 		}
 		if strings.ContainsRune(text, 0) {

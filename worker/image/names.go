@@ -7,7 +7,10 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"time"
+
+	"github.com/jobd/jobd/worker"
 
 	"github.com/moby/sys/atomicwriter"
 )
@@ -15,7 +18,7 @@ import (
 // maxNames bounds the records, which outlive their layers and are not counted as size.
 const maxNames = 2048
 
-// record is what a name stood for. Only used changes, under Store.mu.
+// record is what a name stood for. Only its field used changes, under the store's mutex.
 type record struct {
 	Name   string
 	Stamp  string `json:",omitempty"` // see [Reference.stamp]
@@ -26,81 +29,119 @@ type record struct {
 	used, asked time.Time
 }
 
+// catalog knows which image each name and each pin stands for.
+type catalog struct {
+	dir    *cacheDir
+	layers *layerSet
+	saving sync.Mutex // held across slow work on the disk, and taken before mu
+
+	mu    *sync.Mutex        // the store's, which guards the rest
+	names map[string]*record // by [Reference.cacheName]
+	pins  map[string]*record // by holder
+}
+
 func hashText(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:])
 }
 
-func (s *Store) namePath(name string) string { return s.path("names", hashText(name)) }
-
-// complete needs s.mu.
-func (s *Store) complete(r *record) bool {
-	return len(r.Layers) > 0 && !slices.ContainsFunc(r.Layers, func(key string) bool { return s.layers[key] == nil })
-}
-
-// remember records a pull's result under its digest, and under its tag unless a later pull speaks for that.
-func (s *Store) remember(p *pull, result *record) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if err := s.save(*result, p.ref.Pin(result.Digest).cacheName(), ""); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	tagged := p.ref.wanted() == "" && s.latest[p.ref.cacheName()] == p
-	s.mu.Unlock()
-	if tagged {
-		return s.save(*result, p.ref.cacheName(), p.stamp)
-	}
-	return nil
-}
-
-// save needs s.saving.
-func (s *Store) save(r record, name, stamp string) error {
+// save records what a name stands for, and forgets the oldest name if there are too many. It needs c.saving.
+func (c *catalog) save(r record, name, stamp string) error {
 	r.Name = name
 	r.Stamp = stamp
 	r.used = time.Now()
-	s.mu.Lock()
-	old := s.names[name]
-	s.mu.Unlock()
-	if old == nil || old.Digest != r.Digest || old.Stamp != r.Stamp || !slices.Equal(old.Layers, r.Layers) {
+	c.mu.Lock()
+	old := c.names[name]
+	c.mu.Unlock()
+	unchanged := old != nil && old.Digest == r.Digest && old.Stamp == r.Stamp && slices.Equal(old.Layers, r.Layers)
+	if !unchanged {
 		data, err := json.Marshal(r)
 		if err != nil {
 			return err
 		}
-		err = atomicwriter.WriteFile(s.namePath(name), data, 0o600)
+		err = atomicwriter.WriteFile(c.dir.namePath(name), data, 0o600)
 		if err != nil {
 			return err
 		}
-		if err := syncDir(s.path("names")); err != nil {
+		if err := syncDir(c.dir.path("names")); err != nil {
 			return err
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.names[name] = &r
-	if len(s.names) > maxNames {
-		oldest := slices.MinFunc(slices.Collect(maps.Values(s.names)), func(a, b *record) int { return a.used.Compare(b.used) })
-		delete(s.names, oldest.Name)
-		s.remove(s.namePath(oldest.Name))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.names[name] = &r
+	if len(c.names) > maxNames {
+		oldest := slices.MinFunc(slices.Collect(maps.Values(c.names)), func(a, b *record) int { return a.used.Compare(b.used) })
+		delete(c.names, oldest.Name)
+		c.dir.remove(c.dir.namePath(oldest.Name))
 	}
-	return os.Chtimes(s.namePath(name), time.Time{}, r.used)
+	return os.Chtimes(c.dir.namePath(name), time.Time{}, r.used)
 }
 
-// loadNames drops a record that is damaged or has lost a layer: the image is simply fetched again.
-func (s *Store) loadNames() error {
-	entries, err := os.ReadDir(s.path("names"))
+// loadNames reads names/. It drops a record that is damaged or has lost a layer, so that image is fetched again.
+func (c *catalog) loadNames() error {
+	entries, err := os.ReadDir(c.dir.path("names"))
 	for _, entry := range entries {
-		path := s.path("names", entry.Name())
+		path := c.dir.path("names", entry.Name())
 		r := new(record)
 		data, _ := os.ReadFile(path)
 		info, err := entry.Info()
-		if err != nil || json.Unmarshal(data, r) != nil || s.namePath(r.Name) != path || !s.complete(r) {
-			s.remove(path)
+		damaged := err != nil || json.Unmarshal(data, r) != nil || c.dir.namePath(r.Name) != path
+		if damaged || !c.layers.hasAll(r) {
+			c.dir.remove(path)
 			continue
 		}
 		r.used = info.ModTime()
-		s.names[r.Name] = r
-		s.touch(r.Layers, r.used)
+		c.names[r.Name] = r
+		c.layers.touch(r.Layers, r.used)
 	}
 	return err
+}
+
+// lookUp returns what a name stands for, or nil. It needs c.mu.
+func (c *catalog) lookUp(name string) *record {
+	if image := c.names[name]; image != nil {
+		return image
+	}
+	for _, image := range c.pins {
+		if image.Name == name {
+			return image
+		}
+	}
+	return nil
+}
+
+// cached returns a lease if the cache can answer a request, and otherwise nil. It needs c.mu.
+func (c *catalog) cached(want request) *Lease {
+	r := c.lookUp(want.ref.cacheName())
+	if r == nil {
+		return nil
+	}
+	current := !r.asked.Before(want.since) && r.Stamp == want.stamp
+	if !current || !c.layers.hasAll(r) {
+		return nil
+	}
+	return c.lease(r)
+}
+
+// lease needs c.mu, and all of the image's layers.
+func (c *catalog) lease(r *record) *Lease {
+	image := worker.Image{
+		Digest:     r.Digest,
+		WorkDir:    r.WorkingDir,
+		Entrypoint: slices.Clone(r.Entrypoint),
+		Command:    slices.Clone(r.Cmd),
+		Env:        slices.Clone(r.Env),
+	}
+	for _, key := range r.Layers {
+		image.Layers = append(image.Layers, c.dir.layerPath(key))
+	}
+	c.layers.retain(r.Layers)
+	r.used = time.Now()
+	release := func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.layers.release(r.Layers)
+	}
+	return &Lease{Image: image, release: sync.OnceFunc(release)}
 }

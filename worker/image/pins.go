@@ -22,96 +22,89 @@ type pin struct {
 	Image   *record
 }
 
-func (s *Store) pinPath(holder string) string { return s.path("pins", hashText(holder)) }
-
 // Pin keeps a cached image from being evicted until [Store.Unpin], also after a restart. The reference must have a digest.
 // A holder has one image, so a second Pin changes nothing. The error is [ErrNotFound] if the image is not in the cache.
 func (s *Store) Pin(holder string, ref Reference) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.mu.Lock()
-	image := s.lookUp(ref.cacheName())
-	known := s.pins[holder] != nil
-	if known || image == nil || !s.complete(image) {
-		s.mu.Unlock()
-		if known {
-			return nil
-		}
-		return fmt.Errorf("%w: %s is no longer in the cache", ErrNotFound, ref)
-	}
-	s.addPin(holder, image)
-	s.mu.Unlock()
+	return s.catalog.pin(holder, ref)
+}
 
+func (c *catalog) pin(holder string, ref Reference) error {
+	c.saving.Lock()
+	defer c.saving.Unlock()
+	image, err := c.takePin(holder, ref)
+	if image == nil {
+		return err
+	}
 	data, err := json.Marshal(pin{Version: pinVersion, Holder: holder, Image: image})
 	if err == nil {
-		err = errors.Join(atomicwriter.WriteFile(s.pinPath(holder), data, 0o600), syncDir(s.path("pins")))
+		err = errors.Join(atomicwriter.WriteFile(c.dir.pinPath(holder), data, 0o600), syncDir(c.dir.path("pins")))
 	}
 	if err != nil {
-		s.dropPin(holder)
+		c.dropPin(holder)
 	}
 	return diskError(err)
 }
 
+// takePin pins an image in memory, and returns it. It returns nil if the holder already has one.
+func (c *catalog) takePin(holder string, ref Reference) (*record, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pins[holder] != nil {
+		return nil, nil
+	}
+	image := c.lookUp(ref.cacheName())
+	if image == nil || !c.layers.hasAll(image) {
+		return nil, fmt.Errorf("%w: %s is no longer in the cache", ErrNotFound, ref)
+	}
+	c.addPin(holder, image)
+	return image, nil
+}
+
 // Unpin lets go of a holder's image, if it has one.
 func (s *Store) Unpin(holder string) {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.dropPin(holder)
+	s.catalog.saving.Lock()
+	defer s.catalog.saving.Unlock()
+	s.catalog.dropPin(holder)
 }
 
 // Holders returns those who have an image pinned.
 func (s *Store) Holders() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.pins))
+	return slices.Collect(maps.Keys(s.catalog.pins))
 }
 
-// addPin needs s.mu, and a record that is complete.
-func (s *Store) addPin(holder string, image *record) {
-	s.pins[holder] = image
-	for _, key := range image.Layers {
-		s.layers[key].users++
+// addPin needs c.mu, and all of the image's layers.
+func (c *catalog) addPin(holder string, image *record) {
+	c.pins[holder] = image
+	c.layers.retain(image.Layers)
+}
+
+// dropPin lets go of a holder's image. It needs c.saving.
+func (c *catalog) dropPin(holder string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if image := c.pins[holder]; image != nil {
+		delete(c.pins, holder)
+		c.layers.release(image.Layers)
+		c.dir.remove(c.dir.pinPath(holder))
 	}
 }
 
-// dropPin needs s.saving.
-func (s *Store) dropPin(holder string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if image := s.pins[holder]; image != nil {
-		delete(s.pins, holder)
-		s.release(image.Layers)
-		s.remove(s.pinPath(holder))
-	}
-}
-
-// lookUp returns what a name stands for, or nil. It needs s.mu.
-func (s *Store) lookUp(name string) *record {
-	if image := s.names[name]; image != nil {
-		return image
-	}
-	for _, image := range s.pins {
-		if image.Name == name {
-			return image
-		}
-	}
-	return nil
-}
-
-func (s *Store) loadPins() error {
-	pins, err := readPins(s.dir)
+func (c *catalog) loadPins() error {
+	pins, err := readPins(c.dir.root)
 	for _, p := range pins {
-		if s.complete(p.Image) {
-			s.addPin(p.Holder, p.Image)
+		if c.layers.hasAll(p.Image) {
+			c.addPin(p.Holder, p.Image)
 			continue
 		}
-		s.log.Warn("a pinned image has lost a layer, and must be fetched again", "holder", p.Holder)
-		s.remove(s.pinPath(p.Holder))
+		c.dir.log.Warn("a pinned image has lost a layer, and must be fetched again", "holder", p.Holder)
+		c.dir.remove(c.dir.pinPath(p.Holder))
 	}
 	return err
 }
 
-// readPins passes over a file that is being written, or is damaged.
+// readPins returns the pins in a store's directory. It passes over a file that is being written, or is damaged.
 func readPins(dir string) (pins []pin, _ error) {
 	entries, err := os.ReadDir(filepath.Join(dir, "pins"))
 	if errors.Is(err, fs.ErrNotExist) {

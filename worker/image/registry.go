@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -25,20 +27,39 @@ var acceptedManifests = strings.Join([]string{
 	string(types.OCIImageIndex), string(types.OCIManifestSchema1), string(types.DockerManifestList), string(types.DockerManifestSchema2),
 }, ",")
 
+// registries reads images from registries.
+type registries struct {
+	http         *http.Transport
+	insecure     []string // the hosts that may be reached by plain HTTP
+	stallTimeout time.Duration
+	log          *slog.Logger
+}
+
+func newRegistries(insecure []string, log *slog.Logger) (*registries, error) {
+	r := &registries{http: newTransport(), stallTimeout: stallTimeout, log: log}
+	for _, host := range insecure {
+		if !hostSyntax.MatchString(canonicalHost(host)) {
+			return nil, fmt.Errorf("the insecure registry %.100q is not HOST or HOST:PORT", host)
+		}
+		r.insecure = append(r.insecure, canonicalHost(host))
+	}
+	return r, nil
+}
+
 // repository is a source in a registry. It makes its own two kinds of request, since package remote
 // takes manifests of 100 MiB and follows redirects without end.
 type repository struct {
-	store  *Store
+	log    *slog.Logger
 	name   name.Repository
 	plain  bool // it may be reached by plain HTTP
 	client http.Client
 }
 
-func (s *Store) readRegistry(ctx context.Context, ref Reference) (*contents, error) {
+func (rs *registries) read(ctx context.Context, ref Reference) (*contents, error) {
 	// Only a registry that is listed may refer to the others that are: any user can run one on the loopback.
-	g := &guard{next: s.http, patience: s.patience}
-	if slices.Contains(s.insecure, ref.host) {
-		g.plain = s.insecure
+	g := &guard{next: rs.http, stallTimeout: rs.stallTimeout}
+	if slices.Contains(rs.insecure, ref.host) {
+		g.plain = rs.insecure
 	} else if loopback(ref.host) {
 		g.plain = []string{ref.host}
 	}
@@ -50,7 +71,7 @@ func (s *Store) readRegistry(ctx context.Context, ref Reference) (*contents, err
 	if err != nil {
 		return nil, invalid("%q is not a registry's address", ref.host)
 	}
-	r := &repository{store: s, name: registry.Repo(ref.path), plain: g.plain != nil}
+	r := &repository{log: rs.log, name: registry.Repo(ref.path), plain: g.plain != nil}
 	if err := r.connect(ctx, g); err != nil {
 		return nil, err
 	}
@@ -59,7 +80,7 @@ func (s *Store) readRegistry(ctx context.Context, ref Reference) (*contents, err
 
 func (r *repository) connect(ctx context.Context, g *guard) error {
 	// The handshake would read an endless body to its end.
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*g.patience, errStalled)
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*g.stallTimeout, errStalled)
 	defer cancel()
 	auth, err := r.credentials(ctx)
 	if err != nil {
@@ -78,13 +99,14 @@ func (r *repository) connect(ctx context.Context, g *guard) error {
 	return nil
 }
 
-// credentials may run a helper program, which the keychain gives no way to stop. If that hangs, it is left behind.
+// credentials looks the registry up in Docker's configuration. That may run a helper program, which the keychain gives
+// no way to stop. If it hangs, it is left behind.
 func (r *repository) credentials(ctx context.Context) (authn.Authenticator, error) {
 	found := make(chan authn.Authenticator, 1)
 	go func() {
 		auth, err := authn.Resolve(ctx, authn.DefaultKeychain, r.name)
 		if err != nil {
-			r.store.log.Error("cannot read the Docker credentials", "registry", r.name.RegistryStr(), "error", err)
+			r.log.Error("cannot read the Docker credentials", "registry", r.name.RegistryStr(), "error", err)
 			auth = nil
 		}
 		found <- auth
@@ -127,7 +149,7 @@ func (r *repository) open(ctx context.Context, kind, id string) (io.ReadCloser, 
 
 var errNoRegistry = fmt.Errorf("%w: that address does not answer as a registry does", ErrUnavailable)
 
-// explain words a failure afresh. The library's text quotes what the server sent, and a user could
+// explain puts a failure in this package's own words. The library's text quotes what the server sent, and a user could
 // read other services that way.
 func (r *repository) explain(ctx context.Context, err error) error {
 	unreachable := func(why string) error { return fmt.Errorf("%w: %s", ErrUnreachable, why) }
@@ -155,7 +177,7 @@ func (r *repository) explain(ctx context.Context, err error) error {
 		err = failed.Err // the address may be a signed one
 	}
 	cause, _, _ := strings.Cut(err.Error(), "\n") // a token server's answer follows
-	r.store.log.Warn("a registry failed", "registry", r.name.RegistryStr(), "error", fmt.Sprintf("%.300s", cause))
+	r.log.Warn("a registry failed", "registry", r.name.RegistryStr(), "error", fmt.Sprintf("%.300s", cause))
 	return errNoRegistry
 }
 

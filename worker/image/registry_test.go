@@ -107,7 +107,7 @@ func TestTLS(t *testing.T) {
 	ref := r.push("app", saying("1"))
 	refused(t, s, ref, ErrUnavailable, "does not trust the registry's certificate")
 	s = open(t, Config{})
-	s.http.TLSClientConfig = r.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	s.puller.registries.http.TLSClientConfig = r.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
 	expectFiles(t, get(t, s, ref), "f=1")
 }
 
@@ -170,7 +170,7 @@ func TestARegistryThatFalters(t *testing.T) {
 
 func TestARegistryThatStalls(t *testing.T) {
 	s, r, image := open(t, Config{}), newServer(t), saying("1")
-	s.patience = 50 * time.Millisecond
+	s.puller.registries.stallTimeout = 50 * time.Millisecond
 	digest, data := topLayer(image)
 	ref := r.push("app", image)
 	for path, start := range map[string][]byte{"/v2/": nil, "/latest": nil, digest: data[:20]} {

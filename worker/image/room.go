@@ -13,29 +13,30 @@ import (
 
 const (
 	maxLayerBytes = 64 << 30
-	// These are left free, or a third of a small disk. It is more than output leaves, so that images give way first.
+	// So many bytes and inodes are left free, or a third of a small disk. That is more than output leaves, so that
+	// images give way first.
 	reserveBytes  = 1 << 30
 	reserveInodes = 1 << 16
 )
 
 // room is the share of the cache that one layer takes, bit by bit, as it is unpacked.
 type room struct {
-	store   *Store
+	layers  *layerSet
 	beneath int64 // the size of the image's lower layers
 	taken   int64
 }
 
 // check refuses what could never fit, before anything is evicted for it.
 func (r *room) check(n int64) error {
-	s := r.store
+	s := r.layers
 	if n > maxLayerBytes-r.taken {
 		return fmt.Errorf("%w: a layer unpacks to more than the limit of %s", ErrTooLarge, bytesText(maxLayerBytes))
 	}
 	if s.maxBytes > 0 && r.beneath+r.taken+n > s.maxBytes {
 		return fmt.Errorf("%w: it unpacks to more than the image cache's limit of %s", ErrTooLarge, bytesText(s.maxBytes))
 	}
-	short, err := s.diskShortage(n)
-	if err == nil && short > s.Size()-r.beneath-r.taken {
+	shortage, err := s.dir.diskShortage(n)
+	if err == nil && shortage > s.totalSize()-r.beneath-r.taken {
 		return errDiskFull
 	}
 	return err
@@ -46,25 +47,25 @@ func (r *room) take(n int64) error {
 	if err := r.check(n); err != nil {
 		return err
 	}
-	s := r.store
+	s := r.layers
 	s.evicting.Lock()
 	defer s.evicting.Unlock()
 	for {
-		short, err := s.diskShortage(n)
+		shortage, err := s.dir.diskShortage(n)
 		if err != nil {
 			return err
 		}
 		var over int64
 		if s.maxBytes > 0 {
-			over = s.Size() + n - s.maxBytes
+			over = s.totalSize() + n - s.maxBytes
 		}
-		if short <= 0 && over <= 0 {
+		if shortage <= 0 && over <= 0 {
 			break
 		}
-		if s.evict(max(short, over)) {
+		if s.evict(max(shortage, over)) {
 			continue
 		}
-		if short > 0 {
+		if shortage > 0 {
 			return errDiskFull
 		}
 		return fmt.Errorf("%w: the rest of the image cache's %s is in use; try again when other jobs have ended, or checkpoints have been removed", ErrTooLarge, bytesText(s.maxBytes))
@@ -76,26 +77,10 @@ func (r *room) take(n int64) error {
 	return nil
 }
 
-// diskShortage is how much must be freed before n bytes are written.
-func (s *Store) diskShortage(n int64) (int64, error) {
-	var disk unix.Statfs_t
-	err := unix.Fstatfs(int(s.lock.Fd()), &disk)
-	if err != nil || disk.Blocks == 0 { // ramfs reports no size
-		return 0, err
-	}
-	size := int64(disk.Blocks) * disk.Bsize
-	free := int64(disk.Bavail) * disk.Bsize
-	short := n + min(size/3, reserveBytes) - free
-	if disk.Ffree < min(disk.Files/3, reserveInodes) {
-		return max(short, 1), nil
-	}
-	return short, nil
-}
-
 // evict frees at least need bytes, least recently used first, or else frees nothing.
-func (s *Store) evict(need int64) bool {
+func (s *layerSet) evict(need int64) bool {
 	s.mu.Lock()
-	idle := slices.DeleteFunc(slices.Collect(maps.Values(s.layers)), func(l *layer) bool { return l.users > 0 })
+	idle := slices.DeleteFunc(slices.Collect(maps.Values(s.ready)), func(l *layer) bool { return l.users > 0 })
 	slices.SortFunc(idle, func(a, b *layer) int { return a.used.Compare(b.used) })
 	dirs := s.takeOut(idle, need)
 	s.mu.Unlock()
@@ -103,12 +88,21 @@ func (s *Store) evict(need int64) bool {
 	return len(dirs) > 0
 }
 
+// shrinkToLimit evicts layers until the rest fit, or all that are left are in use.
+func (s *layerSet) shrinkToLimit() {
+	for s.maxBytes > 0 && s.totalSize() > s.maxBytes {
+		if evicted := s.evict(1); !evicted {
+			return
+		}
+	}
+}
+
 // takeOut moves to tmp the first of the layers that no shim has locked and that add up to need. It needs s.mu.
-func (s *Store) takeOut(layers []*layer, need int64) (dirs []string) {
+func (s *layerSet) takeOut(layers []*layer, need int64) (dirs []string) {
 	var chosen []*layer
 	for _, l := range layers {
 		// It can be let go at once: a shim locks a layer only while there is a lease on it.
-		if !locked(s.layerPath(l.key)) {
+		if !locked(s.dir.layerPath(l.key)) {
 			chosen = append(chosen, l)
 			need -= l.size
 			if need <= 0 {
@@ -120,13 +114,13 @@ func (s *Store) takeOut(layers []*layer, need int64) (dirs []string) {
 		return nil
 	}
 	for _, l := range chosen {
-		dir := s.path("tmp", l.key)
-		err := os.Rename(s.path("layers", l.key), dir)
+		dir := s.dir.path("tmp", l.key)
+		err := os.Rename(s.dir.path("layers", l.key), dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			s.log.Warn("cannot evict a layer", "error", err)
+			s.dir.log.Warn("cannot evict a layer", "error", err)
 			continue
 		}
-		delete(s.layers, l.key)
+		delete(s.ready, l.key)
 		s.size -= l.size
 		dirs = append(dirs, dir)
 	}
@@ -144,16 +138,16 @@ func locked(path string) bool {
 }
 
 // discard removes layers that were taken out, once no crash can bring half of one back.
-func (s *Store) discard(dirs []string) {
+func (s *layerSet) discard(dirs []string) {
 	if len(dirs) == 0 {
 		return
 	}
-	if err := syncDir(s.path("layers")); err != nil {
-		s.log.Warn("cannot evict a layer", "error", err)
+	if err := syncDir(s.dir.path("layers")); err != nil {
+		s.dir.log.Warn("cannot evict a layer", "error", err)
 		return
 	}
 	for _, dir := range dirs {
-		s.remove(dir)
+		s.dir.remove(dir)
 	}
-	s.log.Info("evicted from the image cache", "layers", len(dirs))
+	s.dir.log.Info("evicted from the image cache", "layers", len(dirs))
 }

@@ -24,7 +24,7 @@ func pushMegabytes(r *server, letters string) (refs []Reference) {
 func expectCached(t *testing.T, s *Store, want string) {
 	t.Helper()
 	var got string
-	for _, path := range must(filepath.Glob(s.layerPath("*") + "/f")) {
+	for _, path := range must(filepath.Glob(s.dir.layerPath("*") + "/f")) {
 		got += string(must(os.ReadFile(path))[:1])
 	}
 	if len(got) != len(want) || strings.Trim(got, want) != "" {
@@ -44,7 +44,7 @@ func TestTheLeastRecentlyUsedGoesFirst(t *testing.T) {
 	expectCached(t, s, "abd")
 
 	must(0, s.Close())
-	expectCached(t, open(t, Config{Dir: s.dir, MaxBytes: 2 << 20}), "a")
+	expectCached(t, open(t, Config{Dir: s.dir.root, MaxBytes: 2 << 20}), "a")
 }
 
 func TestALayerInUseStays(t *testing.T) {
@@ -61,10 +61,10 @@ func TestALayerInUseStays(t *testing.T) {
 
 	leased.Close()
 	must(0, s.Close())
-	s = open(t, Config{Dir: s.dir, MaxBytes: 1})
+	s = open(t, Config{Dir: s.dir.root, MaxBytes: 1})
 	expectCached(t, s, "b")
 	must(0, errors.Join(s.Close(), unix.Flock(int(shim.Fd()), unix.LOCK_UN)))
-	expectCached(t, open(t, Config{Dir: s.dir, MaxBytes: 1}), "")
+	expectCached(t, open(t, Config{Dir: s.dir.root, MaxBytes: 1}), "")
 }
 
 func TestAnImageThatCannotFitEvictsNothing(t *testing.T) {
@@ -98,7 +98,7 @@ func TestLeasesHoldWhileOthersEvict(t *testing.T) {
 				if err != nil {
 					t.Error(err)
 					return
-				} else if got := listing(lease.Layers[0]) + listing(lease.Layers[1]); got != fmt.Sprint("base=0f=", i) || s.Size() > s.maxBytes {
+				} else if got := listing(lease.Layers[0]) + listing(lease.Layers[1]); got != fmt.Sprint("base=0f=", i) || s.Size() > s.layers.maxBytes {
 					t.Errorf("image %d has %s, and the cache %d bytes", i, got, s.Size())
 				}
 				lease.Close()
@@ -107,7 +107,7 @@ func TestLeasesHoldWhileOthersEvict(t *testing.T) {
 	}
 	users.Wait()
 	expectTidy(t, s)
-	for _, l := range s.layers {
+	for _, l := range s.layers.ready {
 		if l.users != 0 {
 			t.Errorf("a layer still has %d users", l.users)
 		}
@@ -118,11 +118,11 @@ func TestOpenMendsWhatACrashLeft(t *testing.T) {
 	s, refs := open(t, Config{}), pushMegabytes(newServer(t), "abc")
 	a, b, _ := get(t, s, refs[0]), get(t, s, refs[1]), get(t, s, refs[2])
 	must(0, errors.Join(s.Close(),
-		os.MkdirAll(s.path("tmp", "new1", "fs", "half"), 0o700),
+		os.MkdirAll(s.dir.path("tmp", "new1", "fs", "half"), 0o700),
 		os.RemoveAll(a.Layers[0]),
 		os.Truncate(b.Layers[0]+"/../size", 0),
-		os.Truncate(s.namePath(refs[2].cacheName()), 5)))
-	s = open(t, Config{Dir: s.dir})
+		os.Truncate(s.dir.namePath(refs[2].cacheName()), 5)))
+	s = open(t, Config{Dir: s.dir.root})
 	expectCached(t, s, "c")
 	for _, ref := range refs {
 		get(t, s, ref)
@@ -131,7 +131,7 @@ func TestOpenMendsWhatACrashLeft(t *testing.T) {
 }
 
 func TestOpenRefuses(t *testing.T) {
-	taken, later := open(t, Config{}).dir, t.TempDir()
+	taken, later := open(t, Config{}).dir.root, t.TempDir()
 	if mode := status(taken).Mode & 0o7777; mode != 0o700 {
 		t.Errorf("the directory has the mode %o", mode)
 	}
@@ -148,20 +148,20 @@ func TestOpenRefuses(t *testing.T) {
 
 func TestADiskThatFails(t *testing.T) {
 	s, ref := open(t, Config{}), newServer(t).push("app", saying("1"))
-	must(0, unix.Mount("", s.dir, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
-	if err := refused(t, s, ref, ErrUnavailable, "read-only file system"); strings.Contains(err.Error(), s.dir) {
+	must(0, unix.Mount("", s.dir.root, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	if err := refused(t, s, ref, ErrUnavailable, "read-only file system"); strings.Contains(err.Error(), s.dir.root) {
 		t.Errorf("it gives the host's path: %v", err)
 	}
-	must(0, unix.Mount("", s.dir, "", unix.MS_REMOUNT, ""))
+	must(0, unix.Mount("", s.dir.root, "", unix.MS_REMOUNT, ""))
 	expectFiles(t, get(t, s, ref), "f=1")
 }
 
 func TestNamesAreBounded(t *testing.T) {
 	s := open(t, Config{})
 	for i := range maxNames + 1 {
-		must(0, s.save(record{}, fmt.Sprint(i), ""))
+		must(0, s.catalog.save(record{}, fmt.Sprint(i), ""))
 	}
-	if stored := len(must(os.ReadDir(s.path("names")))); stored != maxNames || s.names["0"] != nil {
-		t.Errorf("%d are stored, and the oldest is %v", stored, s.names["0"])
+	if stored := len(must(os.ReadDir(s.dir.path("names")))); stored != maxNames || s.catalog.names["0"] != nil {
+		t.Errorf("%d are stored, and the oldest is %v", stored, s.catalog.names["0"])
 	}
 }

@@ -54,7 +54,7 @@ type entry struct {
 
 func (e *entry) is(kind uint32) bool { return e != nil && e.Mode&unix.S_IFMT == kind }
 
-// whiteout needs no more than this, since layers hold no other devices.
+// whiteout reports whether the entry hides a name. Layers hold no other devices, so the type is enough to tell.
 func (e *entry) whiteout() bool { return e.is(unix.S_IFCHR) }
 
 func openDirectory(dir int, name string) (int, error) {
@@ -125,7 +125,7 @@ func (t *tree) walk(dir string) error {
 	depth := 1
 	for len(names) > 0 && depth < len(t.stack) && t.stack[depth].name == names[0] {
 		names = names[1:]
-		depth = depth + 1
+		depth++
 	}
 	err := t.leaveTo(depth)
 	for links := 0; err == nil && len(names) > 0; {
@@ -173,6 +173,7 @@ func (t *tree) enter(name string) (link string, err error) {
 	return "", t.push(name)
 }
 
+// push makes a directory of the new layer current, and works out which lower layers show through it.
 func (t *tree) push(name string) (err error) {
 	if len(t.stack) > maxDepth {
 		return invalid("its directories are nested more than %d deep", maxDepth)
@@ -244,7 +245,7 @@ func (t *tree) below(name string) (*entry, error) {
 	return nil, nil
 }
 
-// stat returns nil if there is nothing.
+// stat returns the entry at a path of one layer, or nil if there is none.
 func (t *tree) stat(dir int, path string) (*entry, error) {
 	if err := t.step(); err != nil {
 		return nil, err
@@ -260,6 +261,7 @@ func (t *tree) stat(dir int, path string) (*entry, error) {
 	return e, nil
 }
 
+// step counts one unit of work against the layer's limit.
 func (t *tree) step() error {
 	t.steps++
 	if t.steps > maxSteps {

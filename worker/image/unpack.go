@@ -57,7 +57,7 @@ func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, 
 		}
 		allowance += block
 		err = t.apply(h, readerFunc(func(p []byte) (int, error) {
-			allowance += int64(len(p)) // this has room
+			allowance += int64(len(p)) // an entry's content takes room, so it is no overhead
 			n, err := entries.Read(p)
 			allowance -= int64(len(p) - n)
 			return n, err
@@ -111,7 +111,7 @@ func (t *tree) apply(h *tar.Header, content io.Reader) error {
 	return t.create(name, h, content)
 }
 
-// split takes an absolute path as relative to the image's root.
+// split divides a path of a tar entry into its directory and name. An absolute path is relative to the image's root.
 func split(full string) (dir, name string, err error) {
 	clean := path.Clean(strings.TrimLeft(full, "/"))
 	if clean == ".." || strings.HasPrefix(clean, "../") {
@@ -222,13 +222,17 @@ func (t *tree) link(dir, name, target string) error {
 	if err != nil {
 		return err
 	}
-	if own := path.Join(t.current().path, name); own == targetPath {
+	linkPath := path.Join(t.current().path, name)
+	if linkPath == targetPath {
 		return nil
-	} else if strings.HasPrefix(targetPath, own+"/") {
+	}
+	if strings.HasPrefix(targetPath, linkPath+"/") {
 		return invalid("a hard link replaces the directory that holds its file")
-	} else if err := t.clear(name); err != nil {
+	}
+	if err := t.clear(name); err != nil {
 		return err
-	} else if err := t.room.take(entryCost); err != nil {
+	}
+	if err := t.room.take(entryCost); err != nil {
 		return err
 	}
 	return unix.Linkat(from, targetName, t.current().fd, name, 0)

@@ -62,6 +62,7 @@ type backend interface {
 	watchLimit(memory *os.Root, alarm func()) (count func() int64, err error)
 }
 
+// setting is one write to a cgroup's file.
 type setting struct {
 	controller  Controller
 	file, value string
@@ -156,7 +157,8 @@ func (p Paths) Update(limits Limits) error {
 func (p Paths) apply(settings []setting) error {
 	for _, s := range settings {
 		err := write(filepath.Join(p.dir(s.controller), s.file), s.value)
-		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
+		notNeeded := s.optional && errors.Is(err, fs.ErrNotExist)
+		if err != nil && !notNeeded {
 			return fmt.Errorf("set the %s limit: %w", s.controller, err)
 		}
 	}
@@ -166,7 +168,7 @@ func (p Paths) apply(settings []setting) error {
 // Remove kills whatever is in the group and deletes it. A group that is gone already is no error.
 func (p Paths) Remove() error {
 	err := p.rmdir()
-	if err == nil || p.Unified == "" { // which is enough for a job that has ended
+	if err == nil || p.Unified == "" { // a job that has ended needs no kill
 		return err
 	}
 	group, err := p.Open()
@@ -198,7 +200,7 @@ func mkdir(dir string) error {
 	return nil
 }
 
-// write differs from os.WriteFile in not creating the file, which would turn ENOENT into EACCES.
+// write writes to a cgroup's file. Unlike os.WriteFile it does not try to create the file, which would turn ENOENT into EACCES.
 func write(path, value string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {

@@ -99,7 +99,7 @@ func (g *Group) LiftIOLimit() {
 // MaxPids is the highest pids limit that the kernel takes.
 const MaxPids = 4 << 20
 
-// LimitPids sets that one limit.
+// LimitPids sets the group's pids limit.
 func (g *Group) LimitPids(most int64) error {
 	return g.of(Pids).WriteFile("pids.max", []byte(decimal(min(most, MaxPids))), 0)
 }
@@ -111,7 +111,8 @@ func (g *Group) WaitEmpty() error {
 		return err
 	}
 	defer events.Close()
-	for buf := make([]byte, 256); ; {
+	buf := make([]byte, 256)
+	for {
 		n, _ := events.ReadAt(buf, 0)
 		if field(string(buf[:n]), "populated") == 0 {
 			return nil
@@ -135,7 +136,7 @@ func cpuTime(stat string) time.Duration {
 	return time.Duration(field(stat, "usage_usec")) * time.Microsecond
 }
 
-// CPUTime reads that one counter, which is much cheaper than all.
+// CPUTime reads only the group's CPU time, which is much cheaper than [Group.Usage].
 func (p Paths) CPUTime() time.Duration {
 	stat, _ := os.ReadFile(p.Unified + "/cpu.stat")
 	return cpuTime(string(stat))

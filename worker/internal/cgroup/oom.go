@@ -57,7 +57,7 @@ func (w *OOMWatch) Level() int {
 	for level := range len(w.counts) - 1 {
 		own := w.counts[level]()
 		if len(w.group.paths.V1) > 0 {
-			own -= w.counts[level+1]()
+			own -= w.counts[level+1]() // v1 notifies a group of its ancestors' events too
 		}
 		if own > 0 {
 			return level

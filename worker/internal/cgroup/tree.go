@@ -46,15 +46,16 @@ func NewTree(parent, name string) (_ *Tree, err error) {
 	if err != nil {
 		return nil, err
 	}
-	pure := !slices.ContainsFunc(controllers, func(c Controller) bool { return v1[c].top != "" })
+	hybrid := slices.ContainsFunc(controllers, func(c Controller) bool { return v1[c].top != "" })
 	contained := parent == "" && inContainer(base)
 	switch {
-	case !pure || parent != "":
+	case hybrid || parent != "":
 	case contained: // an earlier process may have moved the container's pid 1, whose group new processes join
 		base = strings.TrimSuffix(base, "/"+name+"/owner")
 	case slices.ContainsFunc(occupants(base), func(pid string) bool { return pid != self() }):
 		base = unified.top
 	}
+
 	t := &Tree{
 		Root:    Paths{Unified: filepath.Join(base, name), V1: map[Controller]string{}},
 		Missing: map[Controller]error{},
@@ -64,25 +65,32 @@ func NewTree(parent, name string) (_ *Tree, err error) {
 			_ = t.Close()
 		}
 	}()
-	if err := mkdir(t.Root.Unified); err != nil {
+	if err := t.makeUnified(); err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(filepath.Join(t.Root.Unified, "cgroup.kill")); err != nil {
-		return nil, errors.New("this kernel has no cgroup.kill, which came with Linux 5.14")
-	}
-	if err := errors.Join(mkdir(t.Shims()), mkdir(t.Jobs().Unified)); err != nil {
-		return nil, err
-	}
-	if !pure {
+	if hybrid {
 		t.addV1(v1, parent, name)
 		return t, nil
 	}
-	if contained && len(occupants(base)) > 0 || slices.Equal(occupants(base), []string{self()}) {
+	inBase := occupants(base)
+	alone := slices.Equal(inBase, []string{self()})
+	if alone || contained && len(inBase) > 0 {
 		if err := t.vacate(base); err != nil {
 			return nil, err
 		}
 	}
 	return t, t.enableV2(base)
+}
+
+// makeUnified makes the tree's groups in the v2 hierarchy.
+func (t *Tree) makeUnified() error {
+	if err := mkdir(t.Root.Unified); err != nil {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(t.Root.Unified, "cgroup.kill")); err != nil {
+		return errors.New("this kernel has no cgroup.kill, which came with Linux 5.14")
+	}
+	return errors.Join(mkdir(t.Shims()), mkdir(t.Jobs().Unified))
 }
 
 // inContainer reports whether this process's own group is a container's. A pod's containers may share a pid 1.
@@ -119,6 +127,7 @@ func (t *Tree) CountIO(disks []string) error {
 	return t.Jobs().Create(Limits{Disks: disks})
 }
 
+// addV1 makes the tree in each v1 hierarchy, and notes the controllers that cannot be used.
 func (t *Tree) addV1(hierarchies map[Controller]hierarchy, parent, name string) {
 	t.Listed = map[string]string{}
 	for _, controller := range unused {
@@ -142,13 +151,22 @@ func (t *Tree) addV1(hierarchies map[Controller]hierarchy, parent, name string) 
 			continue
 		}
 		t.Root.V1[controller] = filepath.Join(base, name)
-		for dir := base; controller == CPU && t.MaxCPUs == 0 && len(dir) >= len(h.top); dir = filepath.Dir(dir) {
-			if quota := number(strings.Join(words(dir, "cpu.cfs_quota_us"), "")); quota > 0 {
-				period := number(strings.Join(words(dir, "cpu.cfs_period_us"), ""))
-				t.MaxCPUs = float64(quota*cpuPeriod/period) / cpuPeriod
-			}
+		if controller == CPU {
+			t.MaxCPUs = nearestCPULimit(base, h.top)
 		}
 	}
+}
+
+// nearestCPULimit returns the v1 CPU limit of a group or of its nearest ancestor that has one, or 0. top is the
+// hierarchy's mount point.
+func nearestCPULimit(dir, top string) float64 {
+	for ; len(dir) >= len(top); dir = filepath.Dir(dir) {
+		if quota := readNumber(dir, "cpu.cfs_quota_us"); quota > 0 {
+			period := readNumber(dir, "cpu.cfs_period_us")
+			return float64(quota*cpuPeriod/period) / cpuPeriod
+		}
+	}
+	return 0
 }
 
 func (t *Tree) owner() string { return filepath.Join(t.Root.Unified, "owner") }
@@ -164,7 +182,8 @@ func (t *Tree) vacate(base string) error {
 
 // enable enables a controller beneath the tree's parent. A container's runtime may put a probe there at any time until then.
 func (t *Tree) enable(base, controller string) error {
-	const tries, pause = 200, 10 * time.Millisecond
+	const tries = 200
+	const pause = 10 * time.Millisecond
 	err := control(base, "+"+controller)
 	for try := 0; errors.Is(err, unix.EBUSY) && t.left != "" && try < tries; try++ {
 		time.Sleep(pause)
@@ -173,6 +192,7 @@ func (t *Tree) enable(base, controller string) error {
 	return err
 }
 
+// enableV2 enables each controller from base down to the jobs, and notes those that cannot be used.
 func (t *Tree) enableV2(base string) error {
 	before := words(base, "cgroup.subtree_control")
 	for _, controller := range controllers {
@@ -227,6 +247,7 @@ func RemoveTree(root Paths) error {
 	return errors.Join(root.Child("owner").rmdir(), root.rmdir())
 }
 
+// removeWork removes the groups of jobs and shims. It fails while a job runs.
 func removeWork(root Paths) error {
 	for _, jobs := range root.Child("jobs").Dirs() {
 		entries, _ := os.ReadDir(jobs)
@@ -253,7 +274,8 @@ func occupants(dir string) []string {
 
 func self() string { return strconv.Itoa(os.Getpid()) }
 
-// moveAll passes over a process that has ended, and one from another pid namespace, which is listed as 0.
+// moveAll moves a group's processes to another. It passes over a process that has ended, and one from another pid
+// namespace, which is listed as 0.
 func moveAll(from, to string) error {
 	for _, pid := range slices.DeleteFunc(occupants(from), func(pid string) bool { return pid == "0" }) {
 		err := write(filepath.Join(to, "cgroup.procs"), pid)
@@ -264,11 +286,19 @@ func moveAll(from, to string) error {
 	return nil
 }
 
+// control enables or disables controllers for a group's children, with a change such as "+memory".
 func control(dir, change string) error {
 	return write(filepath.Join(dir, "cgroup.subtree_control"), change)
 }
 
+// words returns the words in a file, or none if it cannot be read.
 func words(dir, name string) []string {
 	data, _ := os.ReadFile(filepath.Join(dir, name))
 	return strings.Fields(string(data))
+}
+
+// readNumber returns the number in a file, or 0.
+func readNumber(dir, name string) int64 {
+	data, _ := os.ReadFile(filepath.Join(dir, name))
+	return number(string(data))
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// v1 is the backend for a hybrid host, whose controllers are bound to cgroup v1.
 type v1 struct{}
 
 func (v1) settings(l Limits) (all []setting) {
@@ -44,7 +45,8 @@ func (v1) unlimited() []setting {
 func (v1) usage(g *Group) Usage {
 	usage := Usage{Throttled: time.Duration(field(read(g.of(CPU), "cpu.stat"), "throttled_time"))}
 	for line := range strings.Lines(read(g.of(IO), "blkio.throttle.io_service_bytes")) {
-		if disk, counter, _ := strings.Cut(line, " "); !stacked(disk) {
+		disk, counter, _ := strings.Cut(line, " ")
+		if !stacked(disk) {
 			usage.ReadBytes += field(counter, "Read")
 			usage.WriteBytes += field(counter, "Write")
 		}
@@ -104,9 +106,10 @@ func (v1) watchLimit(memory *os.Root, alarm func()) (func() int64, error) {
 func capQuotas(dir string, quota int64) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if child := filepath.Join(dir, entry.Name()); entry.IsDir() {
+		if entry.IsDir() {
+			child := filepath.Join(dir, entry.Name())
 			capQuotas(child, quota)
-			if number(strings.Join(words(child, "cpu.cfs_quota_us"), "")) > quota {
+			if readNumber(child, "cpu.cfs_quota_us") > quota {
 				_ = write(filepath.Join(child, "cpu.cfs_quota_us"), decimal(quota)) // a failure shows at the parent
 			}
 		}

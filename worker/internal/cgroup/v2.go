@@ -15,6 +15,7 @@ func cpuQuota(cpus float64) int64 { return int64(math.Round(cpus * cpuPeriod)) }
 
 func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
+// v2 is the backend for a host whose controllers are in the unified hierarchy.
 type v2 struct{}
 
 func (v2) settings(l Limits) (all []setting) {
@@ -55,7 +56,7 @@ func (v2) usage(g *Group) Usage {
 
 func (v2) oomKills(memory *os.Root) int64 { return field(read(memory, "memory.events"), "oom_kill") }
 
-// watchLimit never raises the alarm: with memory.oom.group the kernel ends the whole job itself.
+// watchLimit counts the group's OOM events. It never raises the alarm: with memory.oom.group the kernel ends the whole job itself.
 func (v2) watchLimit(memory *os.Root, _ func()) (func() int64, error) {
 	total := func() int64 { return field(read(memory, "memory.events.local"), "oom") }
 	before := total()

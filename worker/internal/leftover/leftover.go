@@ -52,10 +52,10 @@ type Config struct {
 type Watch struct {
 	config Config
 	pause  time.Duration
-	last   time.Time // of the latest look
-	spent  time.Duration
+	last   time.Time     // of the latest look
+	spent  time.Duration // toward [Config.Limit]
 
-	present map[int]*process
+	present map[int]*process  // at the latest look, by pid
 	worked  map[int]time.Time // when each of those last showed a sign of work
 	killed  map[int]control.Killed
 	gone    []control.Killed // those that the latest look found to have ended
@@ -170,7 +170,9 @@ func (w *Watch) awaits(p *process, all map[int]*process) bool {
 // may lack only the end of their input, which a daemon that inherited the pipe has kept from them.
 func (w *Watch) killWriters() bool {
 	writers := slices.DeleteFunc(slices.Collect(maps.Values(w.present)), func(p *process) bool { return p.piped })
-	if w.killedWriters || w.config.Streams != nil || len(writers) == 0 || len(writers) == len(w.present) {
+	mayKill := !w.killedWriters && w.config.Streams == nil
+	hasBothKinds := len(writers) > 0 && len(writers) < len(w.present)
+	if !mayKill || !hasBothKinds {
 		return false
 	}
 	for _, p := range writers {

@@ -79,6 +79,7 @@ func (r *Reader) peek() (Chunk, error) {
 	return r.current.peek()
 }
 
+// gap returns the gap from the reader's offset to another, and moves past it.
 func (r *Reader) gap(until int64, loss Loss) Chunk {
 	gap := Chunk{Offset: r.offset, Missed: until - r.offset, Loss: loss}
 	r.offset = until

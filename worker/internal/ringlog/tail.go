@@ -24,7 +24,7 @@ func (l Log) FindTail(tail Tail, written Extent) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	// Find the unit that has `need` more after it: the newline before the tail, or its first byte.
+	// A unit is a byte or a newline. Find the one that has need more after it: the newline before the tail, or its first byte.
 	need := tail.Count
 	seenLast := false
 	if !tail.Lines {
@@ -85,6 +85,7 @@ func (l Log) offsetByUnit(start, n int64, tail Tail, written Extent) (offset int
 	return offset, err
 }
 
+// counted returns the data of a chunk that counts toward the tail, or nil.
 func (t Tail) counted(chunk Chunk, written Extent) []byte {
 	if chunk.Offset >= written.End || (t.Stream != 0 && chunk.Stream != t.Stream) {
 		return nil
@@ -92,6 +93,7 @@ func (t Tail) counted(chunk Chunk, written Extent) []byte {
 	return chunk.Data
 }
 
+// units returns how many lines or bytes some data holds.
 func (t Tail) units(data []byte) int64 {
 	if t.Lines {
 		return int64(bytes.Count(data, []byte{'\n'}))

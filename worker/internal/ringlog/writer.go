@@ -21,13 +21,13 @@ type Writer struct {
 	log         Log
 	limit       int64
 	segmentSize int64
-	keepFrom    int64
+	keepFrom    int64 // see [Writer.KeepFrom]
 	written     Extent
 	starts      []int64  // the segments on disk
 	file        *os.File // the last segment, or nil if the next chunk needs a new one
 	fileSize    int64
-	tight       bool
-	header      []byte
+	tight       bool   // see [Writer.Tight]
+	header      []byte // a buffer, reused for each chunk
 }
 
 // NewWriter begins a log that keeps at least the last limit bytes, or all of them if limit is 0.
@@ -86,6 +86,7 @@ func (w *Writer) Append(stream uint8, data []byte) {
 	}
 }
 
+// store writes one chunk, in a new segment if the last is full.
 func (w *Writer) store(chunk Chunk) error {
 	if w.file == nil || w.fileSize >= w.segmentSize {
 		if err := w.roll(chunk); err != nil {
@@ -152,7 +153,8 @@ func (w *Writer) checkRoom(on *os.File, chunk Chunk) error {
 func (w *Writer) trim(until int64) {
 	for len(w.starts) > 1 && w.starts[1] <= until {
 		_ = w.log.Dir.Remove(w.log.segmentName(w.starts[0])) // a leftover only costs space
-		w.starts, w.written.Start = w.starts[1:], w.starts[1]
+		w.starts = w.starts[1:]
+		w.written.Start = w.starts[0]
 	}
 }
 

@@ -15,15 +15,15 @@ const maxLinks = 40
 
 // allowedPath returns the real path of a program, if the allow-list has it. Nothing can come between
 // this check and the exec, since no job can change any part of that path.
-func (c *Config) allowedPath(path string) (string, error) {
+func (f finder) allowedPath(path string) (string, error) {
 	program, err := ResolveTrusted(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", c.missing(path)
+		return "", f.missing(path)
 	}
 	if err != nil {
 		return "", &ProgramError{NotAllowed, fmt.Sprintf("%s is not allowed: %v", path, err)}
 	}
-	for _, entry := range c.Allow {
+	for _, entry := range f.Allow {
 		allowed, err := ResolveTrusted(entry)
 		inside := strings.HasPrefix(program, strings.TrimSuffix(allowed, "/")+"/")
 		// One file can be many programs, by the name that it is called with.

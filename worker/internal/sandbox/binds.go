@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -20,7 +19,7 @@ const MountDir = "/mnt"
 type Mount struct {
 	Source, Within, Target string
 	ReadOnly               bool
-	ForDevice              bool // it is the host's wish, and not the job's
+	ForDevice              bool // whether a device's spec asks for it, which the host vouches for
 }
 
 // Node is a worker.DeviceNode.
@@ -53,16 +52,16 @@ func CheckTarget(target string, others []string) error {
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // takeMounts copies the sources of the job's mounts, in their order.
-func (c *Config) takeMounts(m *mounter) (grafts []graft) {
-	for _, mount := range c.Mounts {
+func (v view) takeMounts(m *mounter) (grafts []graft) {
+	for _, mount := range v.Mounts {
 		fd := -1
 		m.do(mount.Source, func() (err error) {
-			fd, err = c.openSource(mount)
+			fd, err = v.openSource(mount)
 			if err != nil {
 				return err
 			}
 			m.trees = append(m.trees, fd)
-			return c.checkShown(fd)
+			return v.checkShown(fd)
 		})
 		attributes := unix.MountAttr{
 			Attr_set:    unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV,
@@ -70,7 +69,7 @@ func (c *Config) takeMounts(m *mounter) (grafts []graft) {
 		}
 		if mount.ReadOnly {
 			attributes.Attr_set |= readOnly
-		} else if !c.Contained { // an automount beneath it needs the host's later mounts, which this job sees in any case
+		} else if !v.Contained { // an automount beneath it needs the host's later mounts, which this job sees in any case
 			attributes.Propagation = unix.MS_SLAVE
 		}
 		grafts = append(grafts, m.cloneWith(fdPath(fd), mount.Target, attributes, unix.AT_RECURSIVE))
@@ -78,18 +77,18 @@ func (c *Config) takeMounts(m *mounter) (grafts []graft) {
 	return grafts
 }
 
-// openSource gives a descriptor, since a job may be changing the path meanwhile.
-func (c *Config) openSource(mount Mount) (fd int, err error) {
+// openSource opens a mount's source. Later steps use the descriptor, since a job may be changing the path meanwhile.
+func (v view) openSource(mount Mount) (fd int, err error) {
 	if mount.Within == "" || filepath.Clean(mount.Within) == mount.Source {
-		return c.openAsEither(mount.Source, 0)
+		return v.openAsEither(mount.Source, 0)
 	}
-	within, err := c.openAsEither(mount.Within, 0)
+	within, err := v.openAsEither(mount.Within, 0)
 	if err != nil {
 		return -1, err
 	}
 	defer unix.Close(within)
 	rest, _ := filepath.Rel(mount.Within, mount.Source) // both are absolute
-	err = c.AsJob(func() (err error) {
+	err = v.AsJob(func() (err error) {
 		fd, err = openPath(within, rest, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_MAGICLINKS)
 		return err
 	})
@@ -100,10 +99,10 @@ func (c *Config) openSource(mount Mount) (fd int, err error) {
 }
 
 // openAsEither opens a path as root or, where root is refused, as the job. An NFS server may take root for nobody.
-func (c *Config) openAsEither(path string, resolve uint64) (int, error) {
+func (v view) openAsEither(path string, resolve uint64) (int, error) {
 	fd, err := openPath(unix.AT_FDCWD, path, resolve)
 	if errors.Is(err, unix.EACCES) {
-		err = c.AsJob(func() (err error) {
+		err = v.AsJob(func() (err error) {
 			fd, err = openPath(unix.AT_FDCWD, path, resolve)
 			return err
 		})
@@ -111,7 +110,8 @@ func (c *Config) openAsEither(path string, resolve uint64) (int, error) {
 	return fd, err
 }
 
-// openPath asks for a directory first, since only that wakes an automount at the end of the path.
+// openPath opens a path for reference only. It asks for a directory first, since only that wakes an automount at the
+// end of the path.
 func openPath(dir int, path string, resolve uint64) (fd int, err error) {
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | unix.O_DIRECTORY, Resolve: resolve}
 	for range 128 { // any rename or mount on the host can spoil the kernel's check of a ..
@@ -125,41 +125,45 @@ func openPath(dir int, path string, resolve uint64) (fd int, err error) {
 	return fd, err
 }
 
-func (c *Config) checkShown(fd int) error {
+// checkShown refuses a mount's source that holds, or lies within, anything that is hidden from jobs.
+func (v view) checkShown(fd int) error {
 	source, err := os.Readlink(fdPath(fd))
-	if err == nil && slices.ContainsFunc(c.Hidden, func(hidden string) bool {
-		hidden, err := filepath.EvalSymlinks(hidden)
-		return err == nil && Overlap(hidden, source)
-	}) {
-		return errors.New("it overlaps jobd's own files, which no job may see")
+	if err != nil {
+		return err
 	}
-	return err
+	for _, path := range v.Hidden {
+		hidden, err := filepath.EvalSymlinks(path)
+		if err == nil && Overlap(hidden, source) {
+			return errors.New("it overlaps jobd's own files, which no job may see")
+		}
+	}
+	return nil
 }
 
 // attachMounts puts the job's mounts among the host's files. It makes mount points only in a tmpfs
 // of its own, and follows no link, since that could lead to what [CheckTarget] guards.
-func (c *Config) attachMounts(m *mounter, grafts []graft) {
+func (v view) attachMounts(m *mounter, grafts []graft) {
 	points := mountPoints{mounter: m, ours: []string{"/run", "/dev"}}
-	if c.PrivateTmp {
+	if v.PrivateTmp {
 		points.ours = append(points.ours, "/tmp", "/var/tmp")
 	}
 	for i, g := range grafts {
-		m.do(g.target, func() error { return c.attachMount(&points, g, c.Mounts[i].ForDevice) })
+		m.do(g.target, func() error { return v.attachMount(&points, g, v.Mounts[i].ForDevice) })
 	}
 	points.seal()
 }
 
-func (c *Config) attachMount(points *mountPoints, g graft, forDevice bool) error {
+func (v view) attachMount(points *mountPoints, g graft, forDevice bool) error {
 	var resolve uint64 = unix.RESOLVE_NO_SYMLINKS
 	if forDevice {
 		resolve = 0
 	}
-	target, err := c.openAsEither(g.target, resolve)
+	target, err := v.openAsEither(g.target, resolve)
 	if errors.Is(err, unix.ENOENT) {
 		if err := points.make(g, forDevice); err != nil {
 			return err
 		}
-		target, err = c.openAsEither(g.target, resolve)
+		target, err = v.openAsEither(g.target, resolve)
 	}
 	if errors.Is(err, unix.ELOOP) {
 		return errors.New("there is a link on the way; give the path that it leads to")
@@ -176,10 +180,13 @@ func (c *Config) attachMount(points *mountPoints, g graft, forDevice bool) error
 }
 
 // makeNodes adds the job's devices to its /dev.
-func (c *Config) makeNodes(m *mounter) {
-	for _, node := range c.Nodes {
+func (v view) makeNodes(m *mounter) {
+	for _, node := range v.Nodes {
 		m.do(node.Path, func() error {
-			kind := map[bool]uint32{false: unix.S_IFCHR, true: unix.S_IFBLK}[node.Block]
+			var kind uint32 = unix.S_IFCHR
+			if node.Block {
+				kind = unix.S_IFBLK
+			}
 			if err := os.MkdirAll(filepath.Dir(node.Path), 0o755); err != nil {
 				return err
 			}
@@ -190,7 +197,7 @@ func (c *Config) makeNodes(m *mounter) {
 			if err != nil {
 				return err
 			}
-			return os.Lchown(node.Path, c.Account.UID, c.Account.GID)
+			return os.Lchown(node.Path, v.Account.UID, v.Account.GID)
 		})
 	}
 }

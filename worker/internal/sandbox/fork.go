@@ -30,6 +30,7 @@ func newScript() (s *script, err error) {
 	return s, err
 }
 
+// call is one system call of a script.
 type call struct {
 	what     string // completes "cannot ..."
 	number   uintptr
@@ -65,7 +66,8 @@ func (s *script) enter(entry cgroup.Entry) {
 	}
 }
 
-// resetSignals is needed since Go's handlers must not run in the child, and an ignored signal would outlast the exec.
+// resetSignals gives each signal its default action. Go's handlers must not run in the child, and an ignored signal
+// would outlast the exec.
 func (s *script) resetSignals() {
 	byDefault := pin(s, new([4]uint64))
 	for signal := unix.Signal(1); signal <= 64; signal++ {

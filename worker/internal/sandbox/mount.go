@@ -19,7 +19,7 @@ const (
 
 var (
 	devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
-	// Masked tell of the kernel's memory, of other processes, or of the hardware's side channels.
+	// Masked are the paths that tell of the kernel's memory, of other processes, or of the hardware's side channels.
 	Masked = []string{
 		"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kallsyms", "/proc/kcore", "/proc/key-users", "/proc/keys",
 		"/proc/latency_stats", "/proc/sched_debug", "/proc/scsi", "/proc/sysrq-trigger", "/proc/timer_list",
@@ -27,19 +27,22 @@ var (
 	}
 )
 
+// view builds what a job sees of the files, in the shim's mount namespace.
+type view struct{ *Config }
+
 // mount builds the job's view of the files. Whatever must show through is taken first, since what
 // follows may cover it.
-func (c *Config) mount(group *cgroup.Paths) error {
+func (v view) mount(group *cgroup.Paths) error {
 	var m mounter
 	defer m.close()
 	// As a slave this namespace passes nothing to the host, and pins nothing that the host unmounts.
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
-	shown := c.takeShown(&m, group)
-	asked := c.takeMounts(&m)
+	shown := v.takeShown(&m, group)
+	asked := v.takeMounts(&m)
 	resolver := takeResolver(&m)
-	listed := c.takeListedCgroups(&m)
+	listed := v.takeListedCgroups(&m)
 	m.drop(cgroupView) // a program goes by the first mount that it finds of a controller, even a covered one
-	for _, path := range c.Hidden {
+	for _, path := range v.Hidden {
 		m.mask(path)
 	}
 
@@ -48,14 +51,14 @@ func (c *Config) mount(group *cgroup.Paths) error {
 	if err == nil && info.IsDir() { // it is usually a link to /run
 		m.cover("/var/run", "755")
 	}
-	if c.PrivateTmp {
+	if v.PrivateTmp {
 		m.cover("/tmp", "1777")
 		m.cover("/var/tmp", "1777")
 	}
 	mountDev(&m)
 	m.mount("proc", "/proc", inert|unix.MS_NOEXEC, "")
 	m.attach(m.take("/proc/sys", "/proc/sys", readOnly))
-	if c.PrivateNetwork { // a sysfs lists the interfaces of the namespace that mounted it
+	if v.PrivateNetwork { // a sysfs lists the interfaces of the namespace that mounted it
 		m.mount("sysfs", "/sys", inert|unix.MS_NOEXEC|unix.MS_RDONLY, "")
 	} else {
 		m.attach(m.take("/sys", "/sys", readOnly))
@@ -69,20 +72,21 @@ func (c *Config) mount(group *cgroup.Paths) error {
 	for _, g := range shown {
 		m.attach(g)
 	}
-	c.makeNodes(&m)
+	v.makeNodes(&m)
 	restoreResolver(&m, resolver)
-	if c.Bridged {
-		c.replaceResolver(&m)
+	if v.Bridged {
+		v.replaceResolver(&m)
 	}
-	c.attachMounts(&m, asked)
+	v.attachMounts(&m, asked)
 	for _, path := range Masked {
 		m.mask(path)
 	}
 	return m.err
 }
 
-func (c *Config) takeShown(m *mounter, group *cgroup.Paths) []graft {
-	shown := c.takeOwn(m)
+// takeShown copies the mounts that every job gets: its directory, its inputs, the usual devices and its cgroup.
+func (v view) takeShown(m *mounter, group *cgroup.Paths) []graft {
+	shown := v.takeOwn(m)
 	for _, device := range devices {
 		shown = append(shown, m.take(device, device, readOnly)) // which still lets it be written to
 	}
@@ -113,10 +117,10 @@ func restoreResolver(m *mounter, resolver *graft) {
 }
 
 // replaceResolver covers the host's resolv.conf, if it has one, since that may name a loopback address.
-func (c *Config) replaceResolver(m *mounter) {
+func (v view) replaceResolver(m *mounter) {
 	const own = "/run/resolv.conf.job"
 	if _, err := os.Stat(resolverPath); err == nil {
-		m.do(own, func() error { return os.WriteFile(own, []byte(c.Resolver), 0o644) })
+		m.do(own, func() error { return os.WriteFile(own, []byte(v.Resolver), 0o644) })
 		m.do(resolverPath, func() error { return unix.Mount(own, resolverPath, "", unix.MS_BIND, "") })
 	}
 }

@@ -40,7 +40,7 @@ func (m *mounter) cover(dir, mode string) {
 
 // drop takes a mount, and those beneath it, out of this namespace. That fails if there is none, and in a user namespace.
 func (m *mounter) drop(dir string) {
-	if m.err == nil { // or the namespace may still pass its changes to the host
+	if m.err == nil { // after an error, the namespace may still pass its changes to the host
 		_ = unix.Unmount(dir, unix.MNT_DETACH)
 	}
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -25,28 +26,38 @@ const maxPath = 256
 // Obstacles inspects what the job asked for and what it left behind.
 func (c *Config) Obstacles() (o Obstacles) {
 	_ = c.AsJob(func() error { // without the job's permissions there is nothing to say
-		for _, path := range append([]string{c.Program, c.WorkDir}, c.Args...) {
-			if !strings.HasPrefix(path, "/") || len(path) > maxPath {
-				continue
-			}
-			err := c.access(path, unix.R_OK)
-			if errors.Is(err, fs.ErrPermission) && o.Denied == "" {
-				o.Denied = path
-			}
-			if errors.Is(err, fs.ErrNotExist) && c.PrivateTmp && (strings.HasPrefix(path, "/tmp/") || strings.HasPrefix(path, "/var/tmp/")) && o.NotInTmp == "" {
-				o.NotInTmp = path
-			}
-		}
-		if o.Denied == "" && len(c.WorkDir) <= maxPath && errors.Is(c.access(c.WorkDir, unix.W_OK), fs.ErrPermission) {
-			o.Unwritable = c.WorkDir
-		}
+		o = finder{c}.pathObstacles()
 		return nil
 	})
-	tmp := new(unix.Statfs_t)
-	if c.PrivateTmp && unix.Statfs("/tmp", tmp) == nil {
+	var tmp unix.Statfs_t
+	if c.PrivateTmp && unix.Statfs("/tmp", &tmp) == nil {
 		o.TmpBytes = int64(tmp.Blocks-tmp.Bfree) * tmp.Bsize
 	}
 	o.Network = c.PrivateNetwork && !c.Bridged && foundNoPeer()
+	return o
+}
+
+// pathObstacles tries each absolute path that the job was given, and notes the first of each kind of obstacle.
+func (f finder) pathObstacles() (o Obstacles) {
+	for _, path := range append([]string{f.Program, f.WorkDir}, f.Args...) {
+		if !strings.HasPrefix(path, "/") || len(path) > maxPath {
+			continue
+		}
+		err := f.access(path, unix.R_OK)
+		inTmp := strings.HasPrefix(path, "/tmp/") || strings.HasPrefix(path, "/var/tmp/")
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+			o.Denied = cmp.Or(o.Denied, path)
+		case errors.Is(err, fs.ErrNotExist) && inTmp && f.PrivateTmp:
+			o.NotInTmp = cmp.Or(o.NotInTmp, path)
+		}
+	}
+	if o.Denied != "" || len(f.WorkDir) > maxPath {
+		return o
+	}
+	if errors.Is(f.access(f.WorkDir, unix.W_OK), fs.ErrPermission) {
+		o.Unwritable = f.WorkDir
+	}
 	return o
 }
 

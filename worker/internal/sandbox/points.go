@@ -37,7 +37,8 @@ func (p *mountPoints) make(g graft, forDevice bool) (err error) {
 	for !exists(parent) {
 		parent = filepath.Dir(parent)
 	}
-	if parent == "/" || !forDevice && !Holds(MountDir, parent) {
+	mayShadow := parent != "/" && (forDevice || Holds(MountDir, parent))
+	if !mayShadow {
 		return fmt.Errorf("the server has no such path, and without an image a new one must be beneath %s", MountDir)
 	}
 	if !slices.Contains(p.shadows, parent) {
@@ -56,7 +57,8 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// shadow does not look at the entries themselves, since one may be an automount, or on a server that is down.
+// shadow covers a directory with a tmpfs that shows its entries again. It does not look at the entries themselves,
+// since one may be an automount, or on a server that is down.
 func (p *mountPoints) shadow(path string) error {
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
 		Flags:   unix.O_DIRECTORY | unix.O_CLOEXEC,

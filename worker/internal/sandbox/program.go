@@ -1,13 +1,10 @@
 package sandbox
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 
@@ -32,49 +29,14 @@ type ProgramError struct {
 
 func (e *ProgramError) Error() string { return e.text }
 
-// AsJob runs f with the job's file permissions.
-func (c *Config) AsJob(f func() error) error {
-	a := c.Account
-	if a == nil {
-		return f()
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	groups := make([]int, len(a.Groups))
-	for i, gid := range a.Groups {
-		groups[i] = int(gid)
-	}
-	// Unlike those of package syscall, these calls change the calling thread alone. Its saved ids stay
-	// root's, so no job can trace it.
-	uid := os.Geteuid()
-	gid := os.Getegid()
-	err := cmp.Or(unix.Setgroups(groups), c.setID(unix.SYS_SETRESGID, a.GID), c.setID(unix.SYS_SETRESUID, a.UID))
-	if err == nil {
-		err = f()
-	}
-	return cmp.Or(c.setID(unix.SYS_SETRESUID, uid), c.setID(unix.SYS_SETRESGID, gid), unix.Setgroups(nil),
-		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), err) // a change of ids resets that to the host's fs.suid_dumpable
-}
-
-// setID changes an effective id. The real one stays root's, so that no job can signal the thread, except in
-// gVisor: its /proc goes by the real ids, and there a signal could end only the job's own container.
-func (c *Config) setID(call uintptr, id int) error {
-	const same = ^uintptr(0)
-	realID := same
-	if c.Emulated {
-		realID = uintptr(id)
-	}
-	if _, _, errno := unix.RawSyscall(call, realID, uintptr(id), same); errno != 0 {
-		return os.NewSyscallError("change the effective id", errno)
-	}
-	return nil
-}
+// finder looks for a job's program as the job would. Its methods must be called within [Config.AsJob].
+type finder struct{ *Config }
 
 // inspect reports whether a path is a directory, and why it cannot be used in a mode. It follows no
 // link of /proc's, since those would be the shim's and lead out of the sandbox.
-func (c *Config) inspect(path string, mode uint32) (isDir bool, err error) {
+func (f finder) inspect(path string, mode uint32) (isDir bool, err error) {
 	var fd int
-	if c.Contained { // there they lead nowhere, and gVisor lacks the call
+	if f.Contained { // there they lead nowhere, and gVisor lacks the call
 		fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	} else {
 		fd, err = unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
@@ -93,66 +55,69 @@ func (c *Config) inspect(path string, mode uint32) (isDir bool, err error) {
 	return file.Mode&unix.S_IFMT == unix.S_IFDIR, unix.Faccessat2(fd, "", mode, unix.AT_EACCESS|unix.AT_EMPTY_PATH)
 }
 
-func (c *Config) access(path string, mode uint32) error {
-	_, err := c.inspect(path, mode)
+func (f finder) access(path string, mode uint32) error {
+	_, err := f.inspect(path, mode)
 	return err
 }
 
 // absolute resolves a path as the job would. It does not clean it: after a link, ".." is not lexical.
-func (c *Config) absolute(path string) string {
+func (f finder) absolute(path string) string {
 	if filepath.IsAbs(path) {
 		return path
 	}
-	return c.WorkDir + "/" + path
+	return f.WorkDir + "/" + path
 }
 
-// findProgram does what a shell does, with the job's PATH.
-func (c *Config) findProgram() (string, error) {
-	if err := c.access(c.WorkDir+"/", unix.X_OK); err != nil {
-		return "", fmt.Errorf("cannot enter %s: %w", c.WorkDir, err)
+// findProgram returns the path to execute, as a shell would find it, if the job may run it.
+func (f finder) findProgram() (string, error) {
+	if err := f.access(f.WorkDir+"/", unix.X_OK); err != nil {
+		return "", fmt.Errorf("cannot enter %s: %w", f.WorkDir, err)
 	}
-	path, err := c.search()
+	path, err := f.search()
 	resolved := path
-	if err == nil && c.Allow != nil {
-		resolved, err = c.allowedPath(path)
+	if err == nil && f.Allow != nil {
+		resolved, err = f.allowedPath(path)
 	}
 	if err != nil {
 		return "", err
 	}
 	// The path must work as it was given too: as "rbash/", a program is not told that it is rbash.
-	return resolved, c.checkExecutable(path)
+	return resolved, f.checkExecutable(path)
 }
 
-// search prefers a file that is executable to an earlier one that is not.
-func (c *Config) search() (found string, err error) {
-	if strings.Contains(c.Program, "/") {
-		return c.absolute(c.Program), nil
+// search looks the program up in the job's PATH. It prefers a file that is executable to an earlier one that is not.
+func (f finder) search() (found string, err error) {
+	if strings.Contains(f.Program, "/") {
+		return f.absolute(f.Program), nil
 	}
-	for _, dir := range filepath.SplitList(c.Env["PATH"]) {
-		path := c.absolute(dir) + "/" + c.Program
-		isDir, err := c.inspect(path, unix.F_OK)
+	for _, dir := range filepath.SplitList(f.Env["PATH"]) {
+		path := f.absolute(dir) + "/" + f.Program
+		isDir, err := f.inspect(path, unix.F_OK)
 		if err == nil && !isDir {
 			found = path
-			if c.access(path, unix.X_OK) == nil {
+			if f.access(path, unix.X_OK) == nil {
 				break
 			}
 		}
 	}
 	if found == "" { // the message leaves PATH out, since its readers may not see the job's variables
-		return "", &ProgramError{NotFound, c.Program + " is not in the job's PATH"}
+		return "", &ProgramError{NotFound, f.Program + " is not in the job's PATH"}
 	}
 	return found, nil
 }
 
-func (c *Config) missing(path string) error {
-	where := map[bool]string{false: "on the server", true: "in the image"}[c.Contained]
+func (f finder) missing(path string) error {
+	where := "on the server"
+	if f.Contained {
+		where = "in the image"
+	}
 	return &ProgramError{NotFound, path + " does not exist " + where + "; check the path"}
 }
 
-func (c *Config) checkExecutable(path string) error {
-	isDir, err := c.inspect(path, unix.X_OK)
+func (f finder) checkExecutable(path string) error {
+	isDir, err := f.inspect(path, unix.X_OK)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return c.missing(path)
+		return f.missing(path)
 	}
 	if isDir {
 		err = unix.EISDIR

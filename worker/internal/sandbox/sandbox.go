@@ -22,7 +22,7 @@ const (
 	InputsDir = "/run/inputs"
 )
 
-// Config describes a job's process and its surroundings.
+// Config describes a job's process and its sandbox.
 type Config struct {
 	Program string
 	Args    []string
@@ -77,12 +77,6 @@ func (c *Config) environment() (list []string) {
 	return list
 }
 
-// Account is a Unix account.
-type Account struct {
-	UID, GID int
-	Groups   []uint32
-}
-
 // Namespaces asks for the shim to be born in new namespaces. Without root they belong to a user
 // namespace in which the caller's ids are the only ones.
 func Namespaces(attr *syscall.SysProcAttr, privateNetwork bool) {
@@ -109,7 +103,7 @@ func (c *Config) Prepare(group *cgroup.Paths) error {
 	if os.Getpid() != 1 { // these would be the host's mounts
 		return fmt.Errorf("the shim has pid %d, so it is not in namespaces of its own", os.Getpid())
 	}
-	if err := c.mount(group); err != nil {
+	if err := (view{c}).mount(group); err != nil {
 		return err
 	}
 	return c.PrepareNetwork()

@@ -68,7 +68,7 @@ func seccompFilter() (f filter) {
 
 	f.load(callNumber)
 	f.when(unix.BPF_JGT, lastReviewed, fail(unix.ENOSYS))
-	// Its flags are in memory, which a filter cannot read. C libraries then use clone.
+	// The flags of clone3 are in memory, which a filter cannot read. At ENOSYS, C libraries use clone.
 	f.when(unix.BPF_JEQ, unix.SYS_CLONE3, fail(unix.ENOSYS))
 	for _, number := range forbidden {
 		f.when(unix.BPF_JEQ, number, fail(unix.EPERM))

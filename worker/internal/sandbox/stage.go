@@ -52,45 +52,57 @@ type Bind struct {
 // mount namespace of its own.
 //
 // A runtime follows the paths of binds as root, and then runs GuestProgram as root. So each of those
-// paths is settled here, while nothing can change it, and none leads through another bind.
+// paths is resolved here, while nothing can change it, and none leads through another bind.
 func (c *Config) Stage(s Stage) ([]Bind, error) {
+	v := view{c}
 	var m mounter
 	defer m.close()
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
-	own := c.takeOwn(&m)
-	asked := c.takeMounts(&m)
+
+	// Take everything from the host first, since the tmpfs at StageDir may cover it.
+	own := v.takeOwn(&m)
+	asked := v.takeMounts(&m)
 	if !c.PrivateTmp {
 		own = append(own, m.take("/tmp", "/tmp", unix.MOUNT_ATTR_NOSUID), m.take("/var/tmp", "/var/tmp", unix.MOUNT_ATTR_NOSUID))
 	}
 	if s.Group != nil {
-		own = slices.Concat(own, takeCgroups(&m, s.Group), c.takeListedCgroups(&m))
+		own = slices.Concat(own, takeCgroups(&m, s.Group), v.takeListedCgroups(&m))
 	}
 	init := m.take(s.Init, GuestProgram, readOnly)
 	m.do(s.Init, func() error { // the state directory may be on a mount that allows no programs
 		return unix.MountSetattr(init.tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NOEXEC})
 	})
-	m.do("the image", func() error { return c.furnish(s.Changes) })
+	m.do("the image", func() error { return v.prepareUpperLayer(s.Changes) })
 	options := s.overlayOptions(&m)
 
 	m.mount("tmpfs", StageDir, inert, "mode=700")
 	m.do(StageDir, func() error {
-		return errors.Join(os.Mkdir(RootDir, 0o755), os.Mkdir(SharedDir, 0o700), os.WriteFile(SharedDir+"/"+filepath.Base(GuestProgram), nil, 0o600))
+		initPoint := SharedDir + "/" + filepath.Base(GuestProgram)
+		return errors.Join(os.Mkdir(RootDir, 0o755), os.Mkdir(SharedDir, 0o700), os.WriteFile(initPoint, nil, 0o600))
 	})
 	m.do("the image", func() error { return explainOverlay(unix.Mount("overlay", RootDir, "overlay", inert, options)) })
-	c.settle(&m, asked)
+	v.resolveTargets(&m, asked)
 	if s.Group != nil {
 		m.attach(m.take(s.Group.Unified, cgroupView, 0))
 	}
 
-	var binds []Bind
-	for i, g := range slices.Concat(own, asked, []graft{m.take(SharedDir, GuestDir, 0), init}) {
-		bind := Bind{Destination: g.target, Type: "bind", Source: StageDir + "/" + strconv.Itoa(i)}
-		m.do(g.target, func() (err error) { bind.Options, err = g.options(); return err })
-		g.target = bind.Source
-		binds = append(binds, bind)
-		m.attach(g)
-	}
+	shared := m.take(SharedDir, GuestDir, 0)
+	binds := stageBinds(&m, slices.Concat(own, asked, []graft{shared, init}))
 	return binds, m.err
+}
+
+// stageBinds attaches each graft at a numbered path in StageDir, and returns the binds from there to its target.
+func stageBinds(m *mounter, grafts []graft) (binds []Bind) {
+	for i, g := range grafts {
+		bind := Bind{Destination: g.target, Type: "bind", Source: StageDir + "/" + strconv.Itoa(i)}
+		m.do(g.target, func() (err error) {
+			bind.Options, err = g.options()
+			return err
+		})
+		binds = append(binds, bind)
+		m.attach(graft{tree: g.tree, target: bind.Source})
+	}
+	return binds
 }
 
 // options repeats the flags that a graft has, its source's included, since runc clears those that are not named.
@@ -107,8 +119,8 @@ func (g graft) options() ([]string, error) {
 	return options, err
 }
 
-// overlayOptions names the directories by descriptors, which are short and need no quoting. Those
-// stay open for the shim's life, with the locks that keep the layers from being evicted.
+// overlayOptions returns the options of the overlay mount. It names the directories by descriptors, which are short and
+// need no quoting. Those stay open for the shim's life, with the locks that keep the layers from being evicted.
 func (s Stage) overlayOptions(m *mounter) string {
 	var paths []string
 	for i, dir := range append([]string{s.Changes, s.Scratch}, s.Layers...) {
@@ -139,16 +151,16 @@ func explainOverlay(err error) error {
 	return err
 }
 
-// furnish puts into the upper layer, and so over whatever the image has there, the mount points that
+// prepareUpperLayer puts into the upper layer, and so over whatever the image has there, the mount points that
 // every container has, and the files that name the host and its resolver.
-func (c *Config) furnish(changes string) error {
+func (v view) prepareUpperLayer(changes string) error {
 	root, err := os.OpenRoot(changes)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
 	dirs := []string{"/proc", "/sys", "/dev", "/tmp", "/var/tmp", "/etc", JobDir, GuestDir}
-	for name := range c.Inputs {
+	for name := range v.Inputs {
 		dirs = append(dirs, filepath.Join(InputsDir, name))
 	}
 	for _, dir := range dirs {
@@ -159,16 +171,16 @@ func (c *Config) furnish(changes string) error {
 	}
 	name, _ := os.Hostname()
 	hosts := []byte("127.0.0.1 localhost " + name + "\n::1 localhost\n")
-	resolver := []byte(c.Resolver)
-	if !c.PrivateNetwork { // where the host has none, the job has empty ones
+	resolver := []byte(v.Resolver)
+	if !v.PrivateNetwork { // where the host has none, the job has empty ones
 		hosts, _ = os.ReadFile("/etc/hosts")
 		resolver, _ = os.ReadFile("/etc/resolv.conf")
 	}
 	return errors.Join(err, root.WriteFile("etc/hosts", hosts, 0o644), root.WriteFile("etc/resolv.conf", resolver, 0o644))
 }
 
-// settle replaces the targets of the job's mounts by where the image's links lead.
-func (c *Config) settle(m *mounter, asked []graft) {
+// resolveTargets replaces the targets of the job's mounts by where the image's links lead.
+func (v view) resolveTargets(m *mounter, asked []graft) {
 	var taken []string
 	for i := range asked {
 		m.do(asked[i].target, func() error {
@@ -178,15 +190,15 @@ func (c *Config) settle(m *mounter, asked []graft) {
 			}
 			target := filepath.Join("/", strings.TrimPrefix(path, RootDir))
 			asked[i].target = target
-			if c.Mounts[i].ForDevice && Holds("/dev", filepath.Dir(c.Mounts[i].Target)) {
-				asked[i].target = c.Mounts[i].Target // the runtime makes /dev anew
+			if v.Mounts[i].ForDevice && Holds("/dev", filepath.Dir(v.Mounts[i].Target)) {
+				asked[i].target = v.Mounts[i].Target // the runtime makes /dev anew
 				return nil
 			}
-			if !c.PrivateTmp && (Holds("/tmp", target) || Holds("/var/tmp", target)) {
+			if !v.PrivateTmp && (Holds("/tmp", target) || Holds("/var/tmp", target)) {
 				return errors.New("it would lie in the host's /tmp")
 			}
 			for _, tmp := range []string{"/tmp", "/var/tmp"} {
-				if Holds(tmp, asked[i].target) && target != c.Mounts[i].Target { // those of the image will be covered
+				if Holds(tmp, asked[i].target) && target != v.Mounts[i].Target { // those of the image will be covered
 					return errors.New("a link in the image leads it into " + tmp)
 				}
 			}
@@ -198,10 +210,10 @@ func (c *Config) settle(m *mounter, asked []graft) {
 }
 
 // takeOwn copies the job's directory and its inputs.
-func (c *Config) takeOwn(m *mounter) []graft {
-	own := []graft{m.take(c.Dir, JobDir, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
-	for _, name := range slices.Sorted(maps.Keys(c.Inputs)) {
-		own = append(own, m.take(c.Inputs[name], filepath.Join(InputsDir, name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+func (v view) takeOwn(m *mounter) []graft {
+	own := []graft{m.take(v.Dir, JobDir, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
+	for _, name := range slices.Sorted(maps.Keys(v.Inputs)) {
+		own = append(own, m.take(v.Inputs[name], filepath.Join(InputsDir, name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
 	}
 	return own
 }
@@ -218,14 +230,14 @@ func takeCgroups(m *mounter, group *cgroup.Paths) (views []graft) {
 }
 
 // takeListedCgroups copies the groups that are not the job's own, and that it must not look into.
-func (c *Config) takeListedCgroups(m *mounter) (views []graft) {
-	for _, path := range c.ListedCgroupPaths() {
-		views = append(views, m.take(c.ListedCgroups[filepath.Base(path)], path, readOnly))
+func (v view) takeListedCgroups(m *mounter) (views []graft) {
+	for _, path := range v.ListedCgroupPaths() {
+		views = append(views, m.take(v.ListedCgroups[filepath.Base(path)], path, readOnly))
 	}
 	return views
 }
 
-// ListedCgroupPaths returns where a container has those. Its runtime must mask them.
+// ListedCgroupPaths returns where a container has the groups of ListedCgroups. Its runtime must mask them.
 func (c *Config) ListedCgroupPaths() (paths []string) {
 	for _, name := range slices.Sorted(maps.Keys(c.ListedCgroups)) {
 		paths = append(paths, filepath.Join(cgroupView, name))

@@ -30,7 +30,11 @@ func (s Stdio) Close() {
 // the program itself is at fault.
 func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	var path string
-	if err := c.AsJob(func() error { path, err = c.findProgram(); return err }); err != nil {
+	err = c.AsJob(func() (err error) {
+		path, err = finder{c}.findProgram()
+		return err
+	})
+	if err != nil {
 		return 0, err
 	}
 	if err := c.Give(stdio); err != nil {
@@ -58,10 +62,8 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	}
 	detach(s, stdio)
 	if c.MaxTasks > 0 { // the main process stays on root's account there
-		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, &unix.Rlimit{
-			Cur: uint64(c.MaxTasks - 1),
-			Max: uint64(c.MaxTasks - 1),
-		}))
+		limit := &unix.Rlimit{Cur: uint64(c.MaxTasks - 1), Max: uint64(c.MaxTasks - 1)}
+		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, limit))
 	}
 	c.dropPrivilege(s)
 	// The directory and the program are reached with the job's permissions, not the shim's.
@@ -76,7 +78,7 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	return pid, err
 }
 
-// Give makes streams the job's own, or it could not open /dev/stdout.
+// Give makes the job's account the owner of its streams. Otherwise the job could not open /dev/stdout.
 func (c *Config) Give(stdio Stdio) error {
 	for _, file := range stdio.files() {
 		if file != nil && c.Account != nil {
@@ -99,7 +101,7 @@ func detach(s *script, stdio Stdio) {
 	if stdio.Terminal {
 		s.add("take the terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
 	}
-	// They go now and not at the exec, or a working directory of /proc/self/fd/N would lead out.
+	// Close the shim's descriptors now, and not at the exec: a working directory of /proc/self/fd/N would lead out.
 	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 3, s.reportEnd.Fd()-1)
 	s.add("close descriptors", unix.SYS_CLOSE_RANGE, s.reportEnd.Fd()+1, math.MaxUint32)
 	// This fails where the kernel, or a container around jobd, has no keyrings to give. The filter
@@ -113,6 +115,7 @@ func detach(s *script, stdio Stdio) {
 	}
 }
 
+// dropPrivilege adds the calls that take all of root's powers from the process. Their order matters.
 func (c *Config) dropPrivilege(s *script) {
 	// The bounding set goes while the process still has the capability to change it.
 	for capability := uintptr(0); c.Isolated || c.Contained; capability++ {
@@ -132,7 +135,7 @@ func (c *Config) dropPrivilege(s *script) {
 	// A change of user leaves the inheritable set, and in a user namespace there was no change.
 	s.add("clear capabilities", unix.SYS_CAPSET, pin(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(s, new([2]unix.CapUserData)))
 	s.add("disable setuid programs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	// The filter needs that, and forbids some of the calls above.
+	// The filter comes after no_new_privs, which it needs, and after the calls above, some of which it forbids.
 	if !c.Emulated {
 		filter := seccompFilter()
 		pin(s, &filter[0])

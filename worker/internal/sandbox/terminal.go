@@ -42,7 +42,7 @@ func OpenTerminal() (*Terminal, error) {
 // Stdio returns the job's ends, which the terminal goes on owning.
 func (t *Terminal) Stdio() Stdio { return Stdio{In: t.jobs, Out: t.jobs, Err: t.jobs, Terminal: true} }
 
-// Resize has no result, since a size is only a hint.
+// Resize sets the terminal's size. It returns no error, since a size is only a hint.
 func (t *Terminal) Resize(rows, columns uint16) {
 	if raw, err := t.Ours.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
@@ -54,8 +54,12 @@ func (t *Terminal) Resize(rows, columns uint16) {
 // Copy passes on what the job writes, until Finish.
 func (t *Terminal) Copy(write func([]byte)) {
 	buf := make([]byte, 16<<10)
-	for n, err := 0, error(nil); err == nil; write(buf[:n]) {
-		n, err = t.Ours.Read(buf)
+	for {
+		n, err := t.Ours.Read(buf)
+		write(buf[:n])
+		if err != nil {
+			break
+		}
 	}
 	// The job is gone. A terminal does not tell how much it holds, but that is well under this.
 	for left := 1 << 20; left > 0; {

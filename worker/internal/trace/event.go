@@ -35,6 +35,7 @@ type Event struct {
 	Dropped  int64         `json:"-"`
 }
 
+// decode turns an event from the kernel into one for the journal.
 func decode(raw *probesExecEvent) Event {
 	event := Event{
 		Kind:    [...]Kind{1: Exec, 2: Exit, 3: OOMKill}[raw.Event.Kind],

@@ -12,7 +12,8 @@ import (
 	"github.com/jobd/jobd/worker/internal/notify"
 )
 
-const closeWait = 2 * time.Second
+// closeTimeout bounds how long [Scope.Close] waits for events that are on their way.
+const closeTimeout = 2 * time.Second
 
 // Scope is the tracing of one cgroup.
 type Scope struct {
@@ -66,7 +67,7 @@ func (s *Scope) attach(dir string) error {
 }
 
 func (s *Scope) counters() (counters probesScope) {
-	_ = s.tracer.probes.Scopes.Lookup(s.id, &counters) // there from Watch to Close
+	_ = s.tracer.probes.Scopes.Lookup(s.id, &counters) // the entry exists from Watch to Close
 	return counters
 }
 
@@ -96,15 +97,17 @@ func (s *Scope) Close() {
 	t.Dropped.Add(s.journal.countDrops(int64(counters.Events) - int64(s.delivered.Get())))
 }
 
+// await waits until so many events have been delivered.
 func (s *Scope) await(events uint64) {
-	for tooLong := time.After(closeWait); ; {
+	timeout := time.After(closeTimeout)
+	for {
 		delivered, changed := s.delivered.Watch()
 		if delivered >= events {
 			return
 		}
 		select {
 		case <-changed:
-		case <-tooLong:
+		case <-timeout:
 			return
 		}
 	}

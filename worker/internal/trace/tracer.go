@@ -89,6 +89,7 @@ func closeAll(links []io.Closer) {
 	}
 }
 
+// read hands each event in the ring buffer to its scope, until the tracer closes.
 func (t *Tracer) read() {
 	defer close(t.stopped)
 	var record ringbuf.Record

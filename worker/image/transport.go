@@ -12,10 +12,10 @@ import (
 	"time"
 )
 
-// A registry has patience in which to answer, and again for each leastBytes of its answer.
+// A registry has stallTimeout in which to answer, and that long again for each leastBytes of its answer.
 const (
-	patience   = 30 * time.Second
-	leastBytes = 64 << 10
+	stallTimeout = 30 * time.Second
+	leastBytes   = 64 << 10
 )
 
 var (
@@ -30,8 +30,8 @@ func newTransport() *http.Transport {
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
 		MaxIdleConns:           2 * maxTurns,
-		IdleConnTimeout:        patience,
-		TLSHandshakeTimeout:    patience,
+		IdleConnTimeout:        stallTimeout,
+		TLSHandshakeTimeout:    stallTimeout,
 		MaxResponseHeaderBytes: 64 << 10,
 	}
 }
@@ -45,9 +45,9 @@ func loopback(host string) bool {
 // guard sees every request of a pull, redirects and those for tokens included. Without it a registry
 // could send them to any plain HTTP service, and the library would use plain HTTP for any private address.
 type guard struct {
-	next     http.RoundTripper
-	patience time.Duration
-	plain    []string
+	next         http.RoundTripper
+	stallTimeout time.Duration
+	plain        []string
 }
 
 func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -55,28 +55,29 @@ func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, errPlain
 	}
 	ctx, cancel := context.WithCancel(request.Context())
-	timer := time.AfterFunc(g.patience, cancel)
+	timer := time.AfterFunc(g.stallTimeout, cancel)
 	response, err := g.next.RoundTrip(request.WithContext(ctx))
-	if inTime := timer.Stop(); err != nil {
+	inTime := timer.Stop()
+	if err != nil {
 		cancel()
 		if !inTime {
 			return nil, errStalled
 		}
 		return nil, err
 	}
-	response.Body = &watchedBody{body: response.Body, cancel: cancel, timer: timer, patience: g.patience}
+	response.Body = &watchedBody{body: response.Body, cancel: cancel, timer: timer, stallTimeout: g.stallTimeout}
 	return response, nil
 }
 
 // watchedBody counts only the time spent in Read, so a slow disk is not held against the registry.
 type watchedBody struct {
-	body     io.ReadCloser
-	cancel   func()
-	timer    *time.Timer // calls cancel
-	patience time.Duration
-	waited   time.Duration
-	got      int
-	err      error
+	body         io.ReadCloser
+	cancel       func()
+	timer        *time.Timer // calls cancel
+	stallTimeout time.Duration
+	waited       time.Duration
+	got          int
+	err          error
 }
 
 func (b *watchedBody) Read(p []byte) (n int, err error) {
@@ -84,18 +85,18 @@ func (b *watchedBody) Read(p []byte) (n int, err error) {
 		return 0, b.err
 	}
 	began := time.Now()
-	b.timer.Reset(b.patience - b.waited)
+	b.timer.Reset(b.stallTimeout - b.waited)
 	n, b.err = b.body.Read(p)
 	inTime := b.timer.Stop()
-	b.waited = b.waited + time.Since(began)
-	b.got = b.got + n
+	b.waited += time.Since(began)
+	b.got += n
 	if b.got >= leastBytes {
 		b.waited = 0
 		b.got = 0
 	}
 	switch {
 	case errors.Is(b.err, io.EOF):
-	case !inTime || b.waited > b.patience:
+	case !inTime || b.waited > b.stallTimeout:
 		b.err = errStalled
 	case b.err != nil:
 		b.err = errBroken
