@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [vm, outside]
+  build-tags: [integration, vm, outside]
 
 formatters:
   enable: [gofmt, goimports]
@@ -39,7 +39,7 @@ linters:
         worker:
           files: ["${base-path}/worker/**"]
           list-mode: lax
-          allow: [github.com/jobd/jobd/worker]
+          allow: [github.com/jobd/jobd/worker, github.com/jobd/jobd/e2e/testenv]
           deny:
             - { pkg: github.com/jobd/jobd, desc: the worker imports nothing else of ours }
             - { pkg: connectrpc.com, desc: the worker knows no RPC }
@@ -55,6 +55,73 @@ linters:
           allow: [github.com/jobd/jobd/client/web]
           deny:
             - { pkg: github.com/jobd/jobd/client, desc: of the client the server imports only the dashboard }
+        helpers-for-tests:
+          files: ["!$test", "!${base-path}/e2e/**", "!**/*test/*.go"]
+          deny:
+            - { pkg: github.com/jobd/jobd/e2e, desc: only tests use e2e's packages }
+        remote-clients:
+          files: ["!$test", "!${base-path}/worker/internal/remote/**"]
+          deny:
+            - { pkg: github.com/masterzen/winrm, desc: only jobd-remote speaks WinRM }
+            - { pkg: github.com/jcmturner, desc: only jobd-remote speaks Kerberos }
+            - { pkg: github.com/moby/moby, desc: only jobd-remote calls Docker }
+
+        # Inside the server, arrows point only down this list (see docs/architecture.md):
+        #   api, admission, runner, artifacts, fleet, queue, placement, cluster, then all the others.
+        # Each rule forbids one package to every file but its own and those of the packages above it.
+        below-api:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/api/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/api, desc: arrows point only down }
+        below-admission:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,admission}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/admission, desc: arrows point only down }
+        below-runner:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,admission,runner}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/runner, desc: arrows point only down }
+        below-artifacts:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,admission,runner,artifacts}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/artifacts, desc: arrows point only down }
+        below-fleet:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,admission,runner,artifacts,fleet}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/fleet$, desc: arrows point only down }
+        below-queue:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,admission,runner,artifacts,fleet,queue}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/queue, desc: arrows point only down }
+        below-placement:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,admission,runner,artifacts,fleet,queue,placement}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/placement, desc: arrows point only down }
+        below-cluster:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,admission,runner,artifacts,fleet,queue,placement,cluster}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/cluster, desc: arrows point only down }
+        # These do no I/O, and so name all that they may import.
+        pure:
+          files: ["${base-path}/server/internal/{placement,pool}/**", "!$test"]
+          list-mode: strict
+          allow:
+            - cmp$
+            - errors$
+            - fmt$
+            - maps$
+            - math$
+            - slices$
+            - strings$
+            - github.com/jobd/jobd/server/internal/job$
+            - github.com/jobd/jobd/server/internal/pool$
+        domain:
+          files: ["${base-path}/server/internal/job/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/jobd/jobd/server/internal/placeholder]
+          deny:
+            - { pkg: github.com/jobd/jobd/server, desc: the domain's types import nothing above them }
+            - { pkg: database/sql, desc: the domain's types know no SQL }
   exclusions:
     presets: [std-error-handling]
     rules:

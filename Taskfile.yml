@@ -32,8 +32,9 @@ tasks:
     cmd: e2e/demo bin
 
   test:
-    desc: Install what is missing, and run every check
+    desc: Run every check, after listing and installing what is missing
     cmds:
+      - task: prerequisites
       - task: lint
       - task: check-generated
       - task: check-compatible
@@ -61,7 +62,7 @@ tasks:
     # The pointer checks that come with -race would make SQLite four times slower.
     env: { GORACE: atexit_sleep_ms=0 }
     cmd: >-
-      {{.WITH_PROGRAMS}} go test -race -gcflags=modernc.org/...=-d=checkptr=0 -count=1 -p=3 -parallel=3 -timeout=40m {{.CLI_ARGS | default "./..."}}
+      {{.WITH_PROGRAMS}} go test -tags integration -race -gcflags=modernc.org/...=-d=checkptr=0 -count=1 -p=3 -parallel=3 -timeout=40m {{.CLI_ARGS | default "./..."}}
 
   test:web:
     desc: Test the dashboard in Chromium; SCREENSHOTS=DIR keeps a picture of each page
@@ -91,12 +92,12 @@ tasks:
     deps: [prerequisites]
     cmd: >-
       {{.WITH_PROGRAMS}} unshare -m sh -c 'mount -t tmpfs tmpfs /run && JOBD_BENCH_OWN_RUN=1 exec "$@"' -
-      go test -C e2e -run '^$' -bench '{{.ONLY | default "."}}' -benchtime 1x -timeout 1h -scale {{.SCALE | default 1}}
+      go test -C e2e -tags integration -run '^$' -bench '{{.ONLY | default "."}}' -benchtime 1x -timeout 1h -scale {{.SCALE | default 1}}
 
   bench:cluster:
-    desc: Time the scheduler with 100 simulated nodes on one PostgreSQL
+    desc: Time dispatch with 100 simulated nodes on one PostgreSQL
     deps: [prerequisites]
-    cmd: go test ./server/internal/cluster -run '^$' -bench . -benchtime 1x {{.CLI_ARGS}}
+    cmd: go test -tags integration ./server/internal/queue -run '^$' -bench . -benchtime 1x {{.CLI_ARGS}}
 
   bench:fleet:
     desc: Simulate a fleet's day of 100,000 jobs
@@ -112,13 +113,13 @@ tasks:
     desc: Kill jobd 200 times under a stream of 2,000 jobs; SEED=N picks another run
     deps: [prerequisites]
     cmd: >-
-      {{.WITH_PROGRAMS}} go test -count=1 -timeout=30m -v -run TestCrashes ./e2e -kills 200 -jobs 2000 -seed {{.SEED | default 1}}
+      {{.WITH_PROGRAMS}} go test -tags integration -count=1 -timeout=30m -v -run TestCrashes ./e2e -kills 200 -jobs 2000 -seed {{.SEED | default 1}}
 
   soak:cluster:
     desc: Kill, freeze and cut off three nodes, and restart PostgreSQL, under 2,000 jobs; SEED=N picks another run
     deps: [prerequisites]
     cmd: >-
-      {{.WITH_PROGRAMS}} go test -count=1 -timeout=30m -v -run TestFaults ./e2e -rounds 6 -jobs 2000 -seed {{.SEED | default 1}}
+      {{.WITH_PROGRAMS}} go test -tags integration -count=1 -timeout=30m -v -run TestFaults ./e2e -rounds 6 -jobs 2000 -seed {{.SEED | default 1}}
 
   lint:
     desc: Lint the Go code, the schema and the dashboard
@@ -164,9 +165,10 @@ tasks:
     cmds:
       - e2e/release/compare
       - SUITES=e2e KEEP=e2e/release/states/{{.NAME}}.tar.gz e2e/vm/run -test.run=TestKeepAState -keep
-      - go test -count=1 -run 'OfTheRelease' ./server/internal/config ./e2e
+      - go test -tags integration -count=1 -run 'OfTheRelease' ./server/internal/config ./e2e
 
   prerequisites:
     internal: true
     run: once
+    interactive: true
     cmd: e2e/prerequisites

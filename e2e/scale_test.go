@@ -19,18 +19,25 @@ func stocked(b *testing.B, jobs int) *server {
 	queued := s.submit("--priority=-1", "sleep", "3600")
 	s.stop()
 	db := must(sql.Open("sqlite", s.state+"/jobd.db?_pragma=cache_size(-500000)"))
+	db.SetMaxOpenConns(1) // a temporary table belongs to one connection
 	must(db.Exec(`CREATE TEMP TABLE copies AS
 			WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1 - 2)
 			SELECT (SELECT MIN(seq) FROM jobs) - ($1 - i) * 1000000 AS new, (SELECT seq FROM jobs WHERE id = IIF(i > $1 * 0.9 - 1, $3, $2)) AS old FROM n`, jobs, ended, queued))
+	copyRows := func(table, key, changes string) {
+		must(db.Exec(`CREATE TEMP TABLE copied AS SELECT new, ` + table + `.* FROM copies CROSS JOIN ` + table + ` ON ` + key + ` = old;
+			UPDATE copied SET ` + key + ` = new` + changes + `;
+			ALTER TABLE copied DROP COLUMN new;
+			INSERT INTO ` + table + ` SELECT * FROM copied;
+			DROP TABLE copied`))
+	}
+	copyRows("jobs", "seq", ", root = new, created_at = new, id = LOWER(HEX(RANDOMBLOB(18)))")
+	copyRows("requests", "job", ", key = HEX(RANDOMBLOB(13))")
+	copyRows("labels", "job", "")
 	must(db.Exec(`
-		INSERT INTO jobs SELECT new, new, LOWER(HEX(RANDOMBLOB(18))), idx, item, size, owner, pool, new, priority, millicpus, memory, gpus, reserves,
-			state, attempt, status, waits, due, failures, boot_id, stop_grace, failed, ended_at FROM copies CROSS JOIN jobs ON seq = old;
-		INSERT INTO requests SELECT new, owner, HEX(RANDOMBLOB(13)), fingerprint, retry_of, restores, brief, text, request FROM copies CROSS JOIN requests ON job = old;
-		INSERT INTO labels SELECT name, value, new FROM copies CROSS JOIN labels ON job = old;
 		INSERT INTO outputs (job, attempt, bytes) SELECT new, attempt, bytes FROM copies CROSS JOIN (SELECT * FROM outputs LIMIT 1) ON job = old;
 		INSERT INTO events (id, owner, state, attempt) SELECT id, owner, state, attempt FROM jobs LIMIT 100000;
-		UPDATE totals SET output = (SELECT SUM(bytes) FROM outputs);
-		UPDATE loads SET queued = (SELECT COUNT(*) FROM jobs WHERE state = 6)`))
+		UPDATE loads SET output = (SELECT SUM(bytes) FROM outputs);
+		UPDATE demands SET queued = (SELECT COUNT(*) FROM jobs WHERE state = 6) WHERE queued > 0`))
 	must(0, db.Close())
 	s.restart()
 	if got := must(s.client().ListPools(b.Context(), &jobv1.ListPoolsRequest{})).GetPools()[0].GetQueued(); int(got) != jobs/10 {

@@ -81,7 +81,7 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 		fmt.Fprintf(out, "%s:\t%s\n", feature.name, map[bool]string{true: "yes", false: "no"}[feature.missing == nil])
 	}
 	flaws := describeRuntimes(out, p)
-	p.Runtimes.VisitMachines(context.Background())
+	p.Runtimes.Machines.Check(context.Background())
 	for _, warning := range slices.Concat(p.Warnings, p.Runtimes.Warnings(), flaws, p.ConfigWarnings()) {
 		fmt.Fprintf(out, "Warning:\t%s\n", warning)
 	}

@@ -129,7 +129,7 @@ func TestARangeIsSortedAndHasEachIndexOnce(t *testing.T) {
 }
 
 func (r *rig) upload(name, content string) {
-	must(0, r.Files.PutFile(files.Target{User: "ann", Name: name}, files.File{Name: "in", Size: -1}, strings.NewReader(content)))
+	must(0, r.Files.Uploads.PutFile(files.Target{User: "ann", Name: name}, files.File{Name: "in", Size: -1}, strings.NewReader(content)))
 }
 
 func TestAKeyMakesOneJob(t *testing.T) {

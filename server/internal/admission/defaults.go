@@ -26,7 +26,7 @@ func applyDefaults(p *policy.Policy, user policy.User, request *jobv1.RunJobRequ
 	settings := p.Config.Pools[request.GetPool()]
 	if settings.Kind().RunsRemotely() {
 		err := cmp.Or(poolErr, applyRemoteDefaults(p, user, request, settings), applyQueueing(user, request, settings.Kind()))
-		return p.Runtimes.PoolWarnings(request.GetPool()), err
+		return p.Runtimes.Machines.PoolWarnings(request.GetPool()), err
 	}
 
 	if request.GetLimits().GetIoBytesPerSecond() > 0 && p.Host.Cgroups == "hybrid" {

@@ -39,7 +39,7 @@ func (h *uploadHandler) put(w *response, r *http.Request) error {
 	if file.Name != "" {
 		return w.endEmpty(h.putFile(r.Context(), target, file, body))
 	}
-	return w.endEmpty(h.inputs.Stage(r.Context(), target, func(to files.Target) error { return h.files.PutTar(to, body) }))
+	return w.endEmpty(h.inputs.Stage(r.Context(), target, func(to files.Target) error { return h.files.Uploads.PutTar(to, body) }))
 }
 
 func (h *uploadHandler) target(ctx context.Context, upload string) files.Target {
@@ -47,7 +47,7 @@ func (h *uploadHandler) target(ctx context.Context, upload string) files.Target 
 }
 
 func (h *uploadHandler) putFile(ctx context.Context, target files.Target, file files.File, content io.Reader) error {
-	return h.inputs.Stage(ctx, target, func(to files.Target) error { return h.files.PutFile(to, file, content) })
+	return h.inputs.Stage(ctx, target, func(to files.Target) error { return h.files.Uploads.PutFile(to, file, content) })
 }
 
 func (h *uploadHandler) discard(w *response, r *http.Request) error {

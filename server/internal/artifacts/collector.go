@@ -128,7 +128,7 @@ func (c *Collector) sweep(ctx context.Context) {
 	jobs := c.config.Queue.Jobs
 	events := c.config.Queue.Events
 	c.logFailure("delete removed jobs' files", c.purgeAll(ctx))
-	c.logFailure("remove old uploads", errors.Join(c.config.Files.Expire(), sweepCopies(c.storage.archive.cache, jobs)))
+	c.logFailure("remove old uploads", errors.Join(c.config.Files.Uploads.Expire(), sweepCopies(c.storage.archive.cache, jobs)))
 	if c.storage.archive.exists() && time.Since(c.archiveSwept) >= files.UploadLife {
 		c.archiveSwept = time.Now()
 		c.logFailure("remove old uploads", sweepArchive(ctx, c.storage.archive.bucket, jobs))

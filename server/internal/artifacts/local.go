@@ -21,7 +21,7 @@ func (localInputs) Stage(_ context.Context, to files.Target, put func(files.Targ
 }
 
 func (l localInputs) Discard(_ context.Context, user, upload string) error {
-	return l.files.Discard(user, upload)
+	return l.files.Uploads.Discard(user, upload)
 }
 
 func (l localInputs) Adopt(_ context.Context, user, upload, id string) error {

@@ -55,12 +55,12 @@ func (s sharedInputs) Stage(ctx context.Context, to files.Target, put func(files
 	}
 
 	scratch := files.Target{User: to.User, Name: rand.Text(), Limit: to.Limit, Elsewhere: before.bytes}
-	defer s.archive.files.Discard(scratch.User, scratch.Name) //nolint:errcheck // or else it expires
+	defer s.archive.files.Uploads.Discard(scratch.User, scratch.Name) //nolint:errcheck // or else it expires
 	if err := put(scratch); err != nil {
 		return err
 	}
 	key := fmt.Sprintf("%s%06d-%s.tar", prefix, before.partsByPrefix[prefix], scratch.Name)
-	if err := pack(ctx, s.archive.bucket, key, s.archive.files.Staged(scratch.User, scratch.Name), 0); err != nil {
+	if err := pack(ctx, s.archive.bucket, key, s.archive.files.Uploads.Staged(scratch.User, scratch.Name), 0); err != nil {
 		return err
 	}
 

@@ -21,7 +21,7 @@ import (
 
 func (v view) put(ctx context.Context, upload, name, content string, limit int64) error {
 	return v.storage.Inputs.Stage(ctx, files.Target{User: "ann", Name: upload, Limit: limit}, func(to files.Target) error {
-		return v.config.Files.PutFile(to, files.File{Name: name, Size: -1}, strings.NewReader(content))
+		return v.config.Files.Uploads.PutFile(to, files.File{Name: name, Size: -1}, strings.NewReader(content))
 	})
 }
 

@@ -32,7 +32,7 @@ func CheckNodeLabel(name, value string) error {
 	return nil
 }
 
-// NodeLabels returns those of --label.
+// NodeLabels returns the labels that --label gives this node.
 func (s *Settings) NodeLabels() map[string]string {
 	labels := map[string]string{}
 	for _, text := range s.Label {
@@ -42,41 +42,31 @@ func (s *Settings) NodeLabels() map[string]string {
 	return labels
 }
 
-// OwnPools returns those whose jobs this node runs.
+// OwnPools returns the names of the pools whose jobs this node runs.
 func (c *Config) OwnPools() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.Pools)), func(name string) bool {
-		return c.Pools[name].Kind().HasConsumers() || c.NodePools != nil && !slices.Contains(c.NodePools, name)
+		leftToOthers := c.NodePools != nil && !slices.Contains(c.NodePools, name)
+		return leftToOthers || c.Pools[name].Kind().HasConsumers()
 	})
 }
 
+// completeCluster checks the settings of a cluster's node, and refuses them on a server that is on its own.
 func (c *Config) completeCluster() error {
-	for _, text := range c.Label {
-		name, value, _ := strings.Cut(text, "=")
-		err := CheckNodeLabel(name, value)
-		if err != nil {
-			return fmt.Errorf("--label: %w", err)
-		}
-		if name == "node" || c.NodeLabels()[name] != value {
-			return fmt.Errorf("--label gives %s a second value; node is always the node's name", name)
-		}
+	if err := c.checkLabels(); err != nil {
+		return err
 	}
 	if c.Database == "" {
-		if c.NodeName != "" || c.Advertise != "" || c.NoWorker || c.Archive != "" || c.NodePools != nil {
+		hasNodeSettings := c.NodeName != "" || c.Advertise != "" || c.NoWorker || c.Archive != "" || c.NodePools != nil
+		if hasNodeSettings {
 			return errors.New("--node-name, --advertise, --no-worker, --node-pools and --archive are for a cluster, which needs --database")
 		}
 		return nil
 	}
-	c.NodePools = slices.Clone(c.NodePools)
-	for i, name := range c.NodePools {
-		c.NodePools[i] = strings.ToLower(name)
-		pool, known := c.Pools[c.NodePools[i]]
-		if !known || pool.Kind().HasConsumers() {
-			return fmt.Errorf("--node-pools has %q, which is no pool of the config, or an external one", name)
-		}
+	if err := c.completeNodePools(); err != nil {
+		return err
 	}
-	hostname, _ := os.Hostname() // or else the name is refused
+	hostname, _ := os.Hostname() // after an error it is empty, and so is refused below
 	c.NodeName = strings.ToLower(cmp.Or(c.NodeName, hostname))
-	_, _, badAddress := net.SplitHostPort(cmp.Or(c.Advertise, "host:1"))
 	lease := time.Duration(c.Lease)
 	switch {
 	case !strings.HasPrefix(c.Database, "postgres://") && !strings.HasPrefix(c.Database, "postgresql://"):
@@ -85,12 +75,41 @@ func (c *Config) completeCluster() error {
 		return fmt.Errorf("--node-name is %q, but must be up to 63 letters, digits, dots, hyphens and underscores", c.NodeName)
 	case lease < shortestLease || lease > longestLease:
 		return fmt.Errorf("--lease is %v, but must be from 3s to 24h", lease)
-	case badAddress != nil:
-		return fmt.Errorf("--advertise must be HOST:PORT: %w", badAddress)
+	case c.Advertise == "":
+		return nil
+	}
+	if _, _, err := net.SplitHostPort(c.Advertise); err != nil {
+		return fmt.Errorf("--advertise must be HOST:PORT: %w", err)
 	}
 	return nil
 }
 
+func (c *Config) checkLabels() error {
+	for _, text := range c.Label {
+		name, value, _ := strings.Cut(text, "=")
+		if err := CheckNodeLabel(name, value); err != nil {
+			return fmt.Errorf("--label: %w", err)
+		}
+		if name == "node" || c.NodeLabels()[name] != value {
+			return fmt.Errorf("--label gives %s a second value; node is always the node's name", name)
+		}
+	}
+	return nil
+}
+
+func (c *Config) completeNodePools() error {
+	c.NodePools = slices.Clone(c.NodePools) // the flag's own list is read again at each reload
+	for i, name := range c.NodePools {
+		c.NodePools[i] = strings.ToLower(name)
+		pool, known := c.Pools[c.NodePools[i]]
+		if !known || pool.Kind().HasConsumers() {
+			return fmt.Errorf("--node-pools has %q, which is no pool of the config, or an external one", name)
+		}
+	}
+	return nil
+}
+
+// hasPassword reports whether a database's URL holds a password.
 func hasPassword(database string) bool {
 	parsed, err := url.Parse(database)
 	if err != nil {

@@ -175,6 +175,7 @@ func (c *Config) complete() (err error) {
 	return err
 }
 
+// completeUsers checks the entries, and lays each --allow over its user's.
 func (c *Config) completeUsers() error {
 	for kind, entries := range map[string]map[string]Entry{"users": c.Users, "groups": c.Groups} {
 		for name, entry := range entries {
@@ -200,6 +201,9 @@ func (c *Config) completeUsers() error {
 	return nil
 }
 
+// defaultPorts has the port that a browser leaves out of an origin, by scheme.
+var defaultPorts = map[string]string{"http": ":80", "https": ":443"}
+
 // completeOrigins spells each origin as a browser would.
 func (c *Config) completeOrigins() error {
 	given := c.AllowOrigin
@@ -207,10 +211,11 @@ func (c *Config) completeOrigins() error {
 	for _, origin := range given {
 		origin = strings.TrimSuffix(strings.ToLower(origin), "/")
 		parsed, err := url.Parse(origin)
-		if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || origin != parsed.Scheme+"://"+parsed.Host || strings.Contains(origin, "*") {
+		exact := err == nil && origin == parsed.Scheme+"://"+parsed.Host && !strings.Contains(origin, "*")
+		if !exact || defaultPorts[parsed.Scheme] == "" {
 			return fmt.Errorf("--allow-origin is %q, but must be one exact origin, such as https://app.example.com", origin)
 		}
-		c.AllowOrigin = append(c.AllowOrigin, strings.TrimSuffix(origin, map[string]string{"http": ":80", "https": ":443"}[parsed.Scheme]))
+		c.AllowOrigin = append(c.AllowOrigin, strings.TrimSuffix(origin, defaultPorts[parsed.Scheme]))
 	}
 	return nil
 }

@@ -33,11 +33,12 @@ func (s Source) Load() (*Config, error) {
 	c := &Config{Settings: s.Flags, Users: map[string]Entry{}}
 	for _, value := range reflect.ValueOf(&c.Settings).Elem().Fields() {
 		if value.Kind() == reflect.Slice || value.Kind() == reflect.Pointer {
-			value.SetZero() // or the file's value would be written through to the flag's
+			value.SetZero() // the decoder would otherwise write the file's value through to the flag's
 		}
 	}
 	err := decodeFile(s.File(), c)
-	if err != nil && (s.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
+	noDefaultFile := s.Path == "" && errors.Is(err, fs.ErrNotExist)
+	if err != nil && !noDefaultFile {
 		return nil, err
 	}
 	if c.Database != s.Flags.Database && hasPassword(c.Database) {
@@ -58,7 +59,8 @@ func (s Source) Load() (*Config, error) {
 func (c *Config) NeedRestart(running *Config) (keys []string) {
 	for field, value := range reflect.ValueOf(c.Settings).Fields() {
 		_, fixed := field.Tag.Lookup("restart")
-		if fixed && !reflect.DeepEqual(value.Interface(), reflect.ValueOf(running.Settings).FieldByIndex(field.Index).Interface()) {
+		inForce := reflect.ValueOf(running.Settings).FieldByIndex(field.Index)
+		if fixed && !reflect.DeepEqual(value.Interface(), inForce.Interface()) {
 			keys = append(keys, field.Tag.Get("toml"))
 		}
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	mostInstances = 10_000
-	mostCapacity  = 1000
+	maxInstances = 10_000
+	maxCapacity  = 1000
 )
 
 // Fleet is how a pool creates its machines. After Load, no pointer of it is nil and no time 0.
@@ -34,7 +34,7 @@ type Fleet struct {
 	ReadyTimeout  StrictDuration `toml:"ready_timeout"`
 	DeleteTimeout Duration       `toml:"delete_timeout"`
 
-	// These are made of the above.
+	// Load derives these from the keys above.
 	Rules scaler.Rules    `toml:"-"`
 	JSON  json.RawMessage `toml:"-"`
 }
@@ -53,7 +53,7 @@ type Schedule struct {
 	Idle
 }
 
-// complete returns errors that begin with the key.
+// complete checks the table, and fills in its defaults. Its errors begin with the key.
 func (f *Fleet) complete() (err error) {
 	f.Capacity = cmp.Or(f.Capacity, new(1))
 	f.MaxGrowth = cmp.Or(f.MaxGrowth, new(10))
@@ -63,10 +63,10 @@ func (f *Fleet) complete() (err error) {
 	switch {
 	case f.Plugin == "" || strings.Contains(f.Plugin, "/") && !filepath.IsAbs(f.Plugin):
 		return errors.New("plugin must be static, exec, aws, the NAME of another jobd-provider-NAME, or an absolute path")
-	case f.MaxInstances == nil || *f.MaxInstances < 0 || *f.MaxInstances > mostInstances:
-		return fmt.Errorf("max_instances must be given, from 0 to %d", mostInstances)
-	case *f.Capacity < 1 || *f.Capacity > mostCapacity:
-		return fmt.Errorf("capacity_per_instance must be from 1 to %d", mostCapacity)
+	case f.MaxInstances == nil || *f.MaxInstances < 0 || *f.MaxInstances > maxInstances:
+		return fmt.Errorf("max_instances must be given, from 0 to %d", maxInstances)
+	case *f.Capacity < 1 || *f.Capacity > maxCapacity:
+		return fmt.Errorf("capacity_per_instance must be from 1 to %d", maxCapacity)
 	case f.MaxUseCount < 0:
 		return errors.New("max_use_count is negative; 0 is unlimited")
 	case *f.MaxGrowth < 1:
@@ -105,16 +105,18 @@ func (f *Fleet) complete() (err error) {
 	return nil
 }
 
+// over returns the keys that are given, with the rest from base.
 func (i Idle) over(base scaler.Idle) (scaler.Idle, error) {
 	idle := scaler.Idle{
 		Count:  *cmp.Or(i.IdleCount, &base.Count),
 		Factor: *cmp.Or(i.ScaleFactor, &base.Factor),
 		Time:   time.Duration(*cmp.Or(i.IdleTime, new(StrictDuration(base.Time)))),
 	}
-	if idle.Count < 0 || idle.Count > mostInstances*mostCapacity {
-		return idle, fmt.Errorf("idle_count must be from 0 to %d", mostInstances*mostCapacity)
+	if idle.Count < 0 || idle.Count > maxInstances*maxCapacity {
+		return idle, fmt.Errorf("idle_count must be from 0 to %d", maxInstances*maxCapacity)
 	}
-	if inRange := idle.Factor >= 0 && idle.Factor <= 100; !inRange {
+	inRange := idle.Factor >= 0 && idle.Factor <= 100 // which NaN is not
+	if !inRange {
 		return idle, errors.New("scale_factor must be from 0 to 100")
 	}
 	return idle, nil

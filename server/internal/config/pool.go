@@ -36,42 +36,55 @@ type Pool struct {
 
 var poolName = regexp.MustCompile(`^[a-z0-9][\w.-]{0,63}$`)
 
-func (c *Config) completePools() (err error) {
+// completePools checks the pools, spells their names in lower case, and adds the default one.
+func (c *Config) completePools() error {
 	given := c.Pools
 	c.Pools = map[string]Pool{}
 	for name, pool := range given {
 		name = strings.ToLower(name)
-		pool.Runtime = strings.ToLower(pool.Runtime)
-		if slices.Contains(RemoteRuntimes, pool.Runtime) {
-			if err := pool.completeRemote(); err != nil {
-				return fmt.Errorf("pools.%s.%w", name, err)
-			}
-		} else if pool.Remote != nil || pool.Fleet != nil {
-			return fmt.Errorf("pools.%s has a table remote or fleet, so its runtime must be one of %s", name, strings.Join(RemoteRuntimes, ", "))
-		}
-		pool.Slots = cmp.Or(pool.Slots, new(defaultSlots))
 		_, twice := c.Pools[name]
-		switch {
-		case twice || !poolName.MatchString(name):
+		if twice || !poolName.MatchString(name) {
 			return fmt.Errorf("pools.%q: a pool's name is up to 64 letters, digits, dots, hyphens and underscores, and is its own in any letter case", name)
-		case *pool.Slots < 1 || *pool.Slots > math.MaxInt32:
-			return fmt.Errorf("pools.%s.slots must be at least 1, and at most 2,147,483,647", name)
-		case pool.Kind().HasConsumers() && (pool.CPUs != 0 || pool.Memory != 0):
-			return fmt.Errorf("pools.%s is external, so it has no cpus or memory to reserve", name)
 		}
-		err := (worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}).Check()
-		if err != nil {
-			return fmt.Errorf("pools.%s: %w", name, err)
-		}
-		if err := c.completePoolRuntimes(&pool); err != nil {
-			return fmt.Errorf("pools.%s.%w", name, err)
+		if err := c.completePool(name, &pool); err != nil {
+			return err
 		}
 		c.Pools[name] = pool
 	}
-	if _, ok := c.Pools[DefaultPool]; !ok {
-		pool := Pool{Slots: new(defaultSlots)}
-		err = c.completePoolRuntimes(&pool)
-		c.Pools[DefaultPool] = pool
+	if _, ok := c.Pools[DefaultPool]; ok {
+		return nil
 	}
+	var pool Pool
+	err := c.completePool(DefaultPool, &pool)
+	c.Pools[DefaultPool] = pool
 	return err
+}
+
+// completePool checks one pool, and fills in its defaults.
+func (c *Config) completePool(name string, pool *Pool) error {
+	pool.Runtime = strings.ToLower(pool.Runtime)
+	if slices.Contains(RemoteRuntimes, pool.Runtime) {
+		if err := pool.completeRemote(); err != nil {
+			return fmt.Errorf("pools.%s.%w", name, err)
+		}
+	} else if pool.Remote != nil || pool.Fleet != nil {
+		return fmt.Errorf("pools.%s has a table remote or fleet, so its runtime must be one of %s", name, strings.Join(RemoteRuntimes, ", "))
+	}
+
+	pool.Slots = cmp.Or(pool.Slots, new(defaultSlots))
+	reserves := pool.CPUs != 0 || pool.Memory != 0
+	switch {
+	case *pool.Slots < 1 || *pool.Slots > math.MaxInt32:
+		return fmt.Errorf("pools.%s.slots must be at least 1, and at most 2,147,483,647", name)
+	case reserves && pool.Kind().HasConsumers():
+		return fmt.Errorf("pools.%s is external, so it has no cpus or memory to reserve", name)
+	}
+	limits := worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}
+	if err := limits.Check(); err != nil {
+		return fmt.Errorf("pools.%s: %w", name, err)
+	}
+	if err := c.completePoolRuntimes(pool); err != nil {
+		return fmt.Errorf("pools.%s.%w", name, err)
+	}
+	return nil
 }

@@ -22,7 +22,7 @@ const (
 	Docker = "docker"
 )
 
-// RemoteRuntimes lists them.
+// RemoteRuntimes lists the remote runtimes.
 var RemoteRuntimes = []string{SSH, WinRM, Docker}
 
 // hostSlots is the default for a pool with one remote machine, where each job is a connection.
@@ -53,7 +53,7 @@ type Remote struct {
 	MaxFetchBytes StrictSize     `toml:"max_fetch"`
 }
 
-// Terms returns what its machines are held to.
+// Terms returns what the pool's machines are held to.
 func (r *Remote) Terms() remote.Terms {
 	return remote.Terms{
 		OS:            r.OS,
@@ -84,7 +84,7 @@ func (p Pool) StandIn() worker.Runtime {
 	return remote.Docker(remote.Engine{}, p.Remote.Terms())
 }
 
-// completeRemote returns errors that begin with the key.
+// completeRemote checks a pool that has a remote runtime, and fills in its defaults. Its errors begin with the key.
 func (p *Pool) completeRemote() error {
 	r := cmp.Or(p.Remote, &Remote{})
 	r.Protocol = strings.ToLower(r.Protocol)
@@ -117,29 +117,23 @@ func (p *Pool) completeRemote() error {
 	return nil
 }
 
+// protocolsOf lists, for each remote runtime, the protocols that can reach its machine. The first is the default.
+var protocolsOf = map[string][]string{
+	SSH:    {provider.SSH},
+	WinRM:  {provider.WinRMHTTPS, provider.WinRM},
+	Docker: {provider.SSH, provider.WinRMHTTPS, provider.WinRM},
+}
+
+// CanReach reports whether a remote runtime can reach a machine by a protocol.
+func CanReach(runtime, protocol string) bool { return slices.Contains(protocolsOf[runtime], protocol) }
+
+// check fills in the protocol, and checks the table. Its errors go on from the word "remote".
 func (r *Remote) check(runtime string, fleet bool) error {
-	for key, path := range map[string]string{
-		"key_file":      r.KeyFile,
-		"password_file": r.PasswordFile,
-		"known_hosts":   r.KnownHosts,
-		"ca_file":       r.CAFile,
-		"certs_dir":     r.CertsDir,
-		"logins_file":   r.LoginsFile,
-	} {
-		if path != "" && !filepath.IsAbs(path) {
-			return fmt.Errorf(".%s must be an absolute path", key) // it may be the secret itself, so it is not quoted
-		}
+	if err := r.checkPaths(); err != nil {
+		return err
 	}
-	protocols := map[string][]string{
-		SSH:    {provider.SSH},
-		WinRM:  {provider.WinRMHTTPS, provider.WinRM},
-		Docker: {provider.SSH, provider.WinRMHTTPS, provider.WinRM},
-	}[runtime]
+	protocols := protocolsOf[runtime]
 	r.Protocol = cmp.Or(r.Protocol, protocols[0])
-	hasHost := r.Address != "" || fleet
-	hasCerts := r.CertsDir != "" || r.RemoteCertsDir != ""
-	onSocket := strings.HasPrefix(r.Engine, "unix://")
-	logsIn := r.Address != "" && r.CertsDir == ""
 	switch {
 	case !slices.Contains(protocols, r.Protocol):
 		return fmt.Errorf(".protocol is %q, but must be one of %s", r.Protocol, strings.Join(protocols, ", "))
@@ -149,21 +143,67 @@ func (r *Remote) check(runtime string, fleet bool) error {
 		return errors.New(".address is for one machine, and the pool has a fleet; give only one of the two")
 	case r.TrustFirstKey && !fleet:
 		return errors.New(".trust_first_key is only for a fleet's new machines; ssh-keyscan prints what host_keys needs")
-	case runtime != Docker && (r.Engine != "" || hasCerts || r.LoginsFile != ""):
+	}
+	hasHost := r.Address != "" || fleet
+	switch {
+	case runtime == Docker:
+		return cmp.Or(r.checkEngine(hasHost), r.checkLogin())
+	case r.Engine != "" || r.hasEngineCerts() || r.LoginsFile != "":
 		return errors.New(" has engine, certs_dir, remote_certs_dir or logins_file, which are only for the runtime docker")
-	case runtime != Docker && !hasHost:
+	case !hasHost:
 		return errors.New(".address must name the machine, unless the pool has a fleet")
-	case r.CertsDir != "" && r.RemoteCertsDir != "" || hasCerts && onSocket:
+	default:
+		return r.checkLogin()
+	}
+}
+
+func (r *Remote) checkPaths() error {
+	paths := map[string]string{
+		"key_file":      r.KeyFile,
+		"password_file": r.PasswordFile,
+		"known_hosts":   r.KnownHosts,
+		"ca_file":       r.CAFile,
+		"certs_dir":     r.CertsDir,
+		"logins_file":   r.LoginsFile,
+	}
+	for key, path := range paths {
+		if path != "" && !filepath.IsAbs(path) {
+			return fmt.Errorf(".%s must be an absolute path", key) // the value may be the secret itself, so it is not quoted
+		}
+	}
+	return nil
+}
+
+func (r *Remote) hasEngineCerts() bool { return r.CertsDir != "" || r.RemoteCertsDir != "" }
+
+// checkEngine checks that there is just one way to reach a Docker Engine, and that it is a safe one.
+func (r *Remote) checkEngine(hasHost bool) error {
+	hasCerts := r.hasEngineCerts()
+	onSocket := strings.HasPrefix(r.Engine, "unix://")
+	switch {
+	case r.CertsDir != "" && r.RemoteCertsDir != "", hasCerts && onSocket:
 		return errors.New(" may have only one of certs_dir, remote_certs_dir and an engine that is a socket")
 	case !hasHost && (r.Engine == "" || r.RemoteCertsDir != ""):
 		return errors.New(" needs an engine, such as unix:///var/run/docker.sock, or the address of the machine that has one")
 	case r.Engine != "" && !onSocket && !hasCerts:
 		return errors.New(".engine is not unix:///PATH, so it needs TLS; give certs_dir or remote_certs_dir")
-	case runtime == Docker && hasHost && !hasCerts && r.Protocol != provider.SSH:
+	case hasHost && !hasCerts && r.Protocol != provider.SSH:
 		return errors.New(" needs certs_dir or remote_certs_dir, since only ssh can tunnel to an engine")
-	case logsIn && (r.User == "" || r.KeyFile == "" && r.PasswordFile == ""):
+	}
+	return nil
+}
+
+// checkLogin checks the credentials of a pool that logs in to one machine. A fleet's may come from its provider.
+func (r *Remote) checkLogin() error {
+	logsIn := r.Address != "" && r.CertsDir == ""
+	hasSecret := r.KeyFile != "" || r.PasswordFile != ""
+	knowsHost := len(r.HostKeys) > 0 || r.KnownHosts != ""
+	switch {
+	case !logsIn:
+		return nil
+	case r.User == "" || !hasSecret:
 		return errors.New(" needs a user, and a key_file or a password_file")
-	case logsIn && r.Protocol == provider.SSH && len(r.HostKeys) == 0 && r.KnownHosts == "":
+	case r.Protocol == provider.SSH && !knowsHost:
 		return errors.New(" needs host_keys or known_hosts, to tell the machine from an impostor; ssh-keyscan prints its keys")
 	}
 	return nil

@@ -21,7 +21,7 @@ type Runtime struct {
 	Wanted bool
 }
 
-// Runtimes returns all that run jobs on this host.
+// Runtimes returns the runtimes that run jobs on this host.
 func (c *Config) Runtimes() []Runtime {
 	gvisor := container.GVisorConfig{Program: c.Runsc, Platform: c.GVisorPlatform, Root: c.GVisorRoot}
 	all := []Runtime{
@@ -37,7 +37,7 @@ func (c *Config) Runtimes() []Runtime {
 	return all
 }
 
-// RuntimeNames returns the names of those that test picks, or of all if that is nil.
+// RuntimeNames returns the names of the runtimes that test picks, or of all if test is nil.
 func (c *Config) RuntimeNames(test func(worker.Runtime) bool) (names []string) {
 	for _, runtime := range c.Runtimes() {
 		if test == nil || test(runtime.Runtime) {
@@ -72,9 +72,10 @@ func (c *Config) completeRuntimes() (err error) {
 			return fmt.Errorf("--gpus has %q, but must list each GPU once, by a CDI name such as nvidia.com/gpu=0", name)
 		}
 	}
-	// Shims have another working directory.
+	// Make the paths absolute, since shims have another working directory.
 	for _, path := range []*string{&c.Runc, &c.Runsc, &c.GVisorRoot} {
-		if strings.Contains(*path, "/") || path == &c.GVisorRoot && *path != "" {
+		onPath := path != &c.GVisorRoot && !strings.Contains(*path, "/") // a program's bare name is looked up
+		if *path != "" && !onPath {
 			*path, err = filepath.Abs(*path)
 			if err != nil {
 				return err
@@ -84,7 +85,7 @@ func (c *Config) completeRuntimes() (err error) {
 	return nil
 }
 
-// completePoolRuntimes returns errors that begin with the key.
+// completePoolRuntimes settles which runtimes a local pool has. Its errors begin with the key.
 func (c *Config) completePoolRuntimes(pool *Pool) error {
 	if pool.Remote != nil {
 		return nil

@@ -218,7 +218,9 @@ func (p place) takes(value *unstable.Node) bool {
 	case unstable.Float:
 		return zero.CanFloat()
 	case unstable.Integer:
-		return zero.CanFloat() || zero.CanInt() && !zero.OverflowInt(n) || zero.CanUint() && n >= 0 && !zero.OverflowUint(uint64(n))
+		fitsInt := zero.CanInt() && !zero.OverflowInt(n)
+		fitsUint := zero.CanUint() && n >= 0 && !zero.OverflowUint(uint64(n))
+		return fitsInt || fitsUint || zero.CanFloat()
 	default:
 		return false
 	}

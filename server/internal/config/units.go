@@ -17,7 +17,8 @@ type Size int64
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (s *Size) UnmarshalText(text []byte) error {
 	n, err := units.RAMInBytes(strings.TrimSuffix(string(text), "/s"))
-	if err != nil || n < 0 || n == 0 && strings.ContainsAny(string(text), "123456789") {
+	roundedToZero := n == 0 && strings.ContainsAny(string(text), "123456789") // 0 would mean unlimited
+	if err != nil || n < 0 || roundedToZero {
 		return fmt.Errorf("%q is not a size such as 512M or 1.5G", text)
 	}
 	*s = Size(n)
@@ -52,7 +53,8 @@ func (d *Duration) UnmarshalText(raw []byte) error {
 		text += "s"
 	}
 	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed < 0 || parsed*scale/scale != parsed {
+	overflows := parsed*scale/scale != parsed
+	if err != nil || parsed < 0 || overflows {
 		return fmt.Errorf("%q is not a length of time such as 90s, 12h or 30d", raw)
 	}
 	*d = Duration(parsed * scale)

@@ -11,15 +11,16 @@ import (
 )
 
 // PutTar adds all of an archive to an upload, or none of it.
-func (s *Store) PutTar(to Target, body io.Reader) error {
+func (s *Uploads) PutTar(to Target, body io.Reader) error {
 	return s.put(to, func(u *unpacker) error { return u.addAll(body) })
 }
 
 func (u *unpacker) addAll(body io.Reader) error {
-	for archive := NewTarReader(&unended{body}); ; {
+	archive := NewTarReader(&strictBody{body})
+	for {
 		entry, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			_, err = io.CopyN(io.Discard, body, 1<<20) // the padding, so that the sender is heard out
+			_, err = io.CopyN(io.Discard, body, 1<<20) // read the padding too, so that the sender is not cut off
 			return unreadable(err)
 		}
 		if err != nil {
@@ -31,10 +32,11 @@ func (u *unpacker) addAll(body io.Reader) error {
 	}
 }
 
-// unended makes an error of an archive that stops between two entries, without its end marker.
-type unended struct{ io.Reader }
+// strictBody reports an archive that stops before its end marker as an error. Package tar alone would accept one
+// that stops between two entries.
+type strictBody struct{ io.Reader }
 
-func (u *unended) Read(p []byte) (int, error) {
+func (u *strictBody) Read(p []byte) (int, error) {
 	n, err := u.Reader.Read(p)
 	if errors.Is(err, io.EOF) && n > 0 {
 		return n, nil
@@ -56,7 +58,7 @@ type File struct {
 }
 
 // PutFile adds one file to an upload.
-func (s *Store) PutFile(to Target, file File, body io.Reader) error {
+func (s *Uploads) PutFile(to Target, file File, body io.Reader) error {
 	header := tar.Header{Typeflag: tar.TypeReg, Name: file.Name, Mode: 0o644, Size: file.Size, ModTime: file.Modified}
 	if file.Executable {
 		header.Mode = 0o755
@@ -70,7 +72,7 @@ func (s *Store) PutFile(to Target, file File, body io.Reader) error {
 	return s.put(to, func(u *unpacker) error { return u.add(&TarEntry{Header: header}, body) })
 }
 
-// unreadable explains the failure to read a body. Its end is none.
+// unreadable explains a failure to read a body. The body's end is no failure.
 func unreadable(err error) error {
 	switch {
 	case err == nil || errors.Is(err, io.EOF):

@@ -11,19 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These are for trees that come from another node or go to one.
-
-// Unpack adds a tar archive to a directory that only jobd writes to, and makes that if need be. It has
-// the checks of an upload, but not the limits.
+// Unpack adds a tar archive from another node to a directory that only jobd writes to, and makes that if need be. It
+// has the checks of an upload, but not the limits.
 func (s *Store) Unpack(dir string, archive io.Reader) error {
-	p := &put{Store: s, longest: maxTreePath + maxName, dir: dir}
+	p := &put{uploads: s.Uploads, longest: maxTreePath + maxName, dir: dir}
 	return diskError(p.unpack(func(u *unpacker) error { return u.addAll(archive) }))
 }
 
-// SyncTree syncs such a directory, and all in it.
-func SyncTree(dir string) error { return syncTree(dir) }
-
-// Give makes such a directory, and all in it, an account's.
+// Give makes an account the owner of a directory from [Store.Unpack], and of all in it.
 func Give(dir string, uid, gid int) error {
 	return Whole(dir).walkCopy(func(e found) error { return e.root.Lchown(e.local, uid, gid) })
 }
@@ -36,11 +31,6 @@ func (s Source) walkCopy(visit visitor) error {
 	}
 	defer e.root.Close()
 	return walk(context.Background(), e, -1, visit)
-}
-
-// Staged returns all of an upload.
-func (s *Store) Staged(user, upload string) Source {
-	return Whole(filepath.Join(s.uploads, UserKey(user), upload))
 }
 
 // InputsDir returns the path of a job's inputs, which a member shares with its array.
@@ -70,19 +60,19 @@ func (s *Store) Deleting(remove func() error) error {
 	return remove()
 }
 
+// lockFile makes a file if need be, and returns it with a flock on it.
 func lockFile(path string, how int) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(file.Fd()), how)
+	for {
+		err := unix.Flock(int(file.Fd()), how)
+		if err == nil {
+			return file, nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, errors.Join(err, file.Close())
+		}
 	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }
-
-// Sync syncs one file or directory.
-func Sync(path string) error { return syncPath(path) }

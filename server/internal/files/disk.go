@@ -24,7 +24,7 @@ const (
 // ErrDiskFull is the [ErrLimit] that may pass.
 var ErrDiskFull = fmt.Errorf("%w: the server's disk is nearly full; try again when there is room, or make some with jobc rm", ErrLimit)
 
-// checkRoom refuses what would eat into the reserve, which on a small disk is a third of it.
+// checkRoom refuses bytes that would eat into the disk's reserve. On a small disk, that is a third of it.
 func checkRoom(dir string, bytes int64) error {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(dir, &disk); err != nil {
@@ -32,7 +32,9 @@ func checkRoom(dir string, bytes int64) error {
 	}
 	size := int64(disk.Blocks) * disk.Bsize
 	free := int64(disk.Bavail) * disk.Bsize
-	if size > 0 && free-bytes < min(size/3, maxReserve) || disk.Ffree < min(disk.Files/3, maxInodeReserve) { // some report no size
+	lacksBytes := size > 0 && free-bytes < min(size/3, maxReserve) // some file systems report no size
+	lacksInodes := disk.Ffree < min(disk.Files/3, maxInodeReserve)
+	if lacksBytes || lacksInodes {
 		return ErrDiskFull
 	}
 	return nil
@@ -46,7 +48,7 @@ func diskError(err error) error {
 	return err
 }
 
-// makeDir is not subject to the umask.
+// makeDir makes a directory with just that mode, whatever the umask.
 func makeDir(path string, mode fs.FileMode) error {
 	if err := os.Mkdir(path, mode); err != nil {
 		return err
@@ -54,7 +56,7 @@ func makeDir(path string, mode fs.FileMode) error {
 	return os.Chmod(path, mode)
 }
 
-// setTime follows no link.
+// setTime sets a file's modification time. It follows no link.
 func setTime(path string, modified time.Time) error { return setTimeAt(unix.AT_FDCWD, path, modified) }
 
 // setTimeIn is setTime for one name in a directory.
@@ -99,28 +101,39 @@ func copyTree(from, to string, clone cloner) error {
 	return nil
 }
 
+// copyEntry copies a directory, a file or a link, with its time.
 func copyEntry(from, to string, clone cloner) error {
 	info, err := os.Lstat(from)
+	if err != nil {
+		return err
+	}
 	switch {
-	case err != nil:
 	case info.IsDir():
-		err = makeDir(to, info.Mode().Perm())
-		if err == nil {
-			err = copyTree(from, to, clone)
-		}
+		err = copyDir(from, to, info, clone)
 	case info.Mode().IsRegular():
 		err = clone(from, to, info)
 	default:
-		var target string
-		target, err = os.Readlink(from)
-		if err == nil {
-			err = os.Symlink(target, to)
-		}
+		err = copySymlink(from, to)
 	}
 	if err != nil {
 		return err
 	}
 	return setTime(to, info.ModTime())
+}
+
+func copyDir(from, to string, info fs.FileInfo, clone cloner) error {
+	if err := makeDir(to, info.Mode().Perm()); err != nil {
+		return err
+	}
+	return copyTree(from, to, clone)
+}
+
+func copySymlink(from, to string) error {
+	target, err := os.Readlink(from)
+	if err != nil {
+		return err
+	}
+	return os.Symlink(target, to)
 }
 
 // copyKeepingLinks returns a cloner for one tree. It copies each file once, however many names that has in the tree.
@@ -148,8 +161,8 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	if err != nil || mode&0o111 == 0 {
 		return errors.Join(err, file.Chmod(mode), file.Close())
 	}
-	// A child that was forked meanwhile has the file open for writing until its exec, and so long
-	// nobody can execute it. That child has this lock too.
+	// A child that was forked meanwhile has the file open for writing until its exec, and until then nobody can execute
+	// the file. That child shares this lock, so taking the lock again waits for it.
 	if err := errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), file.Close()); err != nil {
 		return err
 	}
@@ -160,7 +173,7 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	return errors.Join(file.Chmod(mode), file.Close())
 }
 
-// linkFile copies a file that can have no more links, or none on that file system.
+// linkFile makes a hard link. It copies a file that can have no more links, or none on that file system.
 func linkFile(from, to string, info fs.FileInfo) error {
 	if os.Link(from, to) == nil {
 		return nil
@@ -168,7 +181,8 @@ func linkFile(from, to string, info fs.FileInfo) error {
 	return copyFile(from, to, info.Mode().Perm())
 }
 
-func syncPath(path string) error {
+// Sync syncs one file or directory.
+func Sync(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -177,8 +191,8 @@ func syncPath(path string) error {
 	return file.Sync()
 }
 
-// syncTree syncs dir and all in it.
-func syncTree(dir string) error {
+// SyncTree syncs a directory that only jobd writes to, and all in it.
+func SyncTree(dir string) error {
 	var paths []string
 	err := visitTree(dir, func(path string, info fs.FileInfo) error {
 		if len(paths) > maxSyncs {
@@ -193,7 +207,7 @@ func syncTree(dir string) error {
 		return syncDisk(dir)
 	}
 	for _, path := range paths {
-		err = errors.Join(err, syncPath(path))
+		err = errors.Join(err, Sync(path))
 	}
 	return err
 }

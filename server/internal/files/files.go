@@ -36,17 +36,15 @@ var (
 	ErrLimit    = errors.New("over a limit")
 )
 
-// Store is safe for concurrent use.
+// Store is jobs' directories and inputs on this node's disk. It is safe for concurrent use.
 type Store struct {
-	files, inputs, uploads string
-	maxEntries             int64                   // of one upload
-	room                   func(bytes int64) error // checks the disk
-	portable               portableDirs
-	merged                 string
-	merging                singleflight.Group // by directory
+	// Uploads has the files that users have sent and that no job has taken.
+	Uploads *Uploads
 
-	mu    sync.Mutex          // guards users, and the counts in them and in their uploads
-	users map[string]*staging // by the name of their directory
+	files, inputs, merged string // the directories
+	portable              portableDirs
+	merging               singleflight.Group // by directory
+	turns                 sync.Map           // from a user to a channel that holds a token for each archive being sent
 }
 
 // Open makes the directories, and clears what was half written.
@@ -55,28 +53,26 @@ func Open(stateDir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{
-		files:      filepath.Join(state, "files"),
-		inputs:     filepath.Join(state, "inputs"),
-		uploads:    filepath.Join(state, "uploads"),
-		merged:     filepath.Join(state, "merged"),
-		maxEntries: maxEntries,
-		users:      map[string]*staging{},
-	}
-	s.room = func(bytes int64) error { return checkRoom(s.uploads, bytes) }
-	if err := worker.RemoveDir(s.partial()); err != nil {
+	uploads, err := openUploads(filepath.Join(state, "uploads"))
+	if err != nil {
 		return nil, err
 	}
-	for _, dir := range []string{s.files, s.inputs, s.uploads, s.merged, s.partial()} {
+	s := &Store{
+		Uploads: uploads,
+		files:   filepath.Join(state, "files"),
+		inputs:  filepath.Join(state, "inputs"),
+		merged:  filepath.Join(state, "merged"),
+	}
+	for _, dir := range []string{s.files, s.inputs, s.merged} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
 	}
-	// The lock's file is made now, since jobs must be removable on a full disk.
-	if err := errors.Join(s.Deleting(func() error { return nil }), syncPath(state), s.loadUploads()); err != nil {
+	// Taking the backup lock makes its file. That must happen now, since jobs must be removable on a full disk.
+	if err := s.Deleting(func() error { return nil }); err != nil {
 		return nil, err
 	}
-	return s, nil
+	return s, Sync(state)
 }
 
 // Dir returns the path of a job's directory, or an array's.
@@ -87,23 +83,32 @@ func (s *Store) Dir(id string) string {
 
 // Prepare returns a directory for a job's next attempt, with nothing of an earlier one in it. It has a
 // copy of the directory inputs, unless that is empty.
-func (s *Store) Prepare(id, inputs string) (dir string, err error) {
-	dir = s.Dir(id)
-	err = s.makeJobDir(dir)
-	if errors.Is(err, fs.ErrExist) {
-		s.portable.forget(dir)
-		err = worker.RemoveDir(dir)
-		if err == nil {
-			err = s.makeJobDir(dir)
-		}
+func (s *Store) Prepare(id, inputs string) (string, error) {
+	dir := s.Dir(id)
+	if err := s.makeEmptyJobDir(dir); err != nil {
+		return dir, err
 	}
-	if err == nil && inputs != "" {
-		err = copyTree(inputs, dir, copyKeepingLinks())
-		if err != nil {
-			_ = worker.RemoveDir(dir) // which may be what filled the disk
-		}
+	if inputs == "" {
+		return dir, nil
+	}
+	err := copyTree(inputs, dir, copyKeepingLinks())
+	if err != nil {
+		_ = worker.RemoveDir(dir) // the half-made copy may be what filled the disk
 	}
 	return dir, err
+}
+
+// makeEmptyJobDir replaces any directory that an earlier attempt left.
+func (s *Store) makeEmptyJobDir(dir string) error {
+	err := s.makeJobDir(dir)
+	if !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	s.portable.forget(dir)
+	if err := worker.RemoveDir(dir); err != nil {
+		return err
+	}
+	return s.makeJobDir(dir)
 }
 
 // Offer returns the directory of a job or an array that has ended, which is empty if it never ran.
@@ -116,7 +121,7 @@ func (s *Store) Offer(id string) (dir string, err error) {
 	return dir, err
 }
 
-// makeJobDir also makes the array's, for its first member.
+// makeJobDir makes a job's directory. For an array's first member, it makes the array's too.
 func (s *Store) makeJobDir(dir string) error {
 	err := makeDir(dir, 0o755)
 	array := filepath.Dir(dir)
@@ -138,6 +143,11 @@ func (s *Store) Share(fromID, toID string) error {
 	return err
 }
 
+// Adopt makes a user's upload the inputs of a job, and syncs them. The upload stays as it is.
+func (s *Store) Adopt(user, upload, jobID string) error {
+	return s.Uploads.read(user, upload, func(dir string) error { return s.keep(dir, jobID) })
+}
+
 // NoInputs returns the [ErrNoFile] for a job's inputs.
 func NoInputs(id string) error {
 	return fmt.Errorf("%w: the inputs of job %s are gone; submit it anew", ErrNoFile, id)
@@ -151,10 +161,10 @@ func (s *Store) keep(from, id string) error {
 	}
 	err := copyTree(from, dir, linkFile)
 	if err == nil {
-		err = errors.Join(syncTree(dir), syncPath(s.inputs))
+		err = errors.Join(SyncTree(dir), Sync(s.inputs))
 	}
 	if err != nil {
-		_ = worker.RemoveDir(dir) // or else the next Sweep does
+		_ = worker.RemoveDir(dir) // after an error, the next Sweep removes it
 	}
 	return diskError(err)
 }

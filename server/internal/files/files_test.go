@@ -88,12 +88,12 @@ func expectError(t *testing.T, err, want error, text string) {
 func TestEachAttemptGetsAFreshCopy(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o077))
 	s, _ := open(t)
-	check(s.PutTar(alice, archive(
+	check(s.Uploads.PutTar(alice, archive(
 		entry(tar.TypeDir, "./", 0o700, ""), entry(tar.TypeDir, "./d/", 0o1750, ""), entry(tar.TypeReg, "./d/run", 0o6755, "x"),
 		file("implied/a", "old"), file("implied/a", "new"), link("out", "/etc"), entry(tar.TypeLink, "same", 0, "./d/run"),
 	)))
 	check(s.Adopt(alice.User, alice.Name, "job"))
-	check(s.Discard(alice.User, alice.Name))
+	check(s.Uploads.Discard(alice.User, alice.Name))
 	for range 2 {
 		dir := must(s.Prepare("job.7", s.InputsDir("job.7")))
 		expectTree(t, dir, "d drwxr-x---", "d/run -rwxr-xr-x x", "implied drwxr-xr-x", "implied/a -rw-r--r-- new", "out Lrwxrwxrwx /etc", "same -rwxr-xr-x x")
@@ -128,9 +128,9 @@ func TestDirectoriesOfJobsAndArrays(t *testing.T) {
 
 func TestInputsOutliveTheirSource(t *testing.T) {
 	s, _ := open(t)
-	check(s.PutTar(alice, archive(file("a", "first"))))
+	check(s.Uploads.PutTar(alice, archive(file("a", "first"))))
 	check(s.Adopt(alice.User, alice.Name, "one"))
-	check(s.PutFile(alice, File{Name: "a", Executable: true, Size: -1}, strings.NewReader("second")))
+	check(s.Uploads.PutFile(alice, File{Name: "a", Executable: true, Size: -1}, strings.NewReader("second")))
 	check(s.Adopt(alice.User, alice.Name, "two"))
 	check(s.Share("one.3", "retry"))
 	check(s.Share("one", "orphan"))

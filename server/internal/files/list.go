@@ -48,7 +48,7 @@ func (s Source) List() (entries []fs.FileInfo, truncated bool, _ error) {
 		return strings.Compare(a, b)
 	})
 	for _, name := range names[:min(len(names), MaxListed)] {
-		if info, err := root.Lstat(name); err == nil { // or it has just gone
+		if info, err := root.Lstat(name); err == nil { // an entry that has just gone is left out
 			entries = append(entries, info)
 		}
 	}

@@ -37,10 +37,10 @@ func (s *Store) Merge(reader, name string, locate func() (map[int64]string, erro
 	return dir, diskError(err)
 }
 
-// merge builds the directory aside, so that one which has its name is whole, even after a power cut.
+// merge builds the directory aside and then renames it, so that one which has its name is whole, even after a power cut.
 func (s *Store) merge(dir string, members map[int64]string) error {
-	partial := filepath.Join(s.partial(), rand.Text())
-	defer worker.RemoveDir(partial) //nolint:errcheck // or else the next start does
+	partial := filepath.Join(s.Uploads.partial(), rand.Text())
+	defer worker.RemoveDir(partial) //nolint:errcheck // after an error, the next start removes it
 	if err := makeDir(partial, 0o755); err != nil {
 		return err
 	}

@@ -100,7 +100,7 @@ func (s *sizer) add(e found) error {
 	return nil
 }
 
-// dataSizeOf leaves any error for the packer to meet.
+// dataSizeOf returns the bytes of a file that are not holes. It leaves any error for the packer to meet.
 func dataSizeOf(e found) int64 {
 	if !mayHaveHoles(e.info) {
 		return e.info.Size()

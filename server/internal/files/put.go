@@ -27,7 +27,7 @@ type Target struct {
 // put is one addition to an upload. It fills a directory of its own, which joins the upload only
 // once it is whole and synced.
 type put struct {
-	*Store
+	uploads   *Uploads
 	upload    *upload // nil for a copy from another node, which counts toward no limit
 	limit     int64
 	elsewhere int64
@@ -36,7 +36,7 @@ type put struct {
 	charged   usage
 }
 
-func (s *Store) put(to Target, fill func(*unpacker) error) error {
+func (s *Uploads) put(to Target, fill func(*unpacker) error) error {
 	p, err := s.beginPut(to)
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func (s *Store) put(to Target, fill func(*unpacker) error) error {
 	return diskError(p.commit())
 }
 
-func (s *Store) beginPut(to Target) (*put, error) {
+func (s *Uploads) beginPut(to Target) (*put, error) {
 	if err := CheckName(to.Name); err != nil {
 		return nil, err
 	}
@@ -63,12 +63,12 @@ func (s *Store) beginPut(to Target) (*put, error) {
 	case u == nil && len(user.uploads) >= MaxUploads:
 		return nil, ErrTooManyUploads
 	case u == nil:
-		u = s.list(key, to.Name)
+		u = s.add(key, to.Name)
 	}
 	user.puts++
 	u.puts++
 	return &put{
-		Store:     s,
+		uploads:   s,
 		upload:    u,
 		limit:     to.Limit,
 		elsewhere: to.Elsewhere,
@@ -87,16 +87,16 @@ func (p *put) charge(more usage) error {
 	if p.upload == nil {
 		return nil
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.uploads.mu.Lock()
+	defer p.uploads.mu.Unlock()
 	u := p.upload
 	switch {
 	case p.limit > 0 && more.bytes > p.limit-p.elsewhere-u.owner.bytes:
 		return TooLarge(p.limit)
 	case more.bytes > math.MaxInt64-u.owner.bytes:
 		return ErrDiskFull
-	case u.stored.entries+u.arriving.entries+more.entries > p.maxEntries:
-		return fmt.Errorf("%w: an upload can hold %d files, directories and links; send an archive for the job to unpack", ErrLimit, p.maxEntries)
+	case u.stored.entries+u.arriving.entries+more.entries > p.uploads.maxEntries:
+		return fmt.Errorf("%w: an upload can hold %d files, directories and links; send an archive for the job to unpack", ErrLimit, p.uploads.maxEntries)
 	}
 	p.charged.add(more)
 	p.upload.arriving.add(more)
@@ -106,11 +106,11 @@ func (p *put) charge(more usage) error {
 
 // end gives back the charges, and forgets an upload that has come to nothing.
 func (p *put) end() {
-	_ = worker.RemoveDir(p.dir) // or else the next start does
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	_ = worker.RemoveDir(p.dir) // after an error, the next start removes it
+	p.uploads.mu.Lock()
+	defer p.uploads.mu.Unlock()
 	u := p.upload
-	u.arriving.add(usage{-p.charged.bytes, -p.charged.entries})
+	u.arriving.add(p.charged.negated())
 	u.owner.bytes -= p.charged.bytes
 	u.owner.puts--
 	u.puts--
@@ -119,17 +119,18 @@ func (p *put) end() {
 	}
 }
 
+// commit syncs what has arrived, and moves it into the upload.
 func (p *put) commit() error {
-	if err := syncTree(p.dir); err != nil {
+	if err := SyncTree(p.dir); err != nil {
 		return err
 	}
 	u := p.upload
 	u.tree.Lock()
 	defer u.tree.Unlock()
-	p.mu.Lock()
+	p.uploads.mu.Lock()
 	listed := u.listed()
 	first := u.used.IsZero()
-	p.mu.Unlock()
+	p.uploads.mu.Unlock()
 	switch {
 	case !listed:
 		return fmt.Errorf("%w: %q was deleted, or taken by a job, while this was being sent", ErrNoUpload, filepath.Base(u.dir))
@@ -144,6 +145,7 @@ func (p *put) commit() error {
 	return errors.Join(merge(p.dir, u.dir, &gain), setTime(u.dir, time.Now()))
 }
 
+// create makes the upload from its first PUT.
 func (p *put) create() error {
 	user := filepath.Dir(p.upload.dir)
 	gain, err := measure(p.dir)
@@ -154,16 +156,16 @@ func (p *put) create() error {
 		return err
 	}
 	p.record(usage{gain.bytes, gain.entries - 1}) // the directory itself is no entry
-	return errors.Join(syncPath(user), syncPath(p.uploads))
+	return errors.Join(Sync(user), Sync(p.uploads.dir))
 }
 
 // record counts what has joined the upload, in place of the charges.
 func (p *put) record(gain usage) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.uploads.mu.Lock()
+	defer p.uploads.mu.Unlock()
 	u := p.upload
 	u.stored.add(gain)
-	u.arriving.add(usage{-p.charged.bytes, -p.charged.entries})
+	u.arriving.add(p.charged.negated())
 	u.owner.bytes += gain.bytes - p.charged.bytes
 	u.used = time.Now()
 	p.charged = usage{}
@@ -199,7 +201,8 @@ func clash(name string) error {
 	return badEntry(name, "would be both a directory and a file or link; links are stored, but never followed")
 }
 
-// merge replaces files by renaming, so that the links which jobs have to the old ones stay as they are.
+// merge moves what is in one directory into another. It replaces files by renaming, so that the links which jobs have to
+// the old ones stay as they are.
 func merge(from, to string, gain *usage) error {
 	entries, err := os.ReadDir(from)
 	if err != nil {
@@ -210,7 +213,7 @@ func merge(from, to string, gain *usage) error {
 			return err
 		}
 	}
-	return syncPath(to)
+	return Sync(to)
 }
 
 func mergeEntry(from, to string, gain *usage) error {

@@ -106,9 +106,8 @@ func (s *Store) WriteTar(ctx context.Context, user string, source Source, begin 
 
 // TakeTurn waits until a user may be sent one more archive.
 func (s *Store) TakeTurn(ctx context.Context, user string) (done func(), _ error) {
-	s.mu.Lock()
-	turns := s.stagingOf(UserKey(user)).walks
-	s.mu.Unlock()
+	entry, _ := s.turns.LoadOrStore(user, make(chan struct{}, maxWalks))
+	turns := entry.(chan struct{})
 	select {
 	case turns <- struct{}{}:
 		return func() { <-turns }, nil
@@ -180,6 +179,7 @@ func (s Source) walkMember(ctx context.Context, member string, visit visitor) er
 	return walk(ctx, e, 0, visit)
 }
 
+// localName cleans a path, and refuses one that could leave the job's directory.
 func localName(name string) (string, error) {
 	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
 		return "", badEntry(name, "is absolute or has .. in it; give a path within the job's directory")
@@ -192,7 +192,7 @@ func localName(name string) (string, error) {
 
 var errSpecial = errors.New("neither a file nor a directory")
 
-// explain puts in a client's words what a job can have done to a path.
+// explain puts an error about a path in words for a client. A job can have done anything to that path.
 func explain(name string, err error) error {
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {

@@ -159,7 +159,7 @@ func TestWalksAreBounded(t *testing.T) {
 	}
 
 	for range maxWalks {
-		s.stagingOf(UserKey("bob")).walks <- struct{}{}
+		must(s.TakeTurn(t.Context(), "bob"))
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	result, source := make(chan error), must(In(s.Dir("job"), false, "wide"))

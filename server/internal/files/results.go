@@ -45,7 +45,7 @@ func (s *Store) SyncResults(id string) error {
 	}
 	for _, path := range slices.Compact(append(paths, filepath.Dir(dir), s.files)) {
 		if err == nil {
-			err = syncPath(path)
+			err = Sync(path)
 		}
 	}
 	failure, ok := errors.AsType[*fs.PathError](err)

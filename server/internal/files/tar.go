@@ -150,7 +150,12 @@ func paxTime(t time.Time) string {
 
 // ustarBlock returns a header block for an entry whose name and time are in an extended header.
 func ustarBlock(kind byte, mode, size int64) []byte {
-	const modeAt, checksumAt, kindAt, magicAt = 100, 148, 156, 257
+	const (
+		modeAt     = 100
+		checksumAt = 148
+		kindAt     = 156
+		magicAt    = 257
+	)
 	block := make([]byte, blockSize)
 	copy(block, sparseStandIn)
 	// The fields from the mode on are mode, uid, gid, size, mtime, and a checksum that is blank while it is summed.
@@ -233,7 +238,8 @@ func parseExtents(text string, size int64) ([]extent, error) {
 	for i := 0; i < len(numbers); i += 2 {
 		offset, badOffset := strconv.ParseInt(numbers[i], 10, 64)
 		length, badLength := strconv.ParseInt(numbers[i+1], 10, 64)
-		if badOffset != nil || badLength != nil || offset < end || length < 0 || length > size-offset {
+		fits := offset >= end && length >= 0 && length <= size-offset
+		if badOffset != nil || badLength != nil || !fits {
 			return nil, tar.ErrHeader
 		}
 		extents = append(extents, extent{offset, length})

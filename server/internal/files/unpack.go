@@ -25,7 +25,7 @@ func badEntry(name, problem string) error {
 	return fmt.Errorf("%w: %.200q %s", ErrInvalid, name, problem)
 }
 
-// cleanName returns "." for the top.
+// cleanName checks the name of an archive's entry, and returns it clean. The top is ".".
 func (p *put) cleanName(name string) (string, error) {
 	clean, err := localName(name)
 	steps := strings.Split(clean, "/")
@@ -128,7 +128,7 @@ func (u *unpacker) ensureDir(parent *os.Root, name string) error {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := u.admit(usage{0, 1}, 0); err != nil {
+	if err := u.admit(usage{entries: 1}, 0); err != nil {
 		return err
 	}
 	return errors.Join(parent.Mkdir(base, 0o755), parent.Chmod(base, 0o755))
@@ -139,7 +139,7 @@ func (u *unpacker) admit(more usage, onDisk int64) error {
 	if err := u.charge(more); err != nil {
 		return err
 	}
-	return u.room(onDisk)
+	return u.uploads.room(onDisk)
 }
 
 func (u *unpacker) add(entry *TarEntry, data io.Reader) error {
@@ -147,7 +147,8 @@ func (u *unpacker) add(entry *TarEntry, data io.Reader) error {
 		return nil
 	}
 	name, err := u.cleanName(entry.Name)
-	if err != nil || name == "." && entry.Typeflag == tar.TypeDir {
+	isTop := name == "." && entry.Typeflag == tar.TypeDir
+	if err != nil || isTop {
 		return err
 	}
 	if err := u.enter(path.Dir(name)); err != nil {
@@ -180,7 +181,7 @@ func (u *unpacker) addDir(name string, mode fs.FileMode) error {
 	return u.here.Chmod(path.Base(name), mode)
 }
 
-// vacate makes way for an entry, since the last of one name counts.
+// vacate removes any earlier entry of a name, since the last one counts, and admits the new one.
 func (u *unpacker) vacate(name string, size, onDisk int64) error {
 	info, err := u.here.Lstat(path.Base(name))
 	if err == nil && info.IsDir() {
@@ -191,7 +192,7 @@ func (u *unpacker) vacate(name string, size, onDisk int64) error {
 			return err
 		}
 	}
-	return u.admit(usage{size, 1}, onDisk)
+	return u.admit(usage{bytes: size, entries: 1}, onDisk)
 }
 
 func (u *unpacker) addFile(name string, mode fs.FileMode, entry *TarEntry, data io.Reader) error {
@@ -257,12 +258,12 @@ func (w *fileWriter) copy(data io.Reader, size int64) error {
 func (w *fileWriter) Write(data []byte) (int, error) {
 	w.paid -= int64(len(data))
 	if w.paid < 0 {
-		w.err = w.charge(usage{-w.paid, 0})
+		w.err = w.charge(usage{bytes: -w.paid})
 		w.paid = 0
 	}
 	w.unchecked += len(data)
 	if w.unchecked >= writeStep && w.err == nil {
-		w.err = w.room(writeStep)
+		w.err = w.uploads.room(writeStep)
 		w.unchecked = 0
 	}
 	if w.err == nil {

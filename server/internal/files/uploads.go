@@ -36,29 +36,58 @@ func CheckName(name string) error {
 	return nil
 }
 
-// usage counts a sparse or a linked file at its full size, which is the same on every file system.
+// usage is the size of an upload. A sparse or a linked file counts at its full size, which is the same on every file system.
 type usage struct{ bytes, entries int64 }
 
 func usageOf(info fs.FileInfo) usage {
 	if info.Mode().IsRegular() {
-		return usage{info.Size(), 1}
+		return usage{bytes: info.Size(), entries: 1}
 	}
-	return usage{0, 1}
+	return usage{entries: 1}
 }
 
 func (u *usage) add(more usage) {
-	u.bytes = u.bytes + more.bytes
-	u.entries = u.entries + more.entries
+	u.bytes += more.bytes
+	u.entries += more.entries
 }
 
-// staging is what one user has uploaded, and their transfers.
+func (u usage) negated() usage { return usage{bytes: -u.bytes, entries: -u.entries} }
+
+// Uploads keeps each user's uploads, and holds them to their limits. It is safe for concurrent use.
+type Uploads struct {
+	dir        string
+	maxEntries int64                   // of one upload
+	room       func(bytes int64) error // checks that the disk can take so much more
+
+	mu    sync.Mutex          // guards users, and the counts in them and in their uploads
+	users map[string]*staging // by [UserKey]
+}
+
+// openUploads clears what was half written, and counts the uploads from before a restart.
+func openUploads(dir string) (*Uploads, error) {
+	s := &Uploads{
+		dir:        dir,
+		maxEntries: maxEntries,
+		room:       func(bytes int64) error { return checkRoom(dir, bytes) },
+		users:      map[string]*staging{},
+	}
+	if err := worker.RemoveDir(s.partial()); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(s.partial(), 0o700); err != nil {
+		return nil, err
+	}
+	return s, s.load()
+}
+
+// staging is what one user has uploaded.
 type staging struct {
 	uploads map[string]*upload
 	bytes   int64
 	puts    int
-	walks   chan struct{} // holds a token for each archive that is being sent
 }
 
+// upload is one named set of files.
 type upload struct {
 	owner    *staging
 	dir      string
@@ -67,38 +96,54 @@ type upload struct {
 	puts     int
 	used     time.Time // zero until a PUT has succeeded
 
-	tree sync.Mutex // held while dir is read or changed, and taken before Store.mu
+	tree sync.Mutex // held while dir is read or changed, and taken before Uploads.mu
 }
 
-// listed reports whether it has not been dropped. The caller holds Store.mu.
+// listed reports whether it has not been dropped. The caller holds Uploads.mu.
 func (u *upload) listed() bool { return u.owner.uploads[filepath.Base(u.dir)] == u }
 
 // UserKey returns a user's name as a directory's.
 func UserKey(user string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(user))) }
 
-func (s *Store) partial() string { return filepath.Join(s.uploads, "partial") }
+func (s *Uploads) partial() string { return filepath.Join(s.dir, "partial") }
 
-// stagingOf is called with s.mu held, as are list and find.
-func (s *Store) stagingOf(key string) *staging {
+// stagingOf needs s.mu, as do add and find.
+func (s *Uploads) stagingOf(key string) *staging {
 	if s.users[key] == nil {
-		s.users[key] = &staging{uploads: map[string]*upload{}, walks: make(chan struct{}, maxWalks)}
+		s.users[key] = &staging{uploads: map[string]*upload{}}
 	}
 	return s.users[key]
 }
 
-func (s *Store) list(key, name string) *upload {
-	u := &upload{owner: s.stagingOf(key), dir: filepath.Join(s.uploads, key, name)}
+func (s *Uploads) add(key, name string) *upload {
+	u := &upload{owner: s.stagingOf(key), dir: filepath.Join(s.dir, key, name)}
 	u.owner.uploads[name] = u
 	return u
 }
 
-func (s *Store) find(user, name string) *upload { return s.stagingOf(UserKey(user)).uploads[name] }
+func (s *Uploads) find(user, name string) *upload { return s.stagingOf(UserKey(user)).uploads[name] }
 
-// loadUploads counts those from before a restart.
-func (s *Store) loadUploads() error {
-	dirs, err := fs.Glob(os.DirFS(s.uploads), "*/*")
+// read calls use with an upload's directory, which does not change meanwhile.
+func (s *Uploads) read(user, name string, use func(dir string) error) error {
+	s.mu.Lock()
+	u := s.find(user, name)
+	s.mu.Unlock()
+	if u == nil {
+		return NoUpload(name)
+	}
+	u.tree.Lock()
+	defer u.tree.Unlock()
+	if err := s.markUsed(u); err != nil {
+		return err
+	}
+	return use(u.dir)
+}
+
+// load counts the uploads that are on disk.
+func (s *Uploads) load() error {
+	dirs, err := fs.Glob(os.DirFS(s.dir), "*/*")
 	for _, dir := range dirs {
-		u := s.list(filepath.Dir(dir), filepath.Base(dir))
+		u := s.add(filepath.Dir(dir), filepath.Base(dir))
 		err = errors.Join(err, visitTree(u.dir, func(path string, info fs.FileInfo) error {
 			if path == u.dir {
 				u.used = info.ModTime()
@@ -117,23 +162,7 @@ func NoUpload(name string) error {
 	return fmt.Errorf("%w: %.70q was never sent, was taken by another job, or was dropped after an hour unused; upload the files again", ErrNoUpload, name)
 }
 
-// Adopt makes a user's upload the inputs of a job, and syncs them. The upload stays as it is.
-func (s *Store) Adopt(user, upload, jobID string) error {
-	s.mu.Lock()
-	u := s.find(user, upload)
-	s.mu.Unlock()
-	if u == nil {
-		return NoUpload(upload)
-	}
-	u.tree.Lock()
-	defer u.tree.Unlock()
-	if err := s.use(u); err != nil {
-		return err
-	}
-	return s.keep(u.dir, jobID)
-}
-
-func (s *Store) use(u *upload) error {
+func (s *Uploads) markUsed(u *upload) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	name := filepath.Base(u.dir)
@@ -148,7 +177,7 @@ func (s *Store) use(u *upload) error {
 }
 
 // Discard deletes an upload, if there is one. A PUT to it that is under way then fails.
-func (s *Store) Discard(user, upload string) error {
+func (s *Uploads) Discard(user, upload string) error {
 	s.mu.Lock()
 	u := s.find(user, upload)
 	s.mu.Unlock()
@@ -159,7 +188,7 @@ func (s *Store) Discard(user, upload string) error {
 }
 
 // Expire deletes the uploads that have not been used for an hour.
-func (s *Store) Expire() (err error) {
+func (s *Uploads) Expire() (err error) {
 	stale := func(u *upload) bool { return u.puts == 0 && time.Since(u.used) > UploadLife }
 	var found []*upload
 	s.mu.Lock()
@@ -177,9 +206,9 @@ func (s *Store) Expire() (err error) {
 	return err
 }
 
-// drop deletes an upload if due, which is called with s.mu held, says so. It goes by a rename, so
-// that a crash cannot leave a part of it.
-func (s *Store) drop(u *upload, due func() bool) error {
+// drop deletes an upload if due says so, which is called with s.mu held. It renames the upload first, so that a crash
+// cannot leave a part of it.
+func (s *Uploads) drop(u *upload, due func() bool) error {
 	u.tree.Lock()
 	defer u.tree.Unlock()
 	s.mu.Lock()
@@ -202,4 +231,9 @@ func (s *Store) drop(u *upload, due func() bool) error {
 	delete(u.owner.uploads, filepath.Base(u.dir))
 	u.owner.bytes -= u.stored.bytes
 	return err
+}
+
+// Staged returns all of an upload.
+func (s *Uploads) Staged(user, upload string) Source {
+	return Whole(filepath.Join(s.dir, UserKey(user), upload))
 }

@@ -20,7 +20,7 @@ import (
 func TestARefusedPutChangesNothing(t *testing.T) {
 	s, _ := open(t)
 	outside := t.TempDir()
-	check(s.PutTar(alice, archive(file("d/a", "1"), link("out", outside))))
+	check(s.Uploads.PutTar(alice, archive(file("d/a", "1"), link("out", outside))))
 	whole := archive(file("new", "2"), file("second", "3")).Bytes()
 	for _, c := range []struct {
 		body io.Reader
@@ -47,16 +47,16 @@ func TestARefusedPutChangesNothing(t *testing.T) {
 		{bytes.NewReader(nil), ErrInvalid, "ended early"},
 		{strings.NewReader(strings.Repeat("text", 500)), ErrInvalid, "not a tar archive"},
 	} {
-		expectError(t, s.PutTar(alice, c.body), c.want, c.text)
+		expectError(t, s.Uploads.PutTar(alice, c.body), c.want, c.text)
 	}
-	expectError(t, s.PutFile(alice, File{Name: "d/a", Size: 5}, strings.NewReader("cut")), ErrInvalid, "ended early")
-	expectError(t, s.PutFile(alice, File{Name: "d/a", Size: -1}, iotest.ErrReader(os.ErrDeadlineExceeded)), ErrInvalid, "stalled")
-	expectError(t, s.PutFile(Target{Name: "../up"}, File{Name: "a", Size: 0}, nil), ErrInvalid, "cannot name an upload")
+	expectError(t, s.Uploads.PutFile(alice, File{Name: "d/a", Size: 5}, strings.NewReader("cut")), ErrInvalid, "ended early")
+	expectError(t, s.Uploads.PutFile(alice, File{Name: "d/a", Size: -1}, iotest.ErrReader(os.ErrDeadlineExceeded)), ErrInvalid, "stalled")
+	expectError(t, s.Uploads.PutFile(Target{Name: "../up"}, File{Name: "a", Size: 0}, nil), ErrInvalid, "cannot name an upload")
 	check(s.Adopt(alice.User, alice.Name, "job"))
 	expectTree(t, s.InputsDir("job"), "d drwxr-xr-x", "d/a -rw-r--r-- 1", "out Lrwxrwxrwx "+outside)
 	expectTree(t, outside)
-	expectTree(t, s.partial())
-	if u := s.find(alice.User, alice.Name); u.owner.bytes != 1 || u.stored != (usage{1, 3}) || u.arriving != (usage{}) {
+	expectTree(t, s.Uploads.partial())
+	if u := s.Uploads.find(alice.User, alice.Name); u.owner.bytes != 1 || u.stored != (usage{1, 3}) || u.arriving != (usage{}) {
 		t.Errorf("the counts are %d, %v and %v", u.owner.bytes, u.stored, u.arriving)
 	}
 }
@@ -65,7 +65,7 @@ func TestARefusedPutChangesNothing(t *testing.T) {
 func slowPut(s *Store, to Target, size int64) (finish func() error) {
 	r, w := io.Pipe()
 	result := make(chan error)
-	go func() { result <- s.PutFile(to, File{Name: "slow", Size: size}, r) }()
+	go func() { result <- s.Uploads.PutFile(to, File{Name: "slow", Size: size}, r) }()
 	must(w.Write([]byte("x")))
 	return func() error {
 		w.Close()
@@ -77,21 +77,21 @@ func TestAnUploadThatIsBeingWritten(t *testing.T) {
 	s, _ := open(t)
 	finish := slowPut(s, alice, 2)
 	expectError(t, s.Adopt(alice.User, alice.Name, "job"), ErrInvalid, "still being written")
-	check(s.Expire())
+	check(s.Uploads.Expire())
 	expectError(t, finish(), ErrInvalid, "ended early")
 	expectError(t, s.Adopt(alice.User, alice.Name, "job"), ErrNoUpload, "upload the files again")
 
 	finish = slowPut(s, alice, 1)
-	check(s.Discard(alice.User, alice.Name))
+	check(s.Uploads.Discard(alice.User, alice.Name))
 	expectError(t, finish(), ErrNoUpload, "was deleted")
-	expectTree(t, s.partial())
+	expectTree(t, s.Uploads.partial())
 }
 
 func TestLimitsOfUploads(t *testing.T) {
 	s, _ := open(t)
 	to := func(name string) Target { return Target{User: "bob", Name: name, Limit: 10} }
 	send := func(to Target, size int) error {
-		return s.PutFile(to, File{Name: "f", Size: -1}, bytes.NewReader(make([]byte, size)))
+		return s.Uploads.PutFile(to, File{Name: "f", Size: -1}, bytes.NewReader(make([]byte, size)))
 	}
 	finish := slowPut(s, to("a"), 8)
 	expectError(t, send(to("b"), 3), ErrLimit, "--max-upload")
@@ -100,14 +100,14 @@ func TestLimitsOfUploads(t *testing.T) {
 	for range 3 { // what is replaced stops counting
 		check(send(to("b"), 5))
 	}
-	expectError(t, s.PutTar(to("c"), archive(file("a", "123"), entry(tar.TypeLink, "b", 0, "a"))), ErrLimit, "--max-upload")
-	check(s.Discard("bob", "b"))
+	expectError(t, s.Uploads.PutTar(to("c"), archive(file("a", "123"), entry(tar.TypeLink, "b", 0, "a"))), ErrLimit, "--max-upload")
+	check(s.Uploads.Discard("bob", "b"))
 	check(send(to("c"), 10))
 
-	s.maxEntries = 3
-	expectError(t, s.PutTar(to("c"), archive(file("x/y/z", ""))), ErrLimit, "can hold 3 files")
+	s.Uploads.maxEntries = 3
+	expectError(t, s.Uploads.PutTar(to("c"), archive(file("x/y/z", ""))), ErrLimit, "can hold 3 files")
 	for i := range MaxUploads - 1 {
-		s.list(UserKey("bob"), fmt.Sprint(i))
+		s.Uploads.add(UserKey("bob"), fmt.Sprint(i))
 	}
 	expectError(t, send(to("more"), 0), ErrLimit, "256 uploads")
 }
@@ -124,11 +124,11 @@ func TestTheCountsSurviveCallsAtOnce(t *testing.T) {
 				var err error
 				switch random.IntN(8) {
 				case 0:
-					err = s.Discard(to.User, to.Name)
+					err = s.Uploads.Discard(to.User, to.Name)
 				case 1:
 					err = s.Adopt(to.User, to.Name, fmt.Sprint(worker, "-", step))
 				default:
-					err = s.PutTar(to, archive(file(fmt.Sprint("d/", random.IntN(9)), text)))
+					err = s.Uploads.PutTar(to, archive(file(fmt.Sprint("d/", random.IntN(9)), text)))
 				}
 				if err != nil && !errors.Is(err, ErrLimit) && !errors.Is(err, ErrNoUpload) && !errors.Is(err, ErrInvalid) {
 					t.Error(err)
@@ -137,7 +137,7 @@ func TestTheCountsSurviveCallsAtOnce(t *testing.T) {
 		})
 	}
 	group.Wait()
-	user, onDisk := s.stagingOf(UserKey("bob")), must(measure(s.uploads)).bytes
+	user, onDisk := s.Uploads.stagingOf(UserKey("bob")), must(measure(s.Uploads.dir)).bytes
 	if user.bytes != onDisk || onDisk > limit || user.puts != 0 {
 		t.Errorf("%d bytes and %d PUTs are counted, with %d bytes on disk", user.bytes, user.puts, onDisk)
 	}
@@ -145,16 +145,16 @@ func TestTheCountsSurviveCallsAtOnce(t *testing.T) {
 
 func TestTheDisksReserve(t *testing.T) {
 	s, _ := open(t)
-	expectError(t, s.PutFile(alice, File{Name: "huge", Size: 1 << 60}, nil), ErrLimit, "disk is nearly full")
+	expectError(t, s.Uploads.PutFile(alice, File{Name: "huge", Size: 1 << 60}, nil), ErrLimit, "disk is nearly full")
 	looks := 0
-	s.room = func(int64) error { // the disk fills while a file arrives
+	s.Uploads.room = func(int64) error { // the disk fills while a file arrives
 		if looks++; looks > 2 {
 			return ErrDiskFull
 		}
 		return nil
 	}
-	expectError(t, s.PutFile(alice, File{Name: "f", Size: -1}, iotest.HalfReader(bytes.NewReader(make([]byte, 1<<20)))), ErrLimit, "disk is nearly full")
-	expectTree(t, s.partial())
+	expectError(t, s.Uploads.PutFile(alice, File{Name: "f", Size: -1}, iotest.HalfReader(bytes.NewReader(make([]byte, 1<<20)))), ErrLimit, "disk is nearly full")
+	expectTree(t, s.Uploads.partial())
 }
 
 func TestArchivesFromTar(t *testing.T) {
@@ -164,8 +164,8 @@ func TestArchivesFromTar(t *testing.T) {
 	for _, format := range []string{"gnu", "pax"} {
 		s, _ := open(t)
 		data := must(exec.Command("tar", "c", "--sparse", "--format", format, "-C", dir, ".").Output())
-		expectError(t, s.PutTar(Target{Name: "up", Limit: 1<<20 - 1}, bytes.NewReader(data)), ErrLimit, "--max-upload")
-		check(s.PutTar(alice, bytes.NewReader(data)))
+		expectError(t, s.Uploads.PutTar(Target{Name: "up", Limit: 1<<20 - 1}, bytes.NewReader(data)), ErrLimit, "--max-upload")
+		check(s.Uploads.PutTar(alice, bytes.NewReader(data)))
 		check(s.Adopt(alice.User, alice.Name, "job"))
 		if got := must(Entries(s.InputsDir("job"))); len(got) != 1 || got[0] != (Entry{long, 1 << 20}) {
 			t.Errorf("%s: got %v", format, got)
@@ -176,17 +176,17 @@ func TestArchivesFromTar(t *testing.T) {
 func TestUploadsOutlastARestartButNotAnHour(t *testing.T) {
 	s, state := open(t)
 	old := Target{User: alice.User, Name: "old", Limit: 4}
-	check(s.PutTar(alice, archive(file("a", "12"))))
-	check(s.PutTar(old, archive(file("a", "34"))))
-	check(setTime(s.find(old.User, old.Name).dir, time.Now().Add(-UploadLife-time.Second)))
-	check(os.WriteFile(filepath.Join(s.partial(), "half"), nil, 0o600))
+	check(s.Uploads.PutTar(alice, archive(file("a", "12"))))
+	check(s.Uploads.PutTar(old, archive(file("a", "34"))))
+	check(setTime(s.Uploads.find(old.User, old.Name).dir, time.Now().Add(-UploadLife-time.Second)))
+	check(os.WriteFile(filepath.Join(s.Uploads.partial(), "half"), nil, 0o600))
 
 	s = must(Open(state))
-	expectTree(t, s.partial())
-	expectError(t, s.PutTar(old, archive(file("b", "5"))), ErrLimit, "--max-upload")
-	check(s.Expire())
+	expectTree(t, s.Uploads.partial())
+	expectError(t, s.Uploads.PutTar(old, archive(file("b", "5"))), ErrLimit, "--max-upload")
+	check(s.Uploads.Expire())
 	expectError(t, s.Adopt(old.User, old.Name, "job"), ErrNoUpload, `"old"`)
 	expectError(t, s.Adopt("bob", alice.Name, "job"), ErrNoUpload, `"up"`)
 	check(s.Adopt(alice.User, alice.Name, "job"))
-	check(s.PutTar(old, archive(file("b", "56"))))
+	check(s.Uploads.PutTar(old, archive(file("b", "56"))))
 }

@@ -45,7 +45,7 @@ func (e found) child(root *os.Root, local string, info fs.FileInfo) found {
 	}
 }
 
-// failed returns no error for an entry that has gone, as if the job had been a little quicker.
+// failed explains an error about the entry. An entry that has gone is no error: the job might as well have been quicker.
 func (e found) failed(err error) error {
 	err = explain(e.name, err)
 	if errors.Is(err, ErrNoFile) {
@@ -124,10 +124,11 @@ func (e found) eachChild(visit visitor) error {
 	}
 }
 
-// openDir adds the last step because OpenRoot would wait on a FIFO in that place, but not in an earlier one.
+// openDir opens a directory, and does not wait if a FIFO has taken its place. OpenRoot would wait on a FIFO at the path's
+// last step, so this adds one more.
 func openDir(root *os.Root, name string) (*os.Root, error) { return root.OpenRoot(name + "/.") }
 
-// openFile does not wait, whatever has taken the file's place.
+// openFile opens a regular file. It does not wait, whatever has taken the file's place.
 func openFile(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
 	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {

@@ -31,7 +31,7 @@ func (d Dir) EnsureNode() error {
 	return d.Install("server", bundle.Pair)
 }
 
-// nodeAuthority returns the one that issued this node's certificate, if a jobd made that. It is all the nodes' own.
+// nodeAuthority returns the authority that issued this node's certificate, if a jobd made it. All nodes count it as their own.
 func (t *Trust) nodeAuthority() *x509.Certificate {
 	for _, root := range t.Authorities() {
 		own := t.Certificate()
@@ -51,7 +51,7 @@ func (t *Trust) NodeConfig() *tls.Config {
 	}
 	return &tls.Config{
 		MinVersion:           tls.VersionTLS13,
-		InsecureSkipVerify:   true,
+		InsecureSkipVerify:   true, // VerifyConnection replaces the usual check
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &current().Certificates[0], nil },
 		VerifyConnection: func(state tls.ConnectionState) error {
 			options := x509.VerifyOptions{Roots: current().ClientCAs, Intermediates: x509.NewCertPool()}
@@ -74,7 +74,7 @@ func (t *Trust) NodeConfig() *tls.Config {
 
 // RevokedIDs returns the [ID] of each certificate that was revoked here.
 func (d Dir) RevokedIDs() (ids []string) {
-	for _, name := range d.recordNames(revokedDir) {
+	for _, name := range d.recordFiles(revokedDir) {
 		ids = append(ids, strings.TrimSuffix(name, ".crt"))
 	}
 	return ids

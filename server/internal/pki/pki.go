@@ -51,10 +51,11 @@ func (d Dir) Ensure(listenHost string) (madeAdmin bool, err error) {
 	if !d.hasKey() {
 		return false, nil
 	}
-	if _, err := d.ensure("server", func() (certs.Pair, error) {
+	issueServer := func() (certs.Pair, error) {
 		b, err := d.IssueServer(LocalHosts(listenHost), Lifetime)
 		return b.Pair, err
-	}); err != nil {
+	}
+	if _, err := d.ensure("server", issueServer); err != nil {
 		return false, err
 	}
 	return d.ensure("client", func() (certs.Pair, error) {
@@ -73,6 +74,7 @@ func (d Dir) Install(name string, pair certs.Pair) error {
 	return pair.Save(d.path(name+".crt"), d.path(name+".key"))
 }
 
+// ensure installs the pair of a name, unless it exists.
 func (d Dir) ensure(name string, issue func() (certs.Pair, error)) (made bool, err error) {
 	if _, err := os.Stat(d.path(name + ".crt")); !errors.Is(err, fs.ErrNotExist) {
 		return false, err
@@ -134,7 +136,7 @@ func (d Dir) IssueServer(hosts []string, lifetime time.Duration) (certs.Bundle, 
 	return d.issue(func(a *certs.Authority) (certs.Pair, error) { return a.IssueServer(hosts, lifetime) })
 }
 
-// issue records a certificate before anyone has it, so that each can be revoked by its name.
+// issue signs a certificate, and records it before anyone has it, so that each can be revoked by its user's name.
 func (d Dir) issue(sign func(*certs.Authority) (certs.Pair, error)) (b certs.Bundle, err error) {
 	authority, ca, err := d.authority()
 	if err != nil {
@@ -153,6 +155,7 @@ func (d Dir) issue(sign func(*certs.Authority) (certs.Pair, error)) (b certs.Bun
 	return b, d.record(issuedDir, made[0])
 }
 
+// publicAddress returns the server's address as other machines reach it.
 func (d Dir) publicAddress() string {
 	var address string
 	if data, err := os.ReadFile(d.path("address")); err == nil {

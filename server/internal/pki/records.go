@@ -102,13 +102,13 @@ func (d Dir) Revoke(cert *x509.Certificate) error {
 	return d.record(revokedDir, cert)
 }
 
-// revoked takes a record that cannot be checked for one that is there.
+// revoked reports whether a certificate was revoked here. If that cannot be checked, it counts as revoked.
 func (d Dir) revoked(cert *x509.Certificate) bool {
 	_, err := os.Lstat(d.recordPath(revokedDir, cert))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func (d Dir) recordNames(kind string) []string {
+func (d Dir) recordFiles(kind string) []string {
 	names, _ := fs.Glob(os.DirFS(d.path(kind)), "*.crt") // the pattern is sound
 	return names
 }
@@ -119,11 +119,13 @@ func (d Dir) List() (records []Record, failure error) {
 		return nil, err
 	}
 	for _, kind := range []string{issuedDir, revokedDir} {
-		for _, name := range d.recordNames(kind) {
+		for _, name := range d.recordFiles(kind) {
 			found, err := certs.ReadFile(filepath.Join(d.path(kind), name))
 			failure = errors.Join(failure, err)
-			if err == nil && d.revoked(found[0]) == (kind == revokedDir) {
-				records = append(records, Record{found[0], kind == revokedDir})
+			// A certificate that was issued and then revoked has two files, and is listed once.
+			revoked := kind == revokedDir
+			if err == nil && d.revoked(found[0]) == revoked {
+				records = append(records, Record{Certificate: found[0], Revoked: revoked})
 			}
 		}
 	}

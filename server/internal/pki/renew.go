@@ -37,7 +37,7 @@ func renewedFrom(cert *x509.Certificate) string {
 	return ""
 }
 
-// Certificate returns the one that a peer has shown.
+// Certificate returns the certificate that the peer has shown.
 func (p Peer) Certificate() *x509.Certificate { return p.chain[0] }
 
 // Renew signs the key of a user's certificate again, for as long as that was issued for.
@@ -88,10 +88,8 @@ func (d Dir) IssueFinal(name string, lifetime time.Duration) (certs.Bundle, erro
 		if err != nil {
 			return pair, err
 		}
-		pair.Cert, err = a.Reissue(plain[0], pkix.Name{
-			CommonName:         name,
-			OrganizationalUnit: []string{finalMark},
-		}, lifetime)
+		subject := pkix.Name{CommonName: name, OrganizationalUnit: []string{finalMark}}
+		pair.Cert, err = a.Reissue(plain[0], subject, lifetime)
 		return pair, err
 	})
 }

@@ -17,7 +17,7 @@ type Trust struct {
 	*certs.Reloader
 	dir     Dir
 	own     atomic.Pointer[x509.Certificate] // jobd's own authority, if it has one
-	refused atomic.Pointer[map[string]bool]
+	refused atomic.Pointer[map[string]bool]  // the IDs that other nodes have revoked
 }
 
 // Peer is the holder of a certificate.
@@ -49,6 +49,7 @@ func (t *Trust) Reload() error {
 	return err
 }
 
+// findOwn works out which authority is jobd's own.
 func (t *Trust) findOwn() {
 	own := t.nodeAuthority()
 	if authority, _, err := t.dir.authority(); err == nil {
@@ -95,14 +96,15 @@ func (t *Trust) Check(peer Peer) error {
 			return fmt.Errorf("%s expired at %s", subject, cert.NotAfter.Format(time.RFC3339))
 		}
 		refused := t.refused.Load()
-		if t.dir.revoked(cert) || refused != nil && (*refused)[ID(cert)] {
+		revokedElsewhere := refused != nil && (*refused)[ID(cert)]
+		if revokedElsewhere || t.dir.revoked(cert) {
 			return fmt.Errorf("%s was revoked", subject)
 		}
 	}
 	return nil
 }
 
-// Key is the same for peers that have the same name and certificates, and so the same standing.
+// Key returns a text that is the same for peers with the same name and certificates, and so the same rights.
 func (p Peer) Key() string {
 	var key []byte
 	for _, cert := range p.chain {

@@ -69,12 +69,13 @@ func (m *Monitor) choose(r *runtime, fallback []string, needs worker.Capabilitie
 		other := m.find(name)
 		found := m.known(other)
 		if found.err == nil && lacks(other, found.Capabilities, needs) == nil {
-			return Choice{Runtime: other.Runtime, Fallback: valid(fmt.Sprintf("%.250s", own.err))}, nil // it is to fit a [worker.Spec.Note]
+			return Choice{Runtime: other.Runtime, Fallback: toValidUTF8(fmt.Sprintf("%.250s", own.err))}, nil // it is to fit a [worker.Spec.Note]
 		}
 	}
 	return Choice{}, own.err
 }
 
+// lacks returns the error for the first capability that a job needs and a runtime does not have.
 func lacks(r *runtime, has, needs worker.Capabilities) error {
 	for _, name := range needs.Names() {
 		if !slices.Contains(has.Names(), name) {

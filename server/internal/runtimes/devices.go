@@ -8,13 +8,14 @@ import (
 	"github.com/jobd/jobd/worker/cdi"
 )
 
-// devices is what the CDI specs held at the last look. The queue asks at each change, so it is kept.
+// devices is what the CDI specs held when they were last read. The queue asks at each change, so it is cached.
 type devices struct {
 	gpus     []string
 	classes  []string // that GPUs are counted from
 	problems []string
 }
 
+// countGPUs reads the CDI specs again, and logs what has changed.
 func (m *Monitor) countGPUs() {
 	m.counting.Lock()
 	defer m.counting.Unlock()
@@ -24,14 +25,14 @@ func (m *Monitor) countGPUs() {
 		names = m.registry.GPUs()
 	}
 	for _, problem := range m.registry.Problems() {
-		now.problems = append(now.problems, valid(problem))
+		now.problems = append(now.problems, toValidUTF8(problem))
 	}
 	for _, name := range names {
 		class, _ := cdi.Class(name) // the config has checked it
 		now.classes = append(now.classes, class)
 		_, err := m.registry.Resolve(name)
 		if err != nil {
-			now.problems = append(now.problems, valid(fmt.Sprintf("the GPU %s is given to no job: %v", name, err)))
+			now.problems = append(now.problems, toValidUTF8(fmt.Sprintf("the GPU %s is given to no job: %v", name, err)))
 		} else {
 			now.gpus = append(now.gpus, name)
 		}
@@ -50,7 +51,7 @@ func (m *Monitor) countGPUs() {
 	}
 }
 
-// GPUs returns the CDI names of those that jobs can be given. The caller must not change them.
+// GPUs returns the CDI names of the GPUs that jobs can be given. The caller must not change the list.
 func (m *Monitor) GPUs() []string { return m.devices.Load().gpus }
 
 // CountsAsGPU reports whether GPUs are counted from a class of devices.

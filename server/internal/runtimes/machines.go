@@ -3,107 +3,119 @@ package runtimes
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/wake"
 	"github.com/jobd/jobd/server/provider"
 )
 
-// visitPeriod is long, since each visit is a login.
-const visitPeriod = time.Minute
+// machineCheckPeriod is long, since each check is a login.
+const machineCheckPeriod = time.Minute
 
-// machines keeps track of the pools that have one remote machine. No job waits for what it finds.
-type machines struct {
-	reconfigured chan struct{}
+// Machines checks the machines of remote pools now and then, so that a fault is known before a job meets it. No job
+// waits for a check.
+type Machines struct {
+	log          *slog.Logger
+	reconfigured wake.Signal
 
 	mu       sync.Mutex // guards the rest
 	config   *config.Config
-	problems []string
+	problems map[string]string // by pool; replaced, and never changed
 }
 
-func (m *machines) use(c *config.Config) {
+func (m *Machines) use(c *config.Config) {
 	m.mu.Lock()
 	m.config = c
 	m.mu.Unlock()
-	select {
-	case m.reconfigured <- struct{}{}:
-	default:
-	}
+	m.reconfigured.Notify()
 }
 
-func (m *Monitor) keepVisiting(ctx context.Context) {
-	for ticks := time.Tick(visitPeriod); ; {
+// watch repeats the checks until ctx ends.
+func (m *Machines) watch(ctx context.Context) {
+	ticks := time.Tick(machineCheckPeriod)
+	for {
 		select {
-		case <-m.machines.reconfigured:
+		case <-m.reconfigured:
 		case <-ticks:
 		case <-ctx.Done():
 			return
 		}
-		m.VisitMachines(ctx)
+		m.Check(ctx)
 	}
 }
 
-// VisitMachines tries each pool's, and the files of each fleet's, for [Monitor.Warnings] to tell of.
-func (m *Monitor) VisitMachines(ctx context.Context) {
-	m.machines.mu.Lock()
-	c := m.machines.config
-	before := m.machines.problems
-	m.machines.mu.Unlock()
-	names := slices.Sorted(maps.Keys(c.Pools))
-	problems := make([]string, len(names))
-	var visits sync.WaitGroup
+// Check tries the machine of each remote pool, and the credential files of each fleet. What it finds shows in
+// [Monitor.Warnings].
+func (m *Machines) Check(ctx context.Context) {
+	m.mu.Lock()
+	c := m.config
+	before := m.problems
+	m.mu.Unlock()
+
+	names := c.OwnPools()
+	failures := make([]error, len(names))
+	var checks sync.WaitGroup
 	for i, name := range names {
-		pool := c.Pools[name]
-		if pool.Remote != nil && slices.Contains(c.OwnPools(), name) {
-			visits.Go(func() {
-				if err := visit(ctx, pool); err != nil {
-					problems[i] = valid(fmt.Sprintf("%s%.500s", cannotRun(name), Cause(err)))
-				}
-			})
+		if pool := c.Pools[name]; pool.Kind().RunsRemotely() {
+			checks.Go(func() { failures[i] = checkMachine(ctx, pool) })
 		}
 	}
-	visits.Wait()
+	checks.Wait()
 	if ctx.Err() != nil {
 		return
 	}
-	problems = slices.DeleteFunc(problems, func(problem string) bool { return problem == "" })
-	for _, problem := range problems {
-		if !slices.Contains(before, problem) {
-			m.log.Warn(problem)
+
+	problems := map[string]string{}
+	for i, name := range names {
+		if failures[i] == nil {
+			continue
+		}
+		problems[name] = toValidUTF8(fmt.Sprintf("the pool %s cannot run jobs: %.500s", name, Cause(failures[i])))
+		if problems[name] != before[name] {
+			m.log.Warn(problems[name])
 		}
 	}
-	m.machines.mu.Lock()
-	defer m.machines.mu.Unlock()
-	m.machines.problems = problems
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.problems = problems
 }
 
-func visit(ctx context.Context, pool config.Pool) error {
+func checkMachine(ctx context.Context, pool config.Pool) error {
 	if pool.Fleet != nil {
 		_, err := ReadCredentials(pool.Remote)
 		return err
 	}
-	patience, cancel := context.WithTimeout(ctx, 3*probeWait)
+	ctx, cancel := context.WithTimeout(ctx, 3*probeTimeout)
 	defer cancel()
-	machine, err := Reach(patience, pool, provider.ConnectInfo{}, "")
-	if err == nil {
-		_, err = machine.Probe(patience)
+	machine, err := Reach(ctx, pool, provider.ConnectInfo{}, "")
+	if err != nil {
+		return err
 	}
+	_, err = machine.Probe(ctx)
 	return err
 }
 
-func (m *machines) warnings() []string {
+// warnings returns the problems of all pools, by the pools' names.
+func (m *Machines) warnings() (warnings []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.problems
+	for _, pool := range slices.Sorted(maps.Keys(m.problems)) {
+		warnings = append(warnings, m.problems[pool])
+	}
+	return warnings
 }
 
-func cannotRun(pool string) string { return "the pool " + pool + " cannot run jobs: " }
-
-// PoolWarnings returns those of [Monitor.Warnings] that are about one remote pool.
-func (m *Monitor) PoolWarnings(pool string) []string {
-	return slices.DeleteFunc(slices.Clone(m.machines.warnings()), func(problem string) bool { return !strings.HasPrefix(problem, cannotRun(pool)) })
+// PoolWarnings returns the problem of one remote pool, if it has one.
+func (m *Machines) PoolWarnings(pool string) []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if problem, ok := m.problems[pool]; ok {
+		return []string{problem}
+	}
+	return nil
 }

@@ -76,82 +76,104 @@ func engineFiles(e *remote.Engine) map[string]*[]byte {
 	return map[string]*[]byte{"ca.pem": &e.CA, "cert.pem": &e.Cert, "key.pem": &e.Key}
 }
 
-// Reach returns the runtime of a remote pool, for its own machine or for the instance that info tells of.
-// It calls that only to fetch an engine's files, or for a host key if it is to trust one and has no hostKey.
-func Reach(ctx context.Context, pool config.Pool, info provider.ConnectInfo, hostKey string) (m Machine, _ error) {
+// Reach returns the runtime of a remote pool, for its own machine or for the instance that info describes. It calls
+// the machine only to fetch an engine's certificates, or to learn a host key that it is to trust if hostKey is empty.
+func Reach(ctx context.Context, pool config.Pool, info provider.ConnectInfo, hostKey string) (Machine, error) {
 	r := pool.Remote
 	credentials, err := ReadCredentials(r)
 	if err != nil {
+		return Machine{}, err
+	}
+	if pool.Fleet != nil && info.Address == "" {
+		return Machine{}, errors.New("its provider has given no address")
+	}
+	protocol := cmp.Or(info.Protocol, r.Protocol)
+	if !config.CanReach(pool.Runtime, protocol) {
+		return Machine{}, fmt.Errorf("%w: its protocol is %.40q, and the pool's runtime is %s", remote.ErrMismatch, protocol, pool.Runtime)
+	}
+	host := withInstance(credentials.host, info)
+	host.Address = cmp.Or(info.Address, r.Address)
+	host.TLS = protocol == provider.WinRMHTTPS
+	m := Machine{Address: cmp.Or(host.Address, r.Engine)}
+
+	logsInBySSH := protocol == provider.SSH && r.CertsDir == ""
+	if logsInBySSH && r.TrustFirstKey && len(info.HostKeys) == 0 {
+		m.HostKey = hostKey
+		if hostKey == "" {
+			m.HostKey, err = remote.ScanHostKey(ctx, host.Address)
+			if err != nil {
+				return m, err
+			}
+		}
+		host.HostKeys = append(host.HostKeys, m.HostKey)
+	}
+
+	terms := r.Terms()
+	terms.Arch = cmp.Or(terms.Arch, info.Arch)
+	if pool.Runtime == config.Docker {
+		// The OS stays the pool's own, which its jobs were admitted for.
+		err = reachEngine(ctx, r, &credentials.engine, host, protocol)
+		m.Runtime = remote.Docker(credentials.engine, terms)
 		return m, err
 	}
-	host := credentials.host
-	terms := r.Terms()
-	protocol := cmp.Or(info.Protocol, r.Protocol)
-	host.Address = cmp.Or(info.Address, r.Address)
+	terms.OS = cmp.Or(terms.OS, info.OS)
+	if pool.Runtime == config.SSH {
+		m.Runtime = remote.SSH(host, terms)
+	} else {
+		m.Runtime = remote.WinRM(host, terms)
+	}
+	return m, nil
+}
+
+// withInstance lays the credentials that a provider gives for an instance over the pool's own.
+func withInstance(host remote.Host, info provider.ConnectInfo) remote.Host {
 	host.User = cmp.Or(info.User, host.User)
-	host.TLS = protocol == provider.WinRMHTTPS
 	host.Password = cmp.Or(string(info.Password), host.Password)
 	host.Key = []byte(cmp.Or(string(info.Key), string(host.Key)))
 	host.CA = []byte(cmp.Or(info.CA, string(host.CA)))
 	host.HostKeys = slices.Concat(info.HostKeys, host.HostKeys)
-	m.Address = host.Address
-	terms.Arch = cmp.Or(terms.Arch, info.Arch)
-	if pool.Runtime != config.Docker { // whose jobs were admitted for the pool's
-		terms.OS = cmp.Or(terms.OS, info.OS)
-	}
-	overSSH := protocol == provider.SSH
-	switch {
-	case pool.Fleet != nil && info.Address == "":
-		return m, errors.New("its provider has given no address")
-	case !overSSH && !host.TLS && protocol != provider.WinRM, pool.Runtime != config.Docker && overSSH != (pool.Runtime == config.SSH):
-		return m, fmt.Errorf("%w: its protocol is %.40q, and the pool's runtime is %s", remote.ErrMismatch, protocol, pool.Runtime)
-	case overSSH && r.TrustFirstKey && len(info.HostKeys) == 0 && r.CertsDir == "":
-		m.HostKey = hostKey
-		if hostKey == "" {
-			m.HostKey, err = remote.ScanHostKey(ctx, host.Address)
-		}
-		host.HostKeys = append(host.HostKeys, m.HostKey)
-	}
-	switch {
-	case err != nil:
-	case pool.Runtime == config.SSH:
-		m.Runtime = remote.SSH(host, terms)
-	case pool.Runtime == config.WinRM:
-		m.Runtime = remote.WinRM(host, terms)
-	default:
-		err = reachEngine(ctx, r, &credentials.engine, host, protocol)
-		m.Runtime = remote.Docker(credentials.engine, terms)
-		m.Address = cmp.Or(host.Address, r.Engine)
-	}
-	return m, err
+	return host
 }
 
+// reachEngine completes the way to the engine on a host: through an SSH tunnel, or by TLS with certificates that may
+// have to be fetched from that host.
 func reachEngine(ctx context.Context, r *config.Remote, engine *remote.Engine, host remote.Host, protocol string) (err error) {
-	fetch := remote.ReadFileByWinRM
-	if protocol == provider.SSH {
-		fetch = remote.ReadFileBySSH
-	}
+	hasCerts := r.CertsDir != "" || r.RemoteCertsDir != ""
 	switch {
 	case host.Address == "":
 		return nil
-	case r.CertsDir == "" && r.RemoteCertsDir == "" && protocol != provider.SSH:
+	case !hasCerts && protocol != provider.SSH:
 		return fmt.Errorf("%w: its protocol is %s, which cannot tunnel to an engine; give the pool remote_certs_dir", remote.ErrMismatch, protocol)
-	case r.CertsDir == "" && r.RemoteCertsDir == "":
+	case !hasCerts:
 		engine.Address = cmp.Or(r.Engine, "unix:///var/run/docker.sock")
 		engine.Via = &host
 		return nil
 	}
-	name := host.Address
-	if alone, _, err := net.SplitHostPort(name); err == nil {
-		name = alone
+
+	// An engine that is given as a port alone is on the host.
+	engineHost, port, err := net.SplitHostPort(cmp.Or(r.Engine, ":2376"))
+	if err == nil && engineHost == "" {
+		engine.Address = net.JoinHostPort(withoutPort(host.Address), port)
 	}
-	if other, port, err := net.SplitHostPort(cmp.Or(r.Engine, ":2376")); err == nil && other == "" {
-		engine.Address = net.JoinHostPort(strings.Trim(name, "[]"), port)
+	if r.RemoteCertsDir == "" {
+		return nil
 	}
-	for file, into := range engineFiles(engine) {
-		if r.RemoteCertsDir != "" && err == nil {
-			*into, err = fetch(ctx, host, r.RemoteCertsDir+"/"+file)
+	readFile := remote.ReadFileByWinRM
+	if protocol == provider.SSH {
+		readFile = remote.ReadFileBySSH
+	}
+	for name, into := range engineFiles(engine) {
+		*into, err = readFile(ctx, host, r.RemoteCertsDir+"/"+name)
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+func withoutPort(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		return host
+	}
+	return strings.Trim(address, "[]")
 }

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jobd/jobd/server/internal/wake"
+
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/worker"
@@ -19,23 +21,25 @@ import (
 )
 
 const (
-	probePeriod = 15 * time.Second
-	probeWait   = 10 * time.Second
+	probePeriod  = 15 * time.Second
+	probeTimeout = 10 * time.Second
 )
 
-// Monitor is safe for concurrent use.
+// Monitor probes this host's runtimes and devices, and remembers what it found. It is safe for concurrent use.
 type Monitor struct {
-	log      *slog.Logger
-	runtimes []*runtime
-	registry *cdi.Registry
-	again    chan struct{} // wakes Watch
-	machines machines
+	Machines *Machines
+
+	log          *slog.Logger
+	runtimes     []*runtime
+	registry     *cdi.Registry
+	reconfigured wake.Signal
 
 	counting sync.Mutex // guards listed, and keeps the counts of GPUs in order
 	listed   []string   // the config's GPUs
 	devices  atomic.Pointer[devices]
 }
 
+// runtime is one of this host's runtimes, with what its latest probe found.
 type runtime struct {
 	worker.Runtime
 	wanted  atomic.Bool
@@ -52,8 +56,12 @@ type finding struct {
 
 // New returns a monitor of a config's runtimes and devices.
 func New(c *config.Config, log *slog.Logger) *Monitor {
-	m := &Monitor{log: log, registry: cdi.Open(c.CDIDir...), again: make(chan struct{}, 1)}
-	m.machines.reconfigured = make(chan struct{}, 1)
+	m := &Monitor{
+		Machines:     &Machines{log: log, reconfigured: wake.New()},
+		log:          log,
+		registry:     cdi.Open(c.CDIDir...),
+		reconfigured: wake.New(),
+	}
 	for _, r := range c.Runtimes() {
 		m.runtimes = append(m.runtimes, &runtime{Runtime: r.Runtime})
 	}
@@ -70,21 +78,19 @@ func (m *Monitor) Use(c *config.Config) {
 	m.listed = c.GPUs
 	m.counting.Unlock()
 	m.countGPUs()
-	m.machines.use(c)
-	select {
-	case m.again <- struct{}{}:
-	default:
-	}
+	m.Machines.use(c)
+	m.reconfigured.Notify()
 }
 
 // Watch repeats the probes until ctx ends.
 func (m *Monitor) Watch(ctx context.Context) {
-	var visiting sync.WaitGroup
-	defer visiting.Wait()
-	visiting.Go(func() { m.keepVisiting(ctx) })
-	for ticks := time.Tick(probePeriod); ; {
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	checking.Go(func() { m.Machines.watch(ctx) })
+	ticks := time.Tick(probePeriod)
+	for {
 		select {
-		case <-m.again:
+		case <-m.reconfigured:
 		case <-ticks:
 			m.countGPUs()
 		case <-ctx.Done():
@@ -130,10 +136,10 @@ func (m *Monitor) probe(ctx context.Context, r *runtime, since time.Time) *findi
 	if before != nil && !before.began.Before(since) {
 		return before
 	}
-	patience, cancel := context.WithTimeout(ctx, probeWait)
+	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	now.Health, now.err = r.Probe(patience)
-	if ctx.Err() == nil { // to be cut short is no finding
+	now.Health, now.err = r.Probe(bounded)
+	if ctx.Err() == nil { // a probe that was cancelled has found nothing
 		r.latest.Store(now)
 		m.logChange(r, before, now)
 	}
@@ -141,9 +147,11 @@ func (m *Monitor) probe(ctx context.Context, r *runtime, since time.Time) *findi
 }
 
 func (m *Monitor) logChange(r *runtime, before, now *finding) {
+	unchanged := before != nil && fmt.Sprint(before.Health, before.err) == fmt.Sprint(now.Health, now.err)
+	worked := before != nil && before.err == nil
 	switch {
-	case before != nil && fmt.Sprint(before.Health, before.err) == fmt.Sprint(now.Health, now.err):
-	case now.err != nil && (r.wanted.Load() || before != nil && before.err == nil):
+	case unchanged:
+	case now.err != nil && (worked || r.wanted.Load()):
 		m.log.Warn("a runtime is not available", "runtime", r.Name(), "error", now.err)
 	case now.err != nil:
 		m.log.Debug("a runtime is not available", "runtime", r.Name(), "error", now.err)
@@ -155,6 +163,7 @@ func (m *Monitor) logChange(r *runtime, before, now *finding) {
 	}
 }
 
+// known returns the latest finding about a runtime, and probes it if there is none yet.
 func (m *Monitor) known(r *runtime) *finding {
 	if found := r.latest.Load(); found != nil {
 		return found
@@ -166,13 +175,13 @@ func (m *Monitor) known(r *runtime) *finding {
 func (m *Monitor) Describe() (all []*jobv1.Runtime) {
 	for _, r := range m.runtimes {
 		found := m.known(r)
-		one := &jobv1.Runtime{Name: r.Name(), Version: valid(found.Version), Capabilities: found.Capabilities.Names()}
+		one := &jobv1.Runtime{Name: r.Name(), Version: toValidUTF8(found.Version), Capabilities: found.Capabilities.Names()}
 		for _, warning := range found.Warnings {
-			one.Warnings = append(one.Warnings, valid(warning))
+			one.Warnings = append(one.Warnings, toValidUTF8(warning))
 		}
 		all = append(all, one)
 		if found.err != nil {
-			one.Problem = valid(Cause(found.err).Error())
+			one.Problem = toValidUTF8(Cause(found.err).Error())
 		}
 	}
 	return all
@@ -183,11 +192,11 @@ func (m *Monitor) Warnings() (warnings []string) {
 	for _, r := range m.runtimes {
 		err := m.known(r).err
 		if err != nil && r.wanted.Load() {
-			warnings = append(warnings, valid(err.Error()))
+			warnings = append(warnings, toValidUTF8(err.Error()))
 		}
 	}
-	return slices.Concat(warnings, m.devices.Load().problems, m.machines.warnings())
+	return slices.Concat(warnings, m.devices.Load().problems, m.Machines.warnings())
 }
 
-// valid makes what another program has said fit for a message.
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+// toValidUTF8 makes what another program has said fit for a message.
+func toValidUTF8(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 
 	"github.com/jobd/jobd/server/internal/store/pgtest"
@@ -71,20 +74,72 @@ func TestANewerDatabaseIsRefused(t *testing.T) {
 func errorOf[T any](_ T, err error) error { return err }
 
 func TestVersionOneIsMigrated(t *testing.T) {
-	path := t.TempDir() + "/jobd.db"
-	old := openPool(path, 1, lockTimeout).db
-	must(must(newProvider(old, goose.DialectSQLite3, sqliteDialect)).UpTo(t.Context(), 1))
+	old, upgrade := atVersion(t, "", 1)
 	must(old.Exec(`INSERT INTO jobs (seq, root, id, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, state)
 			VALUES (1, 1, 'a', 'ann', 'p', 1, 0, 500, 64, 1, 2, 0, 2), (2, 2, 'b', 'ann', 'p', 2, 0, 0, 0, 0, 0, 0, 6);
 		INSERT INTO loads VALUES ('ann', 'p', 1, 1, 500, 64, 0); INSERT INTO gpus VALUES ('g', 1); UPDATE totals SET output = 7`))
-	old.Close()
-	s := must(Open(t.Context(), path))
-	defer s.Close()
+	s := upgrade()
 	got := Column[string](s.Read(), `SELECT json_array(owner, pool, needs, reserves, queued, running, millicpus, memory) FROM demands
 		UNION ALL SELECT json_array(node, running, millicpus, memory, output) FROM loads UNION ALL SELECT json_array(node, name, job) FROM taken_gpus`)
 	if want := `["ann","p","",0,1,0,0,0] ["ann","p","",2,0,1,500,64] ["",1,500,64,7] ["","g",1]`; strings.Join(got, " ") != want {
 		t.Errorf("got %s", got)
 	}
+}
+
+// atVersion returns an empty database that has been migrated only so far, and a function that opens it as a Store.
+func atVersion(t *testing.T, url string, version int64) (*sql.DB, func() *Store) {
+	path := t.TempDir() + "/jobd.db"
+	var db *sql.DB
+	var provider *goose.Provider
+	if url == "" {
+		db = openPool(path, 1, lockTimeout).db
+		provider = must(newProvider(db, goose.DialectSQLite3, sqliteDialect))
+	} else {
+		db = stdlib.OpenDB(*must(pgx.ParseConfig(url)))
+		provider = must(newProvider(db, goose.DialectPostgres, postgresDialect))
+	}
+	must(provider.UpTo(t.Context(), version))
+	return db, func() *Store {
+		db.Close()
+		if url != "" {
+			return open(t, url)
+		}
+		s := must(Open(t.Context(), path))
+		t.Cleanup(func() { s.Close() })
+		return s
+	}
+}
+
+func TestVersionFourIsMigrated(t *testing.T) {
+	pgtest.Each(t, func(t *testing.T, url string) {
+		old, upgrade := atVersion(t, url, 4)
+		for seq, job := range []string{
+			`'delayed', 6, 100, '', 0`,
+			`'leased', 2, 200, '', 0`,
+			`'claimed before claims were counted', 2, 0, 'boot', 0`,
+			`'running in a backup', 2, 0, 'a copy', 3`,
+		} {
+			must(old.Exec(fmt.Sprintf(`INSERT INTO jobs (seq, root, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits,
+				id, state, due, boot_id, claims) VALUES (%d, 0, 'ann', 'p', 0, 0, 0, 0, 0, 0, 0, %s)`, seq, job)))
+		}
+		must(old.Exec(`INSERT INTO litter VALUES ('node', 1); INSERT INTO holds VALUES (1, 1, 'p', 'instance', 0)`))
+
+		read := upgrade().Read()
+		got := Column[string](read, `SELECT id || ': due ' || due || ', lease ' || lease_end || ', claims ' || claims ||
+			', backup ' || in_backup || ', boot ' || boot_id FROM jobs ORDER BY seq`)
+		got = append(got, Column[string](read, `SELECT node FROM garbage UNION ALL SELECT instance FROM assignments`)...)
+		want := []string{
+			"delayed: due 100, lease 0, claims 0, backup 0, boot ",
+			"leased: due 0, lease 200, claims 0, backup 0, boot ",
+			"claimed before claims were counted: due 0, lease 0, claims 1, backup 0, boot boot",
+			"running in a backup: due 0, lease 0, claims 3, backup 1, boot ",
+			"node",
+			"instance",
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %q", got)
+		}
+	})
 }
 
 func TestAChangeThatFailsSparesTheRestOfItsBatch(t *testing.T) {
