@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -49,10 +50,13 @@ func (c *certsCommand) load(source config.Source) (*config.Config, pki.Dir, erro
 // auditLocal records what someone did on the server's own machine.
 func auditLocal(dir pki.Dir, action string, details ...any) {
 	failures := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
-	audit.New(filepath.Dir(string(dir)), failures).Record(cmp.Or(os.Getenv("SUDO_USER"), fmt.Sprint("uid ", os.Geteuid())), action, append(details, "from", "jobd certs")...)
+	stateDir := filepath.Dir(string(dir))
+	who := cmp.Or(os.Getenv("SUDO_USER"), fmt.Sprint("uid ", os.Geteuid()))
+	audit.New(stateDir, failures).Record(who, action, append(details, "from", "jobd certs")...)
 }
 
-// revoke needs no database on a cluster's node, since that passes it on.
+// revoke revokes a certificate in the state directory, and in the database if one is configured.
+// A cluster's node needs no --database, since the running node passes its revocations on.
 func revoke(settings *config.Config, dir pki.Dir, cert *x509.Certificate) error {
 	if err := dir.Revoke(cert); err != nil {
 		return err
@@ -79,13 +83,14 @@ func (initCommand) Help() string {
 
 func (initCommand) Run(parent *certsCommand, source config.Source) error {
 	settings, dir, err := parent.load(source)
-	if err == nil {
-		_, err = dir.Ensure(settings.Host)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		fmt.Fprintf(os.Stderr, "The authority, and the admin's bundle, are in %s.\n", dir)
+	if _, err := dir.Ensure(settings.Host); err != nil {
+		return err
 	}
-	return err
+	fmt.Fprintf(os.Stderr, "The authority, and the admin's bundle, are in %s.\n", dir)
+	return nil
 }
 
 // heldBy returns a user's certificates that are not revoked.
@@ -103,30 +108,43 @@ func (listCommand) Run(parent *certsCommand, source config.Source) error {
 	if err != nil {
 		return err
 	}
-	records, err := dir.List()
+	records, err := dir.List() // those that are readable are listed even after an error
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tSTATUS\tEXPIRES\tKIND\tNAME")
 	for _, r := range records {
-		status := "valid"
-		kind := "user"
-		name := cmp.Or(r.Name(), "-")
-		if r.Revoked {
-			status = "revoked"
-		} else if time.Now().After(r.NotAfter) {
-			status = "expired"
-		}
-		if r.IsCA {
-			kind = "authority"
-		} else if r.Serves() {
-			kind = "server"
-			name = fmt.Sprintf("%q", strings.Join(pki.Hosts(r.Certificate), " "))
-		}
-		if certs.IsNode(r.Certificate) {
-			kind = "node"
-		}
-		fmt.Fprintf(table, "%.12s\t%s\t%s\t%s\t%s\n", pki.ID(r.Certificate), status, r.NotAfter.Local().Format(time.DateOnly), kind, name)
+		expires := r.NotAfter.Local().Format(time.DateOnly)
+		fmt.Fprintf(table, "%.12s\t%s\t%s\t%s\t%s\n", pki.ID(r.Certificate), statusColumn(r), expires, kindColumn(r), nameColumn(r))
 	}
 	return errors.Join(table.Flush(), err)
+}
+
+func statusColumn(r pki.Record) string {
+	switch {
+	case r.Revoked:
+		return "revoked"
+	case time.Now().After(r.NotAfter):
+		return "expired"
+	}
+	return "valid"
+}
+
+func kindColumn(r pki.Record) string {
+	switch {
+	case certs.IsNode(r.Certificate):
+		return "node"
+	case r.IsCA:
+		return "authority"
+	case r.Serves():
+		return "server"
+	}
+	return "user"
+}
+
+func nameColumn(r pki.Record) string {
+	if r.Serves() && !r.IsCA {
+		return strconv.Quote(strings.Join(pki.Hosts(r.Certificate), " "))
+	}
+	return cmp.Or(r.Name(), "-")
 }
 
 type revokeCommand struct {
@@ -166,7 +184,7 @@ func (c *revokeCommand) choose(dir pki.Dir) (chosen []*x509.Certificate, _ error
 	}
 	records, err := dir.List()
 	for _, r := range records {
-		if c.Name != "" && r.Name() == c.Name || len(c.ID) >= 8 && strings.HasPrefix(pki.ID(r.Certificate), strings.ToLower(c.ID)) && (!r.Serves() || certs.IsNode(r.Certificate)) {
+		if c.matches(r) {
 			chosen = append(chosen, r.Certificate)
 		}
 	}
@@ -174,4 +192,15 @@ func (c *revokeCommand) choose(dir pki.Dir) (chosen []*x509.Certificate, _ error
 		err = fmt.Errorf("jobd certs list has no user's certificate by %q; for one from another authority, give --cert FILE", c.Name+c.ID)
 	}
 	return chosen, err
+}
+
+// minIDPrefix is how much of a certificate's id must be typed.
+const minIDPrefix = 8
+
+func (c *revokeCommand) matches(r pki.Record) bool {
+	if c.Name != "" {
+		return r.Name() == c.Name
+	}
+	canCall := !r.Serves() || certs.IsNode(r.Certificate)
+	return canCall && len(c.ID) >= minIDPrefix && strings.HasPrefix(pki.ID(r.Certificate), strings.ToLower(c.ID))
 }

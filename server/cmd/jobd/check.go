@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -29,7 +30,7 @@ func (checkCommand) Help() string {
 	return "It takes the flags of serve, and is safe beside a running server. It exits 1 if serve would refuse to start.\n\nExample:\n\n  sudo jobd check --config new.toml"
 }
 
-func (c *checkCommand) Run(source config.Source) (err error) {
+func (c *checkCommand) Run(source config.Source) error {
 	signal.Ignore(syscall.SIGPIPE) // so that it cleans up after a closed stdout too
 	source.Flags = c.Settings
 	settings, err := source.Load()
@@ -42,6 +43,11 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 	if settings.NoWorker {
 		return checkAPI(source, settings)
 	}
+	return checkWorker(source, settings)
+}
+
+// checkWorker reports on a server that runs jobs. It learns what the host can enforce from a worker on a scratch directory.
+func checkWorker(source config.Source, settings *config.Config) (err error) {
 	scratch, err := scratchNear(settings.StateDir)
 	if err != nil {
 		return err
@@ -70,16 +76,7 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Cgroups:\t%s\n", p.Host.Cgroups)
-	for _, feature := range []struct {
-		name    string
-		missing error
-	}{
-		{"Isolation", p.Host.Isolation}, {"CPU limits", p.Host.CPULimit}, {"Memory limits", p.Host.MemoryLimit},
-		{"I/O limits", p.Host.IOLimit}, {"Pids limits", p.Host.PidsLimit}, {"Tracing", p.Host.Tracing},
-	} {
-		fmt.Fprintf(out, "%s:\t%s\n", feature.name, map[bool]string{true: "yes", false: "no"}[feature.missing == nil])
-	}
+	describeFeatures(out, p)
 	flaws := describeRuntimes(out, p)
 	p.Runtimes.Machines.Check(context.Background())
 	for _, warning := range slices.Concat(p.Warnings, p.Runtimes.Warnings(), flaws, p.ConfigWarnings()) {
@@ -88,6 +85,24 @@ func (c *checkCommand) Run(source config.Source) (err error) {
 	return out.Flush()
 }
 
+func describeFeatures(out io.Writer, p *policy.Policy) {
+	describe := func(name string, missing error) {
+		answer := "yes"
+		if missing != nil {
+			answer = "no"
+		}
+		fmt.Fprintf(out, "%s:\t%s\n", name, answer)
+	}
+	fmt.Fprintf(out, "Cgroups:\t%s\n", p.Host.Cgroups)
+	describe("Isolation", p.Host.Isolation)
+	describe("CPU limits", p.Host.CPULimit)
+	describe("Memory limits", p.Host.MemoryLimit)
+	describe("I/O limits", p.Host.IOLimit)
+	describe("Pids limits", p.Host.PidsLimit)
+	describe("Tracing", p.Host.Tracing)
+}
+
+// checkAPI reports on a node that runs no jobs.
 func checkAPI(source config.Source, settings *config.Config) error {
 	if _, err := policy.New(settings, nil, runtimes.New(settings, slog.New(slog.DiscardHandler)), nil); err != nil {
 		return fmt.Errorf("%s: %w", source.File(), err)

@@ -41,7 +41,8 @@ func (h *healthCommand) Run(source config.Source) error {
 		host = "localhost"
 	}
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: secure}}
-	response, err := client.Post("https://"+net.JoinHostPort(host, strconv.Itoa(int(c.Port)))+"/grpc.health.v1.Health/Check", "application/json", strings.NewReader("{}"))
+	address := net.JoinHostPort(host, strconv.Itoa(int(c.Port)))
+	response, err := client.Post("https://"+address+"/grpc.health.v1.Health/Check", "application/json", strings.NewReader("{}"))
 	if err != nil {
 		return errors.Unwrap(err)
 	}

@@ -103,8 +103,12 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 	case role == 0 && errors.Is(err, policy.ErrDenied):
 		fmt.Fprintf(os.Stderr, "Note: %v, until an admin gives it a role (--role here, or jobc user set).\n", err)
 		return nil
-	case role == 0 || err == nil && user.Policy.GetRole() == role && !settings.Users[c.Name].FlagOnly:
+	case role == 0:
 		return err
+	}
+	alreadyStored := err == nil && user.Policy.GetRole() == role && !settings.Users[c.Name].FlagOnly
+	if alreadyStored {
+		return nil
 	}
 	_, err = users.Set(c.Name, &jobv1.Policy{Role: role}, nil)
 	if err == nil {
@@ -128,7 +132,8 @@ func (f *issueFlags) issueUser(dir pki.Dir, name string) error {
 		return dir.Install("client", bundle.Pair)
 	}
 	bundle.Address = cmp.Or(f.Address, bundle.Address)
-	if err := writeOut(f.Out, func() error { return bundle.Save(f.Out) }, "ca.crt", "client.crt", "client.key", "address"); err != nil {
+	save := func() error { return bundle.Save(f.Out) }
+	if err := writeOut(f.Out, save, "ca.crt", "client.crt", "client.key", "address"); err != nil {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Wrote the bundle. Its user installs it with: jobc login %s\n", shellescape.Quote(f.Out))
@@ -148,7 +153,8 @@ func (f *issueFlags) issueServer(settings *config.Config, dir pki.Dir, hosts []s
 	}
 	issue := dir.IssueServer
 	current, _ := certs.ReadFile(dir.ServerFiles().Cert)
-	if f.Node || f.Out == "" && len(current) > 0 && certs.IsNode(current[0]) {
+	replacesNodeCert := f.Out == "" && len(current) > 0 && certs.IsNode(current[0])
+	if f.Node || replacesNodeCert {
 		issue = dir.IssueNode
 	}
 	bundle, err := issue(hosts, cmp.Or(time.Duration(f.ValidFor), pki.Lifetime))
@@ -161,7 +167,13 @@ func (f *issueFlags) issueServer(settings *config.Config, dir pki.Dir, hosts []s
 	}
 	fmt.Fprintf(os.Stderr, "Writing ca.crt, server.crt and server.key to %s.\n", f.Out)
 	return writeOut(f.Out, func() error {
-		return errors.Join(os.MkdirAll(f.Out, 0o700), os.WriteFile(filepath.Join(f.Out, "ca.crt"), bundle.CA, 0o644), pki.Dir(f.Out).Install("server", bundle.Pair))
+		if err := os.MkdirAll(f.Out, 0o700); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(f.Out, "ca.crt"), bundle.CA, 0o644); err != nil {
+			return err
+		}
+		return pki.Dir(f.Out).Install("server", bundle.Pair)
 	}, "ca.crt", "server.crt", "server.key")
 }
 
@@ -199,8 +211,11 @@ func (c *renewCommand) Run(parent *certsCommand, source config.Source) error {
 	if len(old) == 0 && c.Name != pki.Admin {
 		return fmt.Errorf("%q has no certificate to renew, or only revoked ones; jobd certs issue makes a new one", c.Name)
 	}
-	if err := c.issueUser(dir, c.Name); err != nil || !c.RevokeOld {
+	if err := c.issueUser(dir, c.Name); err != nil {
 		return err
+	}
+	if !c.RevokeOld {
+		return nil
 	}
 	for _, record := range old {
 		err = errors.Join(err, revoke(settings, dir, record.Certificate))

@@ -60,7 +60,7 @@ func givenKeys(command *kong.Context) (keys []string) {
 	return keys
 }
 
-// packaged is set by the linker, for a package.
+// packaged is the version of a release's package, which the linker sets.
 var packaged string
 
 func version() string {

@@ -35,7 +35,7 @@ func collectFleet(out chan<- prometheus.Metric, fleet *jobv1.Fleet) {
 		gauge(fleetSlots, count, kind)
 	}
 	gauge(fleetMaximum, fleet.GetMaxInstances())
-	gauge(fleetProblem, map[bool]int32{true: 1}[fleet.GetProblem() != ""])
+	gauge(fleetProblem, int32(oneIf(fleet.GetProblem() != "")))
 	for _, total := range fleet.GetTotals() {
 		desc := fleetCreated
 		count := total.GetChange()

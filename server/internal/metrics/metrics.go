@@ -3,6 +3,7 @@ package metrics
 
 import (
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -59,7 +60,7 @@ func label(value interface{ String() string }, prefix string) string {
 
 // Ended counts jobs that have ended alike.
 func (m *Metrics) Ended(pool string, status *jobv1.JobStatus, count int) {
-	succeeded := map[bool]string{true: "true", false: "false"}[status.GetSucceeded()]
+	succeeded := strconv.FormatBool(status.GetSucceeded())
 	m.ended.WithLabelValues(pool, label(status.GetState(), "JOB_STATE_"), label(status.GetReason(), "END_REASON_"), succeeded).Add(float64(count))
 }
 

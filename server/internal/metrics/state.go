@@ -55,7 +55,7 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 			gauge(jobs, int64(state.Running[name][s]), name, label(s, "JOB_STATE_"))
 		}
 		gauge(slots, int64(pool.GetSlots()), name)
-		gauge(paused, map[bool]int64{true: 1}[pool.GetPaused()], name)
+		gauge(paused, oneIf(pool.GetPaused()), name)
 	}
 	if len(state.Nodes) > 0 {
 		counts := map[jobv1.Node_State]int64{
@@ -74,10 +74,10 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 		collectFleet(out, fleet)
 	}
 	for _, runtime := range state.Runtimes {
-		gauge(up, map[bool]int64{true: 1}[runtime.GetProblem() == ""], runtime.GetName())
+		gauge(up, oneIf(runtime.GetProblem() == ""), runtime.GetName())
 	}
 	gauge(cache, state.ImageCache)
-	gauge(database, map[bool]int64{false: 1}[state.DatabaseDown])
+	gauge(database, oneIf(!state.DatabaseDown))
 	if !state.DatabaseDown {
 		gauge(stored, state.StoredOutput)
 	}
@@ -86,4 +86,12 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	out <- prometheus.MustNewConstMetric(output, prometheus.CounterValue, float64(state.Output))
 	out <- prometheus.MustNewConstMetric(dropped, prometheus.CounterValue, float64(state.DroppedTrace))
+}
+
+// oneIf is the value of a gauge that stands for a condition.
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

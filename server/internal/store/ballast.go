@@ -19,22 +19,23 @@ type ballast struct {
 	size int64      // how much is known to be allocated
 }
 
-// fill takes back what was given up, and reports whether there was room.
-func (b *ballast) fill() bool {
+// fill takes back as much of what was given up as there is room for.
+func (b *ballast) fill() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.size < ballastSize {
-		_, err := b.file.WriteAt(make([]byte, ballastSize-b.size), b.size)
-		if err == nil {
-			b.size = ballastSize
-		} else if info, err := b.file.Stat(); err == nil {
-			b.size = min(info.Size(), ballastSize-1)
-		}
+	if b.size == ballastSize {
+		return
 	}
-	return b.size == ballastSize
+	if _, err := b.file.WriteAt(make([]byte, ballastSize-b.size), b.size); err == nil {
+		b.size = ballastSize
+		return
+	}
+	if info, err := b.file.Stat(); err == nil {
+		b.size = min(info.Size(), ballastSize-1)
+	}
 }
 
-// release gives up between least and most bytes, or none if it has too few, and reports which.
+// release gives up between least and most bytes. If the ballast has fewer than least, it keeps them and returns false.
 func (b *ballast) release(least, most int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()

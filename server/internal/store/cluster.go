@@ -2,14 +2,14 @@ package store
 
 import "crypto/rand"
 
-// Cluster is what all the nodes of one share.
+// Cluster is what all the nodes of a cluster share.
 type Cluster struct {
 	ID, Secret string
 	// Archived is whether it has an archive.
 	Archived bool
 }
 
-// Cluster returns it, and founds it if need be.
+// Cluster returns the cluster that this database holds. The first call founds it.
 func (s *Store) Cluster() (c Cluster, _ error) {
 	err := s.Write(func(tx *Tx) error {
 		tx.Exec(`INSERT INTO cluster (id, secret, archived) SELECT $1, $2, 0 WHERE NOT EXISTS (SELECT 1 FROM cluster)`, rand.Text(), rand.Text())
@@ -38,10 +38,11 @@ func (s *Store) SetArchived() error {
 	})
 }
 
-// HasNodes reports whether any has joined.
+// HasNodes reports whether any node has joined.
 func (s *Store) HasNodes() (bool, error) {
 	read := s.Read()
-	return read.Get(`SELECT 1 FROM nodes LIMIT 1`).Scan(new(int)), read.Err()
+	found := read.Exists(`SELECT 1 FROM nodes LIMIT 1`)
+	return found, read.Err()
 }
 
 // Revocations returns the ids of the certificates that the cluster refuses.
@@ -50,7 +51,7 @@ func (s *Store) Revocations() ([]string, error) {
 	return Column[string](read, `SELECT id FROM revocations ORDER BY id`), read.Err()
 }
 
-// Revoke adds to those.
+// Revoke adds to the certificates that the cluster refuses.
 func (s *Store) Revoke(ids ...string) error {
 	return s.Write(func(tx *Tx) error {
 		for _, id := range ids {

@@ -90,19 +90,25 @@ func (s *Store) commitAll() {
 			return
 		}
 		begun := s.begin()
-		for more := true; more && len(batch) < maxBatch; {
-			select {
-			case next := <-s.changes:
-				batch = append(batch, next)
-			default:
-				more = false
-			}
-		}
+		batch = s.addWaiting(batch)
 		s.commit(begun, slices.Clone(batch))
 		for _, c := range batch {
 			close(c.done)
 		}
 	}
+}
+
+// addWaiting adds the changes that are waiting now to a batch, until it is full.
+func (s *Store) addWaiting(batch []*change) []*change {
+	for len(batch) < maxBatch {
+		select {
+		case next := <-s.changes:
+			batch = append(batch, next)
+		default:
+			return batch
+		}
+	}
+	return batch
 }
 
 // begin returns a transaction that may have failed already.
@@ -114,19 +120,27 @@ func (s *Store) begin() *Tx {
 // maxRetriesWhenFull is enough for each step of the ballast, with a checkpoint before it.
 const maxRetriesWhenFull = 2*ballastSize/ballastStep + 2
 
-// commit gives each change its result. One that spoils the transaction is left out of another try,
+// commit gives each change its result. A change that spoils the transaction is left out of another try,
 // which spares the others a savepoint each.
 func (s *Store) commit(tx *Tx, batch []*change) {
-	for hasSpace, retries := s.db.hasSpace(true), 0; ; tx = s.begin() {
+	s.db.reserveSpace()
+	hasSpace := s.db.hasSpace()
+	retries := 0
+	for ; ; tx = s.begin() {
 		tx.HasSpace = hasSpace
 		refused, err := s.try(tx, batch)
-		switch {
-		case err == nil:
+		if err == nil {
 			return
-		case errors.Is(err, ErrFull) && (hasSpace || retries < maxRetriesWhenFull && s.db.makeSpace()):
+		}
+		full := errors.Is(err, ErrFull)
+		// On a full disk, the first retry leaves out new work, and each later one gives up some reserved space.
+		if full && (hasSpace || (retries < maxRetriesWhenFull && s.db.makeSpace())) {
 			hasSpace = false
-			retries = retries + 1
-		case errors.Is(err, ErrFull), errors.Is(err, ErrUnavailable), len(batch) == 1:
+			retries++
+			continue
+		}
+		switch {
+		case full, errors.Is(err, ErrUnavailable), len(batch) == 1:
 			for _, c := range batch {
 				c.err = err
 			}
@@ -134,15 +148,16 @@ func (s *Store) commit(tx *Tx, batch []*change) {
 		case refused >= 0:
 			batch[refused].err = err
 			batch = slices.Delete(batch, refused, refused+1)
-		default:
-			s.commit(s.begin(), slices.Clone(batch[:len(batch)/2]))
-			batch = batch[len(batch)/2:]
+		default: // halving the batch finds the change at fault
+			half := len(batch) / 2
+			s.commit(s.begin(), slices.Clone(batch[:half]))
+			batch = batch[half:]
 		}
 	}
 }
 
-// try runs one transaction. If that fails by one change's refusal, it returns its index, and else -1:
-// a statement's error may come from any that was put off.
+// try runs one transaction. If a change's refusal spoils it, try returns that change's index. For any other error it
+// returns -1, since a statement's error may belong to any of the statements that were put off.
 func (s *Store) try(tx *Tx, batch []*change) (refused int, err error) {
 	if tx.err != nil {
 		return -1, tx.err
@@ -172,10 +187,7 @@ func (s *Store) try(tx *Tx, batch []*change) (refused int, err error) {
 		return -1, tx.err
 	}
 	if err := tx.transaction.commit(tx.notifications); err != nil {
-		select {
-		case s.unanswered <- struct{}{}:
-		default:
-		}
+		s.unanswered.Notify()
 		return -1, err
 	}
 	for _, f := range tx.after {
@@ -189,4 +201,4 @@ func (s *Store) try(tx *Tx, batch []*change) (refused int, err error) {
 func (s *Store) UnansweredCommits() <-chan struct{} { return s.unanswered }
 
 // HasSpace reports whether the disk had room for new work at the last write.
-func (s *Store) HasSpace() bool { return s.db.hasSpace(false) }
+func (s *Store) HasSpace() bool { return s.db.hasSpace() }

@@ -15,7 +15,7 @@ var ErrPooler = errors.New("the database is behind a pooler in transaction mode 
 
 // checkSessions refuses a pooler that shares the server's sessions among its clients.
 //
-// Behind such a pooler, two connections that take turns meet the same session, or else one of them meets several.
+// Behind such a pooler, two connections that take turns meet the same session, or one of them meets several.
 func checkSessions(ctx context.Context, config *pgx.ConnConfig) error {
 	const turns = 4
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)

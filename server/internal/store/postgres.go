@@ -44,7 +44,7 @@ var sessionSettings = map[string]string{
 	"plan_cache_mode":                     "force_generic_plan",
 	"jit":                                 "off",
 	"default_transaction_isolation":       "read committed",
-	"idle_in_transaction_session_timeout": strconv.FormatInt(stall.Milliseconds(), 10),
+	"idle_in_transaction_session_timeout": strconv.FormatInt(stallTimeout.Milliseconds(), 10),
 }
 
 // Postgres is a database that several processes share.
@@ -133,7 +133,7 @@ type outage struct{ cause error }
 func (outage) Error() string        { return ErrUnavailable.Error() }
 func (outage) Is(target error) bool { return target == ErrUnavailable }
 
-// Cause returns what lies behind an [ErrUnavailable], for the server's log, or else the error itself.
+// Cause returns what lies behind an [ErrUnavailable], for the server's log. Any other error is its own cause.
 func Cause(err error) error {
 	if found, ok := errors.AsType[outage](err); ok {
 		return fmt.Errorf("%w: %w", ErrUnavailable, found.cause)
@@ -159,8 +159,9 @@ func classify(err error) error {
 	return err
 }
 
-func (*Postgres) makeSpace() bool    { return false }
-func (*Postgres) hasSpace(bool) bool { return true }
+func (*Postgres) makeSpace() bool { return false }
+func (*Postgres) reserveSpace()   {}
+func (*Postgres) hasSpace() bool  { return true }
 
 func (p *Postgres) now() (time.Time, error) {
 	session := Session{runner: p}

@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// stall is how long a node that is frozen or cut off may keep the turn to write.
-	stall = 2 * time.Second
+	// stallTimeout is how long a node that is frozen or cut off may keep the turn to write.
+	stallTimeout = 2 * time.Second
 	// maxDeferred bounds the statements that wait to be sent.
 	maxDeferred = 512
 
 	channel   = "jobd"
-	maxNotice = 7900 // PostgreSQL takes under 8,000 bytes
-	readOnly  = "25006"
+	maxNotice = 7900    // PostgreSQL takes under 8,000 bytes
+	readOnly  = "25006" // the error code for a write to a standby
 )
 
 // postgresTx sends its statements in batches, so that only a read costs a round trip.
@@ -29,7 +29,7 @@ type postgresTx struct {
 	pool     *pgxpool.Pool
 	conn     *pgxpool.Conn
 	deferred *pgx.Batch
-	gathered []*gathered // which come after those
+	gathered []*gathered // which are sent after the deferred statements
 }
 
 func (p *Postgres) begin() (transaction, time.Time, error) {
@@ -42,7 +42,8 @@ func (p *Postgres) begin() (transaction, time.Time, error) {
 	tx := &postgresTx{pool: p.pool, conn: conn, deferred: &pgx.Batch{}}
 	tx.deferred.Queue(`BEGIN`)
 	tx.deferred.Queue(`SELECT pg_advisory_xact_lock(` + writeLock + `)`)
-	defer p.watchHolder()()
+	stopWatching := p.watchHolder()
+	defer stopWatching()
 	var now int64
 	first := Session{runner: tx}
 	first.Get(`SELECT {{now}}`).Scan(&now)
@@ -56,12 +57,12 @@ func (p *Postgres) begin() (transaction, time.Time, error) {
 // waiting for its client. PostgreSQL's own timeout misses one that was cut off in the middle of a batch.
 func (p *Postgres) watchHolder() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	first := time.AfterFunc(stall, func() {
+	first := time.AfterFunc(stallTimeout, func() {
 		for ctx.Err() == nil {
 			_, _ = p.pool.Exec(ctx, `SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
 				WHERE locktype = 'advisory' AND (classid, objid) = (`+writeLock+`) AND granted AND datname = current_database()
-				AND wait_event_type = 'Client' AND state_change < clock_timestamp() - $1::interval`, stall) // the wait has its own error
-			time.Sleep(stall / 4)
+				AND wait_event_type = 'Client' AND state_change < clock_timestamp() - $1::interval`, stallTimeout) // the wait has its own error
+			time.Sleep(stallTimeout / 4)
 		}
 	})
 	return func() {
@@ -134,15 +135,15 @@ func (tx *postgresTx) commit(notifications []string) error {
 func (tx *postgresTx) rollback() {
 	ctx, cancel := context.WithTimeout(context.Background(), linkTimeout)
 	defer cancel()
-	_, _ = tx.conn.Exec(ctx, `ROLLBACK`) // or else the release closes it
+	_, _ = tx.conn.Exec(ctx, `ROLLBACK`) // if this fails, the release closes the connection
 	tx.conn.Release()
 }
 
-// Listen passes on the words of [Tx.Notify] until ctx ends. Each time that it has connected it passes
-// on none, since it may have missed any.
-func (p *Postgres) Listen(ctx context.Context, hear func(words []string)) {
+// Listen passes on what any process gives to [Tx.Notify], until ctx ends. Each time that it has connected it calls
+// receive with nil, which says that notifications may have been missed.
+func (p *Postgres) Listen(ctx context.Context, receive func(notifications []string)) {
 	for {
-		p.listenOnce(ctx, hear)
+		p.listenOnce(ctx, receive)
 		select {
 		case <-time.After(250 * time.Millisecond):
 		case <-ctx.Done():
@@ -151,8 +152,8 @@ func (p *Postgres) Listen(ctx context.Context, hear func(words []string)) {
 	}
 }
 
-// listenOnce has no error, since the reads and writes meet the same.
-func (p *Postgres) listenOnce(ctx context.Context, hear func([]string)) {
+// listenOnce listens until its connection fails. It reports no error, since the reads and writes meet the same one.
+func (p *Postgres) listenOnce(ctx context.Context, receive func([]string)) {
 	conn, err := pgx.ConnectConfig(ctx, p.pool.Config().ConnConfig)
 	if err != nil {
 		return
@@ -161,11 +162,12 @@ func (p *Postgres) listenOnce(ctx context.Context, hear func([]string)) {
 	if _, err := conn.Exec(ctx, `LISTEN `+channel); err != nil {
 		return
 	}
-	for hear(nil); ; {
+	receive(nil)
+	for {
 		notice, err := conn.WaitForNotification(ctx)
 		if err != nil {
 			return
 		}
-		hear(strings.Fields(notice.Payload))
+		receive(strings.Fields(notice.Payload))
 	}
 }

@@ -42,7 +42,7 @@ func (s *Session) Fail(err error) bool {
 type Row struct {
 	session *Session
 	rows    rows
-	only    bool // it has yet to be fetched, and no more are wanted
+	only    bool // set by Get: Scan fetches this row, and closes the result
 }
 
 // Scan copies the row's columns, and reports whether there was a row.
@@ -50,23 +50,31 @@ func (r Row) Scan(into ...any) bool {
 	if r.rows == nil {
 		return false
 	}
-	found := (!r.only || r.rows.Next()) && !r.session.Fail(r.rows.Scan(into...))
-	return (!r.only || !r.session.Fail(r.rows.Close())) && found
+	if !r.only {
+		return r.scan(into)
+	}
+	found := r.rows.Next() && r.scan(into)
+	failed := r.session.Fail(r.rows.Close())
+	return found && !failed
 }
+
+func (r Row) scan(into []any) bool { return !r.session.Fail(r.rows.Scan(into...)) }
 
 func (s *Session) open(query func() (rows, error)) rows {
 	if s.err != nil {
 		return nil
 	}
-	if found, err := query(); !s.Fail(err) {
-		return found
+	found, err := query()
+	if s.Fail(err) {
+		return nil
 	}
-	return nil
+	return found
 }
 
 // Get returns the first row of a query, which must be scanned before the session is used again.
 func (s *Session) Get(query string, args ...any) Row {
-	return Row{s, s.open(func() (rows, error) { return s.runner.query(query, args) }), true}
+	result := s.open(func() (rows, error) { return s.runner.query(query, args) })
+	return Row{session: s, rows: result, only: true}
 }
 
 // Exists reports whether a query has any row.
@@ -101,8 +109,10 @@ func (s *Session) each(query func() (rows, error)) iter.Seq[Row] {
 			return
 		}
 		defer func() { s.Fail(rows.Close()) }()
-		for more := true; more && s.err == nil && rows.Next(); {
-			more = yield(Row{session: s, rows: rows})
+		for s.err == nil && rows.Next() {
+			if !yield(Row{session: s, rows: rows}) {
+				return
+			}
 		}
 	}
 }

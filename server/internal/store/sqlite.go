@@ -46,15 +46,13 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	}
 	f.wiper = startWiper(path, f.ballast.whole)
 	if _, err := os.Stat(path + "-wal"); err == nil { // a crash may have come before a wipe
-		f.wiper.ask()
+		f.wiper.asked.Notify()
 	}
 	hasRemnants := needsRewrite(ctx, f.writer.db)
 	f.ballast.file, err = os.OpenFile(path+"-ballast", os.O_CREATE|os.O_WRONLY, 0o600)
 	if err == nil {
 		f.ballast.fill()
-		for again := true; again; again = errors.Is(err, ErrFull) && f.ballast.release(1, ballastStep) {
-			err = fullOr(migrate(ctx, f.writer.db, goose.DialectSQLite3, sqliteDialect))
-		}
+		err = f.migrate(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", path, err), f.Close())
@@ -63,6 +61,16 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		f.wiper.rewrite(ctx)
 	}
 	return New(f), nil
+}
+
+// migrate brings the database to the latest version. On a full disk it gives up the ballast for that, step by step.
+func (f *sqliteFile) migrate(ctx context.Context) error {
+	for {
+		err := fullOr(migrate(ctx, f.writer.db, goose.DialectSQLite3, sqliteDialect))
+		if !errors.Is(err, ErrFull) || !f.ballast.release(1, ballastStep) {
+			return err
+		}
+	}
 }
 
 // Snapshot copies the SQLite database at an absolute path, as of one moment, while a server may be writing to it.
@@ -94,20 +102,31 @@ func (f *sqliteFile) Close() error {
 	return errors.Join(f.wiper.Close(), f.db.Close(), f.writer.db.Close(), f.ballast.file.Close())
 }
 
-// makeSpace has the log written over from its start, which SQLite does itself only once it is long.
-// If the ballast cannot pay for what that adds to the database, it lets the log grow a little.
+// makeSpace restarts the write-ahead log or, failing that, lets it grow a little into the ballast's space.
 func (f *sqliteFile) makeSpace() bool {
-	var size, busy, frames, copied int64
+	return f.restartLog() || f.ballast.release(1, ballastStep)
+}
+
+// restartLog has the write-ahead log written over from its start, which SQLite does itself only once it is long.
+// The log's pages move into the database, and the ballast pays for that growth.
+func (f *sqliteFile) restartLog() (restarted bool) {
+	const sizeAndPath = `SELECT page_count * page_size, file FROM pragma_page_count, pragma_page_size, pragma_database_list WHERE name = 'main'`
+	var size int64
 	var path string
-	err := f.writer.db.QueryRow(`SELECT page_count * page_size, file FROM pragma_page_count, pragma_page_size, pragma_database_list WHERE name = 'main'`).Scan(&size, &path)
-	file, missing := os.Stat(path)
-	if err == nil && missing == nil {
-		growth := size - file.Size()
-		if growth <= 0 || f.ballast.release(growth, growth) {
-			err = f.writer.db.QueryRow(`PRAGMA wal_checkpoint(RESTART)`).Scan(&busy, &frames, &copied)
-		}
+	if err := f.writer.db.QueryRow(sizeAndPath).Scan(&size, &path); err != nil {
+		return false
 	}
-	return err == nil && busy == 0 && frames > 0 || f.ballast.release(1, ballastStep)
+	file, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	growth := size - file.Size()
+	if growth > 0 && !f.ballast.release(growth, growth) {
+		return false
+	}
+	var busy, frames, copied int64
+	err = f.writer.db.QueryRow(`PRAGMA wal_checkpoint(RESTART)`).Scan(&busy, &frames, &copied)
+	return err == nil && busy == 0 && frames > 0
 }
 
 // fullOr turns the errors of a full disk into [ErrFull].
@@ -123,9 +142,8 @@ func fullOr(err error) error {
 	return err
 }
 
-func (f *sqliteFile) hasSpace(retake bool) bool {
-	return retake && f.ballast.fill() || f.ballast.whole()
-}
+func (f *sqliteFile) reserveSpace()  { f.ballast.fill() }
+func (f *sqliteFile) hasSpace() bool { return f.ballast.whole() }
 
 func (*sqliteFile) now() (time.Time, error) { return time.Now(), nil }
 

@@ -10,6 +10,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/jobd/jobd/server/internal/wake"
 )
 
 var (
@@ -29,7 +31,7 @@ func LogFailure(log *slog.Logger, task string, err error) {
 
 // Database is an SQLite file or a PostgreSQL server.
 type Database interface {
-	runner // of statements that each commit by themselves
+	runner // each of its statements commits by itself
 	// search is query for a text that is used once.
 	search(ctx context.Context, query string, args []any) (rows, error)
 	// begin waits for the turn to write, and returns the database's time.
@@ -38,8 +40,10 @@ type Database interface {
 	now() (time.Time, error)
 	// makeSpace gives up some space that was set aside, and reports whether there was any.
 	makeSpace() bool
-	// hasSpace reports whether all that space is set aside. With retake it first tries to.
-	hasSpace(retake bool) bool
+	// reserveSpace tries to set that space aside again.
+	reserveSpace()
+	// hasSpace reports whether all that space is set aside.
+	hasSpace() bool
 	Close() error
 }
 
@@ -55,7 +59,7 @@ type transaction interface {
 	send(query string, args []any) error
 	// each is send for a row that may also be gathered with others.
 	each(b *Bulk, args []any) error
-	// commit also tells other processes some words.
+	// commit also sends notifications to other processes.
 	commit(notifications []string) error
 	rollback()
 }
@@ -73,12 +77,12 @@ const maxSearches = 3
 // Store is one process's use of a database.
 type Store struct {
 	db       Database
-	searches chan struct{} // holds a value for each
+	searches chan struct{} // holds a value for each search that is running
 
 	changes    chan *change
 	closing    chan struct{}
 	writing    sync.WaitGroup
-	unanswered chan struct{}
+	unanswered wake.Signal
 }
 
 // New returns a store that closes db with itself.
@@ -88,7 +92,7 @@ func New(db Database) *Store {
 		searches:   make(chan struct{}, maxSearches),
 		changes:    make(chan *change),
 		closing:    make(chan struct{}),
-		unanswered: make(chan struct{}, 1),
+		unanswered: wake.New(),
 	}
 	s.writing.Go(s.commitAll)
 	return s

@@ -209,7 +209,7 @@ func TestAFrozenNodeLosesItsTurn(t *testing.T) {
 	}
 }
 
-func TestAllWordsArrive(t *testing.T) {
+func TestAllNotificationsArrive(t *testing.T) {
 	database := must(Connect(t.Context(), pgtest.Database(t)))
 	s, heard := New(database), make(chan []string, 100)
 	defer s.Close()

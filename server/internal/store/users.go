@@ -17,10 +17,11 @@ const selectUser = `SELECT entry FROM users WHERE name = $1`
 
 // decodeEntry gives a damaged entry no role, and so no permissions.
 func decodeEntry(data []byte) *jobv1.Policy {
-	if entry := new(jobv1.Policy); proto.Unmarshal(data, entry) == nil {
-		return entry
+	entry := &jobv1.Policy{}
+	if err := proto.Unmarshal(data, entry); err != nil {
+		return &jobv1.Policy{}
 	}
-	return &jobv1.Policy{}
+	return entry
 }
 
 // User returns a user's entry.

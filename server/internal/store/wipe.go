@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"time"
+
+	"github.com/jobd/jobd/server/internal/wake"
 )
 
 // Three things together take a removed job's variables out of SQLite's files:
@@ -27,7 +29,7 @@ const (
 // PostgreSQL has no such means.
 func (tx *Tx) Wipe() {
 	if file, ok := tx.store.db.(*sqliteFile); ok {
-		tx.After(file.wiper.ask)
+		tx.After(file.wiper.asked.Notify)
 	}
 }
 
@@ -35,7 +37,7 @@ func (tx *Tx) Wipe() {
 type wiper struct {
 	// db gives up quickly on a long read, since writers wait meanwhile.
 	db    *sql.DB
-	asked chan struct{}
+	asked wake.Signal
 	stop  context.CancelFunc
 	done  chan struct{}
 }
@@ -45,7 +47,7 @@ func startWiper(path string, hasSpace func() bool) *wiper {
 	ctx, stop := context.WithCancel(context.Background())
 	w := &wiper{
 		db:    openPool(path, 1, 100*time.Millisecond, "synchronous(FULL)").db,
-		asked: make(chan struct{}, 1),
+		asked: wake.New(),
 		stop:  stop,
 		done:  make(chan struct{}),
 	}
@@ -53,18 +55,11 @@ func startWiper(path string, hasSpace func() bool) *wiper {
 		defer close(w.done)
 		for w.await(ctx) {
 			if !hasSpace() || !w.emptyLog() {
-				w.ask()
+				w.asked.Notify()
 			}
 		}
 	}()
 	return w
-}
-
-func (w *wiper) ask() {
-	select {
-	case w.asked <- struct{}{}:
-	default:
-	}
 }
 
 // await returns when a wipe is due, or with false once ctx has ended.

@@ -19,8 +19,8 @@ import (
 const (
 	// CallTimeout bounds a call to a provider.
 	CallTimeout = 2 * time.Minute
-	// calm is how many times longer the pause between listings is while nothing is changing.
-	calm           = 6
+	// idleFactor is how many times longer the pause between listings is while nothing is changing.
+	idleFactor     = 6
 	longestBackoff = 5 * time.Minute
 )
 
@@ -33,7 +33,7 @@ type backoff struct {
 
 func (b *backoff) due() bool { return !time.Now().Before(b.next) }
 
-// fail takes failures that come together as one.
+// fail doubles the pause, which begins at first. Failures within one pause count as one.
 func (b *backoff) fail(first time.Duration, problem string) {
 	b.problem = problem
 	if b.due() {
@@ -42,7 +42,7 @@ func (b *backoff) fail(first time.Duration, problem string) {
 	}
 }
 
-// Brief makes what a provider or an instance has said fit to be stored.
+// Brief shortens a message from a provider or an instance, and makes it valid text, so that it can be stored.
 func Brief(said any) string { return strings.ToValidUTF8(fmt.Sprintf("%.500s", said), "\uFFFD") }
 
 // Run makes the calls to the provider, until ctx ends.
@@ -63,13 +63,13 @@ func (p *Provisioner) Run(ctx context.Context) {
 	}
 }
 
-// call needs p.mu, which it lets go of meanwhile.
+// call makes one call to the provider, and describes any failure. The caller holds p.mu, which is released during the call.
 func (p *Provisioner) call(ctx context.Context, what string, method func(context.Context) error) (problem string) {
 	p.mu.Unlock()
 	defer p.mu.Lock()
-	patience, cancel := context.WithTimeout(ctx, CallTimeout)
+	bounded, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
-	err := method(patience)
+	err := method(bounded)
 	if err == nil {
 		return ""
 	}
@@ -79,6 +79,7 @@ func (p *Provisioner) call(ctx context.Context, what string, method func(context
 	return "the provider could not " + what + ": " + Brief(err)
 }
 
+// increase asks the provider for the instances that [Provisioner.Increase] has wanted since the last call.
 func (p *Provisioner) increase(ctx context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -94,8 +95,8 @@ func (p *Provisioner) increase(ctx context.Context) {
 		}
 		return err
 	})
-	// After an error more may be coming than it says, so only the next listing allows more growth.
-	p.pending = p.pending + max(0, accepted)
+	// After an error, more instances may be coming than the provider says, so only the next listing allows more growth.
+	p.pending += max(0, accepted)
 	p.unsent = 0
 	p.listed = false
 	if problem != "" {
@@ -103,6 +104,7 @@ func (p *Provisioner) increase(ctx context.Context) {
 	}
 }
 
+// decrease asks the provider to delete the instances that should go, and that it is not deleting yet.
 func (p *Provisioner) decrease(ctx context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -128,53 +130,77 @@ func (p *Provisioner) decrease(ctx context.Context) {
 	}
 }
 
-// update returns how long it is until the next is due.
+// update lists the provider's instances, if that is due. It returns how long it is until the next listing.
 func (p *Provisioner) update(ctx context.Context) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var group provider.Group
 	if !p.listing.due() {
 		return time.Until(p.listing.next)
 	}
-	if problem := p.call(ctx, "list the instances", func(ctx context.Context) (err error) {
+	var group provider.Group
+	problem := p.call(ctx, "list the instances", func(ctx context.Context) (err error) {
 		group, err = p.config.Group.Update(ctx)
-		if err == nil && slices.ContainsFunc(group.Instances, func(i provider.Instance) bool { return !utf8.ValidString(i.ID) || strings.ContainsRune(i.ID, 0) }) {
+		if err == nil && slices.ContainsFunc(group.Instances, hasBinaryID) {
 			return errors.New("an id is not text")
 		}
 		return err
-	}); problem != "" {
+	})
+	if problem != "" {
 		p.listing.fail(p.config.Poll, problem)
 		p.listed = false
 		return time.Until(p.listing.next)
 	}
 	p.listing = backoff{}
 	p.listed = true
-	p.everKnown = true
+	p.everListed = true
 	p.pending = max(0, group.Pending)
-	there := map[string]bool{}
-	pause := calm * p.config.Poll
-	for _, listed := range group.Instances {
-		there[listed.ID] = true
-		p.observe(ctx, listed)
-	}
-	p.causes = p.causes[max(0, len(p.causes)-p.pending-p.unsent):]
-	for id, i := range p.instances {
-		if !there[id] && i.advance(deleted, jobv1.ScalingCause_SCALING_CAUSE_VANISHED) {
-			p.config.Logger.Info("an instance is gone", "instance", id)
-		}
-		if i.GetState() != ready && i.GetState() != retired && i.GetState() != deleted {
-			pause = p.config.Poll
-		}
-	}
-	if p.pending > 0 {
+	p.reconcile(ctx, group.Instances)
+	if p.changing() {
 		return p.config.Poll
 	}
-	return pause
+	return idleFactor * p.config.Poll
 }
 
+func hasBinaryID(i provider.Instance) bool {
+	return !utf8.ValidString(i.ID) || strings.ContainsRune(i.ID, 0)
+}
+
+// reconcile makes the records agree with a listing.
+func (p *Provisioner) reconcile(ctx context.Context, listing []provider.Instance) {
+	present := map[string]bool{}
+	for _, listed := range listing {
+		present[listed.ID] = true
+		p.observe(ctx, listed)
+	}
+	// Keep a cause only for each instance that is still to come.
+	awaited := p.pending + p.unsent
+	p.causes = p.causes[max(0, len(p.causes)-awaited):]
+
+	for id, i := range p.instances {
+		if present[id] {
+			continue
+		}
+		if i.advance(deleted, jobv1.ScalingCause_SCALING_CAUSE_VANISHED) {
+			p.config.Logger.Info("an instance is gone", "instance", id)
+		}
+	}
+}
+
+// changing reports whether any instance is on its way in or out.
+func (p *Provisioner) changing() bool {
+	for _, i := range p.instances {
+		if i.GetState() != ready && i.GetState() != retired && i.GetState() != deleted {
+			return true
+		}
+	}
+	return p.pending > 0
+}
+
+// observe updates the record of an instance that the provider has listed.
 func (p *Provisioner) observe(ctx context.Context, listed provider.Instance) {
 	i := p.instances[listed.ID]
-	if i == nil || i.GetState() == deleted && p.config.Reused {
+	isNew := i == nil || (i.GetState() == deleted && p.config.Reused)
+	if isNew {
 		i = &instance{Instance: &jobv1.Instance{
 			Id:        listed.ID,
 			State:     creating,

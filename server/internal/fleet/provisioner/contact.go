@@ -16,8 +16,8 @@ import (
 const (
 	// tryTimeout bounds one try at an instance.
 	tryTimeout = time.Minute
-	// fresh is how long an instance that has answered is taken to be there.
-	fresh = 5 * time.Second
+	// answerLasts is how long an instance that has answered is taken to be there.
+	answerLasts = 5 * time.Second
 )
 
 // ErrNotReady is the error for an instance that can take no job now.
@@ -35,7 +35,7 @@ func (p *Provisioner) await(ctx context.Context, i *instance) {
 	}
 }
 
-// try reports whether another is needed.
+// try connects to an instance once, and reports whether another try is needed.
 func (p *Provisioner) try(ctx context.Context, i *instance) (again bool) {
 	p.mu.Lock()
 	id := i.GetId()
@@ -50,7 +50,11 @@ func (p *Provisioner) try(ctx context.Context, i *instance) (again bool) {
 		if i.GetReadyAt() == nil {
 			p.growing = backoff{}
 		}
-		i.State, i.Message, i.ReadyAt, i.runtime, i.answered = ready, "", cmp.Or(i.GetReadyAt(), timestamppb.Now()), contact.Runtime, time.Now()
+		i.State = ready
+		i.Message = ""
+		i.ReadyAt = cmp.Or(i.GetReadyAt(), timestamppb.Now())
+		i.runtime = contact.Runtime
+		i.answered = time.Now()
 		i.Address = Brief(contact.Address)
 		i.Platform = Brief(contact.Platform)
 		i.HostKey = contact.HostKey
@@ -96,7 +100,7 @@ func (p *Provisioner) Reach(ctx context.Context, id string) (worker.Runtime, err
 	if i == nil || i.runtime == nil {
 		return nil, ErrNotReady
 	}
-	if time.Since(i.answered) < fresh {
+	if time.Since(i.answered) < answerLasts {
 		return i.runtime, nil
 	}
 	runtime := i.runtime
@@ -114,7 +118,7 @@ func (p *Provisioner) Reach(ctx context.Context, id string) (worker.Runtime, err
 		i.Message = Brief(err)
 		i.runtime = nil
 		i.deadline = time.Now().Add(p.config.LostAfter)
-		p.hurry()
+		p.wake.Notify()
 	}
 	return nil, ErrNotReady
 }

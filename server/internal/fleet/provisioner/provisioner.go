@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jobd/jobd/server/internal/wake"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -42,7 +44,7 @@ type Contact struct {
 // Config sets up a provisioner.
 type Config struct {
 	Group provider.InstanceGroup // which has had its Init
-	// Reused is that of its [provider.Info].
+	// Reused is whether the provider may give a deleted instance's id to a new one.
 	Reused bool
 	// Connect tries an instance once. hostKey is that of its last contact.
 	Connect func(ctx context.Context, info provider.ConnectInfo, hostKey string) (Contact, error)
@@ -52,7 +54,7 @@ type Config struct {
 	ReadyTimeout, LostAfter time.Duration
 	// InCharge is asked before each change to the group.
 	InCharge func() bool
-	// Changed must not block.
+	// Changed is called when the status may have changed. It must not block.
 	Changed func()
 	Logger  *slog.Logger
 }
@@ -61,7 +63,7 @@ type instance struct {
 	*jobv1.Instance
 	deadline time.Time // for its next answer
 	dying    bool      // its provider says that it is being deleted
-	asking   backoff   // for that
+	asking   backoff   // spaces out the requests to delete it
 	trying   bool      // a goroutine is connecting to it
 	runtime  worker.Runtime
 	answered time.Time
@@ -70,29 +72,29 @@ type instance struct {
 // Provisioner is safe for concurrent use.
 type Provisioner struct {
 	config Config
-	wake   chan struct{}
+	wake   wake.Signal   // ends Run's pause
 	tries  chan struct{} // holds a value for each connection that is being tried
 	tasks  sync.WaitGroup
 
-	mu        sync.Mutex // guards the rest
-	instances map[string]*instance
-	listed    bool                 // the last listing worked, and shows all that was asked for
-	everKnown bool                 // any has
-	pending   int                  // by the provider
-	unsent    int                  // have yet to be asked for
-	causes    []jobv1.ScalingCause // of those two
-	listing   backoff
-	growing   backoff
+	mu         sync.Mutex // guards the rest
+	instances  map[string]*instance
+	listed     bool                 // the last listing worked, and shows all that was asked for
+	everListed bool                 // some listing has worked
+	pending    int                  // instances that the provider has accepted, and does not list yet
+	unsent     int                  // instances that the provider has yet to be asked for
+	causes     []jobv1.ScalingCause // why each pending or unsent instance was wanted, oldest first
+	listing    backoff
+	growing    backoff
 }
 
 // maxTries bounds the connections that are tried at once.
 const maxTries = 32
 
-// New returns one that goes on from the instances that an earlier one knew.
+// New returns a provisioner that goes on from the instances that an earlier one knew.
 func New(config Config, known []*jobv1.Instance) *Provisioner {
 	p := &Provisioner{
 		config:    config,
-		wake:      make(chan struct{}, 1),
+		wake:      wake.New(),
 		tries:     make(chan struct{}, maxTries),
 		instances: map[string]*instance{},
 	}
@@ -108,7 +110,7 @@ func New(config Config, known []*jobv1.Instance) *Provisioner {
 
 // Status is how a group stands.
 type Status struct {
-	// Known is false until it has been listed.
+	// Known is false until the group has been listed.
 	Known     bool
 	Instances []*jobv1.Instance // oldest first
 	// Dying has those that the provider says it is deleting.
@@ -119,12 +121,12 @@ type Status struct {
 	Problem string
 }
 
-// Status returns a copy.
+// Status returns a copy of what the provisioner knows.
 func (p *Provisioner) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	status := Status{
-		Known:   p.everKnown,
+		Known:   p.everListed,
 		Dying:   map[string]bool{},
 		Pending: p.pending + p.unsent,
 		CanGrow: p.canGrow(),
@@ -155,29 +157,26 @@ func (p *Provisioner) Increase(count int, cause jobv1.ScalingCause) {
 	if count > 0 && p.canGrow() {
 		p.unsent = count
 		p.causes = append(p.causes, slices.Repeat([]jobv1.ScalingCause{cause}, count)...)
-		p.hurry()
-	}
-}
-
-func (p *Provisioner) hurry() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
+		p.wake.Notify()
 	}
 }
 
 // Retire stops looking after an instance, which stays until it is deleted.
 func (p *Provisioner) Retire(id string, cause jobv1.ScalingCause) { p.end(id, retired, cause) }
 
-// Delete has the provider asked until the instance is gone.
+// Delete asks the provider to delete an instance, again and again until it is gone.
 func (p *Provisioner) Delete(id string, cause jobv1.ScalingCause) { p.end(id, deleting, cause) }
 
 func (p *Provisioner) end(id string, state jobv1.Instance_State, cause jobv1.ScalingCause) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := p.instances[id]
-	if i != nil && i.advance(state, cause) && state == deleting {
-		p.hurry()
+	if i == nil {
+		return
+	}
+	advanced := i.advance(state, cause)
+	if advanced && state == deleting {
+		p.wake.Notify()
 	}
 }
 
@@ -186,7 +185,8 @@ func (i *instance) advance(state jobv1.Instance_State, cause jobv1.ScalingCause)
 	if i.GetState() >= state {
 		return false
 	}
-	i.State, i.EndCause = state, cmp.Or(i.GetEndCause(), cause)
+	i.State = state
+	i.EndCause = cmp.Or(i.GetEndCause(), cause)
 	switch state {
 	case deleting:
 		i.DeletingAt = timestamppb.Now()
