@@ -46,8 +46,7 @@ func (c config) check() error {
 	case c.AccessKeyID != "" && c.CredentialsFile != "":
 		return errors.New("set either credentials_file or access_key_id")
 	}
-	u, err := url.Parse(c.Endpoint)
-	if c.Endpoint != "" && (err != nil || u.Host == "" || u.User != nil || (u.Scheme != "https" && u.Scheme != "http")) {
+	if c.Endpoint != "" && !isEndpoint(c.Endpoint) {
 		return errors.New("endpoint must be like https://HOST")
 	}
 	if c.CredentialsFile != "" {
@@ -56,6 +55,14 @@ func (c config) check() error {
 		}
 	}
 	return nil
+}
+
+func isEndpoint(text string) bool {
+	u, err := url.Parse(text)
+	if err != nil {
+		return false
+	}
+	return u.Host != "" && u.User == nil && (u.Scheme == "https" || u.Scheme == "http")
 }
 
 func (c config) options() []func(*sdk.LoadOptions) error {
@@ -78,7 +85,7 @@ func (c config) options() []func(*sdk.LoadOptions) error {
 	return options
 }
 
-// client speaks to the two services.
+// client calls Auto Scaling and EC2.
 type client struct {
 	scaling *autoscaling.Client
 	ec2     *ec2.Client

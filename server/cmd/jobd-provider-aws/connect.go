@@ -82,7 +82,8 @@ func (g *group) instance(ctx context.Context, id string) (types.Instance, error)
 	return types.Instance{}, fmt.Errorf("EC2 does not list %s", id)
 }
 
-// hostKeys takes the first that were printed, which is before any job could print others.
+// hostKeys reads an instance's SSH host keys from its console. It takes the first block of keys, which was printed
+// before any job could print another.
 func (g *group) hostKeys(ctx context.Context, id string) (keys []string, _ error) {
 	out, err := g.ec2.GetConsoleOutput(ctx, &ec2.GetConsoleOutputInput{InstanceId: &id, Latest: new(true)})
 	if errorCode(err) == "UnsupportedOperation" { // only Nitro instances have the latest

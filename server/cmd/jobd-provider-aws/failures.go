@@ -31,7 +31,7 @@ type failure struct {
 	settled bool
 }
 
-// reset settles them all. It keeps those that a search could find again, as AWS tells the time in whole seconds.
+// reset marks every failure as settled. It keeps those that a search could find again, as AWS tells the time in whole seconds.
 func (f *failures) reset(now time.Time) {
 	f.since = now
 	maps.DeleteFunc(f.known, func(_ string, old *failure) bool {
@@ -40,7 +40,7 @@ func (f *failures) reset(now time.Time) {
 	})
 }
 
-// failedLaunches returns no more than are pending.
+// failedLaunches returns the failures as instances, oldest first, and no more of them than are pending.
 func (g *group) failedLaunches(ctx context.Context, pending int) (failed []provider.Instance) {
 	if pending == 0 {
 		return nil
@@ -49,7 +49,8 @@ func (g *group) failedLaunches(ctx context.Context, pending int) (failed []provi
 		g.log.Warn("launches that fail will go unnoticed", "error", err)
 	}
 	known := g.failures.known
-	for _, id := range slices.SortedFunc(maps.Keys(known), func(a, b string) int { return cmp.Or(known[a].at.Compare(known[b].at), cmp.Compare(a, b)) }) {
+	oldestFirst := func(a, b string) int { return cmp.Or(known[a].at.Compare(known[b].at), cmp.Compare(a, b)) }
+	for _, id := range slices.SortedFunc(maps.Keys(known), oldestFirst) {
 		f := known[id]
 		if len(failed) == pending {
 			f.settled = true // it was another try at the same capacity

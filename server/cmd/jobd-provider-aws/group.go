@@ -57,8 +57,8 @@ func (g *group) Init(ctx context.Context, s provider.Settings) (_ provider.Info,
 	return provider.Info{Name: "aws", MaxSize: now.maxSize()}, nil
 }
 
-// look describes the group, and forgets what no longer matters.
-func (g *group) look(ctx context.Context) (*snapshot, error) {
+// refresh describes the group, and forgets what no longer matters.
+func (g *group) refresh(ctx context.Context) (*snapshot, error) {
 	now, err := g.describe(ctx, g.Group)
 	if err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (s *snapshot) state(id string) provider.State {
 func (g *group) Update(ctx context.Context) (list provider.Group, _ error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	now, err := g.look(ctx)
+	now, err := g.refresh(ctx)
 	if err != nil {
 		return list, err
 	}
@@ -140,7 +140,7 @@ func (g *group) protect(ctx context.Context, now *snapshot) map[string]error {
 func (g *group) Increase(ctx context.Context, n int) (int, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	now, err := g.look(ctx)
+	now, err := g.refresh(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -175,7 +175,7 @@ func (g *group) setDesired(ctx context.Context, now *snapshot, n int) error {
 func (g *group) Decrease(ctx context.Context, ids []string) (accepted []string, _ error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	now, err := g.look(ctx)
+	now, err := g.refresh(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -188,14 +188,17 @@ func (g *group) Decrease(ctx context.Context, ids []string) (accepted []string, 
 		err := remove(ctx, now, id)
 		if err == nil {
 			accepted = append(accepted, id)
-		} else if errs = append(errs, err); ctx.Err() != nil {
+			continue
+		}
+		errs = append(errs, err)
+		if ctx.Err() != nil {
 			break
 		}
 	}
 	return accepted, errors.Join(errs...)
 }
 
-// terminate touches only the group's own: the API would end an instance of any group.
+// terminate ends an instance only if it is in this group, since the API would end an instance of any group.
 func (g *group) terminate(ctx context.Context, now *snapshot, id string) error {
 	state := now.state(id)
 	if state == 0 || state == provider.Deleting || g.terminated[id] {

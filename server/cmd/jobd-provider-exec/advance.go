@@ -13,7 +13,7 @@ import (
 // grace is how long after its deadline a command that has lost its supervisor is given up.
 const grace = time.Minute
 
-// withLedger calls f, if any, between noting the commands that have ended and starting those that wait.
+// withLedger locks the ledger, notes the commands that have ended, calls f unless it is nil, and starts the commands that wait.
 func (g *group) withLedger(f func(*ledger) error) error {
 	l, err := openLedger(g.dir, g.owns)
 	if err != nil {

@@ -130,7 +130,7 @@ func (l *ledger) held(name string) (bool, error) {
 	return false, err
 }
 
-// stderr returns the last of it, or nothing if it cannot be read.
+// stderr returns the end of what an instance's command wrote there, or nothing if that cannot be read.
 func (l *ledger) stderr(name string) []byte {
 	f, err := os.Open(l.path(name, stderrFile))
 	if err != nil {

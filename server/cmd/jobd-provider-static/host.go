@@ -50,17 +50,24 @@ func readHosts(s provider.Settings) ([]host, error) {
 }
 
 func readHost(item json.RawMessage) (h host, err error) {
-	if item[0] == '{' {
-		if err := (provider.Settings{Config: item}).Decode(&h); err != nil {
-			return h, err
-		}
-	} else if json.Unmarshal(item, &h.Address) != nil {
-		return h, errors.New("fleet.config: a host must be an address or a table")
+	if err := h.decode(item); err != nil {
+		return h, err
 	}
 	if err := h.check(); err != nil {
 		return h, fmt.Errorf("fleet.config: %w", err)
 	}
 	return h, nil
+}
+
+// decode takes a table, or only an address.
+func (h *host) decode(item json.RawMessage) error {
+	if item[0] == '{' {
+		return provider.Settings{Config: item}.Decode(h)
+	}
+	if err := json.Unmarshal(item, &h.Address); err != nil {
+		return errors.New("fleet.config: a host must be an address or a table")
+	}
+	return nil
 }
 
 func (h host) check() error {

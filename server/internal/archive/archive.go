@@ -103,7 +103,7 @@ func (a *Archive) classify(ctx context.Context, err error) error {
 // errPutAborted ends the pipe between a Put's fill and the storage, for the side that has not failed.
 var errPutAborted = errors.New("the upload to the archive was aborted")
 
-// Put stores what fill writes, durably, or else nothing.
+// Put stores what fill writes, durably. After an error, nothing is stored.
 func (a *Archive) Put(ctx context.Context, key string, fill func(io.Writer) error) error {
 	if cluster := a.unverified.Load(); cluster != nil {
 		if err := a.Claim(ctx, *cluster, false); err != nil {

@@ -122,7 +122,11 @@ func escapes(here place) bool {
 	if quoted, ok := here.node.(*syntax.SglQuoted); ok {
 		return quoted.Dollar
 	}
-	return here.hereDocument == nil || here.hereDocument.Word.Lit() != "" && !strings.Contains(here.hereDocument.Word.Lit(), `\`)
+	if here.hereDocument == nil {
+		return true
+	}
+	delimiter := here.hereDocument.Word.Lit() // empty if any of it is quoted
+	return delimiter != "" && !strings.Contains(delimiter, `\`)
 }
 
 func endsInEscape(text string) bool {

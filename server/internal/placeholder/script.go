@@ -88,13 +88,7 @@ func compileScript(text, shell string) (string, error) {
 }
 
 func newScript(text string) *script {
-	delimiter := '\U000F0000' // the first of a plane for private use
-	for used := slices.Compact(slices.Sorted(slices.Values([]rune(text)))); ; delimiter++ {
-		if _, found := slices.BinarySearch(used, delimiter); !found {
-			break
-		}
-	}
-	s := &script{delimiter: string(delimiter)}
+	s := &script{delimiter: string(unusedRune(text))}
 	s.token = regexp.MustCompile(s.delimiter + `(\d+)` + s.delimiter)
 	s.text = placedMark.ReplaceAllStringFunc(text, func(found string) string {
 		mark := found[:len(itemMark)]
@@ -110,7 +104,20 @@ func newScript(text string) *script {
 	return s
 }
 
-// numberOf returns a token's.
+// unusedRune returns a character that a text does not have.
+func unusedRune(text string) rune {
+	used := map[rune]bool{}
+	for _, r := range text {
+		used[r] = true
+	}
+	candidate := '\U000F0000' // the first of a plane for private use
+	for used[candidate] {
+		candidate++
+	}
+	return candidate
+}
+
+// numberOf returns a token's number.
 func (s *script) numberOf(token string) int {
 	number, _ := strconv.Atoi(strings.Trim(token, s.delimiter)) // the pattern allows only digits
 	return number

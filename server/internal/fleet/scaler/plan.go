@@ -46,8 +46,8 @@ type planner struct {
 func (s *Scaler) Plan(now time.Time, demand []Demand, pending int) Plan {
 	p := &planner{Scaler: s, Plan: Plan{Total: pending, Coming: pending}, now: now, waiting: map[string]int{}}
 	for _, d := range demand {
-		p.waiting[d.User] = p.waiting[d.User] + d.Slots
-		p.Demand = p.Demand + d.Slots
+		p.waiting[d.User] += d.Slots
+		p.Demand += d.Slots
 	}
 	idle, schedule := s.Rules.IdleAt(now)
 	p.survey()
@@ -122,7 +122,7 @@ func (p *planner) remove(i *Instance, cause jobv1.ScalingCause) {
 	i.Phase = Leaving
 	i.Retired = cause
 	p.Delete = append(p.Delete, i.ID)
-	p.going = p.going + 1
+	p.going++
 }
 
 // dismiss deletes the idle instances that pick picks.
@@ -140,7 +140,7 @@ func (p *planner) instancesFor(slots int) int {
 	return (max(0, slots) + p.perInstance() - 1) / p.perInstance()
 }
 
-// balance speaks of the slots that any user may have: how many the waiting jobs need, how many are
+// balance counts the slots that any user may have: how many the waiting jobs need, how many are
 // needed with the reserve, and how many are ready and coming.
 func (p *planner) balance(pending int) (forJobs, inAll, ready, coming int) {
 	coming = pending * p.perInstance()
@@ -150,8 +150,8 @@ func (p *planner) balance(pending int) (forJobs, inAll, ready, coming int) {
 		i := &p.instances[at]
 		switch {
 		case p.owner(i) != "":
-			owned[i.User] = owned[i.User] + p.free(i)
-			spare = spare + p.free(i)
+			owned[i.User] += p.free(i)
+			spare += p.free(i)
 		case i.Phase == Ready:
 			ready += p.free(i)
 		default:

@@ -35,20 +35,20 @@ const (
 	Gone
 )
 
-// Instance is what the scaler knows of one.
+// Instance is what the scaler knows of a machine.
 type Instance struct {
 	ID    string
 	Phase Phase
 	// Retired is set once it is to get no more jobs.
 	Retired jobv1.ScalingCause
-	// User is its first, and Shared whether it has had another.
+	// User is whose job it ran first, and Shared is whether it has run another user's since.
 	User       string
 	Shared     bool
 	Uses, Busy int
 	// IdleSince is when it became ready, or its last job ended.
 	IdleSince time.Time
 
-	takenAt time.Time // by its user
+	takenAt time.Time // when its user's first job came
 }
 
 // Scaler is not safe for concurrent use. The zero value has no instances.
@@ -57,15 +57,15 @@ type Scaler struct {
 
 	instances []Instance // oldest first
 	index     map[string]int
-	holds     map[string]string // instances, by key
+	holds     map[string]string // the instance of each slot that is taken, by the slot's key
 }
 
-// Clone returns one that can be changed apart.
+// Clone returns a copy that can be changed separately.
 func (s *Scaler) Clone() *Scaler {
 	return &Scaler{s.Rules, slices.Clone(s.instances), maps.Clone(s.index), maps.Clone(s.holds)}
 }
 
-// Instance returns the one with an id, if it is known.
+// Instance returns the instance with an id, if it is known.
 func (s *Scaler) Instance(id string) (_ Instance, known bool) {
 	if at, known := s.index[id]; known {
 		return s.instances[at], true
@@ -128,7 +128,10 @@ func (s *Scaler) Forget(ids ...string) {
 	if len(s.index) == len(s.instances) {
 		return
 	}
-	s.instances = slices.DeleteFunc(s.instances, func(i Instance) bool { _, kept := s.index[i.ID]; return !kept })
+	s.instances = slices.DeleteFunc(s.instances, func(i Instance) bool {
+		_, kept := s.index[i.ID]
+		return !kept
+	})
 	for at, i := range s.instances {
 		s.index[i.ID] = at
 	}
@@ -137,7 +140,7 @@ func (s *Scaler) Forget(ids ...string) {
 // free returns how many more jobs an instance can take now, or once it is ready.
 func (s *Scaler) free(i *Instance) int {
 	free := s.Rules.Capacity - i.Busy
-	if i.Phase > Ready || i.Retired != 0 || i.Shared && !s.Rules.Shared {
+	if i.Phase > Ready || i.Retired != 0 || (i.Shared && !s.Rules.Shared) {
 		return 0
 	}
 	if s.Rules.MaxUses > 0 {
@@ -163,10 +166,11 @@ func (s *Scaler) Acquire(key, user string, now time.Time) (id string, ok bool) {
 	var best *Instance
 	for at := range s.instances {
 		i := &s.instances[at]
-		if i.Phase != Ready || s.free(i) == 0 || s.owner(i) != "" && s.owner(i) != user {
+		takenByAnother := s.owner(i) != "" && s.owner(i) != user
+		if i.Phase != Ready || s.free(i) == 0 || takenByAnother {
 			continue
 		}
-		if best == nil || cmp.Or(cmp.Compare(i.Busy, best.Busy), cmp.Compare(min(1, i.Uses), min(1, best.Uses)), i.IdleSince.Compare(best.IdleSince)) > 0 {
+		if best == nil || fillsBefore(i, best) {
 			best = i
 		}
 	}
@@ -178,17 +182,27 @@ func (s *Scaler) Acquire(key, user string, now time.Time) (id string, ok bool) {
 		best.takenAt = now
 	}
 	best.Shared = best.Shared || best.User != user
-	best.Uses = best.Uses + 1
-	best.Busy = best.Busy + 1
+	best.Uses++
+	best.Busy++
 	s.holds[key] = best.ID
 	return best.ID, true
+}
+
+// fillsBefore prefers the busier instance, then one that has been used at all, and then the one that was used last.
+func fillsBefore(a, b *Instance) bool {
+	order := cmp.Or(
+		cmp.Compare(a.Busy, b.Busy),
+		cmp.Compare(min(1, a.Uses), min(1, b.Uses)),
+		a.IdleSince.Compare(b.IdleSince),
+	)
+	return order > 0
 }
 
 // Release frees the slot that a key holds, if any.
 func (s *Scaler) Release(key string, now time.Time) {
 	if id, held := s.holds[key]; held {
 		i := s.find(id)
-		i.Busy = i.Busy - 1
+		i.Busy--
 		i.IdleSince = now
 		delete(s.holds, key)
 	}

@@ -36,7 +36,7 @@ type Period struct {
 	minutes cron.Schedule
 }
 
-// ParsePeriod takes the five usual fields.
+// ParsePeriod reads a cron expression of five fields.
 func ParsePeriod(text string, zone *time.Location) (Period, error) {
 	if strings.Contains(text, "=") {
 		return Period{}, errors.New("its time zone has a key of its own")
@@ -53,7 +53,7 @@ func (p Period) holds(now time.Time) bool {
 	return p.minutes.Next(minute.Add(-time.Second)).Equal(minute)
 }
 
-// IdleAt returns that of the last schedule to match, with the period that did.
+// IdleAt returns the reserve of the last schedule that matches a time, and the period that matched.
 func (r Rules) IdleAt(now time.Time) (_ Idle, period string) {
 	for _, schedule := range slices.Backward(r.Schedules) {
 		for _, p := range schedule.Periods {
