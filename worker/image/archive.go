@@ -111,9 +111,10 @@ func (a *archive) scan() error {
 		if err != nil {
 			return localError(err)
 		}
-		if h.Typeflag == tar.TypeSymlink {
+		switch h.Typeflag {
+		case tar.TypeSymlink:
 			m.link = path.Join(path.Dir(h.Name), h.Linkname)
-		} else if h.Typeflag == tar.TypeLink {
+		case tar.TypeLink:
 			m.link = h.Linkname
 		}
 		a.members[path.Clean(h.Name)] = m

@@ -42,12 +42,14 @@ export function routeUrl(...steps: string[]): string {
   return ["v1", ...steps].map(encodeURIComponent).join("/");
 }
 
+/** Whether an error is an RPC's, with one of these codes. */
 export function hasCode(error: unknown, ...codes: Code[]): boolean {
   return error instanceof ConnectError && codes.includes(error.code);
 }
 
 /** Whether the connection failed. jobd itself never answers `unknown`: that is a failed fetch or a cut stream. */
 export function isOutage(error: unknown): boolean {
+  // connect-web gives a stream that was cut short no code of its own, so only its message tells.
   const cut =
     error instanceof ConnectError &&
     /premature eof|incomplete envelope|missing (trailer|status)/.test(error.rawMessage);
@@ -74,7 +76,10 @@ export function sleep(ms: number, signal: AbortSignal): Promise<void> {
   });
 }
 
-async function visible(signal: AbortSignal): Promise<void> {
+const firstPauseMs = 250;
+const maxPauseMs = 3000;
+
+async function untilVisible(signal: AbortSignal): Promise<void> {
   while (document.hidden && !signal.aborted) {
     await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
   }
@@ -85,32 +90,33 @@ async function visible(signal: AbortSignal): Promise<void> {
  * Runs `work` until it returns, again after each outage. While the tab is hidden the work is aborted,
  * since over HTTP/1.1 all tabs share six connections. It rejects on any other error, and once `signal` aborts.
  */
-export async function persist<T>(work: (signal: AbortSignal) => Promise<T>, signal: AbortSignal): Promise<T> {
-  for (let pause = 250; ; ) {
-    await visible(signal);
-    const round = new AbortController();
-    const end = () => round.abort();
-    signal.addEventListener("abort", end, { signal: round.signal });
-    document.addEventListener("visibilitychange", end, { signal: round.signal });
+export async function withReconnect<T>(work: (signal: AbortSignal) => Promise<T>, signal: AbortSignal): Promise<T> {
+  let pause = firstPauseMs;
+  for (;;) {
+    await untilVisible(signal);
+    const connection = new AbortController();
+    const end = () => connection.abort();
+    signal.addEventListener("abort", end, { signal: connection.signal });
+    document.addEventListener("visibilitychange", end, { signal: connection.signal });
     try {
-      const result = await work(round.signal);
+      const result = await work(connection.signal);
       signal.throwIfAborted();
       return result;
     } catch (error) {
-      if (round.signal.aborted) continue;
+      if (connection.signal.aborted) continue;
       if (hasCode(error, Code.PermissionDenied, Code.Unauthenticated)) refusals.value++;
       if (!isOutage(error)) throw error;
     } finally {
       end();
     }
-    pause = connected.peek() ? 250 : Math.min(pause * 2, 3000);
+    pause = connected.peek() ? firstPauseMs : Math.min(pause * 2, maxPauseMs);
     connected.value = false;
     await sleep(pause, signal);
   }
 }
 
 /**
- * Follows a stream to its end, as `persist` does. `open` is called for each connection, and must ask for
+ * Follows a stream to its end, as `withReconnect` does. `open` is called for each connection, and must ask for
  * what comes after the last message that `take` got. The stream is not read while `take`'s promise is pending.
  */
 export function follow<T>(
@@ -118,22 +124,22 @@ export function follow<T>(
   take: (message: T) => void | Promise<void>,
   signal: AbortSignal,
 ): Promise<void> {
-  return persist(async (round) => {
-    for await (const message of open(round)) {
-      round.throwIfAborted();
+  return withReconnect(async (connection) => {
+    for await (const message of open(connection)) {
+      connection.throwIfAborted();
       await take(message);
     }
   }, signal);
 }
 
-/** Runs `work` as `persist` does, and again after each pause, until `signal` aborts. */
+/** Runs `work` as `withReconnect` does, and again after each pause, until `signal` aborts. */
 export async function poll(
   work: (signal: AbortSignal) => Promise<void>,
   ms: number,
   signal: AbortSignal,
 ): Promise<never> {
   for (;;) {
-    await persist(work, signal);
+    await withReconnect(work, signal);
     await sleep(ms, signal);
   }
 }

@@ -15,20 +15,28 @@ export function plural(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-const threeDigits = (value: number) => Number(value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0));
+/** Rounds a number from 1 to 1023 to three digits, or to a whole number from 100 on. */
+function threeDigits(value: number): number {
+  if (value < 10) return Number(value.toFixed(2));
+  return Number(value.toFixed(value < 100 ? 1 : 0));
+}
 
 /** Such as "512 B" and "1.5 GiB". */
 export function formatBytes(bytes: number | bigint): string {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   let value = Number(bytes);
   let unit = 0;
-  for (; value >= 1023.5 && unit < units.length - 1; unit++) value /= 1024;
+  while (value >= 1023.5 && unit < units.length - 1) {
+    value /= 1024;
+    unit++;
+  }
   return `${unit ? threeDigits(value) : Math.round(value)} ${units[unit]}`;
 }
 
 /** Such as "12 ms", "1.5 s", "2m 05s" and "3d 4h". */
 export function formatDuration(ms: number): string {
-  if (ms < 999.5) return `${ms < 10 ? Number(Math.max(ms, 0).toFixed(1)) : Math.round(ms)} ms`;
+  if (ms < 10) return `${Number(Math.max(ms, 0).toFixed(1))} ms`;
+  if (ms < 999.5) return `${Math.round(ms)} ms`;
   if (ms < 59_950) return `${Number((ms / 1000).toFixed(1))} s`;
   const seconds = Math.round(ms / 1000);
   const part = (size: number, wrap: number) => String(Math.floor(seconds / size) % wrap).padStart(2, "0");
@@ -49,7 +57,9 @@ export function formatAge(time: Timestamp, now: number): string {
   const minutes = Math.floor((now - millis(time)) / 60_000);
   if (minutes < 1) return "just now";
   if (minutes < 60) return `${minutes} min ago`;
-  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : `${plural(Math.floor(minutes / 1440), "day")} ago`;
+  const hours = Math.floor(minutes / 60);
+  if (hours < 24) return `${hours} h ago`;
+  return `${plural(Math.floor(hours / 24), "day")} ago`;
 }
 
 /** The first eight characters, and a member's index. */
@@ -68,17 +78,29 @@ export function printable(text: string): string {
 /** A message of the server's as a sentence. It may begin with a flag, a path or a name, whose case counts. */
 export function sentence(text: string): string {
   const opening = /^(the|this|that|there|its?|an?|no|job|attempt|give|only|you|your|more|on) /;
-  return printable(
-    text.replace(opening, (word) => word.charAt(0).toUpperCase() + word.slice(1)).replace(/(?<![.?!])$/, "."),
-  );
+  const begun = text.replace(opening, capitalize);
+  return printable(/[.?!]$/.test(begun) ? begun : `${begun}.`);
+}
+
+export function capitalize(word: string): string {
+  return word.charAt(0).toUpperCase() + word.slice(1);
+}
+
+/** Such as "disk=ssd, zone=a". */
+export function formatLabels(labels: [name: string, value: string][]): string {
+  const pairs = labels.map(([name, value]) => `${name}=${value}`);
+  return pairs.sort().join(", ");
 }
 
 /** A command line, quoted as for a shell. */
 export function formatCommand(words: string[]): string {
-  // Double quotes read better around a single one, where they change nothing else.
-  return printable(
-    words.map((word) => (word.includes("'") && !/["$`\\!]/.test(word) ? `"${word}"` : quote(word))).join(" "),
-  );
+  return printable(words.map(quoteWord).join(" "));
+}
+
+function quoteWord(word: string): string {
+  // Double quotes read better around a single quote, where they change nothing else.
+  const suitsDoubleQuotes = word.includes("'") && !/["$`\\!]/.test(word);
+  return suitsDoubleQuotes ? `"${word}"` : quote(word);
 }
 
 const signals =

@@ -6,7 +6,9 @@ export function useTask(work: (signal: AbortSignal) => Promise<unknown>, inputs:
   useEffect(() => {
     const task = new AbortController();
     setError(undefined);
-    work(task.signal).catch((failure) => task.signal.aborted || setError(failure));
+    work(task.signal).catch((failure) => {
+      if (!task.signal.aborted) setError(failure);
+    });
     return () => task.abort();
   }, inputs);
   return error;

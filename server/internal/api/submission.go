@@ -113,7 +113,7 @@ func (f *form) readMultipart(r *http.Request) error {
 	for count := 0; ; count++ {
 		part, err := parts.NextPart()
 		switch {
-		case err == io.EOF: // a wrapped EOF means that the form was cut short
+		case err == io.EOF: //nolint:errorlint // a wrapped EOF means that the form was cut short
 			return nil
 		case err != nil:
 			return invalid("the form is cut short or malformed: %v", err)

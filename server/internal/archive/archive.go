@@ -115,13 +115,13 @@ func (a *Archive) Put(ctx context.Context, key string, fill func(io.Writer) erro
 	stored := make(chan error, 1)
 	go func() {
 		stored <- a.bucket.put(ctx, key, reader)
-		reader.CloseWithError(errPutAborted)
+		_ = reader.CloseWithError(errPutAborted)
 	}()
 	fillErr := fill(writer)
 	storageEndedFirst := len(stored) > 0
 	if fillErr != nil && !storageEndedFirst {
 		// Not fillErr itself: if that were io.EOF, the storage would keep a truncated object.
-		writer.CloseWithError(errPutAborted)
+		_ = writer.CloseWithError(errPutAborted)
 		<-stored
 		return fillErr
 	}

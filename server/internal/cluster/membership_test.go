@@ -112,8 +112,8 @@ func lapse(db *store.Store, node string) {
 	}))
 }
 
-func expireAll(db *store.Store, workload Workload) []string {
-	return must(ExpireLeases(db, workload, time.Now().Add(-time.Second), time.Now()))
+func expireAll(db *store.Store, workload Workload) {
+	must(ExpireLeases(db, workload, time.Now().Add(-time.Second), time.Now()))
 }
 
 func TestANameIsFreeOnlyOnceItsLeaseHasExpired(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -295,7 +296,7 @@ func (c *container) startExec(files control.Pipes) (*os.File, error) {
 		return nil, err
 	}
 	defer theirs.Close()
-	passed := append(files[:], theirs)
+	passed := slices.Concat(files[:], []*os.File{theirs})
 	_, _, err = c.job.helpers.start(func() (int, error) {
 		if c.config.PlacesItself {
 			return c.startInside(c.config.Exec, passed)

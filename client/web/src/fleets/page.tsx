@@ -5,12 +5,14 @@ import { type Fleet, type Instance, Instance_State, ScalingCause } from "../gen/
 import { may } from "../session";
 import type { Tone } from "../status";
 import { useTask } from "../task";
+import { FactRows } from "../ui/facts";
 import { Failure, Loading, Notice } from "../ui/notice";
 import { Age, Share } from "../ui/state";
 import { useTitle } from "../ui/title";
 import { perform } from "../ui/toast";
 import "./fleets.css";
 
+/** The pools that create their own machines, with their instances. */
 export function FleetsPage() {
   const [fleets, setFleets] = useState<Fleet[]>();
   const ask = async (signal: AbortSignal) => setFleets((await service.listFleets({}, { signal })).fleets);
@@ -69,15 +71,7 @@ function FleetCard({ fleet }: { fleet: Fleet }) {
             whole={fleet.maxInstances}
             format={formatCount}
           />
-          {Object.entries(facts).map(
-            ([name, value]) =>
-              value && (
-                <div key={name}>
-                  <dt>{name}</dt>
-                  <dd>{printable(value)}</dd>
-                </div>
-              ),
-          )}
+          <FactRows facts={facts} />
         </dl>
         <Scalings fleet={fleet} />
       </div>
@@ -86,6 +80,7 @@ function FleetCard({ fleet }: { fleet: Fleet }) {
   );
 }
 
+/** The fleet's latest changes of size, newest first. */
 function Scalings({ fleet }: { fleet: Fleet }) {
   if (fleet.scalings.length === 0) return null;
   return (

@@ -9,11 +9,12 @@ import { useTask } from "../task";
 import { Badge } from "../ui/state";
 
 /** A job may wait for a thousand others, and each costs a call. */
-const step = 20;
+const pageSize = 20;
 
+/** The jobs that a job waits for, each with its state. */
 export function Dependencies({ request }: { request: RunJobRequest }) {
   const ids = [...new Set([...request.after, ...request.afterAny, ...request.inputFrom])];
-  const [count, setCount] = useState(step);
+  const [count, setCount] = useState(pageSize);
   const { known, error } = useJobs(ids.slice(0, count));
   if (ids.length === 0) return null;
   return (
@@ -38,7 +39,7 @@ export function Dependencies({ request }: { request: RunJobRequest }) {
       </ul>
       {Boolean(error) && <p class="muted">Their states are not known. {errorText(error)}</p>}
       {ids.length > count && (
-        <button type="button" onClick={() => setCount(count + step)}>
+        <button type="button" onClick={() => setCount(count + pageSize)}>
           Show more of the {ids.length}
         </button>
       )}
@@ -51,6 +52,16 @@ function condition(request: RunJobRequest, id: string): string {
   return (anyEnd ? "must end" : "must succeed") + (request.inputFrom.includes(id) ? ", and gives its files" : "");
 }
 
+async function findJob(id: string, signal: AbortSignal): Promise<Job | null> {
+  try {
+    const { job } = await jobs.queryJob({ id }, { signal });
+    return job ?? null;
+  } catch (error) {
+    if (hasCode(error, Code.NotFound)) return null;
+    throw error;
+  }
+}
+
 /** Keeps some jobs current until they have ended. One that cannot be found is null. */
 function useJobs(ids: string[]): { known: Map<string, Job | null>; error: unknown } {
   const [known, setKnown] = useState(new Map<string, Job | null>());
@@ -58,13 +69,10 @@ function useJobs(ids: string[]): { known: Map<string, Job | null>; error: unknow
     (signal) => {
       const latest = new Map(known);
       const ask = async (signal: AbortSignal) => {
-        for (const id of ids.filter((id) => latest.get(id) !== null && !isFinal(latest.get(id)?.status))) {
-          try {
-            latest.set(id, (await jobs.queryJob({ id }, { signal })).job ?? null);
-          } catch (failure) {
-            if (!hasCode(failure, Code.NotFound)) throw failure;
-            latest.set(id, null);
-          }
+        for (const id of ids) {
+          const last = latest.get(id);
+          if (last === null || isFinal(last?.status)) continue;
+          latest.set(id, await findJob(id, signal));
           setKnown(new Map(latest));
         }
       };

@@ -1,13 +1,23 @@
-import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { routeUrl } from "../api";
-import { formatBytes, formatCount, formatDuration, formatTime, millis, printable, shortId } from "../format";
+import {
+  formatBytes,
+  formatCount,
+  formatDuration,
+  formatLabels,
+  formatTime,
+  millis,
+  printable,
+  shortId,
+} from "../format";
 import { type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
 import { href } from "../route";
 import { attemptStatus, commandLine } from "../status";
+import { FactRows, type Facts } from "../ui/facts";
 import { Badge, Elapsed } from "../ui/state";
 import { Dependencies } from "./dependencies";
 
+/** The Details tab: all that was asked for, and one attempt's results. */
 export function Details({ job, attempt }: { job: Job; attempt: number }) {
   const { request } = job;
   const status = attemptStatus(job, attempt);
@@ -26,14 +36,14 @@ export function Details({ job, attempt }: { job: Job; attempt: number }) {
 }
 
 function Command({ text }: { text: string }) {
-  const [most, setMost] = useState(600);
+  const [shownLength, setShownLength] = useState(600);
   return (
     <section class="whole">
       <h2>Command</h2>
       <code class="command">
-        {text.slice(0, most)}{" "}
-        {text.length > most && (
-          <button type="button" onClick={() => setMost(text.length)}>
+        {text.slice(0, shownLength)}{" "}
+        {text.length > shownLength && (
+          <button type="button" onClick={() => setShownLength(text.length)}>
             … show all
           </button>
         )}
@@ -42,20 +52,12 @@ function Command({ text }: { text: string }) {
   );
 }
 
-/** Leaves out the facts that have no value. */
-function Section({ title, facts }: { title: string; facts: Record<string, ComponentChildren> }) {
+function Section({ title, facts }: { title: string; facts: Facts }) {
   return (
     <section>
       <h2>{title}</h2>
       <dl class="facts">
-        {Object.entries(facts).map(([name, value]) =>
-          value ? (
-            <div key={name}>
-              <dt>{name}</dt>
-              <dd>{typeof value === "string" ? printable(value) : value}</dd>
-            </div>
-          ) : null,
-        )}
+        <FactRows facts={facts} />
       </dl>
     </section>
   );
@@ -74,10 +76,7 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
     Name: request.name,
     Owner: <a href={href(["jobs"], { owner: job.owner })}>{printable(job.owner)}</a>,
     Pool: <a href={href(["jobs"], { pool: request.pool })}>{request.pool}</a>,
-    Requires: Object.entries(request.require)
-      .map((pair) => pair.join("="))
-      .sort()
-      .join(", "),
+    Requires: formatLabels(Object.entries(request.require)),
     Priority: request.priority,
     Labels: labels.length > 0 && (
       <span class="toolbar">

@@ -1,6 +1,6 @@
 import { Code } from "@connectrpc/connect";
 import { useState } from "preact/hooks";
-import { hasCode, jobs, persist, poll, routeUrl } from "../api";
+import { hasCode, jobs, poll, routeUrl, withReconnect } from "../api";
 import { formatBytes, formatTime, printable } from "../format";
 import { type Job, type JobFile, JobFile_Kind, type ListJobFilesResponse } from "../gen/job/v1/job_pb";
 import { href, route } from "../route";
@@ -13,6 +13,7 @@ import { nameOf, pathBytes, pathInUrl, splitPath, stepOf } from "./paths";
 const directoryLink = (id: string, steps: string[]) => href(["jobs", id, "files"], { path: steps.join("/") });
 const downloadLink = (id: string, steps: string[]) => `${routeUrl("jobs", id, "files")}/${pathInUrl(steps)}`;
 
+/** The Files tab, which browses a job's directory. */
 export function Files({ job, attempt }: { job: Job; attempt: number }) {
   // An array's directories are its members'.
   const path = job.status?.array ? "" : (route.value.query.get("path") ?? "");
@@ -47,7 +48,10 @@ function Directory({ job, steps }: { job: Job; steps: string[] }) {
   const ended = isFinal(job.status);
   const ask = async (signal: AbortSignal) =>
     setListing(await jobs.listJobFiles({ id: job.id, rawPath: pathBytes(steps) }, { signal }));
-  const error = useTask((signal) => (ended ? persist(ask, signal) : poll(ask, 2000, signal)), [job.status?.state]);
+  const error = useTask(
+    (signal) => (ended ? withReconnect(ask, signal) : poll(ask, 2000, signal)),
+    [job.status?.state],
+  );
   const empty = hasCode(error, Code.NotFound) ? steps.length === 0 : listing?.files.length === 0;
   if (empty) {
     return (

@@ -1,6 +1,7 @@
 import { Code } from "@connectrpc/connect";
 import type { ComponentType } from "preact";
 import { hasCode } from "../api";
+import { capitalize } from "../format";
 import type { Job } from "../gen/job/v1/job_pb";
 import { readFilter } from "../list/filter";
 import { QueryField, ViewChooser } from "../list/filters";
@@ -29,9 +30,14 @@ const panels = {
 
 type Tab = keyof typeof panels;
 
+function isTab(name: string | undefined): name is Tab {
+  return name !== undefined && Object.hasOwn(panels, name);
+}
+
 const arrayTabs: Tab[] = ["members", "output", "files", "details"];
 const plainTabs: Tab[] = ["output", "timeline", "usage", "files", "details"];
 
+/** One job: its summary, above the tab that the URL names. */
 export function JobPage({ id, tab }: { id: string; tab?: string }) {
   const { job, error, removed } = useLiveJob(id);
   if (hasCode(error, Code.NotFound)) return <Missing removed={removed} />;
@@ -40,9 +46,10 @@ export function JobPage({ id, tab }: { id: string; tab?: string }) {
 
   const asked = Number(route.value.query.get("attempt"));
   const attempt = attemptStatus(job, asked) ? asked : 0;
-  const array = job.status?.array !== undefined;
-  const tabs = array ? arrayTabs : plainTabs;
-  const current = Object.hasOwn(panels, tab ?? "") ? (tab as Tab) : array ? "members" : "output";
+  const isArray = job.status?.array !== undefined;
+  const tabs = isArray ? arrayTabs : plainTabs;
+  const defaultTab = isArray ? "members" : "output";
+  const current = isTab(tab) ? tab : defaultTab;
   const Panel = panels[current];
   return (
     <>
@@ -56,7 +63,7 @@ export function JobPage({ id, tab }: { id: string; tab?: string }) {
               aria-current={name === current ? "page" : undefined}
               aria-keyshortcuts={String(i + 1)}
             >
-              {name.charAt(0).toUpperCase() + name.slice(1)}
+              {capitalize(name)}
             </a>
           ))}
         </nav>

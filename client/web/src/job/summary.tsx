@@ -85,13 +85,14 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
   );
 }
 
-/** What outlived the main process. The message of a plain job that did not succeed has that already. */
+/** The processes that outlived the main one. For a plain job that did not succeed, its message names them already. */
 function Killed({ status }: { status: JobStatus }) {
   const names = (working: boolean) => {
     const commands = status.killed.filter((process) => process.working === working).map(({ command }) => command);
     return printable([...new Set(commands)].join(", "));
   };
-  const [working, idle] = [names(true), names(false)];
+  const working = names(true);
+  const idle = names(false);
   return (
     <>
       {working && <p class="verdict tone-warn">Killed while still at work, so output may be incomplete: {working}.</p>}
@@ -101,7 +102,8 @@ function Killed({ status }: { status: JobStatus }) {
 }
 
 function Pull({ pull }: { pull: PullProgress }) {
-  const [done, total] = [Number(pull.doneBytes), Number(pull.totalBytes)];
+  const done = Number(pull.doneBytes);
+  const total = Number(pull.totalBytes);
   return (
     <li class="progress">
       <Bar whole={total} parts={{ busy: done }} />
@@ -110,6 +112,7 @@ function Pull({ pull }: { pull: PullProgress }) {
   );
 }
 
+/** Why a job is in its state, or nothing if that needs no saying. */
 function explain(job: Job, status: JobStatus): string {
   if (status.unreachable) return `Its node ${status.node} is unreachable, so it may have gone on or ended since`;
   if (status.pull?.problem) return status.pull.problem;
@@ -123,10 +126,13 @@ function explain(job: Job, status: JobStatus): string {
   return status.message.replace(/^(exited|was|ran|did) /, "It $&");
 }
 
+const jobId = /(?<=\bjob )([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}(?:\.\d+)?)/;
+
+/** Why the job waits or did not succeed, with a link to each job that this names. */
 function Verdict({ job, status }: { job: Job; status: JobStatus }) {
   const text = explain(job, status);
   if (!text) return null;
-  const parts = sentence(text).split(/(?<=\bjob )([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}(?:\.\d+)?)/);
+  const parts = sentence(text).split(jobId); // every second part is an id
   const linked = (id: string) => (
     <a key={id} href={href(["jobs", id])}>
       {shortId(id)}

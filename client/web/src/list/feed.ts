@@ -1,5 +1,5 @@
 import { Code } from "@connectrpc/connect";
-import { hasCode, jobs, persist, sleep } from "../api";
+import { hasCode, jobs, sleep, withReconnect } from "../api";
 import type { Job } from "../gen/job/v1/job_pb";
 import { type Filter, listRequest } from "./filter";
 import { type Row, Rows } from "./rows";
@@ -19,7 +19,7 @@ const batchMs = 100;
  * After this many changes the list is read afresh, once the user is near its top. That frees the rows
  * that have piled up, and skips a backlog such as the stop of a large array leaves.
  */
-const mostChanges = 2000;
+const maxChanges = 2000;
 
 /** Keeps a listing current: pages as the user scrolls, and the watch stream from the first page's cursor. */
 export class Feed {
@@ -42,15 +42,17 @@ export class Feed {
   }
 
   async run(signal: AbortSignal): Promise<never> {
-    for (; ; this.rows = undefined) {
+    for (;;) {
       try {
-        await persist(async (round) => {
-          const rows = this.rows ?? (await this.begin(round));
-          await Promise.race([this.watch(round), this.tend(rows, round)]);
+        await withReconnect(async (connection) => {
+          const rows = this.rows ?? (await this.begin(connection));
+          await Promise.race([this.watch(connection), this.applyChanges(rows, connection)]);
         }, signal);
       } catch (error) {
-        if (!hasCode(error, Code.OutOfRange)) throw error;
+        const cursorExpired = hasCode(error, Code.OutOfRange);
+        if (!cursorExpired) throw error;
       }
+      this.rows = undefined; // so the list is read afresh
     }
   }
 
@@ -82,9 +84,13 @@ export class Feed {
     }
   }
 
-  /** Changes wait while a page is being read, so that none to a job on that page is missed. */
-  private async tend(rows: Rows, signal: AbortSignal): Promise<void> {
-    for (let applied = 0; applied < mostChanges || this.wanted > firstPage; ) {
+  /**
+   * Applies the changes and reads further pages, until the list should be read afresh. Changes wait while a page is
+   * being read, so that none to a job on that page is missed.
+   */
+  private async applyChanges(rows: Rows, signal: AbortSignal): Promise<void> {
+    let applied = 0;
+    while (applied < maxChanges || this.wanted > firstPage) {
       signal.throwIfAborted();
       this.wake = new AbortController();
       rows.apply(this.changes);

@@ -2,6 +2,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { type Job, JobState, type ListJobsRequestSchema } from "../gen/job/v1/job_pb";
 import { isFinal } from "../status";
 
+/** Which jobs a list shows. */
 export interface Filter {
   show: keyof typeof views;
   search: string;
@@ -21,12 +22,14 @@ export const views = {
   failed: { label: "Failed", states: [] },
 } satisfies Record<string, { label: string; states: JobState[] }>;
 
+/** The filter that a URL's parameters ask for. */
 export function readFilter(query: URLSearchParams, array = ""): Filter {
   const get = (name: string) => query.get(name)?.trim() ?? "";
   const show = Object.hasOwn(views, get("show")) ? (get("show") as Filter["show"]) : "";
   return { show, search: get("q"), owner: get("owner"), pool: get("pool").toLowerCase(), label: get("label"), array };
 }
 
+/** Whether a filter leaves out any job. */
 export function narrows(filter: Filter): boolean {
   return Boolean(filter.show || filter.search || filter.owner || filter.pool || filter.label);
 }
@@ -41,7 +44,7 @@ export function listRequest(filter: Filter): MessageInitShape<typeof ListJobsReq
   return { states: views[show].states, failed: show === "failed", search, owner, pool, array, labels: labels(filter) };
 }
 
-function found(job: Job, { search, array }: Filter): boolean {
+function matchesSearch(job: Job, { search, array }: Filter): boolean {
   const text = search.toLowerCase();
   if (array) return job.item.toLowerCase().includes(text);
   const words = [job.request?.name, job.request?.program, ...(job.request?.args.slice(0, 1000) ?? [])];
@@ -59,6 +62,6 @@ export function matches(job: Job, filter: Filter): boolean {
     (!filter.owner || job.owner === filter.owner) &&
     (!filter.pool || request?.pool === filter.pool) &&
     Object.entries(labels(filter)).every(([key, value]) => request?.labels[key] === value) &&
-    (!filter.search || found(job, filter))
+    (!filter.search || matchesSearch(job, filter))
   );
 }

@@ -10,6 +10,7 @@ import { readFilter } from "./filter";
 import { QueryField, ViewChooser } from "./filters";
 import { JobTable } from "./table";
 
+/** The list of jobs, under its filters. */
 export function JobsPage() {
   const filter = readFilter(route.value.query);
   useTitle("Jobs");

@@ -12,6 +12,8 @@ function newRow(job: Job): Row {
   return { job, rank: job.index ?? -(seconds * 1_000_000_000n + BigInt(nanos)) };
 }
 
+const byRank = (a: Row, b: Row) => Number(a.rank - b.rank);
+
 /** The start of a list, as far as its pages have been read, with the changes since. */
 export class Rows {
   list: Row[] = [];
@@ -36,7 +38,7 @@ export class Rows {
     for (const [id, job] of changes) {
       const known = this.byId.get(id);
       if (!job || !matches(job, this.filter)) {
-        dropped = this.byId.delete(id) || dropped;
+        if (this.byId.delete(id)) dropped = true;
       } else if (known) {
         known.job = job;
       } else {
@@ -47,6 +49,6 @@ export class Rows {
       }
     }
     if (dropped) this.list = this.list.filter(({ job }) => this.byId.has(job.id));
-    if (fresh.length) this.list = fresh.concat(this.list).sort((a, b) => (a.rank < b.rank ? -1 : +(a.rank > b.rank)));
+    if (fresh.length) this.list = fresh.concat(this.list).sort(byRank);
   }
 }

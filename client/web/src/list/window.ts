@@ -3,6 +3,7 @@ import type { Listing } from "./feed";
 
 /** As `.table` has it in ui.css. */
 export const rowHeight = 36;
+/** How many rows are drawn beyond each edge of the box. */
 const spare = 10;
 
 /** Gives the rows that a scrolling box shows. Once it is scrolled, rows that come or go above do not move them. */
@@ -38,5 +39,6 @@ export function useWindow({ rows, filter }: Listing) {
   }, [rows, filter]);
 
   const end = Math.min(view.top + view.count + spare, rows.length);
-  return { box, measure, start: Math.min(Math.max(view.top - spare, 0), end), end, reach: view.top + view.count };
+  const start = Math.min(Math.max(view.top - spare, 0), end);
+  return { box, measure, start, end, reach: view.top + view.count };
 }

@@ -1,21 +1,23 @@
 import { useState } from "preact/hooks";
 import { poll, nodes as service } from "../api";
-import { formatBytes, formatCount, printable, sentence } from "../format";
+import { formatBytes, formatCount, formatLabels, printable, sentence } from "../format";
 import { type Node, Node_State } from "../gen/job/v1/node_pb";
 import { may } from "../session";
 import type { Tone } from "../status";
 import { useTask } from "../task";
 import { Dialog } from "../ui/dialog";
+import { FactRows } from "../ui/facts";
 import { Failure, Loading, Notice } from "../ui/notice";
 import { Age, Share } from "../ui/state";
 import { useTitle } from "../ui/title";
 import { perform } from "../ui/toast";
 
+/** The cluster's nodes, each with its load and an admin's controls. */
 export function NodesPage() {
   const [nodes, setNodes] = useState<Node[]>();
-  const [round, setRound] = useState(0);
+  const [refreshes, setRefreshes] = useState(0);
   const ask = async (signal: AbortSignal) => setNodes((await service.listNodes({}, { signal })).nodes);
-  const error = useTask((signal) => poll(ask, 1500, signal), [round]);
+  const error = useTask((signal) => poll(ask, 1500, signal), [refreshes]);
   useTitle("Nodes");
   if (error) return <Failure title="Nodes cannot be listed" error={error} />;
   if (!nodes) return <Loading />;
@@ -25,7 +27,7 @@ export function NodesPage() {
       <h1>Nodes</h1>
       <div class="pools">
         {nodes.map((node) => (
-          <NodeCard key={node.name} node={node} onChange={() => setRound((last) => last + 1)} />
+          <NodeCard key={node.name} node={node} onChange={() => setRefreshes((last) => last + 1)} />
         ))}
       </div>
     </>
@@ -64,16 +66,15 @@ function NodeCard({ node, onChange }: { node: Node; onChange: () => void }) {
   );
 }
 
+/** What a node that runs jobs has, and how much of that is in use. */
 function Worker({ node }: { node: Node }) {
   const labels = Object.entries(node.labels).filter(([name]) => name !== "node");
+  const workingRuntimes = node.runtimes.filter(({ problem }) => !problem);
   const facts = {
     Running: formatCount(node.running),
     Pools: node.pools.join(", "),
-    Labels: labels
-      .map((pair) => pair.join("="))
-      .sort()
-      .join(", "),
-    Runtimes: node.runtimes.flatMap(({ name, problem }) => (problem ? [] : name)).join(", "),
+    Labels: formatLabels(labels),
+    Runtimes: workingRuntimes.map(({ name }) => name).join(", "),
     GPUs: node.gpus.length > 0 && formatCount(node.gpus.length),
   };
   return (
@@ -86,15 +87,7 @@ function Worker({ node }: { node: Node }) {
           whole={Number(node.memoryBytes)}
           format={formatBytes}
         />
-        {Object.entries(facts).map(
-          ([name, value]) =>
-            value && (
-              <div key={name}>
-                <dt>{name}</dt>
-                <dd>{printable(value)}</dd>
-              </div>
-            ),
-        )}
+        <FactRows facts={facts} />
       </dl>
       {node.warnings.map((warning) => (
         <p key={warning} class="muted">

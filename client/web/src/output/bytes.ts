@@ -23,16 +23,24 @@ export class Joiner {
   }
 }
 
+/** How many bytes a character of UTF-8 has, by its first. */
+function characterLength(first: number): number {
+  if (first >= 0xf0) return 4;
+  if (first >= 0xe0) return 3;
+  return first >= 0xc0 ? 2 : 1;
+}
+
+/** How many of the bytes come before an unfinished character at their end. */
 function wholeCharacters(bytes: Uint8Array): number {
   for (let back = 1; back <= 3; back++) {
     const byte = bytes[bytes.length - back] ?? 0;
     if (isContinuation(byte)) continue;
-    const length = byte >= 0xf0 ? 4 : byte >= 0xe0 ? 3 : byte >= 0xc0 ? 2 : 1;
-    return length > back ? bytes.length - back : bytes.length;
+    return characterLength(byte) > back ? bytes.length - back : bytes.length;
   }
   return bytes.length;
 }
 
+/** How many of the bytes come before an unfinished control sequence at their end. */
 function wholeSequences(bytes: Uint8Array): number {
   const end = bytes.subarray(-longestSequence);
   const at = end.lastIndexOf(esc);
@@ -50,21 +58,20 @@ function concat(head: Uint8Array | undefined, tail: Uint8Array): Uint8Array {
 
 /** Where to enter a chunk that was cut anywhere: at a nearby line, or else at a character. */
 export function cleanStart(bytes: Uint8Array): number {
-  const line = bytes.subarray(0, 4096).indexOf(newline) + 1;
-  return (
-    line ||
-    Math.max(
-      0,
-      bytes.subarray(0, 4).findIndex((byte) => !isContinuation(byte)),
-    )
-  );
+  const lineEnd = bytes.subarray(0, 4096).indexOf(newline);
+  if (lineEnd >= 0) return lineEnd + 1;
+  const character = bytes.subarray(0, 4).findIndex((byte) => !isContinuation(byte));
+  return Math.max(0, character);
 }
 
 /** Cuts bytes into pieces of at most `size`, at the ends of lines where there are any. */
 export function* pieces(bytes: Uint8Array, size: number): Generator<Uint8Array> {
-  for (let rest = bytes; rest.length > 0; ) {
-    const length = rest.length <= size ? rest.length : rest.lastIndexOf(newline, size - 1) + 1 || size;
+  let rest = bytes;
+  while (rest.length > size) {
+    const lineEnd = rest.lastIndexOf(newline, size - 1);
+    const length = lineEnd >= 0 ? lineEnd + 1 : size;
     yield rest.subarray(0, length);
     rest = rest.subarray(length);
   }
+  if (rest.length > 0) yield rest;
 }

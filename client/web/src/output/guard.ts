@@ -8,12 +8,12 @@ const screenModes = new Set<unknown>([6, 7, 25, 47, 1047, 1048, 1049]);
 
 // xterm.js does these once for each count, so that a few bytes could freeze the page.
 const repeated = ["b", "I", "L", "M", "S", "T", "Z"];
-const mostRepeats = 1000;
+const maxRepeats = 1000;
 
 /** Leaves a job its colours and cursor movement, and no way to reach the page or erase the scrollback. */
 export function guard({ parser }: Terminal, interactive: boolean): void {
   for (const command of refusedCommands) parser.registerOscHandler(command, () => true);
-  for (const final of repeated) parser.registerCsiHandler({ final }, ([count]) => Number(count) > mostRepeats);
+  for (const final of repeated) parser.registerCsiHandler({ final }, ([count]) => Number(count) > maxRepeats);
   parser.registerCsiHandler(
     { prefix: "?", final: "h" },
     (modes) => !interactive || !modes.every((mode) => screenModes.has(mode)),

@@ -12,7 +12,7 @@ import { Download } from "./download";
 import { press } from "./keys";
 import { Live } from "./live";
 import { type Page, showPage } from "./page";
-import { type Place, Screen } from "./screen";
+import { type Position, Screen } from "./screen";
 import { Search } from "./search";
 
 interface Props {
@@ -20,15 +20,16 @@ interface Props {
   attempt: number;
 }
 
-type Turn = (side: Page["side"], place: Place) => void;
+type Turn = (side: Page["side"], position: Position) => void;
 
+/** The Output tab. It follows the job's tail, or shows one page of earlier output. */
 export function Output({ job, attempt }: Props) {
   const host = useRef<HTMLDivElement>(null);
   const search = useRef<HTMLInputElement>(null);
   const [screen, setScreen] = useState<Screen>();
-  // In a new object, the same page is read again.
+  // Setting the same page in a new object reads it again.
   const [wanted, setWanted] = useState<{ page?: Page }>({});
-  const [shown, setShown] = useState<{ page: Page; end: Place | undefined }>();
+  const [shown, setShown] = useState<{ page: Page; end: Position | undefined }>();
   const { page } = wanted;
 
   useLayoutEffect(() => {
@@ -45,7 +46,10 @@ export function Output({ job, attempt }: Props) {
   const error = useTask(
     async (signal) => {
       await screen?.clear();
-      if (screen && page) setShown({ page, end: await showPage(screen, job.id, page, signal) });
+      if (screen && page) {
+        const end = await showPage(screen, job.id, page, signal);
+        setShown({ page, end });
+      }
       await live?.follow(signal);
     },
     [screen, wanted, live],
@@ -61,9 +65,9 @@ export function Output({ job, attempt }: Props) {
     if (page) setWanted({});
     else screen?.terminal.scrollToBottom();
   };
-  const turn: Turn = (side, place) => {
+  const turn: Turn = (side, position) => {
     screen?.terminal.focus();
-    setWanted({ page: { side, place } });
+    setWanted({ page: { side, position } });
   };
   return (
     <div class="output">
@@ -126,7 +130,8 @@ export function Output({ job, attempt }: Props) {
   );
 }
 
-function Earlier({ job, first, full, turn }: { job: Job; first: Place; full: boolean; turn: Turn }) {
+/** Says how much output comes before what is shown, and offers it. */
+function Earlier({ job, first, full, turn }: { job: Job; first: Position; full: boolean; turn: Turn }) {
   if (first.index !== undefined && full) {
     return <p class="output-bar">Earlier output is not shown. Each member’s own page has all of its output.</p>;
   }
@@ -147,10 +152,10 @@ function Earlier({ job, first, full, turn }: { job: Job; first: Place; full: boo
   );
 }
 
-function laterText(job: Job, page: Page, end: Place | undefined, loaded: boolean): string {
+function laterText(job: Job, page: Page, end: Position | undefined, loaded: boolean): string {
   if (!loaded) return "Loading…";
   if (!end) return "This is all that had been written.";
-  const rest = Number(attemptStatus(job, page.place.attempt)?.outputBytes ?? 0) - end.offset;
+  const rest = Number(attemptStatus(job, page.position.attempt)?.outputBytes ?? 0) - end.offset;
   return rest > 0 ? `The last ${formatBytes(rest)} is not shown.` : "Later output is not shown.";
 }
 

@@ -1,15 +1,15 @@
 import { signal } from "@preact/signals";
-import { jobs, persist, sleep } from "../api";
+import { jobs, sleep, withReconnect } from "../api";
 import { millis } from "../format";
 import type { StreamJobOutputResponse as Message } from "../gen/job/v1/job_pb";
 import { attemptNote, memberNote, skipNote } from "./notes";
 import { endOf, Printer, startOf } from "./printer";
-import type { Place, Screen } from "./screen";
+import type { Position, Screen } from "./screen";
 
 const tailBytes = 256 << 10;
 /** The page skips ahead once it has drawn this many bytes in a row this long after their time. */
-const mostLagMs = 1500;
-const mostLateBytes = 4 * tailBytes;
+const maxLagMs = 1500;
+const maxLateBytes = 4 * tailBytes;
 
 /** Shows a job's tail and follows it to its end. */
 export class Live {
@@ -21,10 +21,10 @@ export class Live {
 
   private readonly printer: Printer;
   /** After the last byte that was taken. */
-  private place: Place | undefined;
+  private position: Position | undefined;
   private wantTail = true;
   /** The least age that a chunk has had on arrival. Ages are relative to it, since clocks differ. */
-  private leastAge = Number.POSITIVE_INFINITY;
+  private minAge = Number.POSITIVE_INFINITY;
   private lateBytes = 0;
 
   constructor(
@@ -36,40 +36,41 @@ export class Live {
   }
 
   async follow(signal: AbortSignal): Promise<void> {
-    while (!this.ended.value) await persist((round) => this.read(round), signal);
+    while (!this.ended.value) await withReconnect((connection) => this.read(connection), signal);
   }
 
   /** Reads one stream, until the job ends or another stream is needed. */
   private async read(signal: AbortSignal): Promise<void> {
-    const { id, place, wantTail } = this;
+    const { id, position, wantTail } = this;
     const request = {
       id,
-      index: place?.index,
-      attempt: place?.attempt ?? this.attempt,
+      index: position?.index,
+      attempt: position?.attempt ?? this.attempt,
       laterAttempts: this.attempt === 0,
-      start: { case: wantTail ? "tailBytes" : "offset", value: BigInt(wantTail ? tailBytes : (place?.offset ?? 0)) },
+      start: { case: wantTail ? "tailBytes" : "offset", value: BigInt(wantTail ? tailBytes : (position?.offset ?? 0)) },
     } as const;
     const onHeader = () => {
       this.opened.value = true;
     };
     for await (const message of jobs.streamJobOutput(request, { signal, onHeader })) {
       if (message.pull) continue; // the page's head shows that
-      if (!this.screen.atBottom.peek() && !(await this.screen.hasRoomFor(message.output)))
-        await this.untilFollowed(signal);
+      const canPrint = this.screen.atBottom.peek() || (await this.screen.hasRoomFor(message.output));
+      if (!canPrint) await this.untilFollowed(signal);
       signal.throwIfAborted();
       if (message.status) {
         await this.screen.drawn();
         this.ended.value = true;
         return;
       }
-      if (!wantTail && message.index !== place?.index) {
+      if (!wantTail && message.index !== position?.index) {
         // The offset that resumed one member took the place of the tail, which the rest need.
-        this.place = { index: message.index, attempt: 0, offset: 0 };
+        this.position = { index: message.index, attempt: 0, offset: 0 };
         this.wantTail = true;
         return;
       }
-      if (!this.arrive(message)) return;
-      this.place = endOf(message);
+      const accepted = this.markBreak(message);
+      if (!accepted) return;
+      this.position = endOf(message);
       await this.printer.print(message);
       if (this.isBehind(message)) {
         await this.untilFollowed(signal);
@@ -79,14 +80,15 @@ export class Live {
     }
   }
 
-  /** Marks where a message does not continue the last. It is false if the stream must resume instead. */
-  private arrive(message: Message): boolean {
-    const [from, to] = [this.place, startOf(message)];
+  /** Marks where a message does not continue the last. It returns false if the stream must resume instead. */
+  private markBreak(message: Message): boolean {
+    const from = this.position;
+    const to = startOf(message);
     const sameMember = from !== undefined && from.attempt > 0 && from.index === to.index;
     const sameLog = sameMember && from.attempt === to.attempt;
     if (this.wantTail || !sameLog) {
       this.wantTail = false;
-      this.leastAge = Number.POSITIVE_INFINITY;
+      this.minAge = Number.POSITIVE_INFINITY;
       this.lateBytes = 0;
     }
     if (sameLog && to.offset <= from.offset) return to.offset === from.offset;
@@ -101,10 +103,10 @@ export class Live {
   private isBehind({ time, output }: Message): boolean {
     if (!time) return false;
     const age = Date.now() - millis(time);
-    this.leastAge = Math.min(this.leastAge, age);
-    const late = age - this.leastAge > mostLagMs;
+    this.minAge = Math.min(this.minAge, age);
+    const late = age - this.minAge > maxLagMs;
     this.lateBytes = late ? this.lateBytes + output.length : 0;
-    return this.lateBytes > mostLateBytes;
+    return this.lateBytes > maxLateBytes;
   }
 
   private async untilFollowed(signal: AbortSignal): Promise<void> {

@@ -1,46 +1,45 @@
-import { jobs, persist } from "../api";
+import { jobs, withReconnect } from "../api";
 import { newline } from "./bytes";
 import { endOf, Printer } from "./printer";
-import { type Place, type Screen, scrollback } from "./screen";
+import { type Position, type Screen, scrollback } from "./screen";
 
 const pageBytes = 1 << 20;
 
-/** A part of an attempt's output that ends at a place, or one that begins there. */
+/** A part of an attempt's output that ends at a position, or one that begins there. */
 export interface Page {
   side: "before" | "after";
-  place: Place;
+  position: Position;
 }
 
 /** Shows a page, and returns where it ends, or undefined if no output follows it. */
 export async function showPage(
   screen: Screen,
   id: string,
-  { side, place }: Page,
+  { side, position }: Page,
   signal: AbortSignal,
-): Promise<Place | undefined> {
+): Promise<Position | undefined> {
   const printer = new Printer(screen);
-  let at = side === "after" ? place : { ...place, offset: Math.max(0, place.offset - pageBytes) };
-  if (side === "before") printer.jumpTo(at);
+  let at = position;
   // A page that is read from its top must not push that out of the scrollback.
-  const room =
-    side === "after"
-      ? { bytes: pageBytes, rows: scrollback }
-      : { bytes: place.offset - at.offset, rows: Number.POSITIVE_INFINITY };
+  let room = { bytes: pageBytes, rows: scrollback };
+  if (side === "before") {
+    at = { ...position, offset: Math.max(0, position.offset - pageBytes) };
+    room = { bytes: position.offset - at.offset, rows: Number.POSITIVE_INFINITY };
+    printer.jumpTo(at);
+  }
 
-  const more = await persist(async (round) => {
+  const more = await withReconnect(async (connection) => {
     const start = { case: "offset", value: BigInt(at.offset) } as const;
-    for await (const message of jobs.streamJobOutput(
-      { id, attempt: at.attempt, start, noFollow: true },
-      { signal: round },
-    )) {
-      round.throwIfAborted();
+    const request = { id, attempt: at.attempt, start, noFollow: true };
+    for await (const message of jobs.streamJobOutput(request, { signal: connection })) {
+      connection.throwIfAborted();
       if (message.status) break;
       if (message.pull) continue;
       const output = fitting(message.output, room, screen.terminal.cols);
       const cut = output.length < message.output.length;
       at = cut ? { ...at, offset: at.offset + output.length } : endOf(message);
       await printer.print(message, output);
-      if (cut || (side === "before" && at.offset >= place.offset)) return true;
+      if (cut || (side === "before" && at.offset >= position.offset)) return true;
     }
     return false;
   }, signal);

@@ -1,5 +1,6 @@
 import type { ISearchOptions } from "@xterm/addon-search";
 import type { ITheme } from "@xterm/xterm";
+import { capitalize } from "../format";
 
 interface Palette {
   theme: ITheme;
@@ -9,7 +10,7 @@ interface Palette {
 const names = ["black", "red", "green", "yellow", "blue", "magenta", "cyan", "white"];
 
 function ansi(normal: string, bright: string): ITheme {
-  const brightName = (name: string) => `bright${name.charAt(0).toUpperCase()}${name.slice(1)}`;
+  const brightName = (name: string) => `bright${capitalize(name)}`;
   return Object.fromEntries(
     names.flatMap((name, i) => [
       [name, normal.split(" ")[i]],

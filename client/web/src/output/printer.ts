@@ -1,11 +1,11 @@
 import { OutputGap_Cause as Cause, type StreamJobOutputResponse as Message } from "../gen/job/v1/job_pb";
 import { cleanStart, Joiner } from "./bytes";
 import { gapNote } from "./notes";
-import type { Place, Screen } from "./screen";
+import type { Position, Screen } from "./screen";
 
-export const startOf = ({ attempt, offset, index }: Message): Place => ({ attempt, index, offset: Number(offset) });
+export const startOf = ({ attempt, offset, index }: Message): Position => ({ attempt, index, offset: Number(offset) });
 
-export function endOf(message: Message): Place {
+export function endOf(message: Message): Position {
   return { ...startOf(message), offset: Number(message.offset + (message.gap?.bytes ?? 0n)) + message.output.length };
 }
 
@@ -17,9 +17,9 @@ export class Printer {
   constructor(private readonly screen: Screen) {}
 
   /** Says that what comes next does not continue what came before. */
-  jumpTo(place: Place): void {
+  jumpTo(position: Position): void {
     this.joiner.clear();
-    this.cut = place.offset > 0;
+    this.cut = position.offset > 0;
   }
 
   async print(message: Message, output = message.output): Promise<void> {

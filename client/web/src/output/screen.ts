@@ -9,13 +9,13 @@ import { guard } from "./guard";
 import { palettes } from "./palette";
 
 export const scrollback = 20_000;
-export const mostMatches = 1000;
+export const maxMatches = 1000;
 /** How many bytes may wait to be drawn. */
 const highWater = 128 << 10;
 const landmarkEvery = 8 << 10;
 
 /** A position in a job's output. */
-export interface Place {
+export interface Position {
   attempt: number;
   offset: number;
   index?: bigint | undefined;
@@ -26,15 +26,16 @@ const cancel = "\x18";
 
 /** A terminal that only shows, and knows which part of the output it still holds. */
 export class Screen {
-  readonly search = new SearchAddon({ highlightLimit: mostMatches });
+  readonly search = new SearchAddon({ highlightLimit: maxMatches });
   readonly terminal: Terminal;
   /** Whether the last line is in sight, so that new ones scroll. */
   readonly atBottom = signal(true);
   /** Where the lines that it holds begin. */
-  readonly first = signal<Place | undefined>(undefined);
+  readonly first = signal<Position | undefined>(undefined);
 
   private readonly cleanUp: () => void;
-  private landmarks: { marker: IMarker; place: Place }[] = [];
+  /** Lines whose position in the output is known. The oldest that is still held gives `first`. */
+  private landmarks: { marker: IMarker; position: Position }[] = [];
   private sinceLandmark = 0;
   private waiting = 0;
   private atLineStart = true;
@@ -108,13 +109,12 @@ export class Screen {
   async hasRoomFor(bytes: Uint8Array): Promise<boolean> {
     await this.drawn();
     const lines = bytes.reduce((count, byte) => count + Number(byte === newline), 0);
-    return (
-      bytes.length === 0 || this.terminal.buffer.normal.baseY + lines + bytes.length / this.terminal.cols < scrollback
-    );
+    const rows = lines + bytes.length / this.terminal.cols; // at most, if all the lines wrap
+    return bytes.length === 0 || this.terminal.buffer.normal.baseY + rows < scrollback;
   }
 
   /** Queues bytes that end at `end`. It resolves once the terminal has room for more. */
-  async write(bytes: Uint8Array, end: Place): Promise<void> {
+  async write(bytes: Uint8Array, end: Position): Promise<void> {
     let offset = end.offset - bytes.length;
     for (const piece of pieces(bytes, landmarkEvery)) {
       if (this.sinceLandmark >= landmarkEvery / 2) this.addLandmark({ ...end, offset });
@@ -135,6 +135,7 @@ export class Screen {
     this.atLineStart = true;
   }
 
+  /** Resolves once all that has been written is in the terminal. */
   drawn(): Promise<void> {
     return new Promise((resolve) => this.terminal.write("", resolve));
   }
@@ -151,28 +152,30 @@ export class Screen {
     this.first.value = undefined;
   }
 
-  /** A terminal that loses rows scrolls down, away from what the user was reading. */
+  /** Fits the terminal to its box. One that loses rows scrolls down, so this goes back to what the user was reading. */
   private refit(fit: FitAddon): void {
     const { terminal } = this;
-    const [top, columns, reading] = [terminal.buffer.active.viewportY, terminal.cols, !this.atBottom.peek()];
+    const top = terminal.buffer.active.viewportY;
+    const columns = terminal.cols;
+    const reading = !this.atBottom.peek();
     fit.fit();
     cancelAnimationFrame(this.returning);
     if (reading && terminal.cols === columns) this.returning = requestAnimationFrame(() => terminal.scrollToLine(top));
   }
 
-  private addLandmark(place: Place): void {
+  private addLandmark(position: Position): void {
     this.sinceLandmark = 0;
     this.terminal.write("", () => {
       const { active, normal } = this.terminal.buffer;
       const row = active.baseY + active.cursorY;
       // A progress bar writes without end on one row.
       if (active === normal && this.landmarks.at(-1)?.marker.line !== row)
-        this.landmarks.push({ marker: this.terminal.registerMarker(), place });
+        this.landmarks.push({ marker: this.terminal.registerMarker(), position });
     });
   }
 
   private findFirst(): void {
     this.landmarks = this.landmarks.filter(({ marker }) => !marker.isDisposed);
-    if (this.full && this.landmarks[0]) this.first.value = this.landmarks[0].place;
+    if (this.full && this.landmarks[0]) this.first.value = this.landmarks[0].position;
   }
 }

@@ -3,8 +3,16 @@ import { useEffect, useState } from "preact/hooks";
 import { formatCount } from "../format";
 import { theme } from "../theme";
 import { palettes } from "./palette";
-import { mostMatches, type Screen } from "./screen";
+import { maxMatches, type Screen } from "./screen";
 
+/** Such as "3 of 12". The index is negative if no match is selected. */
+function describeMatches(index: number, count: number): string {
+  if (count === 0) return "No matches";
+  const total = `${formatCount(count)}${count >= maxMatches ? "+" : ""}`;
+  return index < 0 ? `${total} matches` : `${formatCount(index + 1)} of ${total}`;
+}
+
+/** Searches the lines that a screen holds. */
 export function Search({ screen, input }: { screen: Screen; input: RefObject<HTMLInputElement> }) {
   const [text, setText] = useState("");
   const [found, setFound] = useState({ resultIndex: -1, resultCount: 0 });
@@ -37,14 +45,6 @@ export function Search({ screen, input }: { screen: Screen; input: RefObject<HTM
     event.stopPropagation();
   };
 
-  const { resultIndex, resultCount } = found;
-  const count = `${formatCount(resultCount)}${resultCount >= mostMatches ? "+" : ""}`;
-  const tally =
-    resultCount === 0
-      ? "No matches"
-      : resultIndex < 0
-        ? `${count} matches`
-        : `${formatCount(resultIndex + 1)} of ${count}`;
   return (
     <div class="output-search">
       <input
@@ -73,7 +73,7 @@ export function Search({ screen, input }: { screen: Screen; input: RefObject<HTM
         </>
       )}
       <span class="muted" role="status">
-        {text && tally}
+        {text && describeMatches(found.resultIndex, found.resultCount)}
       </span>
     </div>
   );

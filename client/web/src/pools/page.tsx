@@ -12,6 +12,7 @@ import { perform } from "../ui/toast";
 import { usePools } from "./live";
 import "./pools.css";
 
+/** The pools, each with its load and an admin's controls. */
 export function PoolsPage() {
   const { pools, error, refresh } = usePools();
   const warnings = session.value?.info.warnings ?? [];

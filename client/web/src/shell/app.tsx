@@ -15,6 +15,7 @@ import { Toast } from "../ui/toast";
 import { Header } from "./header";
 import "./shell.css";
 
+/** The whole dashboard: the header, and the page that the URL names. */
 export function App() {
   const error = useSession();
   return (
@@ -27,7 +28,7 @@ export function App() {
           </p>
         )}
       </div>
-      <main>{error ? <Refused error={error} /> : session.value ? <Page /> : <Loading />}</main>
+      <main>{error ? <Refused error={error} /> : <Page />}</main>
       <Toast />
     </>
   );
@@ -36,14 +37,21 @@ export function App() {
 /** Keeps the session current. A change to the user's entry ends their streams, as an outage or a refusal. */
 function useSession(): unknown {
   const [error, setError] = useState<unknown>();
-  const ask = (signal: AbortSignal) =>
-    poll(refreshSession, 10_000, signal).catch((why) => signal.aborted || setError(why));
-  useTask(async (signal) => error || ask(signal), [connected.value, refusals.value, error]);
+  const keepCurrent = async (signal: AbortSignal) => {
+    if (error) return;
+    try {
+      await poll(refreshSession, 10_000, signal);
+    } catch (failure) {
+      if (!signal.aborted) setError(failure);
+    }
+  };
+  useTask(keepCurrent, [connected.value, refusals.value, error]);
   return error;
 }
 
 function Page() {
   const [section, id, tab] = route.value.path;
+  if (!session.value) return <Loading />;
   if (section === "jobs") return id ? <JobPage key={id} id={id} tab={tab} /> : <JobsPage />;
   if (section === "pools") return <PoolsPage />;
   if (section === "nodes") return <NodesPage />;

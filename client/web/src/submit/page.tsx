@@ -11,15 +11,16 @@ import { useTitle } from "../ui/title";
 import { toast } from "../ui/toast";
 import { type Draft, emptyDraft, type Problems, placeRefusal, readDraft } from "./draft";
 import { Choice, Command, Form, InputFiles, Lines, type Option, Text, usualFirst } from "./fields";
+import { SandboxOptions } from "./sandbox";
 import { send } from "./send";
-import { Surroundings } from "./surroundings";
 import "./submit.css";
 
 // The draft outlasts a look at another page, as for an id to wait for. Its key changes with it, so
 // that submitting the same draft twice makes one job.
 const newDraft = (draft: Draft) => ({ draft, key: crypto.randomUUID() });
-const kept = signal(newDraft(emptyDraft));
+const current = signal(newDraft(emptyDraft));
 
+/** The form for a new job. */
 export function SubmitPage() {
   useTitle("New job");
   if (may("job:start")) return <SubmitForm />;
@@ -31,20 +32,21 @@ export function SubmitPage() {
 }
 
 function SubmitForm() {
-  const { draft, key } = kept.value;
+  const { draft, key } = current.value;
   const [problems, setProblems] = useState<Problems>({});
   const [step, setStep] = useState("");
   const [tries, setTries] = useState(0);
   const { pool, choices } = usePoolChoice(draft.pool);
   const form = useRef<HTMLFormElement>(null);
-  useEffect(
-    () => form.current?.querySelector<HTMLElement>(tries ? "[aria-invalid=true]" : "#command")?.focus(),
-    [tries],
-  );
+  useEffect(() => {
+    const field = tries ? "[aria-invalid=true]" : "#command";
+    form.current?.querySelector<HTMLElement>(field)?.focus();
+  }, [tries]);
 
   const change = (changes: Partial<Draft>) => {
-    // Each pool has its own runtimes to choose from.
-    kept.value = newDraft({ ...kept.value.draft, ...("pool" in changes && { runtime: "" }), ...changes });
+    const changed = { ...current.value.draft, ...changes };
+    if ("pool" in changes) changed.runtime = ""; // each pool has its own runtimes to choose from
+    current.value = newDraft(changed);
     const stale = (field: string) =>
       field === "form" || field in changes || (field === "command" && "shell" in changes);
     setProblems((old) => Object.fromEntries(Object.entries(old).filter(([field]) => !stale(field))));
@@ -64,7 +66,7 @@ function SubmitForm() {
     try {
       const { id, warnings } = await send({ ...request, key }, draft.files, setStep);
       if (warnings.length) toast(`Submitted, but ${warnings.join("; ")}.`);
-      kept.value = newDraft(emptyDraft);
+      current.value = newDraft(emptyDraft);
       navigate(href(["jobs", id]));
     } catch (error) {
       refuse(placeRefusal(error, draft));
@@ -125,7 +127,7 @@ function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
         <Choice name="pool" label="Pool" options={pools} />
         <Text name="priority" label="Priority" placeholder="0" />
       </section>
-      <Surroundings pool={pool} />
+      <SandboxOptions pool={pool} />
       <section aria-label="Limits">
         <Text name="cpus" label="CPUs" placeholder={limit("cpus", !!cpus && String(cpus))} />
         <Text name="memory" label="Memory" placeholder={limit("memory", !!memoryBytes && formatBytes(memoryBytes))} />

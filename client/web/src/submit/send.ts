@@ -28,15 +28,15 @@ async function upload(name: string, file: File): Promise<void> {
 export async function send(
   request: RunJobRequest,
   files: File[],
-  tell: (step: string) => void,
+  onStep: (step: string) => void,
 ): Promise<RunJobResponse> {
   const name = files.length ? crypto.randomUUID() : "";
   try {
     for (const [i, file] of files.entries()) {
-      tell(`Uploading ${i + 1} of ${files.length}…`);
+      onStep(`Uploading ${i + 1} of ${files.length}…`);
       await upload(name, file);
     }
-    tell("Submitting…");
+    onStep("Submitting…");
     return await jobs.runJob({ ...request, upload: name });
   } catch (error) {
     // After an outage the job may yet take the upload. The server drops one that is left.

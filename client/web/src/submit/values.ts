@@ -16,9 +16,12 @@ export function looksLikeShell(text: string): boolean {
   return /[|&;<>$`*\n]/.test(text.trim().replace(/\\.|'[^']*'|"(\\.|[^"\\])*"/gs, ""));
 }
 
+const size = new RegExp(`^${number} ?(?:([kmgtp])i?)?b?(?:/s)?$`, "i");
+
 export function parseSize(text: string): bigint {
-  const [, digits, unit] = text.match(new RegExp(`^${number} ?(?:([kmgtp])i?)?b?(?:/s)?$`, "i")) ?? [];
-  const bytes = Math.floor(Number(digits) * 1024 ** (unit ? "kmgtp".indexOf(unit.toLowerCase()) + 1 : 0));
+  const [, digits, unit] = text.match(size) ?? [];
+  const power = unit ? "kmgtp".indexOf(unit.toLowerCase()) + 1 : 0;
+  const bytes = Math.floor(Number(digits) * 1024 ** power);
   if (!Number.isSafeInteger(bytes) || (bytes === 0 && Number(digits) > 0)) {
     throw new Error("Write a size such as 512M, 1.5G or 64KiB.");
   }
@@ -27,17 +30,20 @@ export function parseSize(text: string): bigint {
 
 const unitMs: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
+const durationPart = new RegExp(`${number} ?(ms|s|m|h|d) ?`, "gy");
+const centuryMs = 100 * 365 * 86_400_000;
+
 /** Returns milliseconds. A bare number is seconds. */
 export function parseDuration(text: string): number {
+  const withUnit = /^[\d.]+$/.test(text) ? `${text}s` : text.toLowerCase();
   let total = 0;
-  const rest = (/^[\d.]+$/.test(text) ? `${text}s` : text.toLowerCase()).replace(
-    new RegExp(`${number} ?(ms|s|m|h|d) ?`, "gy"),
-    (_, digits, unit) => {
-      total += digits * (unitMs[unit] ?? 0);
-      return "";
-    },
-  );
-  if (rest || total > 100 * 365 * 86_400_000) throw new Error("Write a length of time such as 90s, 5m, 1h30m or 2d.");
+  let read = 0;
+  for (const [part, digits, unit = ""] of withUnit.matchAll(durationPart)) {
+    total += Number(digits) * (unitMs[unit] ?? 0);
+    read += part.length;
+  }
+  if (read < withUnit.length || total > centuryMs)
+    throw new Error("Write a length of time such as 90s, 5m, 1h30m or 2d.");
   return Math.ceil(total);
 }
 

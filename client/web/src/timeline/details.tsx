@@ -5,14 +5,15 @@ import { Ending } from "./row";
 import { lengthLabel, offsetLabel } from "./scale";
 import type { Trace } from "./trace";
 
-const mostExecs = 20;
+const maxExecs = 20;
 const recordedBytes = 256;
 
+/** All that the trace has about the selected process. */
 export function Details({ process, trace, explorer }: { process: Process; trace: Trace; explorer: Explorer }) {
   const step = endOf(process, explorer.now) - process.start < 10 ? 0.01 : 1;
   const since = (time: number) => `+${offsetLabel(time - explorer.whole.from, step)}`;
-  const { parent, end } = process;
-  const execs = process.execs.slice(-mostExecs);
+  const { end } = process;
+  const execs = process.execs.slice(-maxExecs);
   const caveat = caveatOf(process, trace);
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it can scroll
@@ -29,13 +30,7 @@ export function Details({ process, trace, explorer }: { process: Process; trace:
         <dd>{process.pid}</dd>
         <dt>Parent</dt>
         <dd>
-          {process.inferred ? (
-            "not known"
-          ) : parent ? (
-            <ProcessLink process={parent} explorer={explorer} withPid />
-          ) : (
-            "the job’s shim (pid 1)"
-          )}
+          <Parent process={process} explorer={explorer} />
         </dd>
         <dt>Forked</dt>
         <dd title={new Date(process.start).toISOString()}>
@@ -76,6 +71,13 @@ export function Details({ process, trace, explorer }: { process: Process; trace:
   );
 }
 
+function Parent({ process, explorer }: { process: Process; explorer: Explorer }) {
+  if (process.inferred) return <>not known</>;
+  if (!process.parent) return <>the job’s shim (pid 1)</>;
+  return <ProcessLink process={process.parent} explorer={explorer} withPid />;
+}
+
+/** A process's name, which selects it when clicked. */
 export function ProcessLink({
   process,
   explorer,
@@ -99,10 +101,10 @@ function caveatOf(process: Process, { victim }: Trace): string | undefined {
   if (process.inferred)
     return "It is known only from its children. A process that never execs is reported when it exits.";
   if (process.outcome === "unknown") return "Its exit was not recorded.";
-  if (process.doubted) return "Events were lost since it was last seen, so it may have exited.";
-  return process.execs.length === 0
-    ? "No exec was recorded: it went on with its parent’s program, as a subshell does."
-    : undefined;
+  if (process.mayHaveExited) return "Events were lost since it was last seen, so it may have exited.";
+  if (process.execs.length === 0)
+    return "No exec was recorded: it went on with its parent’s program, as a subshell does.";
+  return undefined;
 }
 
 function Command({ exec: { args, argsHidden } }: { exec: Exec }) {

@@ -30,8 +30,8 @@ export function useExplorer(trace: Trace, version: number) {
   const select = (process: Process | undefined) => {
     if (!process) return;
     setChosen(process);
-    if (process.start > view.to || endOf(process, now) < view.from)
-      setView(pan(view, fractionOf(view, process.start) - 0.25));
+    const outOfView = process.start > view.to || endOf(process, now) < view.from;
+    if (outOfView) setView(pan(view, fractionOf(view, process.start) - 0.25));
     setRevealed((count) => count + 1);
   };
   /** Selects a process that a filter or a collapsed ancestor may be hiding. */
@@ -70,15 +70,13 @@ export function useExplorer(trace: Trace, version: number) {
     },
     toggle(process: Process) {
       const next = new Set(collapsed);
-      if (!next.delete(process)) next.add(process);
+      if (next.has(process)) next.delete(process);
+      else next.add(process);
       setCollapsed(next);
     },
     toggleAll() {
-      setCollapsed(
-        new Set(
-          collapsed.size > 0 ? [] : trace.processes.filter((process) => process.parent && process.children.length > 0),
-        ),
-      );
+      const branches = trace.processes.filter((process) => process.parent && process.children.length > 0);
+      setCollapsed(new Set(collapsed.size > 0 ? [] : branches));
     },
     zoomBy(factor: number) {
       const anchor = selected ? fractionOf(view, (selected.start + endOf(selected, now)) / 2) : -1;

@@ -21,28 +21,32 @@ export function useTrace(id: string, attempt: number): Feed & { error: unknown }
   const error = useTask(
     async (signal) => {
       let trace: Trace | undefined;
-      let place = { attempt, after: 0n };
-      let rested = 0;
-      const publish = () => signal.aborted || setFeed(({ version }) => ({ trace, version: version + 1 }));
+      let position = { attempt, after: 0n };
+      let yieldedAt = 0;
+      const publish = () => {
+        if (!signal.aborted) setFeed(({ version }) => ({ trace, version: version + 1 }));
+      };
       const onHeader = () => {
         trace ??= new Trace(attempt);
       };
       const take = async ({ attempt, event, status, previousAttempt }: Message) => {
-        if (event || attempt !== place.attempt) place = { attempt, after: event?.sequence ?? 0n };
+        if (event || attempt !== position.attempt) position = { attempt, after: event?.sequence ?? 0n };
         if (event && trace?.attempt !== attempt) trace = new Trace(attempt);
         if (event) trace?.add(event);
         const ending = previousAttempt ?? status;
         if (ending && trace && !trace.status) trace.finish(ending);
-        if (performance.now() - rested < busyMs) return;
+        if (performance.now() - yieldedAt < busyMs) return;
         await new Promise((resolve) => setTimeout(resolve));
-        rested = performance.now();
+        yieldedAt = performance.now();
       };
 
-      const timer = setInterval(() => document.hidden || publish(), refreshMs);
+      const timer = setInterval(() => {
+        if (!document.hidden) publish();
+      }, refreshMs);
       try {
         const laterAttempts = attempt === 0;
         await follow(
-          (signal) => jobs.streamJobTrace({ id, ...place, laterAttempts }, { signal, onHeader }),
+          (signal) => jobs.streamJobTrace({ id, ...position, laterAttempts }, { signal, onHeader }),
           take,
           signal,
         );

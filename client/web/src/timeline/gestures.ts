@@ -28,23 +28,22 @@ export function drag(down: PointerEvent, move: (event: PointerEvent) => void, do
     moved ||= Math.abs(event.clientX - down.clientX) > 4;
     if (moved) move(event);
   };
+  const onRelease = () => {
+    over.abort();
+    if (!moved) return;
+    // The release that ends a drag is no click.
+    addEventListener("click", (click) => click.stopPropagation(), { capture: true, signal: AbortSignal.timeout(0) });
+    done?.();
+  };
   addEventListener("pointermove", onMove, over);
-  for (const type of ["pointerup", "pointercancel"]) {
-    addEventListener(
-      type,
-      () => {
-        over.abort();
-        if (!moved) return;
-        // The release that ends a drag is no click.
-        addEventListener("click", (click) => click.stopPropagation(), {
-          capture: true,
-          signal: AbortSignal.timeout(0),
-        });
-        done?.();
-      },
-      over,
-    );
-  }
+  addEventListener("pointerup", onRelease, over);
+  addEventListener("pointercancel", onRelease, over);
+}
+
+/** How far a wheel has moved sideways. With Shift, its vertical movement counts as that. */
+function sidewaysDelta({ shiftKey, deltaX, deltaY }: WheelEvent): number {
+  if (shiftKey) return deltaX || deltaY;
+  return Math.abs(deltaX) > Math.abs(deltaY) ? deltaX : 0;
 }
 
 /** Ctrl and the wheel, or a pinch, zooms about the pointer. A sideways wheel pans. */
@@ -60,13 +59,11 @@ export function useWheel(
     const onWheel = (event: WheelEvent) => {
       const { view, setView } = latest.current;
       const track = axis.current as HTMLElement;
-      const sideways = event.shiftKey
-        ? event.deltaX || event.deltaY
-        : Math.abs(event.deltaX) > Math.abs(event.deltaY)
-          ? event.deltaX
-          : 0;
+      const sideways = sidewaysDelta(event);
       if (event.ctrlKey || event.metaKey) {
-        setView(zoom(view, Math.exp(clamp(-event.deltaY, -40, 40) / 100), clamp(across(track, event), 0, 1)));
+        const factor = Math.exp(clamp(-event.deltaY, -40, 40) / 100);
+        const anchor = clamp(across(track, event), 0, 1);
+        setView(zoom(view, factor, anchor));
       } else if (sideways) {
         setView(pan(view, sideways / track.clientWidth));
       } else {

@@ -21,6 +21,7 @@ interface Props {
   attempt: number;
 }
 
+/** The Timeline tab: an attempt's processes as a tree, with a bar for the life of each. */
 export function Timeline(props: Props) {
   if (props.job.status?.array)
     return <Members job={props.job} title="An array has no timeline of its own" tab="timeline" />;

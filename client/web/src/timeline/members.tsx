@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { jobs, persist } from "../api";
+import { jobs, withReconnect } from "../api";
 import { plural } from "../format";
 import type { Job } from "../gen/job/v1/job_pb";
 import { href } from "../route";
@@ -13,13 +13,11 @@ const pageSize = 6;
 export function Members({ job, title, tab }: { job: Job; title: string; tab: string }) {
   const [members, setMembers] = useState<Job[]>([]);
   const failed = (job.status?.array?.failed ?? 0) > 0;
-  useTask(
-    async (signal) =>
-      setMembers(
-        (await persist((signal) => jobs.listJobs({ array: job.id, failed, pageSize }, { signal }), signal)).jobs,
-      ),
-    [job.id, failed, job.status?.state],
-  );
+  const ask = async (signal: AbortSignal) => {
+    const page = await jobs.listJobs({ array: job.id, failed, pageSize }, { signal });
+    setMembers(page.jobs);
+  };
+  useTask((signal) => withReconnect(ask, signal), [job.id, failed, job.status?.state]);
   return (
     <Notice title={title}>
       <p>Each of its {plural(job.status?.array?.size ?? 0, "member")} has its own.</p>

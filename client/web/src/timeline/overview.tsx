@@ -90,7 +90,8 @@ export function Overview({ trace, version, memory, explorer: { whole, view, now,
 function aliveByColumn(trace: Trace, whole: Span, now: number): number[] {
   const starts = Float64Array.from(trace.processes, (process) => process.start).sort();
   const ends = Float64Array.from(trace.processes, (process) => endOf(process, now)).sort();
-  let [started, ended] = [0, 0];
+  let started = 0;
+  let ended = 0;
   const endUntil = (time: number) => {
     while ((ends[ended] ?? Number.POSITIVE_INFINITY) < time) ended++;
   };
@@ -99,7 +100,8 @@ function aliveByColumn(trace: Trace, whole: Span, now: number): number[] {
     endUntil(from);
     let most = started - ended;
     while ((starts[started] ?? Number.POSITIVE_INFINITY) < from + lengthOf(whole) / columns) {
-      endUntil(starts[started++] as number);
+      endUntil(starts[started] as number);
+      started++;
       most = Math.max(most, started - ended);
     }
     return most;

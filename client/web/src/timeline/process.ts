@@ -30,7 +30,8 @@ export interface Process {
   /** It is known only from its children, so its start and its parent are estimates. */
   inferred: boolean;
   /** Events were lost since its last one, and its exit may be among them. */
-  doubted: boolean;
+  mayHaveExited: boolean;
+  /** It is in the tree: among the roots, or its parent's children. */
   placed: boolean;
 }
 
@@ -50,7 +51,7 @@ export function newProcess(id: number, pid: number, start: number): Process {
     exitCode: undefined,
     signal: 0,
     inferred: true,
-    doubted: false,
+    mayHaveExited: false,
     placed: false,
   };
 }
@@ -78,7 +79,7 @@ export function endingOf(process: Process): string {
     case "oom":
       return "OOM-killed";
     case "running":
-      return process.doubted ? "running?" : "running";
+      return process.mayHaveExited ? "running?" : "running";
     case "unknown":
       return "unknown";
   }

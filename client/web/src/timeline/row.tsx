@@ -75,20 +75,24 @@ export function Ending({ process }: { process: Process }) {
 function guidesOf(row: Row): string[] {
   const guides: string[] = [];
   for (let at = row; at.parent && guides.length < deepestIndent; at = at.parent) {
-    const more = at.position < at.siblings;
-    guides.unshift(at === row ? (more ? "tl-through tl-branch" : "tl-branch") : more ? "tl-through" : "");
+    const classes: string[] = [];
+    if (at.position < at.siblings) classes.push("tl-through");
+    if (at === row) classes.push("tl-branch");
+    guides.unshift(classes.join(" "));
   }
   return guides;
 }
 
-/** Browsers misplace very wide boxes, so what lies outside the view is cut off. */
+/** The style of a box from one time to another. Browsers misplace very wide boxes, so what lies outside the view is cut off. */
 export function boxOf(view: Span, from: number, to: number) {
-  const [left, right] = [clamp(fractionOf(view, from), -0.006, 1.006), clamp(fractionOf(view, to), -0.006, 1.006)];
+  const overhang = 0.006;
+  const left = clamp(fractionOf(view, from), -overhang, 1 + overhang);
+  const right = clamp(fractionOf(view, to), -overhang, 1 + overhang);
   return { left: percent(left), width: percent(right - left) };
 }
 
-const mostSegments = 50;
-const leastLabelled = 0.1;
+const maxSegments = 50;
+const minLabelled = 0.1;
 
 function labelOf({ path, args }: Exec): string {
   return printable([path.split("/").at(-1), ...args.slice(1)].join(" "));
@@ -101,7 +105,7 @@ function Bar({ process, view, now }: { process: Process; view: Span; now: number
   const segments = process.execs
     .map((exec, i) => ({ exec, to: process.execs[i + 1]?.time ?? end }))
     .filter(({ exec, to }) => to >= view.from && exec.time <= view.to)
-    .slice(-mostSegments);
+    .slice(-maxSegments);
   return (
     <>
       <i class="tl-life" style={boxOf(view, process.start, end)} />
@@ -111,7 +115,7 @@ function Bar({ process, view, now }: { process: Process; view: Span; now: number
           class={exec === process.execs[0] ? "tl-exec" : "tl-exec tl-again"}
           style={boxOf(view, exec.time, to)}
         >
-          {fractionOf(view, to) - fractionOf(view, exec.time) > leastLabelled && labelOf(exec)}
+          {fractionOf(view, to) - fractionOf(view, exec.time) > minLabelled && labelOf(exec)}
         </i>
       ))}
       {process.outcome !== "ok" && end <= view.to && (

@@ -43,7 +43,10 @@ export function matching(processes: Process[], { text, failedOnly }: Filter): Se
 
 function withAncestors(processes: Set<Process>): Set<Process> {
   const all = new Set(processes);
-  for (const { parent } of all) if (parent) all.add(parent);
+  // The loop also reaches the processes that it adds.
+  for (const { parent } of all) {
+    if (parent) all.add(parent);
+  }
   return all;
 }
 
@@ -80,7 +83,10 @@ export function flatten(roots: Process[], collapsed: ReadonlySet<Process>, match
 
 export function descendantsOf(process: Process): Process[] {
   const all = [...process.children];
-  for (const { children } of all) for (const child of children) all.push(child);
+  // The loop also reaches the processes that it appends.
+  for (const { children } of all) {
+    for (const child of children) all.push(child);
+  }
   return all;
 }
 
@@ -98,7 +104,7 @@ export function summarize(processes: Process[], now: number): Summary {
     if (hasFailed(process)) summary.failed++;
     if (process.outcome === "running") summary.running++;
     const length = endOf(process, now) - process.start;
-    if (process.children.length === 0 && !process.doubted && length > most) {
+    if (process.children.length === 0 && !process.mayHaveExited && length > most) {
       most = length;
       summary.longest = process;
     }

@@ -1,9 +1,9 @@
 import { millis } from "../format";
 import { type JobStatus, TraceEvent_Kind as Kind, type TraceEvent } from "../gen/job/v1/job_pb";
-import { newProcess, type Process } from "./process";
+import { newProcess, type Outcome, type Process } from "./process";
 
 const shim = 1;
-const mostProcesses = 50_000;
+const maxProcesses = 50_000;
 /** The events of one process may disagree on its fork time by this many milliseconds. */
 const forkSlack = 1;
 
@@ -13,12 +13,24 @@ export interface Gap {
   to: number;
 }
 
+function outcomeOf(exit: TraceEvent): Outcome {
+  if (exit.signal) return "signal";
+  return exit.exitCode ? "failed" : "ok";
+}
+
+function isSelfOrAncestor(process: Process, of: Process | undefined): boolean {
+  for (let above = of; above; above = above.parent) {
+    if (above === process) return true;
+  }
+  return false;
+}
+
 /** The tree of one attempt's processes, built from its events. Times are in milliseconds. */
 export class Trace {
   roots: Process[] = [];
   processes: Process[] = [];
   readonly downtimes: Gap[] = [];
-  /** The first that the kernel chose. On cgroup v2 it then marks the rest of the job too. */
+  /** The first process that the kernel chose to OOM-kill. On cgroup v2 it then marks the rest of the job too. */
   victim: Process | undefined;
   /** How the attempt ended, once all of its events are in. */
   status: JobStatus | undefined;
@@ -30,19 +42,19 @@ export class Trace {
   private readonly byPid = new Map<number, Process>();
   private main: Process | undefined;
   private made = 0;
-  private capacity = mostProcesses;
+  private capacity = maxProcesses;
 
   constructor(readonly attempt: number) {}
 
   add(event: TraceEvent): void {
     if (event.kind === Kind.DROPPED) {
       this.dropped += Number(event.dropped);
-      this.doubtRunning();
+      this.markUncertain();
     } else if (event.kind === Kind.INTERRUPTED) {
       const to = millis(event.time);
       this.downtimes.push({ from: this.latest || to, to });
       this.latest = Math.max(this.latest, to);
-      this.doubtRunning();
+      this.markUncertain();
     } else if (event.pid > shim) {
       this.record(event);
     }
@@ -50,9 +62,11 @@ export class Trace {
 
   finish(status: JobStatus): void {
     this.status = status;
-    for (const process of this.processes) if (process.outcome === "running") process.outcome = "unknown";
-    if (this.processes.some((process) => process.end === undefined))
-      this.latest = Math.max(this.latest, millis(status.endedAt));
+    for (const process of this.processes) {
+      if (process.outcome === "running") process.outcome = "unknown";
+    }
+    const missedAnExit = this.processes.some((process) => process.end === undefined);
+    if (missedAnExit) this.latest = Math.max(this.latest, millis(status.endedAt));
   }
 
   private record(event: TraceEvent): void {
@@ -67,7 +81,7 @@ export class Trace {
     }
     if (event.sequence === 1n && event.parentPid === shim) this.main = process;
     process.command = event.command;
-    process.doubted = false;
+    process.mayHaveExited = false;
     process.seen = time;
     this.start = Math.min(this.start, forked);
     this.latest = Math.max(this.latest, time);
@@ -82,7 +96,7 @@ export class Trace {
       process.end = time;
       process.exitCode = event.exitCode;
       process.signal = event.signal;
-      if (process !== this.victim) process.outcome = event.signal ? "signal" : event.exitCode ? "failed" : "ok";
+      if (process !== this.victim) process.outcome = outcomeOf(event);
     }
     if (this.processes.length > this.capacity) this.forgetOldest();
   }
@@ -92,7 +106,7 @@ export class Trace {
     if (!known) return undefined;
     // The kernel can mark a process that is already exiting.
     if (known.end !== undefined) return event.kind === Kind.OOM_KILL && forked < known.end ? known : undefined;
-    if (!known.doubted || forked <= known.seen + forkSlack) return known;
+    if (!known.mayHaveExited || forked <= known.seen + forkSlack) return known;
     known.outcome = "unknown"; // its exit was missed, and its id has been used again
     return undefined;
   }
@@ -112,16 +126,16 @@ export class Trace {
   }
 
   private make(pid: number, start: number): Process {
-    const process = newProcess(++this.made, pid, start);
+    this.made++;
+    const process = newProcess(this.made, pid, start);
     this.byPid.set(pid, process);
     this.processes.push(process);
     return process;
   }
 
   private attach(process: Process, wanted: Process | undefined): void {
-    let parent = wanted;
-    for (let above = parent; above && process.children.length > 0; above = above.parent)
-      if (above === process) parent = undefined;
+    const wouldLoop = process.children.length > 0 && isSelfOrAncestor(process, wanted);
+    const parent = wouldLoop ? undefined : wanted;
     if (process.placed) {
       const old = process.parent?.children ?? this.roots;
       old.splice(old.lastIndexOf(process), 1);
@@ -132,22 +146,26 @@ export class Trace {
     process.placed = true;
   }
 
-  private doubtRunning(): void {
-    for (const process of this.byPid.values())
-      if (process.end === undefined && process !== this.main) process.doubted = true;
+  /** After events were lost, any running process but the main one may have exited unseen. */
+  private markUncertain(): void {
+    for (const process of this.byPid.values()) {
+      if (process.end === undefined && process !== this.main) process.mayHaveExited = true;
+    }
   }
 
   /** Bounds the memory of a page that follows a job for days. */
   private forgetOldest(): void {
     const spent = (process: Process) =>
       process.end !== undefined && process.children.length === 0 && process !== this.victim;
-    const gone = new Set(this.processes.filter(spent).slice(0, mostProcesses / 5));
+    const gone = new Set(this.processes.filter(spent).slice(0, maxProcesses / 5));
     const kept = (process: Process) => !gone.has(process);
     this.roots = this.roots.filter(kept);
     this.processes = this.processes.filter(kept);
     for (const process of this.processes) process.children = process.children.filter(kept);
-    for (const process of gone) if (this.byPid.get(process.pid) === process) this.byPid.delete(process.pid);
+    for (const process of gone) {
+      if (this.byPid.get(process.pid) === process) this.byPid.delete(process.pid);
+    }
     this.forgotten += gone.size;
-    this.capacity = Math.max(mostProcesses, this.processes.length + mostProcesses / 10);
+    this.capacity = Math.max(maxProcesses, this.processes.length + maxProcesses / 10);
   }
 }

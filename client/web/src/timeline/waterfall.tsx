@@ -5,7 +5,7 @@ import { drag, useSize, useWheel } from "./gestures";
 import { press } from "./keys";
 import { boxOf, ProcessRow, rowHeight, rowId } from "./row";
 import type { Row } from "./rows";
-import { fractionOf, pan, percent, ticksOf } from "./scale";
+import { clamp, fractionOf, pan, percent, ticksOf } from "./scale";
 import type { Trace } from "./trace";
 
 const spareRows = 8;
@@ -19,11 +19,9 @@ interface Props {
 /** The rows under their axis. Only those in sight exist. */
 export function Waterfall({ trace, explorer, overview }: Props) {
   const { rows, view, now, selectedIndex, selected } = explorer;
-  const [scroller, head, axis] = [
-    useRef<HTMLDivElement>(null),
-    useRef<HTMLDivElement>(null),
-    useRef<HTMLDivElement>(null),
-  ];
+  const scroller = useRef<HTMLDivElement>(null);
+  const head = useRef<HTMLDivElement>(null);
+  const axis = useRef<HTMLDivElement>(null);
   const [scrolled, setScrolled] = useState(0);
   const { height } = useSize(scroller);
   const { width } = useSize(axis);
@@ -34,9 +32,10 @@ export function Waterfall({ trace, explorer, overview }: Props) {
     const box = scroller.current;
     if (!box || selectedIndex < 0 || explorer.revealed === 0) return;
     const top = selectedIndex * rowHeight;
-    const [least, most] = [top + rowHeight - room(), top];
-    if (box.scrollTop < least - rowHeight || box.scrollTop > most + rowHeight) box.scrollTop = top - room() / 2;
-    else box.scrollTop = Math.min(most, Math.max(least, box.scrollTop));
+    // The selected row is in sight at any scroll from `least` to `top`. One that is further off is centred.
+    const least = top + rowHeight - room();
+    const farOff = box.scrollTop < least - rowHeight || box.scrollTop > top + rowHeight;
+    box.scrollTop = farOff ? top - room() / 2 : clamp(box.scrollTop, least, top);
     setScrolled(box.scrollTop);
   }, [explorer.revealed, height]);
 
@@ -51,11 +50,10 @@ export function Waterfall({ trace, explorer, overview }: Props) {
     setScrolled(scrollTop);
   };
 
-  const first = Math.max(
-    0,
-    Math.min(Math.floor(scrolled / rowHeight), rows.length - Math.ceil(height / rowHeight)) - spareRows,
-  );
-  const last = Math.min(rows.length, first + Math.ceil(height / rowHeight) + 2 * spareRows);
+  const rowsInSight = Math.ceil(height / rowHeight);
+  const topRow = Math.min(Math.floor(scrolled / rowHeight), rows.length - rowsInSight);
+  const first = Math.max(0, topRow - spareRows);
+  const last = Math.min(rows.length, first + rowsInSight + 2 * spareRows);
   const indexes = Array.from({ length: last - first }, (_, i) => first + i);
   // aria-activedescendant must name an element that exists.
   if (selectedIndex >= 0 && !indexes.includes(selectedIndex)) indexes.push(selectedIndex);
@@ -73,8 +71,9 @@ export function Waterfall({ trace, explorer, overview }: Props) {
     if (row && !onToggle(event)) explorer.zoomTo(row.process);
   };
   const onKeyDown = (event: KeyboardEvent) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !press(event, explorer, Math.floor(room() / rowHeight) - 1))
-      return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const handled = press(event, explorer, Math.floor(room() / rowHeight) - 1);
+    if (!handled) return;
     event.preventDefault();
     event.stopPropagation();
   };
@@ -147,12 +146,13 @@ export function Waterfall({ trace, explorer, overview }: Props) {
   );
 }
 
-const mostGenerations = 32;
+const maxGenerations = 32;
 
 /** Joins the selected process to its ancestors, each at the moment of its fork. */
 function Lineage({ explorer: { rows, selectedIndex, view } }: { explorer: Explorer }) {
   const lines = [];
-  for (let index = selectedIndex, row = rows[index]; row?.parent && lines.length < mostGenerations; row = row.parent) {
+  let index = selectedIndex;
+  for (let row = rows[index]; row?.parent && lines.length < maxGenerations; row = row.parent) {
     const above = rows.lastIndexOf(row.parent, index);
     const fraction = fractionOf(view, row.process.start);
     const style = {

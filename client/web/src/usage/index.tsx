@@ -15,8 +15,9 @@ interface Props {
   attempt: number;
 }
 
-const leastSamples = 3;
+const minSamples = 3;
 
+/** The Usage tab: an attempt's CPU, memory, disk and network, as totals and as charts. */
 export function Usage(props: Props) {
   if (props.job.status?.array) return <Members job={props.job} title="An array has no usage of its own" tab="usage" />;
   return <AttemptUsage {...props} />;
@@ -31,11 +32,14 @@ function AttemptUsage({ job, attempt }: Props) {
   const status = attemptStatus(job, usage.attempt);
   const running = status !== undefined && !status.endedAt && !isFinal(status);
   if (samples.length === 0 && !(status?.startedAt && status.usage)) {
-    return running ? (
-      <Notice title="It has not run yet">
-        <p>Its usage will appear here once it starts.</p>
-      </Notice>
-    ) : (
+    if (running) {
+      return (
+        <Notice title="It has not run yet">
+          <p>Its usage will appear here once it starts.</p>
+        </Notice>
+      );
+    }
+    return (
       <Notice title="No usage">
         <p>{status?.startedAt ? "None was recorded on this server." : "It never ran."}</p>
       </Notice>
@@ -43,7 +47,7 @@ function AttemptUsage({ job, attempt }: Props) {
   }
 
   const times = samples.map((sample) => millis(sample.time) - millis(samples[0]?.time));
-  const charted = samples.length >= leastSamples;
+  const charted = samples.length >= minSamples;
   const metrics = metricsOf({
     samples: charted || running || !status?.usage ? samples : [],
     limits: job.request?.limits,

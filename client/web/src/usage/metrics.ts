@@ -8,6 +8,7 @@ export interface Line {
   values: (number | null)[];
 }
 
+/** One chart, with the figures above it. */
 export interface Metric {
   title: string;
   lines: Line[];
@@ -16,6 +17,7 @@ export interface Metric {
   limitText: string;
   /** The least that the axis reaches, so that noise does not fill the chart. */
   floor: number;
+  /** Whether the axis has its ticks at powers of two. */
   binary: boolean;
   format(value: number): string;
   figures: [label: string, text: string][];
@@ -35,7 +37,7 @@ export function metricsOf(input: Input): Metric[] {
 }
 
 /** Limits are enforced in periods of 100 ms, so a rate over much less than this swings around them. */
-const leastIntervalMs = 450;
+const minIntervalMs = 450;
 
 /** How fast a counter grew, per second. */
 function rates(
@@ -45,13 +47,17 @@ function rates(
   const times = samples.map((sample) => millis(sample.time));
   const counts = samples.map(counter);
   return samples.map((_, i) => {
-    let [from, to] = [i, i];
+    // Widen the interval around this sample, first backwards, until it is long enough.
+    let from = i;
+    let to = i;
     const interval = () => (times[to] ?? 0) - (times[from] ?? 0);
-    while (from > 0 && interval() < leastIntervalMs) from--;
-    while (to < samples.length - 1 && interval() < leastIntervalMs) to++;
-    const [was, is] = [counts[from], counts[to]];
-    if (was === undefined || is === undefined || interval() <= 0) return null;
-    return (1000 * Math.max(0, Number(is) - Number(was))) / interval();
+    while (from > 0 && interval() < minIntervalMs) from--;
+    while (to < samples.length - 1 && interval() < minIntervalMs) to++;
+    const before = counts[from];
+    const after = counts[to];
+    if (before === undefined || after === undefined || interval() <= 0) return null;
+    const growth = Math.max(0, Number(after) - Number(before));
+    return (1000 * growth) / interval();
   });
 }
 

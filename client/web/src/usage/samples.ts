@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { jobs, persist, poll } from "../api";
+import { jobs, poll, withReconnect } from "../api";
 import type { GetJobUsageResponse, Job } from "../gen/job/v1/job_pb";
 import { attemptStatus } from "../status";
 import { useTask } from "../task";
@@ -12,7 +12,7 @@ export function useSamples(job: Job, attempt: number): { usage: GetJobUsageRespo
   const error = useTask(
     (signal) => {
       const ask = async (signal: AbortSignal) => setUsage(await jobs.getJobUsage({ id: job.id, attempt }, { signal }));
-      return running ? poll(ask, 1000, signal) : persist(ask, signal);
+      return running ? poll(ask, 1000, signal) : withReconnect(ask, signal);
     },
     [job.id, attempt, running, status?.attempt, status?.state],
   );

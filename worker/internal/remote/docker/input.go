@@ -57,7 +57,8 @@ func (h *handle) feed(ctx context.Context) error {
 	if <-closed != nil {
 		return errInput
 	}
-	if running, err := h.running(ctx); err != nil || !running || whole.Load() {
+	running, err = h.running(ctx)
+	if err != nil || !running || whole.Load() {
 		return err
 	}
 	return errInput

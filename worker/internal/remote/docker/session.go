@@ -127,5 +127,5 @@ func (s *session) Intact(ctx context.Context) bool {
 func (s *session) Close() {
 	s.container.remove()
 	s.stopKeepAlive()
-	s.container.link.close()
+	s.container.close()
 }

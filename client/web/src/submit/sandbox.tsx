@@ -4,7 +4,7 @@ import { isAdmin, lacks, session } from "../session";
 import { Choice, Form, Lines, Text, usualFirst } from "./fields";
 
 /** Offers what this pool, host and user can have. What is filled in stays in sight, since it would be sent. */
-export function Surroundings({ pool }: { pool: Pool | undefined }) {
+export function SandboxOptions({ pool }: { pool: Pool | undefined }) {
   const { draft } = useContext(Form);
   const { user, info } = session.value ?? {};
   const { mounts = [], devices = [], maxGpus } = user?.policy ?? {};
