@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"os"
+	"os/exec"
 	"path"
 	"reflect"
 	"slices"
@@ -24,6 +25,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
+	"github.com/jobd/jobd/e2e/testenv"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/remote"
 )
@@ -121,6 +123,9 @@ func TestDockerTakesNoBusyEngineForARestartedOne(t *testing.T) {
 }
 
 func TestDockerBoundsAProbe(t *testing.T) {
+	worker.HostOnly(t)
+	_, err := exec.LookPath("jobd-remote")
+	testenv.Need(t, err == nil, "jobd-remote")
 	engine := serveEngine(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Api-Version", "1.44")
 		fmt.Fprintf(w, `{"OSType": "linux", "Name": "%s"}`, strings.Repeat("x", 2<<20))
