@@ -115,14 +115,14 @@ func (a *Archive) Put(ctx context.Context, key string, fill func(io.Writer) erro
 	stored := make(chan error, 1)
 	go func() {
 		stored <- a.bucket.put(ctx, key, reader)
-		_ = reader.CloseWithError(errPutAborted)
+		reader.CloseWithError(errPutAborted)
 	}()
 	fillErr := fill(writer)
 	storageEndedFirst := len(stored) > 0
 	if fillErr != nil && !storageEndedFirst {
 		// Not fillErr itself: if that were io.EOF, the storage would keep a truncated object.
-		_ = writer.CloseWithError(errPutAborted)
-		<-stored
+		writer.CloseWithError(errPutAborted)
+		<-stored //nolint:errcheck // it is that abort
 		return fillErr
 	}
 	_ = writer.Close()
