@@ -120,7 +120,7 @@ func (o OutputOptions) start(log ringlog.Log, written ringlog.Extent) (int64, er
 		count = o.TailLines
 	}
 	switch {
-	case o.Offset < 0 || count != nil && *count < 0:
+	case o.Offset < 0 || (count != nil && *count < 0):
 		return 0, errors.New("an offset or a tail cannot be negative")
 	case count == nil:
 		return o.Offset, nil

@@ -51,7 +51,7 @@ func (s *Spec) validate() error {
 		return fmt.Errorf("the directory %.100q is not an absolute path", s.Dir)
 	case s.Timeout < 0 || s.HoldOutput < 0:
 		return errors.New("a time is negative")
-	case min(s.Network, s.Tmp) < 0 || s.Network > Bridged || s.Tmp > Shared:
+	case s.Network < 0 || s.Network > Bridged, s.Tmp < 0 || s.Tmp > Shared:
 		return errors.New("the network or /tmp is neither private nor shared")
 	}
 	variables, err := s.validVariables()
@@ -120,7 +120,7 @@ func validateStrings(texts []string) error {
 
 // Check says which limit is out of range.
 func (l Limits) Check() error {
-	for _, limit := range []struct {
+	ranges := []struct {
 		name, bounds     string
 		value, low, high float64
 	}{
@@ -129,10 +129,12 @@ func (l Limits) Check() error {
 		{"I/O", "at least 4 KiB (4096 bytes) a second", float64(l.IOBytesPerSecond), 4 << 10, 1 << 62},
 		{"pids", "1 to 4,194,304", float64(l.Pids), 1, cgroup.MaxPids},
 		{"output", "at least 1 KiB (1024 bytes)", float64(l.OutputBytes), 1 << 10, 1 << 62},
-	} {
+	}
+	for _, limit := range ranges {
 		inRange := limit.value >= limit.low && limit.value <= limit.high
 		if !inRange && limit.value != 0 {
-			return fmt.Errorf("the %s limit is %s, but must be %s, or 0 for none", limit.name, strconv.FormatFloat(limit.value, 'f', -1, 64), limit.bounds)
+			value := strconv.FormatFloat(limit.value, 'f', -1, 64)
+			return fmt.Errorf("the %s limit is %s, but must be %s, or 0 for none", limit.name, value, limit.bounds)
 		}
 	}
 	return nil

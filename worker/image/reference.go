@@ -57,7 +57,7 @@ func parse(text string) (Reference, error) {
 	scheme, rest, ok := strings.Cut(text, ":")
 	if ok && (scheme == layoutScheme || scheme == archiveScheme) {
 		path, tag, tagged := strings.Cut(rest, ":")
-		if !filepath.IsAbs(path) || tagged && tag == "" {
+		if !filepath.IsAbs(path) || (tagged && tag == "") {
 			return Reference{}, invalid("%.100q is not %s:PATH[:TAG] with an absolute path", text, scheme)
 		}
 		return Reference{scheme: scheme, path: filepath.Clean(path), tag: tag}, nil

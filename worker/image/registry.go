@@ -170,7 +170,7 @@ func (r *repository) explain(ctx context.Context, err error) error {
 		return unreachable("there is no route to the registry")
 	case errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, os.ErrDeadlineExceeded):
 		return unreachable("the registry does not answer")
-	case errors.Is(err, errPlain) || errors.Is(err, http.ErrSchemeMismatch) && !r.plain:
+	case errors.Is(err, errPlain) || (errors.Is(err, http.ErrSchemeMismatch) && !r.plain):
 		return errPlain
 	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {

@@ -39,7 +39,7 @@ func newTransport() *http.Transport {
 func loopback(host string) bool {
 	host = (&url.URL{Host: host}).Hostname()
 	address, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && address.IsLoopback()
+	return host == "localhost" || (err == nil && address.IsLoopback())
 }
 
 // guard sees every request of a pull, redirects and those for tokens included. Without it a registry

@@ -81,8 +81,8 @@ func describeOutcome(out sheet, job *jobv1.Job) {
 	out.add("Waiting", status.GetWaiting())
 	out.add("Outcome", status.GetMessage())
 	if status.GetArray() != nil { // a plain job's message already names what was killed
-		out.add("Killed at work", killedNames(status, true))
-		out.add("Killed idle", killedNames(status, false))
+		out.add("Killed at work", killedAtWork(status))
+		out.add("Killed idle", killedIdle(status))
 	}
 	out.add("Hint", status.GetHints()...)
 }

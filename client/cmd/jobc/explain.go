@@ -73,14 +73,17 @@ func explainKilled(id string, status *jobv1.JobStatus) {
 	if needsExplaining(status) && status.GetArray() == nil { // the message that explainEnd prints has them
 		return
 	}
-	if working := killedNames(status, true); working != "" {
+	if working := killedAtWork(status); working != "" {
 		notice("job %s: still at work a minute after the main process had exited, and killed, so output may be incomplete: %s; "+
 			"a script waits for what it has started with wait", shortID(id), working)
 	}
-	if idle := killedNames(status, false); idle != "" {
+	if idle := killedIdle(status); idle != "" {
 		notice("job %s: left idle when the main process exited, and killed: %s", shortID(id), idle)
 	}
 }
+
+func killedAtWork(status *jobv1.JobStatus) string { return killedNames(status, true) }
+func killedIdle(status *jobv1.JobStatus) string   { return killedNames(status, false) }
 
 // killedNames lists, once each, the commands that were killed at work, or those that were idle.
 func killedNames(status *jobv1.JobStatus, working bool) string {

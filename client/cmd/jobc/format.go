@@ -100,7 +100,7 @@ func statusLine(status *jobv1.JobStatus) string {
 		return line + " (" + reasonWord(reason) + ")"
 	case status.GetUnreachable():
 		return line + " (unreachable)"
-	case killedNames(status, true) != "":
+	case killedAtWork(status) != "":
 		return line + " (helpers killed)"
 	default:
 		return line

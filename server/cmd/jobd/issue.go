@@ -98,7 +98,7 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 	defer db.Close()
 	users := policy.NewUsers(settings, db)
 	role := c.Role.Value
-	user, err := users.Find(c.Name, true)
+	user, err := users.Find(c.Name)
 	switch {
 	case role == 0 && errors.Is(err, policy.ErrDenied):
 		fmt.Fprintf(os.Stderr, "Note: %v, until an admin gives it a role (--role here, or jobc user set).\n", err)

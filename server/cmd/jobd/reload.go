@@ -70,7 +70,7 @@ func (w *watchedFiles) changed() bool {
 
 func isBlank(path string) bool {
 	text, err := os.ReadFile(path)
-	return errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0
+	return errors.Is(err, fs.ErrNotExist) || (err == nil && len(bytes.TrimSpace(text)) == 0)
 }
 
 // reloader keeps a server's config and certificates as their files have them.

@@ -129,12 +129,12 @@ func (c *Checker) checkCapacity(p *policy.Policy, owner policy.User, spec *job.S
 	if site != pool.OnNode {
 		spec.Reserve = job.Resources{}
 	}
-	prospect, err := c.Pools.Prospect(*spec, queue.OwnerLimits(owner))
+	fit, err := c.Pools.CheckFit(*spec, queue.OwnerLimits(owner))
 	if err != nil {
 		return err
 	}
-	if prospect.Refusal != "" {
-		return fmt.Errorf("%w: %s", ErrNeverFits, prospect.Refusal)
+	if fit.Refusal != "" {
+		return fmt.Errorf("%w: %s", ErrNeverFits, fit.Refusal)
 	}
 
 	array := spec.Request.GetArray()
@@ -144,7 +144,7 @@ func (c *Checker) checkCapacity(p *policy.Policy, owner policy.User, spec *job.S
 	switch site {
 	case pool.OnNode:
 		// A cluster that has no worker yet has no capacity, so this node's own CPUs stand in.
-		cpus := cmp.Or(prospect.Capacity.CPUs(), p.Config.Capacity().CPUs)
+		cpus := cmp.Or(fit.Capacity.CPUs(), p.Config.Capacity().CPUs)
 		array.Parallel = int32(max(1, math.Ceil(cpus)))
 	case pool.OnRemoteMachine:
 		array.Parallel = int32(*settings.Slots)

@@ -25,12 +25,12 @@ func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) err
 	named := map[string]queue.Job{}
 	for _, ids := range [][]string{request.GetAfter(), request.GetAfterAny(), request.GetInputFrom()} {
 		for i, id := range ids {
-			prior, err := find(id)
+			dependency, err := find(id)
 			if err != nil {
 				return err
 			}
-			ids[i] = prior.ID
-			named[prior.ID] = prior
+			ids[i] = dependency.ID
+			named[dependency.ID] = dependency
 		}
 	}
 
@@ -120,7 +120,7 @@ func (d *dependencies) addRestoredInput(id string) error {
 
 // hasFailed reports whether a job can no longer succeed. An array cannot once a member has failed.
 func hasFailed(j queue.Job) bool {
-	return j.Ended() && !j.Status.GetSucceeded() || j.Status.GetArray().GetFailed() > 0
+	return (j.Ended() && !j.Status.GetSucceeded()) || j.Status.GetArray().GetFailed() > 0
 }
 
 // checkSuppliers refuses a job that needs every part to succeed, where some part never can.

@@ -161,7 +161,7 @@ func (f retryFollower) followAll(ids []string, mustSucceed bool) ([]string, erro
 
 // follow returns the ids that the retry waits for in place of one.
 func (f retryFollower) follow(id string, mustSucceed bool) ([]string, error) {
-	prior, err := f.find(id)
+	dependency, err := f.find(id)
 	removed := errors.Is(err, queue.ErrNotFound)
 	neverRan := f.old.Status.GetStartedAt() == nil && f.old.Attempt() == 1
 	switch {
@@ -171,13 +171,13 @@ func (f retryFollower) follow(id string, mustSucceed bool) ([]string, error) {
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case !hasFailed(prior):
+	case !hasFailed(dependency):
 		return []string{id}, nil
 	case slices.Contains(f.request.GetInputFrom(), id):
 		return []string{id}, nil // it names a directory in $JOB_INPUTS, so [dependencies.addInput] follows it
 	}
 
-	suppliers, err := f.retries.Latest(prior)
+	suppliers, err := f.retries.Latest(dependency)
 	if err == nil && mustSucceed {
 		err = checkSuppliers(suppliers)
 	}

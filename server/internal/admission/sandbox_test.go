@@ -116,7 +116,7 @@ func TestWhoMayHaveWhat(t *testing.T) {
 		{"bob", `gpus: 1`, "ok"},
 		{"bob", `gpus: 2`, "denied: the most GPUs that you may ask for is 1"},
 	} {
-		user, request := must(p.Find(c.user, true)), queuetest.Request(t, c.request)
+		user, request := must(p.Find(c.user)), queuetest.Request(t, c.request)
 		_, err := applyDefaults(p, user, request)
 		if err == nil {
 			_, err = p.CheckSandbox(user, job.Spec{Request: request})
@@ -134,7 +134,7 @@ func TestARestoreStaysInItsRuntime(t *testing.T) {
 		`pool: "plain" runtime: "runc" image: "alpine"`: "denied: the pool plain does not allow",
 	} {
 		request := queuetest.Request(t, text+" network: NETWORK_NONE")
-		if _, err := p.CheckSandbox(must(p.Find("ann", true)), job.Spec{Request: request, RestoredFrom: "saved"}); !strings.HasPrefix(sandboxVerdict(request, err), want) {
+		if _, err := p.CheckSandbox(must(p.Find("ann")), job.Spec{Request: request, RestoredFrom: "saved"}); !strings.HasPrefix(sandboxVerdict(request, err), want) {
 			t.Errorf("%s: got %v, want %s", text, err, want)
 		}
 	}
@@ -143,7 +143,7 @@ func TestARestoreStaysInItsRuntime(t *testing.T) {
 func TestANetworkIsCheckedAgainAtTheLaunch(t *testing.T) {
 	p := newPolicy(t)
 	for _, text := range []string{"network: NETWORK_HOST", "network: NETWORK_BRIDGE"} {
-		if _, err := p.CheckSandbox(must(p.Find("ann", true)), job.Spec{Request: queuetest.Request(t, text+` pool: "plain"`)}); !errors.Is(err, policy.ErrDenied) {
+		if _, err := p.CheckSandbox(must(p.Find("ann")), job.Spec{Request: queuetest.Request(t, text+` pool: "plain"`)}); !errors.Is(err, policy.ErrDenied) {
 			t.Errorf("%s: got %v", text, err)
 		}
 	}
@@ -151,7 +151,7 @@ func TestANetworkIsCheckedAgainAtTheLaunch(t *testing.T) {
 
 func TestMountsAreKeptWithinTheirGrants(t *testing.T) {
 	spec := worker.Spec{Mounts: []worker.Mount{{Source: "/srv/data/own/deep/a"}, {Source: "/srv/data/own/a", ReadOnly: true}}}
-	must(newPolicy(t).Find("bob", true)).Confine(&spec)
+	must(newPolicy(t).Find("bob")).Confine(&spec)
 	if spec.Mounts[0].Within != "/srv/data/own" || spec.Mounts[1].Within != "/srv/data" {
 		t.Errorf("got %+v", spec.Mounts)
 	}
@@ -169,7 +169,7 @@ func TestACommandInAJobIsHeldToTheAllowList(t *testing.T) {
 		{"tied", `rootfs: "/usr"`, nil, policy.ErrDenied},
 		{"dan", `image: "python:3.13"`, nil, nil},
 	} {
-		if allow, err := p.AllowInside(must(p.Find(c.user, true)), queuetest.Request(t, c.request)); !slices.Equal(allow, c.allow) || !errors.Is(err, c.err) {
+		if allow, err := p.AllowInside(must(p.Find(c.user)), queuetest.Request(t, c.request)); !slices.Equal(allow, c.allow) || !errors.Is(err, c.err) {
 			t.Errorf("%s, %s: got %q, %v", c.user, c.request, allow, err)
 		}
 	}

@@ -90,7 +90,7 @@ func (a *authenticator) identify(c *caller, r *http.Request) (err error) {
 		c.peer.Name = relayed.Name
 		c.peer.Own = relayed.Own
 	}
-	c.User, err = a.policy().Find(c.peer.Name, c.peer.Own)
+	c.User, err = a.policy().FindCaller(c.peer.Name, c.peer.Own)
 	return err
 }
 

@@ -202,7 +202,7 @@ func (cs *calls) identifyAgain(peer pki.Peer) (_ verdict, known bool) {
 	if err := cs.trust.Check(peer); err != nil {
 		return verdict{err: connect.NewError(connect.CodeUnauthenticated, err)}, true
 	}
-	user, err := cs.policy().Find(peer.Name, peer.Own)
+	user, err := cs.policy().FindCaller(peer.Name, peer.Own)
 	return verdict{user: user, err: err}, err == nil || errors.Is(err, policy.ErrDenied)
 }
 

@@ -28,7 +28,7 @@ type download struct {
 }
 
 func newDownload(w *response, r *http.Request, local *files.Store, j queue.Job) (*download, error) {
-	wanted, err := files.In("", false, r.PathValue("path"))
+	wanted, err := files.In("", r.PathValue("path"))
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func newDownload(w *response, r *http.Request, local *files.Store, j queue.Job) 
 
 // sendFrom sends what is wanted of a directory on this node. A directory is always sent as a tar archive.
 func (d *download) sendFrom(dir string) error {
-	source, err := files.In(dir, false, d.r.PathValue("path"))
+	source, err := files.In(dir, d.r.PathValue("path"))
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func (wr walker) start(ctx context.Context, request position, index *int64) (*wa
 	switch {
 	case err != nil:
 		return nil, err
-	case attempt < 0 || attempt > j.Attempt() && !j.IsArray():
+	case attempt < 0 || (attempt > j.Attempt() && !j.IsArray()):
 		return nil, errorf(connect.CodeNotFound, "the job has no attempt %d", attempt)
 	case index != nil && !j.IsArray():
 		return nil, invalid("an index is for an array, and job %s is none", j.ID)
@@ -142,7 +142,7 @@ func (w *walk) visitAttempts(ctx context.Context, j queue.Job, visit func(step) 
 		if err != nil {
 			return nil, err
 		}
-		isLatest := j.Attempt() == s.attempt || later && !w.follow && s.attempt >= latestBegun(j)
+		isLatest := j.Attempt() == s.attempt || (later && !w.follow && s.attempt >= latestBegun(j))
 		if isLatest {
 			w.monitor.Refresh(j)
 			return j.Status, nil

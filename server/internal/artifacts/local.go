@@ -44,11 +44,11 @@ func (l localResults) Read(_ context.Context, j queue.Job, reader Reader) error 
 }
 
 func (l localResults) List(_ context.Context, j queue.Job, path string) (*jobv1.ListJobFilesResponse, error) {
-	return listDir(l.files.Dir(j.ID), j.IsArray(), path)
+	return listDir(j, l.files.Dir(j.ID), path)
 }
 
 func (l localResults) WriteTar(ctx context.Context, user string, array queue.Job, path string, begin func(int64) io.Writer) error {
-	source, err := files.In(l.files.Dir(array.ID), true, path)
+	source, err := files.InMembers(l.files.Dir(array.ID), path)
 	if err != nil {
 		return err
 	}
@@ -69,8 +69,13 @@ var fileKinds = map[fs.FileMode]jobv1.JobFile_Kind{
 	fs.ModeSymlink: jobv1.JobFile_KIND_LINK,
 }
 
-func listDir(dir string, isArray bool, path string) (*jobv1.ListJobFilesResponse, error) {
-	source, err := files.In(dir, isArray, path)
+// listDir lists a path in the directory of a job, or of an array.
+func listDir(j queue.Job, dir, path string) (*jobv1.ListJobFilesResponse, error) {
+	in := files.In
+	if j.IsArray() {
+		in = files.InMembers
+	}
+	source, err := in(dir, path)
 	if err != nil {
 		return nil, err
 	}

@@ -111,7 +111,7 @@ func (l *Logs) readOwn(id worker.ID, status *job.Status, use func(*worker.Attemp
 		return err
 	}
 	// The files of an attempt that wrote nothing are not synced, so a power cut can take them.
-	wroteNothing := status.GetStartedAt() == nil || status.ExitCode != nil && status.GetOutputBytes() == 0
+	wroteNothing := status.GetStartedAt() == nil || (status.ExitCode != nil && status.GetOutputBytes() == 0)
 	if errors.Is(err, worker.ErrNotFound) && wroteNothing {
 		return nil
 	}

@@ -86,7 +86,7 @@ func (s *sharedResults) List(ctx context.Context, j queue.Job, name string) (*jo
 	var listing *jobv1.ListJobFilesResponse
 	err := s.Read(ctx, j, Reader{
 		Local: func(dir string) (err error) {
-			listing, err = listDir(dir, false, name)
+			listing, err = listDir(j, dir, name)
 			return err
 		},
 		Remote: func(peer *cluster.Peer) (err error) {
@@ -99,7 +99,7 @@ func (s *sharedResults) List(ctx context.Context, j queue.Job, name string) (*jo
 
 // listArray makes up an array's directory from the queue, since its members' directories are on several nodes.
 func (s *sharedResults) listArray(ctx context.Context, array queue.Job, name string) (*jobv1.ListJobFilesResponse, error) {
-	source, err := files.In("", true, name)
+	source, err := files.InMembers("", name)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func (s *sharedResults) listMembers(array queue.Job) (*jobv1.ListJobFilesRespons
 
 // WriteTar does not know the size ahead, and gives 0 for it.
 func (s *sharedResults) WriteTar(ctx context.Context, user string, array queue.Job, name string, begin func(int64) io.Writer) error {
-	if _, err := files.In("", true, name); err != nil {
+	if _, err := files.InMembers("", name); err != nil {
 		return err
 	}
 	done, err := s.config.Files.TakeTurn(ctx, user)
@@ -174,7 +174,7 @@ func (s *sharedResults) copyJob(ctx context.Context, j queue.Job, name, prefix s
 	add := func(r io.Reader) error { return out.addArchive(r, prefix, isWhole) }
 	return s.Read(ctx, j, Reader{
 		Local: func(dir string) error {
-			source, err := files.In(dir, false, name)
+			source, err := files.In(dir, name)
 			if err != nil {
 				return err
 			}
@@ -259,7 +259,7 @@ func (s *sharedResults) accountOf(j queue.Job) (string, error) {
 	}
 	// A job on a remote machine names no account, and its files were fetched for its owner's.
 	p := s.config.Policy()
-	owner, err := p.Find(j.Owner, true)
+	owner, err := p.Find(j.Owner)
 	if err != nil && !errors.Is(err, policy.ErrDenied) { // a user who has gone has the default account
 		return "", err
 	}

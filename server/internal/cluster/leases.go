@@ -50,11 +50,13 @@ func (l leases) acquire(tx *store.Tx, t terms, offer *jobv1.Node) error {
 	tx.Exec(`INSERT INTO nodes (name, identity, offer, offered) VALUES ($1, $2, $3, {{now}})
 		ON CONFLICT (name) DO UPDATE SET identity = $2, offer = $3, offered = excluded.offered`,
 		l.name, l.identity, tx.Encode(offer))
-	tx.Exec(`INSERT INTO leases SELECT $1, now, now + $2, now + $3 FROM (SELECT {{now}} AS now) clock
+	tx.Exec(`INSERT INTO leases (node, renewed, ready, ends)
+		SELECT $1, now, now + $2, now + $3 FROM (SELECT {{now}} AS now) clock
 		ON CONFLICT (node) DO UPDATE
 		SET renewed = excluded.renewed, ready = excluded.ready, ends = GREATEST(leases.ends, excluded.ends)`,
 		l.name, t.ready, t.length)
-	tx.Exec(`INSERT INTO loads VALUES ($1, 0, 0, 0, 0) ON CONFLICT (node) DO NOTHING`, l.name)
+	tx.Exec(`INSERT INTO loads (node, running, millicpus, memory, output) VALUES ($1, 0, 0, 0, 0)
+		ON CONFLICT (node) DO NOTHING`, l.name)
 	return nil
 }
 

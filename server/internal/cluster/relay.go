@@ -15,13 +15,15 @@ func RelayStream[Request, Response any](
 	pass func(*Response) error,
 ) error {
 	reading, cancel := context.WithCancel(ctx)
-	defer cancel()
 	stream, err := open(reading, request)
 	if err != nil {
+		cancel()
 		return peer.Explain(ctx, err)
 	}
-	defer stream.Close()
-	defer cancel() // before Close, which would otherwise read the rest of the stream
+	defer func() {
+		cancel() // first, since Close would otherwise read the rest of the stream
+		_ = stream.Close()
+	}()
 	for stream.Receive() {
 		if err := pass(stream.Msg()); err != nil {
 			return err

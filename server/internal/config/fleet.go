@@ -61,7 +61,7 @@ func (f *Fleet) complete() (err error) {
 	f.ReadyTimeout = cmp.Or(f.ReadyTimeout, StrictDuration(10*time.Minute))
 	f.DeleteTimeout = cmp.Or(f.DeleteTimeout, Duration(30*time.Minute))
 	switch {
-	case f.Plugin == "" || strings.Contains(f.Plugin, "/") && !filepath.IsAbs(f.Plugin):
+	case f.Plugin == "" || (strings.Contains(f.Plugin, "/") && !filepath.IsAbs(f.Plugin)):
 		return errors.New("plugin must be static, exec, aws, the NAME of another jobd-provider-NAME, or an absolute path")
 	case f.MaxInstances == nil || *f.MaxInstances < 0 || *f.MaxInstances > maxInstances:
 		return fmt.Errorf("max_instances must be given, from 0 to %d", maxInstances)

@@ -27,10 +27,17 @@ type Source struct {
 	array bool   // dir has a directory for each member, and path applies to each
 }
 
-// In returns a path in a directory or, for an array's, in that of each member.
-func In(dir string, array bool, name string) (Source, error) {
+// In returns a path in a job's directory.
+func In(dir, name string) (Source, error) {
 	name, err := localName(name)
-	return Source{dir, name, array}, err
+	return Source{dir: dir, path: name}, err
+}
+
+// InMembers returns a path in the directory of each of an array's members.
+func InMembers(arrayDir, name string) (Source, error) {
+	source, err := In(arrayDir, name)
+	source.array = true
+	return source, err
 }
 
 // Whole returns all of a directory.

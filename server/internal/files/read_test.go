@@ -41,7 +41,11 @@ func (f writerFunc) Write(p []byte) (int, error) {
 
 // fetch returns the size and the entries of an archive. meddle runs at each write of it.
 func fetch(t *testing.T, s *Store, id string, array bool, name string, meddle func()) (string, error) {
-	source, err := In(s.Dir(id), array, name)
+	in := In
+	if array {
+		in = InMembers
+	}
+	source, err := in(s.Dir(id), name)
 	if err != nil {
 		return "", err
 	}
@@ -96,7 +100,7 @@ func TestWhatAPathGives(t *testing.T) {
 		}
 	}
 	for name, want := range map[string]error{"d": ErrDirectory, "d/pipe": ErrInvalid, "up": ErrInvalid, "x": ErrNoFile} {
-		_, _, err := must(In(s.Dir("job"), false, name)).Open()
+		_, _, err := must(In(s.Dir("job"), name)).Open()
 		expectError(t, err, want, "")
 	}
 }
@@ -162,7 +166,7 @@ func TestWalksAreBounded(t *testing.T) {
 		must(s.TakeTurn(t.Context(), "bob"))
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	result, source := make(chan error), must(In(s.Dir("job"), false, "wide"))
+	result, source := make(chan error), must(In(s.Dir("job"), "wide"))
 	go func() { result <- s.WriteTar(ctx, "bob", source, func(int64) io.Writer { return nil }) }()
 	must(fetch(t, s, "job", false, "wide", func() {})) // another user does not wait
 	cancel()

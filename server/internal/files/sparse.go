@@ -68,7 +68,7 @@ func findExtents(file *os.File, info fs.FileInfo) ([]extent, error) {
 // nextExtent returns the first data from an offset on, or an empty extent at the file's end.
 func nextExtent(file *os.File, from, size int64) (extent, error) {
 	start, err := file.Seek(from, unix.SEEK_DATA)
-	noMoreData := errors.Is(err, unix.ENXIO) || err == nil && start >= size
+	noMoreData := errors.Is(err, unix.ENXIO) || (err == nil && start >= size)
 	if noMoreData {
 		return extent{size, 0}, nil
 	}

@@ -36,7 +36,7 @@ func findCall(words []string) call {
 		name := programName(word)
 		found, known := callOf(name, words[place+1:], isProgram)
 		isWrapper := slices.Contains(wrappers, name)
-		if found.code != nil || known && isProgram && !isWrapper {
+		if found.code != nil || (known && isProgram && !isWrapper) {
 			for i := range found.code {
 				found.code[i] += place + 1
 			}

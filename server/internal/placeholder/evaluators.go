@@ -21,7 +21,7 @@ func (s *script) evaluatorOf(node, parent syntax.Node) string {
 	case *syntax.ArithmExp, *syntax.ArithmCmd, *syntax.LetClause, *syntax.CStyleLoop:
 		arithmetic = true
 	case *syntax.ParamExp:
-		arithmetic = node == parent.Index || parent.Slice != nil && (node == parent.Slice.Offset || node == parent.Slice.Length)
+		arithmetic = node == parent.Index || (parent.Slice != nil && (node == parent.Slice.Offset || node == parent.Slice.Length))
 	case *syntax.Assign:
 		arithmetic = node == parent.Index
 	case *syntax.ArrayElem:

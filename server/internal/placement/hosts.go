@@ -38,7 +38,7 @@ func (h *Host) title() string {
 func (h *Host) serves(pool string) bool { return h.Standalone || slices.Contains(h.Pools, pool) }
 
 func (h *Host) has(feature job.Feature) bool {
-	return h.Features[feature] || h.Standalone && !feature.IsLabel()
+	return h.Features[feature] || (h.Standalone && !feature.IsLabel())
 }
 
 // largest returns the size of the largest job that the host could ever run.
@@ -158,7 +158,7 @@ func chooseHost(hosts []*host, self string, j Job) *host {
 
 // isKeptFrom reports whether an earlier job is waiting on this host for what a job of this size would take.
 func (h *host) isKeptFrom(size job.Size) bool {
-	return h.draining && ClassOf(size) != ReservesNothing || h.spareGPUs < 0 && size.GPUs > 0
+	return (h.draining && ClassOf(size) != ReservesNothing) || (h.spareGPUs < 0 && size.GPUs > 0)
 }
 
 // tieBreak returns a fraction between 0 and 1 for the ith of some hosts. The order rotates with the job's time of

@@ -67,7 +67,7 @@ func (c sandboxCheck) rootfs(confined bool) error {
 		return Denied("--rootfs is only for admins who have neither allow nor images")
 	}
 	info, err := os.Stat(dir)
-	mayExist := c.policy.forAnyNode() || err == nil && info.IsDir()
+	mayExist := c.policy.forAnyNode() || (err == nil && info.IsDir())
 	if !filepath.IsAbs(dir) || !mayExist {
 		return Invalid("--rootfs is %.100q, but must be the absolute path of a directory on the server", dir)
 	}
@@ -107,7 +107,7 @@ func (u User) mountGrant(source string, readOnly bool) (within string, granted b
 			within = path
 		}
 	}
-	return within, within != "" || len(entries) == 0 && u.IsAdmin()
+	return within, within != "" || (len(entries) == 0 && u.IsAdmin())
 }
 
 func (c sandboxCheck) devices() error {

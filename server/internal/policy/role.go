@@ -48,7 +48,7 @@ func (u User) IsAdmin() bool { return u.GetPolicy().GetRole() == jobv1.Role_ROLE
 // Consumes reports whether the user may read and finish the jobs of an external pool.
 func (u User) Consumes(pool string) bool {
 	listed := u.GetPolicy().GetConsume()
-	return slices.Contains(listed, pool) || len(listed) == 0 && u.IsAdmin()
+	return slices.Contains(listed, pool) || (len(listed) == 0 && u.IsAdmin())
 }
 
 // Reach returns the one owner whose jobs exist for the user, or "" if everyone's do.

@@ -58,12 +58,17 @@ func (u Users) Check() error {
 	return nil
 }
 
-// Find returns a user, or an [ErrDenied]. own is whether jobd's own authority vouches for the name.
-func (u Users) Find(name string, own bool) (User, error) { return u.find(name, own, u.store.Read) }
+// FindCaller returns the user behind a certificate, or an [ErrDenied]. own is whether jobd's own authority issued it.
+func (u Users) FindCaller(name string, own bool) (User, error) {
+	return u.find(name, own, u.store.Read)
+}
+
+// Find returns the user with a name that jobd has accepted before, such as a job's owner, or an [ErrDenied].
+func (u Users) Find(name string) (User, error) { return u.FindCaller(name, true) }
 
 // FindOwner returns the owner of a stored job, or an [ErrDenied] if they may no longer start jobs.
 func (u Users) FindOwner(name string) (User, error) {
-	owner, err := u.Find(name, true)
+	owner, err := u.Find(name)
 	if err != nil {
 		return User{}, err
 	}
@@ -71,8 +76,8 @@ func (u Users) FindOwner(name string) (User, error) {
 }
 
 // FindIn is Find within a transaction, which must not wait for a second connection to the database.
-func (u Users) FindIn(session *store.Session, name string, own bool) (User, error) {
-	return u.find(name, own, func() *store.Session { return session })
+func (u Users) FindIn(session *store.Session, name string) (User, error) {
+	return u.find(name, true, func() *store.Session { return session })
 }
 
 // find calls session only if it has to read the store.
@@ -107,7 +112,7 @@ func (u Users) find(name string, own bool, session func() *store.Session) (User,
 // another authority's "admin" would get what was meant for jobd's own.
 func (u Users) fixed(name string) bool {
 	entry, inConfig := u.config.Users[name]
-	return inConfig && !entry.FlagOnly || name == pki.Admin
+	return (inConfig && !entry.FlagOnly) || name == pki.Admin
 }
 
 // stored resolves an entry of the store's, under the list that --allow may give.

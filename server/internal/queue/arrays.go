@@ -228,7 +228,8 @@ func (a *arrayChanges) endQueuedMembers(array Job, status *job.Status, outcome i
 		row.Scan(&seq, &index)
 		t.dependents.add(Job{seq: seq, ID: job.MemberID(array.Root, &index), Status: status})
 	}
-	t.Exec(`INSERT INTO events SELECT `+lastEvent+` + ROW_NUMBER() OVER (ORDER BY seq), $3, idx, owner, $4, attempt
+	t.Exec(`INSERT INTO events (seq, id, idx, owner, state, attempt)
+		SELECT `+lastEvent+` + ROW_NUMBER() OVER (ORDER BY seq), $3, idx, owner, $4, attempt
 		FROM jobs WHERE `+queuedMembers, array.seq, array.lastSeq(), array.Root, status.GetState())
 	count := t.Count(`UPDATE jobs SET state = $3, status = $4, failed = $5, ended_at = $6, waits = 0, due = 0 WHERE `+queuedMembers,
 		array.seq, array.lastSeq(), status.GetState(), t.Encode(status), outcome, t.now.UnixNano())

@@ -21,7 +21,7 @@ type demand struct {
 	reserved job.Resources
 }
 
-// load is what a node has.
+// load is the jobs that a node is running, and the bytes of output that it stores.
 type load struct {
 	running  int
 	reserved job.Resources
@@ -32,7 +32,7 @@ func newCounters() counters {
 	return counters{demands: map[placement.LaneKey]demand{}, loads: map[string]load{}, changedPools: map[string]bool{}}
 }
 
-// addDemand counts more or fewer jobs like j.
+// addDemand changes the counts of j's lane by some jobs of j's size. A negative number takes them away.
 func (c *counters) addDemand(j Job, queued, running int) {
 	if queued > 0 || running < 0 {
 		c.changedPools[j.Pool] = true
@@ -44,7 +44,7 @@ func (c *counters) addDemand(j Job, queued, running int) {
 	c.demands[j.lane()] = d
 }
 
-// addRunning counts more or fewer jobs like j on a node.
+// addRunning changes a node's load by some jobs of j's size. A negative count takes them away.
 func (c *counters) addRunning(node string, j Job, count int) {
 	l := c.loads[node]
 	l.running += count
@@ -69,16 +69,19 @@ func (c *counters) queuedBy(owner string) int {
 	return count
 }
 
+// flush adds what has been gathered to the tables.
 func (c *counters) flush(tx *store.Tx) {
 	for lane, d := range c.demands {
-		tx.Exec(`INSERT INTO demands VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+		tx.Exec(`INSERT INTO demands (owner, pool, needs, reserves, queued, running, millicpus, memory)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
 			ON CONFLICT (owner, pool, needs, reserves) DO UPDATE
 			SET queued = demands.queued + $5, running = demands.running + $6,
 				millicpus = demands.millicpus + $7, memory = demands.memory + $8`,
 			lane.Owner, lane.Pool, lane.Needs, int(lane.Class), d.queued, d.running, d.reserved.MilliCPUs, d.reserved.Memory)
 	}
 	for node, l := range c.loads {
-		tx.Exec(`INSERT INTO loads VALUES ($1, $2, $3, $4, $5)
+		tx.Exec(`INSERT INTO loads (node, running, millicpus, memory, output)
+			VALUES ($1, $2, $3, $4, $5)
 			ON CONFLICT (node) DO UPDATE
 			SET running = loads.running + $2, millicpus = loads.millicpus + $3,
 				memory = loads.memory + $4, output = loads.output + $5`,

@@ -20,31 +20,31 @@ func (d *dependents) add(ended Job) { d.ended = append(d.ended, ended) }
 // release frees or fails the dependents of the jobs that have ended so far. That may end more jobs.
 func (d *dependents) release() {
 	t := d.t
-	priors := map[int64]Job{}
-	for _, prior := range d.ended {
-		priors[prior.seq] = prior
+	ended := map[int64]Job{}
+	for _, j := range d.ended {
+		ended[j.seq] = j
 	}
 	d.forgetOwnDependencies()
 	d.ended = nil
 
 	type edge struct {
-		prior       int64
+		dependency  int64 // the column prior
 		dependent   int64
 		mustSucceed bool
 	}
 	var broken, met []edge
 	const query = `SELECT prior, job, success FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`
-	for row := range t.Rows(query, t.JSON(slices.Sorted(maps.Keys(priors)))) {
+	for row := range t.Rows(query, t.JSON(slices.Sorted(maps.Keys(ended)))) {
 		var e edge
-		row.Scan(&e.prior, &e.dependent, &e.mustSucceed)
-		if e.mustSucceed && !priors[e.prior].Status.GetSucceeded() {
+		row.Scan(&e.dependency, &e.dependent, &e.mustSucceed)
+		if e.mustSucceed && !ended[e.dependency].Status.GetSucceeded() {
 			broken = append(broken, e)
 		} else {
 			met = append(met, e)
 		}
 	}
 	for _, e := range broken {
-		d.fail(t.load(e.dependent), priors[e.prior].ID)
+		d.fail(t.load(e.dependent), ended[e.dependency].ID)
 	}
 	for _, e := range met {
 		t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, e.dependent)

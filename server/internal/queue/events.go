@@ -21,8 +21,10 @@ var keptEvents int64 = 100_000
 const lastEvent = `(SELECT COALESCE(MAX(seq), 0) FROM events)`
 
 var insertEvent = &store.Bulk{
-	One: `INSERT INTO events VALUES (` + lastEvent + ` + 1, $1, $2, $3, $4, $5)`,
-	Many: `INSERT INTO events SELECT ` + lastEvent + ` + n, a, b, c, d, e
+	One: `INSERT INTO events (seq, id, idx, owner, state, attempt)
+		VALUES (` + lastEvent + ` + 1, $1, $2, $3, $4, $5)`,
+	Many: `INSERT INTO events (seq, id, idx, owner, state, attempt)
+		SELECT ` + lastEvent + ` + n, a, b, c, d, e
 		FROM unnest($1::text[], $2::int8[], $3::text[], $4::int8[], $5::int8[]) WITH ORDINALITY new(a, b, c, d, e, n)`,
 }
 

@@ -102,7 +102,7 @@ func eligibilityFor(s *snapshot, pool string) eligibility {
 	if s.Pools[pool].Restored { // the instances may still be the original server's
 		return eligibility{}
 	}
-	s.readHosts(false)
+	s.readAllHosts()
 	open := placement.OpenHosts(&s.Snapshot, pool)
 	isOpen := slices.Contains(open, s.Node)
 	return eligibility{mayManage: isOpen || len(open) == 0, mayClaim: isOpen}
@@ -120,7 +120,8 @@ func (f *Fleets) Take(pool string) (*jobv1.Fleet, []Assignment, error) {
 		if !f.isAvailable(&t.Session, pool) {
 			return ErrNotManager
 		}
-		t.Exec(`INSERT INTO fleets VALUES ($1, $2, $3) ON CONFLICT (pool) DO UPDATE SET node = $2`, pool, f.core.node, []byte{})
+		t.Exec(`INSERT INTO fleets (pool, node, status) VALUES ($1, $2, $3)
+			ON CONFLICT (pool) DO UPDATE SET node = $2`, pool, f.core.node, []byte{})
 		fleet = loadFleet(&t.Session, pool)
 		fleet.Instances = loadInstances(&t.Session, pool)
 		assignments = loadAssignments(&t.Session, pool, assignmentOpen)

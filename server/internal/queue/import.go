@@ -35,7 +35,8 @@ func Import(to, from *store.Store, node, identity string, hasArchive bool) error
 		}
 		nameTheNode(tx, node)
 		if hasArchive {
-			tx.Exec(`INSERT INTO unsettled SELECT node, seq, attempt FROM jobs WHERE node != '' AND ended_at > 0
+			tx.Exec(`INSERT INTO unsettled (node, job, attempt)
+				SELECT node, seq, attempt FROM jobs WHERE node != '' AND ended_at > 0
 				UNION ALL SELECT node, job, number FROM attempts WHERE node != ''`)
 		}
 		tx.Exec(`INSERT INTO nodes (name, identity, offer, offered) VALUES ($1, $2, $3, 0)`,
@@ -56,7 +57,7 @@ func nameTheNode(tx *store.Tx, node string) {
 		tx.Exec(`UPDATE `+table+` SET needs = REPLACE(needs, $1, $2) WHERE {{position}}(needs, $1) = 1`,
 			job.NodeNeeds(""), job.NodeNeeds(node))
 	}
-	tx.Exec(`INSERT INTO garbage SELECT $1, job FROM removals`, node)
+	tx.Exec(`INSERT INTO garbage (node, job) SELECT $1, job FROM removals`, node)
 }
 
 func copyTable(tx *store.Tx, source *store.Session, table string) {

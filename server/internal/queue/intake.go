@@ -94,11 +94,11 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 	if queued+t.counters.queuedBy(spec.Owner)+count > limit {
 		return Job{}, fmt.Errorf("%w: the limit is %d for one user (the server's --max-user-queued)", ErrTooMany, limit)
 	}
-	priors, err := loadPriors(t, spec.After)
+	dependencies, err := loadDependencies(t, spec.After)
 	if err != nil {
 		return Job{}, err
 	}
-	if priors.failedID != "" && spec.RetryOf != "" {
+	if dependencies.failedID != "" && spec.RetryOf != "" {
 		return Job{}, fmt.Errorf("%w could never start again: a job that it needs has just failed; retry that one first", ErrState)
 	}
 
@@ -107,17 +107,17 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 	if j.seq-now > skew {
 		t.Exec(`UPDATE totals SET skew = $1`, j.seq-now)
 	}
-	j.waits = priors.unfinished
+	j.waits = dependencies.unfinished
 	j.due = t.dueAfter(max(spec.Request.GetDelay().AsDuration(), spec.Request.GetStartAt().AsTime().Sub(t.now)))
-	insertRows(t, j, spec, priors.seqs)
+	insertRows(t, j, spec, dependencies.seqs)
 
 	t.counters.addDemand(j, count, 0)
 	t.recordEvent(j, job.Queued)
 	if len(spec.Members) > 0 {
 		t.arrays.insert(j.seq, spec)
 	}
-	if priors.failedID != "" {
-		t.dependents.fail(t.load(j.seq), priors.failedID)
+	if dependencies.failedID != "" {
+		t.dependents.fail(t.load(j.seq), dependencies.failedID)
 	}
 	return j, nil
 }
@@ -141,7 +141,7 @@ func newJob(spec job.Spec, seq int64, now time.Time) Job {
 	}
 }
 
-func insertRows(t *txn, j Job, spec job.Spec, priorSeqs []int64) {
+func insertRows(t *txn, j Job, spec job.Spec, dependencySeqs []int64) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
 			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs)
@@ -154,31 +154,31 @@ func insertRows(t *txn, j Job, spec job.Spec, priorSeqs []int64) {
 	}
 	for i, d := range spec.After {
 		t.Exec(`INSERT INTO dependencies (prior, job, success, files) VALUES ($1, $2, $3, $4)`,
-			priorSeqs[i], j.seq, d.MustSucceed, d.ReadsFiles)
+			dependencySeqs[i], j.seq, d.MustSucceed, d.ReadsFiles)
 	}
 }
 
-// priors is how the jobs stand that a new one waits for.
-type priors struct {
+// dependencyStates is how the jobs stand that a new one waits for.
+type dependencyStates struct {
 	seqs       []int64
 	unfinished int
 	// failedID is the id of one that had to succeed and has not.
 	failedID string
 }
 
-func loadPriors(t *txn, dependencies []job.Dependency) (priors, error) {
-	var p priors
+func loadDependencies(t *txn, dependencies []job.Dependency) (dependencyStates, error) {
+	var states dependencyStates
 	for _, d := range dependencies {
-		prior, ok := findByID(&t.Session, d.ID)
+		awaited, ok := findByID(&t.Session, d.ID)
 		switch {
 		case !ok:
-			return p, noSuchJob(d.ID)
-		case !prior.Ended():
-			p.unfinished++
-		case d.MustSucceed && !prior.Status.GetSucceeded():
-			p.failedID = cmp.Or(p.failedID, d.ID)
+			return states, noSuchJob(d.ID)
+		case !awaited.Ended():
+			states.unfinished++
+		case d.MustSucceed && !awaited.Status.GetSucceeded():
+			states.failedID = cmp.Or(states.failedID, d.ID)
 		}
-		p.seqs = append(p.seqs, prior.seq)
+		states.seqs = append(states.seqs, awaited.seq)
 	}
-	return p, nil
+	return states, nil
 }

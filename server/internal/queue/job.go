@@ -90,7 +90,7 @@ func (j Job) AttemptID(number int32) worker.ID { return worker.ID{Job: j.ID, Att
 
 // Launched reports whether one of the job's attempts has begun to run, or never will.
 func (j Job) Launched(number int32) bool {
-	return j.Attempt() > number || j.State() != job.Queued && j.State() != job.Created
+	return j.Attempt() > number || (j.State() != job.Queued && j.State() != job.Created)
 }
 
 // EverClaimed reports whether any node has claimed the job.

@@ -10,8 +10,10 @@ const outputsPerRead = 64
 const lastOutput = `(SELECT COALESCE(MAX(seq), 0) FROM outputs)`
 
 var insertOutput = &store.Bulk{
-	One: `INSERT INTO outputs VALUES (` + lastOutput + ` + 1, $1, $2, $3, $4)`,
-	Many: `INSERT INTO outputs SELECT ` + lastOutput + ` + n, a, b, c, d
+	One: `INSERT INTO outputs (seq, job, attempt, bytes, node)
+		VALUES (` + lastOutput + ` + 1, $1, $2, $3, $4)`,
+	Many: `INSERT INTO outputs (seq, job, attempt, bytes, node)
+		SELECT ` + lastOutput + ` + n, a, b, c, d
 		FROM unnest($1::int8[], $2::int8[], $3::int8[], $4::text[]) WITH ORDINALITY new(a, b, c, d, n)`,
 }
 

@@ -22,10 +22,10 @@ var ErrNoPool = errors.New("no such pool")
 // Pools reads and changes how the pools stand, and says what that means for a job.
 type Pools struct{ core *core }
 
-// List returns the pools by name. It leaves their runtimes to the caller.
+// List returns the pools by name. The caller fills in their runtimes.
 func (ps *Pools) List() ([]*jobv1.Pool, error) {
 	s := ps.core.readSnapshot(ps.core.Store.Read())
-	s.readHosts(false)
+	s.readAllHosts()
 	var pools []*jobv1.Pool
 	for _, name := range slices.Sorted(maps.Keys(s.Pools)) {
 		p := s.Pools[name]
@@ -85,7 +85,7 @@ func (ps *Pools) Update(name string, paused *bool, slots *int32) error {
 	})
 }
 
-// Reconfigure takes up new rules. A pool whose slots they change forgets that it was resized.
+// Reconfigure applies new rules. If they change a pool's slots, that undoes an admin's resize of it.
 func (ps *Pools) Reconfigure() error {
 	return ps.core.write(func(t *txn) error {
 		for name, rules := range ps.core.Rules().Pools {
@@ -113,21 +113,21 @@ func (ps *Pools) RestoreWarning() (string, error) {
 	return warning + strings.Join(names, ", "), nil
 }
 
-// Prospect is what the hosts and the limits hold out for a job that has yet to be submitted.
-type Prospect struct {
+// Fit is how a job that has yet to be submitted fits the hosts and the limits.
+type Fit struct {
 	// Refusal says why the job could never start, if so.
 	Refusal string
 	// Capacity is what such jobs can reserve together.
 	Capacity job.Resources
 }
 
-// Prospect judges a spec whose owner has some limits.
-func (ps *Pools) Prospect(spec job.Spec, owner placement.Limits) (Prospect, error) {
+// CheckFit says whether a spec could ever start, under its owner's limits.
+func (ps *Pools) CheckFit(spec job.Spec, owner placement.Limits) (Fit, error) {
 	s := ps.core.emptySnapshot(ps.core.Store.Read())
 	s.Owners[spec.Owner] = placement.Scope{Limits: owner}
-	s.readHosts(false)
+	s.readAllHosts()
 	lane := placement.LaneKey{Owner: spec.Owner, Pool: spec.Request.GetPool(), Needs: spec.Needs}
-	return Prospect{
+	return Fit{
 		Refusal:  placement.Refusal(&s.Snapshot, lane, spec.Size()),
 		Capacity: placement.Capacity(&s.Snapshot, lane.Pool, lane.Needs),
 	}, s.session.Err()
@@ -144,7 +144,7 @@ func (ps *Pools) Explain(j Job) (string, error) {
 		return "", session.Err()
 	}
 	s.readLimits(j.Owner)
-	s.readHosts(false)
+	s.readAllHosts()
 	if p := s.Pools[j.Pool]; p.Kind.HasFleet() {
 		p.Fleet.Status = loadFleet(session, j.Pool).GetReason()
 		s.Pools[j.Pool] = p
@@ -154,19 +154,19 @@ func (ps *Pools) Explain(j Job) (string, error) {
 
 // explainWait says what keeps a queued job from being ready, or returns "" if it is ready.
 func explainWait(s *store.Session, j Job) string {
-	isHeld := j.IsMember() && j.waits > 0 && j.due == 0
-	if isHeld {
+	waitsForItsArray := j.IsMember() && j.waits > 0 && j.due == 0
+	if waitsForItsArray {
 		array := loadJob(s, j.rootSeq)
 		limit := fmt.Sprintf("its array lets %d of its members be under way at once", array.Options.Parallel)
 		return cmp.Or(explainWait(s, array), limit)
 	}
-	prior, waiting := firstUnfinishedPrior(s, j)
+	dependency, waiting := firstUnfinishedDependency(s, j)
 	due := time.Unix(0, j.due).UTC().Format(time.RFC3339)
 	switch {
 	case waiting && j.waits > 1:
-		return fmt.Sprintf("job %s and %d more have not ended", prior, j.waits-1)
+		return fmt.Sprintf("job %s and %d more have not ended", dependency, j.waits-1)
 	case waiting:
-		return fmt.Sprintf("job %s has not ended", prior)
+		return fmt.Sprintf("job %s has not ended", dependency)
 	case j.due == 0:
 		return ""
 	case j.Status.GetMessage() != "": // it was postponed
@@ -177,7 +177,7 @@ func explainWait(s *store.Session, j Job) string {
 	return "it is not due until " + due
 }
 
-func firstUnfinishedPrior(s *store.Session, j Job) (id string, found bool) {
+func firstUnfinishedDependency(s *store.Session, j Job) (id string, found bool) {
 	if j.waits == 0 {
 		return "", false
 	}

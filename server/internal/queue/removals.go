@@ -60,7 +60,7 @@ func checkRemovable(t *txn, j Job) error {
 
 func hide(t *txn, j Job) {
 	t.Exec(`INSERT INTO removals (job, id) VALUES ($1, $2)`, j.seq, j.Root)
-	holders := store.Column[string](&t.Session, `INSERT INTO garbage SELECT name, $1 FROM nodes WHERE name IN
+	holders := store.Column[string](&t.Session, `INSERT INTO garbage (node, job) SELECT name, $1 FROM nodes WHERE name IN
 			(SELECT node FROM jobs WHERE seq >= $1 AND seq <= $2 UNION SELECT node FROM attempts WHERE job >= $1 AND job <= $2)
 		RETURNING node`, j.seq, j.lastSeq())
 	for _, node := range holders {

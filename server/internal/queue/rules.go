@@ -34,7 +34,7 @@ func RulesOf(p *policy.Policy) Rules {
 		rules.Pools[name] = poolRules(settings)
 	}
 	rules.Owner = func(s *store.Session, name string) (placement.Limits, error) {
-		owner, err := p.FindIn(s, name, true)
+		owner, err := p.FindIn(s, name)
 		if errors.Is(err, policy.ErrDenied) {
 			return placement.Limits{}, nil // the launch refuses their jobs
 		}

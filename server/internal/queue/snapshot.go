@@ -144,6 +144,8 @@ func (s *snapshot) readJobs(more placement.MoreJobs) {
 	}
 }
 
+func (s *snapshot) readAllHosts() { s.readHosts(false) }
+
 // readHosts reads all the hosts or, with ownOnly, perhaps just this node.
 func (s *snapshot) readHosts(ownOnly bool) {
 	hosts, all := s.core.Membership.Hosts(s.session, ownOnly)

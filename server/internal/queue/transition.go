@@ -79,7 +79,7 @@ func occupyNode(t *txn, j *Job, next *job.Status) {
 	j.onNode = true
 	t.counters.addRunning(t.core.node, *j, +1)
 	for _, name := range next.GetGpus() {
-		t.Exec(`INSERT INTO taken_gpus VALUES ($1, $2, $3)`, t.core.node, name, j.seq)
+		t.Exec(`INSERT INTO taken_gpus (node, name, job) VALUES ($1, $2, $3)`, t.core.node, name, j.seq)
 	}
 }
 

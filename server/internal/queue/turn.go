@@ -114,7 +114,8 @@ func (turn Turn) SaveStatus(status *jobv1.Fleet) {
 
 // SaveInstance stores an instance's record.
 func (turn Turn) SaveInstance(instance *jobv1.Instance) {
-	turn.t.Exec(`INSERT INTO instances VALUES ($1, $2, $3, 0) ON CONFLICT (pool, id) DO UPDATE SET record = $3`,
+	turn.t.Exec(`INSERT INTO instances (pool, id, record, retire) VALUES ($1, $2, $3, 0)
+		ON CONFLICT (pool, id) DO UPDATE SET record = $3`,
 		turn.pool, instance.GetId(), turn.t.Encode(instance))
 }
 

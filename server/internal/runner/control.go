@@ -28,7 +28,7 @@ type Control struct {
 // isForConsumers reports whether a job is with a consumer, or is waiting for one.
 func (c *Control) isForConsumers(j queue.Job) bool {
 	_, leased := j.ConsumerLease()
-	return leased || !j.Running() && c.Policy().Config.Pools[j.Pool].Kind().HasConsumers()
+	return leased || (!j.Running() && c.Policy().Config.Pools[j.Pool].Kind().HasConsumers())
 }
 
 // Locate waits for a job to be launched. It returns the job, and its node if that is another than this one.

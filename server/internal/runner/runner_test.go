@@ -127,10 +127,10 @@ func TestAConfigThatHasJustChangedEndsNoJobForAMinute(t *testing.T) {
 			id := r.Submit(job.Spec{Owner: "ann", Request: queuetest.Request(t, `delay {seconds: 2}`)}).ID
 			r.pass(time.Second)
 			changed := time.Now()
-			r.Configure("").ChangedAt = changed
+			r.Reconfigure("", changed)
 			r.pass(policy.GracePeriod - 5*time.Second)
 			r.want(id, "queued 1 none the server's config has just changed")
-			r.Configure(text).ChangedAt = changed
+			r.Reconfigure(text, changed)
 			r.pass(10 * time.Second)
 			r.want(id, want)
 		})

@@ -35,7 +35,9 @@ func (u *ArrayUsage) Add(member *jobv1.Usage) {
 	u.peakCache = max(u.peakCache, member.GetPeakCacheBytes())
 }
 
-const addArrayUsage = `INSERT INTO array_usage AS u VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (job) DO UPDATE
+const addArrayUsage = `INSERT INTO array_usage AS u
+		(job, cpu_time, throttled_time, io_read, io_write, received, sent, untraced, peak_memory, peak_cache)
+	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (job) DO UPDATE
 	SET cpu_time = u.cpu_time + $2, throttled_time = u.throttled_time + $3, io_read = u.io_read + $4, io_write = u.io_write + $5,
 		received = u.received + $6, sent = u.sent + $7, untraced = u.untraced + $8,
 		peak_memory = CASE WHEN u.peak_memory > $9 THEN u.peak_memory ELSE $9 END,

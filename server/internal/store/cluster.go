@@ -55,7 +55,7 @@ func (s *Store) Revocations() ([]string, error) {
 func (s *Store) Revoke(ids ...string) error {
 	return s.Write(func(tx *Tx) error {
 		for _, id := range ids {
-			tx.Exec(`INSERT INTO revocations VALUES ($1) ON CONFLICT DO NOTHING`, id)
+			tx.Exec(`INSERT INTO revocations (id) VALUES ($1) ON CONFLICT DO NOTHING`, id)
 		}
 		return nil
 	})

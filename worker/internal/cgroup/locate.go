@@ -60,7 +60,7 @@ func findHierarchy(membership string, mounts []*mountinfo.Info, name string) (hi
 			continue
 		}
 		for _, mount := range mounts {
-			matches := listed(mount.VFSOptions) || name == "" && mount.FSType == "cgroup2"
+			matches := listed(mount.VFSOptions) || (name == "" && mount.FSType == "cgroup2")
 			rest, err := filepath.Rel(mount.Root, fields[2])
 			if matches && err == nil && filepath.IsLocal(rest) {
 				return hierarchy{top: mount.Mountpoint, own: filepath.Join(mount.Mountpoint, rest)}, true

@@ -74,7 +74,7 @@ func NewTree(parent, name string) (_ *Tree, err error) {
 	}
 	inBase := occupants(base)
 	alone := slices.Equal(inBase, []string{self()})
-	if alone || contained && len(inBase) > 0 {
+	if alone || (contained && len(inBase) > 0) {
 		if err := t.vacate(base); err != nil {
 			return nil, err
 		}

@@ -141,7 +141,7 @@ func Full(pipes ...*os.File) (full bool) {
 		}
 		_ = raw.Control(func(fd uintptr) {
 			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
-			full = full || ready == 0 && err == nil
+			full = full || (ready == 0 && err == nil)
 		})
 	}
 	return full
@@ -152,7 +152,7 @@ func (p *process) descends(all map[int]*process, excluded func(pid int) bool) bo
 	self := os.Getpid()
 	for range len(all) { // the listing is not of one moment, and so could have a cycle
 		switch {
-		case p == nil || p.pid == self || excluded != nil && excluded(p.pid):
+		case p == nil || p.pid == self || (excluded != nil && excluded(p.pid)):
 			return false
 		case p.parent == self:
 			return true

@@ -88,11 +88,17 @@ func (s *Server) Reopen(bootID string, adapt func(cluster.Membership) cluster.Me
 // Join has the queue's listener told of the server's jobs, and lets it claim more.
 func (s *Server) Join() { s.check(s.Membership.Join(s.Queue.Workload)) }
 
-// Configure puts a config file's text in force, and returns the policy.
+// Configure puts a config file's text in force, as if that had always been there.
+func (s *Server) Configure(text string) {
+	s.t.Helper()
+	s.Reconfigure(text, time.Time{})
+}
+
+// Reconfigure puts a config file's text in force, as if that had changed at some time.
 //
-// That is the policy of a cluster's node with no worker. It supposes a host that can do everything, and so is the
+// The policy is that of a cluster's node with no worker. It supposes a host that can do everything, and so is the
 // same for root as for any other account.
-func (s *Server) Configure(text string) *policy.Policy {
+func (s *Server) Reconfigure(text string, changed time.Time) {
 	s.t.Helper()
 	source := config.Source{Path: filepath.Join(s.StateDir, "jobd.toml")}
 	s.check(kong.ApplyDefaults(&source.Flags))
@@ -104,8 +110,8 @@ func (s *Server) Configure(text string) *policy.Policy {
 	s.check(err)
 	p, err := policy.New(settings, nil, runtimes.New(settings, s.Logger), s.Store)
 	s.check(err)
+	p.ChangedAt = changed
 	s.policy.Store(p)
-	return p
 }
 
 // Policy returns the one in force.
@@ -114,7 +120,7 @@ func (s *Server) Policy() *policy.Policy { return s.policy.Load() }
 // User returns a user of the config's, or the built-in admin.
 func (s *Server) User(name string) policy.User {
 	s.t.Helper()
-	user, err := s.Policy().Find(name, true)
+	user, err := s.Policy().Find(name)
 	s.check(err)
 	return user
 }

@@ -63,7 +63,7 @@ func keepsLimits(got, want *container.HostConfig) bool {
 		return false
 	}
 	sameSwap := want.MemorySwap == 0 || got.MemorySwap == want.MemorySwap
-	samePids := want.PidsLimit == nil || got.PidsLimit != nil && *got.PidsLimit == *want.PidsLimit
+	samePids := want.PidsLimit == nil || (got.PidsLimit != nil && *got.PidsLimit == *want.PidsLimit)
 	return got.NanoCPUs == want.NanoCPUs && got.Memory == want.Memory && sameSwap && samePids
 }
 

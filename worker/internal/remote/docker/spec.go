@@ -155,7 +155,7 @@ func (s *spec) checkLimits(info system.Info) error {
 		name            string
 		asked, enforced bool
 	}{
-		{"a CPU limit", s.CPUs > 0, s.windows || info.CPUCfsQuota && info.CPUCfsPeriod},
+		{"a CPU limit", s.CPUs > 0, s.windows || (info.CPUCfsQuota && info.CPUCfsPeriod)},
 		{"a memory limit", s.MemoryBytes > 0, s.windows || info.MemoryLimit},
 		{"a memory limit that covers swap", s.MemoryBytes > 0, s.windows || info.SwapLimit},
 		{"a pids limit", s.Pids > 0, !s.windows && info.PidsLimit},

@@ -163,7 +163,7 @@ func (t *tap) keptUp() bool {
 func (side *tapSide) settle() error {
 	one := side.stream
 	known := side.tap.ended && len(side.last) > 0
-	if one.unsure && (side.count > one.offset || known && side.last[0] == '\n') {
+	if one.unsure && (side.count > one.offset || (known && side.last[0] == '\n')) {
 		one.add([]byte("\n"))
 	} else if one.unsure && !known && side.tap.toEnd {
 		return errors.New("the link broke near its end, and an engine before 23.0 cannot tell whether its last, long line had a newline")

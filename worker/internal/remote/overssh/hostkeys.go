@@ -45,7 +45,7 @@ func verifier(host target.Host, address string) (_ ssh.HostKeyCallback, algorith
 	}
 	return func(_ string, _ net.Addr, key ssh.PublicKey) error {
 		isListed := slices.ContainsFunc(listed, func(known ssh.PublicKey) bool { return bytes.Equal(known.Marshal(), plainKey(key).Marshal()) })
-		if isListed || file != nil && file.accepts(key) {
+		if isListed || (file != nil && file.accepts(key)) {
 			return nil
 		}
 		return fmt.Errorf("%s showed the host key %s %s, which is not one that is known for it", address, key.Type(), ssh.FingerprintSHA256(plainKey(key)))
