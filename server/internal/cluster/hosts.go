@@ -11,12 +11,12 @@ import (
 )
 
 // Hosts implements [Membership].
-func (m *Member) Hosts(s *store.Session, ownOnly bool) ([]Host, bool) {
+func (m *Member) Hosts(s *store.Session, wanted HostQuery) ([]Host, bool) {
 	query := `SELECT name, offered, drained = 0 AND ready > (SELECT {{now}}) AND (name != $1 OR identity = $2),
 			running, millicpus, memory
 		FROM nodes JOIN leases l ON l.node = name JOIN loads d ON d.node = name
 		WHERE identity != ''`
-	if ownOnly {
+	if wanted == OwnHost {
 		query += ` AND name = $1`
 	}
 	var hosts []Host
@@ -36,7 +36,7 @@ func (m *Member) Hosts(s *store.Session, ownOnly bool) ([]Host, bool) {
 	for i, h := range hosts {
 		hosts[i].Offer = cmp.Or(offers[h.Name].offer, noOffer)
 	}
-	return hosts, !ownOnly
+	return hosts, wanted != OwnHost
 }
 
 // noOffer stands in for an offer that is damaged. It has no pools, so its node is given no jobs.

@@ -30,10 +30,21 @@ type Membership interface {
 	Lease() Lease
 	// HoldsName reports whether the jobs that are stored under this node's name are still its own.
 	HoldsName(*store.Session) bool
-	// Hosts returns the nodes that run jobs, sorted by name. With ownOnly it may leave out the other nodes,
-	// and it reports whether it has left out none.
-	Hosts(s *store.Session, ownOnly bool) (hosts []Host, all bool)
+	// Hosts returns the nodes that run jobs, sorted by name. It reports whether it has left out none.
+	Hosts(s *store.Session, query HostQuery) (hosts []Host, all bool)
 }
+
+// HostQuery says how much a caller needs to know of the hosts. [Membership.Hosts] may leave out the rest.
+type HostQuery int
+
+const (
+	// AllHosts asks for every host, with its load.
+	AllHosts HostQuery = iota
+	// OwnHost asks for this node, with its load.
+	OwnHost
+	// OffersOnly asks what every host has, and not how much of that is in use.
+	OffersOnly
+)
 
 // Workload is the queue, as membership needs it. The methods that take a transaction are called from within Write.
 type Workload interface {

@@ -75,8 +75,8 @@ func TestMembership(t *testing.T) {
 		}
 		workload := newDiary(db)
 		ownHost := func() Host {
-			hosts, _ := m.Hosts(db.Read(), true)
-			all, isAll := m.Hosts(db.Read(), false)
+			hosts, _ := m.Hosts(db.Read(), OwnHost)
+			all, isAll := m.Hosts(db.Read(), AllHosts)
 			if len(hosts) != 1 || len(all) != 1 || !isAll || hosts[0].Name != m.Name() {
 				t.Fatalf("the hosts are %v and %v", hosts, all)
 			}

@@ -46,9 +46,11 @@ func (*Standalone) Lease() Lease { return Lease{Endless: true} }
 func (*Standalone) HoldsName(*store.Session) bool { return true }
 
 // Hosts implements [Membership].
-func (s *Standalone) Hosts(session *store.Session, _ bool) ([]Host, bool) {
+func (s *Standalone) Hosts(session *store.Session, query HostQuery) ([]Host, bool) {
 	h := Host{Offer: newOffer(s.offer()), Open: !s.leaving.Load(), Standalone: true}
-	session.Get(`SELECT running, millicpus, memory FROM loads WHERE node = ''`).
-		Scan(&h.Running, &h.Reserved.MilliCPUs, &h.Reserved.Memory)
+	if query != OffersOnly {
+		session.Get(`SELECT running, millicpus, memory FROM loads WHERE node = ''`).
+			Scan(&h.Running, &h.Reserved.MilliCPUs, &h.Reserved.Memory)
+	}
 	return []Host{h}, true
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/placement"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/server/internal/wake"
@@ -102,7 +103,7 @@ func eligibilityFor(s *snapshot, pool string) eligibility {
 	if s.Pools[pool].Restored { // the instances may still be the original server's
 		return eligibility{}
 	}
-	s.readAllHosts()
+	s.readHosts(cluster.AllHosts)
 	open := placement.OpenHosts(&s.Snapshot, pool)
 	isOpen := slices.Contains(open, s.Node)
 	return eligibility{mayManage: isOpen || len(open) == 0, mayClaim: isOpen}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/placement"
 	"github.com/jobd/jobd/server/internal/pool"
@@ -25,7 +26,7 @@ type Pools struct{ core *core }
 // List returns the pools by name. The caller fills in their runtimes.
 func (ps *Pools) List() ([]*jobv1.Pool, error) {
 	s := ps.core.readSnapshot(ps.core.Store.Read())
-	s.readAllHosts()
+	s.readHosts(cluster.OffersOnly)
 	var pools []*jobv1.Pool
 	for _, name := range slices.Sorted(maps.Keys(s.Pools)) {
 		p := s.Pools[name]
@@ -125,7 +126,7 @@ type Fit struct {
 func (ps *Pools) CheckFit(spec job.Spec, owner placement.Limits) (Fit, error) {
 	s := ps.core.emptySnapshot(ps.core.Store.Read())
 	s.Owners[spec.Owner] = placement.Scope{Limits: owner}
-	s.readAllHosts()
+	s.readHosts(cluster.OffersOnly)
 	lane := placement.LaneKey{Owner: spec.Owner, Pool: spec.Request.GetPool(), Needs: spec.Needs}
 	return Fit{
 		Refusal:  placement.Refusal(&s.Snapshot, lane, spec.Size()),
@@ -144,7 +145,7 @@ func (ps *Pools) Explain(j Job) (string, error) {
 		return "", session.Err()
 	}
 	s.readLimits(j.Owner)
-	s.readAllHosts()
+	s.readHosts(cluster.AllHosts)
 	if p := s.Pools[j.Pool]; p.Kind.HasFleet() {
 		p.Fleet.Status = loadFleet(session, j.Pool).GetReason()
 		s.Pools[j.Pool] = p

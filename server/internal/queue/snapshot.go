@@ -144,11 +144,8 @@ func (s *snapshot) readJobs(more placement.MoreJobs) {
 	}
 }
 
-func (s *snapshot) readAllHosts() { s.readHosts(false) }
-
-// readHosts reads all the hosts or, with ownOnly, perhaps just this node.
-func (s *snapshot) readHosts(ownOnly bool) {
-	hosts, all := s.core.Membership.Hosts(s.session, ownOnly)
+func (s *snapshot) readHosts(query cluster.HostQuery) {
+	hosts, all := s.core.Membership.Hosts(s.session, query)
 	s.ownHostRead = true
 	s.AllHosts = all
 	s.Hosts = make([]placement.Host, len(hosts))
@@ -198,7 +195,11 @@ func decide[T any](s *snapshot, function func(*placement.Snapshot) ([]T, *placem
 			return answer
 		}
 		if missing.Hosts {
-			s.readHosts(!s.ownHostRead)
+			query := cluster.OwnHost // which is often enough
+			if s.ownHostRead {
+				query = cluster.AllHosts
+			}
+			s.readHosts(query)
 		}
 		for _, more := range missing.Lanes {
 			s.readJobs(more)

@@ -192,8 +192,8 @@ type named struct {
 
 func (n named) Name() string { return n.name }
 
-func (n named) Hosts(s *store.Session, ownOnly bool) ([]cluster.Host, bool) {
-	hosts, all := n.Membership.Hosts(s, ownOnly)
+func (n named) Hosts(s *store.Session, query cluster.HostQuery) ([]cluster.Host, bool) {
+	hosts, all := n.Membership.Hosts(s, query)
 	hosts[0].Name = n.name
 	return hosts, all
 }
