@@ -76,7 +76,7 @@ func (c *Config) completePool(name string, pool *Pool) error {
 	switch {
 	case *pool.Slots < 1 || *pool.Slots > math.MaxInt32:
 		return fmt.Errorf("pools.%s.slots must be at least 1, and at most 2,147,483,647", name)
-	case reserves && pool.Kind().HasConsumers():
+	case reserves && pool.Kind().RunsOutside():
 		return fmt.Errorf("pools.%s is external, so it has no cpus or memory to reserve", name)
 	}
 	limits := worker.Limits{CPUs: pool.CPUs, MemoryBytes: int64(pool.Memory)}

@@ -57,7 +57,7 @@ func (c *Config) RuntimesOf(p Pool) []string {
 
 // Allows reports whether a job of the pool may ask for a runtime.
 func (p Pool) Allows(runtime string) bool {
-	return !p.Kind().HasConsumers() && (p.Runtimes == nil || slices.Contains(p.Runtimes, runtime))
+	return !p.Kind().RunsOutside() && (p.Runtimes == nil || slices.Contains(p.Runtimes, runtime))
 }
 
 func (c *Config) completeRuntimes() (err error) {
@@ -103,9 +103,9 @@ func (c *Config) completePoolRuntimes(pool *Pool) error {
 	chosen := cmp.Or(pool.Runtime, c.Runtime)
 	pool.Runtime = cmp.Or(chosen, worker.Process().Name())
 	switch {
-	case pool.Kind().HasConsumers() && (pool.Runtimes != nil || pool.Fallback != nil || pool.Image != ""):
+	case pool.Kind().RunsOutside() && (pool.Runtimes != nil || pool.Fallback != nil || pool.Image != ""):
 		return errors.New("runtime is external, so the pool has no runtimes, fallback or image")
-	case pool.Kind().HasConsumers():
+	case pool.Kind().RunsOutside():
 		return nil
 	case !slices.Contains(names, pool.Runtime):
 		return fmt.Errorf("runtime is %q, but must be one of %s, %s", pool.Runtime, strings.Join(slices.Concat(names, RemoteRuntimes), ", "), externalRuntime)

@@ -57,3 +57,6 @@ func (k Kind) HasFleet() bool { return k.Dispatcher == ByFleet }
 
 // RunsRemotely reports whether the pool's jobs run through a remote runtime.
 func (k Kind) RunsRemotely() bool { return k.Site == OnRemoteMachine }
+
+// RunsOutside reports whether jobd runs none of the pool's jobs, which so have no runtime and reserve nothing.
+func (k Kind) RunsOutside() bool { return k.Site == Outside }
