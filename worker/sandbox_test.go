@@ -39,6 +39,7 @@ func TestWhatAnyJobSees(t *testing.T) {
 }
 
 func TestWhatAProcessSees(t *testing.T) {
+	needRoot(t)
 	dir := must(os.MkdirTemp("/var/lib", "jobd-test")) // not under /tmp, which is hidden anyway
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	must(0, os.Chmod(dir, 0o755))
