@@ -75,6 +75,7 @@ func need(t *testing.T, missing error) {
 	if missing != nil {
 		testenv.Need(t, false, "what this machine lacks: "+missing.Error())
 	}
+	testenv.Need(t, true, "more than Go")
 }
 
 func needRoot(t *testing.T) {

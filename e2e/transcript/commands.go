@@ -2,6 +2,7 @@ package transcript
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"regexp"
 	"strconv"
@@ -20,6 +21,7 @@ const timeout = time.Minute
 //	exits CODE PROGRAM ARG...   runs a program, which must exit with that code
 //	await REGEXP PROGRAM ARG... runs a program again and again, until its stdout matches
 //	save NAME [REGEXP]          keeps the last stdout, or the pattern's first group in it, as $NAME
+//	need REGEXP                 skips the rest unless the last stdout matches; with CI=true it fails instead
 //	serve [FLAG...]             starts jobd serve, and waits until it listens
 //	signal NAME                 sends that server a signal and, unless it is HUP, waits until it ends
 //	http METHOD PATH [BODY [HEADER...]]   calls the server; see [call]
@@ -29,6 +31,7 @@ var commands = map[string]func(ts *testscript.TestScript, negated bool, args []s
 	"exits":  positive(2, exits),
 	"await":  positive(2, await),
 	"save":   positive(1, save),
+	"need":   positive(1, need),
 	"serve":  positive(0, serve),
 	"signal": positive(1, signal),
 	"http":   positive(2, call),
@@ -101,4 +104,16 @@ func save(ts *testscript.TestScript, args []string) {
 		value = groups[1]
 	}
 	ts.Setenv(args[0], value)
+}
+
+func need(ts *testscript.TestScript, args []string) {
+	matched, err := regexp.MatchString(args[0], ts.ReadFile("stdout"))
+	ts.Check(err)
+	if matched {
+		return
+	}
+	if os.Getenv("CI") == "true" {
+		ts.Fatalf("this machine lacks what the transcript needs: no match for %q", args[0])
+	}
+	ts.Value(testKey{}).(testscript.T).Skip("this machine lacks what the transcript needs:", args[0])
 }

@@ -49,6 +49,7 @@ func Run(t *testing.T, program string) {
 		Cmds: commands,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", bin+string(filepath.ListSeparator)+env.Getenv("PATH"))
+			env.Values[testKey{}] = env.T()
 			env.Setenv("GOCOVERDIR", coverDir)
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("JOBD_CONFIG", filepath.Join(env.WorkDir, "jobd.toml"))
@@ -57,6 +58,9 @@ func Run(t *testing.T, program string) {
 		},
 	})
 }
+
+// testKey is that of a transcript's [testscript.T], among its values.
+type testKey struct{}
 
 func check(t *testing.T, err error) {
 	t.Helper()
