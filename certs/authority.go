@@ -93,6 +93,7 @@ func (a *Authority) IssueNode(hosts []string, lifetime time.Duration) (Pair, err
 	return a.issue(lifetime, template)
 }
 
+// serverTemplate returns the template of a server's certificate, for some host names and IP addresses.
 func serverTemplate(hosts []string) *x509.Certificate {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "jobd server"},

@@ -16,6 +16,7 @@ type Reloader struct {
 	current atomic.Pointer[loaded]
 }
 
+// loaded is one reading of the server's certificate, key and authorities.
 type loaded struct {
 	config *tls.Config
 	roots  []*x509.Certificate

@@ -27,6 +27,7 @@ type extractor struct {
 	dirTimes map[string]time.Time
 }
 
+// extract writes an archive's entries to dest, or into dest if that is a directory.
 func extract(a *archive, dest string) error {
 	info, err := os.Stat(dest)
 	isDir := err == nil && info.IsDir()
@@ -83,6 +84,7 @@ func (x *extractor) add(e entry) error {
 	return err
 }
 
+// openRoot opens the directory that the entries go into, unless that is open already.
 func (x *extractor) openRoot() (err error) {
 	switch {
 	case x.root != nil:

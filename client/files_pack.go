@@ -38,6 +38,7 @@ func (p *packer) pack(w io.Writer, sources []source) error {
 	return buffered.Flush()
 }
 
+// add writes a file, a directory or a symbolic link to the archive. It leaves out any other kind.
 func (p *packer) add(s source) error {
 	// Only PAX keeps a time's fraction of a second.
 	header := &tar.Header{
@@ -64,6 +65,7 @@ func (p *packer) add(s source) error {
 	return p.archive.WriteHeader(header)
 }
 
+// addFile writes a regular file to the archive, or a hard link if an earlier name has the same inode.
 func (p *packer) addFile(s source, header *tar.Header) error {
 	id, shared := sharedInode(s.info)
 	first := p.firstNames[id]

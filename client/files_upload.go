@@ -182,6 +182,7 @@ func measureSources(ctx context.Context, sources []source) (total int64, _ error
 	return total, err
 }
 
+// walkSources visits the sources and all that is beneath them, each directory before its contents.
 func walkSources(sources []source, visit func(source) error) error {
 	for _, s := range sources {
 		err := visit(s)

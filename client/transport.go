@@ -33,6 +33,7 @@ type transport struct {
 	reached   atomic.Bool  // whether any server has ever answered
 }
 
+// newTransport returns an HTTP/2 transport. With several addresses its timeouts are short, so that it fails over soon.
 func newTransport(addresses []string, tlsConfig *tls.Config) *transport {
 	t := &transport{addresses: addresses, tls: tlsConfig, timeout: connectTimeout}
 	http2 := &http.HTTP2Config{SendPingTimeout: pingPeriod, MaxReadFrameSize: 1 << 20}

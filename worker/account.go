@@ -41,6 +41,7 @@ type accountCache struct {
 	byName sync.Map // of cachedAccount
 }
 
+// cachedAccount is an account, with the time at which it was looked up.
 type cachedAccount struct {
 	account
 	readAt time.Time
@@ -60,6 +61,7 @@ func (c *accountCache) find(name string) (account, error) {
 	return found, nil
 }
 
+// findAccount looks up the account that a job is to run as. That is never root and, without root, only the worker's own.
 func findAccount(name string) (account, error) {
 	if os.Geteuid() != 0 {
 		if own := defaultAccountName(); name != own {

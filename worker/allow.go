@@ -18,6 +18,8 @@ var loadsCode = regexp.MustCompile(`^(` +
 	`GIT_.*|.*PAGER|EDITOR|VISUAL|LESS.*|.*_ASKPASS|TAR_OPTIONS|.*_RSH` +
 	`)$`)
 
+// checkAllowList refuses an allow-list with a relative path, and the variables that would let a job get around an
+// allow-list.
 func (s *Spec) checkAllowList() error {
 	if s.Allow == nil || s.Image != nil {
 		return nil

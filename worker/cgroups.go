@@ -131,6 +131,7 @@ func (t *cgroupTree) create(paths cgroup.Paths, limits Limits, group Group, all 
 	return paths.Create(own)
 }
 
+// setGroupTotals makes a group's cgroup if that is new, and sets its limits.
 func (t *cgroupTree) setGroupTotals(name string, totals Totals) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

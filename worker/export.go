@@ -31,6 +31,7 @@ func (a *Attempt) Export(w io.Writer) error {
 	return errors.Join(exportDir(archive, dir, final), archive.Close())
 }
 
+// exportDir writes an attempt's final record, output, trace and usage samples to an archive.
 func exportDir(archive *tar.Writer, dir *os.Root, final record) error {
 	entries, err := fs.ReadDir(dir.FS(), ".")
 	if err != nil {

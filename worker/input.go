@@ -57,6 +57,7 @@ func newStdinWriter(a *Attempt) *stdinWriter {
 	return &stdinWriter{attempt: a, writing: make(chan struct{}, 1)}
 }
 
+// write sends the part of an input that the shim has not taken yet, piece by piece. Writers take turns.
 func (w *stdinWriter) write(ctx context.Context, input Input) error {
 	select {
 	case w.writing <- struct{}{}:

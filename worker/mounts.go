@@ -31,6 +31,7 @@ func (m Mount) forSandbox() sandbox.Mount {
 	}
 }
 
+// validateMounts returns the first mistake in the spec's mounts.
 func (s *Spec) validateMounts() error {
 	if len(s.Mounts) > maxMounts {
 		return fmt.Errorf("it has more mounts than the limit of %d", maxMounts)

@@ -45,6 +45,7 @@ func (l *launcher) newPlan() (*driver.Plan, error) {
 	return plan, prepare(plan)
 }
 
+// sandboxConfig returns the job's command, account and view of the host, as the shim needs them.
 func (l *launcher) sandboxConfig() sandbox.Config {
 	w := l.worker
 	spec := &l.spec

@@ -63,6 +63,7 @@ type launcher struct {
 	plan       *driver.Plan
 }
 
+// newLauncher checks a spec and plans its launch.
 func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 	account, err := w.check(&spec)
 	if err != nil {
@@ -86,6 +87,7 @@ func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 	return l, nil
 }
 
+// newManifest returns what a later worker must know of the attempt in order to adopt it.
 func (l *launcher) newManifest() manifest {
 	spec := &l.spec
 	can := spec.Runtime.Capabilities()

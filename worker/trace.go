@@ -69,6 +69,7 @@ type traceFollower struct {
 	yield   func(Event, error) bool
 }
 
+// run yields an attempt's events as they are recorded, until it has ended.
 func (f traceFollower) run(ctx context.Context) error {
 	a := f.attempt
 	dir, err := a.openDir()

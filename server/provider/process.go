@@ -35,6 +35,7 @@ type process struct {
 	info   Info
 }
 
+// newProcess returns a run of the plugin at path, which has not been started yet.
 func newProcess(path string, log *slog.Logger) *process {
 	p := &process{child: newChild(path, log), started: make(chan struct{})}
 	p.plugin = plugin.NewClient(&plugin.ClientConfig{

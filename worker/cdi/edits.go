@@ -70,6 +70,7 @@ func node(device oci.LinuxDevice, rules []oci.LinuxDeviceCgroup) (worker.DeviceN
 	}, nil
 }
 
+// mount converts one of a CDI spec's mounts, and refuses what a plain bind mount cannot give.
 func mount(m oci.Mount) (worker.Mount, error) {
 	bound := worker.Mount{Source: m.Source, Target: m.Destination}
 	if m.Type != "" && m.Type != "bind" && m.Type != "none" {
@@ -90,6 +91,7 @@ func mount(m oci.Mount) (worker.Mount, error) {
 	return bound, nil
 }
 
+// hooks lists a CDI spec's hooks, each with its stage.
 func hooks(all *oci.Hooks) (list []worker.Hook) {
 	add := func(stage string, hooks []oci.Hook) {
 		for _, h := range hooks {

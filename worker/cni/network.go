@@ -54,6 +54,7 @@ func (c *Config) network() ([]byte, error) {
 	})
 }
 
+// parseNetwork reads a CNI network's config, and refuses one that could not be taken down again.
 func parseNetwork(text []byte) (*libcni.NetworkConfigList, error) {
 	network, err := libcni.NetworkConfFromBytes(text)
 	if err != nil {

@@ -45,6 +45,7 @@ func (b *bridge) recordPath(id worker.ID) (string, error) {
 	return filepath.Join(b.records(), id.String()), nil
 }
 
+// newRecord returns the record for an attempt that is not attached yet. It does not save that.
 func (b *bridge) newRecord(id worker.ID) (*record, error) {
 	path, err := b.recordPath(id)
 	if err != nil {
@@ -64,6 +65,7 @@ func (b *bridge) newRecord(id worker.ID) (*record, error) {
 	}, os.MkdirAll(b.records(), 0o700)
 }
 
+// loadRecord reads an attempt's record, and refuses one that is damaged or has a newer version.
 func (b *bridge) loadRecord(id worker.ID) (*record, error) {
 	path, err := b.recordPath(id)
 	if err != nil {

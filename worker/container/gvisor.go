@@ -48,6 +48,7 @@ func GVisor(config GVisorConfig) worker.Runtime {
 	})
 }
 
+// identify returns runsc's version, and refuses a runsc that lacks what jobs need.
 func (c GVisorConfig) identify(ask asker) (string, error) {
 	version, err := ask.version("runsc")
 	if err != nil {
@@ -80,6 +81,7 @@ func (c GVisorConfig) examine(*worker.Health) error {
 	return nil
 }
 
+// adjust changes a container's plan and spec to suit gVisor, and returns the flags for runsc.
 func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 	root := control.RuntimeRoot
 	network := "host"

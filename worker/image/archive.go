@@ -19,6 +19,7 @@ type archive struct {
 	members map[string]member
 }
 
+// member is where one file is in a tar archive.
 type member struct {
 	offset, size int64
 	link         string // a repeated layer is a link to its first copy
@@ -30,6 +31,7 @@ type saved struct {
 	RepoTags, Layers []string
 }
 
+// readArchive finds an image in an archive that docker save has written.
 func readArchive(ref Reference) (*contents, error) {
 	a := &archive{path: ref.path, members: map[string]member{}}
 	if err := a.scan(); err != nil {
@@ -91,6 +93,7 @@ func chooseSaved(images []saved, tag string) ([]saved, error) {
 	return images, nil
 }
 
+// scan notes where each file of the archive is, so that any can be read without unpacking the rest.
 func (a *archive) scan() error {
 	file, err := openLocal(a.path)
 	if err != nil {

@@ -43,6 +43,7 @@ func (t *tree) create(name string, h *tar.Header, content io.Reader) error {
 	return describe(t.current().fd, name, h)
 }
 
+// createDirectory makes a directory in the current one, unless that is there already.
 func (t *tree) createDirectory(name string) error {
 	dir := t.current().fd
 	old, err := t.stat(dir, name)

@@ -52,6 +52,7 @@ func (s *Store) Get(ctx context.Context, ref Reference, options Options) (*Lease
 	return lease, nil
 }
 
+// get leases an image from the cache or, failing that, waits for a pull of it, which it may share with others.
 func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease, error) {
 	if ref.pin != "" {
 		_, err := v1.NewHash(ref.pin)

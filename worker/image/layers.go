@@ -174,6 +174,7 @@ func (s *layerSet) publish(dir *os.File, key string, size int64) error {
 	return nil
 }
 
+// load finds the layers that are on disk, and discards any that is damaged.
 func (s *layerSet) load() error {
 	entries, err := os.ReadDir(s.dir.path("layers"))
 	for _, entry := range entries {

@@ -21,6 +21,7 @@ const tagAnnotation = "org.opencontainers.image.ref.name"
 // layout is a source in an OCI image layout's directory.
 type layout string
 
+// readLayout finds an image in an OCI layout's directory, by its digest or its tag.
 func readLayout(ctx context.Context, ref Reference) (*contents, error) {
 	if ref.pin != "" {
 		return readImage(ctx, layout(ref.path), ref.pin)

@@ -128,6 +128,7 @@ func choosePlatform(entries []v1.Descriptor) (string, error) {
 	return entries[i].Digest.String(), nil
 }
 
+// contents checks a manifest's layers, and reads the image's configuration.
 func (m *manifest) contents(ctx context.Context, from source, digest string) (*contents, error) {
 	isImage := m.Config.MediaType == types.OCIConfigJSON || m.Config.MediaType == types.DockerConfigJSON
 	if !isImage || m.Config.Digest.Hex == "" {
@@ -168,6 +169,7 @@ type configuration struct {
 	}
 }
 
+// contents checks that an image suits this machine, and gives each layer its diff ID.
 func (c *configuration) contents(digest string, layers []blob) (*contents, error) {
 	otherOS := c.OS != "" && c.OS != "linux"
 	otherArch := c.Architecture != "" && c.Architecture != runtime.GOARCH
@@ -199,6 +201,7 @@ func (c *configuration) contents(digest string, layers []blob) (*contents, error
 	return &contents{digest, c.Config, layers}, nil
 }
 
+// check bounds an image's command and environment, and drops what Docker would ignore of them.
 func (d *defaults) check() error {
 	size := 0
 	for _, text := range slices.Concat(d.Entrypoint, d.Cmd, d.Env, []string{d.WorkingDir}) {

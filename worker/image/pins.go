@@ -28,6 +28,7 @@ func (s *Store) Pin(holder string, ref Reference) error {
 	return s.catalog.pin(holder, ref)
 }
 
+// pin keeps an image in the cache for a holder, and saves that on disk.
 func (c *catalog) pin(holder string, ref Reference) error {
 	c.saving.Lock()
 	defer c.saving.Unlock()

@@ -119,6 +119,7 @@ func (u *puller) retire(p *pull) {
 	}
 }
 
+// run fetches an image, and gives the result to all who wait for the pull.
 func (u *puller) run(ctx context.Context, p *pull) {
 	began := time.Now()
 	result, err := u.fetch(ctx, p)

@@ -55,6 +55,7 @@ type repository struct {
 	client http.Client
 }
 
+// read reads an image's manifest and configuration from its registry.
 func (rs *registries) read(ctx context.Context, ref Reference) (*contents, error) {
 	// Only a registry that is listed may refer to the others that are: any user can run one on the loopback.
 	g := &guard{next: rs.http, stallTimeout: rs.stallTimeout}
@@ -78,6 +79,7 @@ func (rs *registries) read(ctx context.Context, ref Reference) (*contents, error
 	return readImage(ctx, r, cmp.Or(ref.wanted(), ref.tag))
 }
 
+// connect shakes hands with the registry, and logs in if it asks for that.
 func (r *repository) connect(ctx context.Context, g *guard) error {
 	// The handshake would read an endless body to its end.
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*g.stallTimeout, errStalled)
@@ -122,6 +124,7 @@ func (r *repository) credentials(ctx context.Context) (authn.Authenticator, erro
 	}
 }
 
+// open fetches a manifest or a blob.
 func (r *repository) open(ctx context.Context, kind, id string) (io.ReadCloser, error) {
 	// The transport changes the scheme, if the handshake found plain HTTP.
 	address := url.URL{

@@ -75,6 +75,7 @@ func unpack(ctx context.Context, stream io.Reader, dir string, lowers []string, 
 	return fmt.Errorf("%w: a layer has more than the limit of %d files", ErrTooLarge, maxEntries)
 }
 
+// apply applies one entry of a layer: a file, a link, or a whiteout that hides what the lower layers have.
 func (t *tree) apply(h *tar.Header, content io.Reader) error {
 	if h.Typeflag == tar.TypeXGlobalHeader {
 		return nil
@@ -161,6 +162,7 @@ func (t *tree) hideAll() error {
 	return nil
 }
 
+// eachName calls do with each name in a directory.
 func eachName(dir int, do func(string) error) error {
 	fd, err := openDirectory(dir, ".")
 	if err != nil {

@@ -169,6 +169,7 @@ func describeLimits(l *jobv1.Limits) string {
 	return strings.Join(parts, ", ")
 }
 
+// printLastLines prints the end of a job's output, as a terminal would show it.
 func printLastLines(ctx context.Context, s *session, id string) error {
 	var text strings.Builder
 	request := &jobv1.StreamJobOutputRequest{

@@ -125,6 +125,7 @@ type queueFlags struct {
 	Key        nonEmpty   `placeholder:"K" help:"Make no second job if one of yours has this key."`
 }
 
+// apply copies the flags into a request.
 func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
 	onLost, err := parseEnum("--on-lost", f.OnLost, "ON_LOST_", jobv1.OnLost_value, "fail or rerun")
 	r.Priority = int32(f.Priority)

@@ -59,6 +59,7 @@ func (c *fleetListCommand) Run(ctx context.Context, s *session) error {
 	return nil
 }
 
+// printFleet prints a fleet's summary and its instances. Without all, it leaves out deleted instances and older scalings.
 func printFleet(f *jobv1.Fleet, all bool) error {
 	existing := slices.DeleteFunc(slices.Clone(f.GetInstances()), func(i *jobv1.Instance) bool {
 		return i.GetState() == jobv1.Instance_STATE_DELETED

@@ -33,6 +33,7 @@ type filter struct {
 	dropSucceeded bool
 }
 
+// filter turns the flags into a filter. A state may also be "running" or "failed", each of which stands for several.
 func (f *filterFlags) filter(failed bool, states ...string) (filter, error) {
 	request := &jobv1.ListJobsRequest{
 		Failed: failed,
@@ -140,6 +141,7 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 	return nil
 }
 
+// printJobs adds a row for each job or member to a table, and flushes that.
 func printJobs(table *tabwriter.Writer, jobs []*jobv1.Job) error {
 	for _, job := range jobs {
 		status := job.GetStatus()

@@ -125,6 +125,7 @@ Example:
 
   jobc run --memory 64M -- echo hello`
 
+// newParser returns the parser of jobc's command line.
 func newParser(firstArg string, flags *globalFlags, paths *pathMapper) *kong.Kong {
 	// Only a subcommand that takes a session needs certificates.
 	newSession := func() (*session, error) {

@@ -28,6 +28,7 @@ func newProgressBar() *progressBar {
 	return &progressBar{}
 }
 
+// show draws the bar over its last drawing. A nil bar draws nothing.
 func (b *progressBar) show(done, total int64, text string) {
 	if b == nil {
 		return

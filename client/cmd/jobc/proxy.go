@@ -32,6 +32,7 @@ type proxy struct {
 	forward *httputil.ReverseProxy
 }
 
+// newProxy returns a proxy that calls a bundle's servers with its certificate, under a new secret.
 func newProxy(bundle certs.Bundle) (*proxy, error) {
 	tlsConfig, err := bundle.ClientConfig()
 	if err != nil {

@@ -42,6 +42,7 @@ func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
 	return result
 }
 
+// choose returns the ids that were given or, with --failed, those of the failed jobs that have not been retried.
 func (c *retryCommand) choose(ctx context.Context, s *session) ([]string, error) {
 	switch {
 	case len(c.IDs) > 0 && !reflect.ValueOf(c.Filter).IsZero():

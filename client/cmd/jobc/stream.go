@@ -132,6 +132,7 @@ type sink struct {
 	midLine bool
 }
 
+// write writes a message's output, with a time before each line if that was asked for.
 func (s *sink) write(message *jobv1.StreamJobOutputResponse) error {
 	data := message.GetOutput()
 	if s.stamped {

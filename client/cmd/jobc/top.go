@@ -151,6 +151,7 @@ func (c *topCommand) weight(job *jobv1.RunningJob) float64 {
 	}
 }
 
+// usageRow returns the cells of a running job's row.
 func usageRow(job *jobv1.RunningJob) []string {
 	latest := job.GetLatest()
 	r := ratesOf(job.GetPrevious(), latest)

@@ -83,6 +83,7 @@ func (c *traceCommand) printTrees(messages iter.Seq2[*jobv1.StreamJobTraceRespon
 	return nil
 }
 
+// printTree prints the processes of a job or, if index is set, of one of its members.
 func (c *traceCommand) printTree(t *tree, index *int64, status *jobv1.JobStatus) {
 	plainJob := index == nil && status != nil
 	if len(t.all)+len(t.remarks) == 0 {
@@ -115,6 +116,7 @@ func exitWords(e *jobv1.TraceEvent) string {
 	return fmt.Sprint("code ", e.GetExitCode())
 }
 
+// eventLine returns a trace event as one line of jobc trace.
 func eventLine(e *jobv1.TraceEvent) string {
 	at := localTime(e.GetTime().AsTime()).Format("15:04:05.000")
 	detail := quote(e.GetCommand())

@@ -46,6 +46,7 @@ func (t *tree) find(pid int32) *process {
 	return t.living[pid]
 }
 
+// add updates the tree with the next event of a trace.
 func (t *tree) add(e *jobv1.TraceEvent) {
 	if e.GetKind() == jobv1.TraceEvent_KIND_DROPPED || e.GetKind() == jobv1.TraceEvent_KIND_INTERRUPTED {
 		t.remarks = append(t.remarks, eventLine(e))

@@ -72,6 +72,7 @@ func describePolicy(p *jobv1.Policy) string {
 	return strings.Join(parts, " ")
 }
 
+// describeField returns the value of an entry's field as a user would type it.
 func describeField(field protoreflect.FieldDescriptor, value protoreflect.Value) string {
 	switch v := value.Interface().(type) {
 	case protoreflect.List:
@@ -128,6 +129,7 @@ func (userSetCommand) Help() string {
 		"  jobc user set bob@example.com --role operator --images 'python,registry.example.com/team/*' --mounts /srv/data:ro --max-gpus 1"
 }
 
+// request turns the flags into a request, which has only the fields that were given.
 func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 	role, badRole := parseEnum("--role", c.Role, "ROLE_", jobv1.Role_value, "admin, operator or viewer")
 	scope, badScope := parseEnum("--scope", c.Scope, "SCOPE_", jobv1.Scope_value, "own or all")

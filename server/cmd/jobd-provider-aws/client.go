@@ -25,6 +25,7 @@ import (
 
 const maxAttempts = 6
 
+// config is the table fleet.config of a pool.
 type config struct {
 	Group           string          `json:"group"`
 	Region          string          `json:"region"`
@@ -65,6 +66,7 @@ func isEndpoint(text string) bool {
 	return u.Host != "" && u.User == nil && (u.Scheme == "https" || u.Scheme == "http")
 }
 
+// options returns how the SDK is to find its region, credentials and endpoint.
 func (c config) options() []func(*sdk.LoadOptions) error {
 	options := []func(*sdk.LoadOptions) error{
 		sdk.WithRegion(c.Region), sdk.WithSharedConfigProfile(c.Profile),

@@ -25,6 +25,7 @@ type failures struct {
 	known map[string]*failure // by the id that jobd is given
 }
 
+// failure is one launch that failed. It is settled once it no longer stands for any of the desired capacity.
 type failure struct {
 	at      time.Time
 	message string
@@ -61,6 +62,7 @@ func (g *group) failedLaunches(ctx context.Context, pending int) (failed []provi
 	return failed
 }
 
+// findFailures adds the launches that have failed since nothing was last pending to g.failures.
 func (g *group) findFailures(ctx context.Context) error {
 	pages := autoscaling.NewDescribeScalingActivitiesPaginator(g.scaling, &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &g.Group})
 	for n := 0; n < maxActivityPages && pages.HasMorePages(); n++ {

@@ -19,6 +19,7 @@ import (
 
 const maxProtected = 50 // in one call
 
+// group is the [provider.InstanceGroup] for one Auto Scaling group.
 type group struct {
 	config
 	*client

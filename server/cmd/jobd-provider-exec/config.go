@@ -24,6 +24,7 @@ var (
 	secretName  = regexp.MustCompile(`(?i)secret|token|pass|key|credential`)
 )
 
+// config is the table fleet.config of a pool.
 type config struct {
 	List        string            `json:"list"`
 	Create      string            `json:"create"`
@@ -51,6 +52,7 @@ func readConfig(s provider.Settings) (*config, error) {
 	return c, nil
 }
 
+// check refuses a config that cannot work, and parses its times.
 func (c *config) check() (err error) {
 	for _, command := range [][2]string{{"list", c.List}, {"create", c.Create}, {"delete", c.Delete}} {
 		if strings.TrimSpace(command[1]) == "" {

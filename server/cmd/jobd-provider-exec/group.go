@@ -13,6 +13,7 @@ import (
 	"github.com/jobd/jobd/server/provider"
 )
 
+// group is the [provider.InstanceGroup] whose machines the operator's commands manage.
 type group struct {
 	*config
 	dir      string
@@ -48,6 +49,7 @@ func (g *group) Update(ctx context.Context) (provider.Group, error) {
 	return provider.Group{Instances: instances}, err
 }
 
+// merge combines a listing with the ledger's records, and drops the records that the listing has caught up with.
 func (g *group) merge(l *ledger, listed listing, began time.Time) (instances []provider.Instance, err error) {
 	for name := range listed {
 		if _, ok := l.records[name]; !ok {

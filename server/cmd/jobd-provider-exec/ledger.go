@@ -40,6 +40,7 @@ func openLedger(path string, owns func(string) bool) (*ledger, error) {
 	return l, nil
 }
 
+// load takes the directory's lock, and reads the records of the group's own instances.
 func (l *ledger) load(owns func(string) bool) error {
 	if err := syscall.Flock(int(l.dir.Fd()), syscall.LOCK_EX); err != nil {
 		return fmt.Errorf("locking %s: %w", l.dir.Name(), err)

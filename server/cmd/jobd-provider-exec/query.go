@@ -20,6 +20,7 @@ const byteOrderMark = "\uFEFF"
 // listing has each of the group's names that list printed, with its address if it has one.
 type listing map[string]string
 
+// list runs the list command, and keeps the lines that name this group's machines.
 func (g *group) list(ctx context.Context) (listing, error) {
 	stdout, stderr, err := g.output(ctx, g.List, g.environment(""))
 	if err != nil {

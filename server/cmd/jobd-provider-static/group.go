@@ -16,6 +16,7 @@ import (
 	"github.com/jobd/jobd/server/provider"
 )
 
+// group is the [provider.InstanceGroup] for a fixed list of hosts.
 type group struct {
 	hosts map[string]host // by address
 	path  string

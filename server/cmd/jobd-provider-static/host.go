@@ -12,6 +12,7 @@ import (
 	"github.com/jobd/jobd/server/provider"
 )
 
+// host is one item of fleet.config.hosts.
 type host struct {
 	Address      string   `json:"address"`
 	User         string   `json:"user"`
@@ -24,6 +25,7 @@ type host struct {
 	CAFile       string   `json:"ca_file"`
 }
 
+// readHosts returns the checked hosts of a pool's config.
 func readHosts(s provider.Settings) ([]host, error) {
 	var config struct {
 		Hosts []json.RawMessage `json:"hosts"`

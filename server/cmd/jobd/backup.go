@@ -140,6 +140,7 @@ func (c *copier) add(path ...string) {
 	}
 }
 
+// flush copies the paths that have been gathered, with one run of cp.
 func (c *copier) flush() {
 	paths := slices.DeleteFunc(c.paths, func(path string) bool {
 		_, err := os.Lstat(filepath.Join(c.from, path))

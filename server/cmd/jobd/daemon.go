@@ -98,6 +98,7 @@ func newLogger(verbose bool) *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 }
 
+// openDatabase locks the state directory and opens the store. In a cluster it also opens this node.
 func (d *daemon) openDatabase(ctx context.Context) error {
 	lock, err := lockState(d.settings.StateDir)
 	if err != nil {
@@ -117,6 +118,7 @@ func (d *daemon) openDatabase(ctx context.Context) error {
 	return err
 }
 
+// listen opens the port, and loads the certificates that it will serve with.
 func (d *daemon) listen(ctx context.Context) (err error) {
 	address := net.JoinHostPort(d.settings.Host, strconv.Itoa(int(d.settings.Port)))
 	d.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -171,6 +173,7 @@ func (d *daemon) openFiles(context.Context) (err error) {
 	return err
 }
 
+// openWorker starts the worker and opens its cache of images, unless this node only serves the API.
 func (d *daemon) openWorker(context.Context) error {
 	c := d.settings
 	if c.NoWorker {

@@ -117,6 +117,7 @@ func (c *issueCommand) enrol(ctx context.Context, settings *config.Config) error
 	return err
 }
 
+// issueUser makes a user's bundle and writes it to --out. Without --out, it replaces the local admin's certificate.
 func (f *issueFlags) issueUser(dir pki.Dir, name string) error {
 	issue := dir.Issue
 	if f.NoRenew {
@@ -142,6 +143,7 @@ func (f *issueFlags) issueUser(dir pki.Dir, name string) error {
 
 var hostName = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
 
+// issueServer makes a server's or a node's certificate and writes it to --out. Without --out, it replaces this server's.
 func (f *issueFlags) issueServer(settings *config.Config, dir pki.Dir, hosts []string) error {
 	hosts = append(hosts, f.Host...)
 	i := slices.IndexFunc(hosts, func(host string) bool { return net.ParseIP(host) == nil && !hostName.MatchString(host) })

@@ -59,6 +59,7 @@ func (m *migrateCommand) Run(source config.Source) error {
 	return nil
 }
 
+// migrate copies a standalone server's jobs into a cluster's database, and their inputs into its archive.
 func migrate(ctx context.Context, c *config.Config) (count int, err error) {
 	from, err := store.Open(ctx, databasePath(c.StateDir))
 	if err != nil {

@@ -125,6 +125,8 @@ func (r reloader) loadCertificates() error {
 	return r.daemon.trust.Reload()
 }
 
+// loadConfig reads the settings again, and puts them in force. Unless an admin has confirmed them, they begin a grace
+// period.
 func (r reloader) loadConfig(confirmed bool) error {
 	d := r.daemon
 	c, err := d.source.Load()

@@ -60,6 +60,7 @@ func membersOfItems(items []string) ([]job.Member, error) {
 // rangePart matches FIRST, FIRST-LAST and FIRST-LAST:STEP.
 var rangePart = regexp.MustCompile(`^\s*(\d{1,15})(?:\s*-\s*(\d{1,15})(?::(\d{1,15}))?)?\s*$`)
 
+// membersOfRange parses a range such as 1-200, 0-90:10 or 3,5,8-10, and returns its members in order, each once.
 func membersOfRange(text string) ([]job.Member, error) {
 	var members []job.Member
 	for part := range strings.SplitSeq(text, ",") {

@@ -40,6 +40,7 @@ func applyDefaults(p *policy.Policy, user policy.User, request *jobv1.RunJobRequ
 	)
 }
 
+// applyPool fills in a request's pool, and refuses one that the user may not use.
 func applyPool(settings *config.Config, user policy.User, request *jobv1.RunJobRequest) error {
 	allowed := allowedPools(settings, user)
 	if len(allowed) == 0 {

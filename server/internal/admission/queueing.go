@@ -50,6 +50,7 @@ func applyPriority(user policy.User, r *jobv1.RunJobRequest) error {
 	return nil
 }
 
+// checkBounds refuses a request whose queueing options are out of range.
 func checkBounds(r *jobv1.RunJobRequest) error {
 	delay := r.GetDelay().AsDuration()
 	retryDelay := r.GetRetryDelay().AsDuration()

@@ -85,6 +85,7 @@ func (cs *calls) authorize(rule rule, next http.Handler) http.Handler {
 	})
 }
 
+// add admits a call that its rule allows, and counts it against its user's limit on open calls.
 func (cs *calls) add(c *call) error {
 	if err := c.rule.check(c.caller.User); err != nil {
 		return err

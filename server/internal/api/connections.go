@@ -28,6 +28,7 @@ type connections struct {
 	lastWarning   time.Time
 }
 
+// connection is what is known of one client's connection.
 type connection struct {
 	// certificate is the id of the client's, once the handshake is over.
 	certificate string

@@ -61,6 +61,7 @@ func (h *consumerHandler) peek(w *response, r *http.Request) error {
 	return h.sendJob(w, r, *j)
 }
 
+// takeLease leases an external pool's next job to the caller.
 func (h *consumerHandler) takeLease(w *response, r *http.Request) error {
 	w.Header().Set("Cache-Control", "no-store")
 	var pool string
@@ -106,6 +107,7 @@ func (h *consumerHandler) choosePool(ctx context.Context, name string) (string, 
 	return "", errorf(connect.CodeNotFound, "there is no external pool %.70q", name)
 }
 
+// extendLease gives a consumer more time for the job that it has.
 func (h *consumerHandler) extendLease(w *response, r *http.Request) error {
 	var lease int32
 	length := defaultLease
@@ -129,6 +131,7 @@ func (h *consumerHandler) extendLease(w *response, r *http.Request) error {
 	return h.sendJob(w, r, j)
 }
 
+// complete stores the exit code that a consumer reports for its job.
 func (h *consumerHandler) complete(w *response, r *http.Request) error {
 	lease, code, err := parseCompletion(r)
 	if err != nil {
@@ -184,6 +187,7 @@ func (h *consumerHandler) sendJob(w *response, r *http.Request, j queue.Job) err
 	return w.sendJSON(http.StatusOK, answer)
 }
 
+// listInputs returns a job's input files, each with the URL from which a consumer fetches it.
 func (h *consumerHandler) listInputs(r *http.Request, j queue.Job) ([]*jobv1.SubmissionFile, error) {
 	var entries []files.Entry
 	err := h.inputs.Read(r.Context(), j.Root, func(dir string) (err error) {

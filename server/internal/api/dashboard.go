@@ -35,6 +35,7 @@ var webTypes = map[string]string{
 	".svg":  "image/svg+xml",
 }
 
+// webFile is one of the dashboard's files, ready to be served.
 type webFile struct {
 	plain, gzipped []byte
 	digest         [sha256.Size]byte
@@ -60,6 +61,7 @@ var webFiles = sync.OnceValue(func() map[string]webFile {
 
 var acceptsGzip = regexp.MustCompile(`(?i)(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])|,|$)`)
 
+// serveDashboard serves the dashboard's page, or one of its assets.
 func serveDashboard(w *response, r *http.Request) error {
 	name := "index.html"
 	if asset := r.PathValue("name"); asset != "" {

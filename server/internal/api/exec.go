@@ -49,6 +49,7 @@ func (h *execHandler) serveExec(w *response, r *http.Request) error {
 	return h.exec(r.Context(), request, func(message *jobv1.ExecJobResponse) error { return w.sendLine(message) })
 }
 
+// exec runs a command in a job, here or through the node that has the job.
 func (h *execHandler) exec(ctx context.Context, request *jobv1.ExecJobRequest, send func(*jobv1.ExecJobResponse) error) error {
 	if err := h.known.check(request); err != nil {
 		return err
@@ -77,6 +78,7 @@ func (h *execHandler) exec(ctx context.Context, request *jobv1.ExecJobRequest, s
 	return h.execHere(ctx, j, request, send)
 }
 
+// execHere runs a command in a job of this node's. It sends the exec's name, then its output, and then its status.
 func (h *execHandler) execHere(ctx context.Context, j queue.Job, request *jobv1.ExecJobRequest, send func(*jobv1.ExecJobResponse) error) error {
 	command, err := h.control.Exec(j, request)
 	if err != nil {

@@ -25,6 +25,7 @@ func setField(message proto.Message, name, value string) error {
 	return nil
 }
 
+// setPath sets the field of a message that a form names by a dotted path, such as limits.cpus.
 func setPath(message protoreflect.Message, path, value string) error {
 	name, rest, nested := strings.Cut(path, ".")
 	field := findField(message.Descriptor().Fields(), name)

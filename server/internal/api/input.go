@@ -76,6 +76,7 @@ func (h *inputHandler) serveStdin(w *response, r *http.Request) error {
 	return w.endEmpty(err)
 }
 
+// copyInput copies a request's body to a job's stdin, and closes that at the body's end.
 func copyInput(ctx context.Context, stdin runner.InputWriter, body io.Reader) error {
 	buffer := make([]byte, inputChunk)
 	for {

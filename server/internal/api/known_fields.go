@@ -14,6 +14,7 @@ func (k knownFields) check(request proto.Message) error {
 	return k.checkMessage(request.ProtoReflect())
 }
 
+// checkMessage refuses a message that has an unknown field or an invalid time, at any depth.
 func (k knownFields) checkMessage(message protoreflect.Message) error {
 	if len(message.GetUnknown()) > 0 {
 		return invalid("the request has a field that this server (%s) does not know, and would not honour", k.version)

@@ -56,6 +56,7 @@ func (h *jobHandler) ListJobs(ctx context.Context, request *jobv1.ListJobsReques
 	return page, err
 }
 
+// parseFilter checks a request for a list, and returns its filter.
 func (h *jobHandler) parseFilter(ctx context.Context, request *jobv1.ListJobsRequest) (queue.Filter, error) {
 	after, err := strconv.ParseInt(cmp.Or(request.GetPageToken(), "0"), 10, 64)
 	if err != nil || request.GetPageSize() < 0 {

@@ -58,6 +58,7 @@ func (h *outputHandler) StreamJobOutput(
 	return stream.Send(last)
 }
 
+// parseOutputOptions checks a request for output, and returns its options for the worker.
 func parseOutputOptions(request *jobv1.StreamJobOutputRequest) (worker.OutputOptions, error) {
 	options := worker.OutputOptions{
 		Offset:   request.GetOffset(),
@@ -123,6 +124,7 @@ func (o *outputSender) newMessage(offset int64) *jobv1.StreamJobOutputResponse {
 	return &jobv1.StreamJobOutputResponse{Attempt: o.step.attempt, Index: o.step.index, Offset: offset}
 }
 
+// sendChunk sends a piece of output, or a gap. It sends an empty chunk only to announce an attempt.
 func (o *outputSender) sendChunk(chunk worker.Chunk) error {
 	o.end = artifacts.ChunkEnd(chunk)
 	message := o.newMessage(chunk.Offset)

@@ -66,6 +66,7 @@ var streamNames = map[string]jobv1.OutputStream{
 	"stderr": jobv1.OutputStream_OUTPUT_STREAM_STDERR,
 }
 
+// parseOutputQuery returns the RPC's request that the query of the plain output route stands for.
 func parseOutputQuery(r *http.Request) (*jobv1.StreamJobOutputRequest, error) {
 	request := &jobv1.StreamJobOutputRequest{Id: r.PathValue("id")}
 	start := func(set func(int64)) parameter {
@@ -109,6 +110,7 @@ type rawBody struct {
 	live bool
 }
 
+// write adds a chunk to the body. A gap after the first byte cuts the response short, since raw bytes cannot show it.
 func (b *rawBody) write(chunk worker.Chunk) error {
 	if chunk.Missed > 0 && b.w.begun {
 		return errCutShort

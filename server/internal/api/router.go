@@ -40,6 +40,7 @@ type handlers struct {
 	metrics   *metricsHandler
 }
 
+// newHandlers builds each resource's handler, and gives it only the parts of the server that it uses.
 func newHandlers(c Config, open *calls) *handlers {
 	q := c.Queue
 	find := finder{jobs: q.Jobs, policy: c.Policy}

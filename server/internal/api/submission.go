@@ -26,6 +26,7 @@ type formHandler struct {
 	uploads *uploadHandler
 }
 
+// submit makes a job of a form. If that fails, it discards the files that came with the form.
 func (h *formHandler) submit(w *response, r *http.Request) error {
 	f := &form{
 		uploads:   h.uploads,
@@ -79,6 +80,7 @@ func (f *form) read(r *http.Request) error {
 	return invalid("the Content-Type must be application/json, application/x-www-form-urlencoded or multipart/form-data")
 }
 
+// readEncoded reads a form of the type application/x-www-form-urlencoded.
 func (f *form) readEncoded(body io.Reader) error {
 	data, err := f.text.read(body)
 	if err != nil {
@@ -105,6 +107,7 @@ func (f *form) readEncoded(body io.Reader) error {
 	return nil
 }
 
+// readMultipart reads a form of the type multipart/form-data, whose files become the job's inputs.
 func (f *form) readMultipart(r *http.Request) error {
 	parts, err := r.MultipartReader()
 	if err != nil {

@@ -73,6 +73,7 @@ type watch struct {
 	sent   int64
 }
 
+// run sends each change until ctx ends, and the cursor from time to time.
 func (w *watch) run(ctx context.Context) error {
 	changed, stop := w.handler.events.Watch(w.only.Root)
 	defer stop()
@@ -110,6 +111,7 @@ func (w *watch) sendCursor() error {
 	return w.send(&jobv1.WatchJobsResponse{})
 }
 
+// catchUp sends the stored events that come after the watch's cursor.
 func (w *watch) catchUp(ctx context.Context) error {
 	for ctx.Err() == nil {
 		events, err := w.handler.events.After(w.cursor)
@@ -146,6 +148,7 @@ func (w *watch) wants(ctx context.Context, event queue.Event) bool {
 	return !w.only.IsMember() || event.Removed() || event.ID() == w.only.ID
 }
 
+// tell sends one event, with its job as that is now.
 func (w *watch) tell(ctx context.Context, event queue.Event) error {
 	message := &jobv1.WatchJobsResponse{
 		Id:      event.ID(),

@@ -63,6 +63,7 @@ func (a *Archiver) Finish(attempt EndedAttempt, ran bool) queue.Remains {
 	return remains
 }
 
+// put copies an attempt to the archive, within a timeout. A failure marks the archiver as behind.
 func (a *Archiver) put(ctx context.Context, id worker.ID, log Exporter, withFiles bool, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

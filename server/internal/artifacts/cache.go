@@ -29,6 +29,7 @@ type cache struct {
 	entries map[copyName]*cacheEntry
 }
 
+// cacheEntry is one directory of a [cache].
 type cacheEntry struct {
 	users    int
 	lastUsed time.Time
@@ -88,6 +89,8 @@ func (c *cache) with(ctx context.Context, name copyName, fill, use func(dir stri
 	return use(c.path(name))
 }
 
+// ensure makes a copy at dir unless one is there. It fills and syncs a scratch directory first, so that dir is never half
+// made.
 func (c *cache) ensure(dir string, fill func(string) error) error {
 	if _, err := os.Lstat(dir); err == nil {
 		return nil

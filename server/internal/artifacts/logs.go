@@ -80,6 +80,7 @@ func (l *Logs) read(ctx context.Context, j queue.Job, number int32, wait bool, r
 	}
 }
 
+// readOnce reads an attempt's log from where it is now: on this node, on another node or in the archive.
 func (l *Logs) readOnce(ctx context.Context, j queue.Job, number int32, reader logReader) error {
 	status, err := l.config.Queue.Jobs.AttemptStatus(j, number)
 	if err != nil {

@@ -43,6 +43,8 @@ func (l *Logs) ReadOutput(ctx context.Context, j queue.Job, number int32, option
 // ChunkEnd returns the offset that follows a chunk.
 func ChunkEnd(chunk worker.Chunk) int64 { return chunk.Offset + chunk.Missed + int64(len(chunk.Data)) }
 
+// readChunks passes the output of an attempt on this node to a sink. For a tail, an empty chunk first says where that
+// begins.
 func readChunks(ctx context.Context, attempt *worker.Attempt, options worker.OutputOptions, sink OutputSink) error {
 	reader, err := attempt.Output(ctx, options)
 	if err != nil {
@@ -68,6 +70,7 @@ func readChunks(ctx context.Context, attempt *worker.Attempt, options worker.Out
 	}
 }
 
+// relayChunks passes the output of an attempt on another node to a sink.
 func relayChunks(ctx context.Context, peer *cluster.Peer, id worker.ID, options worker.OutputOptions, sink OutputSink) error {
 	request := &jobv1.StreamJobOutputRequest{
 		Id:       id.Job,

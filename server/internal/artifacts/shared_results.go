@@ -249,6 +249,7 @@ func (s *sharedResults) giveToAccount(j queue.Job, dir string) error {
 	return files.Give(dir, uid, gid)
 }
 
+// accountOf returns the name of the account that a job's files belong to.
 func (s *sharedResults) accountOf(j queue.Job) (string, error) {
 	details, err := s.config.Queue.Jobs.Details(j)
 	if err != nil {

@@ -47,6 +47,7 @@ func sweepArchive(ctx context.Context, bucket *archive.Archive, jobs *queue.Jobs
 	return errors.Join(sweepUploads(ctx, bucket), sweepInputs(ctx, bucket, jobs))
 }
 
+// sweepUploads deletes the uploads in the archive that have had no PUT for [files.UploadLife].
 func sweepUploads(ctx context.Context, bucket *archive.Archive) error {
 	lastPut := map[string]time.Time{}
 	for object, err := range bucket.List(ctx, "uploads/") {

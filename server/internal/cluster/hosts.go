@@ -47,6 +47,7 @@ type offerCache struct {
 	byNode atomic.Pointer[map[string]cachedOffer] // a map is never changed once it is stored
 }
 
+// cachedOffer is a node's decoded offer.
 type cachedOffer struct {
 	offer *Offer
 	// version is the time at which it was offered.
@@ -67,6 +68,7 @@ func (c *offerCache) get(s *store.Session, versions map[string]int64) map[string
 	return cached
 }
 
+// refresh reads all the nodes' offers, and decodes those whose version differs from the cached one.
 func (c *offerCache) refresh(s *store.Session, cached map[string]cachedOffer) map[string]cachedOffer {
 	offers := map[string]cachedOffer{}
 	for row := range s.Rows(`SELECT name, offered, offer FROM nodes`) {

@@ -65,6 +65,7 @@ func (m *Member) Join(workload Workload) error {
 	return m.join()
 }
 
+// join takes this node's name and a lease, in one transaction with the workload's part in that.
 func (m *Member) join() error {
 	m.renewing.Lock()
 	defer m.renewing.Unlock()

@@ -60,6 +60,7 @@ func (n *Nodes) read(condition string, args ...any) ([]*jobv1.Node, error) {
 	return nodes, session.Err()
 }
 
+// scanNode reads one node's row, with the state that its lease gives it.
 func scanNode(row store.Row) *jobv1.Node {
 	node := &jobv1.Node{}
 	var offer []byte

@@ -122,6 +122,7 @@ func (i Idle) over(base scaler.Idle) (scaler.Idle, error) {
 	return idle, nil
 }
 
+// parse returns the schedule for the scaler. What the schedule leaves out of its reserve comes from base.
 func (s Schedule) parse(base scaler.Idle) (schedule scaler.Schedule, _ error) {
 	zone, err := time.LoadLocation(s.Timezone)
 	if err != nil {

@@ -157,6 +157,7 @@ func (r *Remote) check(runtime string, fleet bool) error {
 	}
 }
 
+// checkPaths refuses a path that is not absolute.
 func (r *Remote) checkPaths() error {
 	paths := map[string]string{
 		"key_file":      r.KeyFile,

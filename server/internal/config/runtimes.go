@@ -60,6 +60,7 @@ func (p Pool) Allows(runtime string) bool {
 	return !p.Kind().RunsOutside() && (p.Runtimes == nil || slices.Contains(p.Runtimes, runtime))
 }
 
+// completeRuntimes checks the server's runtime and GPUs, and makes the runtimes' paths absolute.
 func (c *Config) completeRuntimes() (err error) {
 	names := c.RuntimeNames(nil)
 	c.Runtime = strings.ToLower(c.Runtime)

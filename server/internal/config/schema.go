@@ -39,6 +39,7 @@ func checkSchema(text []byte) error {
 	return check.parser.Error()
 }
 
+// schemaCheck compares a config file's syntax with the types of its keys, so that a mistake is reported with its line.
 type schemaCheck struct {
 	parser unstable.Parser
 	line   int // of the last key that was read
@@ -85,6 +86,7 @@ func (c *schemaCheck) follow(at place, parts unstable.Iterator) (_ place, err er
 	return at, err
 }
 
+// value checks a value, and all that is within it, against the type that its place has.
 func (c *schemaCheck) value(at place, value *unstable.Node) (err error) {
 	children := value.Children()
 	switch {
@@ -229,6 +231,7 @@ func (p place) takes(value *unstable.Node) bool {
 // mismatch says what a key takes. It leaves out what was given, which may be a secret.
 func (p place) mismatch() error { return fmt.Errorf("%s must be %s", p, p.expected()) }
 
+// expected says what kind of value belongs at a place, for an error's message.
 func (p place) expected() string {
 	switch reflect.Zero(p.kind).Interface().(type) {
 	case Size, StrictSize:

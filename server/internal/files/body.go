@@ -15,6 +15,7 @@ func (s *Uploads) PutTar(to Target, body io.Reader) error {
 	return s.put(to, func(u *unpacker) error { return u.addAll(body) })
 }
 
+// addAll unpacks each entry of a tar archive.
 func (u *unpacker) addAll(body io.Reader) error {
 	archive := NewTarReader(&strictBody{body})
 	for {

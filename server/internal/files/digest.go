@@ -28,6 +28,7 @@ func DigestTree(ctx context.Context, dir string) (Digest, error) {
 	return Digest(tree.Sum(nil)), err
 }
 
+// describeContent returns what counts of a file in a digest: its kind, and its content or target.
 func describeContent(path string, info fs.FileInfo) (string, error) {
 	if info.IsDir() {
 		return "directory", nil

@@ -147,6 +147,7 @@ func copyKeepingLinks() cloner {
 	}
 }
 
+// copyFile copies a file to a new name.
 func copyFile(from, to string, mode fs.FileMode) error {
 	source, err := os.Open(from)
 	if err != nil {

@@ -88,6 +88,7 @@ func linkMember(array, index string, target *os.Root) error {
 	return err
 }
 
+// linkInto gives a file a hard link in another tree. Where the file system allows no link, it makes a copy.
 func linkInto(target *os.Root, e found) error {
 	from, err := e.root.Open(".")
 	if err != nil {

@@ -14,6 +14,7 @@ type packer struct {
 	links   hardLinks
 }
 
+// add writes a file, a directory or a symbolic link to the archive. It leaves out any other kind.
 func (p *packer) add(e found) error {
 	switch e.info.Mode().Type() {
 	case 0:

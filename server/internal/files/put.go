@@ -48,6 +48,7 @@ func (s *Uploads) put(to Target, fill func(*unpacker) error) error {
 	return diskError(p.commit())
 }
 
+// beginPut counts one more PUT against its user's limits, and makes the upload if that is new.
 func (s *Uploads) beginPut(to Target) (*put, error) {
 	if err := CheckName(to.Name); err != nil {
 		return nil, err
@@ -216,6 +217,7 @@ func merge(from, to string, gain *usage) error {
 	return Sync(to)
 }
 
+// mergeEntry moves a file or a tree into an upload, in place of any file of that name, and adds the change in size to gain.
 func mergeEntry(from, to string, gain *usage) error {
 	var old usage
 	info, err := os.Lstat(to)

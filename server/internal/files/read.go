@@ -140,6 +140,7 @@ func (s Source) WriteTar(ctx context.Context, begin func(size int64) io.Writer) 
 	return p.archive.Close()
 }
 
+// walk visits all that is at the source's path. For an array it does so in each member, and one of them must have the path.
 func (s Source) walk(ctx context.Context, visit visitor) error {
 	if !s.array {
 		return s.walkMember(ctx, "", visit)

@@ -166,6 +166,7 @@ func (p *portableDirs) forgetAll(dir string) {
 	}
 }
 
+// rewriteLinks gives each symbolic link beneath a job's directory the target that works wherever that directory is mounted.
 func rewriteLinks(dir string) error {
 	err := Whole(dir).walk(context.Background(), func(e found) error {
 		if e.info.Mode().Type() != fs.ModeSymlink {

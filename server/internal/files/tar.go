@@ -91,6 +91,7 @@ func (w *TarWriter) copy(to io.Writer, data io.Reader, size int64) error {
 	return err
 }
 
+// addSparse writes a sparse file's entry by hand, since package tar cannot.
 func (w *TarWriter) addSparse(entry *TarEntry, data io.Reader) error {
 	if err := w.archive.Flush(); err != nil {
 		return err

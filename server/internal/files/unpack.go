@@ -47,6 +47,7 @@ type unpacker struct {
 	buffer   []byte
 }
 
+// unpack makes the PUT's directory, and has fill unpack the body into that.
 func (p *put) unpack(fill func(*unpacker) error) error {
 	if err := os.MkdirAll(p.dir, 0o700); err != nil {
 		return err
@@ -142,6 +143,7 @@ func (u *unpacker) admit(more usage, onDisk int64) error {
 	return u.uploads.room(onDisk)
 }
 
+// add unpacks one entry of an archive.
 func (u *unpacker) add(entry *TarEntry, data io.Reader) error {
 	if entry.Typeflag == tar.TypeXGlobalHeader { // git archive writes one
 		return nil
@@ -195,6 +197,7 @@ func (u *unpacker) vacate(name string, size, onDisk int64) error {
 	return u.admit(usage{bytes: size, entries: 1}, onDisk)
 }
 
+// addFile unpacks a regular file, with its holes.
 func (u *unpacker) addFile(name string, mode fs.FileMode, entry *TarEntry, data io.Reader) error {
 	size := max(entry.Size, 0)
 	onDisk := max(entry.dataSize(), 0)
@@ -294,6 +297,7 @@ func (u *unpacker) addSymlink(name, target string) error {
 	return u.here.Symlink(target, path.Base(name))
 }
 
+// addLink unpacks a hard link, whose target must be an earlier file of the same archive.
 func (u *unpacker) addLink(name, target string) error {
 	bad := badEntry(name, "is a hard link to no earlier file of this archive")
 	target, err := u.cleanName(target)

@@ -110,6 +110,8 @@ func (m *manager) startProvider(ctx context.Context) (provider.InstanceGroup, er
 	}
 }
 
+// initProvider starts the pool's provider. It refuses one that reuses machines, unless the pool's settings are safe for
+// that.
 func (m *manager) initProvider(ctx context.Context) (provider.InstanceGroup, error) {
 	group, err := m.config.Machines.Provider(m.initial)
 	if err != nil {
@@ -162,6 +164,7 @@ func (m *manager) takeTurns(ctx context.Context, group provider.InstanceGroup) e
 	return nil
 }
 
+// newProvisioner returns a provisioner for the group, which goes on from the stored instances.
 func (m *manager) newProvisioner(group provider.InstanceGroup) *provisioner.Provisioner {
 	connect := func(ctx context.Context, info provider.ConnectInfo, hostKey string) (provisioner.Contact, error) {
 		return m.config.Machines.Connect(ctx, m.initial, info, hostKey)
@@ -179,6 +182,7 @@ func (m *manager) newProvisioner(group provider.InstanceGroup) *provisioner.Prov
 	}, slices.Collect(maps.Values(m.state.instances)))
 }
 
+// takeTurn observes, decides and saves in one transaction. Only once that is on disk does it act on its decisions.
 func (m *manager) takeTurn(settings *config.Fleet, p *provisioner.Provisioner) error {
 	group := p.Status()
 	if !group.Known {

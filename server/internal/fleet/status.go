@@ -86,6 +86,7 @@ func addScaling(status *jobv1.Fleet, next *jobv1.Scaling) {
 	status.Scalings = history[max(0, len(history)-keptScalings):]
 }
 
+// describePlan says in a few words what a fleet is doing, and why.
 func describePlan(plan scaler.Plan, rules scaler.Rules) string {
 	coming := plan.Coming + plan.Grow
 	switch {

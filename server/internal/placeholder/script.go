@@ -87,6 +87,7 @@ func compileScript(text, shell string) (string, error) {
 	return s.result(), nil
 }
 
+// newScript replaces each mark that depends on its place with a token.
 func newScript(text string) *script {
 	s := &script{delimiter: string(unusedRune(text))}
 	s.token = regexp.MustCompile(s.delimiter + `(\d+)` + s.delimiter)

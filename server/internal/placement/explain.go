@@ -31,6 +31,7 @@ func Explain(s *Snapshot, lane LaneKey, size job.Size) string {
 
 func (s *Snapshot) isStandalone() bool { return len(s.Hosts) == 1 && s.Hosts[0].Standalone }
 
+// explainSlot says why a job has no slot in its pool, or under its owner's limit.
 func explainSlot(reason Reason, name string, p Pool, owner Scope) string {
 	switch {
 	case reason == PoolRemoved:

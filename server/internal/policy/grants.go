@@ -34,6 +34,7 @@ func (u User) MayJoin(network jobv1.Network) bool {
 	return u.IsAdmin() && len(granted) == 0
 }
 
+// image refuses an image or a root directory that the user may not run.
 func (c sandboxCheck) image() error {
 	granted := c.user.GetPolicy().GetImages()
 	confined := len(granted) > 0 || len(c.user.GetPolicy().GetAllow()) > 0
@@ -74,6 +75,7 @@ func (c sandboxCheck) rootfs(confined bool) error {
 	return nil
 }
 
+// mounts refuses the mounts that the user has not been granted.
 func (c sandboxCheck) mounts() error {
 	if len(c.request.GetMounts()) > maxMounts {
 		return Invalid("there are more mounts than the limit of %d", maxMounts)
@@ -110,6 +112,7 @@ func (u User) mountGrant(source string, readOnly bool) (within string, granted b
 	return within, within != "" || (len(entries) == 0 && u.IsAdmin())
 }
 
+// devices refuses the devices that the user has not been granted, and more GPUs than they may have.
 func (c sandboxCheck) devices() error {
 	if len(c.request.GetDevices()) > maxDevices {
 		return Invalid("there are more devices than the limit of %d", maxDevices)

@@ -120,6 +120,8 @@ func (c sandboxCheck) onNode(restore bool) (runtimes.Choice, error) {
 	return choice, err
 }
 
+// runtime fills in the request's runtime and the pool's image, and refuses a runtime that does not suit the request or the
+// pool.
 func (c sandboxCheck) runtime() error {
 	r := c.request
 	r.Runtime = strings.ToLower(cmp.Or(r.GetRuntime(), c.pool.Runtime))

@@ -125,6 +125,7 @@ func (u Users) stored(name string, entry *jobv1.Policy) (User, error) {
 	return user, err
 }
 
+// configured returns a user of the config file's, or the built-in admin.
 func (u Users) configured(name string, own bool) (User, error) {
 	entry, inConfig := u.config.Users[name]
 	source := jobv1.User_SOURCE_CONFIG

@@ -43,6 +43,7 @@ type Remains struct {
 	FilesRefused bool
 }
 
+// report is a change of status that waits for its transaction to finish.
 type report struct {
 	claimed Job
 	status  *job.Status
@@ -93,6 +94,7 @@ func applyReports(t *txn) {
 	}
 }
 
+// loadReported reads the jobs of all of a transaction's reports in one query, by seq.
 func loadReported(t *txn) map[int64]*Job {
 	const query = `SELECT ` + jobColumns + `,
 		NOT EXISTS (SELECT 1 FROM dependencies WHERE prior = j.seq) AND NOT EXISTS (SELECT 1 FROM dependencies WHERE job = j.seq)` +

@@ -66,6 +66,8 @@ func (in *Intake) FindRepeat(spec job.Spec) (Job, error) {
 	return j, cmp.Or(s.Err(), err)
 }
 
+// findByKey returns the job that its owner has submitted under a spec's key. If that request was different, the key is
+// taken.
 func findByKey(s *store.Session, spec job.Spec) (Job, error) {
 	key := spec.Request.GetKey()
 	if key == "" {
@@ -141,6 +143,7 @@ func newJob(spec job.Spec, seq int64, now time.Time) Job {
 	}
 }
 
+// insertRows writes a new job's own row, its spec, its labels and its dependencies.
 func insertRows(t *txn, j Job, spec job.Spec, dependencySeqs []int64) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
@@ -166,6 +169,7 @@ type dependencyStates struct {
 	failedID string
 }
 
+// loadDependencies finds the jobs that a new one waits for, and how they stand.
 func loadDependencies(t *txn, dependencies []job.Dependency) (dependencyStates, error) {
 	var states dependencyStates
 	for _, d := range dependencies {

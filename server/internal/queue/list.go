@@ -111,6 +111,7 @@ func (c *conditions) add(condition string, args ...any) {
 	c.all = append(c.all, condition)
 }
 
+// conditions returns the WHERE clause of a filter. position is the column that the list is ordered by.
 func (f Filter) conditions(position string) *conditions {
 	where := &conditions{}
 	if f.Array != nil {

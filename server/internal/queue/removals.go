@@ -38,6 +38,7 @@ func (rs *Removals) Hide(j Job) (Removal, error) {
 	return Removal{ID: j.Root, seq: j.seq, lastSeq: j.lastSeq()}, err
 }
 
+// checkRemovable refuses to remove a member, a job that has not ended, and a job whose files another still needs.
 func checkRemovable(t *txn, j Job) error {
 	if j.IsMember() {
 		return fmt.Errorf("%w is a member of an array, which is removed as a whole", ErrState)
@@ -58,6 +59,7 @@ func checkRemovable(t *txn, j Job) error {
 	return fmt.Errorf("%w has files that job %s is to read; wait for that one, or stop it", ErrState, reader)
 }
 
+// hide makes a job vanish for users, and records that it is garbage on each node that has its artifacts.
 func hide(t *txn, j Job) {
 	t.Exec(`INSERT INTO removals (job, id) VALUES ($1, $2)`, j.seq, j.Root)
 	holders := store.Column[string](&t.Session, `INSERT INTO garbage (node, job) SELECT name, $1 FROM nodes WHERE name IN

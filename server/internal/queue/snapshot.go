@@ -79,6 +79,7 @@ func (s *snapshot) readPools() {
 	}
 }
 
+// readDemands adds up the jobs that have not ended by pool and by owner, and makes a lane for each kind that is queued.
 func (s *snapshot) readDemands() {
 	const query = `SELECT owner, pool, needs, reserves, queued, running, millicpus, memory FROM demands WHERE queued + running > 0`
 	for row := range s.session.Rows(query) {
@@ -144,6 +145,7 @@ func (s *snapshot) readJobs(more placement.MoreJobs) {
 	}
 }
 
+// readHosts replaces the snapshot's hosts. It reads their free GPUs only if some job wants one.
 func (s *snapshot) readHosts(query cluster.HostQuery) {
 	hosts, all := s.core.Membership.Hosts(s.session, query)
 	s.ownHostRead = true
@@ -169,6 +171,7 @@ func (s *snapshot) readHosts(query cluster.HostQuery) {
 	}
 }
 
+// readFreeGPUs gives each host the GPUs that no running job has.
 func (s *snapshot) readFreeGPUs(hosts []cluster.Host) {
 	type gpu struct{ node, name string }
 	taken := map[gpu]bool{}

@@ -123,6 +123,7 @@ func (s *storedSpec) details(j Job) Details {
 	return Details{Job: j, Spec: job.Spec{ID: j.ID, Owner: j.Owner, Request: &jobv1.RunJobRequest{Pool: j.Pool}}}
 }
 
+// decode returns the spec of a job, or of a member.
 func (s *storedSpec) decode(j Job) (job.Spec, error) {
 	request := &jobv1.RunJobRequest{}
 	template := &jobv1.RunJobRequest{}

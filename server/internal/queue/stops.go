@@ -77,6 +77,7 @@ func (s *Stops) strandedOn(j Job) []string {
 	return names
 }
 
+// stopJob ends a job that is queued or leased. For one that is running it stores the stop, and tells the job's node.
 func stopJob(t *txn, j Job, grace time.Duration) {
 	_, leased := j.ConsumerLease()
 	switch {

@@ -134,6 +134,8 @@ func (c *Control) Checkpoint(ctx context.Context, j queue.Job) (queue.Job, error
 	return c.Jobs.Wait(ctx, j)
 }
 
+// checkpointHere saves and ends a job that runs on this node. It pins the job's image first, since the checkpoint needs
+// that.
 func (c *Control) checkpointHere(ctx context.Context, j queue.Job) error {
 	attempt, err := c.attemptOf(j, "checkpoint")
 	if err != nil {

@@ -35,6 +35,7 @@ func notFoundHints(request *jobv1.RunJobRequest) []string {
 	return nil
 }
 
+// limitHints says which options would lift the limits that a job has met.
 func limitHints(limits *jobv1.Limits, met worker.Obstacles) []string {
 	var all []string
 	if met.MemoryLimit {
@@ -54,6 +55,7 @@ func limitHints(limits *jobv1.Limits, met worker.Obstacles) []string {
 	return all
 }
 
+// sandboxHints says which options would lift the parts of its sandbox that a job has met.
 func sandboxHints(request *jobv1.RunJobRequest, met worker.Obstacles) []string {
 	var all []string
 	if met.Network && request.GetNetwork() != jobv1.Network_NETWORK_BRIDGE {

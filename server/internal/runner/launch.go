@@ -41,6 +41,8 @@ type launcher struct {
 	runtimeFailed bool
 }
 
+// start makes one try at a launch: it reads the spec, gets the machine or the image, prepares the files, and starts the
+// attempt.
 func (l *launcher) start() (Attempt, error) {
 	if err := l.readSpec(); err != nil {
 		return nil, err
@@ -180,6 +182,7 @@ func (l *launcher) prepare(spec *worker.Spec) error {
 	return err
 }
 
+// prepareFiles gives a spec its $JOB_DIR, with the job's inputs in it, and the directories of the jobs that it reads.
 func (l *launcher) prepareFiles(ctx context.Context, spec *worker.Spec) error {
 	for _, id := range l.spec.Request.GetInputFrom() {
 		dir, err := l.config.Storage.InputDir(ctx, l.spec, id)

@@ -31,6 +31,8 @@ func (p *pullTurns) enter(ctx context.Context, user, image string) (leave func()
 	}
 }
 
+// tryEnter counts a job that waits for an image. If its user is pulling too many others, it returns a channel to wait on
+// instead.
 func (p *pullTurns) tryEnter(user, image string) (left <-chan struct{}, entered bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

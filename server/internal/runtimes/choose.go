@@ -57,6 +57,7 @@ func (m *Monitor) Consider(name string, fallback []string, needs worker.Capabili
 	return choice, lacks(r, r.Capabilities(), needs)
 }
 
+// choose returns a runtime if that works, and otherwise the first of its fallbacks that works and has what the job needs.
 func (m *Monitor) choose(r *runtime, fallback []string, needs worker.Capabilities) (Choice, error) {
 	own := m.known(r)
 	if own.err == nil {

@@ -146,6 +146,7 @@ func (m *Monitor) probe(ctx context.Context, r *runtime, since time.Time) *findi
 	return now
 }
 
+// logChange logs the result of a probe, if that differs from the one before.
 func (m *Monitor) logChange(r *runtime, before, now *finding) {
 	unchanged := before != nil && fmt.Sprint(before.Health, before.err) == fmt.Sprint(now.Health, now.err)
 	worked := before != nil && before.err == nil

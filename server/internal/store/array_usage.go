@@ -85,6 +85,7 @@ func fillArrayUsage(ctx context.Context, tx *sql.Tx) error {
 	return nil
 }
 
+// sumMembers adds up the usage of the members that have ended, by their array's seq.
 func sumMembers(ctx context.Context, tx *sql.Tx) (map[int64]*ArrayUsage, error) {
 	members, err := tx.QueryContext(ctx, `SELECT root, status FROM jobs WHERE idx IS NOT NULL AND ended_at > 0`)
 	if err != nil {

@@ -27,6 +27,7 @@ type gathered struct {
 	keys map[any]bool
 }
 
+// each gathers a row with the earlier ones of its statement. A repeated key first sends those.
 func (tx *postgresTx) each(b *Bulk, args []any) error {
 	args = postgresValues(args)
 	for _, g := range tx.gathered {
@@ -45,6 +46,7 @@ func (tx *postgresTx) each(b *Bulk, args []any) error {
 	return nil
 }
 
+// queueGathered puts off one statement for each kind of gathered rows, with an array for each column.
 func (tx *postgresTx) queueGathered() {
 	for _, g := range tx.gathered {
 		if len(g.rows) == 1 {

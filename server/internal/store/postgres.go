@@ -182,6 +182,7 @@ func (p *Postgres) search(ctx context.Context, query string, args []any) (rows, 
 	return postgresRows{found, func() error { cancel(); return nil }}, nil
 }
 
+// postgresRows adapts pgx's rows. done is called as they are closed.
 type postgresRows struct {
 	pgx.Rows
 	done func() error

@@ -32,6 +32,7 @@ type postgresTx struct {
 	gathered []*gathered // which are sent after the deferred statements
 }
 
+// begin takes a connection and the lock that writers share, and reads the database's clock, in one round trip.
 func (p *Postgres) begin() (transaction, time.Time, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
 	defer cancel()
@@ -115,6 +116,7 @@ func (tx *postgresTx) query(query string, args []any) (rows, error) {
 	return postgresRows{found, done}, nil
 }
 
+// commit sends what was put off, the notifications and the COMMIT together. Long notifications are split at spaces.
 func (tx *postgresTx) commit(notifications []string) error {
 	slices.Sort(notifications)
 	for text := strings.Join(slices.Compact(notifications), " "); text != ""; {

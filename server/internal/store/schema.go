@@ -31,6 +31,7 @@ func migrate(ctx context.Context, db *sql.DB, kind goose.Dialect, d *dialect) er
 	return err
 }
 
+// newProvider returns a goose provider with one migration for each file, rendered in a dialect.
 func newProvider(db *sql.DB, kind goose.Dialect, d *dialect) (*goose.Provider, error) {
 	files, err := migrations.ReadDir("migrations")
 	if err != nil {

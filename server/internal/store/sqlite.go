@@ -15,6 +15,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
+// sqliteFile is the [Database] of a standalone server.
 type sqliteFile struct {
 	*pool         // of readers
 	writer  *pool // one connection

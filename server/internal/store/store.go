@@ -51,6 +51,7 @@ type runner interface {
 	query(query string, args []any) (rows, error)
 }
 
+// transaction is an open transaction of a [Database].
 type transaction interface {
 	runner
 	// exec returns how many rows a statement changed.
@@ -64,6 +65,7 @@ type transaction interface {
 	rollback()
 }
 
+// rows is the result of a query.
 type rows interface {
 	Next() bool
 	Scan(into ...any) error

@@ -111,6 +111,7 @@ func (k *kit) awaitSame(ctx context.Context) error {
 	return k.await(ctx, "a list", func(list provider.Group) (bool, error) { return true, k.checkSize(list) })
 }
 
+// awaitRunning waits until as many instances are running as were asked for. One that fails is an error.
 func (k *kit) awaitRunning(ctx context.Context) error {
 	return k.await(ctx, "all to run", func(list provider.Group) (bool, error) {
 		for _, i := range list.Instances {

@@ -37,6 +37,7 @@ func Run(t testing.TB, open func() provider.InstanceGroup, options Options) {
 	}
 }
 
+// run takes a provider through each step of the suite, and deletes its instances even if a step has failed.
 func run(ctx context.Context, open func() provider.InstanceGroup, options Options, stateDir string) (err error) {
 	k := &kit{open: open, poll: cmp.Or(options.Poll, time.Second), seen: map[string]bool{}}
 	k.settings = provider.Settings{

@@ -14,6 +14,7 @@ import (
 	"github.com/jobd/jobd/server/provider"
 )
 
+// refuseUnknownKey checks that Init refuses a key that the provider cannot know, and names that key.
 func (k *kit) refuseUnknownKey(ctx context.Context) (err error) {
 	const key = "no_such_key"
 	s := k.settings
@@ -37,6 +38,7 @@ func (k *kit) refuseUnknownKey(ctx context.Context) (err error) {
 	return nil
 }
 
+// begin checks Init's answer, and that the group is empty.
 func (k *kit) begin(ctx context.Context) error {
 	err := k.init(ctx)
 	if err != nil {
@@ -115,6 +117,7 @@ func (k *kit) connect(ctx context.Context) error {
 	return err
 }
 
+// checkConnectInfo checks that jobd could use what a provider says of an instance.
 func checkConnectInfo(id string, info provider.ConnectInfo) error {
 	if info.Address == "" {
 		return fmt.Errorf("%q has no address", id)

@@ -28,6 +28,7 @@ func Disks(dir string) ([]string, error) {
 	return slices.Compact([]string{disk, root}), nil
 }
 
+// diskOf returns the whole disk that a path is on, as MAJOR:MINOR, or says why there is no single one.
 func diskOf(path string) (string, error) {
 	var file unix.Stat_t
 	var fs unix.Statfs_t

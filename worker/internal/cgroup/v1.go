@@ -15,6 +15,7 @@ import (
 // v1 is the backend for a hybrid host, whose controllers are bound to cgroup v1.
 type v1 struct{}
 
+// settings returns what to write to the files of cgroup v1 for some limits.
 func (v1) settings(l Limits) (all []setting) {
 	if l.CPUs > 0 { // a new group's period is cpuPeriod already
 		all = append(all, setting{CPU, "cpu.cfs_quota_us", decimal(cpuQuota(l.CPUs)), false})

@@ -18,6 +18,7 @@ func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 // v2 is the backend for a host whose controllers are in the unified hierarchy.
 type v2 struct{}
 
+// settings returns what to write to the files of cgroup v2 for some limits.
 func (v2) settings(l Limits) (all []setting) {
 	if l.Indivisible {
 		all = append(all, setting{Memory, "memory.oom.group", "1", true})

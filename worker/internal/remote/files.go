@@ -87,6 +87,7 @@ func (w walker) visitFile(e Entry, info fs.FileInfo, file *os.File) error {
 	return w.visit(e, file)
 }
 
+// walk visits a file, a symbolic link, or a directory with all that is beneath it. It leaves out any other kind.
 func (w walker) walk(name string) error {
 	info, err := w.root.Lstat(name)
 	if err != nil {

@@ -90,6 +90,7 @@ func (s *Sink) SetTime(name string, modified time.Time) error {
 	return s.root.Chtimes(name, time.Time{}, modified)
 }
 
+// make creates a fetched entry, and reports whether that is of a kind that is kept.
 func (s *Sink) make(e Entry, content io.Reader) (made bool, err error) {
 	switch {
 	case e.SameAs != "":
@@ -117,6 +118,7 @@ func (s *Sink) localTarget(target string) string {
 	return target
 }
 
+// write creates a fetched file. If that fails, it leaves no part of it.
 func (s *Sink) write(e Entry, content io.Reader) error {
 	file, err := s.root.OpenFile(e.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, e.Mode.Perm())
 	if err != nil {

@@ -70,6 +70,7 @@ func ResolveTrusted(path string) (string, error) {
 	return at, nil
 }
 
+// checkTrusted refuses a path that anyone but root could change, and reports whether it is a symbolic link.
 func checkTrusted(path string) (isLink bool, err error) {
 	var file unix.Stat_t
 	if err := unix.Lstat(path, &file); err != nil {

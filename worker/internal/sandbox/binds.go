@@ -153,6 +153,8 @@ func (v view) attachMounts(m *mounter, grafts []graft) {
 	points.seal()
 }
 
+// attachMount puts a prepared mount at its target, which it makes if that is missing. Only a device's target may lie behind
+// a link.
 func (v view) attachMount(points *mountPoints, g graft, forDevice bool) error {
 	var resolve uint64 = unix.RESOLVE_NO_SYMLINKS
 	if forDevice {

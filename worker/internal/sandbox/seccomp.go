@@ -56,6 +56,7 @@ func (f *filter) when(test uint16, k uint32, body func()) {
 	(*f)[jump].Jf = uint8(len(*f) - jump - 1)
 }
 
+// seccompFilter returns the program that keeps a job from making namespaces, and from the system calls in [forbidden].
 func seccompFilter() (f filter) {
 	allow := func() { f.answer(unix.SECCOMP_RET_ALLOW) }
 	fail := func(errno unix.Errno) func() {

@@ -68,6 +68,7 @@ func (r *remote) finishing() bool {
 	return ended
 }
 
+// start starts jobd-remote and waits until that is ready. It calls begin before it lets the job run.
 func (r *remote) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	pid, reports, err := r.fork(stdio)
 	if err != nil {

@@ -47,6 +47,7 @@ type spool struct {
 	syncTimer *time.Timer // runs while there is output to sync
 }
 
+// newSpool returns a spool for an attempt's log. With a hold, it keeps all output until a reader comes.
 func newSpool(log ringlog.Log, launch *control.Launch, report *notify.Value[control.Report]) *spool {
 	s := &spool{
 		log:         log,
@@ -215,6 +216,7 @@ func (s *spool) drain() {
 	s.pumps.Wait()
 }
 
+// sync puts on disk what has been written to the log since the last sync.
 func (s *spool) sync() error {
 	s.mu.Lock()
 	from := s.synced

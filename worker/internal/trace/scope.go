@@ -48,6 +48,7 @@ func (t *Tracer) Watch(dir string, journal *Journal) (*Scope, error) {
 	return s, nil
 }
 
+// attach has the tracepoints report a cgroup's processes, and counts that cgroup's network bytes.
 func (s *Scope) attach(dir string) error {
 	probes := &s.tracer.probes
 	if err := probes.Scopes.Put(s.id, probesScope{}); err != nil {

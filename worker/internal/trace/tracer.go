@@ -35,6 +35,7 @@ type Tracer struct {
 // New loads the programs. It needs root, and a kernel with BTF.
 func New() (*Tracer, error) { return load(false) }
 
+// load loads the eBPF programs, attaches them to their tracepoints, and starts reading their events.
 func load(pretendOldKernel bool) (_ *Tracer, err error) {
 	t := &Tracer{stopped: make(chan struct{}), scopes: map[uint64]*Scope{}}
 	spec, err := loadProbes()

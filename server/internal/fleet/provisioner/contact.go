@@ -73,6 +73,7 @@ func (p *Provisioner) try(ctx context.Context, i *instance) (again bool) {
 	return again
 }
 
+// connect asks the provider how to reach an instance, and tries that once. At most [maxTries] do so at a time.
 func (p *Provisioner) connect(ctx context.Context, id, hostKey string) (Contact, error) {
 	select {
 	case p.tries <- struct{}{}:

@@ -59,6 +59,7 @@ type Config struct {
 	Logger  *slog.Logger
 }
 
+// instance is the record of an instance, with what is not stored about it.
 type instance struct {
 	*jobv1.Instance
 	deadline time.Time // for its next answer

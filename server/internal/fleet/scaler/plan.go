@@ -32,6 +32,7 @@ type Plan struct {
 	Schedule           string
 }
 
+// planner holds the counts from which one [Plan] is made.
 type planner struct {
 	*Scaler
 	Plan

@@ -43,6 +43,7 @@ func (e dialError) Error() string { return e.cause.Error() }
 
 var errCut = errors.New("the connection was cut")
 
+// newDialer returns a dialer for an engine's unix socket, or for its TCP port with TLS.
 func newDialer(t target.Engine, silence time.Duration) (_ *dialer, err error) {
 	d := &dialer{network: "unix", via: t.Via, silence: silence, open: map[*wire]bool{}}
 	path, isSocket := strings.CutPrefix(t.Address, "unix://")
@@ -61,6 +62,7 @@ func newDialer(t target.Engine, silence time.Duration) (_ *dialer, err error) {
 	return d, err
 }
 
+// tlsConfig returns the mutual TLS that an engine on TCP must have.
 func tlsConfig(t target.Engine, host string) (*tls.Config, error) {
 	plain := func(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
 	authorities := x509.NewCertPool()
@@ -98,6 +100,7 @@ func verify(chain []*x509.Certificate, authorities *x509.CertPool, host string) 
 	return nil
 }
 
+// dial opens a connection to the engine. Its error says whether another try could succeed.
 func (d *dialer) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, d.silence)
 	defer cancel()
@@ -153,6 +156,7 @@ func (d *dialer) connect(ctx context.Context) (*wire, error) {
 	return w, nil
 }
 
+// login returns the SSH connection that leads to the engine, and makes a new one if that has died.
 func (d *dialer) login(ctx context.Context) (*ssh.Client, error) {
 	d.loggingIn.Lock()
 	defer d.loggingIn.Unlock()

@@ -45,6 +45,7 @@ func (h *handle) send(ctx context.Context) error {
 	})
 }
 
+// pack writes the tar archive that is copied into a container before it starts.
 func (s *spec) pack(to io.Writer) error {
 	archive := tar.NewWriter(to)
 	if err := archive.WriteHeader(&tar.Header{

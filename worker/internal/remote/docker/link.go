@@ -25,6 +25,7 @@ type link struct {
 	broke   atomic.Bool // whether the link has ever broken
 }
 
+// newLink returns a client of an engine. With probing, the size of each answer is bounded.
 func newLink(t target.Engine, lostAfter time.Duration, probing bool) (*link, error) {
 	silence := overssh.Silence
 	if lostAfter > 0 {

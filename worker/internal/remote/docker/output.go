@@ -19,6 +19,7 @@ type output struct {
 	tap       *tap // set before the container starts
 }
 
+// readLog copies one stream of the container's log, from where the last reading stopped.
 func (o *output) readLog(ctx context.Context, one *stream, follow bool) error {
 	log, err := o.container.api.ContainerLogs(ctx, o.container.id, client.ContainerLogsOptions{
 		ShowStdout: !one.isStderr,

@@ -29,6 +29,7 @@ type session struct {
 	stopKeepAlive context.CancelFunc
 }
 
+// open returns a job's session, whose link is kept alive until it is closed.
 func open(job remote.Job) (remote.Session, error) {
 	s := &session{spec: &spec{Job: job}}
 	if err := json.Unmarshal(job.Target, &s.engine); err != nil {

@@ -81,6 +81,7 @@ func (s *spec) config(found image.InspectResponse, info system.Info) (*container
 	return c, nil
 }
 
+// environment returns a container's variables. The job's own outrank the image's, which outrank the defaults.
 func (s *spec) environment(ofImage []string, info system.Info) (list []string) {
 	env := map[string]string{}
 	if !s.windows {

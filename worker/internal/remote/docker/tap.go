@@ -42,12 +42,14 @@ type tap struct {
 	sides [2]tapSide
 }
 
+// piece is some bytes of a stream, and their offset in it.
 type piece struct {
 	*stream
 	at   int64
 	data []byte
 }
 
+// tapSide is a tap's writer for one stream.
 type tapSide struct {
 	tap    *tap
 	stream *stream

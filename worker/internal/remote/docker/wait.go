@@ -71,6 +71,7 @@ func (s *session) Wait(ctx context.Context, ended func()) (control.Exit, error) 
 	return exit, err
 }
 
+// awaitEnd waits until the container has stopped, and refuses a state that may be that of a later start.
 func (h *handle) awaitEnd(ctx context.Context) (state *container.State, _ error) {
 	err := h.do(ctx, func() (err error) {
 		state, err = h.state(ctx)

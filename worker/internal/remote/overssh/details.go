@@ -75,6 +75,7 @@ func (c *conn) listDetails(dir string) (details, error) {
 	return parseDetails(string(text)), err
 }
 
+// parseDetails reads what SFTP does not tell of files: the fractions of their times, and which have several names.
 func parseDetails(text string) details {
 	d := details{fractions: map[string]time.Duration{}, inodes: map[string]string{}, fetchedAs: map[string]string{}}
 	records := strings.Split(text, "//\n")

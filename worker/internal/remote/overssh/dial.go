@@ -52,6 +52,7 @@ func Dial(ctx context.Context, host target.Host, silence time.Duration) (*ssh.Cl
 	return client, nil
 }
 
+// keepAlive sends a request in each period, until the connection is closed.
 func keepAlive(client *ssh.Client, period time.Duration) {
 	closed := make(chan struct{})
 	go func() {
@@ -97,6 +98,7 @@ func (w deadlineConn) Read(into []byte) (int, error) {
 	return n, err
 }
 
+// clientConfig returns how to log in to a host, and how to check its key.
 func clientConfig(host target.Host, address string) (_ *ssh.ClientConfig, err error) {
 	config := &ssh.ClientConfig{User: host.User}
 	if len(host.Key) > 0 {

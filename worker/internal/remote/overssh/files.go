@@ -81,6 +81,7 @@ func (c *conn) writeContent(to string, e remote.Entry, content io.ReadSeeker) er
 	return cmp.Or(err, file.Close())
 }
 
+// writeExtents copies only the parts of a file that hold data, so that its holes stay holes.
 func writeExtents(to *sftp.File, from io.ReadSeeker) error {
 	for end := int64(0); ; {
 		start, err := from.Seek(end, unix.SEEK_DATA)
@@ -122,6 +123,7 @@ func (s *session) Fetch(ctx context.Context, sink *remote.Sink) error {
 	return s.fetchDir(ctx, sink, found, "")
 }
 
+// fetchDir fetches a directory of the job's, with all that is beneath it.
 func (s *session) fetchDir(ctx context.Context, sink *remote.Sink, found details, dir string) error {
 	var entries []fs.FileInfo
 	from := path.Join(s.path(remote.JobDir), dir)
@@ -151,6 +153,7 @@ func (s *session) fetchDir(ctx context.Context, sink *remote.Sink, found details
 	return nil
 }
 
+// get fetches one entry into a sink.
 func (c *conn) get(from string, e remote.Entry, sink *remote.Sink) (err error) {
 	if e.Mode.Type() == fs.ModeSymlink {
 		e.Target, err = c.ReadLink(from)

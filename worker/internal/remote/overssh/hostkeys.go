@@ -74,6 +74,7 @@ type knownHosts struct {
 	address string // under which the file has the host
 }
 
+// readKnownHosts reads a known_hosts file as ssh would for an address.
 func readKnownHosts(path, address string) (*knownHosts, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {

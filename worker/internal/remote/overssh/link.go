@@ -50,6 +50,7 @@ func (l *link) do(ctx context.Context, step func(*conn) error) error {
 	})
 }
 
+// connect returns the link's connection, and makes one if there is none.
 func (l *link) connect(ctx context.Context) (*conn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

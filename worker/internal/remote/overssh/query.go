@@ -20,6 +20,7 @@ import (
 // Runtime is the runtime "ssh". Its target is a [target.Host].
 var Runtime = remote.Runtime{Open: open, Answer: answer}
 
+// answer answers a query that jobd has about a host.
 func answer(ctx context.Context, query target.Query) ([]byte, error) {
 	var host target.Host
 	if err := json.Unmarshal(query.Target, &host); err != nil {

@@ -56,6 +56,7 @@ type pollReply struct {
 	output  [2]string
 }
 
+// poll asks the remote script for more output and for the job's status, and passes the output on.
 func (s *session) poll(ctx context.Context, pause time.Duration, outlets *[2]outlet) (pollReply, error) {
 	for i := range outlets {
 		if err := outlets[i].await(pause); err != nil {

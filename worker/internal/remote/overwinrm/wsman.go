@@ -74,6 +74,7 @@ func (s *service) url() string {
 	return scheme + "://" + address + "/wsman"
 }
 
+// dial opens a connection to the machine, with TLS if its settings have that.
 func (s *service) dial(ctx context.Context) (net.Conn, error) {
 	_, address := s.endpoint()
 	dialer := &net.Dialer{Timeout: dialTimeout}
@@ -95,6 +96,7 @@ func (s *service) dial(ctx context.Context) (net.Conn, error) {
 	return conn, remote.Broken(err)
 }
 
+// connect makes a client that uses one new connection, and no other.
 func (s *service) connect(ctx context.Context) error {
 	if s.host.User == "" || s.host.Password == "" {
 		return errors.New("WinRM needs a user and a password")
