@@ -174,6 +174,9 @@ func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 	if decoder.Decode(&report) != nil {
 		return errors.New("the container's pid 1 did not begin; jobd-shim must be linked statically")
 	}
+	if c.config.Pids > 0 { // a thread that came after the count would take one of the job's pids
+		awaitIdleThreads(c.main.Load())
+	}
 	if err := cmp.Or(c.limitPids(), begin()); err != nil {
 		return err
 	}
@@ -246,7 +249,7 @@ func (c *container) limitPids() error {
 	if c.config.Pids == 0 {
 		return nil
 	}
-	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", c.main.Load())) // none if it has ended
+	threads := listThreads(c.main.Load())
 	return c.job.group.LimitPids(c.config.Pids + int64(len(threads)))
 }
 
