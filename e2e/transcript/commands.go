@@ -107,9 +107,7 @@ func save(ts *testscript.TestScript, args []string) {
 }
 
 func need(ts *testscript.TestScript, args []string) {
-	matched, err := regexp.MatchString(args[0], ts.ReadFile("stdout"))
-	ts.Check(err)
-	if matched {
+	if compile(ts, args[0]).MatchString(ts.ReadFile("stdout")) {
 		return
 	}
 	if os.Getenv("CI") == "true" {

@@ -122,7 +122,8 @@ func TestAFallbackIsOnlyForWhenNoNodeHasTheRuntime(t *testing.T) {
 	all, spec := newCluster(t, pgtest.Database(t), has("runc"), has("gvisor")), job.Spec{Needs: job.NeedsOf(nil, []string{"gvisor", "runc"})}
 	got := all.where(all[0].submit(spec))
 	all.expire("n1")
-	if got += all.where(all[0].submit(spec)); got != "n1,n0," {
+	got += all.where(all[0].submit(spec))
+	if got != "n1,n0," {
 		t.Errorf("they are on %s", got)
 	}
 }

@@ -75,15 +75,28 @@ func readStat(path string) (p process, found bool) {
 	return p, true
 }
 
+// isRunning reports whether a state is that of a thread which wants a CPU, or waits for a disk.
+func isRunning(state byte) bool { return state == 'R' || state == 'D' }
+
+func threadsDir(pid int) string { return "/proc/" + strconv.Itoa(pid) + "/task" }
+
+// CountThreads returns how many threads a process has, or 0 if it has ended.
+func CountThreads(pid int) int { return len(listDir(threadsDir(pid))) }
+
+// HasRunningThread reports whether any thread of a process wants a CPU, or waits for a disk.
+func HasRunningThread(pid int) bool {
+	dir := threadsDir(pid)
+	return slices.ContainsFunc(listDir(dir), func(thread string) bool {
+		stat, _ := readStat(dir + "/" + thread + "/stat")
+		return isRunning(stat.state)
+	})
+}
+
 // inspect adds the signs of work. jobStdin names the job's own stdin, as a link in /proc does.
 func (p *process) inspect(jobStdin string) {
-	isRunning := func(state byte) bool { return state == 'R' || state == 'D' }
 	p.running = isRunning(p.state)
 	if !p.running && p.threads > 1 {
-		p.running = slices.ContainsFunc(listDir(p.path("task")), func(thread string) bool {
-			stat, _ := readStat(p.path("task/" + thread + "/stat"))
-			return isRunning(stat.state)
-		})
+		p.running = HasRunningThread(p.pid)
 	}
 	counters, _ := os.ReadFile(p.path("io"))
 	for line := range strings.Lines(string(counters)) {

@@ -175,7 +175,7 @@ func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 		return errors.New("the container's pid 1 did not begin; jobd-shim must be linked statically")
 	}
 	if c.config.Pids > 0 { // a thread that came after the count would take one of the job's pids
-		awaitIdleThreads(c.main.Load())
+		awaitIdleThreads(int(c.main.Load()))
 	}
 	if err := cmp.Or(c.limitPids(), begin()); err != nil {
 		return err
@@ -249,8 +249,8 @@ func (c *container) limitPids() error {
 	if c.config.Pids == 0 {
 		return nil
 	}
-	threads := listThreads(c.main.Load())
-	return c.job.group.LimitPids(c.config.Pids + int64(len(threads)))
+	threads := leftover.CountThreads(int(c.main.Load()))
+	return c.job.group.LimitPids(c.config.Pids + int64(threads))
 }
 
 // conclude replaces the exit of the container's pid 1 with that of the job, which pid 1 has left in a file.
