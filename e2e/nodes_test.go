@@ -151,7 +151,10 @@ func inOwnNetwork(t *testing.T) bool {
 	hostOnly(t)
 	need(t, os.Geteuid() == 0, "root")
 	needPrograms(t, "ip", "iptables", "nsenter")
-	if os.Getenv("JOBD_TEST_DAEMON") != "" {
+	// The namespaces are compared, so that no variable alone can let a test add links to the host's network.
+	network := must(os.Readlink("/proc/self/ns/net"))
+	parentsNetwork, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", os.Getppid()))
+	if outer := os.Getenv("JOBD_TEST_OUTER_NETWORK"); outer != "" && outer == parentsNetwork && outer != network {
 		return true
 	}
 	args := []string{"--net", os.Args[0], "-test.v", "-test.run=^" + t.Name() + "$"}
@@ -161,7 +164,7 @@ func inOwnNetwork(t *testing.T) bool {
 		}
 	})
 	again := exec.Command("unshare", args...)
-	again.Env = append(os.Environ(), "JOBD_TEST_BIN="+bin, "JOBD_TEST_DAEMON="+daemon)
+	again.Env = append(os.Environ(), "JOBD_TEST_BIN="+bin, "JOBD_TEST_DAEMON="+daemon, "JOBD_TEST_OUTER_NETWORK="+network)
 	output, err := again.CombinedOutput()
 	if t.Logf("%s", output); err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
 		t.Fatal(err)

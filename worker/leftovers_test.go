@@ -83,7 +83,8 @@ func TestKilledHelpersAreNamed(t *testing.T) {
 
 func TestAChildGetsTheGraceThatItsShellDidNotUse(t *testing.T) {
 	inLocalRuntimes(t, func(t *testing.T, w rig) {
-		a := startReady(t, w, sh(`sh -c 'save() { sleep 1.2; echo saved; exit; }; trap save TERM; echo ready; sleep 600 & wait'; true`))
+		// The sleeper itself says that it is ready, since one that was forked after the signal would outlast the stop.
+		a := startReady(t, w, sh(`sh -c 'save() { sleep 1.2; echo saved; exit; }; trap save TERM; (echo ready; exec sleep 600) & wait'; true`))
 		expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled 143")
 		if got := readAll(t, a, OutputOptions{Stream: Stdout}); got != "ready\nsaved\n" {
 			t.Errorf("got %q", got)

@@ -122,7 +122,7 @@ func TestALinkThatKeepsBreakingLosesNothing(t *testing.T) {
 
 func TestAStopOutlastsAnOutage(t *testing.T) {
 	server, w, job := withSSHD(t, remote.Terms{})
-	a := worker.StartReady(t, w, job("trap 'echo bye; exit 3' TERM; echo ready; sleep 600 & wait"))
+	a := worker.StartReady(t, w, job("trap 'echo bye; exit 3' TERM; (echo ready; exec sleep 600) & wait"))
 	server.down.Store(true)
 	server.cut()
 	time.AfterFunc(300*time.Millisecond, func() { server.down.Store(false) })
