@@ -232,7 +232,7 @@ func TestTheConfigHidesNoStoredEntry(t *testing.T) {
 	s.awaitLog("(?s)stored entry is not in force.*user=sam.*reloaded the config")
 	s.jobc("user", "list").want(0, holding("sam +viewer +config", "sam +- +store +not in force"), "")
 	s.jobc("user", "rm", "sam").want(0, "", "")
-	writeFile(t, s.configFile, "")
+	writeFile(t, s.configFile, "# no users") // an empty file would take a minute to come into force
 	s.awaitLog("(?s)reloaded the config.*reloaded the config")
 	sam.jobc("list").refused("does not know")
 }

@@ -37,10 +37,14 @@ boot() {
 	for disk in "${@:2}"; do
 		drives+=(-drive "file=$disk,format=raw,if=virtio,cache=unsafe")
 	done
+	# QEMU is slow at five-level paging, and at the bytewise copies that ERMS and FSRM invite.
+	local cpu=max,-la57,-erms,-fsrm
+	# With fixed addresses, QEMU reuses its translation of a program at each exec.
+	local faster="mitigations=off cryptomgr.notests init_on_alloc=0 norandmaps"
 	# With a thread for each CPU, QEMU can run a breakpoint that the kernel has already patched away, and that is a panic.
-	timeout --foreground 20m qemu-system-x86_64 -accel tcg,thread=single -M q35 -cpu max -smp 2 -m 1536 -nodefaults -display none -nic none -no-reboot \
+	timeout --foreground 20m qemu-system-x86_64 -accel tcg,thread=single -M q35 -cpu "$cpu" -smp 2 -m 1536 -nodefaults -display none -nic none -no-reboot \
 		-kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs.cpio" "${drives[@]}" -serial stdio -serial "file:$work/result" \
-		-append "console=ttyS0 quiet loglevel=2 panic=-1 mitigations=off cryptomgr.notests tsc=reliable no_timer_check $arguments" </dev/null | sed -u 's/\r$//'
+		-append "console=ttyS0 quiet loglevel=2 panic=-1 tsc=reliable no_timer_check $faster $arguments" </dev/null | sed -u 's/\r$//'
 	grep -q '^passed' "$work/result" || { echo "FAIL: the tests in the VM" >&2; exit 1; }
 }
 
