@@ -30,7 +30,7 @@ func newLink(host target.Host, lostAfter time.Duration) *link {
 	return l
 }
 
-// do repeats a step that a broken connection has cut short.
+// do repeats a step that a broken connection has cut short. The step must allow for an earlier try having taken effect.
 func (l *link) do(ctx context.Context, step func(*conn) error) error {
 	return l.retrier.Try(ctx, func() error {
 		c, err := l.connect(ctx)

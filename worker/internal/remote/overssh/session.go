@@ -16,8 +16,10 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -57,6 +59,16 @@ func open(job remote.Job) (remote.Session, error) {
 }
 
 func (s *session) path(name string) string { return path.Join(s.dir, name) }
+
+// remove deletes a file of the job's directory. The file may be gone already, since a try whose answer was lost with
+// the link is repeated.
+func (s *session) remove(ctx context.Context, name string) error {
+	err := s.do(ctx, func(c *conn) error { return c.Remove(s.path(name)) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
 
 func (s *session) Prepare(ctx context.Context) error {
 	name := s.Name + "-" + strings.ToLower(rand.Text()[:10])

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"strconv"
 	"time"
 
@@ -125,8 +124,7 @@ func (s *session) copy(ctx context.Context, prefix string, to io.Writer) error {
 		}
 		number++
 		offset = 0
-		err = s.do(ctx, func(c *conn) error { return c.Remove(s.path(name)) })
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := s.remove(ctx, name); err != nil {
 			return err
 		}
 	}

@@ -101,7 +101,7 @@ func (s *session) watch(ctx context.Context) {
 		l, err := s.list(ctx)
 		if err == nil && l.has("pulse") {
 			pulseless = 0
-			err = s.do(ctx, func(c *conn) error { return c.Remove(s.path("pulse")) })
+			err = s.remove(ctx, "pulse")
 		} else if err == nil && pulseless > s.LostAfter+2*time.Second {
 			err = errors.New("the shell that kept it on the other machine is gone, as after a reboot")
 		}
