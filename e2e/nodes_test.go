@@ -146,15 +146,24 @@ func (u user) status(id string) *jobv1.JobStatus {
 	return must(u.client().QueryJob(u.t.Context(), &jobv1.QueryJobRequest{Id: id})).GetJob().GetStatus()
 }
 
+// outerNetworkVariable names the network namespace of the test that inOwnNetwork has run again.
+const outerNetworkVariable = "JOBD_TEST_OUTER_NETWORK"
+
+func networkOf(pid int) string { return must(os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid))) }
+
+// hasLeftOuterNetwork reports whether inOwnNetwork started this process. It compares namespaces, so that no variable
+// alone can let a test add links to the host's network.
+func hasLeftOuterNetwork() bool {
+	outer := os.Getenv(outerNetworkVariable)
+	return outer != "" && outer == networkOf(os.Getppid()) && outer != networkOf(os.Getpid())
+}
+
 // inOwnNetwork runs the test again in a new network namespace. It reports whether this is that run.
 func inOwnNetwork(t *testing.T) bool {
 	hostOnly(t)
 	need(t, os.Geteuid() == 0, "root")
 	needPrograms(t, "ip", "iptables", "nsenter")
-	// The namespaces are compared, so that no variable alone can let a test add links to the host's network.
-	network := must(os.Readlink("/proc/self/ns/net"))
-	parentsNetwork, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", os.Getppid()))
-	if outer := os.Getenv("JOBD_TEST_OUTER_NETWORK"); outer != "" && outer == parentsNetwork && outer != network {
+	if hasLeftOuterNetwork() {
 		return true
 	}
 	args := []string{"--net", os.Args[0], "-test.v", "-test.run=^" + t.Name() + "$"}
@@ -164,7 +173,7 @@ func inOwnNetwork(t *testing.T) bool {
 		}
 	})
 	again := exec.Command("unshare", args...)
-	again.Env = append(os.Environ(), "JOBD_TEST_BIN="+bin, "JOBD_TEST_DAEMON="+daemon, "JOBD_TEST_OUTER_NETWORK="+network)
+	again.Env = append(os.Environ(), "JOBD_TEST_BIN="+bin, "JOBD_TEST_DAEMON="+daemon, outerNetworkVariable+"="+networkOf(os.Getpid()))
 	output, err := again.CombinedOutput()
 	if t.Logf("%s", output); err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
 		t.Fatal(err)

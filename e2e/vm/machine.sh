@@ -39,7 +39,7 @@ boot() {
 	done
 	# QEMU is slow at five-level paging, and at the bytewise copies that ERMS and FSRM invite.
 	local cpu=max,-la57,-erms,-fsrm
-	# With fixed addresses, QEMU reuses its translation of a program at each exec.
+	# The kernel skips hardening and self-tests. With norandmaps, QEMU can reuse its translation of a program at each exec.
 	local faster="mitigations=off cryptomgr.notests init_on_alloc=0 norandmaps"
 	# With a thread for each CPU, QEMU can run a breakpoint that the kernel has already patched away, and that is a panic.
 	timeout --foreground 20m qemu-system-x86_64 -accel tcg,thread=single -M q35 -cpu "$cpu" -smp 2 -m 1536 -nodefaults -display none -nic none -no-reboot \
