@@ -113,6 +113,7 @@ linters:
             - math$
             - slices$
             - strings$
+            - time$ # for its types
             - github.com/jobd/jobd/server/internal/job$
             - github.com/jobd/jobd/server/internal/pool$
         domain:

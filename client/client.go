@@ -38,6 +38,7 @@ type Client struct {
 	jobv1connect.UserServiceClient
 	jobv1connect.NodeServiceClient
 	jobv1connect.FleetServiceClient
+	jobv1connect.LedgerServiceClient
 
 	config    Config
 	transport *transport
@@ -62,13 +63,14 @@ func New(config Config) (*Client, error) {
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(t.retryOnOtherNodes)),
 	)
 	return &Client{
-		JobServiceClient:   jobv1connect.NewJobServiceClient(t, url, options),
-		PoolServiceClient:  jobv1connect.NewPoolServiceClient(t, url, options),
-		UserServiceClient:  jobv1connect.NewUserServiceClient(t, url, options),
-		NodeServiceClient:  jobv1connect.NewNodeServiceClient(t, url, options),
-		FleetServiceClient: jobv1connect.NewFleetServiceClient(t, url, options),
-		config:             config,
-		transport:          t,
+		JobServiceClient:    jobv1connect.NewJobServiceClient(t, url, options),
+		PoolServiceClient:   jobv1connect.NewPoolServiceClient(t, url, options),
+		UserServiceClient:   jobv1connect.NewUserServiceClient(t, url, options),
+		NodeServiceClient:   jobv1connect.NewNodeServiceClient(t, url, options),
+		FleetServiceClient:  jobv1connect.NewFleetServiceClient(t, url, options),
+		LedgerServiceClient: jobv1connect.NewLedgerServiceClient(t, url, options),
+		config:              config,
+		transport:           t,
 	}, nil
 }
 

@@ -34,9 +34,9 @@ func stocked(b *testing.B, jobs int) *server {
 	copyRows("requests", "job", ", key = HEX(RANDOMBLOB(13))")
 	copyRows("labels", "job", "")
 	must(db.Exec(`
-		INSERT INTO outputs (job, attempt, bytes) SELECT new, attempt, bytes FROM copies CROSS JOIN (SELECT * FROM outputs LIMIT 1) ON job = old;
+		INSERT INTO outputs (job, attempt, bytes, owner) SELECT new, attempt, bytes, owner FROM copies CROSS JOIN (SELECT * FROM outputs LIMIT 1) ON job = old;
 		INSERT INTO events (id, owner, state, attempt) SELECT id, owner, state, attempt FROM jobs LIMIT 100000;
-		UPDATE loads SET output = (SELECT SUM(bytes) FROM outputs);
+		UPDATE kept_output SET bytes = (SELECT SUM(bytes) FROM outputs);
 		UPDATE demands SET queued = (SELECT COUNT(*) FROM jobs WHERE state = 6) WHERE queued > 0`))
 	must(0, db.Close())
 	s.restart()

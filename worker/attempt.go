@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobd/jobd/worker/internal/control"
@@ -33,6 +34,7 @@ type Attempt struct {
 	stdin         *stdinWriter
 	sampler       *sampler
 	checkpointing chan struct{} // holds a value during a checkpoint
+	diskBytes     atomic.Int64  // as last measured while it runs
 }
 
 func newAttempt(id ID, home string, m manifest) *Attempt {
@@ -64,6 +66,9 @@ func endedAttempt(id ID, home string, final record) *Attempt {
 
 // ID returns the attempt's name.
 func (a *Attempt) ID() ID { return a.id }
+
+// Group returns the name of the attempt's [Group].
+func (a *Attempt) Group() string { return a.manifest.Group }
 
 // Dir returns the path on the host of the directory that the job knows as JOB_DIR. The job
 // controls what is in it.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -22,8 +23,8 @@ type cgroupTree struct {
 	log   *slog.Logger
 	disks []string // the devices that I/O limits apply to
 
-	mu     sync.Mutex        // guards groups
-	groups map[string]Totals // what each group's cgroup was last given. Those cgroups last until Close
+	mu     sync.Mutex               // guards groups
+	groups map[string]cgroup.Limits // what each group's cgroup was last given. Those cgroups last until Close
 }
 
 // openCgroups makes the tree, or finds the one that an earlier worker on the same directory made.
@@ -36,7 +37,7 @@ func openCgroups(parent string, dir stateDir, log *slog.Logger) (*cgroupTree, er
 	if err != nil {
 		return nil, err
 	}
-	t := &cgroupTree{Tree: tree, dir: dir, log: log, groups: map[string]Totals{}}
+	t := &cgroupTree{Tree: tree, dir: dir, log: log, groups: map[string]cgroup.Limits{}}
 	t.removeOldTrees()
 	return t, nil
 }
@@ -114,7 +115,9 @@ func (t *cgroupTree) setTotals(totals Totals) error {
 func (t *cgroupTree) create(paths cgroup.Paths, limits Limits, group Group, all Totals) error {
 	totals := group.Totals
 	totals.CPUs = t.capCPUs(totals.CPUs, all.CPUs)
-	if err := t.setGroupTotals(group.Name, totals); err != nil {
+	shared := totals.cgroup()
+	shared.Weight = cmp.Or(group.Share, 1)
+	if err := t.setGroupTotals(group.Name, shared); err != nil {
 		t.log.Error("cannot set a group's totals", "group", group.Name, "error", err)
 		return fmt.Errorf("%w new totals for the jobs of %q while those that are running exceed them", ErrUnsupported, group.Name)
 	}
@@ -132,19 +135,19 @@ func (t *cgroupTree) create(paths cgroup.Paths, limits Limits, group Group, all 
 }
 
 // setGroupTotals makes a group's cgroup if that is new, and sets its limits.
-func (t *cgroupTree) setGroupTotals(name string, totals Totals) error {
+func (t *cgroupTree) setGroupTotals(name string, totals cgroup.Limits) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	before, known := t.groups[name]
-	if known && before == totals {
+	if known && reflect.DeepEqual(before, totals) {
 		return nil
 	}
 	paths, err := t.AddGroup(groupDir(name))
 	if err != nil {
 		return err
 	}
-	if err := paths.Update(totals.cgroup()); err != nil {
-		_ = paths.Update(before.cgroup()) // these limits were valid a moment ago
+	if err := paths.Update(totals); err != nil {
+		_ = paths.Update(before) // these limits were valid a moment ago
 		return err
 	}
 	t.groups[name] = totals

@@ -45,7 +45,11 @@ func (w *Worker) check(spec *Spec) (account, error) {
 	if err != nil {
 		return account{}, err
 	}
-	return w.accounts.find(cmp.Or(spec.RunAs, w.host.RunAs))
+	found, err := w.accounts.find(cmp.Or(spec.RunAs, w.host.RunAs))
+	if err != nil || spec.PrivateUID == 0 {
+		return found, err
+	}
+	return found.withPrivateUID(spec.PrivateUID)
 }
 
 // checkLocal refuses a spec that asks for more than this host and its runtime have.

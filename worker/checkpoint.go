@@ -73,6 +73,9 @@ func (l *launcher) findCheckpoint() (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
+	if shared, err := l.worker.accounts.find(l.account.name); err == nil && spec.PrivateUID != 0 {
+		l.useSavedAccount(old, shared)
+	}
 	status := old.Status()
 	switch {
 	case status.Reason != Checkpointed:
@@ -87,6 +90,14 @@ func (l *launcher) findCheckpoint() (*Attempt, error) {
 		return nil, fmt.Errorf("%w: %v ran with another account, other Unix groups or another pids limit, which its processes would keep", ErrInvalid, old.id)
 	}
 	return old, nil
+}
+
+// useSavedAccount lets a checkpoint that was made under the shared account go on under that, since its processes keep their ids.
+func (l *launcher) useSavedAccount(old *Attempt, shared account) {
+	if saved := confinement(shared, l.spec.Limits); saved == old.manifest.Confinement {
+		l.account = shared
+		l.manifest.Confinement = saved
+	}
 }
 
 // copyCheckpoint gives the attempt its own copy of all that its checkpoint holds. The checkpoint can then be restored

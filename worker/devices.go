@@ -62,7 +62,8 @@ func (d Devices) addTo(job *sandbox.Config) (hooks []driver.Hook) {
 	}
 	addForeignVariables(job, d.Env)
 	if account := job.Account; account != nil { // it is cached, so it is copied and not changed
-		job.Account = &sandbox.Account{UID: account.UID, GID: account.GID, Groups: slices.Concat(account.Groups, d.Groups)}
+		job.Account = new(*account)
+		job.Account.Groups = slices.Concat(account.Groups, d.Groups)
 	}
 	for _, hook := range d.Hooks {
 		hooks = append(hooks, driver.Hook(hook))

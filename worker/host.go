@@ -24,6 +24,8 @@ type Host struct {
 	// Each of these is nil if the feature works, and otherwise says why it does not.
 	Isolation, Tracing                        error
 	CPULimit, MemoryLimit, IOLimit, PidsLimit error
+	// UserNamespaces is what gives a [Spec.PrivateUID] its name, outside an image.
+	UserNamespaces error
 }
 
 // Host returns what this host can enforce.
@@ -51,6 +53,8 @@ func (w *Worker) probeHost(config Config) (err error) {
 	if h.Isolation != nil && os.Geteuid() == 0 {
 		return fmt.Errorf("as root, jobs run only in namespaces, which this host refuses; grant CAP_SYS_ADMIN or run without root: %w", h.Isolation)
 	}
+
+	h.UserNamespaces = probeUserNamespace(w.shims.program)
 
 	w.cgroups, err = openCgroups(config.CgroupParent, w.dir, w.log)
 	if err != nil && config.CgroupParent != "" {

@@ -24,8 +24,9 @@ type Image struct {
 
 	// Name is for a remote runtime, in place of all the above: what its machine knows the image by. That
 	// fetches it if it lacks it, or with Pull in any case. NoEntrypoint leaves out the image's.
-	Name               string
-	Pull, NoEntrypoint bool
+	// Anonymous keeps the runtime's logins to registries out of that.
+	Name                          string
+	Pull, NoEntrypoint, Anonymous bool
 }
 
 // command returns the program and its arguments.

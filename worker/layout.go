@@ -34,6 +34,7 @@ const (
 //	  trace-*          its journal
 //	  usage            a sampleFile
 //	  files/           its JOB_DIR, unless the spec gave one
+//	  tmp/, var-tmp/   its private /tmp and /var/tmp, while it runs or for a checkpoint
 //	  container/       while it runs in one, or for a checkpoint; see [control.ContainerName]
 type stateDir string
 
@@ -79,6 +80,11 @@ type manifest struct {
 	Note         string                `json:"note,omitempty"`
 	SharesFiles  bool                  `json:"shares_files,omitempty"`
 	Confinement  string                `json:"confinement,omitempty"` // set if the attempt can be checkpointed; see [confinement]
+
+	TmpOnDisk      bool    `json:"tmp_on_disk,omitempty"` // see [tmpDirs]
+	DiskLimit      int64   `json:"disk_limit,omitempty"`
+	ReservesMemory bool    `json:"reserves_memory,omitempty"`
+	Share          float64 `json:"share,omitempty"`
 }
 
 // jobDir returns the path of JOB_DIR, for an attempt whose own directory is home.
@@ -93,6 +99,7 @@ type record struct {
 	Manifest manifest       `json:"manifest"`
 	Trace    trace.Summary  `json:"trace"`
 	Network  *trace.Network `json:"network,omitempty"`
+	Disk     diskRecord     `json:"disk,omitzero"`
 }
 
 func readManifest(path string) (manifest, error) {

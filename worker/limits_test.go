@@ -73,7 +73,7 @@ func TestAnOOMSaysWhoseLimitItWas(t *testing.T) {
 	hog := func(job, group int64, want string) {
 		t.Helper()
 		spec := limited("tail /dev/zero; sleep 600", Limits{MemoryBytes: job << 20})
-		spec.Group = Group{"ann", Totals{MemoryBytes: group << 20}}
+		spec.Group = Group{Name: "ann", Totals: Totals{MemoryBytes: group << 20}}
 		status, _ := run(t, w, spec)
 		if expect(t, status, "stopped oom-killed 137"); !strings.Contains(status.Message, want) || status.Obstacles.MemoryLimit != (job < 512) {
 			t.Errorf("want %q: %+v", want, status)
@@ -93,7 +93,7 @@ func TestLowerTotalsKillNoJob(t *testing.T) {
 	w := newWorker(t)
 	wait, open := gate()
 	holder := startReady(t, w, with(sh("head -c 24M /dev/zero >/tmp/held; "+wait), func(s *Spec) { s.Group.Name = "ann" }))
-	if _, err := w.Start(with(sh("true"), func(s *Spec) { s.Group = Group{"ann", Totals{MemoryBytes: 8 << 20}} })); !errors.Is(err, ErrUnsupported) {
+	if _, err := w.Start(with(sh("true"), func(s *Spec) { s.Group = Group{Name: "ann", Totals: Totals{MemoryBytes: 8 << 20}} })); !errors.Is(err, ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}
 	open(holder)
@@ -103,7 +103,7 @@ func TestLowerTotalsKillNoJob(t *testing.T) {
 func TestAGroupSharesItsTotals(t *testing.T) {
 	w := newWorker(t)
 	in := func(name, script string) Spec {
-		return with(limited(script, Limits{CPUs: 2}), func(s *Spec) { s.Group = Group{name, Totals{CPUs: 0.5, Pids: 3}} })
+		return with(limited(script, Limits{CPUs: 2}), func(s *Spec) { s.Group = Group{Name: name, Totals: Totals{CPUs: 0.5, Pids: 3}} })
 	}
 	startReady(t, w, in("../a", "sleep 600 & echo ready; wait"))
 	for name, want := range map[string]string{"../a": "stopped exited 2", "../b": "stopped exited 0"} {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/diskuse"
 	"github.com/jobd/jobd/worker/internal/ringlog"
 	"github.com/jobd/jobd/worker/internal/trace"
 )
@@ -29,6 +30,8 @@ type monitor struct {
 func (m *monitor) start() {
 	adopted := m.process == nil
 	m.attempt.sampler.start(adopted)
+	m.worker.disk.add(m.attempt, adopted)
+	m.worker.victims.wake()
 	go m.run()
 }
 
@@ -148,6 +151,7 @@ func (m *monitor) conclude(final record) {
 	a := m.attempt
 	alreadyComplete := final.Manifest.Version != 0 // an earlier worker got this far
 	if alreadyComplete {
+		m.worker.disk.finish(a, diskuse.Amount{}, 0)
 		m.stopTracing()
 		a.finish(final)
 		return
@@ -155,6 +159,7 @@ func (m *monitor) conclude(final record) {
 	final.Network = a.sampler.networkUsage()
 	m.stopTracing()
 	final.Manifest = a.manifest
+	final.Disk = m.finalDisk(final.Report)
 	final.Trace = a.journal.Get()
 	err := control.WriteRecord(m.root, final)
 	if err == nil && final.Stopping == control.Checkpointed {
@@ -164,6 +169,17 @@ func (m *monitor) conclude(final record) {
 		m.worker.log.Error("cannot complete an attempt's record", "attempt", a.id, "error", err)
 	}
 	a.finish(final)
+}
+
+// finalDisk measures what the attempt has left. One that passed its limit between two checks has run out of disk too.
+func (m *monitor) finalDisk(final control.Report) diskRecord {
+	a := m.attempt
+	left, over := measureEnded(a, final.Stopping == control.Checkpointed)
+	fault := m.worker.disk.finish(a, left, final.Output.Stored-final.Output.Start)
+	if over {
+		fault = overLimit(a.manifest.DiskLimit)
+	}
+	return diskRecord{Kept: left.Bytes, Fault: fault}
 }
 
 // startTracing sends the events of the job's cgroup to the journal, and reports whether it does. A failure is only
@@ -210,6 +226,7 @@ func (m *monitor) freeResources() {
 	if a.manifest.Bridged {
 		err = errors.Join(err, m.worker.bridge.detach(a.id))
 	}
+	err = errors.Join(err, removeTmp(a))
 	if a.manifest.Can.Images {
 		err = errors.Join(err, removeContainer(a))
 	}

@@ -66,6 +66,7 @@ func (r record) lostFiles() bool {
 func (r record) describeEnd(s *Status) {
 	exit := r.Exit
 	s.FilesSynced = exit.Synced
+	s.DiskBytes = r.Disk.Kept
 	s.EndedAt = time.Unix(0, exit.At)
 	s.Usage = newUsage(exit.Usage, r.Network)
 	s.Reason, s.Message = r.outcome()
@@ -89,7 +90,7 @@ func (r record) describeEnd(s *Status) {
 		describeLeftovers(exit.Leftovers, s)
 	}
 	if !s.Succeeded() {
-		s.Obstacles = obstaclesOf(exit)
+		s.Obstacles = r.obstacles()
 	}
 }
 
@@ -110,6 +111,8 @@ func (r record) outcome() (_ Reason, message string) {
 		return Checkpointed, "was checkpointed"
 	case exit.OOM != nil:
 		return OOMKilled, r.describeOOM()
+	case r.Stopping == control.OutOfDisk, r.Stopping == "" && r.Disk.Fault != "":
+		return OutOfDisk, fmt.Sprintf("%s, and %s", cmp.Or(r.Disk.Fault, "ran out of disk space"), ending)
 	case r.Stopping == control.TimedOut:
 		return TimedOut, fmt.Sprintf("ran out of its %v, and %s", r.Manifest.Timeout, ending)
 	case r.Stopping == control.Shutdown:
@@ -145,16 +148,19 @@ func (r record) describeExit() string {
 	}
 }
 
-func obstaclesOf(exit *control.Exit) Obstacles {
+func (r record) obstacles() Obstacles {
+	exit := r.Exit
 	seen := exit.Obstacles
 	return Obstacles{
-		MemoryLimit: exit.OOM != nil && exit.OOM.Level == control.JobLevel,
-		PidsLimit:   exit.Usage.ForksDenied > 0,
-		Network:     seen.Network,
-		Denied:      seen.Denied,
-		Unwritable:  seen.Unwritable,
-		NotInTmp:    seen.NotInTmp,
-		TmpBytes:    seen.TmpBytes,
+		MemoryLimit:  exit.OOM != nil && exit.OOM.Level == control.JobLevel,
+		SharedMemory: exit.OOM != nil && exit.OOM.Level != control.JobLevel && !r.Manifest.ReservesMemory,
+		DiskLimit:    r.Disk.Fault == overLimit(r.Manifest.DiskLimit),
+		PidsLimit:    exit.Usage.ForksDenied > 0,
+		Network:      seen.Network,
+		Denied:       seen.Denied,
+		Unwritable:   seen.Unwritable,
+		NotInTmp:     seen.NotInTmp,
+		TmpBytes:     seen.TmpBytes,
 	}
 }
 

@@ -64,14 +64,19 @@ func (l *launcher) sandboxConfig() sandbox.Config {
 			"JOB_ID":      l.id.Job,
 			"JOB_ATTEMPT": strconv.Itoa(l.id.Attempt),
 		},
-		Isolated:       isolated,
-		Dir:            l.manifest.jobDir(l.home),
-		Inputs:         spec.Inputs,
-		Hidden:         w.hidden,
-		PrivateTmp:     isolated && spec.Tmp != Shared,
-		PrivateNetwork: isolated && spec.Network != Shared,
-		Bridged:        spec.Network == Bridged,
+		Isolated:          isolated,
+		Dir:               l.manifest.jobDir(l.home),
+		Inputs:            spec.Inputs,
+		Hidden:            w.hidden,
+		PrivateTmp:        isolated && spec.Tmp != Shared,
+		PrivateNetwork:    isolated && spec.Network != Shared,
+		Bridged:           spec.Network == Bridged,
+		LargestAllocation: w.Disk().FreeBytes / 4,
 	}
+	if l.manifest.TmpOnDisk {
+		config.TmpDirs = tmpDirs(l.home)
+	}
+	config.UserNamespaces = w.host.UserNamespaces == nil
 	if l.manifest.Cgroup != nil && l.manifest.ShowsLimits {
 		config.ListedCgroups = w.cgroups.Listed
 	}

@@ -40,6 +40,7 @@ func (s *Spec) checkRemote(has Enforced) error {
 		{"a memory limit", s.Limits.MemoryBytes > 0 && !has.MemoryLimit},
 		{"a pids limit", s.Limits.Pids > 0 && !has.PidsLimit},
 		{"an I/O limit", s.Limits.IOBytesPerSecond > 0},
+		{"a disk limit", s.Limits.DiskBytes > 0},
 		{"limits that it shares with others", s.Group.Totals != Totals{}},
 		{"a private network", s.Network == Private && !has.Isolation},
 		{"a private /tmp", s.Tmp == Private && !has.Isolation},
@@ -102,6 +103,7 @@ func (l *launcher) planRemote(plan *driver.Plan) (*control.Remote, error) {
 	if image := spec.Image; image != nil {
 		job.Image = image.Name
 		job.Pull = image.Pull
+		job.Anonymous = image.Anonymous
 		job.NoEntrypoint = image.NoEntrypoint
 	}
 	spec.copyVariables(job.Env)

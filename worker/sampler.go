@@ -26,32 +26,17 @@ const (
 
 // sampler reads what a running attempt consumes, and keeps samples of that over time.
 type sampler struct {
-	cgroup  *cgroup.Paths // nil if the attempt has none, and so is never sampled
-	path    string        // of the sampleFile
-	view    *notify.Value[record]
-	network atomic.Pointer[trace.Scope] // set while the tracer has counted the job's bytes from its start
-	peaks   livePeaks
+	cgroup   *cgroup.Paths // nil if the attempt has none, and so is never sampled
+	path     string        // of the sampleFile
+	view     *notify.Value[record]
+	network  atomic.Pointer[trace.Scope] // set while the tracer has counted the job's bytes from its start
+	activity activity
 
 	mu           sync.Mutex  // guards the rest
 	timer        *time.Timer // nil unless the attempt is being sampled
 	pause        time.Duration
 	samples      []Sample
 	unsavedSince time.Time // zero if the file has all the samples
-}
-
-// livePeaks is the most that this worker has seen of a running attempt's memory. The final figures are the shim's.
-type livePeaks struct {
-	mu            sync.Mutex // guards the rest
-	needed, cache int64
-}
-
-// raise takes in a reading, and returns the peaks.
-func (p *livePeaks) raise(needed, cache int64) (int64, int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.needed = max(p.needed, needed)
-	p.cache = max(p.cache, cache)
-	return p.needed, p.cache
 }
 
 // usage returns what the job has consumed so far, and the memory that it needs now.
@@ -72,7 +57,7 @@ func (s *sampler) readCgroup() (counters cgroup.Usage, memory int64) {
 	defer group.Close()
 	reading := group.Memory()
 	counters = group.Usage()
-	counters.PeakMemory, counters.PeakCache = s.peaks.raise(reading.Needed, reading.Cache)
+	counters.PeakMemory, counters.PeakCache = s.activity.add(reading.Needed, reading.Cache, counters.CPU)
 	return counters, reading.Needed
 }
 
@@ -92,9 +77,11 @@ func (s *sampler) start(adopted bool) {
 	if adopted {
 		s.samples = s.load()
 	}
-	for _, sample := range lastOf(s.samples, 1) {
-		s.peaks.raise(sample.Usage.PeakMemoryBytes, sample.Usage.PeakCacheBytes)
+	var seen Usage
+	if len(s.samples) > 0 {
+		seen = s.samples[len(s.samples)-1].Usage
 	}
+	s.activity.resume(seen.PeakMemoryBytes, seen.PeakCacheBytes)
 	s.pause = firstPause
 	if s.cgroup != nil {
 		s.timer = time.AfterFunc(s.pause, s.tick)

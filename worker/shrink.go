@@ -29,5 +29,5 @@ func (a *Attempt) ShrinkOutput(keep int64) error {
 		a.shim.send(control.Command{Shrink: max(keep, 1<<10)})
 		return err
 	}
-	return errors.Join(err, log.Cut(view.Output.Stored-keep, view.Output))
+	return errors.Join(err, log.KeepTail(keep, view.Output))
 }

@@ -79,6 +79,9 @@ type Spec struct {
 	// RunAs is a Unix account other than root. It defaults to [Host.RunAs]. With a remote runtime it
 	// only owns the files that are fetched.
 	RunAs string
+	// PrivateUID, unless it is 0, is the uid and only gid that the job has on the host, in place of those of
+	// RunAs. The job still goes by that account's name, unless [Host.UserNamespaces] says why not.
+	PrivateUID int
 	// Allow, unless it is nil, lists the absolute paths of the programs that Program may be, and
 	// of directories that it may be in. It is checked as the job would resolve the path, and only
 	// root may be able to change any step of that. Env may then set nothing that makes a program
@@ -87,6 +90,9 @@ type Spec struct {
 	Allow []string
 
 	Limits Limits
+	// ReservesMemory says that the caller keeps the memory limit free for the attempt. If memory runs out
+	// all the same, the kernel then takes other attempts first.
+	ReservesMemory bool
 	// Group holds the attempt together with the others that name it.
 	Group   Group
 	Timeout time.Duration
@@ -114,6 +120,7 @@ type Limits struct {
 	IOBytesPerSecond int64   // reads and writes each, on the disks behind / and JOB_DIR
 	Pids             int64   // processes and threads
 	OutputBytes      int64   // at least this much of the latest output is kept
+	DiskBytes        int64   // in JOB_DIR, a private /tmp and its changes to its image; past it the attempt ends as [OutOfDisk]
 }
 
 // Totals caps several attempts together. 0 is unlimited.
@@ -131,6 +138,8 @@ func (t Totals) limits() Limits {
 type Group struct {
 	Name   string // any text
 	Totals Totals
+	// Share weighs the group against the others when the CPUs are busy, or memory runs out. 0 stands for 1.
+	Share float64
 }
 
 // Sharing says whether a job gets the host's network, or its /tmp and /var/tmp, or its own. The zero value is

@@ -78,6 +78,7 @@ func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 			return nil, err
 		}
 		l.manifest.ShowsLimits = l.checkpoint.manifest.ShowsLimits
+		l.manifest.TmpOnDisk = l.checkpoint.manifest.TmpOnDisk
 	}
 	l.plan, err = l.newPlan()
 	if err != nil {
@@ -92,17 +93,21 @@ func (l *launcher) newManifest() manifest {
 	spec := &l.spec
 	can := spec.Runtime.Capabilities()
 	m := manifest{
-		Version:     control.Version,
-		ShowsLimits: true,
-		OutputLimit: spec.Limits.OutputBytes,
-		Timeout:     spec.Timeout,
-		Group:       spec.Group.Name,
-		Dir:         spec.Dir,
-		Stdin:       spec.Stdin || spec.Terminal != nil,
-		Note:        spec.Note,
-		Runtime:     spec.Runtime.Name(),
-		Can:         can,
-		Bridged:     spec.Network == Bridged && !can.Remote,
+		Version:        control.Version,
+		ShowsLimits:    true,
+		OutputLimit:    spec.Limits.OutputBytes,
+		Timeout:        spec.Timeout,
+		Group:          spec.Group.Name,
+		Dir:            spec.Dir,
+		Stdin:          spec.Stdin || spec.Terminal != nil,
+		Note:           spec.Note,
+		Runtime:        spec.Runtime.Name(),
+		Can:            can,
+		Bridged:        spec.Network == Bridged && !can.Remote,
+		TmpOnDisk:      spec.Tmp != Shared && !can.Remote && l.worker.host.Isolation == nil,
+		DiskLimit:      spec.Limits.DiskBytes,
+		ReservesMemory: spec.ReservesMemory,
+		Share:          spec.Group.Share,
 		MemoryLimits: [...]int64{
 			control.JobLevel:    spec.Limits.MemoryBytes,
 			control.GroupLevel:  spec.Group.Totals.MemoryBytes,
@@ -157,6 +162,11 @@ func (l *launcher) setUp(m *monitor) (err error) {
 	}
 	if err := l.makeJobDir(m.root); err != nil {
 		return err
+	}
+	if l.manifest.TmpOnDisk {
+		if err := l.makeTmp(); err != nil {
+			return err
+		}
 	}
 	if l.plan.Launch.Container != nil {
 		if err := l.makeContainer(); err != nil {

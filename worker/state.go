@@ -61,13 +61,12 @@ const (
 	Lost                          // its shim or machine vanished, or its lease ran out
 
 	Checkpointed Reason = 11 // by [Attempt.Checkpoint]
+	OutOfDisk    Reason = 12 // it passed [Limits.DiskBytes] or [Worker.LimitDisk], or was filling the disk
 )
 
 func (r Reason) String() string {
-	if r == Checkpointed {
-		return "checkpointed"
-	}
-	return nameOf(int(r), "exited", "signaled", "cancelled", "shutdown", "oom-killed", "timed-out", "start-failed", "lost")
+	return nameOf(int(r), "exited", "signaled", "cancelled", "shutdown", "oom-killed", "timed-out", "start-failed", "lost",
+		"none", "none", "checkpointed", "disk-full")
 }
 
 // nameOf returns the name of a constant that counts from 1.

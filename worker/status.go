@@ -16,6 +16,7 @@ type Status struct {
 	StartedAt   time.Time // zero if the program never ran
 	Usage       Usage
 	OutputBytes int64        // all that it wrote, kept or not
+	DiskBytes   int64        // what counted toward [Limits.DiskBytes] when last measured; once it has ended, what it has left
 	Runtime     string       // its name
 	ImageDigest string       // that of [Spec.Image]
 	Addresses   []netip.Addr // if its network is [Bridged]
@@ -84,13 +85,15 @@ type NetworkUsage struct {
 
 // Obstacles are the signs, after a failure, that a limit or the sandbox was in the job's way.
 type Obstacles struct {
-	MemoryLimit bool   // it ran into its own memory limit
-	PidsLimit   bool   // it was refused a process or thread
-	Network     bool   // it tried to reach something that its private network does not have
-	Denied      string // a path that it was given and that its account may not use
-	Unwritable  string // its working directory, if its account may not write there
-	NotInTmp    string // a path that it was given and that its private /tmp lacks
-	TmpBytes    int64  // the memory that the files in its private /tmp took
+	MemoryLimit  bool   // it ran into its own memory limit
+	SharedMemory bool   // memory that it shares with other attempts ran out, and it had reserved none
+	DiskLimit    bool   // it passed its own disk limit
+	PidsLimit    bool   // it was refused a process or thread
+	Network      bool   // it tried to reach something that its private network does not have
+	Denied       string // a path that it was given and that its account may not use
+	Unwritable   string // its working directory, if its account may not write there
+	NotInTmp     string // a path that it was given and that its private /tmp lacks
+	TmpBytes     int64  // the memory that its files in /tmp took, if it went on from a checkpoint that has those in memory
 }
 
 // Status returns how the attempt stands now.
@@ -106,6 +109,7 @@ func (a *Attempt) Status() Status {
 	r.Manifest = a.manifest
 	status := r.status()
 	status.Usage = usage
+	status.DiskBytes = a.diskBytes.Load()
 	return status
 }
 

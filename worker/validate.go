@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -49,6 +50,8 @@ func (s *Spec) validate() error {
 		return fmt.Errorf("the working directory %.100q is not an absolute path", s.WorkDir)
 	case s.Dir != "" && !filepath.IsAbs(s.Dir):
 		return fmt.Errorf("the directory %.100q is not an absolute path", s.Dir)
+	case s.PrivateUID < 0 || s.PrivateUID > math.MaxInt32:
+		return fmt.Errorf("%d cannot be a uid of its own", s.PrivateUID)
 	case s.Timeout < 0 || s.HoldOutput < 0:
 		return errors.New("a time is negative")
 	case s.Network < 0 || s.Network > Bridged, s.Tmp < 0 || s.Tmp > Shared:
@@ -129,6 +132,7 @@ func (l Limits) Check() error {
 		{"I/O", "at least 4 KiB (4096 bytes) a second", float64(l.IOBytesPerSecond), 4 << 10, 1 << 62},
 		{"pids", "1 to 4,194,304", float64(l.Pids), 1, cgroup.MaxPids},
 		{"output", "at least 1 KiB (1024 bytes)", float64(l.OutputBytes), 1 << 10, 1 << 62},
+		{"disk", "at least 1 MiB (1048576 bytes)", float64(l.DiskBytes), 1 << 20, 1 << 62},
 	}
 	for _, limit := range ranges {
 		inRange := limit.value >= limit.low && limit.value <= limit.high

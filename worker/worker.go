@@ -65,12 +65,15 @@ type Worker struct {
 	cgroups *cgroupTree   // nil if the host has no cgroups for the worker
 	tracer  *trace.Tracer // nil if the host has no eBPF for it
 	bridge  bridgeClient
+	disk    *diskWatch
+	victims *victimWatch // nil if the host has no memory limits for it
 
 	// Each of these guards itself.
 	live      registry
 	shims     shimPool
 	init      initCopy
 	accounts  accountCache
+	forecast  memoryForecast
 	written   atomic.Int64 // bytes of output, of all attempts
 	closeOnce sync.Once
 }
@@ -105,6 +108,7 @@ func New(config Config) (*Worker, error) {
 		shims:  shimPool{program: shim, keepSpares: config.Spares},
 		init:   initCopy{source: shim, path: dir.init()},
 	}
+	w.disk = startDiskWatch(lock, w.log)
 	if err := w.open(config); err != nil {
 		_ = w.Close()
 		return nil, err
@@ -119,6 +123,9 @@ func (w *Worker) open(config Config) error {
 	}
 	if err := w.setTotals(config.Totals); err != nil {
 		return err
+	}
+	if w.host.MemoryLimit == nil {
+		w.victims = startVictimWatch(w.Running, w.cgroups.Jobs(), w.totals.MemoryBytes)
 	}
 	if err := w.adoptAll(); err != nil {
 		return err
@@ -226,6 +233,10 @@ func (w *Worker) Close() (err error) {
 			a.shim.detach()
 		}
 		w.live.unreleased.Wait()
+		w.disk.close()
+		if w.victims != nil {
+			w.victims.close()
+		}
 		w.shims.close()
 		if w.tracer != nil {
 			w.tracer.Close()

@@ -42,6 +42,9 @@ type Config struct {
 	Subnet netip.Prefix
 	// Interface names the built-in network's bridge. The default is jobd0.
 	Interface string
+	// Openings are the exceptions to the rule that a job can open no connection to the host's own addresses, or to
+	// link-local ones. Its name servers need none.
+	Openings []Opening
 }
 
 // bridge implements [worker.Bridge].
@@ -49,7 +52,7 @@ type bridge struct {
 	config  Config
 	network *libcni.NetworkConfigList
 	text    []byte     // the network's configuration list, as JSON
-	claims  sync.Mutex // held while the built-in network's bridge is made
+	claims  sync.Mutex // held while the built-in network's bridge is made, or a firewall is raised
 }
 
 // New returns a bridge. It changes nothing on the host before the first Attach, and missing plugins
@@ -94,8 +97,7 @@ func (b *bridge) Check() error {
 			}
 		}
 	}
-	_, err := exec.LookPath("iptables")
-	if err != nil && optionsOf(b.network).IPMasq {
+	if _, err := exec.LookPath("iptables"); err != nil {
 		return errors.New("iptables is not on PATH; install it")
 	}
 	return nil
@@ -129,7 +131,8 @@ func (b *bridge) Attach(ctx context.Context, id worker.ID, namespace string) (wo
 	if err := errors.Join(err, r.save()); err != nil {
 		return worker.Attachment{}, err
 	}
-	return worker.Attachment{Addresses: addresses(result), Resolver: resolver(result.DNS, hostResolvers...)}, nil
+	attachment := worker.Attachment{Addresses: addresses(result), Resolver: resolver(result.DNS, hostResolvers...)}
+	return attachment, b.raiseFirewalls(ctx, r, attachment.Resolver)
 }
 
 // add runs the plugins, and notes their ports in the record.

@@ -38,6 +38,11 @@ func (r *record) undo(ctx context.Context) error {
 	if err := r.removePorts(); err != nil {
 		return err
 	}
+	for _, port := range r.Guarded {
+		if err := (firewall{link: port}).lower(ctx); err != nil {
+			return err
+		}
+	}
 	if optionsOf(network).IPMasq {
 		if err := unmasquerade(ctx, network.Name, r.Container); err != nil {
 			return err

@@ -29,6 +29,8 @@ type record struct {
 
 	// Ports are the host's ends of the veth pairs, once all the plugins have succeeded.
 	Ports []string `json:",omitempty"`
+	// Guarded has those of the ports that have a firewall of their own, since they are in no bridge.
+	Guarded []string `json:",omitempty"`
 	// Refusal is what a plugin said if it failed.
 	Refusal string `json:",omitempty"`
 

@@ -110,7 +110,7 @@ func baseSpec(job sandbox.Config) specs.Spec {
 			{Type: specs.UTSNamespace},
 		}},
 	}
-	if job.PrivateTmp {
+	if job.PrivateTmp && len(job.TmpDirs) == 0 { // as in a checkpoint of the first release
 		spec.Mounts = append(spec.Mounts, mount("tmpfs", "/tmp", "nodev", "mode=1777"), mount("tmpfs", "/var/tmp", "nodev", "mode=1777"))
 	}
 	for _, node := range job.Nodes {

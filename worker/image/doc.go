@@ -12,7 +12,7 @@
 // A layer's KEY is a hash of its registry, and of its own digests and those of all beneath it.
 // What lies beneath decides how it unpacks, and a layer that an image repeats gets a directory for
 // each place, as overlayfs requires. The registry is in it so that a server of a user's own cannot
-// get at another's private layer by naming its digest.
+// get at another's private layer by naming its digest. For the same reason a [Reference.Public] has keys and names of its own.
 //
 // References, registries and images are all taken to be hostile. Unpacking needs root.
 // Everything here is safe for concurrent use.

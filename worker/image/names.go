@@ -98,8 +98,16 @@ func (c *catalog) loadNames() error {
 	return err
 }
 
-// lookUp returns what a name stands for, or nil. It needs c.mu.
-func (c *catalog) lookUp(name string) *record {
+// lookUp returns what a reference stands for, or nil. It needs c.mu.
+func (c *catalog) lookUp(ref Reference) *record {
+	if image := c.lookUpName(ref.cacheName()); ref.pin == "" || (image != nil && c.layers.hasAll(image)) {
+		return image
+	}
+	ref.public = !ref.public
+	return c.lookUpName(ref.cacheName())
+}
+
+func (c *catalog) lookUpName(name string) *record {
 	if image := c.names[name]; image != nil {
 		return image
 	}
@@ -113,7 +121,7 @@ func (c *catalog) lookUp(name string) *record {
 
 // cached returns a lease if the cache can answer a request, and otherwise nil. It needs c.mu.
 func (c *catalog) cached(want request) *Lease {
-	r := c.lookUp(want.ref.cacheName())
+	r := c.lookUp(want.ref)
 	if r == nil {
 		return nil
 	}

@@ -53,7 +53,7 @@ func (c *catalog) takePin(holder string, ref Reference) (*record, error) {
 	if c.pins[holder] != nil {
 		return nil, nil
 	}
-	image := c.lookUp(ref.cacheName())
+	image := c.lookUp(ref)
 	if image == nil || !c.layers.hasAll(image) {
 		return nil, fmt.Errorf("%w: %s is no longer in the cache", ErrNotFound, ref)
 	}

@@ -2,6 +2,7 @@ package image
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -68,6 +69,7 @@ func (u *puller) close() (first bool) {
 	u.mu.Unlock()
 	u.running.Wait()
 	u.registries.http.CloseIdleConnections()
+	u.registries.public.direct.CloseIdleConnections()
 	return first
 }
 
@@ -163,7 +165,7 @@ func (u *puller) fetch(ctx context.Context, p *pull) (*record, error) {
 	}
 
 	r := &record{Digest: image.digest, defaults: image.defaults, asked: p.asked}
-	key := hashText(p.ref.host)
+	key := hashText(p.ref.realm() + p.ref.host)
 	finished := int64(0)
 	for i, b := range image.layers {
 		key = hashText(key + " " + b.digest.String() + " " + b.diffID.String())
@@ -188,7 +190,11 @@ func (u *puller) resolve(ctx context.Context, ref Reference) (*contents, error) 
 	case archiveScheme:
 		return readArchive(ref)
 	}
-	return u.registries.read(ctx, ref)
+	image, err := u.registries.read(ctx, ref)
+	if ref.public && errors.Is(err, ErrDenied) && !errors.Is(err, errNotPublic) {
+		return nil, errNeedsLogin
+	}
+	return image, err
 }
 
 func (p *pull) advance(finished, total int64, current *atomic.Int64) {

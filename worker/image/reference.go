@@ -34,6 +34,7 @@ type Reference struct {
 	tag    string
 	digest string // in place of a tag
 	pin    string
+	public bool
 }
 
 // Parse reads NAME[:TAG], NAME@DIGEST, oci:/DIR[:TAG] or docker-archive:/FILE[:TAG].
@@ -117,6 +118,22 @@ func (r Reference) Pin(digest string) Reference {
 	return r
 }
 
+// Public returns the same source, from which [Store.Get] gives only what anyone on the internet could have. It offers
+// no credentials, connects to no loopback, link-local or private address, and uses nothing that was fetched otherwise.
+// The exception is a pinned digest, which it takes from the cache however that came there.
+func (r Reference) Public() Reference {
+	r.public = true
+	return r
+}
+
+// realm keeps what was fetched for public references apart from the rest, in the cache.
+func (r Reference) realm() string {
+	if r.public {
+		return "public "
+	}
+	return ""
+}
+
 // wanted is the digest that the image must have, if there is one.
 func (r Reference) wanted() string { return cmp.Or(r.pin, r.digest) }
 
@@ -124,9 +141,9 @@ func (r Reference) wanted() string { return cmp.Or(r.pin, r.digest) }
 // or knowing one would be a way round a list of permitted images.
 func (r Reference) cacheName() string {
 	if r.wanted() != "" {
-		return "digest " + r.wanted() + " " + r.source()
+		return r.realm() + "digest " + r.wanted() + " " + r.source()
 	}
-	return "tag " + r.String()
+	return r.realm() + "tag " + r.String()
 }
 
 // Matches reports whether a pattern covers the reference. A pattern is a repository, with any tag or
@@ -141,7 +158,9 @@ func (r Reference) Matches(pattern string) bool {
 	case !p.Local() && p.tag == "" && p.digest == "":
 		return !r.Local() && r.source() == p.source()
 	}
-	return r.Pin("") == p
+	r.pin = ""
+	r.public = false
+	return r == p
 }
 
 // CheckPattern refuses a pattern that [Reference.Matches] cannot read. Its errors wrap [ErrInvalid].

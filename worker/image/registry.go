@@ -30,6 +30,7 @@ var acceptedManifests = strings.Join([]string{
 // registries reads images from registries.
 type registries struct {
 	http         *http.Transport
+	public       *publicTransport
 	insecure     []string // the hosts that may be reached by plain HTTP
 	stallTimeout time.Duration
 	log          *slog.Logger
@@ -37,6 +38,7 @@ type registries struct {
 
 func newRegistries(insecure []string, log *slog.Logger) (*registries, error) {
 	r := &registries{http: newTransport(), stallTimeout: stallTimeout, log: log}
+	r.public = newPublicTransport(r.http)
 	for _, host := range insecure {
 		if !hostSyntax.MatchString(canonicalHost(host)) {
 			return nil, fmt.Errorf("the insecure registry %.100q is not HOST or HOST:PORT", host)
@@ -49,16 +51,20 @@ func newRegistries(insecure []string, log *slog.Logger) (*registries, error) {
 // repository is a source in a registry. It makes its own two kinds of request, since package remote
 // takes manifests of 100 MiB and follows redirects without end.
 type repository struct {
-	log    *slog.Logger
-	name   name.Repository
-	plain  bool // it may be reached by plain HTTP
-	client http.Client
+	log       *slog.Logger
+	name      name.Repository
+	plain     bool // it may be reached by plain HTTP
+	anonymous bool
+	client    http.Client
 }
 
 // read reads an image's manifest and configuration from its registry.
 func (rs *registries) read(ctx context.Context, ref Reference) (*contents, error) {
 	// Only a registry that is listed may refer to the others that are: any user can run one on the loopback.
 	g := &guard{next: rs.http, stallTimeout: rs.stallTimeout}
+	if ref.public {
+		g.next = rs.public
+	}
 	if slices.Contains(rs.insecure, ref.host) {
 		g.plain = rs.insecure
 	} else if loopback(ref.host) {
@@ -72,7 +78,7 @@ func (rs *registries) read(ctx context.Context, ref Reference) (*contents, error
 	if err != nil {
 		return nil, invalid("%q is not a registry's address", ref.host)
 	}
-	r := &repository{log: rs.log, name: registry.Repo(ref.path), plain: g.plain != nil}
+	r := &repository{log: rs.log, name: registry.Repo(ref.path), plain: g.plain != nil, anonymous: ref.public}
 	if err := r.connect(ctx, g); err != nil {
 		return nil, err
 	}
@@ -104,6 +110,9 @@ func (r *repository) connect(ctx context.Context, g *guard) error {
 // credentials looks the registry up in Docker's configuration. That may run a helper program, which the keychain gives
 // no way to stop. If it hangs, it is left behind.
 func (r *repository) credentials(ctx context.Context) (authn.Authenticator, error) {
+	if r.anonymous {
+		return authn.Anonymous, nil
+	}
 	found := make(chan authn.Authenticator, 1)
 	go func() {
 		auth, err := authn.Resolve(ctx, authn.DefaultKeychain, r.name)
@@ -161,6 +170,8 @@ func (r *repository) explain(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil || errors.Is(err, errStalled):
 		return errStalled
+	case errors.Is(err, errNotPublic):
+		return errNotPublic
 	case is[*tls.CertificateVerificationError](err):
 		return fmt.Errorf("%w: the server does not trust the registry's certificate; an admin can add its CA to the system's", ErrUnavailable)
 	case refused:

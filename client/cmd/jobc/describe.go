@@ -58,6 +58,8 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	out.add("Ran for", runTime(status))
 	describeUsage(out, status)
 	out.add("Directory", status.GetDirectory())
+	out.add("On disk", sizeIfAny(status.GetDiskBytes()))
+	out.add("Inputs", sizeIfAny(job.GetInputBytes()))
 	if status.GetArray() != nil {
 		return out.Flush()
 	}
@@ -79,6 +81,8 @@ func describeOutcome(out sheet, job *jobv1.Job) {
 	out.add("Name", job.GetRequest().GetName())
 	out.add("Status", statusLine(status))
 	out.add("Waiting", status.GetWaiting())
+	out.add("Place in line", describePlace(status.GetPlace()))
+	out.add("Estimated start", formatTime(status.GetEstimatedStartAt()))
 	out.add("Outcome", status.GetMessage())
 	if status.GetArray() != nil { // a plain job's message already names what was killed
 		out.add("Killed at work", killedAtWork(status))
@@ -166,6 +170,7 @@ func describeLimits(l *jobv1.Limits) string {
 	add("io", l.GetIoBytesPerSecond() > 0, formatBytes(l.GetIoBytesPerSecond())+"/s")
 	add("pids", l.GetPids() > 0, l.GetPids())
 	add("output", l.GetOutputBytes() > 0, formatBytes(l.GetOutputBytes()))
+	add("disk", l.GetDiskBytes() > 0, formatBytes(l.GetDiskBytes()))
 	return strings.Join(parts, ", ")
 }
 

@@ -45,6 +45,18 @@ func describeQueueing(out sheet, job *jobv1.Job) {
 	out.add("Restored from", shortID(job.GetRestoredFrom()))
 }
 
+// describePlace returns "" for a job that has no place in line.
+func describePlace(place int32) string {
+	const lastCounted = 1000
+	switch {
+	case place == 0:
+		return ""
+	case place > lastCounted:
+		return fmt.Sprint("after ", lastCounted)
+	}
+	return fmt.Sprint(place)
+}
+
 func shortIDs(ids []string) string {
 	short := make([]string, len(ids))
 	for i, id := range ids {

@@ -20,6 +20,7 @@ type jobFlags struct {
 	IO          *size    `name:"io" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10M" help:"Disk reads and writes, each, a second."`
 	Pids        *int64   `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"N" help:"Processes and threads."`
 	OutputLimit *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"1G" help:"How much of the latest output is kept."`
+	Disk        *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10G" help:"What it may keep in $$JOB_DIR, /tmp and its image."`
 	Timeout     duration `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"5m" help:"How long it may run."`
 
 	Name        string   `placeholder:"N" help:"A name for the job, which need not be unique."`
@@ -28,7 +29,7 @@ type jobFlags struct {
 	Workdir     string   `placeholder:"DIR" help:"Where on the server to run (default: the image's, else $$JOB_DIR, the job's own empty directory)."`
 	RunAs       string   `placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
 	Network     string   `placeholder:"none|bridge|host" help:"Only a loopback (the default), an address of its own, or the server's network."`
-	Tmp         string   `placeholder:"private|host" help:"An empty /tmp in memory (the default), or the server's."`
+	Tmp         string   `placeholder:"private|host" help:"An empty /tmp of its own (the default), or the server's."`
 	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
 
 	Input []string `group:"Input" type:"filename" placeholder:"PATH" help:"Upload a file or directory into $$JOB_DIR."`
@@ -67,6 +68,7 @@ func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
 			IoBytesPerSecond: (*int64)(f.IO),
 			Pids:             f.Pids,
 			OutputBytes:      (*int64)(f.OutputLimit),
+			DiskBytes:        (*int64)(f.Disk),
 		},
 	}
 	if f.TTY {
@@ -111,7 +113,7 @@ func variables(flags []string) (map[string]string, error) {
 }
 
 type queueFlags struct {
-	Priority   priority   `placeholder:"N" help:"From -1000 to 1000. Higher goes first."`
+	Priority   priority   `placeholder:"N" help:"From -1000 to 1000. Of your own jobs, higher goes first."`
 	After      idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to succeed."`
 	AfterAny   idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to end, in any way."`
 	InputFrom  idList     `predictor:"job" placeholder:"ID" help:"Like --after, and offer their files, read-only, in $$JOB_INPUTS/ID."`

@@ -154,3 +154,11 @@ func formatDuration(d time.Duration) string {
 }
 
 func formatBytes(n int64) string { return units.BytesSize(float64(n)) }
+
+// sizeIfAny is [formatBytes], but returns "" for 0.
+func sizeIfAny(n int64) string {
+	if n == 0 {
+		return ""
+	}
+	return formatBytes(n)
+}

@@ -102,7 +102,7 @@ type listCommand struct {
 }
 
 func (listCommand) Help() string {
-	return "An array is one row.\n\nExample:\n\n  jobc list -n 20\n  jobc list --state queued,running --label team=web --since 2h\n  jobc list --failed 3f2a9c1e"
+	return "An array is one row. DISK is a job's files and inputs, without its output.\n\nExample:\n\n  jobc list -n 20\n  jobc list --state queued,running --label team=web --since 2h\n  jobc list --failed 3f2a9c1e"
 }
 
 func (c *listCommand) Run(ctx context.Context, s *session) error {
@@ -116,9 +116,9 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 	// The header shows only once the table is flushed, which is after the first page has come.
 	table := newTable(os.Stdout)
 	if c.Array == "" {
-		writeRow(table, "ID", "STATUS", "CREATED", "RAN", "OWNER", "NAME", "COMMAND")
+		writeRow(table, "ID", "STATUS", "CREATED", "RAN", "DISK", "OWNER", "NAME", "COMMAND")
 	} else {
-		writeRow(table, "ID", "STATUS", "STARTED", "RAN", "ATTEMPT", "ITEM")
+		writeRow(table, "ID", "STATUS", "STARTED", "RAN", "DISK", "ATTEMPT", "ITEM")
 	}
 	nextPage := ""
 	for page, err := range filter.pages(ctx, s, int(c.Limit)) {
@@ -148,9 +148,10 @@ func printJobs(table *tabwriter.Writer, jobs []*jobv1.Job) error {
 		id := shortID(job.GetId())
 		state := statusLine(status)
 		ran := cmp.Or(runTime(status), "-")
+		disk := cell(sizeIfAny(status.GetDiskBytes() + job.GetInputBytes()))
 		if job.Index != nil {
 			started := cmp.Or(formatTime(status.GetStartedAt()), "-")
-			writeRow(table, id, state, started, ran, status.GetAttempt(), clip(job.GetItem(), 60))
+			writeRow(table, id, state, started, ran, disk, status.GetAttempt(), clip(job.GetItem(), 60))
 			continue
 		}
 		if counts := status.GetArray(); counts != nil {
@@ -158,7 +159,7 @@ func printJobs(table *tabwriter.Writer, jobs []*jobv1.Job) error {
 		}
 		name := clip(cmp.Or(job.GetRequest().GetName(), "-"), 24)
 		command := clip(commandLine(job.GetRequest()), 60)
-		writeRow(table, id, state, formatTime(job.GetCreatedAt()), ran, printable(job.GetOwner()), name, command)
+		writeRow(table, id, state, formatTime(job.GetCreatedAt()), ran, disk, printable(job.GetOwner()), name, command)
 	}
 	return table.Flush()
 }

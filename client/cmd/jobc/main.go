@@ -38,6 +38,7 @@ type cli struct {
 	Describe   describeCommand   `cmd:"" help:"Explain a job: outcome, command, times, usage and last lines."`
 	Trace      traceCommand      `cmd:"" help:"Show the execs, exits and OOM kills of a job's processes."`
 	Top        topCommand        `cmd:"" help:"Show what running jobs consume, live."`
+	Usage      usageCommand      `cmd:"" help:"Sum what jobs have used, by user, pool or label."`
 	Dashboard  dashboardCommand  `cmd:"" help:"Open the dashboard in a browser, with no certificate to import."`
 	Cp         cpCommand         `cmd:"" help:"Fetch files from a job's directory."`
 	Rm         removeCommand     `cmd:"" help:"Delete jobs that have ended, with their output and files."`

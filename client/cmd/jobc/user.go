@@ -114,14 +114,17 @@ type userSetCommand struct {
 	MaxIO     *size       `name:"max-io" group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Disk I/O a second."`
 	MaxPids   *int64      `group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
 	MaxOutput *strictSize `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Kept output."`
+	MaxDisk   *strictSize `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Disk space."`
 
 	MaxGPUs     *int32    `name:"max-gpus" placeholder:"N" help:"The most GPUs that one job may ask for."`
-	MaxPriority *priority `placeholder:"N" help:"The highest priority that they may ask for."`
+	MaxPriority *priority `placeholder:"N" help:"The highest priority that they may ask for. With it, their priorities count against other users' jobs."`
+	Share       *float64  `placeholder:"1" help:"Their weight where users compete for turns, CPU time or memory."`
 
-	TotalCPUs   *float64 `name:"total-cpus" group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Cores."`
-	TotalMemory *size    `group:"All their jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
-	TotalPids   *int64   `group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
-	MaxRunning  *int32   `group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"How many may run at once."`
+	TotalCPUs   *float64    `name:"total-cpus" group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Cores."`
+	TotalMemory *size       `group:"All their jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
+	TotalPids   *int64      `group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+	TotalDisk   *strictSize `group:"All their jobs together (0 is unlimited)" placeholder:"SIZE" help:"Disk space, with inputs and output."`
+	MaxRunning  *int32      `group:"All their jobs together (0 is unlimited)" placeholder:"N" help:"How many may run at once."`
 }
 
 func (userSetCommand) Help() string {
@@ -158,6 +161,9 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 			Mounts:              c.Mounts,
 			Devices:             c.Devices,
 			MaxGpus:             c.MaxGPUs,
+			MaxDiskBytes:        (*int64)(c.MaxDisk),
+			TotalDiskBytes:      (*int64)(c.TotalDisk),
+			Share:               c.Share,
 		},
 	}
 	for _, list := range [][]string{c.Groups, c.Allow, c.Networks, c.Pools, c.Consume, c.Images, c.Mounts, c.Devices} {

@@ -111,6 +111,8 @@ const (
 	EndReason_END_REASON_COMPLETED EndReason = 10
 	// Its processes were saved, for RestoreJob.
 	EndReason_END_REASON_CHECKPOINTED EndReason = 11
+	// It passed its limit on disk space or its owner's total, or was filling the server's disk.
+	EndReason_END_REASON_DISK_FULL EndReason = 12
 )
 
 // Enum value maps for EndReason.
@@ -128,6 +130,7 @@ var (
 		9:  "END_REASON_DEPENDENCY_FAILED",
 		10: "END_REASON_COMPLETED",
 		11: "END_REASON_CHECKPOINTED",
+		12: "END_REASON_DISK_FULL",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":       0,
@@ -142,6 +145,7 @@ var (
 		"END_REASON_DEPENDENCY_FAILED": 9,
 		"END_REASON_COMPLETED":         10,
 		"END_REASON_CHECKPOINTED":      11,
+		"END_REASON_DISK_FULL":         12,
 	}
 )
 
@@ -288,7 +292,7 @@ type Tmp int32
 const (
 	// The default: TMP_PRIVATE.
 	Tmp_TMP_UNSPECIFIED Tmp = 0
-	// An empty one in memory, which counts toward the job's memory limit.
+	// An empty one on the server's disk, which counts toward the job's disk limit.
 	Tmp_TMP_PRIVATE Tmp = 1
 	Tmp_TMP_HOST    Tmp = 2
 )
@@ -621,7 +625,9 @@ type Limits struct {
 	// Processes and threads.
 	Pids *int64 `protobuf:"varint,4,opt,name=pids,proto3,oneof" json:"pids,omitempty"`
 	// How much of the latest output is kept.
-	OutputBytes   *int64 `protobuf:"varint,5,opt,name=output_bytes,json=outputBytes,proto3,oneof" json:"output_bytes,omitempty"`
+	OutputBytes *int64 `protobuf:"varint,5,opt,name=output_bytes,json=outputBytes,proto3,oneof" json:"output_bytes,omitempty"`
+	// What it may keep in its directory, its /tmp and its changes to its image. At least 1 MiB.
+	DiskBytes     *int64 `protobuf:"varint,6,opt,name=disk_bytes,json=diskBytes,proto3,oneof" json:"disk_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -691,6 +697,13 @@ func (x *Limits) GetOutputBytes() int64 {
 	return 0
 }
 
+func (x *Limits) GetDiskBytes() int64 {
+	if x != nil && x.DiskBytes != nil {
+		return *x.DiskBytes
+	}
+	return 0
+}
+
 type RunJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A path, or a name that is looked up in the job's PATH. No shell is implied. With an image, this
@@ -717,7 +730,8 @@ type RunJobRequest struct {
 	HoldOutput bool `protobuf:"varint,12,opt,name=hold_output,json=holdOutput,proto3" json:"hold_output,omitempty"`
 	// The default is "default" or, if the user may not use that, the first of their pools.
 	Pool string `protobuf:"bytes,13,opt,name=pool,proto3" json:"pool,omitempty"`
-	// From -1000 to 1000. Higher goes first, and equals go in the order of submission.
+	// From -1000 to 1000. Of one user's jobs, higher goes first, and equals go in the order of submission. It counts
+	// against other users' jobs only for admins, and for users whose entry has a max_priority.
 	Priority int32 `protobuf:"varint,14,opt,name=priority,proto3" json:"priority,omitempty"`
 	// Jobs that must succeed first. If one does not, this ends with END_REASON_DEPENDENCY_FAILED.
 	After []string `protobuf:"bytes,15,rep,name=after,proto3" json:"after,omitempty"`
@@ -1638,9 +1652,17 @@ type JobStatus struct {
 	Instance string `protobuf:"bytes,25,opt,name=instance,proto3" json:"instance,omitempty"`
 	// What was still running after the main process had exited, and had to be killed: at most 16. An array
 	// names some of its members', each command once and without a pid.
-	Killed        []*KilledProcess `protobuf:"bytes,26,rep,name=killed,proto3" json:"killed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Killed []*KilledProcess `protobuf:"bytes,26,rep,name=killed,proto3" json:"killed,omitempty"`
+	// What it keeps on disk, without its output: as last measured while it runs, and then what it left in its
+	// directory. For an array, the sum over the members that have ended.
+	DiskBytes int64 `protobuf:"varint,27,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	// A ready job's place among its pool's, from 1, or that of an array's next member. 1001 stands for any place
+	// after 1000. QueryJob fills it in.
+	Place int32 `protobuf:"varint,28,opt,name=place,proto3" json:"place,omitempty"`
+	// When it will start if no more jobs come, and each runs until its timeout. QueryJob fills it in where timeouts tell.
+	EstimatedStartAt *timestamppb.Timestamp `protobuf:"bytes,29,opt,name=estimated_start_at,json=estimatedStartAt,proto3" json:"estimated_start_at,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
@@ -1851,6 +1873,27 @@ func (x *JobStatus) GetInstance() string {
 func (x *JobStatus) GetKilled() []*KilledProcess {
 	if x != nil {
 		return x.Killed
+	}
+	return nil
+}
+
+func (x *JobStatus) GetDiskBytes() int64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
+func (x *JobStatus) GetPlace() int32 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
+}
+
+func (x *JobStatus) GetEstimatedStartAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EstimatedStartAt
 	}
 	return nil
 }
@@ -2088,7 +2131,9 @@ type Job struct {
 	// The job whose checkpoint this one goes on from.
 	RestoredFrom string `protobuf:"bytes,13,opt,name=restored_from,json=restoredFrom,proto3" json:"restored_from,omitempty"`
 	// Those of request.input_from whose files come from retries.
-	InputSources  []*InputSource `protobuf:"bytes,14,rep,name=input_sources,json=inputSources,proto3" json:"input_sources,omitempty"`
+	InputSources []*InputSource `protobuf:"bytes,14,rep,name=input_sources,json=inputSources,proto3" json:"input_sources,omitempty"`
+	// The size of its input files.
+	InputBytes    int64 `protobuf:"varint,15,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2219,6 +2264,13 @@ func (x *Job) GetInputSources() []*InputSource {
 		return x.InputSources
 	}
 	return nil
+}
+
+func (x *Job) GetInputBytes() int64 {
+	if x != nil {
+		return x.InputBytes
+	}
+	return 0
 }
 
 // Where the files in $JOB_INPUTS/ID come from.
@@ -4862,7 +4914,9 @@ type GetInfoResponse struct {
 	// In a cluster, the node that answers. The fields from `cgroups` on then sum up all its workers.
 	Node string `protobuf:"bytes,13,opt,name=node,proto3" json:"node,omitempty"`
 	// The pools whose jobs run on other machines, of which the fields above do not speak.
-	RemotePools   []*RemotePool `protobuf:"bytes,14,rep,name=remote_pools,json=remotePools,proto3" json:"remote_pools,omitempty"`
+	RemotePools []*RemotePool `protobuf:"bytes,14,rep,name=remote_pools,json=remotePools,proto3" json:"remote_pools,omitempty"`
+	// Those of the warnings that tell of a disk that is running out of space or inodes.
+	DiskWarnings  []string `protobuf:"bytes,15,rep,name=disk_warnings,json=diskWarnings,proto3" json:"disk_warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4991,6 +5045,13 @@ func (x *GetInfoResponse) GetNode() string {
 func (x *GetInfoResponse) GetRemotePools() []*RemotePool {
 	if x != nil {
 		return x.RemotePools
+	}
+	return nil
+}
+
+func (x *GetInfoResponse) GetDiskWarnings() []string {
+	if x != nil {
+		return x.DiskWarnings
 	}
 	return nil
 }
@@ -5159,18 +5220,21 @@ var File_job_v1_job_proto protoreflect.FileDescriptor
 
 const file_job_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x10job/v1/job.proto\x12\x06job.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\x02\n" +
+	"\x10job/v1/job.proto\x12\x06job.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbd\x02\n" +
 	"\x06Limits\x12\x17\n" +
 	"\x04cpus\x18\x01 \x01(\x01H\x00R\x04cpus\x88\x01\x01\x12&\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x03H\x01R\vmemoryBytes\x88\x01\x01\x122\n" +
 	"\x13io_bytes_per_second\x18\x03 \x01(\x03H\x02R\x10ioBytesPerSecond\x88\x01\x01\x12\x17\n" +
 	"\x04pids\x18\x04 \x01(\x03H\x03R\x04pids\x88\x01\x01\x12&\n" +
-	"\foutput_bytes\x18\x05 \x01(\x03H\x04R\voutputBytes\x88\x01\x01B\a\n" +
+	"\foutput_bytes\x18\x05 \x01(\x03H\x04R\voutputBytes\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"disk_bytes\x18\x06 \x01(\x03H\x05R\tdiskBytes\x88\x01\x01B\a\n" +
 	"\x05_cpusB\x0f\n" +
 	"\r_memory_bytesB\x16\n" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
-	"\r_output_bytes\"\x9d\v\n" +
+	"\r_output_bytesB\r\n" +
+	"\v_disk_bytes\"\x9d\v\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -5258,7 +5322,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x9c\a\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x9b\b\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -5287,7 +5351,11 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x04node\x18\x17 \x01(\tR\x04node\x12 \n" +
 	"\vunreachable\x18\x18 \x01(\bR\vunreachable\x12\x1a\n" +
 	"\binstance\x18\x19 \x01(\tR\binstance\x12-\n" +
-	"\x06killed\x18\x1a \x03(\v2\x15.job.v1.KilledProcessR\x06killedB\f\n" +
+	"\x06killed\x18\x1a \x03(\v2\x15.job.v1.KilledProcessR\x06killed\x12\x1d\n" +
+	"\n" +
+	"disk_bytes\x18\x1b \x01(\x03R\tdiskBytes\x12\x14\n" +
+	"\x05place\x18\x1c \x01(\x05R\x05place\x12H\n" +
+	"\x12estimated_start_at\x18\x1d \x01(\v2\x1a.google.protobuf.TimestampR\x10estimatedStartAtB\f\n" +
 	"\n" +
 	"_exit_code\"U\n" +
 	"\rKilledProcess\x12\x10\n" +
@@ -5306,7 +5374,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xab\x04\n" +
+	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xcc\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -5324,7 +5392,9 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x15reserved_memory_bytes\x18\v \x01(\x03R\x13reservedMemoryBytes\x12<\n" +
 	"\x10earlier_attempts\x18\f \x03(\v2\x11.job.v1.JobStatusR\x0fearlierAttempts\x12#\n" +
 	"\rrestored_from\x18\r \x01(\tR\frestoredFrom\x128\n" +
-	"\rinput_sources\x18\x0e \x03(\v2\x13.job.v1.InputSourceR\finputSourcesB\b\n" +
+	"\rinput_sources\x18\x0e \x03(\v2\x13.job.v1.InputSourceR\finputSources\x12\x1f\n" +
+	"\vinput_bytes\x18\x0f \x01(\x03R\n" +
+	"inputBytesB\b\n" +
 	"\x06_index\"1\n" +
 	"\vInputSource\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -5556,7 +5626,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tKIND_FILE\x10\x01\x12\x12\n" +
 	"\x0eKIND_DIRECTORY\x10\x02\x12\r\n" +
 	"\tKIND_LINK\x10\x03\"\x10\n" +
-	"\x0eGetInfoRequest\"\xca\x03\n" +
+	"\x0eGetInfoRequest\"\xef\x03\n" +
 	"\x0fGetInfoResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1a\n" +
@@ -5572,7 +5642,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x04gpus\x18\v \x03(\tR\x04gpus\x12%\n" +
 	"\x0ebridge_problem\x18\f \x01(\tR\rbridgeProblem\x12\x12\n" +
 	"\x04node\x18\r \x01(\tR\x04node\x125\n" +
-	"\fremote_pools\x18\x0e \x03(\v2\x12.job.v1.RemotePoolR\vremotePools\"\x94\x01\n" +
+	"\fremote_pools\x18\x0e \x03(\v2\x12.job.v1.RemotePoolR\vremotePools\x12#\n" +
+	"\rdisk_warnings\x18\x0f \x03(\tR\fdiskWarnings\"\x94\x01\n" +
 	"\n" +
 	"RemotePool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -5595,7 +5666,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x12JOB_STATE_STOPPING\x10\x03\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x14\n" +
-	"\x10JOB_STATE_QUEUED\x10\x06*\xca\x02\n" +
+	"\x10JOB_STATE_QUEUED\x10\x06*\xe4\x02\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11END_REASON_EXITED\x10\x01\x12\x17\n" +
@@ -5609,7 +5680,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x1cEND_REASON_DEPENDENCY_FAILED\x10\t\x12\x18\n" +
 	"\x14END_REASON_COMPLETED\x10\n" +
 	"\x12\x1b\n" +
-	"\x17END_REASON_CHECKPOINTED\x10\v*\x8b\x01\n" +
+	"\x17END_REASON_CHECKPOINTED\x10\v\x12\x18\n" +
+	"\x14END_REASON_DISK_FULL\x10\f*\x8b\x01\n" +
 	"\fStartFailure\x12\x1d\n" +
 	"\x19START_FAILURE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17START_FAILURE_NOT_FOUND\x10\x01\x12 \n" +
@@ -5771,104 +5843,105 @@ var file_job_v1_job_proto_depIdxs = []int32{
 	23,  // 25: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
 	22,  // 26: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
 	21,  // 27: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
-	71,  // 28: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	11,  // 29: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	20,  // 30: job.v1.Job.status:type_name -> job.v1.JobStatus
-	20,  // 31: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	25,  // 32: job.v1.Job.input_sources:type_name -> job.v1.InputSource
-	68,  // 33: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
-	14,  // 34: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
-	6,   // 35: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
-	20,  // 36: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
-	20,  // 37: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
-	20,  // 38: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
-	70,  // 39: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	20,  // 40: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,   // 41: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,   // 42: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	24,  // 43: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,   // 44: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,   // 45: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	24,  // 46: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	0,   // 47: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	69,  // 48: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	71,  // 49: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	71,  // 50: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	24,  // 51: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	0,   // 52: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	24,  // 53: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	14,  // 54: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
-	6,   // 55: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	6,   // 56: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	71,  // 57: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	48,  // 58: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	20,  // 59: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	20,  // 60: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
-	22,  // 61: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
-	7,   // 62: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	51,  // 63: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	20,  // 64: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	20,  // 65: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
-	8,   // 66: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	71,  // 67: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	71,  // 68: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
-	71,  // 69: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
-	70,  // 70: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
-	70,  // 71: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
-	19,  // 72: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
-	52,  // 73: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
-	57,  // 74: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
-	10,  // 75: job.v1.RunningJob.limits:type_name -> job.v1.Limits
-	71,  // 76: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
-	52,  // 77: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
-	52,  // 78: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
-	60,  // 79: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
-	9,   // 80: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
-	71,  // 81: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
-	10,  // 82: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	64,  // 83: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
-	63,  // 84: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
-	11,  // 85: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	16,  // 86: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	32,  // 87: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	34,  // 88: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	36,  // 89: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	38,  // 90: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	40,  // 91: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	44,  // 92: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	46,  // 93: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	49,  // 94: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	53,  // 95: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
-	55,  // 96: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
-	58,  // 97: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
-	42,  // 98: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	26,  // 99: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
-	28,  // 100: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
-	30,  // 101: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
-	61,  // 102: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	15,  // 103: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	17,  // 104: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	33,  // 105: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	35,  // 106: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	37,  // 107: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	39,  // 108: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	41,  // 109: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	45,  // 110: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	47,  // 111: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	50,  // 112: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	54,  // 113: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
-	56,  // 114: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
-	59,  // 115: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
-	43,  // 116: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	27,  // 117: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
-	29,  // 118: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
-	31,  // 119: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
-	62,  // 120: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	103, // [103:121] is the sub-list for method output_type
-	85,  // [85:103] is the sub-list for method input_type
-	85,  // [85:85] is the sub-list for extension type_name
-	85,  // [85:85] is the sub-list for extension extendee
-	0,   // [0:85] is the sub-list for field type_name
+	71,  // 28: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
+	71,  // 29: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	11,  // 30: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	20,  // 31: job.v1.Job.status:type_name -> job.v1.JobStatus
+	20,  // 32: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	25,  // 33: job.v1.Job.input_sources:type_name -> job.v1.InputSource
+	68,  // 34: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
+	14,  // 35: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
+	6,   // 36: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
+	20,  // 37: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
+	20,  // 38: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
+	20,  // 39: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
+	70,  // 40: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	20,  // 41: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,   // 42: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,   // 43: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	24,  // 44: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,   // 45: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,   // 46: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	24,  // 47: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,   // 48: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	69,  // 49: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	71,  // 50: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	71,  // 51: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	24,  // 52: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,   // 53: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	24,  // 54: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	14,  // 55: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	6,   // 56: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	6,   // 57: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	71,  // 58: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	48,  // 59: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	20,  // 60: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	20,  // 61: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	22,  // 62: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
+	7,   // 63: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	51,  // 64: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	20,  // 65: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	20,  // 66: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	8,   // 67: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	71,  // 68: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	71,  // 69: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	71,  // 70: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	70,  // 71: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	70,  // 72: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	19,  // 73: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	52,  // 74: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	57,  // 75: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	10,  // 76: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	71,  // 77: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	52,  // 78: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	52,  // 79: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	60,  // 80: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	9,   // 81: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	71,  // 82: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	10,  // 83: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	64,  // 84: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
+	63,  // 85: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
+	11,  // 86: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	16,  // 87: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	32,  // 88: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	34,  // 89: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	36,  // 90: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	38,  // 91: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	40,  // 92: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	44,  // 93: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	46,  // 94: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	49,  // 95: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	53,  // 96: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	55,  // 97: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	58,  // 98: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	42,  // 99: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	26,  // 100: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
+	28,  // 101: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
+	30,  // 102: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
+	61,  // 103: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	15,  // 104: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	17,  // 105: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	33,  // 106: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	35,  // 107: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	37,  // 108: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	39,  // 109: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	41,  // 110: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	45,  // 111: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	47,  // 112: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	50,  // 113: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	54,  // 114: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	56,  // 115: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	59,  // 116: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	43,  // 117: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	27,  // 118: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
+	29,  // 119: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
+	31,  // 120: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
+	62,  // 121: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	104, // [104:122] is the sub-list for method output_type
+	86,  // [86:104] is the sub-list for method input_type
+	86,  // [86:86] is the sub-list for extension type_name
+	86,  // [86:86] is the sub-list for extension extendee
+	0,   // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }

@@ -107,7 +107,11 @@ type Node struct {
 	BridgeProblem string     `protobuf:"bytes,19,opt,name=bridge_problem,json=bridgeProblem,proto3" json:"bridge_problem,omitempty"`
 	Warnings      []string   `protobuf:"bytes,20,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// Whether it can enforce I/O limits.
-	IoLimits      bool `protobuf:"varint,21,opt,name=io_limits,json=ioLimits,proto3" json:"io_limits,omitempty"`
+	IoLimits bool `protobuf:"varint,21,opt,name=io_limits,json=ioLimits,proto3" json:"io_limits,omitempty"`
+	// Set while its disk is running out of space or inodes.
+	DiskWarning string `protobuf:"bytes,22,opt,name=disk_warning,json=diskWarning,proto3" json:"disk_warning,omitempty"`
+	// What the other nodes place jobs by. Only admins see it.
+	Pressure      *Pressure `protobuf:"bytes,23,opt,name=pressure,proto3" json:"pressure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -289,6 +293,102 @@ func (x *Node) GetIoLimits() bool {
 	return false
 }
 
+func (x *Node) GetDiskWarning() string {
+	if x != nil {
+		return x.DiskWarning
+	}
+	return ""
+}
+
+func (x *Node) GetPressure() *Pressure {
+	if x != nil {
+		return x.Pressure
+	}
+	return nil
+}
+
+// What a node has measured of its memory and its disk.
+type Pressure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What its jobs that reserve no memory are expected to need, rounded up.
+	UnreservedMemoryBytes int64 `protobuf:"varint,1,opt,name=unreserved_memory_bytes,json=unreservedMemoryBytes,proto3" json:"unreserved_memory_bytes,omitempty"`
+	// The part of that of each user who has a total_memory.
+	UserMemoryBytes map[string]int64 `protobuf:"bytes,2,rep,name=user_memory_bytes,json=userMemoryBytes,proto3" json:"user_memory_bytes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// What the running jobs of each user who has a total_disk keep.
+	UserDiskBytes map[string]int64 `protobuf:"bytes,3,rep,name=user_disk_bytes,json=userDiskBytes,proto3" json:"user_disk_bytes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// No job starts there.
+	DiskFull bool `protobuf:"varint,4,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
+	// The users whose jobs have been filling its disk, and do not start there.
+	Fillers       []string `protobuf:"bytes,5,rep,name=fillers,proto3" json:"fillers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pressure) Reset() {
+	*x = Pressure{}
+	mi := &file_job_v1_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pressure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pressure) ProtoMessage() {}
+
+func (x *Pressure) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
+func (*Pressure) Descriptor() ([]byte, []int) {
+	return file_job_v1_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Pressure) GetUnreservedMemoryBytes() int64 {
+	if x != nil {
+		return x.UnreservedMemoryBytes
+	}
+	return 0
+}
+
+func (x *Pressure) GetUserMemoryBytes() map[string]int64 {
+	if x != nil {
+		return x.UserMemoryBytes
+	}
+	return nil
+}
+
+func (x *Pressure) GetUserDiskBytes() map[string]int64 {
+	if x != nil {
+		return x.UserDiskBytes
+	}
+	return nil
+}
+
+func (x *Pressure) GetDiskFull() bool {
+	if x != nil {
+		return x.DiskFull
+	}
+	return false
+}
+
+func (x *Pressure) GetFillers() []string {
+	if x != nil {
+		return x.Fillers
+	}
+	return nil
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -297,7 +397,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_job_v1_node_proto_msgTypes[1]
+	mi := &file_job_v1_node_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -309,7 +409,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_node_proto_msgTypes[1]
+	mi := &file_job_v1_node_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -322,7 +422,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_node_proto_rawDescGZIP(), []int{1}
+	return file_job_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
 type ListNodesResponse struct {
@@ -334,7 +434,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_job_v1_node_proto_msgTypes[2]
+	mi := &file_job_v1_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -346,7 +446,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_node_proto_msgTypes[2]
+	mi := &file_job_v1_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -359,7 +459,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_job_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -380,7 +480,7 @@ type UpdateNodeRequest struct {
 
 func (x *UpdateNodeRequest) Reset() {
 	*x = UpdateNodeRequest{}
-	mi := &file_job_v1_node_proto_msgTypes[3]
+	mi := &file_job_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +492,7 @@ func (x *UpdateNodeRequest) String() string {
 func (*UpdateNodeRequest) ProtoMessage() {}
 
 func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_node_proto_msgTypes[3]
+	mi := &file_job_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +505,7 @@ func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeRequest.ProtoReflect.Descriptor instead.
 func (*UpdateNodeRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_job_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UpdateNodeRequest) GetName() string {
@@ -431,7 +531,7 @@ type UpdateNodeResponse struct {
 
 func (x *UpdateNodeResponse) Reset() {
 	*x = UpdateNodeResponse{}
-	mi := &file_job_v1_node_proto_msgTypes[4]
+	mi := &file_job_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +543,7 @@ func (x *UpdateNodeResponse) String() string {
 func (*UpdateNodeResponse) ProtoMessage() {}
 
 func (x *UpdateNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_node_proto_msgTypes[4]
+	mi := &file_job_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +556,7 @@ func (x *UpdateNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeResponse.ProtoReflect.Descriptor instead.
 func (*UpdateNodeResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_job_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *UpdateNodeResponse) GetNode() *Node {
@@ -475,7 +575,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_job_v1_node_proto_msgTypes[5]
+	mi := &file_job_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +587,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_node_proto_msgTypes[5]
+	mi := &file_job_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +600,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_job_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -518,7 +618,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_job_v1_node_proto_msgTypes[6]
+	mi := &file_job_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +630,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_node_proto_msgTypes[6]
+	mi := &file_job_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,14 +643,14 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_job_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 var File_job_v1_node_proto protoreflect.FileDescriptor
 
 const file_job_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/node.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xbb\x06\n" +
+	"\x11job/v1/node.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\x8c\a\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x12.job.v1.Node.StateR\x05state\x12\x18\n" +
@@ -573,7 +673,9 @@ const file_job_v1_node_proto_rawDesc = "" +
 	"\atracing\x18\x12 \x01(\bR\atracing\x12%\n" +
 	"\x0ebridge_problem\x18\x13 \x01(\tR\rbridgeProblem\x12\x1a\n" +
 	"\bwarnings\x18\x14 \x03(\tR\bwarnings\x12\x1b\n" +
-	"\tio_limits\x18\x15 \x01(\bR\bioLimits\x1a9\n" +
+	"\tio_limits\x18\x15 \x01(\bR\bioLimits\x12!\n" +
+	"\fdisk_warning\x18\x16 \x01(\tR\vdiskWarning\x12,\n" +
+	"\bpressure\x18\x17 \x01(\v2\x10.job.v1.PressureR\bpressure\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"X\n" +
@@ -581,7 +683,19 @@ const file_job_v1_node_proto_rawDesc = "" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vSTATE_READY\x10\x01\x12\x10\n" +
 	"\fSTATE_SILENT\x10\x02\x12\x15\n" +
-	"\x11STATE_UNREACHABLE\x10\x03\"\x12\n" +
+	"\x11STATE_UNREACHABLE\x10\x03\"\x9f\x03\n" +
+	"\bPressure\x126\n" +
+	"\x17unreserved_memory_bytes\x18\x01 \x01(\x03R\x15unreservedMemoryBytes\x12Q\n" +
+	"\x11user_memory_bytes\x18\x02 \x03(\v2%.job.v1.Pressure.UserMemoryBytesEntryR\x0fuserMemoryBytes\x12K\n" +
+	"\x0fuser_disk_bytes\x18\x03 \x03(\v2#.job.v1.Pressure.UserDiskBytesEntryR\ruserDiskBytes\x12\x1b\n" +
+	"\tdisk_full\x18\x04 \x01(\bR\bdiskFull\x12\x18\n" +
+	"\afillers\x18\x05 \x03(\tR\afillers\x1aB\n" +
+	"\x14UserMemoryBytesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a@\n" +
+	"\x12UserDiskBytesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x12\n" +
 	"\x10ListNodesRequest\"7\n" +
 	"\x11ListNodesResponse\x12\"\n" +
 	"\x05nodes\x18\x01 \x03(\v2\f.job.v1.NodeR\x05nodes\"R\n" +
@@ -615,38 +729,44 @@ func file_job_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_job_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_job_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_job_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_job_v1_node_proto_goTypes = []any{
 	(Node_State)(0),               // 0: job.v1.Node.State
 	(*Node)(nil),                  // 1: job.v1.Node
-	(*ListNodesRequest)(nil),      // 2: job.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 3: job.v1.ListNodesResponse
-	(*UpdateNodeRequest)(nil),     // 4: job.v1.UpdateNodeRequest
-	(*UpdateNodeResponse)(nil),    // 5: job.v1.UpdateNodeResponse
-	(*RemoveNodeRequest)(nil),     // 6: job.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),    // 7: job.v1.RemoveNodeResponse
-	nil,                           // 8: job.v1.Node.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*Runtime)(nil),               // 10: job.v1.Runtime
+	(*Pressure)(nil),              // 2: job.v1.Pressure
+	(*ListNodesRequest)(nil),      // 3: job.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 4: job.v1.ListNodesResponse
+	(*UpdateNodeRequest)(nil),     // 5: job.v1.UpdateNodeRequest
+	(*UpdateNodeResponse)(nil),    // 6: job.v1.UpdateNodeResponse
+	(*RemoveNodeRequest)(nil),     // 7: job.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),    // 8: job.v1.RemoveNodeResponse
+	nil,                           // 9: job.v1.Node.LabelsEntry
+	nil,                           // 10: job.v1.Pressure.UserMemoryBytesEntry
+	nil,                           // 11: job.v1.Pressure.UserDiskBytesEntry
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*Runtime)(nil),               // 13: job.v1.Runtime
 }
 var file_job_v1_node_proto_depIdxs = []int32{
 	0,  // 0: job.v1.Node.state:type_name -> job.v1.Node.State
-	9,  // 1: job.v1.Node.seen_at:type_name -> google.protobuf.Timestamp
-	8,  // 2: job.v1.Node.labels:type_name -> job.v1.Node.LabelsEntry
-	10, // 3: job.v1.Node.runtimes:type_name -> job.v1.Runtime
-	1,  // 4: job.v1.ListNodesResponse.nodes:type_name -> job.v1.Node
-	1,  // 5: job.v1.UpdateNodeResponse.node:type_name -> job.v1.Node
-	2,  // 6: job.v1.NodeService.ListNodes:input_type -> job.v1.ListNodesRequest
-	4,  // 7: job.v1.NodeService.UpdateNode:input_type -> job.v1.UpdateNodeRequest
-	6,  // 8: job.v1.NodeService.RemoveNode:input_type -> job.v1.RemoveNodeRequest
-	3,  // 9: job.v1.NodeService.ListNodes:output_type -> job.v1.ListNodesResponse
-	5,  // 10: job.v1.NodeService.UpdateNode:output_type -> job.v1.UpdateNodeResponse
-	7,  // 11: job.v1.NodeService.RemoveNode:output_type -> job.v1.RemoveNodeResponse
-	9,  // [9:12] is the sub-list for method output_type
-	6,  // [6:9] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	12, // 1: job.v1.Node.seen_at:type_name -> google.protobuf.Timestamp
+	9,  // 2: job.v1.Node.labels:type_name -> job.v1.Node.LabelsEntry
+	13, // 3: job.v1.Node.runtimes:type_name -> job.v1.Runtime
+	2,  // 4: job.v1.Node.pressure:type_name -> job.v1.Pressure
+	10, // 5: job.v1.Pressure.user_memory_bytes:type_name -> job.v1.Pressure.UserMemoryBytesEntry
+	11, // 6: job.v1.Pressure.user_disk_bytes:type_name -> job.v1.Pressure.UserDiskBytesEntry
+	1,  // 7: job.v1.ListNodesResponse.nodes:type_name -> job.v1.Node
+	1,  // 8: job.v1.UpdateNodeResponse.node:type_name -> job.v1.Node
+	3,  // 9: job.v1.NodeService.ListNodes:input_type -> job.v1.ListNodesRequest
+	5,  // 10: job.v1.NodeService.UpdateNode:input_type -> job.v1.UpdateNodeRequest
+	7,  // 11: job.v1.NodeService.RemoveNode:input_type -> job.v1.RemoveNodeRequest
+	4,  // 12: job.v1.NodeService.ListNodes:output_type -> job.v1.ListNodesResponse
+	6,  // 13: job.v1.NodeService.UpdateNode:output_type -> job.v1.UpdateNodeResponse
+	8,  // 14: job.v1.NodeService.RemoveNode:output_type -> job.v1.RemoveNodeResponse
+	12, // [12:15] is the sub-list for method output_type
+	9,  // [9:12] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_node_proto_init() }
@@ -655,14 +775,14 @@ func file_job_v1_node_proto_init() {
 		return
 	}
 	file_job_v1_job_proto_init()
-	file_job_v1_node_proto_msgTypes[3].OneofWrappers = []any{}
+	file_job_v1_node_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_node_proto_rawDesc), len(file_job_v1_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -191,7 +191,8 @@ type Policy struct {
 	Groups []string `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Absolute paths of programs, and of directories of programs. The default is any program.
 	Allow []string `protobuf:"bytes,4,rep,name=allow,proto3" json:"allow,omitempty"`
-	// The Unix account of their jobs. The default is the server's. Only admins may ask for another.
+	// The Unix account of their jobs. The default is the server's --run-as, or else nobody, which for all but admins
+	// stands for a uid of their own. Only admins may ask for another.
 	RunAs string `protobuf:"bytes,5,opt,name=run_as,json=runAs,proto3" json:"run_as,omitempty"`
 	// What they may ask for besides NETWORK_NONE. The default is any for admins, and else nothing.
 	Networks []Network `protobuf:"varint,6,rep,packed,name=networks,proto3,enum=job.v1.Network" json:"networks,omitempty"`
@@ -212,7 +213,8 @@ type Policy struct {
 	TotalPids        *int64   `protobuf:"varint,16,opt,name=total_pids,json=totalPids,proto3,oneof" json:"total_pids,omitempty"`
 	// How many of their jobs may run at once; 0, the default, is unlimited.
 	MaxRunning *int32 `protobuf:"varint,17,opt,name=max_running,json=maxRunning,proto3,oneof" json:"max_running,omitempty"`
-	// The highest priority that they may ask for. The default is any.
+	// The highest priority that they may ask for. With it, their priorities also count against other users' jobs.
+	// Without it they may ask for any, which unless they are admins orders only their own jobs.
 	MaxPriority *int32 `protobuf:"varint,18,opt,name=max_priority,json=maxPriority,proto3,oneof" json:"max_priority,omitempty"`
 	// The external pools whose jobs they may read and finish. The default is all for admins, and else none.
 	Consume []string `protobuf:"bytes,19,rep,name=consume,proto3" json:"consume,omitempty"`
@@ -226,7 +228,13 @@ type Policy struct {
 	// admins, and else none.
 	Devices []string `protobuf:"bytes,22,rep,name=devices,proto3" json:"devices,omitempty"`
 	// The most GPUs that one job may ask for. The default is any number for admins, and else none.
-	MaxGpus       *int32 `protobuf:"varint,23,opt,name=max_gpus,json=maxGpus,proto3,oneof" json:"max_gpus,omitempty"`
+	MaxGpus *int32 `protobuf:"varint,23,opt,name=max_gpus,json=maxGpus,proto3,oneof" json:"max_gpus,omitempty"`
+	// The highest disk limit that one job may ask for, as for max_cpus.
+	MaxDiskBytes *int64 `protobuf:"varint,24,opt,name=max_disk_bytes,json=maxDiskBytes,proto3,oneof" json:"max_disk_bytes,omitempty"`
+	// What all their jobs may keep on disk together, with inputs and output; 0, the default, is unlimited.
+	TotalDiskBytes *int64 `protobuf:"varint,25,opt,name=total_disk_bytes,json=totalDiskBytes,proto3,oneof" json:"total_disk_bytes,omitempty"`
+	// Their weight where users compete for turns, CPU time or memory: from 0.001 to 1000, and 1 by default.
+	Share         *float64 `protobuf:"fixed64,26,opt,name=share,proto3,oneof" json:"share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -418,6 +426,27 @@ func (x *Policy) GetDevices() []string {
 func (x *Policy) GetMaxGpus() int32 {
 	if x != nil && x.MaxGpus != nil {
 		return *x.MaxGpus
+	}
+	return 0
+}
+
+func (x *Policy) GetMaxDiskBytes() int64 {
+	if x != nil && x.MaxDiskBytes != nil {
+		return *x.MaxDiskBytes
+	}
+	return 0
+}
+
+func (x *Policy) GetTotalDiskBytes() int64 {
+	if x != nil && x.TotalDiskBytes != nil {
+		return *x.TotalDiskBytes
+	}
+	return 0
+}
+
+func (x *Policy) GetShare() float64 {
+	if x != nil && x.Share != nil {
+		return *x.Share
 	}
 	return 0
 }
@@ -967,7 +996,7 @@ var File_job_v1_user_proto protoreflect.FileDescriptor
 
 const file_job_v1_user_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xed\a\n" +
+	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\x94\t\n" +
 	"\x06Policy\x12 \n" +
 	"\x04role\x18\x01 \x01(\x0e2\f.job.v1.RoleR\x04role\x12#\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\r.job.v1.ScopeR\x05scope\x12\x16\n" +
@@ -996,7 +1025,10 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\x06images\x18\x14 \x03(\tR\x06images\x12\x16\n" +
 	"\x06mounts\x18\x15 \x03(\tR\x06mounts\x12\x18\n" +
 	"\adevices\x18\x16 \x03(\tR\adevices\x12\x1e\n" +
-	"\bmax_gpus\x18\x17 \x01(\x05H\vR\amaxGpus\x88\x01\x01B\v\n" +
+	"\bmax_gpus\x18\x17 \x01(\x05H\vR\amaxGpus\x88\x01\x01\x12)\n" +
+	"\x0emax_disk_bytes\x18\x18 \x01(\x03H\fR\fmaxDiskBytes\x88\x01\x01\x12-\n" +
+	"\x10total_disk_bytes\x18\x19 \x01(\x03H\rR\x0etotalDiskBytes\x88\x01\x01\x12\x19\n" +
+	"\x05share\x18\x1a \x01(\x01H\x0eR\x05share\x88\x01\x01B\v\n" +
 	"\t_host_tmpB\v\n" +
 	"\t_max_cpusB\x13\n" +
 	"\x11_max_memory_bytesB\x1a\n" +
@@ -1008,7 +1040,10 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\v_total_pidsB\x0e\n" +
 	"\f_max_runningB\x0f\n" +
 	"\r_max_priorityB\v\n" +
-	"\t_max_gpus\"\xad\x02\n" +
+	"\t_max_gpusB\x11\n" +
+	"\x0f_max_disk_bytesB\x13\n" +
+	"\x11_total_disk_bytesB\b\n" +
+	"\x06_share\"\xad\x02\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x13.job.v1.User.SourceR\x06source\x12$\n" +

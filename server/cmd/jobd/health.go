@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/server/internal/api"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/pki"
 )
@@ -23,7 +24,7 @@ type healthCommand struct {
 }
 
 func (healthCommand) Help() string {
-	return "It takes the flags of serve, and calls with the node's own certificate or else the admin's, so it suits a probe. It exits 1 unless the server is serving.\n\nExample:\n\n  sudo jobd health"
+	return "It takes the flags of serve, and calls with the node's own certificate or else the admin's, so it suits a probe. It exits 1 unless the server is serving. While the disk is running out, it prints a warning in place of ok.\n\nExample:\n\n  sudo jobd health"
 }
 
 func (h *healthCommand) Run(source config.Source) error {
@@ -54,6 +55,10 @@ func (h *healthCommand) Run(source config.Source) error {
 		return fmt.Errorf("the server answered %s", cmp.Or(answer.Message, response.Status))
 	case strings.HasSuffix(answer.Status, "NOT_SERVING") && !h.Alive:
 		return errors.New("the server is out of touch with its database, or is shutting down")
+	}
+	if warning := response.Header.Get(api.WarningHeader); warning != "" {
+		fmt.Println("warning:", warning)
+		return nil
 	}
 	fmt.Println("ok")
 	return nil

@@ -24,6 +24,7 @@ func metricsState(d *daemon, parts *api.Config) metrics.State {
 	state.Output = counters.OutputBytes
 	state.DroppedTrace = counters.DroppedEvents
 	state.Runtimes = d.runtimes.Describe()
+	state.Disk = new(d.worker.Disk())
 	state.ImageCache = d.images.Size()
 	return state
 }
@@ -41,9 +42,12 @@ func storedState(parts *api.Config) (state metrics.State, err error) {
 	if err != nil {
 		return state, err
 	}
-	state.StoredOutput, err = parts.Queue.Outputs.Total()
+	output, err := parts.Queue.Outputs.ByOwner()
 	if err != nil {
 		return state, err
+	}
+	for _, bytes := range output {
+		state.StoredOutput += bytes
 	}
 	state.Fleets, err = parts.Fleets.List()
 	if err != nil {

@@ -121,7 +121,7 @@ func (n *node) introduce(listening net.Addr, trust *pki.Trust) error {
 }
 
 // newMember returns the node's membership.
-func (n *node) newMember(current func() *policy.Policy, log *slog.Logger) *cluster.Member {
+func (n *node) newMember(current func() *policy.Policy, pressure func() *jobv1.Pressure, log *slog.Logger) *cluster.Member {
 	name := n.settings.NodeName
 	offer := func() *jobv1.Node {
 		offer := current().Offer()
@@ -130,6 +130,7 @@ func (n *node) newMember(current func() *policy.Policy, log *slog.Logger) *clust
 		offer.Version = version()
 		if offer.GetWorker() {
 			offer.Labels[job.NodeLabel] = name
+			offer.Pressure = pressure()
 		}
 		return offer
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/fleet"
+	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
@@ -69,6 +70,9 @@ func startServices(d *daemon) (*services, error) {
 	}
 	s.tasks.Go(func() { parts.Queue.Timer.Run(ctx, pace) })
 	s.tasks.Go(func() { parts.Collector.Run(ctx) })
+	if d.worker != nil {
+		s.tasks.Go(func() { s.runner.Run(ctx) })
+	}
 
 	managing, stopFleets := context.WithCancel(ctx)
 	s.stopFleets = stopFleets
@@ -85,6 +89,7 @@ func newServices(d *daemon) (*services, error) {
 	s := &services{replaced: make(chan error, 1)}
 	s.api = api.Config{
 		Files:   d.files,
+		Ledger:  ledger.New(d.store),
 		Policy:  d.policy.Load,
 		Trust:   d.trust,
 		Audit:   audit.New(d.settings.StateDir, d.log),
@@ -93,7 +98,7 @@ func newServices(d *daemon) (*services, error) {
 		Logger:  d.log,
 	}
 	parts := &s.api
-	if err := wireQueue(d, parts); err != nil {
+	if err := s.wireQueue(d); err != nil {
 		return nil, err
 	}
 	parts.Fleets = fleet.New(fleet.Config{
@@ -115,6 +120,7 @@ func newServices(d *daemon) (*services, error) {
 		},
 		Intake:  parts.Queue.Intake,
 		Members: parts.Queue.Members,
+		Disks:   parts.Queue.Disks,
 		Storage: parts.Storage,
 		Logger:  d.log,
 	})
@@ -123,7 +129,8 @@ func newServices(d *daemon) (*services, error) {
 }
 
 // wireQueue makes the membership and the queue.
-func wireQueue(d *daemon, parts *api.Config) error {
+func (s *services) wireQueue(d *daemon) error {
+	parts := &s.api
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return err
@@ -132,7 +139,7 @@ func wireQueue(d *daemon, parts *api.Config) error {
 	var secret string
 	var peerTLS *tls.Config
 	if d.node != nil {
-		parts.Membership = d.node.newMember(parts.Policy, d.log)
+		parts.Membership = d.node.newMember(parts.Policy, func() *jobv1.Pressure { return s.runner.OfferedPressure() }, d.log)
 		secret = d.node.secret
 		peerTLS = d.trust.NodeConfig()
 	}
@@ -189,6 +196,7 @@ func (s *services) wireJobs(d *daemon) (err error) {
 		Jobs:       q.Jobs,
 		Claims:     q.Claims,
 		Events:     q.Events,
+		Disks:      q.Disks,
 		Files:      d.files,
 		Storage:    parts.Storage,
 		Holds:      parts.Holds,

@@ -19,7 +19,16 @@ import (
 
 // workerConfig returns the settings for a worker that keeps its state in a directory.
 func workerConfig(c *config.Config, dir string, log *slog.Logger) (worker.Config, error) {
+	var openings []cni.Opening
+	for _, text := range c.BridgeAllow {
+		opening, err := cni.ParseOpening(text)
+		if err != nil {
+			return worker.Config{}, fmt.Errorf("--bridge-allow: %w", err)
+		}
+		openings = append(openings, opening)
+	}
 	bridge, err := cni.New(cni.Config{
+		Openings:   openings,
 		Dir:        filepath.Join(dir, "network"),
 		PluginDirs: c.CNIPlugins,
 		ConfigFile: c.CNIConfig,

@@ -26,6 +26,7 @@ type Config struct {
 	Checker *Checker
 	Intake  *queue.Intake
 	Members *queue.Members
+	Disks   *queue.Disks
 	Storage *artifacts.Storage
 	Logger  *slog.Logger
 }
@@ -115,7 +116,7 @@ func (s *Service) store(ctx context.Context, owner policy.User, spec job.Spec, f
 	var err error
 	receipt.Warnings, err = s.config.Checker.Complete(owner, &spec, find)
 	if err == nil {
-		receipt.Submitted, err = s.submit(ctx, spec, giveInputs)
+		receipt.Submitted, err = s.submit(ctx, owner, spec, giveInputs)
 	}
 	if err != nil {
 		// A repeated request gets its job, even if the same request would be refused now.
@@ -131,7 +132,7 @@ func (s *Service) store(ctx context.Context, owner policy.User, spec job.Spec, f
 }
 
 // submit puts the inputs in place before the job is stored, so that no job is ever without them.
-func (s *Service) submit(ctx context.Context, spec job.Spec, giveInputs func(id string) error) (submitted queue.Submitted, err error) {
+func (s *Service) submit(ctx context.Context, owner policy.User, spec job.Spec, giveInputs func(id string) error) (submitted queue.Submitted, err error) {
 	if spec.HasInputs() {
 		defer func() {
 			// After an outage the job may have been stored after all, so its inputs stay for the sweep to judge.
@@ -141,6 +142,10 @@ func (s *Service) submit(ctx context.Context, spec job.Spec, giveInputs func(id 
 			}
 		}()
 		if err := giveInputs(spec.ID); err != nil {
+			return queue.Submitted{}, err
+		}
+		spec.InputBytes, err = s.checkInputs(ctx, owner, spec)
+		if err != nil {
 			return queue.Submitted{}, err
 		}
 	}

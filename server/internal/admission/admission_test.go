@@ -33,7 +33,7 @@ func TestDefaultsAreFilledIn(t *testing.T) {
 	r := newRig(t, limitsConfig)
 	const (
 		isolated = `run_as: "nobody" network: NETWORK_NONE tmp: TMP_PRIVATE runtime: "process" on_lost: ON_LOST_FAIL `
-		rest     = `io_bytes_per_second: 0 pids: 1024 output_bytes: 1073741824}`
+		rest     = `io_bytes_per_second: 0 pids: 1024 output_bytes: 1073741824 disk_bytes: 0}`
 		standard = `limits {cpus: 1 memory_bytes: 536870912 ` + rest
 	)
 	for _, c := range []struct{ user, asked, want string }{
@@ -44,7 +44,7 @@ func TestDefaultsAreFilledIn(t *testing.T) {
 		{"ann", `pool: "SMALL" array {items: ["a", "b"]}`, isolated + `pool: "small" array {parallel: 1} ` + standard},
 		{
 			"ann", `pool: "far" array {range: "1-9"}`,
-			`pool: "far" runtime: "ssh" network: NETWORK_HOST tmp: TMP_HOST on_lost: ON_LOST_FAIL array {range: "1-9" parallel: 3} limits {output_bytes: 1073741824}`,
+			`pool: "far" runtime: "ssh" network: NETWORK_HOST tmp: TMP_HOST on_lost: ON_LOST_FAIL array {range: "1-9" parallel: 3} limits {output_bytes: 1073741824 disk_bytes: 0}`,
 		},
 		{
 			"ann", `pool: "out" array {range: "1-9"}`,

@@ -129,6 +129,9 @@ func (c *Checker) checkCapacity(p *policy.Policy, owner policy.User, spec *job.S
 	if site != pool.OnNode {
 		spec.Reserve = job.Resources{}
 	}
+	if site == pool.OnNode && spec.Reserve.Memory == 0 {
+		spec.UnreservedMemory = spec.Request.GetLimits().GetMemoryBytes()
+	}
 	fit, err := c.Pools.CheckFit(*spec, queue.OwnerLimits(owner))
 	if err != nil {
 		return err

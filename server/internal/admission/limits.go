@@ -12,9 +12,9 @@ import (
 )
 
 // limitKinds says which limits a request is given and held to. The limit on output always applies.
-type limitKinds struct{ cpus, memory, io, pids bool }
+type limitKinds struct{ cpus, memory, io, pids, disk bool }
 
-var allLimits = limitKinds{cpus: true, memory: true, io: true, pids: true}
+var allLimits = limitKinds{cpus: true, memory: true, io: true, pids: true, disk: true}
 
 // applyLimits gives a request the default for each limit that it leaves open, and refuses one above the user's ceiling.
 func applyLimits(user policy.User, request *jobv1.RunJobRequest, defaults worker.Limits, kinds limitKinds) error {
@@ -27,6 +27,7 @@ func applyLimits(user policy.User, request *jobv1.RunJobRequest, defaults worker
 		limit[int64]{"io", kinds.io, defaults.IOBytesPerSecond, entry.MaxIoBytesPerSecond, formatSize}.apply(user, &asked.IoBytesPerSecond),
 		limit[int64]{"pids", kinds.pids, defaults.Pids, entry.MaxPids, formatNumber[int64]}.apply(user, &asked.Pids),
 		limit[int64]{"output", true, defaults.OutputBytes, entry.MaxOutputBytes, formatSize}.apply(user, &asked.OutputBytes),
+		limit[int64]{"disk", kinds.disk, defaults.DiskBytes, entry.MaxDiskBytes, formatSize}.apply(user, &asked.DiskBytes),
 	)
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/fleet"
+	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
@@ -43,6 +44,7 @@ type Config struct {
 
 	Fleets     *fleet.Fleets
 	Queue      *queue.Queue
+	Ledger     *ledger.Ledger
 	Membership cluster.Membership
 	Nodes      *cluster.Nodes
 	Peers      *cluster.Peers

@@ -18,6 +18,9 @@ const refusalTime = 2 * time.Second
 
 // connections holds the open connections to their limits, in all and for each certificate.
 // It counts by certificate and not by user, so that a revoked certificate crowds out only itself.
+//
+// At the limit in all, a new connection takes the place of one that has shown no certificate, from the address that has
+// the most of those. So an address without a certificate crowds out only itself too.
 type connections struct {
 	policy func() *policy.Policy
 	log    *slog.Logger
@@ -25,6 +28,7 @@ type connections struct {
 	mu            sync.Mutex // guards the rest, and each connection's fields
 	open          map[net.Conn]*connection
 	byCertificate map[string]int
+	strangers     strangers
 	lastWarning   time.Time
 }
 
@@ -33,23 +37,33 @@ type connection struct {
 	// certificate is the id of the client's, once the handshake is over.
 	certificate string
 	refused     bool
+	// stranger is set until then.
+	stranger *stranger
 }
 
 type connectionKey struct{}
 
 func newConnections(current func() *policy.Policy, log *slog.Logger) *connections {
-	return &connections{policy: current, log: log, open: map[net.Conn]*connection{}, byCertificate: map[string]int{}}
+	return &connections{
+		policy:        current,
+		log:           log,
+		open:          map[net.Conn]*connection{},
+		byCertificate: map[string]int{},
+		strangers:     strangers{},
+	}
 }
 
 // add is the server's ConnContext.
 func (cs *connections) add(ctx context.Context, conn net.Conn) context.Context {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	c := &connection{}
+	c := &connection{stranger: cs.strangers.add(conn)}
 	cs.open[conn] = c
 	limit := int(cs.policy().Config.MaxConnections)
 	if len(cs.open) > limit {
-		_ = conn.Close() // before the handshake there is no way to say why
+		evicted := cs.strangers.oldestOfMost()
+		cs.forget(evicted)
+		_ = evicted.(*tls.Conn).NetConn().Close() // before the handshake there is no way to say why
 		if time.Since(cs.lastWarning) > time.Minute {
 			cs.lastWarning = time.Now()
 			cs.log.Warn("refusing connections past the limit of --max-connections", "limit", limit)
@@ -66,17 +80,28 @@ func (cs *connections) change(conn net.Conn, state http.ConnState) {
 	switch {
 	case c == nil:
 	case state == http.StateClosed:
-		delete(cs.open, conn)
-		if c.certificate != "" && !c.refused {
-			cs.byCertificate[c.certificate]--
-		}
+		cs.forget(conn)
 	case state == http.StateActive && c.certificate == "":
 		cs.count(c, conn.(*tls.Conn))
 	}
 }
 
+// forget needs cs.mu.
+func (cs *connections) forget(conn net.Conn) {
+	c := cs.open[conn]
+	delete(cs.open, conn)
+	switch {
+	case c.stranger != nil:
+		cs.strangers.remove(c.stranger)
+	case !c.refused:
+		cs.byCertificate[c.certificate]--
+	}
+}
+
 // count needs cs.mu.
 func (cs *connections) count(c *connection, conn *tls.Conn) {
+	cs.strangers.remove(c.stranger)
+	c.stranger = nil
 	c.certificate = pki.ID(conn.ConnectionState().PeerCertificates[0])
 	c.refused = cs.byCertificate[c.certificate] >= int(cs.policy().Config.MaxUserConnections)
 	if c.refused {

@@ -15,6 +15,7 @@ import (
 	"github.com/jobd/jobd/server/internal/artifacts"
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/files"
+	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
@@ -46,6 +47,7 @@ var codes = []struct {
 	{worker.ErrNotAllowed, connect.CodePermissionDenied},
 	{policy.ErrInvalid, connect.CodeInvalidArgument},
 	{policy.ErrReadOnly, connect.CodeFailedPrecondition},
+	{ledger.ErrTooMany, connect.CodeResourceExhausted},
 	{queue.ErrTooMany, connect.CodeResourceExhausted},
 	{queue.ErrAmbiguous, connect.CodeInvalidArgument},
 	{worker.ErrInvalid, connect.CodeInvalidArgument},

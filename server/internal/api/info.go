@@ -61,6 +61,7 @@ func describeHost(info *jobv1.GetInfoResponse, p *policy.Policy) {
 	info.Gpus = offer.GetGpus()
 	info.BridgeProblem = offer.GetBridgeProblem()
 	info.Warnings = append(info.Warnings, offer.GetWarnings()...)
+	addDiskWarning(info, offer)
 }
 
 // describeWorkers fills in what any of a cluster's workers can do, and what each cannot.
@@ -84,6 +85,7 @@ func describeWorkers(info *jobv1.GetInfoResponse, workers []*jobv1.Node) {
 			info.Gpus = node.GetGpus()
 		}
 		info.Runtimes = bestRuntimes(info.GetRuntimes(), node.GetRuntimes())
+		addDiskWarning(info, node)
 		for _, warning := range node.GetWarnings() {
 			warned[warning] = append(warned[warning], node.GetName())
 		}
@@ -92,6 +94,18 @@ func describeWorkers(info *jobv1.GetInfoResponse, workers []*jobv1.Node) {
 		info.Warnings = append(info.Warnings, strings.Join(names, ", ")+": "+warning)
 	}
 	slices.Sort(info.GetWarnings())
+}
+
+func addDiskWarning(info *jobv1.GetInfoResponse, node *jobv1.Node) {
+	warning := node.GetDiskWarning()
+	if warning == "" {
+		return
+	}
+	if node.GetName() != "" {
+		warning = node.GetName() + ": " + warning
+	}
+	info.Warnings = append(info.Warnings, warning)
+	info.DiskWarnings = append(info.DiskWarnings, warning)
 }
 
 // bestRuntimes joins two lists. Of a runtime that is in both, it keeps the entry with more capabilities.

@@ -33,8 +33,7 @@ func (h *jobHandler) QueryJob(ctx context.Context, request *jobv1.QueryJobReques
 		return nil, err
 	}
 	if j.State() == job.Queued {
-		j.Status.Waiting, err = h.pools.Explain(j)
-		if err != nil {
+		if err := h.describeWait(j); err != nil {
 			return nil, err
 		}
 	}
@@ -56,6 +55,18 @@ func (h *jobHandler) QueryJob(ctx context.Context, request *jobv1.QueryJobReques
 		Succeeded: status.GetSucceeded(),
 		Job:       shown,
 	}, nil
+}
+
+// describeWait adds to a queued job's status why it waits, and for how long it may.
+func (h *jobHandler) describeWait(j queue.Job) (err error) {
+	j.Status.Waiting, err = h.pools.Explain(j)
+	if err != nil {
+		return err
+	}
+	forecast, err := h.pools.Predict(j)
+	j.Status.Place = int32(forecast.Place)
+	j.Status.EstimatedStartAt = job.Timestamp(forecast.Start)
+	return err
 }
 
 func (h *jobHandler) WaitJob(ctx context.Context, request *jobv1.WaitJobRequest) (*jobv1.WaitJobResponse, error) {

@@ -11,8 +11,13 @@ import (
 // nodeHandler serves the NodeService.
 type nodeHandler struct{ nodes *cluster.Nodes }
 
-func (h *nodeHandler) ListNodes(context.Context, *jobv1.ListNodesRequest) (*jobv1.ListNodesResponse, error) {
+func (h *nodeHandler) ListNodes(ctx context.Context, _ *jobv1.ListNodesRequest) (*jobv1.ListNodesResponse, error) {
 	nodes, err := h.nodes.List()
+	if !callerOf(ctx).IsAdmin() {
+		for _, node := range nodes {
+			node.Pressure = nil // it names other users
+		}
+	}
 	return &jobv1.ListNodesResponse{Nodes: nodes}, err
 }
 

@@ -29,6 +29,7 @@ type jobService struct {
 // handlers has one for each resource.
 type handlers struct {
 	jobs      jobService
+	ledger    *ledgerHandler
 	pools     *poolHandler
 	fleets    *fleetHandler
 	nodes     *nodeHandler
@@ -79,6 +80,7 @@ func newHandlers(c Config, open *calls) *handlers {
 				version:    c.Version,
 			},
 		},
+		ledger:  &ledgerHandler{ledger: c.Ledger, policy: c.Policy},
 		pools:   &poolHandler{pools: q.Pools, policy: c.Policy},
 		fleets:  &fleetHandler{fleets: c.Fleets, stored: q.Fleets},
 		nodes:   &nodeHandler{nodes: c.Nodes},
@@ -93,7 +95,7 @@ func newHandlers(c Config, open *calls) *handlers {
 			inputs:    c.Storage.Inputs,
 			policy:    c.Policy,
 		},
-		health:  &healthHandler{membership: c.Membership},
+		health:  &healthHandler{membership: c.Membership, policy: c.Policy},
 		metrics: &metricsHandler{metrics: c.Metrics, state: c.MetricsState, trust: c.Trust},
 	}
 }
@@ -115,6 +117,7 @@ func (h *handlers) rpcs() http.Handler {
 		jobv1connect.UserServiceName,
 		jobv1connect.NodeServiceName,
 		jobv1connect.FleetServiceName,
+		jobv1connect.LedgerServiceName,
 		grpchealth.HealthV1ServiceName,
 	)
 	mux := http.NewServeMux()
@@ -123,7 +126,8 @@ func (h *handlers) rpcs() http.Handler {
 	mux.Handle(jobv1connect.NewUserServiceHandler(h.users, options))
 	mux.Handle(jobv1connect.NewNodeServiceHandler(h.nodes, options))
 	mux.Handle(jobv1connect.NewFleetServiceHandler(h.fleets, options))
-	mux.Handle(grpchealth.NewHandler(h.health, options))
+	mux.Handle(jobv1connect.NewLedgerServiceHandler(h.ledger, options))
+	mux.Handle(h.health.route(options))
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, options))
 	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, options))
 	return mux

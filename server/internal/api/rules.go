@@ -68,6 +68,8 @@ var rules = map[string]rule{
 	"POST /submission/lease":      {needs: policy.Consume},
 	"POST /submission/{id}/lease": {needs: policy.Consume},
 
+	rpc.LedgerServiceSumUsageProcedure: {needs: policy.Query},
+
 	rpc.PoolServiceListPoolsProcedure:  {needs: policy.Query},
 	rpc.PoolServiceUpdatePoolProcedure: {needs: policy.ManagePools},
 

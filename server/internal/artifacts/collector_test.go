@@ -28,7 +28,7 @@ func TestARemovalLeavesNothing(t *testing.T) {
 	eachKind(t, func(t *testing.T, r *rig) {
 		j := r.run("echo text | tee file", job.Spec{})
 		must(0, r.collector.Remove(t.Context(), j))
-		if !r.isGone(j) || must(r.Queue.Outputs.Total()) != 0 || r.bucket != nil && r.archivedKeys() != nil {
+		if !r.isGone(j) || len(must(r.Queue.Outputs.ByOwner())) != 0 || r.bucket != nil && r.archivedKeys() != nil {
 			t.Error("something is left")
 		}
 	})
@@ -64,7 +64,7 @@ func TestTheCapDropsTheOldestOutputThatNobodyIsWaitingFor(t *testing.T) {
 	eachKind(t, func(t *testing.T, r *rig) {
 		held := r.run("echo held", job.Spec{Request: &jobv1.RunJobRequest{HoldOutput: true}})
 		older, newer := r.run("echo older", job.Spec{}), r.run("echo newer", job.Spec{})
-		r.Policy().TotalOutput = must(r.Queue.Outputs.Total()) / 2
+		r.Policy().TotalOutput = must(r.Queue.Outputs.ByOwner())["admin"] / 2
 		must(0, r.collector.evictor.evict(t.Context()))
 
 		var got string
@@ -75,10 +75,33 @@ func TestTheCapDropsTheOldestOutputThatNobodyIsWaitingFor(t *testing.T) {
 		if r.bucket != nil {
 			want = "held\nolder\nnewer\n"
 		}
-		if left := must(r.Queue.Outputs.Oldest(queue.Output{})); got != want || len(left) != 2 {
+		if left := must(r.Queue.Outputs.Oldest("admin", queue.Output{})); got != want || len(left) != 2 {
 			t.Errorf("got %q, with %d on disk", got, len(left))
 		}
 	})
+}
+
+func TestTheCapTakesFromWhoeverHoldsTheMostAndLeavesTails(t *testing.T) {
+	r := newStandalone(t)
+	small := r.run("echo older than all", job.Spec{Owner: "bob"})
+	medium := r.run("seq 10000", job.Spec{Owner: "bob"})
+	large := []queue.Job{r.run("seq 50000", job.Spec{}), r.run("seq 50000", job.Spec{}), r.run("echo short", job.Spec{})}
+	r.Policy().TotalOutput = 100 << 10
+	must(0, r.collector.evictor.evict(t.Context()))
+
+	read := func(j queue.Job) string { return must(r.output(t.Context(), j, worker.OutputOptions{})) }
+	if read(small) != "older than all\n" || len(read(medium)) != 48894 || read(large[2]) != "short\n" {
+		t.Errorf("the others have %q, %d bytes and %q", read(small), len(read(medium)), read(large[2]))
+	}
+	for _, j := range large[:2] {
+		tail, hasGap := strings.CutPrefix(read(j), fmt.Sprintf("[%d]", 288894-queue.OutputTail))
+		if !hasGap || len(tail) != queue.OutputTail || !strings.HasSuffix(tail, "49999\n50000\n") {
+			t.Errorf("got %d bytes, which begin %.20q", len(tail), tail)
+		}
+	}
+	if held := must(r.Queue.Outputs.ByOwner()); held["admin"] != 2*queue.OutputTail+6 {
+		t.Errorf("they are counted as %v", held)
+	}
 }
 
 func TestLevelFor(t *testing.T) {

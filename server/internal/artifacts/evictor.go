@@ -3,6 +3,7 @@ package artifacts
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,81 +21,113 @@ type evictor struct {
 	started time.Time
 }
 
-// evict drops the output of the attempts that ended first, and then shrinks the largest logs of those that are running.
+// evict cuts the users who hold the most down to one level, which is as high as the cap allows. Those who hold less
+// lose nothing.
 func (e *evictor) evict(ctx context.Context) error {
 	limit := e.config.Policy().TotalOutput
 	if limit == 0 {
 		return nil
 	}
-	total, err := e.config.Queue.Outputs.Total()
+	held, err := e.config.Queue.Outputs.ByOwner()
 	if err != nil {
 		return err
 	}
-	running := e.config.Worker.Running()
-	sizes := make([]int64, len(running))
-	for i, attempt := range running {
-		sizes[i] = attempt.StoredOutput()
-		total += sizes[i]
+	running := map[string][]*worker.Attempt{}
+	for _, attempt := range e.config.Worker.Running() {
+		running[attempt.Group()] = append(running[attempt.Group()], attempt)
+		held[attempt.Group()] += attempt.StoredOutput()
+	}
+	excess := -limit
+	for _, bytes := range held {
+		excess += bytes
+	}
+	if excess <= 0 {
+		return nil
 	}
 
-	excess, err := e.dropOldest(ctx, total-limit)
-	if excess <= 0 || err != nil {
-		return err
-	}
-	level := levelFor(sizes, excess)
-	for i, attempt := range running {
-		if sizes[i] > level {
-			err = errors.Join(err, attempt.ShrinkOutput(level))
+	level := levelFor(slices.Collect(maps.Values(held)), excess)
+	for owner, bytes := range held {
+		if bytes > level {
+			err = errors.Join(err, e.evictFrom(ctx, owner, running[owner], bytes-level))
 		}
 	}
 	return err
 }
 
-// dropOldest returns what is left of an excess. Output that a holding reader may yet come for is kept, but does not
-// count against the others.
-func (e *evictor) dropOldest(ctx context.Context, excess int64) (int64, error) {
+// evictFrom frees some of one user's output. It first cuts the logs that ended first down to their tails, and then the
+// largest of those that are running. Only if that is not enough do the oldest tails go.
+func (e *evictor) evictFrom(ctx context.Context, owner string, running []*worker.Attempt, excess int64) error {
 	outputs := e.config.Queue.Outputs
+	excess, err := e.cutOldest(ctx, excess, queue.OutputTail, func(after queue.Output) ([]queue.Output, error) {
+		return outputs.OldestLong(owner, after)
+	})
+	if excess <= 0 || err != nil {
+		return err
+	}
+
+	sizes := make([]int64, len(running))
+	for i, attempt := range running {
+		sizes[i] = attempt.StoredOutput()
+	}
+	level := max(levelFor(sizes, excess), queue.OutputTail)
+	for i, attempt := range running {
+		if sizes[i] > level {
+			err = errors.Join(err, attempt.ShrinkOutput(level))
+			excess -= sizes[i] - level
+		}
+	}
+
+	_, dropErr := e.cutOldest(ctx, excess, 0, func(after queue.Output) ([]queue.Output, error) { return outputs.Oldest(owner, after) })
+	return errors.Join(err, dropErr)
+}
+
+// cutOldest cuts each log of some pages down to a tail, and returns what is then left of an excess. Output that a
+// holding reader may yet come for is kept, but does not count against the rest.
+func (e *evictor) cutOldest(ctx context.Context, excess, tail int64, pageAfter func(queue.Output) ([]queue.Output, error)) (int64, error) {
 	var last queue.Output
 	for excess > 0 && ctx.Err() == nil {
-		page, err := outputs.Oldest(last)
+		page, err := pageAfter(last)
 		if len(page) == 0 || err != nil {
 			return excess, err
 		}
 		last = page[len(page)-1]
 
-		var dropped []queue.Output
+		var cut []queue.Output
 		for _, output := range page {
 			if excess <= 0 {
 				break
 			}
-			excess -= output.Bytes
 			beingRemoved := output.Job == nil
 			if beingRemoved || e.isAwaited(*output.Job) {
+				excess -= output.Bytes
 				continue
 			}
-			err := e.drop(ctx, output.Job.AttemptID(output.Attempt))
+			left, err := e.cut(ctx, output.Job.AttemptID(output.Attempt), tail)
 			if !errors.Is(err, worker.ErrNotFound) {
 				store.LogFailure(e.config.Logger, "drop the output of job "+output.Job.ID, err)
 			}
-			dropped = append(dropped, output)
+			excess -= output.Bytes - left
+			output.Bytes = left
+			cut = append(cut, output)
 		}
-		if err := outputs.Forget(dropped); err != nil {
+		if err := e.config.Queue.Outputs.Shrink(cut); err != nil {
 			return excess, err
 		}
 	}
 	return 0, nil
 }
 
-// drop empties an attempt's log. If the archive has the attempt, it removes all of it, so that readers turn to the archive.
-func (e *evictor) drop(ctx context.Context, id worker.ID) error {
+// cut leaves only a tail of an attempt's log, and returns how much that is. If the archive has the attempt, it removes
+// all of it, so that readers turn to the archive.
+func (e *evictor) cut(ctx context.Context, id worker.ID, tail int64) (left int64, _ error) {
 	attempt, err := e.config.Worker.Attempt(id)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if attempt.Status().Reason != worker.Checkpointed && e.archive.hasLog(ctx, id) {
-		return e.config.Worker.Remove(id)
+		return 0, e.config.Worker.Remove(id)
 	}
-	return attempt.ShrinkOutput(0)
+	return tail, attempt.ShrinkOutput(tail)
 }
 
 // isAwaited reports whether a job's holding reader is present, or has not yet had its time to come back.

@@ -58,12 +58,7 @@ func (s *Storage) Remove(ctx context.Context, id string) error {
 
 // InputDir returns the directory that a job sees as $JOB_INPUTS/ID, for an id of its input_from.
 func (s *Storage) InputDir(ctx context.Context, reader job.Spec, id string) (string, error) {
-	suppliers := []string{id}
-	for _, source := range reader.InputSources {
-		if source.GetId() == id {
-			suppliers = source.GetJobs()
-		}
-	}
+	suppliers := reader.SuppliersOf(id)
 	if len(suppliers) > 1 {
 		return s.files.Merge(job.RootID(reader.ID), id, func() (map[int64]string, error) { return s.locateMembers(ctx, suppliers) })
 	}

@@ -55,7 +55,7 @@ func (l leases) acquire(tx *store.Tx, t terms, offer *jobv1.Node) error {
 		ON CONFLICT (node) DO UPDATE
 		SET renewed = excluded.renewed, ready = excluded.ready, ends = GREATEST(leases.ends, excluded.ends)`,
 		l.name, t.ready, t.length)
-	tx.Exec(`INSERT INTO loads (node, running, millicpus, memory, output) VALUES ($1, 0, 0, 0, 0)
+	tx.Exec(`INSERT INTO loads (node, running, millicpus, memory) VALUES ($1, 0, 0, 0)
 		ON CONFLICT (node) DO NOTHING`, l.name)
 	return nil
 }

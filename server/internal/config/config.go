@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,7 +46,8 @@ type Settings struct {
 	IOMaxMBPS     float64    `toml:"io_max_mbps" name:"io-max-mbps" group:"Each job's defaults (0 is unlimited)" default:"0" help:"Disk reads and writes, each, in MiB a second."`
 	PidsMax       uint32     `toml:"pids_max" group:"Each job's defaults (0 is unlimited)" default:"1024" help:"Processes and threads."`
 	OutputLimit   StrictSize `toml:"output_limit" group:"Each job's defaults (0 is unlimited)" default:"1G" help:"How much of the latest output is kept."`
-	RunAs         string     `toml:"run_as" group:"Each job's defaults (0 is unlimited)" placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
+	DiskLimit     StrictSize `toml:"disk_limit" group:"Each job's defaults (0 is unlimited)" default:"0" help:"What it may keep in its directory, its /tmp and its image."`
+	RunAs         string     `toml:"run_as" group:"Each job's defaults (0 is unlimited)" placeholder:"ACCOUNT" help:"The one Unix account to run as (default: nobody, with a uid for each user but admins)."`
 
 	Runtime          string         `toml:"runtime" group:"Containers" placeholder:"NAME" help:"The runtime of each pool that names none: process (the default), runc or gvisor."`
 	Runc             string         `toml:"runc" restart:"" group:"Containers" placeholder:"FILE" help:"The runc program (default: on PATH)."`
@@ -59,12 +61,16 @@ type Settings struct {
 	CNIConfig    string       `toml:"cni_config" restart:"" name:"cni-config" group:"Networks and devices" placeholder:"FILE" help:"A CNI conflist for --network bridge (default: a bridge with NAT)."`
 	CNIPlugins   []string     `toml:"cni_plugins" restart:"" name:"cni-plugins" group:"Networks and devices" placeholder:"DIR" help:"Where the CNI plugins are (default: the usual places)."`
 	BridgeSubnet netip.Prefix `toml:"bridge_subnet" restart:"" group:"Networks and devices" placeholder:"CIDR" help:"The addresses of the default bridge."`
+	BridgeAllow  []string     `toml:"bridge_allow" restart:"" group:"Networks and devices" placeholder:"host[:PORT]|CIDR[:PORT]" help:"What bridged jobs may connect to of the host's own addresses, and of link-local ones."`
 	CDIDir       []string     `toml:"cdi_dir" restart:"" name:"cdi-dir" group:"Networks and devices" placeholder:"DIR" help:"Where the CDI specs are (default: /etc/cdi and /var/run/cdi)."`
 	GPUs         []string     `toml:"gpus" name:"gpus" group:"Networks and devices" placeholder:"VENDOR/CLASS=NAME" help:"The CDI devices that a job's --gpus counts (default: NVIDIA's and AMD's)."`
 
 	TotalCPUs   float64 `toml:"total_cpus" restart:"" name:"total-cpus" group:"All jobs together (0 is unlimited)" default:"0" help:"Cores' worth of CPU time."`
 	TotalMemory *Size   `toml:"total_memory" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"SIZE" help:"Memory (default: 90% of the host's)."`
 	TotalPids   *uint32 `toml:"total_pids" restart:"" group:"All jobs together (0 is unlimited)" placeholder:"N" help:"Processes and threads (default: half of what the kernel allows)."`
+
+	ShareHalfLife StrictDuration `toml:"share_half_life" group:"Between users" default:"1d" help:"How fast a user's past use stops counting against their turns."`
+	PrivateUIDs   UIDRange       `toml:"private_uids" name:"private-uids" group:"Between users" default:"1900000000-1999999999" help:"Where the uids come from that users' jobs get to themselves."`
 
 	Retention   StrictDuration `toml:"retention" group:"What is stored (0 is unlimited)" default:"0" help:"How long a job is kept once it has ended, such as 12h or 30d."`
 	TotalOutput *StrictSize    `toml:"total_output" group:"What is stored (0 is unlimited)" placeholder:"SIZE" help:"All jobs' output together (default: half of the disk)."`
@@ -101,6 +107,7 @@ func (s *Settings) Limits() worker.Limits {
 		IOBytesPerSecond: int64(math.Ceil(s.IOMaxMBPS * (1 << 20))),
 		Pids:             int64(s.PidsMax),
 		OutputBytes:      int64(s.OutputLimit),
+		DiskBytes:        int64(s.DiskLimit),
 	}
 }
 
@@ -161,6 +168,8 @@ func (c *Config) complete() (err error) {
 		return errors.New("--server-cert, --server-key and --ca-cert go together")
 	case min(c.MaxConnections, c.MaxUserConnections, c.MaxUserStreams, c.MaxUserQueued) == 0:
 		return errors.New("the port's limits (--max-connections and the like) must be at least 1")
+	case time.Duration(c.ShareHalfLife) < time.Second:
+		return errors.New("--share-half-life must be at least 1s")
 	}
 	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster()); err != nil {
 		return err

@@ -16,7 +16,7 @@ func load(t *testing.T, text string, given ...string) (*Config, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Source{Path: path, Flags: Settings{Host: "flag", Port: 1, OnShutdown: "stop", StateDir: "/state", MaxConnections: 1, MaxUserConnections: 1, MaxUserStreams: 1, MaxUserQueued: 1}, Given: given}.Load()
+	return Source{Path: path, Flags: Settings{Host: "flag", Port: 1, OnShutdown: "stop", StateDir: "/state", MaxConnections: 1, MaxUserConnections: 1, MaxUserStreams: 1, MaxUserQueued: 1, ShareHalfLife: StrictDuration(time.Hour)}, Given: given}.Load()
 }
 
 func TestGivenFlagsOutrankTheFile(t *testing.T) {

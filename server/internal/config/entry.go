@@ -27,18 +27,21 @@ type Entry struct {
 	Devices []string `toml:"devices"`
 	MaxGPUs *int32   `toml:"max_gpus"`
 
-	MaxRunning  *int32 `toml:"max_running"`
-	MaxPriority *int32 `toml:"max_priority"`
+	MaxRunning  *int32   `toml:"max_running"`
+	MaxPriority *int32   `toml:"max_priority"`
+	Share       *float64 `toml:"share"`
 
 	MaxCPUs   *float64    `toml:"max_cpus"`
 	MaxMemory *Size       `toml:"max_memory"`
 	MaxIO     *Size       `toml:"max_io"`
 	MaxPids   *int64      `toml:"max_pids"`
 	MaxOutput *StrictSize `toml:"max_output"`
+	MaxDisk   *StrictSize `toml:"max_disk"`
 
-	TotalCPUs   *float64 `toml:"total_cpus"`
-	TotalMemory *Size    `toml:"total_memory"`
-	TotalPids   *int64   `toml:"total_pids"`
+	TotalCPUs   *float64    `toml:"total_cpus"`
+	TotalMemory *Size       `toml:"total_memory"`
+	TotalPids   *int64      `toml:"total_pids"`
+	TotalDisk   *StrictSize `toml:"total_disk"`
 
 	// Flagged is whether --allow names the user, which makes an operator of one who has no role.
 	Flagged bool `toml:"-"`
@@ -69,6 +72,9 @@ func (e Entry) Policy() *jobv1.Policy {
 		Mounts:              slices.Clone(e.Mounts),
 		Devices:             slices.Clone(e.Devices),
 		MaxGpus:             e.MaxGPUs,
+		MaxDiskBytes:        (*int64)(e.MaxDisk),
+		TotalDiskBytes:      (*int64)(e.TotalDisk),
+		Share:               e.Share,
 	}
 	for _, network := range e.Networks {
 		p.Networks = append(p.Networks, network.Value)

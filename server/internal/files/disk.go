@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -143,8 +144,25 @@ func copyKeepingLinks() cloner {
 		if first := links.earlier("", to, info); first != "" {
 			return linkFile(first, to, info)
 		}
+		if err := checkRoomForCopy(filepath.Dir(to), info); err != nil {
+			return err
+		}
 		return copyFile(from, to, info.Mode().Perm())
 	}
+}
+
+// checkRoomForCopy refuses a copy that would take more than it leaves, once the disk is down to its reserve.
+// jobd is root, so it could otherwise take all that jobs have.
+func checkRoomForCopy(dir string, file fs.FileInfo) error {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(dir, &disk); err != nil {
+		return os.NewSyscallError("statfs", err)
+	}
+	bytes := file.Sys().(*syscall.Stat_t).Blocks * 512
+	if 2*bytes <= int64(disk.Bavail)*disk.Bsize {
+		return nil
+	}
+	return checkRoom(dir, bytes)
 }
 
 // copyFile copies a file to a new name.

@@ -22,6 +22,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sync/singleflight"
 
@@ -194,6 +195,18 @@ func (s *Store) Sweep(exists func(jobID string) (bool, error)) error {
 		}
 	}
 	return nil
+}
+
+// SizeOf returns the disk space that a directory of inputs takes. A file with several names counts once.
+func SizeOf(dir string) (bytes int64, _ error) {
+	var links hardLinks
+	err := visitTree(dir, func(path string, info fs.FileInfo) error {
+		if info.Mode().IsRegular() && links.earlier("", path, info) == "" {
+			bytes += min(info.Size(), info.Sys().(*syscall.Stat_t).Blocks*512)
+		}
+		return nil
+	})
+	return bytes, err
 }
 
 // Entry is a regular file.

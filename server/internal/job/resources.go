@@ -49,7 +49,7 @@ func (r Resources) String() string {
 		parts = append(parts, fmt.Sprint(r.CPUs(), " CPUs"))
 	}
 	if r.Memory > 0 {
-		parts = append(parts, units.BytesSize(float64(r.Memory))+" of memory")
+		parts = append(parts, DescribeBytes(r.Memory)+" of memory")
 	}
 	return strings.Join(parts, " and ")
 }
@@ -71,6 +71,9 @@ func (s Size) String() string {
 	}
 	return strings.Join(parts, " and ")
 }
+
+// DescribeBytes returns a size with its unit, such as "1.5GiB".
+func DescribeBytes(bytes int64) string { return units.BytesSize(float64(bytes)) }
 
 // DescribeGPUs returns a count with its unit.
 func DescribeGPUs(count int) string {

@@ -27,6 +27,10 @@ type Spec struct {
 
 	// Reserve is what the job keeps from others while it runs.
 	Reserve Resources
+	// UnreservedMemory is its memory limit on a node, unless it reserves that.
+	UnreservedMemory int64
+	// InputBytes is the size of its input files.
+	InputBytes int64
 	// Needs is what its node must have.
 	Needs Needs
 	// After lists the jobs that it waits for.
@@ -85,6 +89,16 @@ func RootID(id string) string {
 
 // HasInputs reports whether input files were uploaded for the job.
 func (s Spec) HasInputs() bool { return s.Request.GetUpload() != "" }
+
+// SuppliersOf returns the jobs whose files the job finds under an id of its input_from.
+func (s Spec) SuppliersOf(id string) []string {
+	for _, source := range s.InputSources {
+		if source.GetId() == id {
+			return source.GetJobs()
+		}
+	}
+	return []string{id}
+}
 
 // Size returns what the job takes of a host.
 func (s Spec) Size() Size { return Size{Resources: s.Reserve, GPUs: int(s.Request.GetGpus())} }

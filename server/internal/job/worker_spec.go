@@ -22,21 +22,22 @@ const HoldTimeout = time.Minute
 func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 	request := s.Request
 	spec := worker.Spec{
-		Runtime:     runtime,
-		Image:       workerImage(request, runtime),
-		Program:     request.GetProgram(),
-		Args:        request.GetArgs(),
-		Env:         request.GetEnv(),
-		WorkDir:     request.GetWorkdir(),
-		RunAs:       request.GetRunAs(),
-		Limits:      workerLimits(request.GetLimits()),
-		Timeout:     request.GetTimeout().AsDuration(),
-		Network:     worker.Sharing(request.GetNetwork()),
-		Tmp:         worker.Sharing(request.GetTmp()),
-		MergeStderr: request.GetMergeStderr(),
-		Stdin:       request.GetStdin(),
-		Terminal:    TerminalSize(request.GetTerminal()),
-		Inputs:      map[string]string{},
+		Runtime:        runtime,
+		Image:          workerImage(request, runtime),
+		Program:        request.GetProgram(),
+		Args:           request.GetArgs(),
+		Env:            request.GetEnv(),
+		WorkDir:        request.GetWorkdir(),
+		RunAs:          request.GetRunAs(),
+		Limits:         workerLimits(request.GetLimits()),
+		ReservesMemory: s.Reserve.Memory > 0,
+		Timeout:        request.GetTimeout().AsDuration(),
+		Network:        worker.Sharing(request.GetNetwork()),
+		Tmp:            worker.Sharing(request.GetTmp()),
+		MergeStderr:    request.GetMergeStderr(),
+		Stdin:          request.GetStdin(),
+		Terminal:       TerminalSize(request.GetTerminal()),
+		Inputs:         map[string]string{},
 	}
 	for _, mount := range request.GetMounts() {
 		spec.Mounts = append(spec.Mounts, worker.Mount{
@@ -61,6 +62,7 @@ func workerLimits(limits *jobv1.Limits) worker.Limits {
 		IOBytesPerSecond: limits.GetIoBytesPerSecond(),
 		Pids:             limits.GetPids(),
 		OutputBytes:      limits.GetOutputBytes(),
+		DiskBytes:        limits.GetDiskBytes(),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/worker"
 )
 
 // State is how the server stands at a scrape.
@@ -20,6 +21,8 @@ type State struct {
 	Output, StoredOutput, DroppedTrace int64
 	Runtimes                           []*jobv1.Runtime
 	ImageCache                         int64
+	// Disk is nil on a node that runs no jobs.
+	Disk *worker.Disk
 	// Expiry is by the kind of certificate.
 	Expiry map[string]time.Time
 }
@@ -36,6 +39,14 @@ var (
 	database = prometheus.NewDesc("jobd_database_up", "1 while this node can read the database.", nil, nil)
 	cache    = prometheus.NewDesc("jobd_image_cache_bytes", "The images that are on disk.", nil, nil)
 	expiry   = prometheus.NewDesc("jobd_certificate_expiry_timestamp_seconds", "When a certificate expires; for the authorities, the first to.", []string{"certificate"}, nil)
+)
+
+var (
+	diskSize    = prometheus.NewDesc("jobd_disk_bytes", "The size of the state directory's filesystem, without what is kept for root.", nil, nil)
+	diskFree    = prometheus.NewDesc("jobd_disk_free_bytes", "How much of that jobs can still write.", nil, nil)
+	diskInodes  = prometheus.NewDesc("jobd_disk_free_inodes", "How many more files it can hold.", nil, nil)
+	diskLow     = prometheus.NewDesc("jobd_disk_low", "1 while it is running out of space or inodes.", nil, nil)
+	diskFillers = prometheus.NewDesc("jobd_disk_fillers", "The users whose jobs wait because they were filling it.", nil, nil)
 )
 
 type stateCollector func() State
@@ -75,6 +86,13 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, runtime := range state.Runtimes {
 		gauge(up, oneIf(runtime.GetProblem() == ""), runtime.GetName())
+	}
+	if disk := state.Disk; disk != nil {
+		gauge(diskSize, disk.Bytes)
+		gauge(diskFree, disk.FreeBytes)
+		gauge(diskInodes, disk.FreeInodes)
+		gauge(diskLow, oneIf(disk.Low))
+		gauge(diskFillers, int64(len(disk.Fillers)))
 	}
 	gauge(cache, state.ImageCache)
 	gauge(database, oneIf(!state.DatabaseDown))

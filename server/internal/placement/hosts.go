@@ -10,6 +10,7 @@ import (
 // Host is a node that runs jobs.
 type Host struct {
 	Scope
+	Pressure
 	Name string
 	// Open is whether it takes jobs now.
 	Open     bool
@@ -21,6 +22,17 @@ type Host struct {
 	// Standalone marks the one host of a server that is in no cluster. No other host could take a job from it, so it
 	// serves every pool, runs an oversized job alone, and leaves it to the launch to check all needs but labels.
 	Standalone bool
+}
+
+// Pressure is what only a host itself can measure.
+type Pressure struct {
+	// Unreserved is the memory that the running jobs which reserve none are expected to need: their limit while they
+	// are new, and then what they use. UnreservedBy has the part of it of each owner who has a total.
+	Unreserved   int64
+	UnreservedBy map[string]int64
+	// DiskFull keeps all jobs off the host, and Fillers names the owners whose jobs have been filling its disk.
+	DiskFull bool
+	Fillers  []string
 }
 
 var unlimited = job.Size{
@@ -56,35 +68,47 @@ func isWithin(size, largest job.Size) bool {
 	return size.GPUs <= largest.GPUs && largest.Resources.Holds(size.Resources)
 }
 
-// jobsPerCPU is rounded down, so that a host takes one job for each of its CPUs before another host is woken.
-func (h *Host) jobsPerCPU() int64 { return int64(h.Running) * 1000 / max(1000, h.Capacity.MilliCPUs) }
+// takesJobsOf reports whether the host's disk has room for an owner's jobs.
+func (h *Host) takesJobsOf(owner string) bool {
+	return !h.DiskFull && !slices.Contains(h.Fillers, owner)
+}
 
-// host is a copy of a [Host] that one pass of placement changes.
+// host is a copy of a [Host] that one pass of placement changes. room takes the place of its Scope.
 type host struct {
 	Host
-	draining bool // see [scope]
-	// spareGPUs counts the free GPUs that no job has set aside. It is negative once a job is waiting for more.
-	spareGPUs int
+	room *scope
 }
 
 func copyHosts(s *Snapshot) []*host {
 	hosts := make([]*host, len(s.Hosts))
 	for i, h := range s.Hosts {
-		hosts[i] = &host{Host: h, spareGPUs: len(h.FreeGPUs)}
+		room := newScope(h.Scope)
+		room.capacity[expectedMemory] = h.Capacity.Memory
+		room.used[expectedMemory] = h.Reserved.Memory + h.Unreserved
+		room.capacity[gpus] = int64(h.GPUs)
+		room.used[gpus] = int64(h.GPUs - len(h.FreeGPUs))
+		hosts[i] = &host{Host: h, room: room}
 	}
 	return hosts
 }
 
-// strain returns how many times over the host would be full with one more job.
-func (h *host) strain(size job.Size) float64 {
-	share := func(used, capacity int64) float64 { return float64(used) / float64(max(1, capacity)) }
-	used := h.Reserved.Plus(size.Resources)
-	strain := max(share(used.MilliCPUs, h.Capacity.MilliCPUs), share(used.Memory, h.Capacity.Memory))
-	if size.GPUs == 0 {
-		return strain
+// jobsPerCPU is rounded down, so that a host takes one job for each of its CPUs before another host is woken.
+func (h *host) jobsPerCPU() int64 { return h.room.used[slots] * 1000 / max(1000, h.Capacity.MilliCPUs) }
+
+// strain returns how many times over the host would be full with one more job, in what that job needs.
+func (h *host) strain(j Job) float64 {
+	var strain float64
+	for d, need := range h.needOf(j) {
+		if capacity := h.room.capacity[d]; need > 0 && capacity > 0 {
+			strain = max(strain, float64(h.room.used[d]+need)/float64(capacity))
+		}
 	}
-	usedGPUs := h.GPUs - h.spareGPUs + size.GPUs
-	return max(strain, share(int64(usedGPUs), int64(h.GPUs)))
+	return strain
+}
+
+// hostsFor returns those of a lane's open hosts whose disk has room for its owner.
+func hostsFor(all []*host, lane LaneKey) []*host {
+	return slices.DeleteFunc(openHosts(all, lane), func(h *host) bool { return !h.takesJobsOf(lane.Owner) })
 }
 
 // openHosts returns the hosts that may take a lane's jobs now. Where a requirement has several choices, such as a
@@ -115,67 +139,4 @@ func capableHosts(all []*host, pool string, needs job.Needs) []*host {
 
 func filter(hosts []*host, keep func(*host) bool) []*host {
 	return slices.DeleteFunc(slices.Clone(hosts), func(h *host) bool { return !keep(h) })
-}
-
-// rank orders the hosts for one job. The lowest is best.
-type rank struct {
-	lacksRoom bool
-	load      float64
-}
-
-func (r rank) beats(other rank) bool {
-	if r.lacksRoom != other.lacksRoom {
-		return other.lacksRoom
-	}
-	return r.load < other.load
-}
-
-// chooseHost returns the host with room for a job that has the fewest jobs for each CPU. If none has room, it returns
-// the one that is nearest to having it. It returns nil if all are too small, or are kept for earlier jobs.
-func chooseHost(hosts []*host, self string, j Job) *host {
-	var best *host
-	var bestRank rank
-	for i, h := range hosts {
-		if !h.couldRun(j.Size) || h.isKeptFrom(j.Size) {
-			continue
-		}
-		r := rank{lacksRoom: !h.hasRoomFor(j.Size.Resources) || j.Size.GPUs > max(0, h.spareGPUs)}
-		switch {
-		case r.lacksRoom:
-			r.load = h.strain(j.Size)
-		case h.Name == self:
-			r.load = float64(h.jobsPerCPU())
-		default:
-			r.load = float64(h.jobsPerCPU()) + tieBreak(i, len(hosts), j)
-		}
-		if best == nil || r.beats(bestRank) {
-			best = h
-			bestRank = r
-		}
-	}
-	return best
-}
-
-// isKeptFrom reports whether an earlier job is waiting on this host for what a job of this size would take.
-func (h *host) isKeptFrom(size job.Size) bool {
-	return (h.draining && ClassOf(size) != ReservesNothing) || (h.spareGPUs < 0 && size.GPUs > 0)
-}
-
-// tieBreak returns a fraction between 0 and 1 for the ith of some hosts. The order rotates with the job's time of
-// submission, about every four seconds, so jobs that come together wake the same host.
-func tieBreak(i, count int, j Job) float64 {
-	place := (int64(i) + j.Seq>>32) % int64(count)
-	return float64(1+place) / float64(count+1)
-}
-
-// isObviousChoice reports whether [chooseHost] would pick the deciding host h, whatever the other hosts have.
-func (h *host) isObviousChoice(lane LaneKey, j Job) bool {
-	for _, choices := range lane.Needs.Requirements() {
-		if !h.has(choices[0]) {
-			return false
-		}
-	}
-	hasIdleCPU := h.Open && h.jobsPerCPU() == 0
-	fits := j.Size.GPUs == 0 && h.couldRun(j.Size) && h.hasRoomFor(j.Size.Resources)
-	return hasIdleCPU && fits && h.serves(lane.Pool)
 }

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"slices"
+	"time"
 
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/pool"
@@ -23,11 +24,14 @@ const (
 	PoolPaused
 	PoolFull
 	OwnerFull
-	// NoHost is for a job whose hosts are all too small, or are kept for earlier jobs.
+	OwnerOutOfDisk
+	// NoHost is for a job whose hosts are all too small.
 	NoHost
 	// LacksGPUs and LacksRoom are for a job that is next, and for which what comes free is kept.
 	LacksGPUs
 	LacksRoom
+	// LacksMemory is for a job that waits for jobs that reserve no memory. It may fit as soon as those turn out to be small.
+	LacksMemory
 	// Behind is for a job that would take what is kept for an earlier one.
 	Behind
 )
@@ -41,52 +45,56 @@ type Decision struct {
 	Host string
 	// GPUs names those that a job which starts is given.
 	GPUs []string
+	// RoomAt is when the running jobs' timeouts will have made the room that the job waits for, if they tell.
+	RoomAt time.Time
+	// Promise is set if another user's job has been held back for the room that this one waits for. The job must then be
+	// marked as [Job.Promised], so that it keeps its turn however the users' standings change.
+	Promise bool
 }
 
-// Place goes through the ready jobs by priority and then age, and starts each that fits.
-// The first job of a lane that has to wait is that lane's last decision.
+// Place goes through the ready jobs in the order of their turns, and starts each that fits. It then backfills.
+// The first job of a lane that has to wait is that lane's only such decision.
 func Place(s *Snapshot) ([]Decision, *Missing) {
 	if s.DiskFull {
 		return nil, nil
 	}
 	p := newPass(s)
-	for p.forOthers < maxForOthers {
-		lane, missing := nextLane(p.lanes)
-		if missing != nil {
-			return nil, missing
-		}
-		if lane == nil {
-			break
-		}
-		h, known := p.hostFor(lane)
-		if !known {
-			return nil, &Missing{Hosts: true}
-		}
-		p.decide(lane, h)
+	if missing := p.run(p.decide); missing != nil {
+		return nil, missing
+	}
+	if missing := p.backfill(); missing != nil {
+		return nil, missing
 	}
 	return p.decisions, nil
 }
 
 // pass is one run of [Place].
 type pass struct {
-	snapshot  *Snapshot
-	hosts     []*host
-	lanes     []*cursor // those that may still start a job
-	decisions []Decision
-	forOthers int
+	snapshot *Snapshot
+	hosts    []*host
+	line     *line // has the lanes that may still start a job
+	// stalled has the lanes whose first job waits.
+	stalled []*cursor
+	// backfillUntil is the latest time until which any room that is kept will be idle.
+	backfillUntil time.Time
+	decisions     []Decision
+	forOthers     int
 }
 
 func newPass(s *Snapshot) *pass {
 	p := &pass{snapshot: s, hosts: copyHosts(s)}
-	p.lanes = openLanes(s, func(_ string, candidate Pool) bool { return candidate.Kind.Dispatcher == pool.ByNodes })
-	if !s.AllHosts {
-		return p
+	lanes := cursorsFor(s, func(lane LaneKey) bool {
+		return s.Pools[lane.Pool].Kind.Dispatcher == pool.ByNodes && slotFor(s, lane) == Starts
+	})
+	p.addReleases(lanes)
+	if s.AllHosts {
+		for _, lane := range lanes {
+			lane.hosts = hostsFor(p.hosts, lane.key)
+			lane.largest = largestOf(lane.hosts)
+		}
+		lanes = slices.DeleteFunc(lanes, func(lane *cursor) bool { return len(lane.hosts) == 0 })
 	}
-	for _, lane := range p.lanes {
-		lane.hosts = openHosts(p.hosts, lane.key)
-		lane.largest = largestOf(lane.hosts)
-	}
-	p.lanes = slices.DeleteFunc(p.lanes, func(lane *cursor) bool { return len(lane.hosts) == 0 })
+	p.line = newLine(s, lanes)
 	return p
 }
 
@@ -102,101 +110,61 @@ func largestOf(hosts []*host) job.Size {
 	return largest
 }
 
-// hostFor returns the host for a lane's first job, or nil if there is none.
-// It reports false if that depends on hosts that have not been read.
-func (p *pass) hostFor(lane *cursor) (_ *host, known bool) {
-	first := lane.jobs[0]
-	switch {
-	case p.snapshot.AllHosts:
-		return chooseHost(lane.hosts, p.snapshot.Node, first), true
-	case len(p.hosts) == 1 && p.hosts[0].isObviousChoice(lane.key, first):
-		return p.hosts[0], true
-	}
-	return nil, false
-}
-
-// decide starts a lane's first job on a host, or else closes the lane.
-func (p *pass) decide(lane *cursor, h *host) {
-	decision := Decision{Job: lane.jobs[0], Lane: lane.key, Reason: NoHost}
-	if h != nil {
-		decision.Host = h.Name
-		decision.Reason = reserve(lane, h, decision.Job.Size)
-	}
-	if decision.Reason == Starts {
-		count := decision.Job.Size.GPUs
-		decision.GPUs = slices.Clone(h.FreeGPUs[:count])
-		h.FreeGPUs = h.FreeGPUs[count:]
-		lane.jobs = lane.jobs[1:]
-		if h.Name != p.snapshot.Node {
-			p.forOthers++
+// run calls decide for the first job in the line, until the line is empty.
+func (p *pass) run(decide func(*candidate) *Missing) *Missing {
+	for p.forOthers < maxForOthers {
+		lane, missing := p.line.next()
+		if lane == nil {
+			return missing
+		}
+		if missing := decide(newCandidate(p.snapshot, lane)); missing != nil {
+			return missing
 		}
 	}
-	p.decisions = append(p.decisions, decision)
-	if decision.Reason != Starts || lane.pool.Full() {
-		p.lanes = slices.DeleteFunc(p.lanes, func(other *cursor) bool { return other == lane })
-	}
+	return nil
 }
 
-// reserve counts a job of a size against its owner, its pool and a host, and says whether it starts.
-//
-// A job that lacks only room is never starved. It takes its slot all the same, and the scope that it does not fit
-// drains: later jobs get none of the room there, nor in the narrower scopes. Jobs that reserve nothing go past it.
-func reserve(lane *cursor, h *host, size job.Size) Reason {
-	if reason := blocked(lane, h); reason != Starts {
-		return reason
+// decide starts a job, or else takes its lane out of the line.
+func (p *pass) decide(c *candidate) *Missing {
+	s := p.snapshot
+	if !s.AllHosts {
+		if len(p.hosts) != 1 || !c.fitsLimits() || !c.isObviousChoice(p.hosts[0]) {
+			return &Missing{Hosts: true}
+		}
+		p.start(c, p.hosts[0])
+		return nil
 	}
-	fitsOwner := lane.owner.hasRoomFor(size.Resources)
-	fitsPool := lane.pool.hasRoomFor(size.Resources)
-	fitsHost := h.hasRoomFor(size.Resources)
-	lane.owner.Running++
-	lane.pool.Running++
-	h.Running++
-
-	if !fitsOwner || !fitsPool {
-		// It sets no GPUs aside yet, since its owner's or its pool's own limit would keep them idle.
-		lane.owner.draining = true
-		lane.pool.draining = lane.pool.draining || !fitsPool || !fitsHost
-		h.draining = h.draining || !fitsHost
-		return LacksRoom
+	if h := c.hostToStartOn(); h != nil {
+		p.start(c, h)
+		return nil
 	}
-	h.spareGPUs -= size.GPUs
-	switch {
-	case size.GPUs > 0 && h.spareGPUs < 0:
-		// Until its GPUs are free, it holds up only the jobs that want GPUs too.
-		lane.reserve(size.Resources)
-		return LacksGPUs
-	case !fitsHost && h.Standalone:
-		lane.owner.draining = true
-		lane.pool.draining = true
-		h.draining = true
-		return LacksRoom
-	case !fitsHost:
-		// What it leaves of its owner's and its pool's room can be used on other hosts.
-		lane.reserve(size.Resources)
-		h.draining = true
-		return LacksRoom
+	if s.Timed == nil {
+		return &Missing{Timed: true}
 	}
-	lane.reserve(size.Resources)
-	h.Reserved = h.Reserved.Plus(size.Resources)
-	return Starts
+	p.decisions = append(p.decisions, p.wait(c))
+	p.line.remove(c.lane)
+	p.stalled = append(p.stalled, c.lane)
+	return nil
 }
 
-// blocked says what the earlier decisions of this pass have left in the way of a lane's first job.
-func blocked(lane *cursor, h *host) Reason {
-	anyDraining := lane.owner.draining || lane.pool.draining || h.draining
-	switch {
-	case lane.pool.Full():
-		return PoolFull
-	case lane.owner.Full():
-		return OwnerFull
-	case anyDraining && lane.key.Class != ReservesNothing:
-		return Behind
+// start counts a job against its owner, its pool and a host.
+func (p *pass) start(c *candidate, h *host) {
+	count := c.Size.GPUs
+	p.decisions = append(p.decisions, Decision{
+		Job:    c.Job,
+		Lane:   c.lane.key,
+		Reason: Starts,
+		Host:   h.Name,
+		GPUs:   slices.Clone(h.FreeGPUs[:count]),
+	})
+	h.FreeGPUs = h.FreeGPUs[count:]
+	c.lane.owner.occupy(amountOf(c.Size), c.deadline)
+	c.lane.pool.occupy(amountOf(c.Size), c.deadline)
+	h.room.occupy(takenBy(c.Job), c.deadline)
+	h.expectMemory(c.lane, c.Job)
+	if h.Name != p.snapshot.Node {
+		p.forOthers++
 	}
-	return Starts
-}
-
-// reserve takes some of the room of a lane's owner and pool.
-func (c *cursor) reserve(amount job.Resources) {
-	c.owner.Reserved = c.owner.Reserved.Plus(amount)
-	c.pool.Reserved = c.pool.Reserved.Plus(amount)
+	p.line.take(c.lane)
+	p.line.removeFull(c.lane)
 }

@@ -9,6 +9,7 @@ package placement
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/pool"
@@ -18,17 +19,24 @@ import (
 type Snapshot struct {
 	// Node is the name of the host that is deciding.
 	Node string
-	// DiskFull keeps that host from starting anything.
+	Now  time.Time
+	// DiskFull keeps that host from starting anything, since its store has no room.
 	DiskFull bool
 	// Pools has the configured pools, and any other that still has jobs.
 	Pools map[string]Pool
-	// Owners has the users whose jobs have not all ended. Their limits must be set once a lane of theirs has been read.
-	Owners map[string]Scope
+	// Owners has the users whose jobs have not all ended. Their terms must be set once a lane of theirs has been read.
+	Owners map[string]Owner
 	// Lanes has the lanes that have a queued job.
 	Lanes []Lane
 	// Hosts is sorted by name, so that all nodes break ties alike. Until AllHosts is set, it has at most Node.
 	Hosts    []Host
 	AllHosts bool
+	// Histories has what the owners of queued jobs have used, by owner and then by pool. It is nil until it is read.
+	Histories map[string]map[string]History
+	// HalfLife is how fast those fade.
+	HalfLife time.Duration
+	// Timed has the running jobs that have a timeout, by deadline. It is nil until it is read.
+	Timed []Timed
 }
 
 // Limits bounds the running jobs of a scope. A field that is 0 is unlimited.
@@ -37,7 +45,7 @@ type Limits struct {
 	Capacity job.Resources
 }
 
-// Scope is a host, a pool or a user: something of which running jobs take a share.
+// Scope is a host, a pool or a user: something of which running jobs take a part.
 type Scope struct {
 	Limits
 	Running  int
@@ -47,14 +55,29 @@ type Scope struct {
 // Full reports whether every slot is taken.
 func (s Scope) Full() bool { return s.Slots > 0 && s.Running >= s.Slots }
 
-// hasRoomFor reports whether the scope can reserve more. A job that has become too large for it, by a change of the
-// limits, may still run alone.
-func (s Scope) hasRoomFor(more job.Resources) bool {
-	fits := func(capacity, reserved, more int64) bool {
-		return capacity == 0 || reserved == 0 || more == 0 || more <= capacity-reserved
-	}
-	return fits(s.Capacity.MilliCPUs, s.Reserved.MilliCPUs, more.MilliCPUs) &&
-		fits(s.Capacity.Memory, s.Reserved.Memory, more.Memory)
+// Terms is what a user's entry says about all their jobs together.
+type Terms struct {
+	Limits
+	Rights
+}
+
+// Rights is the part of a user's [Terms] that no host or pool has.
+type Rights struct {
+	// Share weighs the user's turns against other users'. 0 stands for 1.
+	Share float64
+	// PriorityCrosses is whether their jobs' priorities also count against other users' jobs.
+	PriorityCrosses bool
+	// TotalDisk bounds what their jobs may keep. 0 is unlimited.
+	TotalDisk int64
+}
+
+// Owner is a user's terms and load.
+type Owner struct {
+	Scope
+	Rights
+	// KeptDisk is the size of their inputs, and of the files and output of their jobs that have ended.
+	// It may be left out if they have no TotalDisk.
+	KeptDisk int64
 }
 
 // Pool is a pool's settings and load.
@@ -62,6 +85,8 @@ type Pool struct {
 	Scope
 	Kind   pool.Kind
 	Queued int
+	// Reserving counts the running jobs that reserve anything.
+	Reserving int
 	// Configured is false for a pool that has left the config.
 	Configured bool
 	Paused     bool
@@ -111,8 +136,8 @@ type LaneKey struct {
 	Class Class
 }
 
-// Lane is a line of ready jobs. Whatever holds up the first holds up the rest, so the cost of placement does not
-// depend on the length of the queue.
+// Lane is a line of ready jobs. Whatever holds up the first holds up the rest, but for a few that may backfill.
+// So the cost of placement does not depend on the length of the queue.
 type Lane struct {
 	Key LaneKey
 	// Jobs has those that have been read, by priority and then age.
@@ -127,18 +152,35 @@ type Job struct {
 	Seq      int64
 	Priority int
 	Size     job.Size
+	// UnreservedMemory is its memory limit, unless it reserves that.
+	UnreservedMemory int64
+	// Timeout is 0 if it has none.
+	Timeout time.Duration
+	// Promised is set once [Decision.Promise] has been.
+	Promised bool
 }
 
-// compareJobs orders jobs by priority, and then by age.
+// compareJobs orders one owner's jobs by priority, and then by age.
 func compareJobs(a, b Job) int {
 	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Seq, b.Seq))
+}
+
+// Timed is a running job that has a timeout.
+type Timed struct {
+	Owner    string
+	Pool     string
+	Host     string
+	Size     job.Size
+	Deadline time.Time
 }
 
 // Missing is what a snapshot lacks for a decision.
 type Missing struct {
 	// Hosts asks for the deciding host or, if that has been read, for all.
-	Hosts bool
-	Lanes []MoreJobs
+	Hosts     bool
+	Histories bool
+	Timed     bool
+	Lanes     []MoreJobs
 }
 
 // MoreJobs asks for the next jobs of a lane.

@@ -98,11 +98,16 @@ func (u Users) validate(p *jobv1.Policy) error {
 	if p.GetMaxRunning() < 0 || max(p.GetMaxPriority(), -p.GetMaxPriority()) > MaxPriority {
 		return fmt.Errorf("max_running is negative, or max_priority is not from -%d to %[1]d", MaxPriority)
 	}
+	shareInRange := p.GetShare() >= 0.001 && p.GetShare() <= 1000
+	if p.Share != nil && !shareInRange {
+		return fmt.Errorf("share is %v, but must be from 0.001 to 1000", p.GetShare())
+	}
 	totals := totalsOf(p)
 	return cmp.Or(validateSandboxKeys(p), ceilingsOf(p).Check(), worker.Limits{
 		CPUs:        totals.CPUs,
 		MemoryBytes: totals.MemoryBytes,
 		Pids:        totals.Pids,
+		DiskBytes:   p.GetTotalDiskBytes(),
 	}.Check())
 }
 
@@ -113,6 +118,7 @@ func ceilingsOf(p *jobv1.Policy) worker.Limits {
 		IOBytesPerSecond: p.GetMaxIoBytesPerSecond(),
 		Pids:             p.GetMaxPids(),
 		OutputBytes:      p.GetMaxOutputBytes(),
+		DiskBytes:        p.GetMaxDiskBytes(),
 	}
 }
 
@@ -124,7 +130,7 @@ func totalsOf(p *jobv1.Policy) worker.Totals {
 // jobs. It keeps each mount within the entry that grants it, so [Policy.CheckSandbox] must have passed them.
 func (u User) Confine(spec *worker.Spec) {
 	spec.Allow = u.GetPolicy().GetAllow()
-	spec.Group = worker.Group{Name: u.GetName(), Totals: totalsOf(u.GetPolicy())}
+	spec.Group = worker.Group{Name: u.GetName(), Totals: totalsOf(u.GetPolicy()), Share: u.Share()}
 	if spec.Image != nil {
 		spec.Allow = nil
 	}

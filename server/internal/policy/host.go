@@ -1,18 +1,12 @@
 package policy
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/worker"
 )
-
-// Account returns the Unix account that a user's jobs have on this host.
-func (p *Policy) Account(u User) string {
-	return cmp.Or(u.GetPolicy().GetRunAs(), p.Config.RunAs, p.Host.RunAs)
-}
 
 // forAnyNode reports whether the policy stands for no one host, as [Policy.ForAdmission]'s does in a cluster.
 func (p *Policy) forAnyNode() bool { return p.worker == nil && p.Config.Database != "" }
@@ -48,8 +42,17 @@ func (p *Policy) Offer() *jobv1.Node {
 	offer.Cgroups = p.Host.Cgroups
 	offer.Tracing = p.Host.Tracing == nil
 	offer.IoLimits = p.Host.IOLimit == nil
+	offer.DiskWarning = p.DiskWarning()
 	offer.Warnings = slices.Concat(p.Warnings, p.Runtimes.Warnings())
 	return offer
+}
+
+// DiskWarning says what this node's disk is running out of, if anything.
+func (p *Policy) DiskWarning() string {
+	if p.worker == nil {
+		return ""
+	}
+	return p.worker.Disk().Warning()
 }
 
 // RemotePools describes the pools whose jobs run on other machines, by name.
@@ -81,7 +84,7 @@ func unenforced(enforces worker.Enforced) []string {
 	if !enforces.MemoryLimit {
 		names = append(names, "memory")
 	}
-	names = append(names, "io")
+	names = append(names, "io", "disk")
 	if !enforces.PidsLimit {
 		names = append(names, "pids")
 	}

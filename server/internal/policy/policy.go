@@ -74,6 +74,9 @@ func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *stor
 	if host.Isolation != nil {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("jobs are not isolated, and see the host's processes, network and /tmp, and jobd's state: %v", host.Isolation))
 	}
+	if host.UserNamespaces != nil && os.Geteuid() == 0 && c.RunAs == "" {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("users' own uids have no name inside their jobs, for lack of user namespaces: %v", host.UserNamespaces))
+	}
 	if host.Tracing != nil {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("jobs are not traced: %v", host.Tracing))
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -44,6 +45,12 @@ func (u User) Require(p Permission) error {
 
 // IsAdmin reports whether the user may do everything.
 func (u User) IsAdmin() bool { return u.GetPolicy().GetRole() == jobv1.Role_ROLE_ADMIN }
+
+// Share returns the user's weight where users compete.
+func (u User) Share() float64 { return cmp.Or(u.GetPolicy().GetShare(), 1) }
+
+// PriorityCrosses reports whether the priorities of the user's jobs count against other users' jobs too.
+func (u User) PriorityCrosses() bool { return u.IsAdmin() || u.GetPolicy().MaxPriority != nil }
 
 // Consumes reports whether the user may read and finish the jobs of an external pool.
 func (u User) Consumes(pool string) bool {

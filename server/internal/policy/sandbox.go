@@ -40,10 +40,19 @@ func (p *Policy) WorkerSpec(owner User, spec job.Spec, choice runtimes.Choice) w
 	owner.Confine(&confined)
 	if choice.Capabilities().Remote {
 		// A user's totals are cgroups of this host. The account only owns the files that are fetched.
-		confined.Group = worker.Group{}
+		confined.Group.Totals = worker.Totals{}
 		confined.RunAs = p.Account(owner)
 	}
+	if confined.Image != nil {
+		confined.Image.Anonymous = !p.TrustsImage(owner, spec.Request)
+	}
 	return confined
+}
+
+// TrustsImage reports whether a job's image may be pulled with the server's logins, and from any address. That takes an
+// admin's choice: of the image itself, of the user's images, or of the pool's default. It must have passed CheckSandbox.
+func (p *Policy) TrustsImage(u User, request *jobv1.RunJobRequest) bool {
+	return u.IsAdmin() || len(u.GetPolicy().GetImages()) > 0 || request.GetImage() == p.Config.Pools[request.GetPool()].Image
 }
 
 // AllowInside returns the allow-list for a command in one of a user's jobs. None applies in an image, so a user who

@@ -42,6 +42,7 @@ type arrayDelta struct {
 	succeeded int
 	failed    int
 	free      int
+	files     int64
 	usage     *store.ArrayUsage // of the members that have ended, if any has one
 }
 
@@ -65,9 +66,9 @@ func (a *arrayChanges) insert(seq int64, spec job.Spec) {
 			rows = append(rows, [...]any{offset, m.Index, m.Item})
 		}
 		a.t.Exec(`INSERT INTO jobs (seq, root, idx, item, waits,
-				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs)
+				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, unreserved_memory, timeout)
 			SELECT seq + CAST(m.value ->> 0 AS {{int}}), seq, CAST(m.value ->> 1 AS {{int}}), m.value ->> 2, 1,
-				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs
+				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, unreserved_memory, timeout
 			FROM jobs, {{jsonElements "$2" "m"}} WHERE seq = $1`, seq, a.t.JSON(rows))
 	}
 	a.advance(seq)
@@ -144,8 +145,8 @@ func (a *arrayChanges) flush() {
 		delta := *a.pending[seq]
 		delete(a.pending, seq)
 		if delta != (arrayDelta{}) {
-			a.t.Exec(`UPDATE arrays SET running = running + $2, succeeded = succeeded + $3, failed = failed + $4, free = free + $5
-				WHERE job = $1`, seq, delta.running, delta.succeeded, delta.failed, delta.free)
+			a.t.Exec(`UPDATE arrays SET running = running + $2, succeeded = succeeded + $3, failed = failed + $4, free = free + $5,
+				file_bytes = file_bytes + $6 WHERE job = $1`, seq, delta.running, delta.succeeded, delta.failed, delta.free, delta.files)
 		}
 		if delta.usage != nil {
 			delta.usage.AddTo(a.t.Tx, seq)

@@ -61,6 +61,8 @@ func (n *simulatedNode) Claimed(j Job) {
 	}()
 }
 
+func (*simulatedNode) Pressure() *jobv1.Pressure       { return nil }
+func (*simulatedNode) MemoryAwaited()                  {}
 func (*simulatedNode) Assigned([]Job)                  {}
 func (*simulatedNode) StopAsked(string, time.Duration) {}
 
@@ -74,7 +76,8 @@ func simulate(b *testing.B, jobs int, claimed func(Job)) *simulation {
 	rules := Rules{
 		Pools:     map[string]PoolRules{"default": {Limits: slots(*benchSlots)}},
 		MaxQueued: jobs,
-		Owner:     func(*store.Session, string) (placement.Limits, error) { return placement.Limits{}, nil },
+		HalfLife:  time.Hour,
+		Owner:     func(*store.Session, string) (placement.Terms, error) { return placement.Terms{}, nil },
 	}
 	ctx, stop := context.WithCancel(b.Context())
 	var running sync.WaitGroup

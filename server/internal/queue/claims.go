@@ -3,6 +3,7 @@ package queue
 import (
 	"time"
 
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/placement"
 )
@@ -15,6 +16,11 @@ type Listener interface {
 	Assigned([]Job)
 	// StopAsked says that one of those jobs is to be stopped. It may be said again.
 	StopAsked(id string, grace time.Duration)
+
+	// Pressure returns what this node has measured of its memory and its disk. It counts every claim that was heard of.
+	Pressure() *jobv1.Pressure
+	// MemoryAwaited says that a job may start once that memory falls, which nothing else would dispatch for.
+	MemoryAwaited()
 }
 
 // Claims is the runner's side of the queue: it hands out this node's jobs, and takes back what comes of them.
@@ -97,7 +103,8 @@ func applyReports(t *txn) {
 // loadReported reads the jobs of all of a transaction's reports in one query, by seq.
 func loadReported(t *txn) map[int64]*Job {
 	const query = `SELECT ` + jobColumns + `,
-		NOT EXISTS (SELECT 1 FROM dependencies WHERE prior = j.seq) AND NOT EXISTS (SELECT 1 FROM dependencies WHERE job = j.seq)` +
+		NOT EXISTS (SELECT 1 FROM dependencies WHERE prior = j.seq) AND NOT EXISTS (SELECT 1 FROM dependencies WHERE job = j.seq),
+		NOT EXISTS (SELECT 1 FROM labels WHERE job = j.root)` +
 		jobTables + whereListed
 	var seqs []int64
 	for _, r := range t.reports {
@@ -105,9 +112,10 @@ func loadReported(t *txn) map[int64]*Job {
 	}
 	jobs := map[int64]*Job{}
 	for row := range t.Rows(query, t.JSON(seqs)) {
-		var independent bool
-		if j, ok := scanJob(row, &independent); ok {
+		var independent, unlabelled bool
+		if j, ok := scanJob(row, &independent, &unlabelled); ok {
 			j.independent = independent
+			j.unlabelled = unlabelled
 			jobs[j.seq] = &j
 		}
 	}
@@ -115,7 +123,8 @@ func loadReported(t *txn) map[int64]*Job {
 }
 
 func applyResult(t *txn, j Job, r report) {
-	addOutput(t, j.seq, j.Attempt(), r.remains.Output)
+	addOutput(t, j, j.Attempt(), r.remains.Output)
+	setFiles(t, j, r.status.GetDiskBytes())
 	if r.remains.Unarchived {
 		addUnsettled(t, j)
 	}
@@ -132,7 +141,7 @@ func claimPlacedJobs(t *txn) {
 	if !t.HasSpace {
 		return
 	}
-	s := t.core.readSnapshot(&t.Session)
+	s := t.readSnapshot()
 	for name := range t.counters.changedPools {
 		if s.Pools[name].Kind.HasFleet() {
 			t.wakeFleet(name)
@@ -143,7 +152,12 @@ func claimPlacedJobs(t *txn) {
 	var seqs []int64
 	t.placedElsewhere = map[int64]string{}
 	for _, d := range decide(s, placement.Place) {
+		if d.Promise {
+			t.Exec(`UPDATE jobs SET promised = 1 WHERE seq = $1`, d.Job.Seq)
+		}
 		switch {
+		case d.Reason == placement.LacksMemory:
+			t.After(t.core.listener.MemoryAwaited)
 		case d.Reason != placement.Starts:
 		case d.Host == t.core.node:
 			own = append(own, d)

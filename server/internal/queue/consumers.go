@@ -39,7 +39,7 @@ func (c *Consumers) Offer(pool string, lease time.Duration) (*Job, error) {
 
 // nextOffer returns the seq of the job that was last shown, if that is still ready, and otherwise of the next in turn.
 func nextOffer(t *txn, pool string) (int64, bool) {
-	s := t.core.readSnapshot(&t.Session)
+	s := t.readSnapshot()
 	if !s.Pools[pool].Kind.HasConsumers() {
 		return 0, false
 	}

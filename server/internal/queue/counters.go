@@ -2,14 +2,17 @@ package queue
 
 import (
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/placement"
-	"github.com/jobd/jobd/server/internal/store"
 )
 
-// counters gathers what a transaction adds to the tables demands and loads, so that each row is written once.
+// counters gathers what a transaction adds to the tables that hold sums, so that each row is written once.
 type counters struct {
 	demands map[placement.LaneKey]demand
 	loads   map[string]load // by node
+	held    map[historyKey]placement.Use
+	kept    keptBytes
+	ledger  ledger.Batch
 	// changedPools has the pools that have gained a queued job or lost a running one.
 	changedPools map[string]bool
 }
@@ -21,15 +24,20 @@ type demand struct {
 	reserved job.Resources
 }
 
-// load is the jobs that a node is running, and the bytes of output that it stores.
+// load is the jobs that a node is running.
 type load struct {
 	running  int
 	reserved job.Resources
-	output   int64
 }
 
 func newCounters() counters {
-	return counters{demands: map[placement.LaneKey]demand{}, loads: map[string]load{}, changedPools: map[string]bool{}}
+	return counters{
+		demands:      map[placement.LaneKey]demand{},
+		loads:        map[string]load{},
+		held:         map[historyKey]placement.Use{},
+		kept:         newKeptBytes(),
+		changedPools: map[string]bool{},
+	}
 }
 
 // addDemand changes the counts of j's lane by some jobs of j's size. A negative number takes them away.
@@ -42,6 +50,10 @@ func (c *counters) addDemand(j Job, queued, running int) {
 	d.running += running
 	d.reserved = d.reserved.Plus(j.Size.Resources.Times(running))
 	c.demands[j.lane()] = d
+	if running != 0 {
+		key := historyKey{owner: j.Owner, pool: j.Pool}
+		c.held[key] = c.held[key].Plus(placement.UseOf(j.Size).Times(float64(running)))
+	}
 }
 
 // addRunning changes a node's load by some jobs of j's size. A negative count takes them away.
@@ -49,12 +61,6 @@ func (c *counters) addRunning(node string, j Job, count int) {
 	l := c.loads[node]
 	l.running += count
 	l.reserved = l.reserved.Plus(j.Size.Resources.Times(count))
-	c.loads[node] = l
-}
-
-func (c *counters) addOutput(node string, bytes int64) {
-	l := c.loads[node]
-	l.output += bytes
 	c.loads[node] = l
 }
 
@@ -70,7 +76,8 @@ func (c *counters) queuedBy(owner string) int {
 }
 
 // flush adds what has been gathered to the tables.
-func (c *counters) flush(tx *store.Tx) {
+func (c *counters) flush(t *txn) {
+	tx := t.Tx
 	for lane, d := range c.demands {
 		tx.Exec(`INSERT INTO demands (owner, pool, needs, reserves, queued, running, millicpus, memory)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
@@ -80,13 +87,20 @@ func (c *counters) flush(tx *store.Tx) {
 			lane.Owner, lane.Pool, lane.Needs, int(lane.Class), d.queued, d.running, d.reserved.MilliCPUs, d.reserved.Memory)
 	}
 	for node, l := range c.loads {
-		tx.Exec(`INSERT INTO loads (node, running, millicpus, memory, output)
-			VALUES ($1, $2, $3, $4, $5)
+		tx.Exec(`INSERT INTO loads (node, running, millicpus, memory)
+			VALUES ($1, $2, $3, $4)
 			ON CONFLICT (node) DO UPDATE
-			SET running = loads.running + $2, millicpus = loads.millicpus + $3,
-				memory = loads.memory + $4, output = loads.output + $5`,
-			node, l.running, l.reserved.MilliCPUs, l.reserved.Memory, l.output)
+			SET running = loads.running + $2, millicpus = loads.millicpus + $3, memory = loads.memory + $4`,
+			node, l.running, l.reserved.MilliCPUs, l.reserved.Memory)
 	}
+	for key, change := range c.held {
+		if change != (placement.Use{}) { // a job that takes over from its like changes nothing
+			addToHistory(tx, key, change, t.now, t.core.Rules().HalfLife)
+		}
+	}
+	c.kept.flush(tx)
+	c.ledger.Flush(tx)
+	clear(c.held)
 	clear(c.demands)
 	clear(c.loads)
 }

@@ -150,7 +150,7 @@ func (f *Fleets) Leave(pool string) error {
 // Manage runs one turn of a fleet's manager, in a transaction. It may call turn more than once, and only the last counts.
 func (f *Fleets) Manage(pool string, turn func(Turn)) error {
 	return f.core.write(func(t *txn) error {
-		s := f.core.readSnapshot(&t.Session)
+		s := t.readSnapshot()
 		may := eligibilityFor(s, pool)
 		if !may.mayManage || !t.Exists(`SELECT 1 FROM fleets WHERE pool = $1 AND node = $2`, pool, f.core.node) {
 			return ErrNotManager
@@ -174,7 +174,7 @@ func (f *Fleets) Backlog(pool string) (Backlog, error) {
 		return backlog, s.session.Err()
 	}
 	for name, count := range countWaiting(s.session, pool, backlog.Pool.Slots) {
-		s.readLimits(name)
+		s.readTerms(name)
 		if owner := s.Owners[name]; owner.Slots > 0 {
 			count = min(count, max(0, owner.Slots-owner.Running))
 		}

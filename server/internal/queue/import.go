@@ -50,7 +50,7 @@ func Import(to, from *store.Store, node, identity string, hasArchive bool) error
 func nameTheNode(tx *store.Tx, node string) {
 	tx.Exec(`UPDATE jobs SET node = $1 WHERE claims > 0 AND state != 6`, node)
 	tx.Exec(`UPDATE attempts SET node = $1 WHERE job IN (SELECT seq FROM jobs WHERE claims > 0)`, node)
-	for _, table := range []string{"loads", "outputs", "taken_gpus"} {
+	for _, table := range []string{"loads", "outputs", "kept_output", "taken_gpus"} {
 		tx.Exec(`UPDATE `+table+` SET node = $1 WHERE node = ''`, node)
 	}
 	for _, table := range []string{"jobs", "demands"} {

@@ -114,6 +114,7 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 	insertRows(t, j, spec, dependencies.seqs)
 
 	t.counters.addDemand(j, count, 0)
+	t.counters.kept.files[j.Owner] += j.InputBytes
 	t.recordEvent(j, job.Queued)
 	if len(spec.Members) > 0 {
 		t.arrays.insert(j.seq, spec)
@@ -126,20 +127,23 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 
 func newJob(spec job.Spec, seq int64, now time.Time) Job {
 	return Job{
-		ID:           spec.ID,
-		Root:         spec.ID,
-		Owner:        spec.Owner,
-		Pool:         spec.Request.GetPool(),
-		CreatedAt:    now,
-		Size:         spec.Size(),
-		Options:      optionsOf(spec.Request),
-		RetryOf:      spec.RetryOf,
-		RestoredFrom: spec.RestoredFrom,
-		Partial:      spec.Partial,
-		Status:       &job.Status{State: job.Queued, Attempt: 1},
-		seq:          seq,
-		rootSeq:      seq,
-		needs:        spec.Needs,
+		ID:               spec.ID,
+		Root:             spec.ID,
+		Owner:            spec.Owner,
+		Pool:             spec.Request.GetPool(),
+		CreatedAt:        now,
+		Size:             spec.Size(),
+		Options:          optionsOf(spec.Request),
+		RetryOf:          spec.RetryOf,
+		RestoredFrom:     spec.RestoredFrom,
+		Partial:          spec.Partial,
+		InputBytes:       spec.InputBytes,
+		UnreservedMemory: spec.UnreservedMemory,
+		timeout:          spec.Request.GetTimeout().AsDuration(),
+		Status:           &job.Status{State: job.Queued, Attempt: 1},
+		seq:              seq,
+		rootSeq:          seq,
+		needs:            spec.Needs,
 	}
 }
 
@@ -147,10 +151,12 @@ func newJob(spec job.Spec, seq int64, now time.Time) Job {
 func insertRows(t *txn, j Job, spec job.Spec, dependencySeqs []int64) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
-			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs)
-		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
+			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs,
+				unreserved_memory, timeout, input_bytes)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)`,
 		j.seq, j.ID, len(spec.Members), j.Owner, j.Pool, j.CreatedAt.UnixNano(), spec.Request.GetPriority(),
-		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs)
+		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs,
+		j.UnreservedMemory, j.timeout, j.InputBytes)
 	insertSpec(t.Tx, j.seq, spec)
 	for name, value := range spec.Request.GetLabels() {
 		t.Exec(`INSERT INTO labels (name, value, job) VALUES ($1, $2, $3)`, name, value, j.seq)

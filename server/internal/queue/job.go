@@ -18,9 +18,12 @@ type Job struct {
 	Pool      string
 	CreatedAt time.Time
 	// Member is nil unless the job belongs to an array.
-	Member  *job.Member
-	Size    job.Size
-	Options Options
+	Member *job.Member
+	Size   job.Size
+	// UnreservedMemory and InputBytes are as in [job.Spec]. A member has no InputBytes of its own.
+	UnreservedMemory int64
+	InputBytes       int64
+	Options          Options
 
 	RetryOf      string
 	RestoredFrom string
@@ -47,6 +50,8 @@ type Job struct {
 	due      int64
 	leaseEnd int64
 	failures int32
+	timeout  time.Duration
+	files    int64
 
 	// onNode is whether the job counts toward its node's load.
 	onNode bool
@@ -54,6 +59,8 @@ type Job struct {
 	released bool
 	// independent is set if the job is known to wait for no job, and no job for it.
 	independent bool
+	// unlabelled is set if the job is known to have no labels.
+	unlabelled bool
 }
 
 // Options are the few of a job's options that say how often it runs, and what can be asked of it.
@@ -127,6 +134,11 @@ func (j Job) Position() int64 { return j.seq }
 
 // lastSeq returns the seq of an array's last member, and otherwise the job's own.
 func (j Job) lastSeq() int64 { return j.seq + int64(j.Status.GetArray().GetSize()) }
+
+// forPlacement describes a queued job.
+func (j Job) forPlacement() placement.Job {
+	return placement.Job{Seq: j.seq, Size: j.Size, UnreservedMemory: j.UnreservedMemory, Timeout: j.timeout}
+}
 
 func (j Job) lane() placement.LaneKey {
 	return placement.LaneKey{Owner: j.Owner, Pool: j.Pool, Needs: j.needs, Class: placement.ClassOf(j.Size)}

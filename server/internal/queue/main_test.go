@@ -34,14 +34,17 @@ type rig struct {
 	membership cluster.Membership
 	nodes      *cluster.Nodes
 	// offer, rules and users can be changed at any time.
-	offer *jobv1.Node
-	rules Rules
-	users map[string]placement.Limits
-	clock time.Time
-	count int
+	offer    *jobv1.Node
+	rules    Rules
+	users    map[string]placement.Limits
+	rights   map[string]placement.Rights
+	pressure *jobv1.Pressure
+	clock    time.Time
+	count    int
 
 	claimed  []string
 	stops    []string
+	awaited  int
 	assigned []Job
 }
 
@@ -62,7 +65,10 @@ func joinRig(t testing.TB, url string, offer *jobv1.Node, membership func(*rig) 
 	r := &rig{store: storetest.Open(t, url), offer: offer, clock: time.Unix(1_800_000_000, 0), users: map[string]placement.Limits{}}
 	r.rules = Rules{
 		MaxQueued: 1 << 20,
-		Owner:     func(_ *store.Session, name string) (placement.Limits, error) { return r.users[name], nil },
+		HalfLife:  10 * time.Second,
+		Owner: func(_ *store.Session, name string) (placement.Terms, error) {
+			return placement.Terms{Limits: r.users[name], Rights: r.rights[name]}, nil
+		},
 		Pools: map[string]PoolRules{
 			"a":   {Limits: slots(3)},
 			"b":   {Limits: placement.Limits{Slots: 2, Capacity: job.Resources{MilliCPUs: 2000}}},
@@ -102,6 +108,10 @@ func (r *rig) Claimed(j Job) { r.claimed = append(r.claimed, j.ID) }
 
 func (r *rig) StopAsked(id string, _ time.Duration) { r.stops = append(r.stops, id) }
 
+func (r *rig) Pressure() *jobv1.Pressure { return r.pressure }
+
+func (r *rig) MemoryAwaited() { r.awaited++ }
+
 func (r *rig) Assigned(jobs []Job) { r.assigned = jobs }
 
 func (r *rig) get(id string) Job { return must(r.Jobs.Get(id)) }
@@ -117,7 +127,7 @@ func (r *rig) submit(spec job.Spec) string {
 
 func (r *rig) end(id string, reason jobv1.EndReason, code int32) {
 	j := r.get(id)
-	status := &job.Status{State: job.Stopped, Reason: reason, ExitCode: &code, Attempt: j.Attempt(), Succeeded: reason == job.Exited && code == 0}
+	status := &job.Status{State: job.Stopped, Reason: reason, ExitCode: &code, Attempt: j.Attempt(), Succeeded: reason == job.Exited && code == 0, DiskBytes: int64(j.Attempt())}
 	if reason == job.Lost {
 		status.State = job.Failed
 		status.ExitCode = nil

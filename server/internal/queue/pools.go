@@ -1,13 +1,11 @@
 package queue
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/cluster"
@@ -125,65 +123,11 @@ type Fit struct {
 // CheckFit says whether a spec could ever start, under its owner's limits.
 func (ps *Pools) CheckFit(spec job.Spec, owner placement.Limits) (Fit, error) {
 	s := ps.core.emptySnapshot(ps.core.Store.Read())
-	s.Owners[spec.Owner] = placement.Scope{Limits: owner}
+	s.Owners[spec.Owner] = placement.Owner{Scope: placement.Scope{Limits: owner}}
 	s.readHosts(cluster.OffersOnly)
 	lane := placement.LaneKey{Owner: spec.Owner, Pool: spec.Request.GetPool(), Needs: spec.Needs}
 	return Fit{
 		Refusal:  placement.Refusal(&s.Snapshot, lane, spec.Size()),
 		Capacity: placement.Capacity(&s.Snapshot, lane.Pool, lane.Needs),
 	}, s.session.Err()
-}
-
-// Explain says why a queued job or array has not started.
-func (ps *Pools) Explain(j Job) (string, error) {
-	session := ps.core.Store.Read()
-	if why := explainWait(session, j); why != "" {
-		return why, session.Err()
-	}
-	s := ps.core.readSnapshot(session)
-	if _, hasJobs := s.Owners[j.Owner]; !hasJobs { // the job has just ended
-		return "", session.Err()
-	}
-	s.readLimits(j.Owner)
-	s.readHosts(cluster.AllHosts)
-	if p := s.Pools[j.Pool]; p.Kind.HasFleet() {
-		p.Fleet.Status = loadFleet(session, j.Pool).GetReason()
-		s.Pools[j.Pool] = p
-	}
-	return placement.Explain(&s.Snapshot, j.lane(), j.Size), session.Err()
-}
-
-// explainWait says what keeps a queued job from being ready, or returns "" if it is ready.
-func explainWait(s *store.Session, j Job) string {
-	waitsForItsArray := j.IsMember() && j.waits > 0 && j.due == 0
-	if waitsForItsArray {
-		array := loadJob(s, j.rootSeq)
-		limit := fmt.Sprintf("its array lets %d of its members be under way at once", array.Options.Parallel)
-		return cmp.Or(explainWait(s, array), limit)
-	}
-	dependency, waiting := firstUnfinishedDependency(s, j)
-	due := time.Unix(0, j.due).UTC().Format(time.RFC3339)
-	switch {
-	case waiting && j.waits > 1:
-		return fmt.Sprintf("job %s and %d more have not ended", dependency, j.waits-1)
-	case waiting:
-		return fmt.Sprintf("job %s has not ended", dependency)
-	case j.due == 0:
-		return ""
-	case j.Status.GetMessage() != "": // it was postponed
-		return j.Status.GetMessage()
-	case j.Attempt() > 1:
-		return fmt.Sprintf("attempt %d is not due until %s", j.Attempt(), due)
-	}
-	return "it is not due until " + due
-}
-
-func firstUnfinishedDependency(s *store.Session, j Job) (id string, found bool) {
-	if j.waits == 0 {
-		return "", false
-	}
-	var index *int64
-	found = s.Get(`SELECT r.id, p.idx FROM dependencies JOIN jobs p ON p.seq = prior JOIN jobs r ON r.seq = p.root
-		WHERE job = $1 AND p.ended_at = 0 ORDER BY prior LIMIT 1`, j.seq).Scan(&id, &index)
-	return job.MemberID(id, index), found
 }

@@ -29,8 +29,9 @@ func compareWithModel(t *testing.T, database func(testing.TB) string) {
 	t.Parallel()
 	seen := map[string]int{}
 	for seed := range uint64(12) {
-		m := &model{rig: newRig(t, database(t)), paused: map[string]bool{}, slots: map[string]int{}}
+		m := &model{rig: newRig(t, database(t)), paused: map[string]bool{}, slots: map[string]int{}, recent: map[historyKey]placement.Use{}}
 		m.users["bob"], m.users["cy"] = placement.Limits{Slots: 2}, placement.Limits{Capacity: job.Resources{MilliCPUs: 2000, Memory: 5}}
+		m.rights = map[string]placement.Rights{"ann": {PriorityCrosses: true}, "cy": {Share: 3}}
 		random := rand.New(rand.NewPCG(seed, 0))
 		for step := range 150 {
 			m.claimed, m.stops = nil, nil
@@ -45,7 +46,7 @@ func compareWithModel(t *testing.T, database func(testing.TB) string) {
 			}
 		}
 	}
-	for _, want := range []string{"EXITED", "LOST", "CANCELLED", "DEPENDENCY_FAILED", "skipped", "repeated", "behind", "CHECKPOINTED", "given GPUs", "short of GPUs", "outgrown"} {
+	for _, want := range []string{"EXITED", "LOST", "CANCELLED", "DEPENDENCY_FAILED", "skipped", "repeated", "behind", "CHECKPOINTED", "given GPUs", "short of GPUs", "outgrown", "promised"} {
 		if seen[want] == 0 {
 			t.Errorf("no job was ever %s, so that went untested: %v", want, seen)
 		}
@@ -84,7 +85,9 @@ func (m *model) act(random *rand.Rand) (string, []string) {
 		must(0, m.Pools.Reconfigure())
 		return fmt.Sprint("have the GPUs ", m.offer.Gpus), nil
 	case n < 72:
-		m.advance(time.Duration(random.IntN(3000)) * time.Millisecond)
+		length := time.Duration(random.IntN(3000)) * time.Millisecond
+		m.fade(length)
+		m.advance(length)
 		return "tick", nil
 	}
 	return "submit " + m.submitRandom(random, pool), nil
@@ -102,7 +105,8 @@ func (m *model) remove(j *modelJob) {
 func (m *model) submitRandom(random *rand.Rand, pool string) string {
 	delay := pick(random, 0, 0, 0, 0, 2*time.Second)
 	spec := &job.Spec{
-		Owner: pick(random, "ann", "bob", "cy"), Reserve: job.Resources{MilliCPUs: pick[int64](random, 0, 0, 500, 1500, 2000), Memory: pick[int64](random, 0, 0, 3, 5)},
+		InputBytes: 3,
+		Owner:      pick(random, "ann", "bob", "cy"), Reserve: job.Resources{MilliCPUs: pick[int64](random, 0, 0, 500, 1500, 2000), Memory: pick[int64](random, 0, 0, 3, 5)},
 		Request: &jobv1.RunJobRequest{
 			Pool: pool, Priority: pick[int32](random, 0, 0, 0, 5, -5), Retries: pick[int32](random, 0, 0, 2), Delay: durationpb.New(delay),
 			OnLost: pick(random, jobv1.OnLost_ON_LOST_FAIL, jobv1.OnLost_ON_LOST_RERUN), Labels: map[string]string{"k": "v"},
@@ -143,6 +147,7 @@ func (m *model) compare(seen map[string]int) error {
 			return fmt.Errorf("%s has the GPUs %v, want %v", want.id, status.GetGpus(), want.gpus)
 		}
 		seen["given GPUs"] += len(want.gpus)
+		seen["promised"] += one(want.promised)
 		seen["skipped"] += one(want.skipped)
 		seen["repeated"] += one(want.attempt > 1)
 		if j.State() == job.Queued {
@@ -168,8 +173,12 @@ func recount(s *store.Session) error {
 			`SELECT node, running, millicpus, memory FROM loads WHERE (running, millicpus, memory) != (0, 0, 0)`),
 		"arrays": differ(`SELECT root, COUNT(*) FILTER (WHERE state < 4), COUNT(*) FILTER (WHERE ended_at > 0 AND failed = 0), COUNT(*) FILTER (WHERE failed > 0)
 			FROM jobs WHERE seq != root GROUP BY 1`, `SELECT job, running, succeeded, failed FROM arrays`),
-		"the GPUs":   differ(`SELECT seq, node, gpus FROM jobs WHERE gpus > 0 AND state < 4 AND size = 0`, `SELECT job, node, COUNT(*) FROM taken_gpus GROUP BY 1, 2`),
-		"the output": differ(`SELECT node, SUM(bytes) FROM outputs GROUP BY 1`, `SELECT node, output FROM loads WHERE output != 0`),
+		"the GPUs":          differ(`SELECT seq, node, gpus FROM jobs WHERE gpus > 0 AND state < 4 AND size = 0`, `SELECT job, node, COUNT(*) FROM taken_gpus GROUP BY 1, 2`),
+		"the output":        differ(`SELECT owner, node, SUM(bytes) FROM outputs GROUP BY 1, 2`, `SELECT * FROM kept_output WHERE bytes != 0`),
+		"the files":         differ(`SELECT owner, SUM(file_bytes + input_bytes) FROM jobs WHERE file_bytes + input_bytes > 0 GROUP BY 1`, `SELECT * FROM kept_files WHERE bytes != 0`),
+		"the arrays' files": differ(`SELECT root, SUM(file_bytes) FROM jobs WHERE seq != root GROUP BY 1`, `SELECT job, file_bytes FROM arrays`),
+		"the histories": differ(`SELECT owner, pool, COUNT(*), SUM(millicpus), SUM(memory), SUM(gpus) FROM jobs WHERE state < 4 AND size = 0 GROUP BY 1, 2`,
+			`SELECT owner, pool, slots, millicpus, memory, gpus FROM histories WHERE (slots, millicpus, memory, gpus) != (0, 0, 0, 0)`),
 		"the rows of removed jobs": `SELECT 1 FROM (SELECT job FROM requests UNION SELECT job FROM arrays UNION SELECT job FROM attempts UNION SELECT job FROM labels
 			UNION SELECT job FROM outputs UNION SELECT job FROM removals UNION SELECT job FROM garbage UNION SELECT job FROM unsettled
 			UNION SELECT prior FROM dependencies UNION SELECT root FROM jobs) named WHERE job NOT IN (SELECT seq FROM jobs)`,

@@ -57,6 +57,7 @@ type Queue struct {
 	Fleets    *Fleets
 	Events    *Events
 	Outputs   *Outputs
+	Disks     *Disks
 	Removals  *Removals
 	Timer     *Timer
 	// Workload is for [cluster.Membership.Join].
@@ -79,6 +80,7 @@ func New(config Config) *Queue {
 		Fleets:    &Fleets{c},
 		Events:    &Events{c},
 		Outputs:   &Outputs{c},
+		Disks:     &Disks{c},
 		Removals:  &Removals{c},
 		Timer:     &Timer{c},
 		Workload:  workload,
@@ -99,4 +101,12 @@ type core struct {
 	fleetWatchers watchers // by pool
 	dueChanged    wake.Signal
 	garbageAdded  wake.Signal
+}
+
+// now returns the time for a snapshot that no transaction takes. Only forecasts and hints depend on it.
+func (c *core) now() time.Time {
+	if c.clock != nil {
+		return c.clock()
+	}
+	return time.Now()
 }

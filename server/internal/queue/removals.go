@@ -165,9 +165,13 @@ func (rs *Removals) eraseAttempts(r Removal, first, last int64, erase func(worke
 
 func deleteRows(tx *store.Tx, r Removal, first, last int64) {
 	const ofTheseJobs = `job IN (SELECT seq FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3)`
-	tx.Exec(`UPDATE loads SET output = output - gone.bytes
-		FROM (SELECT node, SUM(bytes) AS bytes FROM outputs WHERE `+ofTheseJobs+` GROUP BY node) gone
-		WHERE loads.node = gone.node`, first, last, r.seq)
+	tx.Exec(`UPDATE kept_output SET bytes = kept_output.bytes - gone.bytes
+		FROM (SELECT owner, node, SUM(bytes) AS bytes FROM outputs WHERE `+ofTheseJobs+` GROUP BY owner, node) gone
+		WHERE kept_output.owner = gone.owner AND kept_output.node = gone.node`, first, last, r.seq)
+	tx.Exec(`UPDATE kept_files SET bytes = kept_files.bytes - gone.bytes
+		FROM (SELECT owner, SUM(file_bytes + input_bytes) AS bytes FROM jobs
+			WHERE seq >= $1 AND seq <= $2 AND root = $3 GROUP BY owner) gone
+		WHERE kept_files.owner = gone.owner`, first, last, r.seq)
 	for _, table := range []string{"outputs", "unsettled", "attempts", "arrays", "array_usage", "removals"} {
 		tx.Exec(`DELETE FROM `+table+` WHERE `+ofTheseJobs, first, last, r.seq)
 	}

@@ -35,6 +35,7 @@ func (t *txn) endAttempt(j Job, status *job.Status) {
 	status.Gpus = j.Status.GetGpus()
 	status.Instance = j.Status.GetInstance()
 	t.Exec(`INSERT INTO attempts (job, number, status, node) VALUES ($1, $2, $3, $4)`, j.seq, j.Attempt(), t.Encode(status), j.Node())
+	addToLedger(t, j, status)
 	t.After(func() { t.core.Metrics.Repeated(j.Pool, status.GetReason()) })
 	delay := repeatDelay(j, status)
 	if !wasInterrupted(status) {

@@ -29,8 +29,9 @@ const (
 	jobColumns = `j.seq, j.root, r.id, j.idx, j.item, j.size, j.owner, j.pool, j.created_at,
 		j.millicpus, j.memory, j.gpus, j.needs, j.state, j.attempt, j.node, j.status,
 		j.waits, j.due, j.lease_end, j.failures, j.claims, j.boot_id, j.in_backup, j.stop_grace,
+		j.unreserved_memory, j.timeout, j.file_bytes, j.input_bytes,
 		COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), COALESCE(q.partial, 0), q.brief,
-		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0)`
+		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0), COALESCE(a.file_bytes, 0)`
 	jobTables = ` FROM jobs j {{joinInOrder}} jobs r ON r.seq = j.root AND r.id IS NOT NULL
 		LEFT JOIN requests q ON q.job = j.root
 		LEFT JOIN arrays a ON a.job = j.seq `
@@ -42,7 +43,7 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 	var j Job
 	var index *int64
 	var item, node string
-	var createdAt int64
+	var createdAt, membersFiles int64
 	var state, attempt int32
 	var status, brief []byte
 	counts := &jobv1.ArrayCounts{}
@@ -50,8 +51,9 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 		&j.seq, &j.rootSeq, &j.Root, &index, &item, &counts.Size, &j.Owner, &j.Pool, &createdAt,
 		&j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs, &j.needs, &state, &attempt, &node, &status,
 		&j.waits, &j.due, &j.leaseEnd, &j.failures, &j.claims, &j.BootID, &j.InBackup, &j.StopGrace,
+		&j.UnreservedMemory, &j.timeout, &j.files, &j.InputBytes,
 		&j.RetryOf, &j.RestoredFrom, &j.Partial, &brief,
-		&counts.Running, &counts.Succeeded, &counts.Failed,
+		&counts.Running, &counts.Succeeded, &counts.Failed, &membersFiles,
 	}
 	if !row.Scan(append(columns, more...)...) {
 		return Job{}, false
@@ -74,6 +76,7 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 	if counts.GetSize() > 0 {
 		counts.Queued = counts.GetSize() - counts.GetRunning() - counts.GetSucceeded() - counts.GetFailed()
 		j.Status.Array = counts
+		j.Status.DiskBytes = membersFiles
 	}
 	if index != nil {
 		j.Member = &job.Member{Index: *index, Item: item}

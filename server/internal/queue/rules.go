@@ -2,6 +2,7 @@ package queue
 
 import (
 	"errors"
+	"time"
 
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/job"
@@ -14,10 +15,12 @@ import (
 // Rules say how much may be queued and may run.
 type Rules struct {
 	Pools map[string]PoolRules
-	// Owner returns a user's limits. It may read the store, but only through the session that it is given.
-	Owner func(s *store.Session, name string) (placement.Limits, error)
+	// Owner returns a user's terms. It may read the store, but only through the session that it is given.
+	Owner func(s *store.Session, name string) (placement.Terms, error)
 	// MaxQueued is how many jobs and members one user may have queued.
 	MaxQueued int
+	// HalfLife is how fast users' recent use fades.
+	HalfLife time.Duration
 }
 
 // PoolRules are one pool's settings.
@@ -29,16 +32,28 @@ type PoolRules struct {
 
 // RulesOf puts a policy into the queue's terms.
 func RulesOf(p *policy.Policy) Rules {
-	rules := Rules{Pools: map[string]PoolRules{}, MaxQueued: int(p.Config.MaxUserQueued)}
+	rules := Rules{
+		Pools:     map[string]PoolRules{},
+		MaxQueued: int(p.Config.MaxUserQueued),
+		HalfLife:  time.Duration(p.Config.ShareHalfLife),
+	}
 	for name, settings := range p.Config.Pools {
 		rules.Pools[name] = poolRules(settings)
 	}
-	rules.Owner = func(s *store.Session, name string) (placement.Limits, error) {
+	rules.Owner = func(s *store.Session, name string) (placement.Terms, error) {
 		owner, err := p.FindIn(s, name)
 		if errors.Is(err, policy.ErrDenied) {
-			return placement.Limits{}, nil // the launch refuses their jobs
+			return placement.Terms{}, nil // the launch refuses their jobs
 		}
-		return OwnerLimits(owner), err
+		if err != nil {
+			return placement.Terms{}, err
+		}
+		rights := placement.Rights{
+			Share:           owner.Share(),
+			PriorityCrosses: owner.PriorityCrosses(),
+			TotalDisk:       owner.GetPolicy().GetTotalDiskBytes(),
+		}
+		return placement.Terms{Limits: OwnerLimits(owner), Rights: rights}, nil
 	}
 	return rules
 }

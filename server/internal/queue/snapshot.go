@@ -2,6 +2,7 @@ package queue
 
 import (
 	"math"
+	"time"
 
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/job"
@@ -22,22 +23,24 @@ type snapshot struct {
 	offered map[string]int64
 
 	ownHostRead bool
-	limitsRead  map[string]bool // by owner
+	termsRead   map[string]bool // by owner
 }
 
 // emptySnapshot has only the pools' rules.
 func (c *core) emptySnapshot(session *store.Session) *snapshot {
 	s := &snapshot{
-		session:    session,
-		core:       c,
-		rules:      c.Rules(),
-		offered:    map[string]int64{},
-		limitsRead: map[string]bool{},
+		session:   session,
+		core:      c,
+		rules:     c.Rules(),
+		offered:   map[string]int64{},
+		termsRead: map[string]bool{},
 	}
 	s.Node = c.node
+	s.Now = c.now()
+	s.HalfLife = s.rules.HalfLife
 	s.DiskFull = !c.Store.HasSpace()
 	s.Pools = map[string]placement.Pool{}
-	s.Owners = map[string]placement.Scope{}
+	s.Owners = map[string]placement.Owner{}
 	for name, rules := range s.rules.Pools {
 		s.Pools[name] = placement.Pool{
 			Scope:      placement.Scope{Limits: rules.Limits},
@@ -90,8 +93,11 @@ func (s *snapshot) readDemands() {
 		p := s.Pools[key.Pool]
 		p.Scope = d.addedTo(p.Scope)
 		p.Queued += d.queued
+		if key.Class != placement.ReservesNothing {
+			p.Reserving += d.running
+		}
 		s.Pools[key.Pool] = p
-		s.Owners[key.Owner] = d.addedTo(s.Owners[key.Owner])
+		s.Owners[key.Owner] = placement.Owner{Scope: d.addedTo(s.Owners[key.Owner].Scope)}
 		if d.queued > 0 {
 			s.Lanes = append(s.Lanes, placement.Lane{Key: key})
 		}
@@ -104,17 +110,35 @@ func (d demand) addedTo(scope placement.Scope) placement.Scope {
 	return scope
 }
 
-// readLimits gives an owner's scope its limits.
-func (s *snapshot) readLimits(owner string) {
-	if s.limitsRead[owner] {
+// readTerms gives an owner their terms.
+func (s *snapshot) readTerms(name string) {
+	if s.termsRead[name] {
 		return
 	}
-	s.limitsRead[owner] = true
-	limits, err := s.rules.Owner(s.session, owner)
+	s.termsRead[name] = true
+	terms, err := s.rules.Owner(s.session, name)
 	s.session.Fail(err)
-	scope := s.Owners[owner]
-	scope.Limits = limits
-	s.Owners[owner] = scope
+	owner := s.Owners[name]
+	owner.Limits = terms.Limits
+	owner.Rights = terms.Rights
+	if terms.TotalDisk > 0 {
+		owner.KeptDisk = keptBy(s.session, name)
+	}
+	s.Owners[name] = owner
+}
+
+// readTimed reads the running jobs that have a timeout.
+func (s *snapshot) readTimed() {
+	const query = `SELECT owner, pool, node, millicpus, memory, gpus, deadline FROM jobs {{indexedBy "jobs_timed"}}
+		WHERE deadline > 0 ORDER BY deadline`
+	s.Timed = []placement.Timed{}
+	for row := range s.session.Rows(query) {
+		var j placement.Timed
+		var deadline int64
+		row.Scan(&j.Owner, &j.Pool, &j.Host, &j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs, &deadline)
+		j.Deadline = time.Unix(0, deadline)
+		s.Timed = append(s.Timed, j)
+	}
 }
 
 // readJobs adds the next page to a lane.
@@ -126,7 +150,8 @@ func (s *snapshot) readJobs(more placement.MoreJobs) {
 	}
 	known := len(lane.Jobs)
 	limit := max(firstPage, 3*known)
-	rows := s.session.Rows(`SELECT seq, priority, millicpus, memory, gpus FROM jobs {{indexedBy "jobs_ready"}}
+	rows := s.session.Rows(`SELECT seq, priority, millicpus, memory, gpus, unreserved_memory, timeout, promised
+		FROM jobs {{indexedBy "jobs_ready"}}
 		WHERE pool = $1 AND owner = $2 AND needs = $3 AND reserves = $4 AND `+isReady+`
 			AND gpus <= $5 AND millicpus <= $6 AND memory <= $7
 			AND priority <= $8 AND (priority < $8 OR seq > $9)
@@ -136,12 +161,13 @@ func (s *snapshot) readJobs(more placement.MoreJobs) {
 		after.Priority, after.Seq, limit)
 	for row := range rows {
 		var j placement.Job
-		row.Scan(&j.Seq, &j.Priority, &j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs)
+		row.Scan(&j.Seq, &j.Priority, &j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs,
+			&j.UnreservedMemory, &j.Timeout, &j.Promised)
 		lane.Jobs = append(lane.Jobs, j)
 	}
 	lane.Complete = len(lane.Jobs)-known < limit
 	if len(lane.Jobs) > 0 {
-		s.readLimits(lane.Key.Owner)
+		s.readTerms(lane.Key.Owner)
 	}
 }
 
@@ -158,6 +184,7 @@ func (s *snapshot) readHosts(query cluster.HostQuery) {
 				Running:  h.Running,
 				Reserved: h.Reserved,
 			},
+			Pressure:   s.pressureOf(h, query),
 			Name:       h.Name,
 			Open:       h.Open,
 			Pools:      h.Offer.GetPools(),
@@ -168,6 +195,20 @@ func (s *snapshot) readHosts(query cluster.HostQuery) {
 	}
 	if all && s.WantsGPUs() {
 		s.readFreeGPUs(hosts)
+	}
+}
+
+// pressureOf returns this node's own measurements, or what another has last offered.
+func (s *snapshot) pressureOf(h cluster.Host, query cluster.HostQuery) placement.Pressure {
+	pressure := h.Offer.GetPressure()
+	if h.Name == s.Node && query != cluster.OffersOnly {
+		pressure = s.core.listener.Pressure()
+	}
+	return placement.Pressure{
+		Unreserved:   pressure.GetUnreservedMemoryBytes(),
+		UnreservedBy: pressure.GetUserMemoryBytes(),
+		DiskFull:     pressure.GetDiskFull(),
+		Fillers:      pressure.GetFillers(),
 	}
 }
 
@@ -190,8 +231,8 @@ func (s *snapshot) readFreeGPUs(hosts []cluster.Host) {
 }
 
 // decide calls a function of package placement, and reads what that lacks, until it has an answer.
-// After an error of the session it returns none.
-func decide[T any](s *snapshot, function func(*placement.Snapshot) ([]T, *placement.Missing)) []T {
+// After an error of the session it returns the zero value.
+func decide[T any](s *snapshot, function func(*placement.Snapshot) (T, *placement.Missing)) T {
 	for s.session.Err() == nil {
 		answer, missing := function(&s.Snapshot)
 		if missing == nil {
@@ -204,11 +245,18 @@ func decide[T any](s *snapshot, function func(*placement.Snapshot) ([]T, *placem
 			}
 			s.readHosts(query)
 		}
+		if missing.Histories {
+			s.Histories = loadHistories(s.session)
+		}
+		if missing.Timed {
+			s.readTimed()
+		}
 		for _, more := range missing.Lanes {
 			s.readJobs(more)
 		}
 	}
-	return nil
+	var none T
+	return none
 }
 
 // turns is [placement.Turns].

@@ -37,6 +37,7 @@ func (d Details) Proto() *jobv1.Job {
 		ReservedCpus:        d.Size.Resources.CPUs(),
 		ReservedMemoryBytes: d.Size.Resources.Memory,
 		InputSources:        d.Spec.InputSources,
+		InputBytes:          d.InputBytes,
 	}
 	if d.IsMember() {
 		message.Item = d.Member.Value()

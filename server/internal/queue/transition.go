@@ -4,19 +4,22 @@ import (
 	"cmp"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
-const movedColumns = `(state, attempt, status, node, waits, due, lease_end, failures, claims, boot_id, in_backup, failed, ended_at)`
+const movedColumns = `(state, attempt, status, node, waits, due, lease_end, failures, claims, boot_id, in_backup, failed, ended_at,
+	deadline, promised)`
 
 var updateJob = &store.Bulk{
-	One: `UPDATE jobs SET ` + movedColumns + ` = ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) WHERE seq = $1`,
-	Many: `UPDATE jobs SET ` + movedColumns + ` = (b, c, d, e, f, g, h, i, j, k, l, m, n)
+	One: `UPDATE jobs SET ` + movedColumns + ` = ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0) WHERE seq = $1`,
+	Many: `UPDATE jobs SET ` + movedColumns + ` = (b, c, d, e, f, g, h, i, j, k, l, m, n, o, 0)
 		FROM unnest($1::int8[], $2::int8[], $3::int8[], $4::bytea[], $5::text[], $6::int8[], $7::int8[],
-			$8::int8[], $9::int8[], $10::int8[], $11::text[], $12::int8[], $13::int8[], $14::int8[])
-			new(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+			$8::int8[], $9::int8[], $10::int8[], $11::text[], $12::int8[], $13::int8[], $14::int8[], $15::int8[])
+			new(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
 		WHERE seq = a`,
 	Keyed: true,
 }
@@ -39,6 +42,9 @@ func (t *txn) move(j *Job, next *job.Status) {
 	}
 	if !job.IsRunning(next.GetState()) {
 		vacate(t, j)
+	}
+	if job.IsFinal(next.GetState()) {
+		addToLedger(t, *j, next)
 	}
 	j.Status = next
 	writeJob(t, j)
@@ -109,7 +115,39 @@ func writeJob(t *txn, j *Job) {
 		outcome = didNotSucceed
 	}
 	t.Each(updateJob, j.seq, j.State(), j.Attempt(), t.encodeStatus(j.Status), j.Node(),
-		j.waits, j.due, j.leaseEnd, j.failures, j.claims, j.BootID, j.InBackup, outcome, endedAt)
+		j.waits, j.due, j.leaseEnd, j.failures, j.claims, j.BootID, j.InBackup, outcome, endedAt, deadlineOf(t, j))
+}
+
+// deadlineOf returns when the timeout of a job that is on a node ends, or else 0. Until the job has started, that is a guess.
+func deadlineOf(t *txn, j *Job) int64 {
+	if j.timeout <= 0 || !j.onNode {
+		return 0
+	}
+	start := t.now
+	if at := j.Status.GetStartedAt(); at != nil {
+		start = at.AsTime()
+	}
+	return nanoseconds(start.Add(j.timeout))
+}
+
+// addToLedger records an attempt of a plain job or a member that has ended with a status, if it ran.
+func addToLedger(t *txn, j Job, status *job.Status) {
+	start := cmp.Or(status.GetStartedAt(), j.Status.GetStartedAt())
+	if start == nil || j.IsArray() {
+		return
+	}
+	t.counters.ledger.Add(t.Tx, ledger.Attempt{
+		Job:        j.rootSeq,
+		ID:         j.ID,
+		Number:     j.Attempt(),
+		Owner:      j.Owner,
+		Pool:       j.Pool,
+		Unlabelled: j.unlabelled,
+		Size:       j.Size,
+		Start:      start.AsTime(),
+		End:        cmp.Or(status.GetEndedAt(), timestamppb.New(t.now)).AsTime(),
+		Usage:      status.GetUsage(),
+	})
 }
 
 // encodeStatus leaves out the node and an array's counts, which have columns of their own.

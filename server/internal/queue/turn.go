@@ -78,7 +78,7 @@ func (turn Turn) TakeRetirements() []string {
 	return ids
 }
 
-// Claim offers each job that lacks only an instance, by priority and then age, and claims those that assign gives one.
+// Claim offers each job that lacks only an instance, in the order of their turns, and claims those that assign gives one.
 // It returns the owner of each job that is left waiting, as far as the pool's and the owners' slots go.
 func (turn Turn) Claim(assign func(key, owner string) (instance string, ok bool)) (waiting []string) {
 	if !turn.mayClaim {

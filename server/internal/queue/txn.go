@@ -30,7 +30,7 @@ type txn struct {
 // write runs a change in a transaction. The change sees counters that are up to date.
 func (c *core) write(change func(*txn) error) error {
 	return c.Store.Write(c.asChange(func(t *txn) error {
-		t.counters.flush(t.Tx)
+		t.counters.flush(t)
 		return change(t)
 	}))
 }
@@ -69,11 +69,11 @@ func (t *txn) Finish() {
 	applyReports(t)
 	t.propagate()
 	if t.changes > 0 {
-		t.counters.flush(t.Tx)
+		t.counters.flush(t)
 		claimPlacedJobs(t)
 		t.propagate()
 	}
-	t.counters.flush(t.Tx)
+	t.counters.flush(t)
 }
 
 // propagate carries the changes so far to arrays and to dependent jobs, until nothing more follows.
@@ -89,6 +89,13 @@ func (t *txn) propagate() {
 			return
 		}
 	}
+}
+
+// readSnapshot is [core.readSnapshot] at the transaction's time.
+func (t *txn) readSnapshot() *snapshot {
+	s := t.core.readSnapshot(&t.Session)
+	s.Now = t.now
+	return s
 }
 
 // load returns a job that must exist.

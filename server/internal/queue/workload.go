@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -91,9 +90,9 @@ func (w *Workload) Removed(tx *store.Tx, node string) {
 	for _, j := range loadHosted(&t.Session, node) {
 		loseAttempt(t, j, fmt.Sprintf("its node %s was unreachable and was removed, so how it ended is not known", node))
 	}
-	t.counters.flush(tx)
+	t.counters.flush(t)
 	t.Exec(`DELETE FROM garbage WHERE node = $1`, node)
-	t.Exec(`DELETE FROM loads WHERE node = $1 AND running = 0 AND output = 0`, node)
+	t.Exec(`DELETE FROM loads WHERE node = $1 AND running = 0`, node)
 }
 
 // reassign tells the listener which jobs this node has, and returns them.
@@ -205,9 +204,13 @@ func (w *Workload) poll() error {
 		return err
 	}
 	s := w.core.readSnapshot(w.core.Store.Read())
-	startsHere := func(d placement.Decision) bool { return d.Reason == placement.Starts && d.Host == w.core.node }
-	if slices.ContainsFunc(decide(s, placement.Place), startsHere) {
-		return w.core.dispatch()
+	for _, d := range decide(s, placement.Place) {
+		switch {
+		case d.Reason == placement.Starts && d.Host == w.core.node:
+			return w.core.dispatch()
+		case d.Reason == placement.LacksMemory:
+			w.core.listener.MemoryAwaited()
+		}
 	}
 	return s.session.Err()
 }

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/go-units"
-
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/worker"
 )
@@ -41,9 +39,11 @@ func limitHints(limits *jobv1.Limits, met worker.Obstacles) []string {
 	if met.MemoryLimit {
 		all = append(all, "--memory raises the limit")
 	}
-	if met.MemoryLimit && met.TmpBytes > limits.GetMemoryBytes()/4 {
-		all = append(all, fmt.Sprintf("%s of files in its private /tmp counted as memory; write to $JOB_DIR, or use --tmp host",
-			units.BytesSize(float64(met.TmpBytes))))
+	if met.SharedMemory {
+		all = append(all, "it had reserved no memory; --memory reserves some, and keeps the job from being taken first")
+	}
+	if met.DiskLimit {
+		all = append(all, "--disk raises the limit")
 	}
 	switch {
 	case met.PidsLimit && limits.GetPids() > 0:

@@ -33,13 +33,17 @@ type imagePull struct {
 }
 
 // get returns the image that a request names, and reports whether that had to be pulled.
-func (p *imagePull) get(request *jobv1.RunJobRequest) (_ worker.Image, pulled bool, _ error) {
+// Unless it is trusted, it must be public.
+func (p *imagePull) get(request *jobv1.RunJobRequest, trusted bool) (_ worker.Image, pulled bool, _ error) {
 	if p.lease != nil {
 		return p.lease.Image, false, nil
 	}
 	reference, err := p.reference(request.GetImage())
 	if err != nil {
 		return worker.Image{}, false, err
+	}
+	if !trusted {
+		reference = reference.Public()
 	}
 	ctx, done := p.run.interruptible()
 	defer done()

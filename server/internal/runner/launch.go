@@ -37,6 +37,8 @@ type launcher struct {
 	*run
 	// spec is held only during the launch, since it may be a megabyte.
 	spec job.Spec
+	// trustsImage is [policy.Policy.TrustsImage].
+	trustsImage bool
 	// runtimeFailed is set if a runtime that was thought to work has turned out not to.
 	runtimeFailed bool
 }
@@ -97,6 +99,14 @@ func (l *launcher) workerSpec() (worker.Spec, error) {
 	}
 	spec := p.WorkerSpec(owner, l.spec, choice)
 	spec.ID = l.id
+	l.trustsImage = p.TrustsImage(owner, l.spec.Request)
+	spec.PrivateUID, err = p.PrivateUID(owner, spec.RunAs)
+	if err != nil {
+		return spec, err
+	}
+	if err := l.runner.diskTotals.update(owner); err != nil {
+		return spec, err
+	}
 
 	if l.job.RestoredFrom != "" {
 		saved, err := l.config.Jobs.Get(l.job.RestoredFrom)
@@ -118,7 +128,7 @@ func (l *launcher) workerSpec() (worker.Spec, error) {
 
 // withImage returns a spec with its image's content.
 func (l *launcher) withImage(spec worker.Spec) (worker.Spec, error) {
-	content, pulled, err := l.image.get(l.spec.Request)
+	content, pulled, err := l.image.get(l.spec.Request, l.trustsImage)
 	if err != nil {
 		return spec, err
 	}
@@ -187,6 +197,9 @@ func (l *launcher) prepareFiles(ctx context.Context, spec *worker.Spec) error {
 	for _, id := range l.spec.Request.GetInputFrom() {
 		dir, err := l.config.Storage.InputDir(ctx, l.spec, id)
 		if err != nil {
+			return err
+		}
+		if err := l.keepReadable(spec, id, dir); err != nil {
 			return err
 		}
 		spec.Inputs[id] = dir

@@ -13,7 +13,21 @@ func (w localWorker) Start(spec worker.Spec) (Attempt, error) { return asAttempt
 
 func (w localWorker) Attempt(id worker.ID) (Attempt, error) { return asAttempt(w.Worker.Attempt(id)) }
 
-// Running is the only method that is called on a node with no worker, since such a node claims nothing.
+// ExpectedMemory, Disk and Running are the only methods that are called on a node with no worker, since such a node claims nothing.
+func (w localWorker) ExpectedMemory() map[string]int64 {
+	if w.Worker == nil {
+		return nil
+	}
+	return w.Worker.ExpectedMemory()
+}
+
+func (w localWorker) Disk() worker.Disk {
+	if w.Worker == nil {
+		return worker.Disk{}
+	}
+	return w.Worker.Disk()
+}
+
 func (w localWorker) Running() []Attempt {
 	if w.Worker == nil {
 		return nil

@@ -72,6 +72,14 @@ func (w *fakeWorker) Remove(id worker.ID) error {
 	return nil
 }
 
+func (*fakeWorker) ExpectedMemory() map[string]int64 { return nil }
+
+func (*fakeWorker) Disk() worker.Disk { return worker.Disk{} }
+
+func (*fakeWorker) DiskByGroup() map[string]int64 { return nil }
+
+func (*fakeWorker) LimitDisk(map[string]int64) {}
+
 func (w *fakeWorker) get(id string, attempt int) *fakeAttempt {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -60,6 +60,7 @@ func (m *Monitor) Refresh(j queue.Job) {
 		status := attempt.Status()
 		j.Status.Usage = measuredUsage(status)
 		j.Status.OutputBytes = status.OutputBytes
+		j.Status.DiskBytes = status.DiskBytes
 	}
 }
 
@@ -74,6 +75,7 @@ func (m *Monitor) RefreshFromPeer(ctx context.Context, j queue.Job) {
 		if theirs.GetState() == j.State() && theirs.GetAttempt() == j.Attempt() {
 			j.Status.Usage = theirs.GetUsage()
 			j.Status.OutputBytes = theirs.GetOutputBytes()
+			j.Status.DiskBytes = theirs.GetDiskBytes()
 			j.Status.Pull = theirs.GetPull()
 		}
 	})

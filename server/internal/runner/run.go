@@ -29,6 +29,8 @@ type run struct {
 	claimed time.Time
 	stop    stopRequest
 	image   imagePull
+	// withWorker is set once the launch is over. From then on, the worker counts the job's memory.
+	withWorker atomic.Bool
 	// disowned is set once the claim is known to be no longer this node's.
 	disowned atomic.Bool
 	// handedOver is when the worker was given the spec. It is zero for an adopted attempt, and belongs to the run's goroutine.

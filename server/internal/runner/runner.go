@@ -21,6 +21,7 @@ import (
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/wake"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/image"
 )
@@ -34,6 +35,10 @@ type Worker interface {
 	Attempt(worker.ID) (Attempt, error)
 	Running() []Attempt
 	Remove(worker.ID) error
+	ExpectedMemory() map[string]int64
+	Disk() worker.Disk
+	DiskByGroup() map[string]int64
+	LimitDisk(byGroup map[string]int64)
 }
 
 // Attempt is the part of a [worker.Attempt] that the runner needs.
@@ -70,6 +75,7 @@ type Config struct {
 	Jobs       *queue.Jobs
 	Claims     *queue.Claims
 	Events     *queue.Events
+	Disks      *queue.Disks
 
 	Files    *files.Store
 	Storage  *artifacts.Storage
@@ -88,9 +94,11 @@ type Config struct {
 
 // Runner runs the jobs that this node has claimed. It implements [queue.Listener].
 type Runner struct {
-	config    Config
-	pullTurns pullTurns
-	runs      sync.Map // of *run, by the job's id
+	config        Config
+	pullTurns     pullTurns
+	diskTotals    diskTotals
+	memoryAwaited wake.Signal
+	runs          sync.Map // of *run, by the job's id
 
 	accepting context.Context //nolint:containedctx // it ends at Drain
 	drain     context.CancelFunc
@@ -102,11 +110,22 @@ type Runner struct {
 
 // New returns a runner that listens to the queue's claims.
 func New(config Config) *Runner {
-	r := &Runner{config: config}
+	r := &Runner{config: config, memoryAwaited: wake.New()}
+	r.diskTotals.config = &r.config
+	r.diskTotals.left = map[string]int64{}
 	r.alive, r.close = context.WithCancel(context.Background())
 	r.accepting, r.drain = context.WithCancel(r.alive)
 	config.Claims.SetListener(r)
 	return r
+}
+
+// Run keeps the queue and the worker up to date with each other's counts of memory and disk, until ctx ends.
+// It is for a node that has a worker.
+func (r *Runner) Run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	tasks.Go(func() { r.diskTotals.keepCurrent(ctx) })
+	r.dispatchForMemory(ctx)
+	tasks.Wait()
 }
 
 // Claimed implements [queue.Listener].
@@ -168,6 +187,7 @@ func (r *Runner) begin(j queue.Job, obtain func(*run) Attempt) {
 		defer r.runs.CompareAndDelete(j.ID, current) // the job's next attempt may have begun
 		defer current.image.release()
 		attempt := obtain(current)
+		current.withWorker.Store(true)
 		r.launches.Done()
 		if attempt != nil {
 			current.follow(attempt)

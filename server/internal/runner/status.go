@@ -22,6 +22,7 @@ func statusOf(s worker.Status) *job.Status {
 		StartedAt:    job.Timestamp(s.StartedAt),
 		EndedAt:      job.Timestamp(s.EndedAt),
 		OutputBytes:  s.OutputBytes,
+		DiskBytes:    s.DiskBytes,
 		Runtime:      s.Runtime,
 		Fallback:     s.Note,
 		ImageDigest:  s.ImageDigest,

@@ -29,6 +29,7 @@ var spellings = map[string]spelling{
 	// Column types. SQLite compares text byte by byte, and so must PostgreSQL.
 	"int":  {sqlite: "INTEGER", postgres: "BIGINT"},
 	"text": {sqlite: "TEXT", postgres: `TEXT COLLATE "C"`},
+	"real": {sqlite: "REAL", postgres: "DOUBLE PRECISION"},
 	"blob": {sqlite: "BLOB", postgres: "BYTEA"},
 
 	// Table options.
@@ -52,6 +53,10 @@ var spellings = map[string]spelling{
 	},
 	// position is the function that finds one text in another. It counts from 1.
 	"position": {sqlite: "INSTR", postgres: "STRPOS"},
+	// least and greatest are the functions that choose among their arguments.
+	"least":    {sqlite: "MIN", postgres: "LEAST"},
+	"greatest": {sqlite: "MAX", postgres: "GREATEST"},
+
 	// now is the database's clock, in Unix nanoseconds.
 	"now": {
 		sqlite:   "CAST(unixepoch('subsec') * 1000000000 AS INTEGER)",

@@ -77,11 +77,12 @@ func TestVersionOneIsMigrated(t *testing.T) {
 	old, upgrade := atVersion(t, "", 1)
 	must(old.Exec(`INSERT INTO jobs (seq, root, id, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, state)
 			VALUES (1, 1, 'a', 'ann', 'p', 1, 0, 500, 64, 1, 2, 0, 2), (2, 2, 'b', 'ann', 'p', 2, 0, 0, 0, 0, 0, 0, 6);
-		INSERT INTO loads VALUES ('ann', 'p', 1, 1, 500, 64, 0); INSERT INTO gpus VALUES ('g', 1); UPDATE totals SET output = 7`))
+		INSERT INTO loads VALUES ('ann', 'p', 1, 1, 500, 64, 0); INSERT INTO gpus VALUES ('g', 1); INSERT INTO outputs VALUES (1, 1, 1, 7); UPDATE totals SET output = 7`))
 	s := upgrade()
 	got := Column[string](s.Read(), `SELECT json_array(owner, pool, needs, reserves, queued, running, millicpus, memory) FROM demands
-		UNION ALL SELECT json_array(node, running, millicpus, memory, output) FROM loads UNION ALL SELECT json_array(node, name, job) FROM taken_gpus`)
-	if want := `["ann","p","",0,1,0,0,0] ["ann","p","",2,0,1,500,64] ["",1,500,64,7] ["","g",1]`; strings.Join(got, " ") != want {
+		UNION ALL SELECT json_array(node, running, millicpus, memory) FROM loads UNION ALL SELECT json_array(node, name, job) FROM taken_gpus
+		UNION ALL SELECT json_array(owner, node, bytes) FROM kept_output UNION ALL SELECT json_array(owner, pool, slots, gpus) FROM histories`)
+	if want := `["ann","p","",0,1,0,0,0] ["ann","p","",2,0,1,500,64] ["",1,500,64] ["","g",1] ["ann","",7] ["ann","p",1.0,1.0]`; strings.Join(got, " ") != want {
 		t.Errorf("got %s", got)
 	}
 }

@@ -34,6 +34,8 @@ type Limits struct {
 	IO     int64    // bytes a second, for reads and writes each
 	Disks  []string // the MAJOR:MINOR that IO applies to
 	Pids   int64
+	// Weight is its part of the CPUs when those are busy, where a group has 1 by default.
+	Weight float64
 	// Indivisible has the OOM killer take all of the group's processes if it takes one, where it can.
 	Indivisible bool
 }
@@ -85,6 +87,19 @@ func (p Paths) Child(name string) Paths {
 		child.V1[controller] = filepath.Join(dir, name)
 	}
 	return child
+}
+
+// Parent returns the paths of the group above p.
+func (p Paths) Parent() Paths { return p.Child("..") }
+
+// Processes returns the ids of the group's own processes.
+func (p Paths) Processes() (pids []int) {
+	for _, word := range words(p.Unified, "cgroup.procs") {
+		if pid := int(number(word)); pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }
 
 // Without returns p less the directories that it shares with other. The result is only for removal.

@@ -1,5 +1,11 @@
 package cgroup
 
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+)
+
 // Reading is a group's memory at one moment.
 type Reading struct {
 	// Needed is what the kernel could not take away: heaps, stacks, shared memory and files in a tmpfs.
@@ -60,4 +66,26 @@ func (p *Peaks) Add(m Reading) (changed bool) {
 // have been the cache of a file that was deleted, so it counts only up to the resident size of the largest process.
 func (p *Peaks) Final(largestProcess int64) int64 {
 	return max(p.Needed, min(p.between, p.Needed+largestProcess))
+}
+
+// NeededMemory reads [Reading.Needed] for a group with all that are beneath it. It is 0 if the group is gone.
+func (p Paths) NeededMemory() int64 {
+	data, _ := os.ReadFile(filepath.Join(p.dir(Memory), "memory.stat"))
+	stat := string(data)
+	if _, v1 := p.V1[Memory]; v1 {
+		return field(stat, "total_rss") + field(stat, "total_shmem")
+	}
+	return field(stat, "anon") + field(stat, "shmem")
+}
+
+// MarkForOOMKiller has the kernel take the group's processes before all that are not marked, or undoes that.
+// The processes that they start inherit the mark.
+func (p Paths) MarkForOOMKiller(marked bool) {
+	score := "0"
+	if marked {
+		score = "1000"
+	}
+	for _, pid := range p.Processes() {
+		_ = write("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", score) // the process may have ended
+	}
 }

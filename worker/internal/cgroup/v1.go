@@ -20,6 +20,9 @@ func (v1) settings(l Limits) (all []setting) {
 	if l.CPUs > 0 { // a new group's period is cpuPeriod already
 		all = append(all, setting{CPU, "cpu.cfs_quota_us", decimal(cpuQuota(l.CPUs)), false})
 	}
+	if l.Weight > 0 {
+		all = append(all, setting{CPU, "cpu.shares", decimal(min(max(2, int64(l.Weight*1024)), 262144)), true})
+	}
 	if l.Memory > 0 {
 		all = append(all,
 			setting{Memory, "memory.limit_in_bytes", decimal(l.Memory), false},

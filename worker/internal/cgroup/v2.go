@@ -26,6 +26,9 @@ func (v2) settings(l Limits) (all []setting) {
 	if l.CPUs > 0 {
 		all = append(all, setting{CPU, "cpu.max", fmt.Sprint(cpuQuota(l.CPUs), cpuPeriod), false})
 	}
+	if l.Weight > 0 {
+		all = append(all, setting{CPU, "cpu.weight", decimal(min(max(1, int64(l.Weight*100)), 10000)), true})
+	}
 	if l.Memory > 0 {
 		all = append(all, setting{Memory, "memory.max", decimal(l.Memory), false}, setting{Memory, "memory.swap.max", "0", true})
 	}

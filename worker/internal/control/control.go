@@ -144,6 +144,7 @@ const (
 	Shutdown  Cause = "shutdown"
 	TimedOut  Cause = "timed-out"
 	Expired   Cause = "expired" // its lease
+	OutOfDisk Cause = "disk-full"
 
 	Checkpointed Cause = "checkpointed"
 )

@@ -62,6 +62,7 @@ type RemoteJob struct {
 	// The rest is for a runtime that has containers.
 	Image              string
 	Pull, NoEntrypoint bool
+	Anonymous          bool   // the pull is made without the pool's logins
 	Network            string // none, host or bridge
 	CPUs               float64
 	MemoryBytes, Pids  int64

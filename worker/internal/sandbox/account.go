@@ -12,6 +12,7 @@ import (
 type Account struct {
 	UID, GID int
 	Groups   []uint32
+	Alias    *Alias // set if those ids are the job's own, and have no name on the host
 }
 
 // AsJob runs f with the job's file permissions.

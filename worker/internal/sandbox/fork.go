@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,14 +21,18 @@ import (
 type script struct {
 	calls []call
 	pins  runtime.Pinner // what the calls point to
-	// The child tells of a failure through this pipe, which its exec closes.
+	// The child tells of a failure or a pause through this pair of sockets. Its exec closes its end.
 	report, reportEnd *os.File
+	whilePaused       func(pid int) error
 }
 
-func newScript() (s *script, err error) {
-	s = new(script)
-	s.report, s.reportEnd, err = os.Pipe()
-	return s, err
+func newScript() (*script, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	err = unix.SetNonblock(ends[0], true) // so that a read of it needs no thread
+	return &script{report: os.NewFile(uintptr(ends[0]), "report"), reportEnd: os.NewFile(uintptr(ends[1]), "report")}, err
 }
 
 // call is one system call of a script.
@@ -57,6 +62,13 @@ func (s *script) add(what string, number uintptr, args ...uintptr) {
 func (s *script) try(number uintptr, args ...uintptr) {
 	s.add("", number, args...)
 	s.calls[len(s.calls)-1].optional = true
+}
+
+// pause has the child wait while the parent calls a function. A script may pause once.
+func (s *script) pause(whilePaused func(pid int) error) {
+	s.whilePaused = whilePaused
+	s.add("pause", unix.SYS_WRITE, s.reportEnd.Fd(), pin(s, &failure{}), unsafe.Sizeof(failure{}))
+	s.add("go on", unix.SYS_READ, s.reportEnd.Fd(), pin(s, new(byte)), 1)
 }
 
 // enter joins the v1 cgroups. The v2 one is for run.
@@ -103,7 +115,7 @@ type cloneArgs struct {
 	flags, _, _, _, exitSignal, _, _, _, _, _, cgroup uint64
 }
 
-// failure is what a child that could not finish its script sends back.
+// failure is what a child that could not finish its script sends back. One with no errno stands for a pause.
 type failure struct{ index, errno uintptr }
 
 // run forks a child, in cgroup if that is not nil, and returns once it has executed its program.
@@ -129,11 +141,24 @@ func (s *script) run(cgroup *os.File) (pid int, err error) {
 		return 0, fmt.Errorf("cannot make a process: %w", errno)
 	}
 
-	var failed failure
-	if _, err := io.ReadFull(s.report, unsafe.Slice((*byte)(unsafe.Pointer(&failed)), unsafe.Sizeof(failed))); err != nil {
-		return int(child), nil // the exec closed the pipe
+	return s.await(int(child))
+}
+
+// await returns a child's pid once it has executed its program.
+func (s *script) await(pid int) (int, error) {
+	for {
+		var failed failure
+		if _, err := io.ReadFull(s.report, unsafe.Slice((*byte)(unsafe.Pointer(&failed)), unsafe.Sizeof(failed))); err != nil {
+			return pid, nil //nolint:nilerr // the exec closed the socket
+		}
+		if failed.errno != 0 {
+			return 0, &callError{s.calls[failed.index], syscall.Errno(failed.errno)}
+		}
+		if err := s.whilePaused(pid); err != nil {
+			return 0, errors.Join(err, unix.Kill(pid, unix.SIGKILL))
+		}
+		_, _ = s.report.Write([]byte{0}) // if the child has been killed, the next read shows it
 	}
-	return 0, &callError{s.calls[failed.index], syscall.Errno(failed.errno)}
 }
 
 // fork returns only in the parent. The child has no Go runtime behind it, so it must not allocate,

@@ -2,8 +2,10 @@ package sandbox
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -41,6 +43,7 @@ func (v view) mount(group *cgroup.Paths) error {
 	asked := v.takeMounts(&m)
 	resolver := takeResolver(&m)
 	listed := v.takeListedCgroups(&m)
+	tmp := v.takeTmp(&m)
 	m.drop(cgroupView) // a program goes by the first mount that it finds of a controller, even a covered one
 	for _, path := range v.Hidden {
 		m.mask(path)
@@ -51,10 +54,7 @@ func (v view) mount(group *cgroup.Paths) error {
 	if err == nil && info.IsDir() { // it is usually a link to /run
 		m.cover("/var/run", "755")
 	}
-	if v.PrivateTmp {
-		m.cover("/tmp", "1777")
-		m.cover("/var/tmp", "1777")
-	}
+	v.attachTmp(&m, tmp)
 	mountDev(&m)
 	m.mount("proc", "/proc", inert|unix.MS_NOEXEC, "")
 	m.attach(m.take("/proc/sys", "/proc/sys", readOnly))
@@ -94,6 +94,32 @@ func (v view) takeShown(m *mounter, group *cgroup.Paths) []graft {
 		shown = append(shown, takeCgroups(m, group)...)
 	}
 	return shown
+}
+
+// takeTmp copies the directories of the job's private /tmp. Programs can run from those, as they can from a tmpfs.
+func (v view) takeTmp(m *mounter) (grafts []graft) {
+	for _, target := range slices.Sorted(maps.Keys(v.TmpDirs)) {
+		attributes := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+		if os.Geteuid() == 0 { // a user namespace may not lift what the host has set
+			attributes.Attr_clr = unix.MOUNT_ATTR_NOEXEC
+		}
+		grafts = append(grafts, m.cloneWith(v.TmpDirs[target], target, attributes, 0))
+	}
+	return grafts
+}
+
+// attachTmp covers those of /tmp and /var/tmp that the host has, if they are to be private.
+func (v view) attachTmp(m *mounter, grafts []graft) {
+	if v.PrivateTmp && len(grafts) == 0 {
+		m.cover("/tmp", "1777")
+		m.cover("/var/tmp", "1777")
+	}
+	for _, g := range grafts {
+		target, err := filepath.EvalSymlinks(g.target)
+		if err == nil {
+			m.attach(graft{tree: g.tree, target: target})
+		}
+	}
 }
 
 // takeResolver copies the file that resolv.conf leads to, if that is a link, since its way may be through /run.

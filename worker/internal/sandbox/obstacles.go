@@ -16,7 +16,7 @@ type Obstacles struct {
 	Denied     string `json:"denied,omitempty"`     // a path of the job's that its account may not use
 	Unwritable string `json:"unwritable,omitempty"` // its working directory, if it may not write there
 	NotInTmp   string `json:"not_in_tmp,omitempty"` // a path of the job's that its private /tmp lacks
-	TmpBytes   int64  `json:"tmp_bytes,omitempty"`  // what it left in its private /tmp
+	TmpBytes   int64  `json:"tmp_bytes,omitempty"`  // what it left in a /tmp that is in memory
 	Network    bool   `json:"network,omitempty"`    // it tried to reach something beyond its loopback
 }
 
@@ -30,7 +30,7 @@ func (c *Config) Obstacles() (o Obstacles) {
 		return nil
 	})
 	var tmp unix.Statfs_t
-	if c.PrivateTmp && unix.Statfs("/tmp", &tmp) == nil {
+	if c.PrivateTmp && len(c.TmpDirs) == 0 && unix.Statfs("/tmp", &tmp) == nil {
 		o.TmpBytes = int64(tmp.Blocks-tmp.Bfree) * tmp.Bsize
 	}
 	o.Network = c.PrivateNetwork && !c.Bridged && foundNoPeer()

@@ -32,6 +32,8 @@ type Config struct {
 	Allow   []string // the programs, and directories of programs, that it may be; nil is any
 	// Linger is how long the processes that outlive the main one may go on working.
 	Linger time.Duration
+	// LargestAllocation, unless it is 0, is the most that one call of fallocate may take.
+	LargestAllocation int64
 
 	Contained bool  // it is started by a container's pid 1
 	Emulated  bool  // on a kernel that is not the host's, and so needs no filter
@@ -40,14 +42,17 @@ type Config struct {
 	ShownLimits map[string]string
 
 	// The rest holds only if the shim has namespaces of its own.
-	Isolated       bool
-	Dir            string            // the host directory to show at JobDir
-	Inputs         map[string]string // host directories to show in InputsDir, by name
-	Hidden         []string          // host files and directories to cover
-	Mounts         []Mount
-	Nodes          []Node
-	ListedCgroups  map[string]string // see [cgroup.Tree.Listed]
-	PrivateTmp     bool
+	Isolated      bool
+	Dir           string            // the host directory to show at JobDir
+	Inputs        map[string]string // host directories to show in InputsDir, by name
+	Hidden        []string          // host files and directories to cover
+	Mounts        []Mount
+	Nodes         []Node
+	ListedCgroups map[string]string // see [cgroup.Tree.Listed]
+	PrivateTmp    bool
+	// TmpDirs has the host directories to show as a private /tmp and /var/tmp, by those paths. Without it, they are in memory.
+	TmpDirs        map[string]string
+	UserNamespaces bool // whether the host lets the shim make one
 	PrivateNetwork bool
 	Bridged        bool   // that network has been connected
 	Resolver       string // and has this resolv.conf

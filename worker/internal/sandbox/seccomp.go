@@ -35,6 +35,7 @@ const (
 
 	// Offsets in struct seccomp_data. The argument's is that of its low half.
 	callNumber, callArch, firstArgument = 0, 4, 16
+	argumentSize, highHalf              = 8, 4
 )
 
 // filter is a classic BPF program in the making.
@@ -57,7 +58,8 @@ func (f *filter) when(test uint16, k uint32, body func()) {
 }
 
 // seccompFilter returns the program that keeps a job from making namespaces, and from the system calls in [forbidden].
-func seccompFilter() (f filter) {
+// Unless largestAllocation is 0, it also bounds fallocate.
+func seccompFilter(largestAllocation int64) (f filter) {
 	allow := func() { f.answer(unix.SECCOMP_RET_ALLOW) }
 	fail := func(errno unix.Errno) func() {
 		return func() { f.answer(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
@@ -89,6 +91,24 @@ func seccompFilter() (f filter) {
 				f.when(unix.BPF_JEQ, family, allow)
 			}
 			fail(unix.EAFNOSUPPORT)()
+		})
+	}
+	// One large fallocate could take the whole disk before anything could stop the job. At EOPNOTSUPP, C libraries and
+	// most programs write instead, which takes time.
+	if largestAllocation > 0 {
+		f.when(unix.BPF_JEQ, unix.SYS_FALLOCATE, func() {
+			const mode, length = firstArgument + argumentSize, firstArgument + 3*argumentSize
+			f.load(mode)
+			f.when(unix.BPF_JSET, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_COLLAPSE_RANGE, allow)
+			high := uint32(largestAllocation >> 32)
+			f.load(length + highHalf)
+			f.when(unix.BPF_JGT, high, fail(unix.EOPNOTSUPP))
+			f.when(unix.BPF_JEQ, high, func() {
+				f.load(length)
+				f.when(unix.BPF_JGT, uint32(largestAllocation), fail(unix.EOPNOTSUPP))
+				allow()
+			})
+			allow()
 		})
 	}
 	allow()

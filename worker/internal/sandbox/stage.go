@@ -60,7 +60,7 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
 
 	// Take everything from the host first, since the tmpfs at StageDir may cover it.
-	own := v.takeOwn(&m)
+	own := append(v.takeOwn(&m), v.takeTmp(&m)...)
 	asked := v.takeMounts(&m)
 	if !c.PrivateTmp {
 		own = append(own, m.take("/tmp", "/tmp", unix.MOUNT_ATTR_NOSUID), m.take("/var/tmp", "/var/tmp", unix.MOUNT_ATTR_NOSUID))
@@ -81,6 +81,9 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 		return errors.Join(os.Mkdir(RootDir, 0o755), os.Mkdir(SharedDir, 0o700), os.WriteFile(initPoint, nil, 0o600))
 	})
 	m.do("the image", func() error { return explainOverlay(unix.Mount("overlay", RootDir, "overlay", inert, options)) })
+	if c.Account != nil && c.Account.Alias != nil {
+		m.do("the image", func() error { return c.Account.nameInImage(RootDir) })
+	}
 	v.resolveTargets(&m, asked)
 	if s.Group != nil {
 		m.attach(m.take(s.Group.Unified, cgroupView, 0))

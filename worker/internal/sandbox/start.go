@@ -117,12 +117,14 @@ func detach(s *script, stdio Stdio) {
 
 // dropPrivilege adds the calls that take all of root's powers from the process. Their order matters.
 func (c *Config) dropPrivilege(s *script) {
-	// The bounding set goes while the process still has the capability to change it.
-	for capability := uintptr(0); c.Isolated || c.Contained; capability++ {
-		if _, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); err != nil {
-			break
-		}
-		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+	// The bounding set goes while the process still has the capability to change it. A new user namespace fills that set
+	// again, so with an alias it goes after that.
+	aliased := c.Isolated && c.UserNamespaces && c.Account != nil && c.Account.Alias != nil
+	switch {
+	case aliased:
+		s.add("keep capabilities", unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
+	case c.Isolated || c.Contained:
+		dropBoundingSet(s)
 	}
 	// Groups go before the user, since only root may change them.
 	if a := c.Account; a != nil {
@@ -132,16 +134,35 @@ func (c *Config) dropPrivilege(s *script) {
 		s.add("set the group", unix.SYS_SETRESGID, gid, gid, gid)
 		s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
 	}
+	if aliased {
+		c.Account.Alias.enter(s)
+		dropBoundingSet(s)
+	}
 	// A change of user leaves the inheritable set, and in a user namespace there was no change.
-	s.add("clear capabilities", unix.SYS_CAPSET, pin(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(s, new([2]unix.CapUserData)))
+	setCapabilities(s, "clear capabilities", unix.CapUserData{})
 	s.add("disable setuid programs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	// The filter comes after no_new_privs, which it needs, and after the calls above, some of which it forbids.
 	if !c.Emulated {
-		filter := seccompFilter()
+		filter := seccompFilter(c.LargestAllocation)
 		pin(s, &filter[0])
 		s.add("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0,
 			pin(s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
 	}
 	// This is last because a change of user clears it.
 	s.add("tie the job to its shim", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
+}
+
+func dropBoundingSet(s *script) {
+	for capability := uintptr(0); ; capability++ {
+		if _, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); err != nil {
+			return
+		}
+		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+	}
+}
+
+// setCapabilities adds a call that sets the first 32 capabilities, and clears the rest.
+func setCapabilities(s *script, what string, first unix.CapUserData) {
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	s.add(what, unix.SYS_CAPSET, pin(s, header), pin(s, &[2]unix.CapUserData{first}))
 }

@@ -206,3 +206,7 @@ func (deaf) Claimed(queue.Job) {}
 func (deaf) Assigned([]queue.Job) {}
 
 func (deaf) StopAsked(string, time.Duration) {}
+
+func (deaf) Pressure() *jobv1.Pressure { return nil }
+
+func (deaf) MemoryAwaited() {}

@@ -36,6 +36,9 @@ func (l *link) findImage(ctx context.Context, job remote.Job, logins []byte) (im
 			return found.InspectResponse, err
 		}
 	}
+	if job.Anonymous {
+		logins = nil
+	}
 	if err := l.pull(ctx, name, logins); err != nil {
 		return found.InspectResponse, fmt.Errorf("%s could not be pulled: %w", job.Image, err)
 	}

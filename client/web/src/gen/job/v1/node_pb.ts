@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file job/v1/node.proto.
  */
 export const file_job_v1_node: GenFile = /*@__PURE__*/
-  fileDesc("ChFqb2IvdjEvbm9kZS5wcm90bxIGam9iLnYxIuQECgROb2RlEgwKBG5hbWUYASABKAkSIQoFc3RhdGUYAiABKA4yEi5qb2IudjEuTm9kZS5TdGF0ZRIPCgdkcmFpbmVkGAMgASgIEisKB3NlZW5fYXQYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg8KB2FkZHJlc3MYBSABKAkSDwoHdmVyc2lvbhgGIAEoCRIOCgZ3b3JrZXIYByABKAgSDQoFcG9vbHMYCCADKAkSKAoGbGFiZWxzGAkgAygLMhguam9iLnYxLk5vZGUuTGFiZWxzRW50cnkSDAoEY3B1cxgKIAEoARIUCgxtZW1vcnlfYnl0ZXMYCyABKAMSFQoNcmVzZXJ2ZWRfY3B1cxgMIAEoARIdChVyZXNlcnZlZF9tZW1vcnlfYnl0ZXMYDSABKAMSDwoHcnVubmluZxgOIAEoBRIMCgRncHVzGA8gAygJEiEKCHJ1bnRpbWVzGBAgAygLMg8uam9iLnYxLlJ1bnRpbWUSDwoHY2dyb3VwcxgRIAEoCRIPCgd0cmFjaW5nGBIgASgIEhYKDmJyaWRnZV9wcm9ibGVtGBMgASgJEhAKCHdhcm5pbmdzGBQgAygJEhEKCWlvX2xpbWl0cxgVIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlgKBVN0YXRlEhUKEVNUQVRFX1VOU1BFQ0lGSUVEEAASDwoLU1RBVEVfUkVBRFkQARIQCgxTVEFURV9TSUxFTlQQAhIVChFTVEFURV9VTlJFQUNIQUJMRRADIhIKEExpc3ROb2Rlc1JlcXVlc3QiMAoRTGlzdE5vZGVzUmVzcG9uc2USGwoFbm9kZXMYASADKAsyDC5qb2IudjEuTm9kZSJDChFVcGRhdGVOb2RlUmVxdWVzdBIMCgRuYW1lGAEgASgJEhQKB2RyYWluZWQYAiABKAhIAIgBAUIKCghfZHJhaW5lZCIwChJVcGRhdGVOb2RlUmVzcG9uc2USGgoEbm9kZRgBIAEoCzIMLmpvYi52MS5Ob2RlIiEKEVJlbW92ZU5vZGVSZXF1ZXN0EgwKBG5hbWUYASABKAkiFAoSUmVtb3ZlTm9kZVJlc3BvbnNlMt4BCgtOb2RlU2VydmljZRJFCglMaXN0Tm9kZXMSGC5qb2IudjEuTGlzdE5vZGVzUmVxdWVzdBoZLmpvYi52MS5MaXN0Tm9kZXNSZXNwb25zZSIDkAICEkMKClVwZGF0ZU5vZGUSGS5qb2IudjEuVXBkYXRlTm9kZVJlcXVlc3QaGi5qb2IudjEuVXBkYXRlTm9kZVJlc3BvbnNlEkMKClJlbW92ZU5vZGUSGS5qb2IudjEuUmVtb3ZlTm9kZVJlcXVlc3QaGi5qb2IudjEuUmVtb3ZlTm9kZVJlc3BvbnNlQjBaLmdpdGh1Yi5jb20vc2VlZC03ZjIyMDIxZS9qb2JkL2dlbi9qb2IvdjE7am9idjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_job_v1_job]);
+  fileDesc("ChFqb2IvdjEvbm9kZS5wcm90bxIGam9iLnYxIp4FCgROb2RlEgwKBG5hbWUYASABKAkSIQoFc3RhdGUYAiABKA4yEi5qb2IudjEuTm9kZS5TdGF0ZRIPCgdkcmFpbmVkGAMgASgIEisKB3NlZW5fYXQYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg8KB2FkZHJlc3MYBSABKAkSDwoHdmVyc2lvbhgGIAEoCRIOCgZ3b3JrZXIYByABKAgSDQoFcG9vbHMYCCADKAkSKAoGbGFiZWxzGAkgAygLMhguam9iLnYxLk5vZGUuTGFiZWxzRW50cnkSDAoEY3B1cxgKIAEoARIUCgxtZW1vcnlfYnl0ZXMYCyABKAMSFQoNcmVzZXJ2ZWRfY3B1cxgMIAEoARIdChVyZXNlcnZlZF9tZW1vcnlfYnl0ZXMYDSABKAMSDwoHcnVubmluZxgOIAEoBRIMCgRncHVzGA8gAygJEiEKCHJ1bnRpbWVzGBAgAygLMg8uam9iLnYxLlJ1bnRpbWUSDwoHY2dyb3VwcxgRIAEoCRIPCgd0cmFjaW5nGBIgASgIEhYKDmJyaWRnZV9wcm9ibGVtGBMgASgJEhAKCHdhcm5pbmdzGBQgAygJEhEKCWlvX2xpbWl0cxgVIAEoCBIUCgxkaXNrX3dhcm5pbmcYFiABKAkSIgoIcHJlc3N1cmUYFyABKAsyEC5qb2IudjEuUHJlc3N1cmUaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJYCgVTdGF0ZRIVChFTVEFURV9VTlNQRUNJRklFRBAAEg8KC1NUQVRFX1JFQURZEAESEAoMU1RBVEVfU0lMRU5UEAISFQoRU1RBVEVfVU5SRUFDSEFCTEUQAyK9AgoIUHJlc3N1cmUSHwoXdW5yZXNlcnZlZF9tZW1vcnlfYnl0ZXMYASABKAMSQAoRdXNlcl9tZW1vcnlfYnl0ZXMYAiADKAsyJS5qb2IudjEuUHJlc3N1cmUuVXNlck1lbW9yeUJ5dGVzRW50cnkSPAoPdXNlcl9kaXNrX2J5dGVzGAMgAygLMiMuam9iLnYxLlByZXNzdXJlLlVzZXJEaXNrQnl0ZXNFbnRyeRIRCglkaXNrX2Z1bGwYBCABKAgSDwoHZmlsbGVycxgFIAMoCRo2ChRVc2VyTWVtb3J5Qnl0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAM6AjgBGjQKElVzZXJEaXNrQnl0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAM6AjgBIhIKEExpc3ROb2Rlc1JlcXVlc3QiMAoRTGlzdE5vZGVzUmVzcG9uc2USGwoFbm9kZXMYASADKAsyDC5qb2IudjEuTm9kZSJDChFVcGRhdGVOb2RlUmVxdWVzdBIMCgRuYW1lGAEgASgJEhQKB2RyYWluZWQYAiABKAhIAIgBAUIKCghfZHJhaW5lZCIwChJVcGRhdGVOb2RlUmVzcG9uc2USGgoEbm9kZRgBIAEoCzIMLmpvYi52MS5Ob2RlIiEKEVJlbW92ZU5vZGVSZXF1ZXN0EgwKBG5hbWUYASABKAkiFAoSUmVtb3ZlTm9kZVJlc3BvbnNlMt4BCgtOb2RlU2VydmljZRJFCglMaXN0Tm9kZXMSGC5qb2IudjEuTGlzdE5vZGVzUmVxdWVzdBoZLmpvYi52MS5MaXN0Tm9kZXNSZXNwb25zZSIDkAICEkMKClVwZGF0ZU5vZGUSGS5qb2IudjEuVXBkYXRlTm9kZVJlcXVlc3QaGi5qb2IudjEuVXBkYXRlTm9kZVJlc3BvbnNlEkMKClJlbW92ZU5vZGUSGS5qb2IudjEuUmVtb3ZlTm9kZVJlcXVlc3QaGi5qb2IudjEuUmVtb3ZlTm9kZVJlc3BvbnNlQjBaLmdpdGh1Yi5jb20vc2VlZC03ZjIyMDIxZS9qb2JkL2dlbi9qb2IvdjE7am9idjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_job_v1_job]);
 
 /**
  * @generated from message job.v1.Node
@@ -142,6 +142,20 @@ export type Node = Message<"job.v1.Node"> & {
    * @generated from field: bool io_limits = 21;
    */
   ioLimits: boolean;
+
+  /**
+   * Set while its disk is running out of space or inodes.
+   *
+   * @generated from field: string disk_warning = 22;
+   */
+  diskWarning: string;
+
+  /**
+   * What the other nodes place jobs by. Only admins see it.
+   *
+   * @generated from field: job.v1.Pressure pressure = 23;
+   */
+  pressure?: Pressure | undefined;
 };
 
 /**
@@ -187,6 +201,55 @@ export const Node_StateSchema: GenEnum<Node_State> = /*@__PURE__*/
   enumDesc(file_job_v1_node, 0, 0);
 
 /**
+ * What a node has measured of its memory and its disk.
+ *
+ * @generated from message job.v1.Pressure
+ */
+export type Pressure = Message<"job.v1.Pressure"> & {
+  /**
+   * What its jobs that reserve no memory are expected to need, rounded up.
+   *
+   * @generated from field: int64 unreserved_memory_bytes = 1;
+   */
+  unreservedMemoryBytes: bigint;
+
+  /**
+   * The part of that of each user who has a total_memory.
+   *
+   * @generated from field: map<string, int64> user_memory_bytes = 2;
+   */
+  userMemoryBytes: { [key: string]: bigint };
+
+  /**
+   * What the running jobs of each user who has a total_disk keep.
+   *
+   * @generated from field: map<string, int64> user_disk_bytes = 3;
+   */
+  userDiskBytes: { [key: string]: bigint };
+
+  /**
+   * No job starts there.
+   *
+   * @generated from field: bool disk_full = 4;
+   */
+  diskFull: boolean;
+
+  /**
+   * The users whose jobs have been filling its disk, and do not start there.
+   *
+   * @generated from field: repeated string fillers = 5;
+   */
+  fillers: string[];
+};
+
+/**
+ * Describes the message job.v1.Pressure.
+ * Use `create(PressureSchema)` to create a new message.
+ */
+export const PressureSchema: GenMessage<Pressure> = /*@__PURE__*/
+  messageDesc(file_job_v1_node, 1);
+
+/**
  * @generated from message job.v1.ListNodesRequest
  */
 export type ListNodesRequest = Message<"job.v1.ListNodesRequest"> & {
@@ -197,7 +260,7 @@ export type ListNodesRequest = Message<"job.v1.ListNodesRequest"> & {
  * Use `create(ListNodesRequestSchema)` to create a new message.
  */
 export const ListNodesRequestSchema: GenMessage<ListNodesRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_node, 1);
+  messageDesc(file_job_v1_node, 2);
 
 /**
  * @generated from message job.v1.ListNodesResponse
@@ -214,7 +277,7 @@ export type ListNodesResponse = Message<"job.v1.ListNodesResponse"> & {
  * Use `create(ListNodesResponseSchema)` to create a new message.
  */
 export const ListNodesResponseSchema: GenMessage<ListNodesResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_node, 2);
+  messageDesc(file_job_v1_node, 3);
 
 /**
  * What is absent stays as it is. A change outlasts a restart.
@@ -238,7 +301,7 @@ export type UpdateNodeRequest = Message<"job.v1.UpdateNodeRequest"> & {
  * Use `create(UpdateNodeRequestSchema)` to create a new message.
  */
 export const UpdateNodeRequestSchema: GenMessage<UpdateNodeRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_node, 3);
+  messageDesc(file_job_v1_node, 4);
 
 /**
  * @generated from message job.v1.UpdateNodeResponse
@@ -255,7 +318,7 @@ export type UpdateNodeResponse = Message<"job.v1.UpdateNodeResponse"> & {
  * Use `create(UpdateNodeResponseSchema)` to create a new message.
  */
 export const UpdateNodeResponseSchema: GenMessage<UpdateNodeResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_node, 4);
+  messageDesc(file_job_v1_node, 5);
 
 /**
  * @generated from message job.v1.RemoveNodeRequest
@@ -272,7 +335,7 @@ export type RemoveNodeRequest = Message<"job.v1.RemoveNodeRequest"> & {
  * Use `create(RemoveNodeRequestSchema)` to create a new message.
  */
 export const RemoveNodeRequestSchema: GenMessage<RemoveNodeRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_node, 5);
+  messageDesc(file_job_v1_node, 6);
 
 /**
  * @generated from message job.v1.RemoveNodeResponse
@@ -285,7 +348,7 @@ export type RemoveNodeResponse = Message<"job.v1.RemoveNodeResponse"> & {
  * Use `create(RemoveNodeResponseSchema)` to create a new message.
  */
 export const RemoveNodeResponseSchema: GenMessage<RemoveNodeResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_node, 6);
+  messageDesc(file_job_v1_node, 7);
 
 /**
  * NodeService shows and steers the nodes of a cluster. A server that is on its own has none.

@@ -1,0 +1,84 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/jobd/jobd/server/internal/cluster"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/placement"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// Explain says why a queued job or array has not started.
+func (ps *Pools) Explain(j Job) (string, error) {
+	session := ps.core.Store.Read()
+	if why := explainWait(session, j); why != "" {
+		return why, session.Err()
+	}
+	s := ps.core.readSnapshot(session)
+	if _, hasJobs := s.Owners[j.Owner]; !hasJobs { // the job has just ended
+		return "", session.Err()
+	}
+	s.readTerms(j.Owner)
+	s.readHosts(cluster.AllHosts)
+	if p := s.Pools[j.Pool]; p.Kind.HasFleet() {
+		p.Fleet.Status = loadFleet(session, j.Pool).GetReason()
+		s.Pools[j.Pool] = p
+	}
+	return placement.Explain(&s.Snapshot, j.lane(), j.forPlacement()), session.Err()
+}
+
+// Predict returns the forecast for a queued job, or for an array's next member. It is zero unless that is ready.
+func (ps *Pools) Predict(j Job) (placement.Forecast, error) {
+	session := ps.core.Store.Read()
+	lane := j.lane()
+	var seq int64
+	ready := session.Get(`SELECT seq FROM jobs {{indexedBy "jobs_ready"}}
+		WHERE pool = $1 AND owner = $2 AND needs = $3 AND reserves = $4 AND `+isReady+`
+			AND priority = (SELECT priority FROM jobs WHERE seq = $5) AND seq >= $5 AND seq <= $6
+		ORDER BY seq LIMIT 1`, lane.Pool, lane.Owner, lane.Needs, int(lane.Class), j.seq, j.lastSeq()).Scan(&seq)
+	if !ready {
+		return placement.Forecast{}, session.Err()
+	}
+	forecast := decide(ps.core.readSnapshot(session), func(s *placement.Snapshot) (placement.Forecast, *placement.Missing) {
+		return placement.Predict(s, lane, seq)
+	})
+	return forecast, session.Err()
+}
+
+// explainWait says what keeps a queued job from being ready, or returns "" if it is ready.
+func explainWait(s *store.Session, j Job) string {
+	waitsForItsArray := j.IsMember() && j.waits > 0 && j.due == 0
+	if waitsForItsArray {
+		array := loadJob(s, j.rootSeq)
+		limit := fmt.Sprintf("its array lets %d of its members be under way at once", array.Options.Parallel)
+		return cmp.Or(explainWait(s, array), limit)
+	}
+	dependency, waiting := firstUnfinishedDependency(s, j)
+	due := time.Unix(0, j.due).UTC().Format(time.RFC3339)
+	switch {
+	case waiting && j.waits > 1:
+		return fmt.Sprintf("job %s and %d more have not ended", dependency, j.waits-1)
+	case waiting:
+		return fmt.Sprintf("job %s has not ended", dependency)
+	case j.due == 0:
+		return ""
+	case j.Status.GetMessage() != "": // it was postponed
+		return j.Status.GetMessage()
+	case j.Attempt() > 1:
+		return fmt.Sprintf("attempt %d is not due until %s", j.Attempt(), due)
+	}
+	return "it is not due until " + due
+}
+
+func firstUnfinishedDependency(s *store.Session, j Job) (id string, found bool) {
+	if j.waits == 0 {
+		return "", false
+	}
+	var index *int64
+	found = s.Get(`SELECT r.id, p.idx FROM dependencies JOIN jobs p ON p.seq = prior JOIN jobs r ON r.seq = p.root
+		WHERE job = $1 AND p.ended_at = 0 ORDER BY prior LIMIT 1`, j.seq).Scan(&id, &index)
+	return job.MemberID(id, index), found
+}
