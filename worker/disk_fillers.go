@@ -74,29 +74,33 @@ func (w *diskWatch) isWalking() bool {
 // stopFiller stops those of a group's attempts that are large and still growing. If what one has is mostly output, its
 // log only stops growing.
 func (w *diskWatch) stopFiller(verdict diskuse.Verdict, now time.Time) {
-	sizeOf := func(g *diskGauge) int64 { return g.total().Bytes }
+	w.log.Warn("a user's jobs are filling the disk, so those that are writing are stopped and the next ones wait", "user", verdict.User)
+	sizeOf := func(g *diskGauge) int64 { return g.charged().Bytes }
 	fault := "was filling the server's disk"
 	if verdict.Inodes {
-		sizeOf = func(g *diskGauge) int64 { return g.total().Inodes }
+		sizeOf = func(g *diskGauge) int64 { return g.charged().Inodes }
 		fault = "was using up the inodes of the server's disk"
 	}
 	var growing []*diskGauge
-	var largest int64
+	var largest, sum int64
 	for _, g := range w.gauges {
 		if g.group() == verdict.User && g.isGrowing(now) {
 			growing = append(growing, g)
 			largest = max(largest, sizeOf(g))
+			sum += sizeOf(g)
 		}
 	}
-	w.log.Warn("a user's jobs are filling the disk, so those that are writing are stopped and the next ones wait", "user", verdict.User)
+	if sum <= verdict.Added/sparedFraction {
+		return // it was done by attempts that have ended or are idle
+	}
 
 	for _, g := range growing {
 		output := g.output
 		switch {
-		case sizeOf(g) < largest/sparedFraction || sizeOf(g) == 0:
-		case !verdict.Inodes && output > sizeOf(g)/2 && !g.outputCapped:
+		case sizeOf(g) <= largest/sparedFraction:
+		case !verdict.Inodes && !g.outputCapped && output > sizeOf(g)/2:
 			g.outputCapped = true
-			w.tasks.Go(func() { _ = g.attempt.ShrinkOutput(output) }) // if it grows all the same, the next verdict stops it
+			w.tasks.Go(func() { _ = g.attempt.ShrinkOutput(output) }) // if this fails, the log's own reserve still holds
 		default:
 			g.stop(fault)
 		}

@@ -38,8 +38,13 @@ type diskGauge struct {
 
 func (g *diskGauge) group() string { return g.attempt.manifest.Group }
 
-func (g *diskGauge) total() diskuse.Amount {
-	return g.kept.Plus(g.outside).Plus(diskuse.Amount{Bytes: g.output})
+// charged is what counts toward filling the disk. Output that has been capped no longer does.
+func (g *diskGauge) charged() diskuse.Amount {
+	files := g.kept.Plus(g.outside)
+	if g.outputCapped {
+		return files
+	}
+	return files.Plus(diskuse.Amount{Bytes: g.output})
 }
 
 // mayWalk keeps even urgent walks to half of the time.

@@ -112,7 +112,10 @@ func (w *diskWatch) finish(a *Attempt, left diskuse.Amount, output int64) (fault
 	g := w.gauges[a]
 	delete(w.gauges, a)
 	if g.fault == "" { // a filler's last writes have been judged with the rest
-		w.guard.Add(g.group(), left.Plus(diskuse.Amount{Bytes: output}).Plus(g.outside).Minus(g.total()))
+		before := g.charged()
+		g.kept = left
+		g.output = output
+		w.guard.Add(g.group(), g.charged().Minus(before))
 	}
 	return g.fault
 }
@@ -234,12 +237,12 @@ func (w *diskWatch) update(g *diskGauge, kept, outside diskuse.Amount) {
 	if w.gauges[a] != g {
 		return
 	}
-	before := g.total()
+	before := g.charged()
 	g.kept = kept
 	g.outside = outside
 	g.output = a.StoredOutput()
 	a.diskBytes.Store(kept.Bytes)
-	change := g.total().Minus(before)
+	change := g.charged().Minus(before)
 	w.guard.Add(g.group(), change)
 	if change.Bytes <= 0 && change.Inodes <= 0 {
 		return

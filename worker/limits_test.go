@@ -47,7 +47,7 @@ func TestMemoryLimit(t *testing.T) {
 	}
 
 	// The kernel's statistics leave out the last few hundred kilobytes on each CPU, so the job holds more than that.
-	a := startReady(t, w, limited("head -c 8M /dev/zero >/tmp/held; echo ready; sleep 600", Limits{MemoryBytes: 32 << 20}))
+	a := startReady(t, w, limited("head -c 8M /dev/zero >/dev/shm/held; echo ready; sleep 600", Limits{MemoryBytes: 32 << 20}))
 	file, want := a.manifest.Cgroup.Unified+"/memory.swap.max", "0\n"
 	if dir, v1 := a.manifest.Cgroup.V1[cgroup.Memory]; v1 {
 		file, want = dir+"/memory.memsw.limit_in_bytes", "33554432\n"
@@ -92,7 +92,7 @@ func TestAnOOMSaysWhoseLimitItWas(t *testing.T) {
 func TestLowerTotalsKillNoJob(t *testing.T) {
 	w := newWorker(t)
 	wait, open := gate()
-	holder := startReady(t, w, with(sh("head -c 24M /dev/zero >/tmp/held; "+wait), func(s *Spec) { s.Group.Name = "ann" }))
+	holder := startReady(t, w, with(sh("head -c 24M /dev/zero >/dev/shm/held; "+wait), func(s *Spec) { s.Group.Name = "ann" }))
 	if _, err := w.Start(with(sh("true"), func(s *Spec) { s.Group = Group{Name: "ann", Totals: Totals{MemoryBytes: 8 << 20}} })); !errors.Is(err, ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}

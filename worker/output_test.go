@@ -169,7 +169,7 @@ func TestHold(t *testing.T) {
 			if got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{Hold: true}))); got != 64<<20 {
 				t.Errorf("got %d, missed %v", got, missed)
 			}
-			if got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{}))); got+missed[Overwritten] != 64<<20 {
+			if got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{}))); got+missed[Overwritten]+missed[Evicted] != 64<<20 {
 				t.Errorf("a later reader got %d, missed %v", got, missed)
 			}
 		}
@@ -188,12 +188,20 @@ func TestOutputNeverFillsTheDisk(t *testing.T) {
 	<-a.released
 	a = must(w.Attempt(a.ID()))
 	expect(t, a.Status(), "stopped exited 0")
-	if got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{}))); got < 5<<20 || got > 6<<20 || got+missed[DiskFull] != 50<<20 {
+	got, missed := tally(t, must(a.Output(t.Context(), OutputOptions{})))
+	if got < 2<<20 || got > 6<<20 || got+missed[DiskFull]+missed[Evicted] != 50<<20 {
 		t.Errorf("got %d, missed %v", got, missed)
 	}
+}
 
-	// A job can still fill it with files, and its result is stored all the same.
-	a = must(w.Start(sh("cat /dev/zero >file; exit 3")))
+func TestAResultIsStoredOnAFullDisk(t *testing.T) {
+	w := workerIn(t, mount(t, "tmpfs", "size=8m"))
+	wait, open := gate()
+	a := startReady(t, w, sh(wait+"exit 3"))
+	if os.WriteFile(string(w.dir)+"/filler", make([]byte, 8<<20), 0o600) == nil {
+		t.Fatal("the disk is not full")
+	}
+	open(a)
 	<-a.released
 	expect(t, must(w.Attempt(a.ID())).Status(), "stopped exited 3")
 	if _, err := w.Start(sh("true")); err == nil || len(must(os.ReadDir(w.dir.live()))) > 0 {

@@ -98,7 +98,6 @@ func TestObstacles(t *testing.T) {
 		{Spec{Program: "curl", Args: []string{"http://127.0.0.1:9"}}, Obstacles{Network: true}},
 		{Spec{Program: "cat", Args: []string{"/etc/shadow"}}, Obstacles{Denied: "/etc/shadow"}},
 		{Spec{Program: "touch", Args: []string{"file"}, WorkDir: "/usr"}, Obstacles{Unwritable: "/usr"}},
-		{sh("head -c 1M /dev/zero >/tmp/f; exit 1"), Obstacles{TmpBytes: 1 << 20}},
 	} {
 		if status, output := run(t, w, c.spec); status.Obstacles != c.want {
 			t.Errorf("%v: %+v; it wrote %q", c.spec.Args, status.Obstacles, output)

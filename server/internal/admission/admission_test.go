@@ -44,7 +44,7 @@ func TestDefaultsAreFilledIn(t *testing.T) {
 		{"ann", `pool: "SMALL" array {items: ["a", "b"]}`, isolated + `pool: "small" array {parallel: 1} ` + standard},
 		{
 			"ann", `pool: "far" array {range: "1-9"}`,
-			`pool: "far" runtime: "ssh" network: NETWORK_HOST tmp: TMP_HOST on_lost: ON_LOST_FAIL array {range: "1-9" parallel: 3} limits {output_bytes: 1073741824 disk_bytes: 0}`,
+			`pool: "far" runtime: "ssh" network: NETWORK_HOST tmp: TMP_HOST on_lost: ON_LOST_FAIL array {range: "1-9" parallel: 3} limits {output_bytes: 1073741824}`,
 		},
 		{
 			"ann", `pool: "out" array {range: "1-9"}`,

@@ -94,7 +94,7 @@ func TestALargeJobKeepsOnlyOneNodeWaiting(t *testing.T) {
 		defer all.settle()
 		return all[0].submit(job.Spec{Owner: owner, Reserve: job.Resources{MilliCPUs: 1000 * n}})
 	}
-	first, large := cpus("ann", 1), cpus("ann", 4)
+	first, large := cpus("cy", 1), cpus("ann", 4)
 	small := []string{cpus("bob", 1), cpus("bob", 1), cpus("bob", 1)}
 	if got, why := all.where(append(small, first, large)...), must(all[1].Pools.Explain(all[1].get(large))); got != "n1,n1,,n0,," || !strings.Contains(why, "the node n0 has 4 CPUs") {
 		t.Errorf("they are on %s, and it waits since %s", got, why)

@@ -19,8 +19,8 @@ func (r *rig) submitGPUs(owner string, gpus int32, milliCPUs int64) string {
 func TestAJobThatWaitsForGPUsHoldsUpOnlyThose(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		r.rules.Pools["a"] = PoolRules{Limits: slots(9)}
-		first, large := r.submitGPUs("ann", 1, 1000), r.submitGPUs("ann", 3, 4000)
-		small, plain := r.submitGPUs("bob", 1, 0), r.submitGPUs("ann", 0, 3000)
+		first, large := r.submitGPUs("cy", 1, 1000), r.submitGPUs("ann", 3, 4000)
+		small, plain := r.submitGPUs("bob", 1, 0), r.submitGPUs("cy", 0, 3000)
 		if why := must(r.Pools.Explain(r.get(large))); why != "it needs 3 GPUs, and running jobs have 1 of the host's 3" {
 			t.Errorf("it waits since %s", why)
 		}

@@ -20,10 +20,13 @@ func TestALargeJobIsNotStarved(t *testing.T) {
 		}
 		first, second, large := small("a"), small("b"), r.submit(job.Spec{Reserve: job.Resources{MilliCPUs: 4000}})
 		later, free, slotless := small("b"), r.submit(job.Spec{}), r.submit(job.Spec{})
-		r.end(second, job.Exited, 0)
+		if r.get(slotless).Running() {
+			t.Error("the pool's last slot was not kept, though another pool's job is in the way")
+		}
+		r.end(second, job.Exited, 0) // now the end of first will free both the CPUs and a slot
 		r.end(first, job.Exited, 0)
 		r.end(large, job.Exited, 0)
-		if want := []string{first, second, free, large, slotless, later}; !slices.Equal(r.claimed, want) {
+		if want := []string{first, second, free, slotless, large, later}; !slices.Equal(r.claimed, want) {
 			t.Errorf("claimed %v, want %v", r.claimed, want)
 		}
 	})

@@ -83,7 +83,7 @@ func TestTheLedgerHasEachAttemptAndOutlivesItsJob(t *testing.T) {
 			status.EndedAt, status.Usage = timestamppb.New(r.clock), &jobv1.Usage{CpuTime: durationpb.New(time.Second)}
 			must(0, r.Claims.Report(j, status, Remains{}))
 		}
-		must(0, r.Stops.Ask(r.get(id), 0))
+		r.end(id+".2", job.Exited, 0) // it never started, so it is not counted
 		r.remove(id)
 		sums := must(ledger.New(r.store).Sum(t.Context(), ledger.Query{By: ledger.Grouping{Label: "k"}}))
 		if len(sums) != 1 || sums[0].GetKey() != "v" || sums[0].GetAttempts() != 3 || sums[0].GetWallSeconds() != 180 || sums[0].GetCpuSeconds() != 3 {

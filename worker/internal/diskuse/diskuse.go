@@ -64,8 +64,10 @@ func (s Space) lowLine() Amount { return s.line(2, Amount{Bytes: 2 << 30, Inodes
 // criticalLine is where jobs' output begins to be dropped.
 func (s Space) criticalLine() Amount { return s.line(4, Amount{Bytes: 256 << 20, Inodes: 10_000}) }
 
+func (s Space) fullLine() Amount { return s.line(32, Amount{Bytes: 32 << 20, Inodes: 1000}) }
+
 // IsFull reports whether there is too little left to start a job.
-func (s Space) IsFull() bool { return s.isBelow(s.line(32, Amount{Bytes: 32 << 20, Inodes: 1000})) }
+func (s Space) IsFull() bool { return s.isBelow(s.fullLine()) }
 
 // IsNearlyLow reports whether it is time to warn: a tenth is left, or a fifth more than where the [Guard] begins to act.
 func (s Space) IsNearlyLow() bool {

@@ -57,20 +57,25 @@ func (g *Guard) Relax(space Space, now time.Time) {
 }
 
 // allowance returns how much a user may have added, of each thing that is low. Of the others they may add any amount.
+// It stops falling once the disk is full, so that a small job is not blamed for a disk that something else has filled.
 func (g *Guard) allowance(user string, space Space) Amount {
 	_, isFiller := g.fillers[user]
-	of := func(free, low, critical int64) int64 {
+	of := func(free, low, critical, full int64) int64 {
 		switch {
 		case free >= low:
 			return math.MaxInt64
 		case isFiller || free < critical:
-			return free / strictDivisor
+			return max(free, full) / strictDivisor
 		}
 		return free
 	}
 	low := space.lowLine()
 	critical := space.criticalLine()
-	return Amount{of(space.Free.Bytes, low.Bytes, critical.Bytes), of(space.Free.Inodes, low.Inodes, critical.Inodes)}
+	full := space.fullLine()
+	return Amount{
+		of(space.Free.Bytes, low.Bytes, critical.Bytes, full.Bytes),
+		of(space.Free.Inodes, low.Inodes, critical.Inodes, full.Inodes),
+	}
 }
 
 // Room returns how much the free space can fall before a user could be a filler. Until then no job needs measuring.
@@ -113,6 +118,8 @@ type Verdict struct {
 	User string
 	// Inodes is set if it is those that they are using up, and not the space.
 	Inodes bool
+	// Added is how much of that they have lately added.
+	Added int64
 }
 
 // Judge returns the users who have just become fillers, or have gone on filling. All jobs must have been measured.
@@ -124,7 +131,10 @@ func (g *Guard) Judge(space Space) []Verdict {
 		allowance := g.allowance(user, space)
 		bytes := float64(added.Bytes) / max(0.5, float64(allowance.Bytes))
 		inodes := float64(added.Inodes) / max(0.5, float64(allowance.Inodes))
-		verdict := Verdict{User: user, Inodes: inodes > bytes}
+		verdict := Verdict{User: user, Added: added.Bytes}
+		if inodes > bytes {
+			verdict = Verdict{User: user, Inodes: true, Added: added.Inodes}
+		}
 		excess := max(bytes, inodes)
 		switch {
 		case excess > 1 && space.isBelow(space.criticalLine()): // there is no time to take them one by one
@@ -146,10 +156,9 @@ func (g *Guard) Judge(space Space) []Verdict {
 // hold keeps a filler's jobs waiting until half of what they added has gone again, or the disk is well above its low line.
 func (g *Guard) hold(v Verdict, space Space) {
 	low := space.lowLine()
-	added := g.added[v.User]
-	needed := Amount{Bytes: min(low.Bytes/2*3, space.Free.Bytes+added.Bytes/2+1)}
+	needed := Amount{Bytes: min(low.Bytes/2*3, space.Free.Bytes+v.Added/2+1)}
 	if v.Inodes {
-		needed = Amount{Inodes: min(low.Inodes/2*3, space.Free.Inodes+added.Inodes/2+1)}
+		needed = Amount{Inodes: min(low.Inodes/2*3, space.Free.Inodes+v.Added/2+1)}
 	}
 	g.fillers[v.User] = needed.AtLeast(g.fillers[v.User])
 }
