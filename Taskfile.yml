@@ -103,6 +103,11 @@ tasks:
     desc: Simulate a fleet's day of 100,000 jobs
     cmd: go test ./server/internal/fleet/scaler -run '^$' -bench . -benchtime 1x
 
+  bench:sharing:
+    desc: Simulate a month of 200 users on 100 nodes, by fair share and by FIFO, and sum a million attempts of the ledger
+    deps: [prerequisites]
+    cmd: go test -tags integration -p=1 ./server/internal/placement ./server/internal/ledger -run '^$' -bench Month -benchtime 1x
+
   soak:steady:
     desc: Watch jobd's memory, descriptors and the like through 30 minutes of mixed jobs; FOR=5m is shorter
     deps: [prerequisites]
@@ -120,6 +125,12 @@ tasks:
     deps: [prerequisites]
     cmd: >-
       {{.WITH_PROGRAMS}} go test -tags integration -count=1 -timeout=30m -v -run TestFaults ./e2e -rounds 6 -jobs 2000 -seed {{.SEED | default 1}}
+
+  soak:sharing:
+    desc: Check one user's every job while another goes for the disk, memory, output and slots; SEED=N picks another run
+    deps: [prerequisites]
+    cmd: >-
+      {{.WITH_PROGRAMS}} go test -tags outside -count=1 -timeout=30m -v -run TestAGreedyUser ./e2e -seed {{.SEED | default 1}} {{.CLI_ARGS}}
 
   lint:
     desc: Lint the Go code, the schema and the dashboard

@@ -133,7 +133,7 @@ func TestDefaultsThatAreInTheWayAreNamed(t *testing.T) {
 	s := serve(t, "--memory-max-mb", "32", "--pids-max", "4")
 	for hint, command := range map[string]string{
 		"limit of 32MiB; --memory":       "tail /dev/zero",
-		"/tmp counted as memory.*--tmp":  "dd if=/dev/zero of=/tmp/f bs=1M count=64",
+		"limit of 8MiB.*--disk raises":   "--disk 8M dd if=/dev/zero of=/tmp/f bs=1M count=16",
 		"limit of 4 .*--pids":            "sh -c sleep${IFS}9|sleep${IFS}9|sleep${IFS}9|sleep${IFS}9",
 		"--network none, .*network host": "curl -s http://127.0.0.1:9",
 		"private and empty; --tmp host":  "cat /tmp/input",

@@ -105,7 +105,8 @@ users.narrow = {role = "operator", allow = ["/usr/bin/true"]}
 		want(0, holding("images=.*/team/.* mounts="+data+"/shared:ro"), "")
 	plain, narrow, lister := s.issue("plain"), s.issue("narrow"), s.issue("lister")
 
-	plain.jobc("run", "--image", other, "echo", "hi").want(0, "hi\n", fetching)
+	s.jobc("run", "--image", other, "echo", "hi").want(0, "hi\n", fetching)
+	plain.jobc("run", "--image", other, "echo", "hi").want(125, "", holding("no public address; an admin allows that registry with images"))
 	narrow.jobc("run", "--image", other, "/usr/bin/true").refused("images")
 	lister.jobc("run", "--image", other, "true").refused("images")
 	lister.jobc("run", "--image", listed, "--mount", data+"/shared:/data:ro", "sh", "-c", "cat /data/file; touch /data/new").want(1, "shared\n", holding("Read-only"))

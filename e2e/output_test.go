@@ -140,13 +140,13 @@ func serveOnASmallDisk(t *testing.T, args ...string) *server {
 	return s
 }
 
+// The disk is so small that a job can fill it between two looks of the watch.
 func TestAJobThatFillsTheDiskCanBeRemoved(t *testing.T) {
 	s := serveOnASmallDisk(t)
-	id := s.submit("sh", "-c", "cat /dev/zero >hog; exit 3")
-	s.jobc("wait", id).want(3, "STOPPED 3\n", "")
-	s.jobc("start", "true").refused("disk is full")
+	id := s.submit("sh", "-c", "cat /dev/zero >hog; exec sleep 600")
+	s.jobc("wait", id).want(137, `STOPPED 137 \(disk-full\)\n`, holding("was filling the server's disk"))
 	s.jobc("rm", id).want(0, "", "")
-	s.jobc("run", "echo", "room again").want(0, "room again\n", "")
+	s.jobc("run", "echo", "room again").want(0, "room again\n", "(jobc: .* is queued: .*disk.*\n)*")
 }
 
 func TestASmallDisk(t *testing.T) {
@@ -154,12 +154,12 @@ func TestASmallDisk(t *testing.T) {
 	s := serveOnASmallDisk(t, "--total-output=0") // the default, half of the disk, would drop the rest within a second
 	id := s.submit("sh", "-c", "head -c 50M /dev/zero; exit 3")
 	s.jobc("wait", id).want(3, "STOPPED 3\n", "")
-	if r := s.jobc("stream", id).want(125, anything, holding("disk was full")); len(r.stdout) < 4<<20 || accounted(r) != 50<<20 {
+	if r := s.jobc("stream", id).want(125, anything, holding("missed")); len(r.stdout) < 2<<20 || accounted(r) != 50<<20 {
 		t.Errorf("got %d bytes, and %s", len(r.stdout), r.stderr)
 	}
 	s.jobc("rm", id).want(0, "", "")
 	for _, s := range []*server{s, serveOnASmallDisk(t)} {
-		if r := s.jobc("run", "head", "-c", "20M", "/dev/zero").want(0, anything, ""); len(r.stdout) != 20<<20 {
+		if r := s.jobc("run", "head", "-c", "20M", "/dev/zero").want(0, anything, "(jobc: .* is queued: .*\n)?"); len(r.stdout) != 20<<20 {
 			t.Errorf("run got %d bytes, with the flags %q", len(r.stdout), s.args)
 		}
 	}

@@ -62,7 +62,7 @@ func TestLimitsNest(t *testing.T) {
 	bob := s.issue("bob", "--role", "operator")
 	bob.submit("sleep", "600")
 	s.jobc("user", "set", "bob", "--total-cpus", "0.5") // less than that job has
-	bob.jobc("run", "true").want(0, "", "")
+	bob.jobc("run", "true").want(0, "", "(jobc: .* is queued: .*memory.*\n)?")
 }
 
 func TestTheConfigReloads(t *testing.T) {

@@ -107,8 +107,16 @@ func TestConnectionLimits(t *testing.T) {
 	idle[0].Close()
 	eventually(t, func() string { return op.jobc("list").stderr })
 
-	for range 6 {
+	// One address with no certificate crowds out only itself: not another's handshake, nor its own users' calls.
+	slow := must((&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}).Dial("tcp", s.address))
+	defer slow.Close()
+	for range 30 {
 		defer must(net.Dial("tcp", s.address)).Close()
 	}
 	s.awaitLog("refusing connections past the limit of --max-connections")
+	s.jobc("list").want(0, anything, "")
+	config.ServerName = "127.0.0.1"
+	if err := tls.Client(slow, config).Handshake(); err != nil {
+		t.Errorf("another address's connection was closed: %v", err)
+	}
 }

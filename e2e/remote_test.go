@@ -31,7 +31,7 @@ pools.rack = { runtime = "ssh", remote = { ` + keys + ` }, fleet = { plugin = "s
 pools.unshared = { runtime = "ssh", remote = { ` + keys + ` }, fleet = { plugin = "static", max_instances = 5, config.hosts = ["127.0.0.1"] } }
 `}).start(t)
 	op := s.issue("op")
-	op.awaitOutput(`(?s)Pool far: +ssh, on another machine; not enforced: cpus, memory, io, pids, isolation\n.*the pool mac cannot run jobs: .* its OS is "linux"`, "info")
+	op.awaitOutput(`(?s)Pool far: +ssh, on another machine; not enforced: cpus, memory, io, disk, pids, isolation\n.*the pool mac cannot run jobs: .* its OS is "linux"`, "info")
 
 	input := writeFile(t, t.TempDir()+"/in", "sent\n")
 	op.jobc("run", "--pool", "far", "--input", input, "sh", "-c", `id -un; cat in; printf '%s\n' "$1" >out; exit 3`, "-", `a 'b' $c`).want(3, "far\nsent\n", anything)

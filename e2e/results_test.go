@@ -164,8 +164,8 @@ func TestPeakMemoryLeavesOutTheCache(t *testing.T) {
 	if usage := measure("dd if=/dev/zero of=/dev/null bs=64M count=1"); usage.GetPeakMemoryBytes() < 60*mib || usage.GetPeakMemoryBytes() > 80*mib {
 		t.Errorf("a brief buffer: %v", usage)
 	}
-	if usage := measure("dd if=/dev/zero of=/tmp/big bs=64k count=1024"); usage.GetPeakMemoryBytes() < 60*mib {
-		t.Errorf("a file in its /tmp: %v", usage)
+	if usage := measure("dd if=/dev/zero of=/dev/shm/big bs=64k count=960"); usage.GetPeakMemoryBytes() < 55*mib {
+		t.Errorf("a file in its /dev/shm: %v", usage)
 	}
 }
 

@@ -96,7 +96,9 @@ func TestTheCapOnStoredOutput(t *testing.T) {
 	}
 	small := s.submit("sh", "-c", gate)
 	oldest, older, newest := write("2M"), write("2M"), write("2M")
-	evicted(oldest).want(125, "", holding("missed 2097152 bytes"))
+	if tail := evicted(oldest).want(125, anything, holding("missed 2080768 bytes")).stdout; len(tail) != 16<<10 {
+		t.Errorf("it keeps %d bytes", len(tail))
+	}
 	s.jobc("status", oldest).want(0, "STOPPED 0\n", "")
 	if got := s.jobc("stream", older).want(0, anything, ""); len(got.stdout) != 2<<20 {
 		t.Errorf("got %d bytes", len(got.stdout))

@@ -26,9 +26,10 @@ func TestAnUpgradeFromTheFirstRelease(t *testing.T) {
 	s.start(t)
 	ann := user{t: t, bundle: t.TempDir() + "/bundle", address: s.address}
 	sh(t, old, `./jobd certs issue ann --role operator --state-dir "$STATE" --out "$OUT"`, "STATE="+s.state, "OUT="+ann.bundle)
+	s.jobc("user", "set", "ann", "--images", r.host+"/*").want(0, anything, anything)
 
 	saved := ann.submit("--runtime", "gvisor", "--image", image, "sh", "-c", "kept=memory; "+latch+"echo $kept")
-	running := ann.submit("-i", "sh", "-c", latch+"cat; echo made >out")
+	running := ann.submit("-i", "sh", "-c", latch+"cat; umask 077; echo made >out")
 	contained := ann.submit("--runtime", "runc", "--image", image, "sh", "-c", latch+"echo contained")
 	for _, id := range []string{saved, running, contained} {
 		ann.awaitOutput("ready", "stream", "--no-follow", id)

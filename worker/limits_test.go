@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -176,5 +177,55 @@ func TestIOLimitIsRefusedWithoutADisk(t *testing.T) {
 		}
 		status, _ := run(t, w, sh("true"))
 		expect(t, status, "stopped exited 0")
+	}
+}
+
+func TestAJobThatReservesNoMemoryBeginsAsTheFirstToGo(t *testing.T) {
+	inLocalRuntimes(t, func(t *testing.T, w rig) {
+		for reserves, want := range map[bool]string{false: "1000", true: "0"} {
+			a := startReady(t, w, with(limited(pause, Limits{MemoryBytes: 128 << 20}), func(s *Spec) { s.ReservesMemory = reserves }))
+			var scores []string
+			for _, pid := range a.manifest.Cgroup.Processes() {
+				if score, err := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid)); err == nil {
+					scores = append(scores, strings.TrimSpace(string(score)))
+				}
+			}
+			if !slices.Contains(scores, want) || reserves && slices.Contains(scores, "1000") {
+				t.Errorf("with a reservation %v: %q", reserves, scores)
+			}
+		}
+	})
+}
+
+func TestTheVictimIsOfTheGroupThatIsFurthestOverItsShare(t *testing.T) {
+	needRoot(t)
+	w := must(New(Config{Dir: t.TempDir(), NoTracing: true, Totals: Totals{MemoryBytes: 128 << 20}}))
+	defer w.Close()
+	hold := func(group string, mib int) *Attempt {
+		script := fmt.Sprintf("dd if=/dev/zero bs=%dM count=1 | { head -c 1 >/dev/null; echo ready; sleep 600; }", mib)
+		return must(w.Start(inGroup(group, limited(script, Limits{MemoryBytes: 100 << 20}))))
+	}
+	ready := func(a *Attempt) *Attempt {
+		output := must(a.Output(t.Context(), OutputOptions{}))
+		defer output.Close()
+		output.Read(make([]byte, 1))
+		return a
+	}
+	// The largest process is the modest user's.
+	modest := ready(hold("modest", 45))
+	greedy := []*Attempt{ready(hold("greedy", 24)), ready(hold("greedy", 24)), ready(hold("greedy", 24))}
+	score := fmt.Sprintf("/proc/%d/oom_score_adj", modest.manifest.Cgroup.Processes()[0])
+	for string(must(os.ReadFile(score))) != "500\n" {
+		time.Sleep(10 * time.Millisecond)
+	}
+	greedy = append(greedy, ready(hold("greedy", 24)))
+	killed := 0
+	for _, a := range greedy {
+		if a.Stop(t.Context(), 0); must(a.Wait(t.Context())).Reason == OOMKilled {
+			killed++
+		}
+	}
+	if status := must(modest.Stop(t.Context(), 0)); killed == 0 || status.Reason != Cancelled {
+		t.Errorf("%d of the greedy user's were killed; the other's: %+v", killed, status)
 	}
 }

@@ -16,14 +16,21 @@ const (
 	// shortestRanking and longestRanking bound the pause between two looks at the memory.
 	shortestRanking = 25 * time.Millisecond
 	longestRanking  = time.Second
-	// remarkFactor keeps the work on the attempts that are marked already to 1/200 of the time.
-	remarkFactor = 200
+	// repeatFactor keeps the work on the attempts that have their scores already to 1/200 of the time.
+	repeatFactor = 200
 )
 
-// victimWatch chooses whom the kernel will kill if all the attempts together, or one group's, run out of memory.
+// These are values of oom_score_adj. The kernel adds that many thousandths of the memory to each process's own, and
+// kills the process that then has the most. An attempt that reserves its memory has 0.
+const (
+	firstToGo = 1000
+	nextToGo  = 500
+)
+
+// victimWatch chooses whom the kernel will kill if all the attempts together run out of memory.
 //
-// While over half of that memory is in use, it marks the processes of the attempts that reserve none, in the group that
-// is furthest over its share. The kernel takes a marked process before any other.
+// An attempt that reserves no memory begins as [firstToGo], so a reservation is safe even while the watch is late or the
+// worker is down. While over half of the memory is in use, the watch spares all but the group that is furthest over its share.
 type victimWatch struct {
 	running func() []*Attempt
 	jobs    cgroup.Paths
@@ -33,9 +40,15 @@ type victimWatch struct {
 	closing chan struct{}
 	task    sync.WaitGroup
 
-	// These belong to the task. marked has the CPU time that each attempt had when it was marked.
-	marked   map[*Attempt]time.Duration
-	remarkAt time.Time
+	// These belong to the task.
+	ranked   map[*Attempt]ranking
+	repeatAt time.Time
+}
+
+// ranking is the score that an attempt was given, and the CPU time that it had then.
+type ranking struct {
+	score   int
+	cpuTime time.Duration
 }
 
 // startVictimWatch watches the attempts beneath a cgroup, which have a total of memory, until close.
@@ -46,7 +59,6 @@ func startVictimWatch(running func() []*Attempt, jobs cgroup.Paths, total int64)
 		total:   cmp.Or(total, hostMemory()),
 		woken:   make(chan struct{}, 1),
 		closing: make(chan struct{}),
-		marked:  map[*Attempt]time.Duration{},
 	}
 	w.task.Go(w.run)
 	return w
@@ -86,35 +98,23 @@ func (w *victimWatch) run() {
 	}
 }
 
-// look marks the attempts that are to go first. It returns a pause within which memory cannot run out unseen.
+// look ranks the attempts. It returns a pause within which memory is unlikely to run out unseen.
 func (w *victimWatch) look() (pause time.Duration, overcommitted bool) {
 	running := w.running()
-	groups := memoryGroupsOf(running)
-	var victims []*Attempt
-	headroom := w.total
-	for _, g := range groups {
-		if g.total == 0 || len(g.reserved) == 0 || !couldExceed(slices.Concat(g.reserved, g.unreserved), g.total) {
-			continue
-		}
-		overcommitted = true
-		needed := g.cgroup.NeededMemory()
-		headroom = min(headroom, g.total-needed)
-		if needed > g.total/2 {
-			victims = append(victims, g.unreserved...)
-		}
+	overcommitted = couldExceed(running, w.total)
+	var needed int64
+	if overcommitted {
+		needed = w.jobs.NeededMemory()
 	}
-	if couldExceed(running, w.total) {
-		overcommitted = true
-		needed := w.jobs.NeededMemory()
-		headroom = min(headroom, w.total-needed)
-		if needed > w.total/2 {
-			victims = append(victims, furthestOver(groups)...)
-		}
+	var scores map[*Attempt]int
+	if needed > w.total/2 {
+		scores = scoresOf(memoryGroupsOf(running))
 	}
-	w.mark(victims)
+	w.rank(scores)
 
 	rate := float64(faultRate * min(runtime.NumCPU(), 8))
-	return min(max(shortestRanking, time.Duration(float64(headroom)/rate*float64(time.Second))), longestRanking), overcommitted
+	pause = time.Duration(float64(w.total-needed) / rate * float64(time.Second))
+	return min(max(shortestRanking, pause), longestRanking), overcommitted
 }
 
 // couldExceed reports whether the limits of some attempts let them need more than a total.
@@ -123,44 +123,53 @@ func couldExceed(attempts []*Attempt, total int64) bool {
 	return sumLimits(attempts) > float64(total) || slices.ContainsFunc(attempts, isUnlimited)
 }
 
-// furthestOver returns the attempts that reserve no memory, of the group in which those need the most for its share.
-func furthestOver(groups map[string]*memoryGroup) []*Attempt {
-	var victims []*Attempt
+// scoresOf returns a score for each attempt that reserves no memory. Only the group in which those need the most for its
+// share is first to go.
+func scoresOf(groups map[string]*memoryGroup) map[*Attempt]int {
+	scores := map[*Attempt]int{}
+	var furthest []*Attempt
 	var most float64
 	for _, g := range groups {
 		if len(g.unreserved) == 0 {
 			continue
 		}
-		if perShare := float64(g.readUnreserved()) / cmp.Or(g.share, 1); perShare >= most {
-			victims = g.unreserved
+		for _, a := range g.unreserved {
+			scores[a] = nextToGo
+		}
+		perShare := float64(g.readUnreserved()) / cmp.Or(g.share, 1)
+		if perShare >= most {
+			furthest = g.unreserved
 			most = perShare
 		}
 	}
-	return victims
+	for _, a := range furthest {
+		scores[a] = firstToGo
+	}
+	return scores
 }
 
-// mark marks some attempts, and no others. Now and then it marks again those that have run, since they may have
-// processes that were being made at the time, or that have taken the mark off.
-func (w *victimWatch) mark(victims []*Attempt) {
+// rank gives some attempts their scores, and the others that it has ranked the one they began with. Now and then it
+// repeats that for those that have run, since they may have been making a process, or have changed their own score.
+func (w *victimWatch) rank(scores map[*Attempt]int) {
 	began := time.Now()
-	again := began.After(w.remarkAt)
-	before := w.marked
-	w.marked = map[*Attempt]time.Duration{}
-	for _, a := range victims {
+	again := began.After(w.repeatAt)
+	before := w.ranked
+	w.ranked = map[*Attempt]ranking{}
+	for a, score := range scores {
 		group := a.manifest.Cgroup
-		cpuTime, wasMarked := before[a]
-		if !wasMarked || (again && group.CPUTime() != cpuTime) {
-			cpuTime = group.CPUTime()
-			group.MarkForOOMKiller(true)
+		r := before[a]
+		if r.score != score || (again && group.CPUTime() != r.cpuTime) {
+			r = ranking{score: score, cpuTime: group.CPUTime()}
+			group.SetOOMScore(score)
 		}
-		w.marked[a] = cpuTime
+		w.ranked[a] = r
 	}
-	for a := range before {
-		if _, stays := w.marked[a]; !stays {
-			a.manifest.Cgroup.MarkForOOMKiller(false)
+	for a, r := range before {
+		if scores[a] == 0 && r.score != firstToGo {
+			a.manifest.Cgroup.SetOOMScore(firstToGo)
 		}
 	}
 	if again {
-		w.remarkAt = time.Now().Add(remarkFactor * time.Since(began))
+		w.repeatAt = time.Now().Add(repeatFactor * time.Since(began))
 	}
 }

@@ -73,6 +73,9 @@ func (l *launcher) sandboxConfig() sandbox.Config {
 		Bridged:           spec.Network == Bridged,
 		LargestAllocation: w.Disk().FreeBytes / 4,
 	}
+	if l.manifest.Cgroup != nil && !spec.ReservesMemory {
+		config.OOMScore = firstToGo
+	}
 	if l.manifest.TmpOnDisk {
 		config.TmpDirs = tmpDirs(l.home)
 	}

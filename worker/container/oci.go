@@ -110,6 +110,9 @@ func baseSpec(job sandbox.Config) specs.Spec {
 			{Type: specs.UTSNamespace},
 		}},
 	}
+	if job.OOMScore != 0 {
+		spec.Process.OOMScoreAdj = &job.OOMScore
+	}
 	if job.PrivateTmp && len(job.TmpDirs) == 0 { // as in a checkpoint of the first release
 		spec.Mounts = append(spec.Mounts, mount("tmpfs", "/tmp", "nodev", "mode=1777"), mount("tmpfs", "/var/tmp", "nodev", "mode=1777"))
 	}

@@ -4,6 +4,7 @@ import { signal } from "@preact/signals";
 import { sentence } from "./format";
 import { FleetService } from "./gen/job/v1/fleet_pb";
 import { JobService } from "./gen/job/v1/job_pb";
+import { LedgerService } from "./gen/job/v1/ledger_pb";
 import { NodeService } from "./gen/job/v1/node_pb";
 import { PoolService } from "./gen/job/v1/pool_pb";
 import { UserService } from "./gen/job/v1/user_pb";
@@ -33,6 +34,7 @@ const transport = createGrpcWebTransport({
 
 export const jobs = createClient(JobService, transport);
 export const fleets = createClient(FleetService, transport);
+export const ledger = createClient(LedgerService, transport);
 export const nodes = createClient(NodeService, transport);
 export const pools = createClient(PoolService, transport);
 export const users = createClient(UserService, transport);

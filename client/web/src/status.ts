@@ -50,6 +50,8 @@ export function outcome(status: JobStatus | undefined): [label: string, tone: To
       return [signalName(status.signal), "bad"];
     case EndReason.OOM_KILLED:
       return ["Out of memory", "bad"];
+    case EndReason.DISK_FULL:
+      return ["Disk full", "bad"];
     case EndReason.TIMED_OUT:
       return ["Timed out", "bad"];
     case EndReason.START_FAILED:

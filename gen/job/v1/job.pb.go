@@ -5065,7 +5065,7 @@ type RemotePool struct {
 	Fleet bool `protobuf:"varint,3,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	// As a Runtime's.
 	Capabilities []string `protobuf:"bytes,4,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
-	// What its jobs are not held to, and may not ask for, of: cpus, memory, io, pids, isolation.
+	// What its jobs are not held to, and may not ask for, of: cpus, memory, io, disk, pids, isolation.
 	Unenforced    []string `protobuf:"bytes,5,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

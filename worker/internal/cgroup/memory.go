@@ -78,14 +78,9 @@ func (p Paths) NeededMemory() int64 {
 	return field(stat, "anon") + field(stat, "shmem")
 }
 
-// MarkForOOMKiller has the kernel take the group's processes before all that are not marked, or undoes that.
-// The processes that they start inherit the mark.
-func (p Paths) MarkForOOMKiller(marked bool) {
-	score := "0"
-	if marked {
-		score = "1000"
-	}
+// SetOOMScore sets the oom_score_adj of the group's processes. The processes that they start inherit it.
+func (p Paths) SetOOMScore(score int) {
 	for _, pid := range p.Processes() {
-		_ = write("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", score) // the process may have ended
+		_ = write("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", strconv.Itoa(score)) // the process may have ended
 	}
 }

@@ -34,6 +34,8 @@ type Config struct {
 	Linger time.Duration
 	// LargestAllocation, unless it is 0, is the most that one call of fallocate may take.
 	LargestAllocation int64
+	// OOMScore, unless it is 0, is the job's oom_score_adj.
+	OOMScore int
 
 	Contained bool  // it is started by a container's pid 1
 	Emulated  bool  // on a kernel that is not the host's, and so needs no filter

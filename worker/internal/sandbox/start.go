@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -61,6 +62,9 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 		s.add("make a cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	}
 	detach(s, stdio)
+	if c.OOMScore != 0 && !c.Contained { // a container's runtime has set it
+		setOOMScore(s, c.OOMScore)
+	}
 	if c.MaxTasks > 0 { // the main process stays on root's account there
 		limit := &unix.Rlimit{Cur: uint64(c.MaxTasks - 1), Max: uint64(c.MaxTasks - 1)}
 		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, limit))
@@ -113,6 +117,19 @@ func detach(s *script, stdio Stdio) {
 		files.Cur = min(1024, files.Max)
 		s.add("limit open files", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, pin(s, files))
 	}
+}
+
+// setOOMScore must follow [detach], which leaves it known what descriptor the file will get. Where the shim has
+// CAP_SYS_RESOURCE, the score also becomes the lowest that the job can give itself.
+func setOOMScore(s *script, score int) {
+	fd := uintptr(3)
+	if s.reportEnd.Fd() == fd {
+		fd++
+	}
+	text := strconv.Itoa(score)
+	s.try(unix.SYS_OPENAT, 0, s.text("/proc/self/oom_score_adj"), unix.O_WRONLY)
+	s.try(unix.SYS_WRITE, fd, s.text(text), uintptr(len(text)))
+	s.try(unix.SYS_CLOSE, fd)
 }
 
 // dropPrivilege adds the calls that take all of root's powers from the process. Their order matters.

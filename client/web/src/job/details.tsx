@@ -115,10 +115,11 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
 const networks: Partial<Record<Network, string>> = { [Network.BRIDGE]: "bridged", [Network.HOST]: "the host's" };
 
 function Limits({ request }: { request: RunJobRequest }) {
-  const { cpus, memoryBytes, ioBytesPerSecond, pids, outputBytes } = request.limits ?? {};
+  const { cpus, memoryBytes, diskBytes, ioBytesPerSecond, pids, outputBytes } = request.limits ?? {};
   const facts = {
     CPUs: cpus || "unlimited",
     Memory: memoryBytes ? formatBytes(memoryBytes) : "unlimited",
+    "Disk space": diskBytes ? formatBytes(diskBytes) : "unlimited",
     "Disk I/O": ioBytesPerSecond ? `${formatBytes(ioBytesPerSecond)}/s` : "unlimited",
     Processes: pids ? formatCount(pids) : "unlimited",
     Time: millis(request.timeout) ? formatDuration(millis(request.timeout)) : "unlimited",
@@ -159,6 +160,7 @@ function Run({ job, status }: { job: Job; status: JobStatus }) {
     Throttled: millis(usage?.throttledTime) && formatDuration(millis(usage?.throttledTime)),
     "Peak memory": usage && formatBytes(usage.peakMemoryBytes),
     "Peak file cache": usage?.peakCacheBytes ? formatBytes(usage.peakCacheBytes) : undefined,
+    "On disk": status.diskBytes > 0 && formatBytes(status.diskBytes),
     Disk: usage && `${formatBytes(usage.ioReadBytes)} read, ${formatBytes(usage.ioWriteBytes)} written`,
     Network:
       usage?.network && `${formatBytes(usage.network.receivedBytes)} in, ${formatBytes(usage.network.sentBytes)} out`,

@@ -1,4 +1,4 @@
-import { formatBytes, formatDuration, millis, printable, sentence, shortId } from "../format";
+import { formatBytes, formatDuration, formatTime, millis, printable, sentence, shortId } from "../format";
 import { EndReason, type Job, JobState, type JobStatus, type PullProgress } from "../gen/job/v1/job_pb";
 import { href } from "../route";
 import { attemptStatus, commandLine, isFinal, outcome } from "../status";
@@ -75,6 +75,7 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
           {formatDuration(millis(usage.cpuTime))} of CPU, {formatBytes(usage.peakMemoryBytes)} of memory
         </li>
       )}
+      {status?.place ? <Place status={status} /> : null}
       {status?.pull && <Pull pull={status.pull} />}
       {status?.array && (
         <li>
@@ -82,6 +83,18 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
         </li>
       )}
     </ul>
+  );
+}
+
+/** The server counts no further along a line than this. */
+const lastPlace = 1000;
+
+function Place({ status: { place, estimatedStartAt } }: { status: JobStatus }) {
+  return (
+    <li>
+      {place > lastPlace ? `after number ${lastPlace}` : `number ${place}`} in line
+      {estimatedStartAt && `, to start at about ${formatTime(estimatedStartAt)}`}
+    </li>
   );
 }
 
@@ -123,7 +136,7 @@ function explain(job: Job, status: JobStatus): string {
   if (!isFinal(status) || status.succeeded) return "";
   if (status.reason === EndReason.START_FAILED) return `It could not start: ${status.message}`;
   // Most messages lack a subject, as in "exited with code 1".
-  return status.message.replace(/^(exited|was|ran|did) /, "It $&");
+  return status.message.replace(/^(exited|was|ran|did|passed|took) /, "It $&");
 }
 
 const jobId = /(?<=\bjob )([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}(?:\.\d+)?)/;

@@ -48,6 +48,7 @@ function Window({ listing, feed }: { listing: Listing; feed: Feed }) {
               {!members && seesOthers() && <th class="owner roomy-only">Owner</th>}
               {!members && <th class="pool roomy-only">Pool</th>}
               <th class="memory number roomy-only">Memory</th>
+              <th class="memory number roomy-only">Disk</th>
               <th class="time number">Ran for</th>
               <th class="age number wide-only">{members ? "Started" : "Submitted"}</th>
             </tr>
@@ -91,6 +92,7 @@ function JobRow({ job, position }: { job: Job; position: number }) {
       {!member && seesOthers() && <td class="muted roomy-only">{printable(job.owner)}</td>}
       {!member && <td class="muted roomy-only">{request?.pool}</td>}
       <td class="number muted roomy-only">{peak ? formatBytes(peak) : ""}</td>
+      <td class="number muted roomy-only">{status?.diskBytes ? formatBytes(status.diskBytes) : ""}</td>
       <td class="number">
         <Elapsed status={status} />
       </td>

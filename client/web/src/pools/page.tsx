@@ -15,7 +15,8 @@ import "./pools.css";
 /** The pools, each with its load and an admin's controls. */
 export function PoolsPage() {
   const { pools, error, refresh } = usePools();
-  const warnings = session.value?.info.warnings ?? [];
+  const { warnings: all = [], diskWarnings = [] } = session.value?.info ?? {};
+  const warnings = all.filter((warning) => !diskWarnings.includes(warning)); // every page shows those
   useTitle("Pools");
   if (error) return <Failure title="Pools cannot be listed" error={error} />;
   if (!pools) return <Loading />;

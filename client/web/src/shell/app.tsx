@@ -2,7 +2,9 @@ import { Code } from "@connectrpc/connect";
 import { useState } from "preact/hooks";
 import { connected, errorText, hasCode, poll, refusals } from "../api";
 import { FleetsPage } from "../fleets/page";
+import { sentence } from "../format";
 import { JobPage } from "../job/page";
+import { LedgerPage } from "../ledger/page";
 import { JobsPage } from "../list/page";
 import { NodesPage } from "../nodes/page";
 import { PoolsPage } from "../pools/page";
@@ -27,6 +29,11 @@ export function App() {
             <strong>Disconnected from jobd.</strong> Trying again; what you see may be out of date.
           </p>
         )}
+        {session.value?.info.diskWarnings.map((warning) => (
+          <p key={warning} class="outage">
+            {sentence(warning)}
+          </p>
+        ))}
       </div>
       <main>{error ? <Refused error={error} /> : <Page />}</main>
       <Toast />
@@ -54,6 +61,7 @@ function Page() {
   if (!session.value) return <Loading />;
   if (section === "jobs") return id ? <JobPage key={id} id={id} tab={tab} /> : <JobsPage />;
   if (section === "pools") return <PoolsPage />;
+  if (section === "usage") return <LedgerPage />;
   if (section === "nodes") return <NodesPage />;
   if (section === "fleets") return <FleetsPage />;
   if (section === "submit") return <SubmitPage />;

@@ -29,6 +29,9 @@ export function Header({ admitted }: { admitted: boolean }) {
           <a href="#/pools" aria-current={section === "pools" ? "page" : undefined} aria-keyshortcuts="p">
             Pools
           </a>
+          <a href="#/usage" aria-current={section === "usage" ? "page" : undefined}>
+            Usage
+          </a>
           {info?.remotePools.some(({ fleet }) => fleet) && (
             <a href="#/fleets" aria-current={section === "fleets" ? "page" : undefined}>
               Fleets

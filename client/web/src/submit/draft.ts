@@ -28,6 +28,7 @@ export const emptyDraft = {
   files: [] as File[],
   cpus: "",
   memory: "",
+  disk: "",
   timeout: "",
   io: "",
   pids: "",
@@ -80,6 +81,7 @@ export function readDraft(draft: Draft, poolImage = ""): { request: RunJobReques
     limits: {
       cpus: read("cpus", parseCpus),
       memoryBytes: read("memory", parseSize),
+      diskBytes: read("disk", parseSize),
       ioBytesPerSecond: read("io", parseSize),
       pids: read("pids", (text) => BigInt(parseWhole(text, 0, 4_000_000))),
     },
@@ -108,6 +110,7 @@ const subjects: [keyof Draft, RegExp][] = [
   ["array", /range|array/],
   ["memory", /memory/],
   ["cpus", /cpu/],
+  ["disk", /disk/],
   ["io", /\bi\/?o\b/],
   ["pids", /pids|process(es)? limit/],
   ["env", /variable|may not set/],

@@ -109,9 +109,9 @@ function usePoolChoice(chosen: string): { pool: Pool | undefined; choices: Optio
 
 function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
   const { user, info } = session.value ?? {};
-  const { cpus, memoryBytes, ioBytesPerSecond, pids } = info?.defaultLimits ?? {};
+  const { cpus, memoryBytes, diskBytes, ioBytesPerSecond, pids } = info?.defaultLimits ?? {};
   const unenforced = info?.remotePools.find(({ name }) => name === pool?.name)?.unenforced ?? [];
-  const limit = (name: "cpus" | "memory" | "io" | "pids", usual: string | false) =>
+  const limit = (name: "cpus" | "memory" | "disk" | "io" | "pids", usual: string | false) =>
     unenforced.includes(name) ? "not enforced" : usual || "unlimited";
   const allowed = user?.policy?.networks ?? [];
   const mayJoin = (network: Network) => allowed.includes(network) || (isAdmin() && allowed.length === 0);
@@ -133,6 +133,7 @@ function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
         <Text name="memory" label="Memory" placeholder={limit("memory", !!memoryBytes && formatBytes(memoryBytes))} />
         <Text name="timeout" label="Time limit" placeholder="unlimited" />
         <Text name="retries" label="Retries" placeholder="0" />
+        <Text name="disk" label="Disk space" placeholder={limit("disk", !!diskBytes && formatBytes(diskBytes))} />
         <Text
           name="io"
           label="Disk I/O per second"

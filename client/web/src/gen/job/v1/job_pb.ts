@@ -2634,7 +2634,7 @@ export type RemotePool = Message<"job.v1.RemotePool"> & {
   capabilities: string[];
 
   /**
-   * What its jobs are not held to, and may not ask for, of: cpus, memory, io, pids, isolation.
+   * What its jobs are not held to, and may not ask for, of: cpus, memory, io, disk, pids, isolation.
    *
    * @generated from field: repeated string unenforced = 5;
    */
