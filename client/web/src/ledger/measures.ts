@@ -19,7 +19,7 @@ export function formatSeconds(seconds: number): string {
 export function formatByteSeconds(byteSeconds: number): string {
   const seconds = byteSeconds / 2 ** 30;
   const [amount, unit] = seconds < secondsPerHour ? [seconds, "GiB-s"] : [seconds / secondsPerHour, "GiB-h"];
-  return `${amount.toLocaleString("en-US", { maximumSignificantDigits: 3 })} ${unit}`;
+  return `${amount.toLocaleString("en-US", { maximumFractionDigits: amount < 10 ? 2 : 0 })} ${unit}`;
 }
 
 export const cpu: Measure = { title: "CPU time", of: (sum) => sum.cpuSeconds, format: formatSeconds };
