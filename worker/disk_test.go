@@ -69,6 +69,16 @@ func TestAFillerIsStoppedBeforeAnothersWriteFails(t *testing.T) {
 	}
 }
 
+func TestAFewLinesAreKeptOnALowDisk(t *testing.T) {
+	hostOnly(t)
+	dir := mount(t, "tmpfs", "size=32m")
+	w := workerIn(t, dir)
+	must(0, os.WriteFile(dir+"/others", make([]byte, 30<<20), 0o600))
+	if _, output := run(t, w, sh("echo kept")); output != "kept\n" {
+		t.Errorf("got %q", output)
+	}
+}
+
 func TestASmallJobIsNotBlamedForAFullDisk(t *testing.T) {
 	hostOnly(t)
 	dir := mount(t, "tmpfs", "size=32m")

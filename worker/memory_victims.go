@@ -15,7 +15,7 @@ const (
 	faultRate = 4 << 30
 	// shortestRanking and longestRanking bound the pause between two looks at the memory.
 	shortestRanking = 25 * time.Millisecond
-	longestRanking  = time.Second
+	longestRanking  = 4 * time.Second
 	// repeatFactor keeps the work on the attempts that have their scores already to 1/200 of the time.
 	repeatFactor = 200
 )

@@ -120,7 +120,7 @@ func describeGap(gap *jobv1.OutputGap) string {
 		jobv1.OutputGap_CAUSE_OVERWRITTEN: ": newer output took their place (--output-limit sets how much a job keeps)",
 		jobv1.OutputGap_CAUSE_DISK_FULL:   ": the server's disk was full",
 		jobv1.OutputGap_CAUSE_DAMAGED:     ": they are damaged on the server's disk",
-		jobv1.OutputGap_CAUSE_EVICTED:     ": they were dropped to keep all jobs' output within the server's --total-output",
+		jobv1.OutputGap_CAUSE_EVICTED:     ": they were dropped to keep all jobs' output within the server's --total-output, or its disk",
 	}[gap.GetCause()]
 	return fmt.Sprintf("missed %d bytes of output%s", gap.GetBytes(), why)
 }

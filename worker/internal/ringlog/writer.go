@@ -14,6 +14,9 @@ const (
 	minSegment = 1 << 10
 	maxSegment = 16 << 20
 	maxReserve = 256 << 20
+	// A log is short up to 1/shortLogFraction of the reserve, and then leaves only 1/shortReserveFraction of that free.
+	shortLogFraction     = 256
+	shortReserveFraction = 16
 )
 
 // Writer appends to a log. It is for one goroutine at a time.
@@ -133,7 +136,8 @@ func (w *Writer) roll(chunk Chunk) error {
 	return nil
 }
 
-// checkRoom refuses a chunk that would eat into the reserve: 256 MiB, or a quarter of a small disk.
+// checkRoom refuses a chunk that would eat into the reserve: 256 MiB, or a quarter of a small disk. A log that is still
+// short has a much smaller reserve, so that one job's flood does not cost the others their few lines.
 func (w *Writer) checkRoom(on *os.File, chunk Chunk) error {
 	var disk unix.Statfs_t
 	if err := unix.Fstatfs(int(on.Fd()), &disk); err != nil {
@@ -142,6 +146,9 @@ func (w *Writer) checkRoom(on *os.File, chunk Chunk) error {
 	size := int64(disk.Blocks) * disk.Bsize
 	free := int64(disk.Bavail)*disk.Bsize - int64(len(chunk.Data))
 	reserve := min(size/4, maxReserve)
+	if chunk.End() <= reserve/shortLogFraction {
+		reserve /= shortReserveFraction
+	}
 	w.tight = size > 0 && free < reserve // ramfs reports no size
 	if w.tight && (w.keepFrom == math.MaxInt64 || free < reserve/2) {
 		return unix.ENOSPC

@@ -6,7 +6,7 @@ const causes: Partial<Record<Cause, string>> = {
   [Cause.OVERWRITTEN]: "newer output took its place",
   [Cause.DISK_FULL]: "the server's disk was full",
   [Cause.DAMAGED]: "it does not read back",
-  [Cause.EVICTED]: "the server's cap on all output was reached",
+  [Cause.EVICTED]: "the server's cap on all output was reached, or its disk ran low",
 };
 
 export function gapNote(bytes: bigint, cause: Cause): string {
