@@ -81,6 +81,12 @@ tasks:
     deps: [prerequisites]
     cmd: e2e/vm/systemd/run
 
+  test:install:
+    desc: Build and try the packages, go install and the tour, each of which compiles a large program
+    deps: [prerequisites]
+    cmd: >-
+      {{.WITH_PROGRAMS}} go test -tags outside -count=1 -v -run 'TestThePackages|TestGoInstall|TestTheTour' ./e2e
+
   test:outside:
     desc: Try the archive on S3 and the Kubernetes manifests; needs weed, etcd, kube-apiserver and kubectl on PATH
     deps: [prerequisites]

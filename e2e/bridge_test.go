@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -23,7 +24,7 @@ func TestABridgedNetwork(t *testing.T) {
 	needContainers(t)
 	needPrograms(t, "ip", "iptables-save", "nsenter")
 	enter, rootfs := ownNetwork(t), busyboxDir(t)
-	s := (&server{user: user{enter: enter}, args: []string{"--bridge-subnet", "10.99.0.0/24"}, config: "users.plain.role = 'operator'"}).start(t)
+	s := (&server{user: user{enter: enter}, args: []string{"--bridge-subnet", "10.99.0.0/24", "--bridge-allow", "host:8001"}, config: "users.plain.role = 'operator'"}).start(t)
 	inside := func(argv ...string) result {
 		return execute(t, exec.Command(enter[0], slices.Concat(enter[1:], argv)...))
 	}
@@ -36,6 +37,15 @@ func TestABridgedNetwork(t *testing.T) {
 	plain.jobc("run", "--network", "bridge", "true").refused("networks")
 	s.jobc("user", "set", "wired", "--role", "operator", "--networks", "bridge").want(0, holding("networks=bridge"), "")
 	s.issue("wired").jobc("run", "--network", "bridge", "busybox", "ip", "route").want(0, holding("default via 10.99.0.1"), "")
+	site := filepath.Dir(writeFile(t, t.TempDir()+"/index.html", "the host\n"))
+	for _, port := range []string{"8001", "8002"} {
+		background(t, exec.Command(enter[0], slices.Concat(enter[1:], []string{"busybox", "httpd", "-f", "-p", port, "-h", site})...))
+		eventually(t, func() string { return inside("curl", "-sS", "--noproxy", "*", "127.0.0.1:"+port).stderr })
+	}
+	for _, runtime := range runtimes {
+		const script = "busybox wget -qO- 10.99.0.1:8001; busybox wget -qO- 10.99.0.1:8002"
+		s.jobc(runIn(runtime, rootfs, "--network", "bridge", "sh", "-c", script)...).want(1, "the host\n", holding("Connection refused"))
+	}
 	eventually(t, tornDown)
 
 	var ids []string

@@ -112,3 +112,15 @@ func (b *syncBuffer) String() string {
 	defer b.mu.Unlock()
 	return b.data.String()
 }
+
+// sh runs a script that must succeed.
+func sh(t *testing.T, dir, script string, env ...string) string {
+	t.Helper()
+	command := exec.Command("bash", "-euo", "pipefail", "-c", script)
+	command.Dir, command.Env = dir, append(os.Environ(), env...)
+	r := execute(t, command)
+	if r.code != 0 {
+		t.Fatalf("%s\nexit code %d\n%s%s", script, r.code, r.stdout, r.stderr)
+	}
+	return r.stdout
+}

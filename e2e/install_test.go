@@ -1,8 +1,9 @@
+//go:build outside
+
 package e2e
 
 import (
 	"os"
-	"os/exec"
 	"regexp"
 	"runtime"
 	"strings"
@@ -10,18 +11,6 @@ import (
 )
 
 const module = "github.com/jobd/jobd"
-
-// sh runs a script that must succeed.
-func sh(t *testing.T, dir, script string, env ...string) string {
-	t.Helper()
-	command := exec.Command("bash", "-euo", "pipefail", "-c", script)
-	command.Dir, command.Env = dir, append(os.Environ(), env...)
-	r := execute(t, command)
-	if r.code != 0 {
-		t.Fatalf("%s\nexit code %d\n%s%s", script, r.code, r.stdout, r.stderr)
-	}
-	return r.stdout
-}
 
 // tryInstalled runs a job with the programs in dir, and returns their server.
 func tryInstalled(t *testing.T, dir, config string) *server {

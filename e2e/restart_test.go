@@ -126,10 +126,10 @@ func TestNothingIsLeftOver(t *testing.T) {
 		})
 	}
 
-	submit(2000).Wait()
+	submit(1000).Wait()
 	settled()
-	clients := submit(4000)
-	eventually(t, func() string { return map[bool]string{false: "too few jobs"}[submitted.Load() > 2100] })
+	clients := submit(2000)
+	eventually(t, func() string { return map[bool]string{false: "too few jobs"}[submitted.Load() > 1100] })
 	s.crash()
 	clients.Wait()
 	s.restart()

@@ -73,7 +73,7 @@ func TestNoUserHarmsAnother(t *testing.T) {
 			n.useAnothersFile(t)
 			if !testing.Short() {
 				n.floodTheOutput(t)
-				n.takeEverySlot(t)
+				n.takeEverySlot()
 			}
 		})
 	}
@@ -89,6 +89,7 @@ func (n neighbours) fillTheDisk(t *testing.T) {
 	n.greedy.jobc("wait", hog).want(137, `STOPPED 137 \(disk-full\)\n`, holding("was filling the server's disk"))
 	n.host.awaitLog(`level=WARN .*filling the disk.* user=greedy`)
 	n.health(t).want(0, `warning: the disk has \d+% of its space left.*\n`, "")
+	n.host.curl("/metrics").want(0, holding("\njobd_disk_fillers 1\n", "\njobd_disk_low 1\n"), "")
 	n.greedy.jobc("list").want(0, holding("DISK", `disk-full.* \d+(\.\d+)?MiB`), "")
 	next := n.greedy.submit("true")
 	n.greedy.awaitOutput("have been filling the disk", "describe", next)
@@ -140,7 +141,7 @@ func (n neighbours) floodTheOutput(t *testing.T) {
 	n.other.jobc("stream", small).want(0, "seventeen bytes!\n", "")
 }
 
-func (n neighbours) takeEverySlot(t *testing.T) {
+func (n neighbours) takeEverySlot() {
 	flood := n.greedy.submit("--pool", "pair", "--priority", "1000", "--memory", "16M", "--array", "1-200", "sleep", "600")
 	n.greedy.awaitOutput("STARTED", "status", flood+".2")
 	echo := n.other.submit("--pool", "pair", "echo", "my turn")

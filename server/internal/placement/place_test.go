@@ -41,12 +41,12 @@ func world(hosts ...Host) *Snapshot {
 
 // add queues a job in the pool p.
 func (s *Snapshot) add(owner string, size job.Size, priority int, needs job.Needs) LaneKey {
-	return s.queue(owner, "p", needs, Job{Priority: priority, Size: size})
+	return s.queue(owner, needs, Job{Priority: priority, Size: size})
 }
 
 // queue adds a job. Its Seq defaults to its number, from 1.
-func (s *Snapshot) queue(owner, pool string, needs job.Needs, j Job) LaneKey {
-	key := LaneKey{Owner: owner, Pool: pool, Needs: needs, Class: ClassOf(j.Size)}
+func (s *Snapshot) queue(owner string, needs job.Needs, j Job) LaneKey {
+	key := LaneKey{Owner: owner, Pool: "p", Needs: needs, Class: ClassOf(j.Size)}
 	if j.Seq == 0 {
 		j.Seq = 1
 		for _, lane := range s.Lanes {
@@ -148,19 +148,19 @@ func TestPlace(t *testing.T) {
 		"a job that was promised its turn keeps it": {[]Host{busy(standalone(4), 1)}, func(s *Snapshot) {
 			s.Histories["ann"] = map[string]History{"p": {Recent: UseOf(cpus(4)), At: s.Now}}
 			s.add("bob", cpus(1), 0, "")
-			s.queue("ann", "p", "", Job{Size: cpus(4), Promised: true})
+			s.queue("ann", "", Job{Size: cpus(4), Promised: true})
 		}, "2 lacks-room, 1 behind"},
 		"only a job that ends in time backfills, from any place in its lane": {[]Host{busy(standalone(4), 2)}, func(s *Snapshot) {
 			s.runFor(time.Hour, cpus(2))
 			s.add("ann", cpus(4), 0, "")
 			for _, timeout := range []time.Duration{0, 61 * time.Minute, time.Hour, time.Minute, time.Minute} {
-				s.queue("ann", "p", "", Job{Size: cpus(1), Timeout: timeout})
+				s.queue("ann", "", Job{Size: cpus(1), Timeout: timeout})
 			}
 		}, "1 lacks-room, 4 starts, 5 starts"},
 		"nothing backfills while a job with no timeout is in the way": {[]Host{busy(standalone(4), 2)}, func(s *Snapshot) {
 			s.runFor(time.Hour, cpus(1))
 			s.add("ann", cpus(4), 0, "")
-			s.queue("bob", "p", "", Job{Size: cpus(1), Timeout: time.Second})
+			s.queue("bob", "", Job{Size: cpus(1), Timeout: time.Second})
 		}, "1 lacks-room promised, 2 behind"},
 		"a job goes past with what the waiting one does not need": {[]Host{busy(standalone(4), 1)}, func(s *Snapshot) {
 			s.add("ann", cpus(4), 0, "")
@@ -174,26 +174,26 @@ func TestPlace(t *testing.T) {
 		}, "1 lacks-room, 2 behind"},
 		"default jobs start while each could have its whole limit": {withGibibyte(0, 0), func(s *Snapshot) {
 			for range 4 {
-				s.queue("ann", "p", "", byDefault)
+				s.queue("ann", "", byDefault)
 			}
 		}, "1 starts, 2 starts, 3 lacks-memory"},
 		"one default job may have what the reservations leave": {withGibibyte(700, 10), func(s *Snapshot) {
-			s.queue("ann", "p", "", byDefault)
-			s.queue("ann", "p", "", byDefault)
+			s.queue("ann", "", byDefault)
+			s.queue("ann", "", byDefault)
 		}, "1 starts, 2 lacks-memory"},
 		"a reservation waits for default jobs, and holds up all but a newcomer's": {withGibibyte(0, 300), func(s *Snapshot) {
 			s.Owners["bob"] = Owner{Scope: Scope{Running: 1}}
-			s.queue("ann", "p", "", reserving(900))
-			s.queue("bob", "p", "", byDefault)
-			s.queue("cy", "p", "", byDefault)
+			s.queue("ann", "", reserving(900))
+			s.queue("bob", "", byDefault)
+			s.queue("cy", "", byDefault)
 		}, "1 lacks-memory promised, 2 behind, 3 starts"},
 		"a few sleepers hold up no reservation": {withGibibyte(0, 60), func(s *Snapshot) {
-			s.queue("ann", "p", "", reserving(1024))
+			s.queue("ann", "", reserving(1024))
 		}, "1 starts"},
 		"default jobs wait for their owner's total too": {withGibibyte(0, 0), func(s *Snapshot) {
 			s.Owners["ann"] = limited(Limits{Capacity: job.Resources{Memory: 600 * mebibyte}})
-			s.queue("ann", "p", "", byDefault)
-			s.queue("ann", "p", "", byDefault)
+			s.queue("ann", "", byDefault)
+			s.queue("ann", "", byDefault)
 		}, "1 starts, 2 lacks-memory"},
 		"a filler's jobs go to another node, and those of a user at their total go nowhere": {[]Host{node("a", 4), node("b", 4)}, func(s *Snapshot) {
 			s.Hosts[0].Fillers = []string{"ann"}
@@ -344,7 +344,7 @@ func TestAWaitForMemoryOrDiskNamesTheWayOut(t *testing.T) {
 	} {
 		s := world(withGibibyte(0, 0)...)
 		change(s)
-		if got := Explain(s, s.queue("ann", "p", "", byDefault), byDefault); !strings.Contains(got, want) || strings.Contains(placed(t, s), "starts") {
+		if got := Explain(s, s.queue("ann", "", byDefault), byDefault); !strings.Contains(got, want) || strings.Contains(placed(t, s), "starts") {
 			t.Errorf("got %q and %q, want %q", got, placed(t, s), want)
 		}
 	}

@@ -42,7 +42,7 @@ func eachSeed(t *testing.T, world func() *Snapshot, test func(t *testing.T, sim 
 
 func (sim *simulation) submit(owner string, j Job, length time.Duration) *simulatedJob {
 	j.Seq = int64(len(sim.jobs) + 1)
-	lane := sim.queue(owner, "p", "", j)
+	lane := sim.queue(owner, "", j)
 	sim.jobs = append(sim.jobs, &simulatedJob{Job: j, lane: lane, length: length, submitted: sim.Now})
 	return sim.jobs[len(sim.jobs)-1]
 }

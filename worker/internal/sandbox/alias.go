@@ -54,7 +54,7 @@ func (a *Account) nameInImage(dir string) error {
 func renumber(root *os.Root, name string, old int, ids ...int) error {
 	info, err := root.Lstat(name)
 	if err != nil || !info.Mode().IsRegular() || info.Size() > maxAccountFile {
-		return nil //nolint:nilerr // the job then has no name, as in any image that lacks the alias
+		return nil // the job then has no name, as in any image that lacks the alias
 	}
 	file, err := root.OpenFile(name, os.O_RDWR, 0)
 	if err != nil {
