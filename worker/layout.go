@@ -85,6 +85,8 @@ type manifest struct {
 	DiskLimit      int64   `json:"disk_limit,omitempty"`
 	ReservesMemory bool    `json:"reserves_memory,omitempty"`
 	Share          float64 `json:"share,omitempty"`
+	// OOMScore is the one that it began with. gVisor restores a checkpoint only under the same.
+	OOMScore int `json:"oom_score,omitempty"`
 }
 
 // jobDir returns the path of JOB_DIR, for an attempt whose own directory is home.

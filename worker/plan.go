@@ -71,10 +71,8 @@ func (l *launcher) sandboxConfig() sandbox.Config {
 		PrivateTmp:        isolated && spec.Tmp != Shared,
 		PrivateNetwork:    isolated && spec.Network != Shared,
 		Bridged:           spec.Network == Bridged,
+		OOMScore:          l.manifest.OOMScore,
 		LargestAllocation: w.Disk().FreeBytes / 4,
-	}
-	if l.manifest.Cgroup != nil && !spec.ReservesMemory {
-		config.OOMScore = firstToGo
 	}
 	if l.manifest.TmpOnDisk {
 		config.TmpDirs = tmpDirs(l.home)

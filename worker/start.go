@@ -79,6 +79,7 @@ func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 		}
 		l.manifest.ShowsLimits = l.checkpoint.manifest.ShowsLimits
 		l.manifest.TmpOnDisk = l.checkpoint.manifest.TmpOnDisk
+		l.manifest.OOMScore = l.checkpoint.manifest.OOMScore
 	}
 	l.plan, err = l.newPlan()
 	if err != nil {
@@ -123,6 +124,9 @@ func (l *launcher) newManifest() manifest {
 	}
 	if l.worker.cgroups != nil && !can.Remote {
 		m.Cgroup = new(l.worker.cgroups.pathsOf(spec.Group.Name, l.id))
+	}
+	if m.Cgroup != nil && !spec.ReservesMemory {
+		m.OOMScore = firstToGo
 	}
 	return m
 }

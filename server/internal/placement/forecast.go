@@ -156,7 +156,8 @@ func (f *future) count(running Timed, change int) {
 	}
 	f.Pools[running.Pool] = p
 
-	if i := slices.IndexFunc(f.Hosts, func(h Host) bool { return h.Name == running.Host }); i >= 0 {
+	i := slices.IndexFunc(f.Hosts, func(h Host) bool { return h.Name == running.Host })
+	if i >= 0 {
 		h := &f.Hosts[i]
 		add(&h.Scope)
 		free := min(h.GPUs, len(h.FreeGPUs)-change*running.Size.GPUs)
