@@ -56,3 +56,5 @@ func TestJobsStayInAPodThatHasAProbe(t *testing.T) {
 		t.Errorf("the pod's cgroup is left with %q", got)
 	}
 }
+
+func init() { spareDisk = "/dev/vdc" }

@@ -26,14 +26,17 @@ pools.default.slots = 20
 pools.pair.slots = 2
 `
 
+// spareDisk is the device of an empty filesystem. Only the VM has one.
+var spareDisk string
+
 var sharedLimits = []string{"--total-memory", "256M", "--memory-max-mb", "128", "--total-output", "4M"}
 
-// onOwnDisk gives a server a state directory of 256 MiB. It is ext4, with its usual 5% for root, except in the VM, which
-// has no loop devices. Only the server's own mount namespace has it.
+// onOwnDisk gives a server a state directory of 256 MiB on ext4, with its usual 5% for root. Only the server's own mount
+// namespace has it.
 func onOwnDisk(t *testing.T, s *server) *server {
 	need(t, os.Geteuid() == 0, "root")
-	source := "-t tmpfs -o size=256m,nr_inodes=16384 tmpfs"
-	if !testing.Short() {
+	source := spareDisk
+	if source == "" {
 		image := t.TempDir() + "/image"
 		succeed(exec.Command("/sbin/mkfs.ext4", "-q", "-N", "16384", image, "256M"))
 		source = "-o loop " + image
@@ -122,8 +125,7 @@ func (n neighbours) takeTheMemory(t *testing.T) {
 		n.greedy.awaitOutput("ready", "stream", "--no-follow", late+member)
 	}
 	writeFile(t, signal, "")
-	n.host.awaitLog("reason=oom-killed")
-	n.greedy.jobc("list", late).want(0, holding("oom-killed"), "")
+	n.greedy.awaitOutput("oom-killed", "list", late)
 	n.greedy.jobc("stop", late).want(0, anything, anything)
 	n.other.jobc("stop", reserved).want(0, `STOPPED 143 \(cancelled\)\n`, anything)
 }
