@@ -26,7 +26,7 @@ func TestCertificatesFromOpenSSL(t *testing.T) {
 	dir := t.TempDir()
 	shell(t, dir, `
 ec='ec -pkeyopt ec_paramgen_curve:P-384'
-openssl req -x509 -noenc -newkey rsa:4096 -subj /CN=root -keyout root.key -out ca.crt
+openssl req -x509 -noenc -newkey rsa:2048 -subj /CN=root -keyout root.key -out ca.crt
 openssl req -x509 -noenc -newkey $ec -subj /CN=middle -keyout middle.key -out middle.crt -CA ca.crt -CAkey root.key
 leaf() {
 	mkdir $1; cp ca.crt $1
@@ -34,8 +34,8 @@ leaf() {
 		-addext basicConstraints=CA:FALSE -addext extendedKeyUsage=${4:-clientAuth} -addext "subjectAltName=$3"
 	cat middle.crt >>$1/client.crt
 }
-leaf server rsa:4096 IP:127.0.0.1 serverAuth
-leaf upn rsa:4096 'URI:spiffe://x/uri,email:mail@x,otherName:1.2.3;UTF8:other,otherName:1.3.6.1.4.1.311.20.2.3;UTF8:upn@x'
+leaf server rsa:2048 IP:127.0.0.1 serverAuth
+leaf upn rsa:3072 'URI:spiffe://x/uri,email:mail@x,otherName:1.2.3;UTF8:other,otherName:1.3.6.1.4.1.311.20.2.3;UTF8:upn@x'
 leaf mail "$ec" URI:spiffe://x/uri,email:mail@x
 leaf uri "$ec" URI:spiffe://x/uri
 leaf cn "$ec" DNS:ignored

@@ -36,6 +36,9 @@ func (r result) want(code int, stdout, stderr string) result {
 }
 
 func matches(pattern, text string) bool {
+	if pattern == anything { // to match that against megabytes takes the race detector many seconds
+		return true
+	}
 	return regexp.MustCompile(`\A(?:` + pattern + `)\z`).MatchString(text)
 }
 

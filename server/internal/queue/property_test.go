@@ -15,18 +15,19 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/jobd/jobd/e2e/testenv"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/store/pgtest"
 	"github.com/jobd/jobd/worker"
 )
 
+// A plain go test runs this on SQLite, which the integration lane's race detector would make 15 times slower.
 func TestTheQueueAgreesWithItsModel(t *testing.T) {
-	t.Run("sqlite", func(t *testing.T) { compareWithModel(t, func(testing.TB) string { return "" }) })
-	t.Run("postgres", func(t *testing.T) { compareWithModel(t, pgtest.Database) })
-}
-
-func compareWithModel(t *testing.T, database func(testing.TB) string) {
 	t.Parallel()
+	database := func(testing.TB) string { return "" }
+	if testenv.Integration {
+		database = pgtest.Database
+	}
 	seen := map[string]int{}
 	for seed := range uint64(12) {
 		m := &model{rig: newRig(t, database(t)), paused: map[string]bool{}, slots: map[string]int{}, recent: map[historyKey]placement.Use{}}
