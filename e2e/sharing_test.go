@@ -88,7 +88,11 @@ func (n neighbours) health(t *testing.T) result {
 }
 
 func (n neighbours) fillTheDisk(t *testing.T) {
-	hog := n.greedy.submit("sh", "-c", "cat /dev/zero >large")
+	cpus := "0.1" // the disk's margin is a sixteenth of a large one's, so the writer is slowed about as much
+	if testing.Short() {
+		cpus = "1" // the VM is that slow already
+	}
+	hog := n.greedy.submit("--cpus", cpus, "sh", "-c", "cat /dev/zero >large")
 	n.greedy.jobc("wait", hog).want(137, `STOPPED 137 \(disk-full\)\n`, holding("was filling the server's disk"))
 	n.host.awaitLog(`level=WARN .*filling the disk.* user=greedy`)
 	n.health(t).want(0, `warning: the disk has \d+% of its space left.*\n`, "")
