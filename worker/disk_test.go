@@ -25,7 +25,8 @@ func TestADiskLimit(t *testing.T) {
 			}
 		}
 		status, _ := run(t, w, limited("head -c 7340032 /dev/zero >$JOB_DIR/file; busybox ln $JOB_DIR/file $JOB_DIR/again", Limits{DiskBytes: 8 << 20}))
-		if expect(t, status, "stopped exited 0"); status.DiskBytes != 7<<20 {
+		expect(t, status, "stopped exited 0")
+		if status.DiskBytes != 7<<20 {
 			t.Errorf("it keeps %d bytes", status.DiskBytes)
 		}
 	})
@@ -42,7 +43,8 @@ func TestAJobThatEndsPastItsDiskLimitIsNoSuccess(t *testing.T) {
 func TestSortSpillsPastTheMemoryLimit(t *testing.T) {
 	hostOnly(t)
 	status, output := run(t, newWorker(t), limited("yes $(seq 300) | head -c 100M | sort -S 8M | wc -c", Limits{MemoryBytes: 48 << 20}))
-	if expect(t, status, "stopped exited 0"); output != "104857601\n" {
+	expect(t, status, "stopped exited 0")
+	if output != "104857601\n" {
 		t.Errorf("it wrote %q", output)
 	}
 }

@@ -76,7 +76,8 @@ func TestAnOOMSaysWhoseLimitItWas(t *testing.T) {
 		spec := limited("tail /dev/zero; sleep 600", Limits{MemoryBytes: job << 20})
 		spec.Group = Group{Name: "ann", Totals: Totals{MemoryBytes: group << 20}}
 		status, _ := run(t, w, spec)
-		if expect(t, status, "stopped oom-killed 137"); !strings.Contains(status.Message, want) || status.Obstacles.MemoryLimit != (job < 512) {
+		expect(t, status, "stopped oom-killed 137")
+		if !strings.Contains(status.Message, want) || status.Obstacles.MemoryLimit != (job < 512) {
 			t.Errorf("want %q: %+v", want, status)
 		}
 	}
@@ -221,7 +222,8 @@ func TestTheVictimIsOfTheGroupThatIsFurthestOverItsShare(t *testing.T) {
 	greedy = append(greedy, ready(hold("greedy", 24)))
 	killed := 0
 	for _, a := range greedy {
-		if a.Stop(t.Context(), 0); must(a.Wait(t.Context())).Reason == OOMKilled {
+		a.Stop(t.Context(), 0)
+		if must(a.Wait(t.Context())).Reason == OOMKilled {
 			killed++
 		}
 	}

@@ -76,11 +76,7 @@ func (b *Batch) addToSum(key sumKey, part amounts) {
 	if b.sums == nil {
 		b.sums = map[sumKey]*amounts{}
 	}
-	if b.sums[key] == nil {
-		b.sums[key] = &amounts{}
-	}
-	b.sums[key].attempts += part.attempts
-	b.sums[key].add(1, part)
+	addTo(b.sums, key, +1, part)
 }
 
 // Flush adds what has been gathered to the days' sums. The jobs' labels must still be stored.

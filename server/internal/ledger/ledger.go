@@ -100,3 +100,12 @@ func amountsOf(attempt Attempt) amounts {
 	}
 	return a
 }
+
+// addTo adds some amounts, with their attempts, to the sum that has a key. With a sign of -1 it takes them away.
+func addTo[K comparable](sums map[K]*amounts, key K, sign int64, more amounts) {
+	if sums[key] == nil {
+		sums[key] = &amounts{}
+	}
+	sums[key].attempts += sign * more.attempts
+	sums[key].add(float64(sign), more)
+}

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -97,9 +96,7 @@ func (r *reader) add(ctx context.Context, query string, args ...any) {
 		var g group
 		var more amounts
 		row.Scan(append([]any{&g.key, &g.day}, more.columns()...)...)
-		r.sums[g] = cmp.Or(r.sums[g], &amounts{})
-		r.sums[g].attempts += more.attempts
-		r.sums[g].add(1, more)
+		addTo(r.sums, g, +1, more)
 		if len(r.sums) > maxSums {
 			r.session.Fail(ErrTooMany)
 		}

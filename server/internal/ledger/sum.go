@@ -113,17 +113,12 @@ func totalsOf(users map[group]*amounts, shareOf func(string) float64) map[int64]
 func addUnlabelled(byValue, users map[group]*amounts) {
 	const noise = 0.001 // seconds: more than rounding leaves of a difference that should be 0
 	rest := map[int64]*amounts{}
-	count := func(g group, sum *amounts, sign int64) {
-		rest[g.day] = cmp.Or(rest[g.day], &amounts{})
-		rest[g.day].attempts += sign * sum.attempts
-		rest[g.day].add(float64(sign), *sum)
-	}
 	for g, sum := range users {
-		count(g, sum, +1)
+		addTo(rest, g.day, +1, *sum)
 	}
 	for g, sum := range byValue {
 		if g.key != "" {
-			count(g, sum, -1)
+			addTo(rest, g.day, -1, *sum)
 		}
 	}
 	for day, sum := range rest {

@@ -132,7 +132,9 @@ func (f *future) runningJob(d Decision) Timed {
 
 // endNextTimed moves on to the next deadline, and ends the jobs that have it.
 func (f *future) endNextTimed() {
-	f.Now = latest(f.Now, f.Timed[0].Deadline)
+	if next := f.Timed[0].Deadline; next.After(f.Now) {
+		f.Now = next
+	}
 	for len(f.Timed) > 0 && !f.Timed[0].Deadline.After(f.Now) {
 		f.count(f.Timed[0], -1)
 		f.Timed = f.Timed[1:]

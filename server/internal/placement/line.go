@@ -91,6 +91,8 @@ type line struct {
 	snapshot *Snapshot
 	owners   []*contender
 	byName   map[string]*contender
+	// capacity is what the snapshot's hosts have together.
+	capacity Use
 }
 
 // contender is one owner's lanes in a [line].
@@ -123,7 +125,7 @@ func (r *turnRank) beats(other *turnRank) bool {
 }
 
 func newLine(s *Snapshot, lanes []*cursor) *line {
-	l := &line{snapshot: s, byName: map[string]*contender{}}
+	l := &line{snapshot: s, byName: map[string]*contender{}, capacity: capacityOf(s.Hosts)}
 	for _, lane := range lanes {
 		l.add(lane)
 	}
@@ -204,7 +206,7 @@ func (l *line) rankOwner(owner *contender) *Missing {
 		return &Missing{Hosts: true}
 	}
 	j := lane.jobs[0]
-	part := l.chargesOf(owner).dominantPart(lane.key.Pool, s.Pools[lane.key.Pool].Limits, j.Size, capacityOf(s.Hosts))
+	part := l.chargesOf(owner).dominantPart(lane.key.Pool, s.Pools[lane.key.Pool].Limits, j.Size, l.capacity)
 	owner.rank = &turnRank{promised: j.Promised, standing: part / cmp.Or(owner.rights.Share, 1), seq: j.Seq}
 	if owner.rights.PriorityCrosses {
 		owner.rank.priority = j.Priority

@@ -170,11 +170,3 @@ func (s *scope) hasIdleRoom(need amount) bool {
 	}
 	return true
 }
-
-// latest returns the last of some times, or the zero time if any is that.
-func latest(times ...time.Time) time.Time {
-	if slices.ContainsFunc(times, time.Time.IsZero) {
-		return time.Time{}
-	}
-	return slices.MaxFunc(times, time.Time.Compare)
-}

@@ -260,7 +260,8 @@ func TestBackfillNeverDelaysTheJobThatItPasses(t *testing.T) {
 				submitSmall()
 				sim.run(2 * time.Minute)
 			}
-			if sim.check = nil; !told.IsZero() && large.started.After(told) {
+			sim.check = nil
+			if !told.IsZero() && large.started.After(told) {
 				t.Fatalf("it started %v late", large.started.Sub(told))
 			}
 		}

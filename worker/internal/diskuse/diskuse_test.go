@@ -39,7 +39,8 @@ func TestWhoIsAFiller(t *testing.T) {
 		for user, bytes := range c.added {
 			g.Add(user, Amount{Bytes: bytes})
 		}
-		if g.Judge(disk(c.free)); !slices.Equal(g.Fillers(), c.want) {
+		g.Judge(disk(c.free))
+		if !slices.Equal(g.Fillers(), c.want) {
 			t.Errorf("%s: got %v", name, g.Fillers())
 		}
 	}
@@ -50,7 +51,8 @@ func TestAFillerWaitsUntilRoomIsMade(t *testing.T) {
 	g.Add("a", Amount{Bytes: 2 * gib})
 	g.Judge(disk(gib))
 	for _, c := range []struct{ free, fillers int64 }{{gib, 1}, {gib + gib/2, 1}, {2*gib + 1, 0}} {
-		if g.Relax(disk(c.free), time.Now()); len(g.Fillers()) != int(c.fillers) {
+		g.Relax(disk(c.free), time.Now())
+		if len(g.Fillers()) != int(c.fillers) {
 			t.Errorf("with %d free: %v", c.free, g.Fillers())
 		}
 	}
@@ -103,7 +105,8 @@ func TestATreeIsMeasuredWholeAndOnce(t *testing.T) {
 	must(deep.Write(mib))
 
 	var m Measurement
-	if m.AddTree(dir); m.Kept.Inodes != depth+4 || m.Kept.Bytes < 2<<20 || m.Kept.Bytes >= 3<<20 {
+	m.AddTree(dir)
+	if m.Kept.Inodes != depth+4 || m.Kept.Bytes < 2<<20 || m.Kept.Bytes >= 3<<20 {
 		t.Errorf("got %+v", m.Kept)
 	}
 }
@@ -122,7 +125,8 @@ func TestOpenFilesThatNoWalkFinds(t *testing.T) {
 
 	var m Measurement
 	m.AddOpenFiles([]int{os.Getpid(), os.Getpid()}, disk, time.Unix(0, 0))
-	if m.AddTree(dir + "/job"); m.Kept.Bytes>>20 != 3 || m.Outside().Bytes>>20 != 4 {
+	m.AddTree(dir + "/job")
+	if m.Kept.Bytes>>20 != 3 || m.Outside().Bytes>>20 != 4 {
 		t.Errorf("got %+v, and %+v outside", m.Kept, m.Outside())
 	}
 }
