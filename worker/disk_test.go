@@ -16,7 +16,13 @@ func TestADiskLimit(t *testing.T) {
 			"exec 3>/tmp/hidden; busybox rm /tmp/hidden; head -c 9000000 /dev/zero >&3; sleep 30",
 		}
 		if w.can.Images {
-			scripts = append(scripts, "head -c 9000000 /dev/zero >/var/tmp/file; sleep 30")
+			open := w.image.Layers[0] + "/open"
+			must(0, os.Mkdir(open, 0o777))
+			must(0, os.Chmod(open, 0o777))
+			scripts = append(scripts,
+				"head -c 9000000 /dev/zero >/var/tmp/file; sleep 30",
+				"head -c 9000000 /dev/zero >/open/file; sleep 30", // which goes to the image's upper layer
+			)
 		}
 		for _, script := range scripts {
 			status, output := run(t, w, limited(script, Limits{DiskBytes: 8 << 20}))
