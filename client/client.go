@@ -2,7 +2,8 @@
 //
 // [Client] embeds the plain RPCs, which are tried once. Its own methods, such as [Client.Submit], [Client.Output] and
 // [Client.Wait], carry on across a restart of the server, and from one node of a cluster to another. They never make
-// a second job, and never lose or repeat output.
+// a second job, and never lose or repeat output. Give them a job's id or number: a name, or "last", is looked up again at
+// each try.
 package client
 
 import (
@@ -24,6 +25,9 @@ type Config struct {
 	// Bundle holds the user's certificate, and the server's address if that is not the default. If it lists several
 	// addresses, the client uses the first until that fails, and then the next.
 	Bundle certs.Bundle
+	// Socket, if it is set, is the path of a server's unix socket on this machine. The client then needs no bundle, and
+	// calls as this process's account.
+	Socket string
 	// Patience is how long the client retries a server that went away. The default is a minute.
 	Patience time.Duration
 	// OnOutage, if set, is called when the client starts to retry.
@@ -35,6 +39,7 @@ type Client struct {
 	// The plain RPCs are tried once. Only one that the schema marks as idempotent is tried again, at another address.
 	jobv1connect.JobServiceClient
 	jobv1connect.PoolServiceClient
+	jobv1connect.GroupServiceClient
 	jobv1connect.UserServiceClient
 	jobv1connect.NodeServiceClient
 	jobv1connect.FleetServiceClient
@@ -46,6 +51,33 @@ type Client struct {
 
 // New returns a client. It connects at the first call.
 func New(config Config) (*Client, error) {
+	t, err := transportFor(config)
+	if err != nil {
+		return nil, err
+	}
+	config.Patience = cmp.Or(config.Patience, time.Minute)
+	const url = "https://jobd" // the transport replaces the scheme and the host in each request
+	options := connect.WithClientOptions(
+		connect.WithGRPC(),
+		connect.WithInterceptors(connect.UnaryInterceptorFunc(t.retryOnOtherNodes)),
+	)
+	return &Client{
+		JobServiceClient:    jobv1connect.NewJobServiceClient(t, url, options),
+		PoolServiceClient:   jobv1connect.NewPoolServiceClient(t, url, options),
+		GroupServiceClient:  jobv1connect.NewGroupServiceClient(t, url, options),
+		UserServiceClient:   jobv1connect.NewUserServiceClient(t, url, options),
+		NodeServiceClient:   jobv1connect.NewNodeServiceClient(t, url, options),
+		FleetServiceClient:  jobv1connect.NewFleetServiceClient(t, url, options),
+		LedgerServiceClient: jobv1connect.NewLedgerServiceClient(t, url, options),
+		config:              config,
+		transport:           t,
+	}, nil
+}
+
+func transportFor(config Config) (*transport, error) {
+	if config.Socket != "" {
+		return newSocketTransport(config.Socket), nil
+	}
 	addresses, err := certs.SplitAddresses(cmp.Or(config.Bundle.Address, DefaultAddress))
 	if err != nil {
 		return nil, fmt.Errorf("the server's address must be HOST:PORT: %w", err)
@@ -54,24 +86,7 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Patience = cmp.Or(config.Patience, time.Minute)
-
-	t := newTransport(addresses, tlsConfig)
-	url := "https://" + addresses[0] // the transport replaces the host in each request
-	options := connect.WithClientOptions(
-		connect.WithGRPC(),
-		connect.WithInterceptors(connect.UnaryInterceptorFunc(t.retryOnOtherNodes)),
-	)
-	return &Client{
-		JobServiceClient:    jobv1connect.NewJobServiceClient(t, url, options),
-		PoolServiceClient:   jobv1connect.NewPoolServiceClient(t, url, options),
-		UserServiceClient:   jobv1connect.NewUserServiceClient(t, url, options),
-		NodeServiceClient:   jobv1connect.NewNodeServiceClient(t, url, options),
-		FleetServiceClient:  jobv1connect.NewFleetServiceClient(t, url, options),
-		LedgerServiceClient: jobv1connect.NewLedgerServiceClient(t, url, options),
-		config:              config,
-		transport:           t,
-	}, nil
+	return newTransport(addresses, tlsConfig), nil
 }
 
 // Close closes the connections that no call is using.

@@ -24,7 +24,7 @@ func (t *transport) diagnose(ctx context.Context, address string, err error, con
 		return connect.NewError(connect.CodeUnavailable, fmt.Errorf("%w at %s: it does not answer the handshake", ErrUnreachable, address))
 	}
 	problem := serverCertProblem(address, err)
-	if problem == "" {
+	if problem == "" && t.tls != nil {
 		problem = t.clientCertProblem(ctx, address)
 	}
 	if problem == "" {

@@ -43,8 +43,6 @@ func (m *meter) Write(p []byte) (int, error) {
 
 // callRoute calls an HTTP route that is no RPC, and turns a refusal into a [*connect.Error].
 func (c *Client) callRoute(ctx context.Context, method string, route url.URL, header http.Header, body io.Reader) (*http.Response, error) {
-	route.Scheme = "https"
-	route.Host = c.transport.addresses[0]
 	request, err := http.NewRequestWithContext(ctx, method, route.String(), body)
 	if err != nil {
 		return nil, err

@@ -39,6 +39,12 @@ func (c *Client) Stop(ctx context.Context, request *jobv1.StopJobRequest) (*jobv
 	return repeat(ctx, c, c.StopJob, request)
 }
 
+// Query returns a job as it is now.
+func (c *Client) Query(ctx context.Context, id string) (*jobv1.Job, error) {
+	response, err := repeat(ctx, c, c.QueryJob, &jobv1.QueryJobRequest{Id: id})
+	return response.GetJob(), err
+}
+
 // Wait returns a job once it has ended.
 func (c *Client) Wait(ctx context.Context, id string) (*jobv1.Job, error) {
 	response, err := repeat(ctx, c, c.WaitJob, &jobv1.WaitJobRequest{Id: id})

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"net/http/httptrace"
 	"sync/atomic"
 	"time"
+
+	"github.com/jobd/jobd/client/internal/local"
 )
 
 // ErrUnreachable is wrapped by the error of a call that got no connection, and so had no effect.
@@ -26,7 +29,7 @@ const (
 type transport struct {
 	addresses []string
 	timeout   time.Duration // for connecting, and again for the handshake
-	tls       *tls.Config
+	tls       *tls.Config   // nil if the one address is a socket's path
 	http      *http.Transport
 
 	failovers atomic.Int64 // how often an address was given up, which picks the current one
@@ -54,6 +57,25 @@ func newTransport(addresses []string, tlsConfig *tls.Config) *transport {
 		HTTP2:               http2,
 	}
 	t.http.Protocols.SetHTTP2(true)
+	return t
+}
+
+// newSocketTransport returns an HTTP/2 transport without TLS, for a unix socket.
+func newSocketTransport(path string) *transport {
+	t := &transport{addresses: []string{path}}
+	t.http = &http.Transport{
+		Protocols: new(http.Protocols),
+		HTTP2:     &http.HTTP2Config{MaxReadFrameSize: 1 << 20},
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := local.Dial(ctx, path)
+			if err != nil {
+				return nil, &net.OpError{Op: "dial", Net: "unix", Err: &local.DialError{Cause: err}}
+			}
+			t.reached.Store(true)
+			return conn, nil
+		},
+	}
+	t.http.Protocols.SetUnencryptedHTTP2(true)
 	return t
 }
 
@@ -85,7 +107,12 @@ func (t *transport) send(request *http.Request, to endpoint) (*http.Response, bo
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	try := request.WithContext(httptrace.WithClientTrace(ctx, trace))
 	try.URL = new(*request.URL)
+	try.URL.Scheme = "https"
 	try.URL.Host = to.address
+	if t.tls == nil {
+		try.URL.Scheme = "http"
+		try.URL.Host = "localhost"
+	}
 	try.Host = ""
 	if request.Body != nil && request.Body != http.NoBody {
 		try.Body = reusableBody{request.Body, &connected}

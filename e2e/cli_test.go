@@ -107,7 +107,7 @@ func TestViews(t *testing.T) {
 	s.jobc("wait", good, id).want(4, good[:8]+" STOPPED 0\n"+id[:8]+" STOPPED 4\n", "")
 
 	escaped := regexp.QuoteMeta(`a\x1b[2J\nb\tc`)
-	s.jobc("list").want(0, `ID +STATUS.*\n`+good[:8]+` +STOPPED 0 .*\n`+id[:8]+` +STOPPED 4 .*`+escaped+`.*\n`, "")
+	s.jobc("list").want(0, `NUMBER +ID +STATUS.*\n2 +`+good[:8]+` +STOPPED 0 .*\n1 +`+id[:8]+` +STOPPED 4 .*`+escaped+`.*\n`, "")
 	s.jobc("list", "-n", "1", "--json").want(0, `\{"jobs":.*`+good+`.*\n`, "")
 	s.jobc("status", "--json", strings.ToUpper(id)).want(0, `\{"state": ?"JOB_STATE_STOPPED", ?"exitCode": ?4,.*\n`, "")
 	s.jobc("describe", id).want(0, holding("Name: +"+escaped, "exited with code 4", "cpus 0.5, memory 1.5GiB, io unlimited, pids 9", "48h", "Peak memory", `\n\n  \| 13\n`, `  \| a\n  \| b +c\n`), "")
@@ -150,7 +150,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 	s := serve(t)
 	for pattern, args := range map[string][]string{
 		`no such job: "12345678"; jobc list`: {"status", "12345678"},
-		"first 8 characters":                 {"stream", "1234"},
+		"no job is named":                    {"stream", ""},
 		`"12x" is not a size; write one`:     {"run", "--memory", "12x", "true"},
 		`"0.1" is not a size`:                {"run", "--memory", "0.1", "true"},
 		"at least 1 MiB":                     {"run", "--memory", "64", "true"},

@@ -8,9 +8,9 @@ import (
 
 // rows matches a list of exactly these jobs.
 func rows(ids ...string) string {
-	pattern := "ID .*\n"
+	pattern := "NUMBER .*\n"
 	for _, id := range ids {
-		pattern += id[:8] + regexp.QuoteMeta(id[36:]) + " .*\n"
+		pattern += `[\d.]+ +` + id[:8] + regexp.QuoteMeta(id[36:]) + " .*\n"
 	}
 	return pattern
 }

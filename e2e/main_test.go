@@ -52,6 +52,8 @@ func runTests(m *testing.M) error {
 	logins := must(os.MkdirTemp("", "jobd-docker"))
 	defer os.RemoveAll(logins)
 	must(0, errors.Join(os.WriteFile(logins+"/config.json", []byte("{}"), 0o600), os.Setenv("DOCKER_CONFIG", logins)))
+	// Nor is any to take this machine's socket. A test that wants one names it.
+	must(0, os.Setenv("JOBD_SOCKET", "none"))
 	if m.Run() != 0 {
 		return errors.New("tests failed")
 	}

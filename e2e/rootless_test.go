@@ -37,6 +37,10 @@ func TestWithoutRootOrNamespaces(t *testing.T) {
 	hostOnly(t)
 	contained := `mount --bind /dev/null /proc/version && exec setpriv --reuid 65534 --regid 65534 --clear-groups "$@"`
 	s := (&server{state: dirOfNobody(t), wrapper: []string{"unshare", "-m", "sh", "-c", contained, "-"}}).start(t)
+	s.jobc("info").want(0, holding("Isolation: +off", "Warning: +only jobs with --here can run"), "")
+	s.jobc("run", "true").refused("cannot enforce a sandbox: .*--here or jobc add, .*user namespaces, .*root runs, .*--unconfined")
+	s.stop()
+	s.restart("--unconfined")
 	s.jobc("info").want(0, holding("Isolation: +off", "Warning: +jobs are not isolated"), "")
 	s.jobc("run", "--network", "none", "true").refused("cannot enforce a private network")
 	s.jobc("run", "sh", "-c", `test "$PWD" = "$JOB_DIR" && pwd`).want(0, s.state+"/files/.*\n", "")

@@ -123,7 +123,7 @@ func TestNothingGrows(t *testing.T) {
 			})
 		}
 		users.Wait()
-		s.awaitOutput(`\AID .*\n\z`, "list")
+		s.awaitOutput(`\ANUMBER .*\n\z`, "list")
 		must(0, os.Truncate(s.state+"/audit.log", 0)) // for logrotate
 		line := fmt.Sprintf("round %2d, %5d chores", round+1, done.Load())
 		for i, g := range gauges {

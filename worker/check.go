@@ -33,6 +33,10 @@ func (w *Worker) check(spec *Spec) (account, error) {
 	if spec.Runtime == nil {
 		spec.Runtime = Process()
 	}
+	if spec.Here != nil {
+		spec.Network = cmp.Or(spec.Network, Shared)
+		spec.Tmp = cmp.Or(spec.Tmp, Shared)
+	}
 	if err := spec.Check(); err != nil {
 		return account{}, err
 	}
@@ -45,9 +49,15 @@ func (w *Worker) check(spec *Spec) (account, error) {
 	if err != nil {
 		return account{}, err
 	}
-	found, err := w.accounts.find(cmp.Or(spec.RunAs, w.host.RunAs))
-	if err != nil || spec.PrivateUID == 0 {
-		return found, err
+	found, err := findAccount(cmp.Or(spec.RunAs, w.host.RunAs), spec.Here)
+	if err != nil {
+		return account{}, err
+	}
+	if err := w.checkHere(spec, found); err != nil {
+		return account{}, err
+	}
+	if spec.PrivateUID == 0 {
+		return found, nil
 	}
 	return found.withPrivateUID(spec.PrivateUID)
 }
@@ -85,7 +95,7 @@ func (w *Worker) checkLocal(spec *Spec) error {
 		{"an I/O limit", spec.Limits.IOBytesPerSecond > 0, w.host.IOLimit},
 		{"a pids limit", spec.Limits.Pids > 0 || totals.Pids > 0, w.host.PidsLimit},
 		{"a private network", spec.Network == Private, w.host.Isolation},
-		{"read-only inputs", len(spec.Inputs) > 0, w.host.Isolation},
+		{"read-only inputs", len(spec.Inputs) > 0 && spec.Here == nil, w.host.Isolation},
 		{"a bridged network", spec.Network == Bridged, noBridge},
 		{"a container", spec.Image != nil, noCgroups},
 		{"devices", !spec.Devices.empty() || !spec.GPUs.empty(), noRoot},

@@ -73,7 +73,7 @@ func (l *launcher) findCheckpoint() (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
-	if shared, err := l.worker.accounts.find(l.account.name); err == nil && spec.PrivateUID != 0 {
+	if shared, err := findAccount(l.account.name, nil); err == nil && spec.PrivateUID != 0 {
 		l.useSavedAccount(old, shared)
 	}
 	status := old.Status()

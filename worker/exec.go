@@ -47,6 +47,9 @@ func (a *Attempt) Exec(spec ExecSpec) (*Exec, error) {
 	if !a.shim.connected() || a.State() != Started {
 		return nil, fmt.Errorf("%w: %v is %v, so nothing can run in it", ErrTransition, a.id, a.State())
 	}
+	if a.view.Get().Pause.Paused {
+		return nil, fmt.Errorf("%w: %v is paused, so nothing can run in it; resume it first", ErrTransition, a.id)
+	}
 	if !a.manifest.Can.Exec {
 		return nil, &CapabilityError{Runtime: a.manifest.Runtime, Capability: "exec"}
 	}

@@ -50,7 +50,7 @@ func (w *Worker) probeHost(config Config) (err error) {
 	h := &w.host
 	h.RunAs = defaultAccountName()
 	h.Isolation = probeIsolation(w.shims.program, w.dir)
-	if h.Isolation != nil && os.Geteuid() == 0 {
+	if h.Isolation != nil && os.Geteuid() == 0 && !config.NamespacesOptional {
 		return fmt.Errorf("as root, jobs run only in namespaces, which this host refuses; grant CAP_SYS_ADMIN or run without root: %w", h.Isolation)
 	}
 

@@ -20,6 +20,7 @@ import (
 const (
 	filesName   = "files"
 	samplesName = "usage"
+	inputsName  = "inputs"
 )
 
 // stateDir is the absolute path of a worker's directory, which holds:
@@ -34,6 +35,7 @@ const (
 //	  trace-*          its journal
 //	  usage            a sampleFile
 //	  files/           its JOB_DIR, unless the spec gave one
+//	  inputs/          its JOB_INPUTS, if it has no sandbox
 //	  tmp/, var-tmp/   its private /tmp and /var/tmp, while it runs or for a checkpoint
 //	  container/       while it runs in one, or for a checkpoint; see [control.ContainerName]
 type stateDir string

@@ -21,6 +21,8 @@ func (r record) status() Status {
 		Runtime:     r.Manifest.Runtime,
 		ImageDigest: r.Manifest.Image,
 		Note:        r.Manifest.Note,
+		Paused:      r.Pause.Paused && r.Exit == nil,
+		PausedFor:   r.Pause.Total,
 	}
 	for _, text := range r.Addresses {
 		if address, err := netip.ParseAddr(text); err == nil {

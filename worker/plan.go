@@ -3,6 +3,7 @@ package worker
 import (
 	"maps"
 	"runtime"
+	"slices"
 	"strconv"
 
 	"github.com/jobd/jobd/worker/internal/control"
@@ -32,7 +33,7 @@ func (l *launcher) newPlan() (*driver.Plan, error) {
 	}
 	// Of the variables, the job's own outrank those of its image and devices.
 	plan.Hooks = spec.addImageAndDevices(&plan.Job)
-	l.addVariables(plan.Job.Env)
+	l.addVariables(&plan.Job)
 
 	if l.manifest.Can.Remote {
 		remote, err := l.planRemote(plan)
@@ -81,17 +82,24 @@ func (l *launcher) sandboxConfig() sandbox.Config {
 	if l.manifest.Cgroup != nil && l.manifest.ShowsLimits {
 		config.ListedCgroups = w.cgroups.Listed
 	}
+	if spec.Here != nil {
+		l.applyHere(&config)
+	} else {
+		config.Hidden = slices.Concat(w.hidden, w.sockets)
+	}
 	return config
 }
 
-// addVariables adds the spec's variables to env, and then the defaults that are still missing.
-func (l *launcher) addVariables(env map[string]string) {
+// addVariables gives a job the spec's variables, and then the defaults that are still missing.
+func (l *launcher) addVariables(job *sandbox.Config) {
 	spec := &l.spec
-	if spec.Terminal != nil {
+	env := job.Env
+	hasOwnTerminalType := spec.Here != nil && env["TERM"] != ""
+	if spec.Terminal != nil && !hasOwnTerminalType {
 		env["TERM"] = sandbox.TerminalType
 	}
 	if len(spec.Inputs) > 0 {
-		env["JOB_INPUTS"] = sandbox.InputsDir
+		env["JOB_INPUTS"] = job.InputsPath()
 	}
 	spec.copyVariables(env)
 	sandbox.AddDefaults(env, l.account.name, spec.Limits.CPUs, runtime.NumCPU())

@@ -32,6 +32,9 @@ func prepareProcess(plan *driver.Plan) error {
 		dir = sandbox.JobDir
 		sandbox.Namespaces(&plan.Shim, job.PrivateNetwork)
 	}
+	if job.Here != nil && job.Here.OwnMounts {
+		sandbox.MountNamespace(&plan.Shim, job.PrivateNetwork)
+	}
 	job.WorkDir = cmp.Or(job.WorkDir, dir)
 	if job.Allow != nil { // the job's directory may come with files, and programs obey those in HOME
 		job.SetDefault("HOME", cmp.Or(plan.Home, "/nonexistent"))

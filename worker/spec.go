@@ -76,12 +76,14 @@ type Spec struct {
 	// WorkDir is an absolute path. It defaults to the image's, or else to JOB_DIR, an empty directory
 	// of the attempt's own.
 	WorkDir string
-	// RunAs is a Unix account other than root. It defaults to [Host.RunAs]. With a remote runtime it
+	// RunAs is a Unix account, other than root unless Here is set. It defaults to [Host.RunAs]. With a remote runtime it
 	// only owns the files that are fetched.
 	RunAs string
 	// PrivateUID, unless it is 0, is the uid and only gid that the job has on the host, in place of those of
 	// RunAs. The job still goes by that account's name, unless [Host.UserNamespaces] says why not.
 	PrivateUID int
+	// Here, unless it is nil, runs the attempt outside any sandbox.
+	Here *Here
 	// Allow, unless it is nil, lists the absolute paths of the programs that Program may be, and
 	// of directories that it may be in. It is checked as the job would resolve the path, and only
 	// root may be able to change any step of that. Env may then set nothing that makes a program
@@ -143,7 +145,7 @@ type Group struct {
 }
 
 // Sharing says whether a job gets the host's network, or its /tmp and /var/tmp, or its own. The zero value is
-// Private where the host allows that.
+// Private where the host allows that, and Shared with [Spec.Here].
 type Sharing int
 
 // The choices.

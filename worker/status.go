@@ -15,12 +15,14 @@ type Status struct {
 	State       State
 	StartedAt   time.Time // zero if the program never ran
 	Usage       Usage
-	OutputBytes int64        // all that it wrote, kept or not
-	DiskBytes   int64        // what counted toward [Limits.DiskBytes] when last measured; once it has ended, what it has left
-	Runtime     string       // its name
-	ImageDigest string       // that of [Spec.Image]
-	Addresses   []netip.Addr // if its network is [Bridged]
-	Note        string       // [Spec.Note]
+	OutputBytes int64         // all that it wrote, kept or not
+	DiskBytes   int64         // what counted toward [Limits.DiskBytes] when last measured; once it has ended, what it has left
+	Runtime     string        // its name
+	ImageDigest string        // that of [Spec.Image]
+	Addresses   []netip.Addr  // if its network is [Bridged]
+	Note        string        // [Spec.Note]
+	Paused      bool          // see [Attempt.SetPaused]
+	PausedFor   time.Duration // the length of the pauses that are over
 
 	Reason  Reason
 	EndedAt time.Time

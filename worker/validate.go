@@ -19,6 +19,8 @@ const (
 	// maxString and maxStrings keep a job within what execve takes with the usual 8 MiB stack.
 	maxString  = 128<<10 - 1
 	maxStrings = 1 << 20
+	// stringOverhead is the terminator and the pointer that each string takes besides.
+	stringOverhead = 1 + 8
 )
 
 // Check returns the [ErrInvalid], [ErrNotAllowed] or [*CapabilityError] that any host would refuse the spec with.
@@ -66,10 +68,10 @@ func (s *Spec) validate() error {
 			return fmt.Errorf("the input %.100q needs a plain name and an absolute path", name)
 		}
 	}
-	if err := validateStrings(slices.Concat([]string{s.WorkDir, s.RunAs}, command, variables)); err != nil {
+	if err := validateStrings(slices.Concat([]string{s.WorkDir, s.RunAs}, command, variables), s.Here.size()); err != nil {
 		return err
 	}
-	return cmp.Or(s.validateMounts(), s.validateDevices(), s.validateImage(), s.Limits.Check(), s.Group.Totals.limits().Check())
+	return cmp.Or(s.validateHere(), s.validateMounts(), s.validateDevices(), s.validateImage(), s.Limits.Check(), s.Group.Totals.limits().Check())
 }
 
 func (s *Spec) hasValidWorkDir() bool {
@@ -103,12 +105,11 @@ func (s *Spec) validVariables() (variables []string, _ error) {
 
 func isVariableName(name string) bool { return name != "" && !strings.Contains(name, "=") }
 
-// validateStrings checks that execve would take the texts as arguments and variables.
-func validateStrings(texts []string) error {
-	const overhead = 1 + 8 // each string also takes a terminator and a pointer
-	total := 0
+// validateStrings checks that execve would take the texts as arguments and variables, beside some bytes of others.
+func validateStrings(texts []string, others int) error {
+	total := others
 	for _, text := range texts {
-		total += len(text) + overhead
+		total += len(text) + stringOverhead
 		switch {
 		case len(text) > maxString:
 			return fmt.Errorf("%.40q... is longer than the limit of 128 KiB for one argument or variable", text)

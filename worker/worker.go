@@ -41,6 +41,11 @@ type Config struct {
 	Totals Totals
 	// Hidden lists files and directories, besides Dir, that jobs must not see.
 	Hidden []string
+	// Sockets lists unix sockets that only the attempts with [Spec.Here] may reach.
+	Sockets []string
+	// NamespacesOptional lets root open a worker on a host that refuses namespaces. Only root's own attempts, with
+	// [Spec.Here], can then run.
+	NamespacesOptional bool
 	// Bridge, which may be nil, connects the attempts whose network is [Bridged].
 	Bridge Bridge
 	// Spares keeps a few shims started ahead while attempts are coming, so that those begin sooner.
@@ -58,6 +63,7 @@ type Worker struct {
 	dir     stateDir
 	lock    *os.File // the flock on dir
 	hidden  []string // dir, and [Config.Hidden]
+	sockets []string // [Config.Sockets]
 	log     *slog.Logger
 	host    Host
 	totals  Totals        // [Config.Totals], less what the host cannot enforce
@@ -72,7 +78,6 @@ type Worker struct {
 	live      registry
 	shims     shimPool
 	init      initCopy
-	accounts  accountCache
 	forecast  memoryForecast
 	written   atomic.Int64 // bytes of output, of all attempts
 	closeOnce sync.Once
@@ -98,15 +103,16 @@ func New(config Config) (*Worker, error) {
 	}
 
 	w := &Worker{
-		dir:    dir,
-		lock:   lock,
-		hidden: hidden,
-		log:    cmp.Or(config.Logger, slog.Default()),
-		linger: defaultLinger,
-		bridge: bridgeClient{config.Bridge},
-		live:   registry{attempts: map[ID]*Attempt{}},
-		shims:  shimPool{program: shim, keepSpares: config.Spares},
-		init:   initCopy{source: shim, path: dir.init()},
+		dir:     dir,
+		lock:    lock,
+		hidden:  hidden,
+		sockets: config.Sockets,
+		log:     cmp.Or(config.Logger, slog.Default()),
+		linger:  defaultLinger,
+		bridge:  bridgeClient{config.Bridge},
+		live:    registry{attempts: map[ID]*Attempt{}},
+		shims:   shimPool{program: shim, keepSpares: config.Spares},
+		init:    initCopy{source: shim, path: dir.init()},
 	}
 	w.disk = startDiskWatch(lock, w.log)
 	if err := w.open(config); err != nil {

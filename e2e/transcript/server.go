@@ -31,9 +31,10 @@ type server struct {
 var servers sync.Map
 
 // serve starts jobd on a free port, with its log in the file jobd.log. The server is stopped when the transcript ends.
+// It runs jobs even on a machine that allows no user namespaces.
 func serve(ts *testscript.TestScript, flags []string) {
 	bin, _, _ := strings.Cut(ts.Getenv("PATH"), string(filepath.ListSeparator))
-	command := exec.Command(filepath.Join(bin, "jobd"), append([]string{"serve", "--port", "0"}, flags...)...)
+	command := exec.Command(filepath.Join(bin, "jobd"), append([]string{"serve", "--port", "0", "--unconfined"}, flags...)...)
 	command.Dir = ts.MkAbs(".")
 	for _, name := range []string{"PATH", "HOME", "TMPDIR", "JOBD_CONFIG", "GOCOVERDIR", "GORACE"} {
 		command.Env = append(command.Env, name+"="+ts.Getenv(name))

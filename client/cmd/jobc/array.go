@@ -15,11 +15,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/jobd/jobd/client/internal/sweep"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 const (
-	maxMembers = 100_000
 	maxRequest = 16 << 20
 	// laterFields is room for what a request gains after its items: its key and its upload.
 	laterFields = 1 << 10
@@ -28,40 +28,45 @@ const (
 )
 
 type arrayFlags struct {
-	Array       nonEmpty `xor:"members" placeholder:"1-200" help:"One member for each index, as in 1-200, 0-90:10 or 3,5,8-10."`
-	EachLine    nonEmpty `xor:"members" type:"filename" placeholder:"FILE" help:"One member for each line that is not blank. - is stdin."`
-	Parallel    int32    `placeholder:"N" help:"How many members may run at once (default: the pool's CPU count)."`
-	MaxFailures int32    `placeholder:"N" help:"Cancel the queued members once this many have failed."`
+	Array    nonEmpty `xor:"members" placeholder:"1-200" help:"One member for each index, as in 1-200, 0-90:10 or 3,5,8-10."`
+	EachLine nonEmpty `xor:"members" type:"filename" placeholder:"FILE" help:"One member for each line that is not blank. - is stdin."`
+	EachRow  nonEmpty `xor:"members" type:"filename" placeholder:"FILE" help:"One member for each row of a CSV, TSV or JSON Lines file, with {COLUMN} in arguments and --env. - is stdin."`
+	Vary     []string `sep:"none" placeholder:"NAME=A,B" help:"One member for each of these values, as {NAME}. Given again, or with --each-row, it makes each combination."`
+}
+
+type memberFlags struct {
+	Parallel    int32 `placeholder:"N" help:"How many members may run at once (default: what its group allows, else the pool's CPU count)."`
+	MaxFailures int32 `placeholder:"N" help:"Cancel the queued members once this many have failed."`
 }
 
 // apply makes the request an array's, if the flags ask for that. It must come after all other flags, since the items
 // may take only the room that is left in the request.
-func (f *arrayFlags) apply(request *jobv1.RunJobRequest) error {
-	single := f.Array == "" && f.EachLine == ""
+func (f *arrayFlags) apply(request *jobv1.RunJobRequest, members memberFlags) error {
+	isSweep := f.EachRow != "" || len(f.Vary) > 0
+	single := f.Array == "" && f.EachLine == "" && !isSweep
 	switch {
-	case single && (f.Parallel != 0 || f.MaxFailures != 0):
-		return errors.New("--parallel and --max-failures are for arrays; add --array or --each-line")
+	case isSweep && (f.Array != "" || f.EachLine != ""):
+		return errors.New("--vary goes with --each-row, but not with --array or --each-line")
+	case single && members != memberFlags{}:
+		return errors.New("--parallel and --max-failures are for arrays; add --array or --each-line, or use jobc parallel for a group")
 	case single:
 		return nil
 	case request.GetStdin():
 		return errors.New("an array's members cannot share a stdin; leave out -i and -t, and give them files with --input")
 	}
-	request.Array = &jobv1.Array{Range: string(f.Array), Parallel: f.Parallel, MaxFailures: f.MaxFailures}
+	request.Array = &jobv1.Array{Range: string(f.Array), Parallel: members.Parallel, MaxFailures: members.MaxFailures}
+	if isSweep {
+		return f.applySweep(request)
+	}
 	if f.EachLine == "" {
 		return nil
 	}
 
-	name := "stdin"
-	file := os.Stdin
-	if f.EachLine != "-" {
-		name = string(f.EachLine)
-		opened, err := os.Open(name)
-		if err != nil {
-			return fmt.Errorf("--each-line: %w", err)
-		}
-		defer opened.Close()
-		file = opened
+	name, file, err := openList(string(f.EachLine))
+	if err != nil {
+		return fmt.Errorf("--each-line: %w", err)
 	}
+	defer file.Close()
 	room := maxRequest - laterFields - proto.Size(request)
 	items, err := readItems(name, file, room)
 	if err != nil {
@@ -70,6 +75,15 @@ func (f *arrayFlags) apply(request *jobv1.RunJobRequest) error {
 	noteTrailingSpace(name, items)
 	request.Array.Items = items
 	return nil
+}
+
+// openList opens a file, or stdin for -, and returns what messages call it.
+func openList(path string) (name string, _ io.ReadCloser, _ error) {
+	if path == "-" {
+		return "stdin", io.NopCloser(os.Stdin), nil
+	}
+	file, err := os.Open(path)
+	return path, file, err
 }
 
 // noteTrailingSpace points out the first item with white space at its end. It is hard to see, yet may be part of a file's name.
@@ -101,7 +115,7 @@ func readItems(name string, file io.Reader, room int) (items []string, _ error) 
 			return nil, fmt.Errorf("%s:%d: the line has a NUL byte, which no argument can hold; give UTF-8 text with one item to a line", name, number)
 		case !utf8.ValidString(item):
 			return nil, fmt.Errorf("%s:%d: the line is not UTF-8; save the file as that, or convert it with iconv", name, number)
-		case len(items) > maxMembers:
+		case len(items) > sweep.MaxRows:
 			return nil, fmt.Errorf("%s:%d: an array has at most 100,000 members; split the file", name, number)
 		case room < 0:
 			return nil, fmt.Errorf("%s:%d: the items pass the %s that one request can hold; split the file", name, number, formatBytes(maxRequest))

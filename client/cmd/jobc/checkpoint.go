@@ -15,6 +15,9 @@ func (checkpointCommand) Help() string {
 }
 
 func (c *checkpointCommand) Run(ctx context.Context, s *session) error {
+	if err := s.pin(ctx, &c.ID); err != nil {
+		return err
+	}
 	response, err := s.Checkpoint(ctx, &jobv1.CheckpointJobRequest{Id: c.ID})
 	if err != nil {
 		return err
@@ -32,6 +35,9 @@ func (restoreCommand) Help() string {
 }
 
 func (c *restoreCommand) Run(ctx context.Context, s *session) error {
+	if err := s.pin(ctx, &c.ID); err != nil {
+		return err
+	}
 	job, err := s.Restore(ctx, &jobv1.RestoreJobRequest{Id: c.ID, Key: string(c.Key)})
 	if err != nil {
 		return err

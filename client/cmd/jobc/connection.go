@@ -16,6 +16,7 @@ import (
 // connection says which server to call, and as whom. Each setting comes from its flag, else its variable, else
 // config.toml, else the bundle.
 type connection struct {
+	Socket         string `toml:"socket" env:"JOBC_SOCKET" type:"filename" placeholder:"PATH" help:"A server's unix socket, which needs no certificate and outranks a bundle. personal is your own jobd (default: that of a server on this machine)."`
 	ServerHostname string `toml:"server_hostname" env:"JOBC_SERVER_HOSTNAME" placeholder:"HOST,..." help:"The server, or several nodes to try in turn, each perhaps with its :PORT (default: the bundle's, else localhost)."`
 	ServerPort     uint16 `toml:"server_port" env:"JOBC_SERVER_PORT" placeholder:"PORT" help:"Its port (default: the bundle's, else 8080)."`
 	CertsDir       string `toml:"certs_dir" env:"JOBC_CERTS_DIR" type:"filename" placeholder:"DIR" help:"A bundle (default: the one from jobc login, else a local server's)."`
@@ -32,14 +33,19 @@ func userDir(variable, underHome, name string) string {
 
 func configDir() string { return userDir("XDG_CONFIG_HOME", ".config", "jobc") }
 
-// dial returns a client, which connects at its first call, and the bundle that it uses.
-func (c *connection) dial(onOutage func(error)) (*client.Client, certs.Bundle, error) {
-	bundle, err := c.bundle()
-	if err != nil {
-		return nil, bundle, err
+// localStateDir returns the default state directory of a server that this account runs by hand.
+func localStateDir() string {
+	if os.Geteuid() == 0 {
+		return "/var/lib/jobd"
 	}
-	server, err := client.New(client.Config{Bundle: bundle, OnOutage: onOutage})
-	return server, bundle, err
+	return userDir("XDG_STATE_HOME", ".local/state", "jobd")
+}
+
+// namesPort reports whether any setting is for a call with a certificate.
+func (c *connection) namesPort() bool {
+	others := *c
+	others.Socket = ""
+	return others != connection{}
 }
 
 // files returns where the certificates are. file is what config.toml says.
@@ -64,7 +70,7 @@ func (c *connection) certificatePath() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	files, err := c.files(file)
+	files, err := c.files(file.connection)
 	return cmp.Or(files.Cert, filepath.Join(files.Dir, "client.crt")), err
 }
 
@@ -74,7 +80,7 @@ func (c *connection) bundle() (certs.Bundle, error) {
 	if err != nil {
 		return certs.Bundle{}, err
 	}
-	files, err := c.files(file)
+	files, err := c.files(file.connection)
 	if err != nil {
 		return certs.Bundle{}, err
 	}
@@ -119,14 +125,12 @@ func override(addresses []string, hosts string, port uint16) []string {
 
 // findBundle returns the directory that jobc login filled or, failing that, a local server's own.
 func findBundle() (string, error) {
-	local := userDir("XDG_STATE_HOME", ".local/state", "jobd/certs")
-	if os.Geteuid() == 0 {
-		local = "/var/lib/jobd/certs"
-	}
+	local := filepath.Join(localStateDir(), "certs")
 	for _, dir := range []string{configDir(), local} {
 		if _, err := os.Stat(filepath.Join(dir, "client.crt")); err == nil {
 			return dir, nil
 		}
 	}
-	return "", fmt.Errorf("there is no certificate in %s or %s; get a bundle from the server (jobd certs issue), then run jobc login DIR", configDir(), local)
+	return "", fmt.Errorf("no server runs on this machine, and there is no certificate in %s or %s; jobc add and --here start one of your own; "+
+		"for another machine's, get a bundle from it (jobd certs issue), then run jobc login DIR", configDir(), local)
 }

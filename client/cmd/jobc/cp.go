@@ -29,6 +29,11 @@ func (c *cpCommand) Run(ctx context.Context, s *session) error {
 		return fmt.Errorf("%q is not ID:PATH; write ID: for all of a job's files, or start a job with --input to send it yours", c.Source)
 	case c.Dest == "":
 		return errors.New("the destination is empty; write . for the current directory")
+	}
+	if err := s.pin(ctx, &id); err != nil {
+		return err
+	}
+	switch {
 	case c.Dest == "-":
 		return c.copyToOpenFile(ctx, s, id, path, os.Stdout)
 	case !isDevice(c.Dest):

@@ -22,19 +22,15 @@ type dashboardCommand struct {
 }
 
 func (dashboardCommand) Help() string {
-	return "It serves the page on this machine's loopback until Ctrl-C, and calls jobd with your certificate. Whoever has the address that it prints acts as you.\n\nExample:\n\n  jobc dashboard"
+	return "It serves the page on this machine's loopback until Ctrl-C, and calls jobd as you. Whoever has the address that it prints acts as you.\n\nExample:\n\n  jobc dashboard"
 }
 
-func (c *dashboardCommand) Run(ctx context.Context, s *session, settings *connection) error {
+func (c *dashboardCommand) Run(ctx context.Context, s *session) error {
 	// A server that cannot be reached is better reported here than in the browser.
 	if _, err := s.GetInfo(ctx, &jobv1.GetInfoRequest{}); err != nil {
 		return err
 	}
-	bundle, err := settings.bundle()
-	if err != nil {
-		return err
-	}
-	p, err := newProxy(bundle)
+	p, err := newProxy(s.server)
 	if err != nil {
 		return err
 	}

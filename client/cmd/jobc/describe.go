@@ -19,13 +19,14 @@ const (
 )
 
 type describeCommand struct {
-	ID string `arg:"" predictor:"job" help:"The job."`
+	ID      string `arg:"" predictor:"job" help:"The job."`
+	ShowEnv bool   `help:"Include the variables that a job of yours with --here has captured."`
 }
 
 func (describeCommand) Help() string { return "Example:\n\n  jobc describe 3f2a9c1e" }
 
 func (c *describeCommand) Run(ctx context.Context, s *session) error {
-	response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: c.ID})
+	response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: c.ID, CapturedVariables: c.ShowEnv})
 	if err != nil {
 		return err
 	}
@@ -56,6 +57,9 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	out.add("Started", formatTime(status.GetStartedAt()))
 	out.add("Ended", formatTime(status.GetEndedAt()))
 	out.add("Ran for", runTime(status))
+	if paused := status.GetPausedTime(); paused != nil {
+		out.add("Of that, paused", formatDuration(paused.AsDuration()))
+	}
 	describeUsage(out, status)
 	out.add("Directory", status.GetDirectory())
 	out.add("On disk", sizeIfAny(status.GetDiskBytes()))
@@ -78,6 +82,9 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 func describeOutcome(out sheet, job *jobv1.Job) {
 	status := job.GetStatus()
 	out.add("ID", job.GetId())
+	if job.GetNumber() > 0 {
+		out.add("Number", numberOf(job))
+	}
 	out.add("Name", job.GetRequest().GetName())
 	out.add("Status", statusLine(status))
 	out.add("Waiting", status.GetWaiting())
@@ -102,6 +109,13 @@ func describeCommandLine(out sheet, job *jobv1.Job) {
 			out.add("Env", name+"="+quote(request.GetEnv()[name]))
 		}
 	}
+	captured := request.GetHere().GetVariables()
+	for _, name := range slices.Sorted(maps.Keys(captured)) {
+		out.add("Captured", name+"="+quote(captured[name]))
+	}
+	for _, variable := range request.GetHere().GetRawVariables() {
+		out.add("Captured", string(variable))
+	}
 }
 
 // isExternal reports whether a pool only holds its jobs for outside consumers. After an error it reports false.
@@ -114,7 +128,11 @@ func isExternal(ctx context.Context, s *session, name string) bool {
 
 func describeSandbox(out sheet, request *jobv1.RunJobRequest) {
 	account := cmp.Or(request.GetRunAs(), "the other machine's account")
-	out.add("Sandbox", fmt.Sprintf("run as %s, network %s, /tmp %s", account, enumWord(request.GetNetwork(), "NETWORK_"), enumWord(request.GetTmp(), "TMP_")))
+	sandbox := fmt.Sprintf("run as %s, network %s, /tmp %s", account, enumWord(request.GetNetwork(), "NETWORK_"), enumWord(request.GetTmp(), "TMP_"))
+	if request.GetHere() != nil {
+		sandbox = "none (--here); " + sandbox
+	}
+	out.add("Sandbox", sandbox)
 	out.add("Limits", describeLimits(request.GetLimits()))
 	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
 		out.add("Timeout", timeout.String())

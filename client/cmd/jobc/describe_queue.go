@@ -15,6 +15,7 @@ const failuresNamed = 5
 // describeQueueing adds what decides when a job runs, and how often, where that is not the default.
 func describeQueueing(out sheet, job *jobv1.Job) {
 	request := job.GetRequest()
+	out.add("Group", request.GetGroup())
 	out.add("Label", pairs(request.GetLabels())...)
 	out.add("Requires", pairs(request.GetRequire())...)
 	if request.GetPriority() != 0 {
@@ -102,6 +103,9 @@ func outcomeLine(status *jobv1.JobStatus) string {
 func describeArray(ctx context.Context, s *session, out sheet, job *jobv1.Job) error {
 	if job.Index != nil {
 		out.add("Index", fmt.Sprint(job.GetIndex()))
+		out.add("Value", pairs(job.GetValues())...)
+	}
+	if len(job.GetValues()) == 0 {
 		out.add("Item", job.GetItem())
 	}
 	counts := job.GetStatus().GetArray()
@@ -110,6 +114,7 @@ func describeArray(ctx context.Context, s *session, out sheet, job *jobv1.Job) e
 		return nil
 	}
 	out.add("Members", describeCounts(counts))
+	out.add("Columns", strings.Join(array.GetColumns(), ", "))
 	out.add("Indexes", clip(array.GetRange(), 100))
 	if array.GetParallel() > 0 {
 		out.add("Parallel", fmt.Sprint(array.GetParallel()))

@@ -45,6 +45,9 @@ func (c *execCommand) request() (request *jobv1.ExecJobRequest, err error) {
 
 // Run never closes the command: when jobc exits, its connection closes, and that kills the command.
 func (c *execCommand) Run(ctx context.Context, s *session) error {
+	if err := s.pin(ctx, &c.ID); err != nil {
+		return err
+	}
 	request, err := c.request()
 	if err != nil {
 		return err

@@ -13,8 +13,23 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
-// jobFlags are the flags that jobc run and jobc start share.
+// jobFlags are the flags that jobc add, run and start share.
 type jobFlags struct {
+	Options jobOptions `embed:""`
+	Key     nonEmpty   `group:"Queue" placeholder:"K" help:"Make no second job if one of yours has this key."`
+
+	Input []string `group:"Input" type:"filename" placeholder:"PATH" help:"Upload a file or directory into $$JOB_DIR."`
+	Stdin bool     `group:"Input" short:"i" help:"Give the job a stdin, which run and attach feed from their own."`
+	TTY   bool     `group:"Input" short:"t" name:"tty" help:"Give the job a terminal. It implies -i."`
+
+	Array arrayFlags `embed:"" group:"Arrays and sweeps (a member's {index}, {item} and {COLUMN} in its arguments stay text)"`
+}
+
+// jobOptions are those of them that jobc edit and jobc retry take too.
+type jobOptions struct {
+	Here    bool   `help:"Run as you, in this directory, with your variables, network and /tmp, and with no limits but those that you give."`
+	Profile string `short:"p" predictor:"profile" placeholder:"NAME" help:"Take the flags that are saved as [profiles.NAME] in config.toml."`
+
 	CPUs        *float64 `name:"cpus" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"0.5" help:"Cores' worth of CPU time."`
 	Memory      *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"64M" help:"Memory, with no swap."`
 	IO          *size    `name:"io" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10M" help:"Disk reads and writes, each, a second."`
@@ -26,32 +41,41 @@ type jobFlags struct {
 	Name        string   `placeholder:"N" help:"A name for the job, which need not be unique."`
 	Pool        string   `placeholder:"NAME" help:"The pool whose slots it takes (default: default)."`
 	Env         []string `short:"e" sep:"none" placeholder:"K[=V]" help:"Set a variable, or pass on your own."`
-	Workdir     string   `placeholder:"DIR" help:"Where on the server to run (default: the image's, else $$JOB_DIR, the job's own empty directory)."`
-	RunAs       string   `placeholder:"ACCOUNT" help:"The Unix account to run as (default: nobody)."`
+	Workdir     string   `placeholder:"DIR" help:"Where on the server to run (default: the image's, else $$JOB_DIR, the job's own empty directory; with --here, this directory)."`
+	RunAs       string   `placeholder:"ACCOUNT" help:"The Unix account to run as (default: the one in jobc info)."`
 	Network     string   `placeholder:"none|bridge|host" help:"Only a loopback (the default), an address of its own, or the server's network."`
 	Tmp         string   `placeholder:"private|host" help:"An empty /tmp of its own (the default), or the server's."`
 	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
 
-	Input []string `group:"Input" type:"filename" placeholder:"PATH" help:"Upload a file or directory into $$JOB_DIR."`
-	Stdin bool     `group:"Input" short:"i" help:"Give the job a stdin, which run and attach feed from their own."`
-	TTY   bool     `group:"Input" short:"t" name:"tty" help:"Give the job a terminal. It implies -i."`
-
 	Container containerFlags `embed:"" group:"Runtime, image and devices"`
 	Queue     queueFlags     `embed:"" group:"Queue"`
-	Array     arrayFlags     `embed:"" group:"Arrays (a member gets $JOB_INDEX and $JOB_ITEM, and those as text for {index} and {item} in its arguments)"`
-
-	Command []string `arg:"" optional:"" name:"program" passthrough:"partial" help:"The program and its arguments (default: the image's). No shell is implied."`
+	Members   memberFlags    `embed:"" group:"Arrays and sweeps (a member's {index}, {item} and {COLUMN} in its arguments stay text)"`
 }
 
-// request turns the flags into a request. It leaves --input to [jobFlags.prepare].
-func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
-	program, args, badCommand := splitCommand(f.Command)
+// request turns the flags and a command into a request. It leaves --input to [jobFlags.prepare].
+func (f *jobFlags) request(s *session, command []string) (*jobv1.RunJobRequest, error) {
+	request, err := f.Options.request(s)
+	if err != nil {
+		return nil, err
+	}
+	request.Program, request.Args, err = splitCommand(command)
+	if err != nil {
+		return nil, err
+	}
+	request.Key = string(f.Key)
+	request.Stdin = f.Stdin || f.TTY
+	if f.TTY {
+		request.Terminal = terminalSize()
+	}
+	return request, f.Array.apply(request, f.Options.Members)
+}
+
+// request returns a request that has only the options.
+func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 	env, badEnv := variables(f.Env)
 	network, badNetwork := parseEnum("--network", f.Network, "NETWORK_", jobv1.Network_value, "none, bridge or host")
 	tmp, badTmp := parseEnum("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
 	request := &jobv1.RunJobRequest{
-		Program:     program,
-		Args:        args,
 		Name:        f.Name,
 		Pool:        f.Pool,
 		Env:         env,
@@ -61,7 +85,6 @@ func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
 		Tmp:         jobv1.Tmp(tmp),
 		MergeStderr: f.MergeStderr,
 		Timeout:     f.Timeout.proto(),
-		Stdin:       f.Stdin || f.TTY,
 		Limits: &jobv1.Limits{
 			Cpus:             f.CPUs,
 			MemoryBytes:      (*int64)(f.Memory),
@@ -71,22 +94,20 @@ func (f *jobFlags) request() (*jobv1.RunJobRequest, error) {
 			DiskBytes:        (*int64)(f.Disk),
 		},
 	}
-	if f.TTY {
-		request.Terminal = terminalSize()
-	}
 	f.Container.apply(request)
-	if err := cmp.Or(badCommand, badEnv, badNetwork, badTmp, f.Queue.apply(request)); err != nil {
+	if err := cmp.Or(badEnv, badNetwork, badTmp, f.Queue.apply(request)); err != nil {
 		return nil, err
 	}
-	return request, f.Array.apply(request)
+	if f.Here {
+		return request, captureHere(request, s)
+	}
+	return request, nil
 }
 
 // splitCommand gives no program if there are no words. It refuses an empty one, so that an unset
 // shell variable does not run an image's own command.
 func splitCommand(words []string) (program string, args []string, _ error) {
-	if len(words) > 0 && words[0] == "--" {
-		words = words[1:]
-	}
+	words = withoutDashes(words)
 	if len(words) == 0 {
 		return "", nil, nil
 	}
@@ -94,6 +115,14 @@ func splitCommand(words []string) (program string, args []string, _ error) {
 		return "", nil, errors.New("the program's name is empty")
 	}
 	return words[0], words[1:], nil
+}
+
+// withoutDashes drops the -- that may stand before a command.
+func withoutDashes(words []string) []string {
+	if len(words) > 0 && words[0] == "--" {
+		return words[1:]
+	}
+	return words
 }
 
 // variables reads the values of --env.
@@ -113,6 +142,8 @@ func variables(flags []string) (map[string]string, error) {
 }
 
 type queueFlags struct {
+	Group      nonEmpty   `short:"g" predictor:"group" placeholder:"NAME" help:"Take turns with your other jobs in this group, one at a time until jobc parallel allows more."`
+	Hold       bool       `help:"Keep it queued until jobc resume."`
 	Priority   priority   `placeholder:"N" help:"From -1000 to 1000. Of your own jobs, higher goes first."`
 	After      idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to succeed."`
 	AfterAny   idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to end, in any way."`
@@ -124,7 +155,6 @@ type queueFlags struct {
 	OnLost     string     `placeholder:"fail|rerun" help:"Whether a lost job fails (the default) or runs again."`
 	Require    labelSet   `placeholder:"K=V" help:"Run only on a node with this label, or with node=NAME on that one."`
 	Label      labelSet   `placeholder:"K=V" help:"A label to find the job by."`
-	Key        nonEmpty   `placeholder:"K" help:"Make no second job if one of yours has this key."`
 }
 
 // apply copies the flags into a request.
@@ -143,7 +173,8 @@ func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
 	r.OnLost = jobv1.OnLost(onLost)
 	r.Labels = f.Label
 	r.Require = f.Require
-	r.Key = string(f.Key)
+	r.Group = string(f.Group)
+	r.Hold = f.Hold
 	if f.RetryDelay != nil {
 		r.RetryDelay = durationpb.New(time.Duration(*f.RetryDelay))
 	}

@@ -100,6 +100,10 @@ func statusLine(status *jobv1.JobStatus) string {
 		return line + " (" + reasonWord(reason) + ")"
 	case status.GetUnreachable():
 		return line + " (unreachable)"
+	case status.GetPaused():
+		return line + " (paused)"
+	case status.GetHeld():
+		return line + " (held)"
 	case killedAtWork(status) != "":
 		return line + " (helpers killed)"
 	default:
@@ -109,6 +113,10 @@ func statusLine(status *jobv1.JobStatus) string {
 
 func hasEnded(status *jobv1.JobStatus) bool {
 	return status.GetState() == jobv1.JobState_JOB_STATE_STOPPED || status.GetState() == jobv1.JobState_JOB_STATE_FAILED
+}
+
+func isRunning(status *jobv1.JobStatus) bool {
+	return !hasEnded(status) && status.GetState() != jobv1.JobState_JOB_STATE_QUEUED
 }
 
 // describeCounts gives a line such as "3 of 10 succeeded, 1 failed, 6 queued".
@@ -133,16 +141,25 @@ func formatTime(t *timestamppb.Timestamp) string {
 	return localTime(t.AsTime()).Format(time.DateTime)
 }
 
-// runTime returns how long a job ran or has run, or nothing if that is not known.
-func runTime(status *jobv1.JobStatus) string {
+// wallTime returns how long a job ran or has run, and whether that is known.
+func wallTime(status *jobv1.JobStatus) (_ time.Duration, known bool) {
 	switch {
 	case status.GetStartedAt() == nil || status.GetReason() == jobv1.EndReason_END_REASON_LOST:
-		return ""
+		return 0, false
 	case status.GetEndedAt() == nil:
-		return formatDuration(max(0, time.Since(status.GetStartedAt().AsTime())))
+		return max(0, time.Since(status.GetStartedAt().AsTime())), true
 	default:
-		return formatDuration(status.GetEndedAt().AsTime().Sub(status.GetStartedAt().AsTime()))
+		return status.GetEndedAt().AsTime().Sub(status.GetStartedAt().AsTime()), true
 	}
+}
+
+// runTime is [wallTime] for reading. It returns "" if that is not known.
+func runTime(status *jobv1.JobStatus) string {
+	wall, known := wallTime(status)
+	if !known {
+		return ""
+	}
+	return formatDuration(wall)
 }
 
 // formatDuration returns a length of time, rounded for reading.

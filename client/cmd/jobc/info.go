@@ -26,6 +26,7 @@ func (infoCommand) Run(ctx context.Context, s *session) error {
 	}
 	out := newSheet()
 	out.add("Server", "jobd "+info.GetVersion()+" on "+info.GetHostname())
+	out.add("Socket", s.server.socket)
 	out.add("Node", info.GetNode())
 	out.add("You are", info.GetUser())
 	out.add("Your role", enumWord(self.GetUser().GetPolicy().GetRole(), "ROLE_"))

@@ -27,41 +27,46 @@ func (c *statusCommand) Run(ctx context.Context, s *session) error {
 }
 
 type stopCommand struct {
-	ID    string    `arg:"" predictor:"job" help:"The job."`
-	Kill  bool      `xor:"how" help:"Send SIGKILL at once."`
-	Grace *duration `xor:"how" placeholder:"10s" help:"The time between SIGTERM and SIGKILL."`
+	Jobs  batchFlags `embed:""`
+	Kill  bool       `xor:"how" help:"Send SIGKILL at once."`
+	Grace *duration  `xor:"how" placeholder:"10s" help:"The time between SIGTERM and SIGKILL."`
 }
 
 func (stopCommand) Help() string {
-	return "It returns when the job has ended.\n\nExample:\n\n  jobc stop --grace 1m 3f2a9c1e"
+	return "It returns when the jobs have ended.\n\nExample:\n\n  jobc stop --grace 1m 7\n  jobc stop --dry-run --label team=web"
 }
 
 func (c *stopCommand) Run(ctx context.Context, s *session) error {
-	request := &jobv1.StopJobRequest{Id: c.ID}
+	var grace *durationpb.Duration
 	if c.Kill {
-		request.Grace = durationpb.New(0)
+		grace = durationpb.New(0)
 	} else if c.Grace != nil {
-		request.Grace = durationpb.New(time.Duration(*c.Grace))
+		grace = durationpb.New(time.Duration(*c.Grace))
 	}
-	response, err := s.Stop(ctx, request)
-	if err != nil {
-		return err
-	}
-	return s.print(response, statusLine(response.GetStatus()))
+	return c.Jobs.run(ctx, s, action{
+		verb:  "stop",
+		suits: func(status *jobv1.JobStatus) bool { return !hasEnded(status) },
+		apply: func(ctx context.Context, id string) (statusMessage, error) {
+			return s.Stop(ctx, &jobv1.StopJobRequest{Id: id, Grace: grace})
+		},
+	})
 }
 
 type removeCommand struct {
-	IDs []string `arg:"" predictor:"job" name:"id" help:"The jobs."`
+	Jobs batchFlags `embed:""`
 }
 
-func (removeCommand) Help() string { return "Example:\n\n  jobc rm 3f2a9c1e 90b1d774" }
+func (removeCommand) Help() string {
+	return "Filters choose only jobs that have ended.\n\nExample:\n\n  jobc rm 7 8\n  jobc rm --until 30d"
+}
 
-func (c *removeCommand) Run(ctx context.Context, s *session) (result error) {
-	for _, id := range c.IDs {
-		if _, err := s.RemoveJob(ctx, &jobv1.RemoveJobRequest{Id: id}); err != nil {
-			notice("cannot remove %s: %s", id, describeError(err))
-			result = exitCode(ownFailure)
-		}
-	}
-	return result
+func (c *removeCommand) Run(ctx context.Context, s *session) error {
+	return c.Jobs.run(ctx, s, action{
+		verb:  "remove",
+		suits: hasEnded,
+		apply: func(ctx context.Context, id string) (statusMessage, error) {
+			_, err := s.RemoveJob(ctx, &jobv1.RemoveJobRequest{Id: id})
+			return nil, err
+		},
+	})
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -17,10 +18,19 @@ import (
 
 const listPage = 1000
 
-type filterFlags struct {
+// stateFilter is all the filters of jobc list.
+type stateFilter struct {
+	State  []string     `placeholder:"STATE" help:"Any of queued, created, started, stopping, running (those three), stopped and failed (as --failed)."`
+	Failed bool         `help:"Those that have ended and did not succeed."`
+	Pool   nonEmpty     `placeholder:"NAME" help:"In which pool."`
+	Group  nonEmpty     `short:"g" predictor:"group" placeholder:"NAME" help:"In which group. That of jobc add is default."`
+	Label  labelSet     `placeholder:"K=V" help:"With each of these labels."`
+	Search searchFilter `embed:""`
+}
+
+// searchFilter is the filters whose names no job flag has.
+type searchFilter struct {
 	Owner  nonEmpty `placeholder:"USER" help:"Whose jobs."`
-	Pool   nonEmpty `placeholder:"NAME" help:"In which pool."`
-	Label  labelSet `placeholder:"K=V" help:"With each of these labels."`
 	Search nonEmpty `placeholder:"TEXT" help:"With this in the name or command or, for members, the item."`
 	Since  pastTime `placeholder:"2h" help:"Created since this age or time."`
 	Until  pastTime `placeholder:"TIME" help:"Created before this age or time."`
@@ -34,18 +44,19 @@ type filter struct {
 }
 
 // filter turns the flags into a filter. A state may also be "running" or "failed", each of which stands for several.
-func (f *filterFlags) filter(failed bool, states ...string) (filter, error) {
+func (f *stateFilter) filter() (filter, error) {
 	request := &jobv1.ListJobsRequest{
-		Failed: failed,
-		Owner:  string(f.Owner),
+		Failed: f.Failed,
 		Pool:   string(f.Pool),
+		Group:  string(f.Group),
 		Labels: f.Label,
-		Since:  f.Since.at,
-		Until:  f.Until.at,
-		Search: string(f.Search),
+		Owner:  string(f.Search.Owner),
+		Since:  f.Search.Since.at,
+		Until:  f.Search.Until.at,
+		Search: string(f.Search.Search),
 	}
 	orFailed := false
-	for _, name := range states {
+	for _, name := range f.State {
 		name = strings.TrimSpace(name)
 		switch strings.ToLower(name) {
 		case "failed":
@@ -61,13 +72,23 @@ func (f *filterFlags) filter(failed bool, states ...string) (filter, error) {
 		}
 	}
 	if !orFailed || len(request.GetStates()) == 0 {
-		request.Failed = failed || orFailed
+		request.Failed = f.Failed || orFailed
 		return filter{request: request}, nil
 	}
 	// "Failed, or in these states" is asked for as those states and both final ones, less the successes.
 	allStopped := slices.Contains(request.GetStates(), jobv1.JobState_JOB_STATE_STOPPED)
 	request.States = append(request.States, jobv1.JobState_JOB_STATE_STOPPED, jobv1.JobState_JOB_STATE_FAILED)
 	return filter{request: request, dropSucceeded: !allStopped}, nil
+}
+
+// defaultToOwn narrows a filter that names no owner to the caller's own jobs.
+func (f filter) defaultToOwn(ctx context.Context, s *session) error {
+	if f.request.GetOwner() != "" {
+		return nil
+	}
+	self, err := s.GetSelf(ctx, &jobv1.GetSelfRequest{})
+	f.request.Owner = self.GetUser().GetName()
+	return err
 }
 
 // pages yields the jobs that pass, up to limit if that is not 0.
@@ -93,73 +114,105 @@ func (f filter) pages(ctx context.Context, s *session, limit int) iter.Seq2[*job
 }
 
 type listCommand struct {
-	Array  nonEmpty    `arg:"" predictor:"job" optional:"" help:"List this array's members, by index."`
-	Limit  uint32      `short:"n" placeholder:"N" help:"List only the first N."`
-	Page   string      `placeholder:"TOKEN" help:"Go on where a list with -n ended."`
-	State  []string    `group:"Filters" placeholder:"STATE" help:"Any of queued, created, started, stopping, running (those three), stopped and failed (as --failed)."`
-	Failed bool        `group:"Filters" help:"Those that have ended and did not succeed."`
-	Filter filterFlags `embed:"" group:"Filters"`
+	Array   nonEmpty    `arg:"" predictor:"job" optional:"" help:"List this array's members, by index."`
+	Limit   uint32      `short:"n" placeholder:"N" help:"List only the first N."`
+	Page    string      `placeholder:"TOKEN" help:"Go on where a list with -n ended."`
+	CSV     bool        `name:"csv" help:"Print CSV: each job, or each member with its values, beside its outcome and usage."`
+	ShowEnv bool        `help:"With --json, include the variables that your jobs with --here have captured."`
+	Filter  stateFilter `embed:"" group:"Filters"`
 }
 
 func (listCommand) Help() string {
-	return "An array is one row. DISK is a job's files and inputs, without its output.\n\nExample:\n\n  jobc list -n 20\n  jobc list --state queued,running --label team=web --since 2h\n  jobc list --failed 3f2a9c1e"
+	return "An array is one row. DISK is a job's files and inputs, without its output.\n\nExample:\n\n  jobc list -n 20\n  jobc list --state queued,running --label team=web --since 2h\n  jobc list --failed 7\n  jobc list 7 --csv > results.csv"
 }
 
 func (c *listCommand) Run(ctx context.Context, s *session) error {
-	filter, err := c.Filter.filter(c.Failed, c.State...)
+	switch {
+	case c.CSV && s.json:
+		return errors.New("give either --csv or --json")
+	case c.ShowEnv && !s.json:
+		return errors.New("--show-env needs --json here; jobc describe --show-env prints one job's")
+	}
+	filter, err := c.Filter.filter()
 	if err != nil {
 		return err
 	}
 	filter.request.Array = string(c.Array)
 	filter.request.PageToken = c.Page
-
-	// The header shows only once the table is flushed, which is after the first page has come.
-	table := newTable(os.Stdout)
-	if c.Array == "" {
-		writeRow(table, "ID", "STATUS", "CREATED", "RAN", "DISK", "OWNER", "NAME", "COMMAND")
-	} else {
-		writeRow(table, "ID", "STATUS", "STARTED", "RAN", "DISK", "ATTEMPT", "ITEM")
+	filter.request.CapturedVariables = c.ShowEnv
+	if c.Array != "" {
+		if err := s.pin(ctx, &filter.request.Array); err != nil {
+			return err
+		}
 	}
+	printPage, err := c.printer(ctx, s, filter.request.GetArray())
+	if err != nil {
+		return err
+	}
+
 	nextPage := ""
 	for page, err := range filter.pages(ctx, s, int(c.Limit)) {
-		if err != nil {
-			return err
-		}
-		if s.json {
-			err = printJSON(page)
-		} else {
-			nextPage = page.GetNextPageToken()
-			err = printJobs(table, page.GetJobs())
+		if err == nil {
+			err = printPage(page)
 		}
 		if err != nil {
 			return err
 		}
+		nextPage = page.GetNextPageToken()
 	}
-	if nextPage != "" {
+	if nextPage != "" && !s.json {
 		notice("there are more; add --page %s for the next", quote(nextPage))
 	}
 	return nil
 }
 
-// printJobs adds a row for each job or member to a table, and flushes that.
-func printJobs(table *tabwriter.Writer, jobs []*jobv1.Job) error {
-	for _, job := range jobs {
-		status := job.GetStatus()
-		id := shortID(job.GetId())
-		state := statusLine(status)
-		ran := cmp.Or(runTime(status), "-")
-		disk := cell(sizeIfAny(status.GetDiskBytes() + job.GetInputBytes()))
-		if job.Index != nil {
-			started := cmp.Or(formatTime(status.GetStartedAt()), "-")
-			writeRow(table, id, state, started, ran, disk, status.GetAttempt(), clip(job.GetItem(), 60))
-			continue
-		}
-		if counts := status.GetArray(); counts != nil {
-			state += " [" + describeCounts(counts) + "]"
-		}
-		name := clip(cmp.Or(job.GetRequest().GetName(), "-"), 24)
-		command := clip(commandLine(job.GetRequest()), 60)
-		writeRow(table, id, state, formatTime(job.GetCreatedAt()), ran, disk, printable(job.GetOwner()), name, command)
+// printer returns the function that prints each page. Any header shows only with the first.
+func (c *listCommand) printer(ctx context.Context, s *session, array string) (func(*jobv1.ListJobsResponse) error, error) {
+	if s.json {
+		return func(page *jobv1.ListJobsResponse) error { return printJSON(page) }, nil
 	}
-	return table.Flush()
+	if c.CSV {
+		list, err := newCSVList(ctx, s, array)
+		return func(page *jobv1.ListJobsResponse) error { return list.print(page.GetJobs()) }, err
+	}
+
+	table := newTable(os.Stdout)
+	header, write := jobColumns, writeJobRow
+	if array != "" {
+		header, write = memberColumns, writeMemberRow
+	}
+	writeRow(table, header...)
+	return func(page *jobv1.ListJobsResponse) error {
+		for _, job := range page.GetJobs() {
+			write(table, job)
+		}
+		return table.Flush()
+	}, nil
+}
+
+var (
+	jobColumns    = []any{"NUMBER", "ID", "STATUS", "CREATED", "RAN", "DISK", "OWNER", "NAME", "COMMAND"}
+	memberColumns = []any{"NUMBER", "ID", "STATUS", "STARTED", "RAN", "DISK", "ATTEMPT", "ITEM"}
+)
+
+func writeJobRow(table *tabwriter.Writer, job *jobv1.Job) {
+	status := job.GetStatus()
+	state := statusLine(status)
+	if counts := status.GetArray(); counts != nil {
+		state += " [" + describeCounts(counts) + "]"
+	}
+	name := clip(cmp.Or(job.GetRequest().GetName(), "-"), 24)
+	command := clip(commandLine(job.GetRequest()), 60)
+	writeRow(table, numberOf(job), shortID(job.GetId()), state, formatTime(job.GetCreatedAt()), cell(runTime(status)), diskCell(job),
+		printable(job.GetOwner()), name, command)
+}
+
+func writeMemberRow(table *tabwriter.Writer, job *jobv1.Job) {
+	status := job.GetStatus()
+	writeRow(table, numberOf(job), shortID(job.GetId()), statusLine(status), cell(formatTime(status.GetStartedAt())), cell(runTime(status)),
+		diskCell(job), status.GetAttempt(), clip(job.GetItem(), 60))
+}
+
+func diskCell(job *jobv1.Job) string {
+	return cell(sizeIfAny(job.GetStatus().GetDiskBytes() + job.GetInputBytes()))
 }

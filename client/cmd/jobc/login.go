@@ -10,6 +10,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/client"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -36,7 +37,7 @@ func (l *loginCommand) Run(ctx context.Context, c *connection) error {
 		return renew(ctx, c)
 	}
 	c.CertsDir = l.Dir
-	server, bundle, err := c.dial(nil)
+	server, bundle, err := dialPort(c)
 	if err != nil {
 		return err
 	}
@@ -53,9 +54,19 @@ func (l *loginCommand) Run(ctx context.Context, c *connection) error {
 	return nil
 }
 
+// dialPort returns a client that calls with a certificate, even where there is a socket.
+func dialPort(c *connection) (*client.Client, certs.Bundle, error) {
+	bundle, err := c.bundle()
+	if err != nil {
+		return nil, bundle, err
+	}
+	caller, err := server{bundle: bundle}.dial(nil)
+	return caller, bundle, err
+}
+
 // renew replaces the certificate's file. The key stays the same, so no crash can leave a pair that does not match.
 func renew(ctx context.Context, c *connection) error {
-	server, _, err := c.dial(nil)
+	server, _, err := dialPort(c)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"reflect"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -23,13 +24,20 @@ import (
 const ownFailure = 125
 
 type cli struct {
+	Add        addCommand        `cmd:"" help:"Queue a command to run here, as you, and print its number."`
 	Run        runCommand        `cmd:"" help:"Run a command, show its output, and exit as it did."`
 	Start      startCommand      `cmd:"" help:"Start a command, and print its id."`
 	Status     statusCommand     `cmd:"" help:"Print how a job stands, in one line."`
 	Stream     streamCommand     `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
 	Attach     attachCommand     `cmd:"" help:"Return to a job that has a stdin or a terminal."`
 	Exec       execCommand       `cmd:"" help:"Run a command inside a running job."`
-	Stop       stopCommand       `cmd:"" help:"End a job."`
+	Stop       stopCommand       `cmd:"" help:"End jobs."`
+	Pause      pauseCommand      `cmd:"" help:"Freeze running jobs, or hold queued ones."`
+	Resume     resumeCommand     `cmd:"" help:"Let paused or held jobs go on."`
+	Edit       editCommand       `cmd:"" help:"Change a queued job."`
+	First      firstCommand      `cmd:"" help:"Move a queued job to the front of its owner's."`
+	Signal     signalCommand     `cmd:"" help:"Send a signal to a running job."`
+	Parallel   parallelCommand   `cmd:"" help:"Show or set how many of your added jobs run at once."`
 	Wait       waitCommand       `cmd:"" help:"Wait for jobs, and exit as the first unsuccessful one did."`
 	Retry      retryCommand      `cmd:"" help:"Run jobs that have ended again, as new jobs."`
 	Checkpoint checkpointCommand `cmd:"" help:"Save a running job's processes, and end it."`
@@ -48,6 +56,7 @@ type cli struct {
 	Node       nodeCommand       `cmd:"" help:"List a cluster's nodes or, as an admin, drain and remove them."`
 	User       userCommand       `cmd:"" help:"Manage users, as an admin."`
 	Login      loginCommand      `cmd:"" help:"Install a certificate bundle and its server's address, or renew the certificate."`
+	Shutdown   shutdownCommand   `cmd:"" help:"Stop your own jobd, which jobc add has started."`
 }
 
 // commands returns the subcommands of [cli] as kong's options. If one of them is named, it returns only that one:
@@ -73,7 +82,8 @@ type globalFlags struct {
 // session is what a command runs with.
 type session struct {
 	*client.Client
-	json bool
+	server server
+	json   bool
 }
 
 // exitCode ends jobc quietly with that code.
@@ -117,22 +127,45 @@ func execute(args []string) error {
 	if err := paths.checkText(args); err != nil {
 		return err
 	}
+	if err := applySavedFlags(command, isSubmit(command)); err != nil {
+		return err
+	}
 	return command.Run()
 }
 
-const description = `jobc runs commands on a jobd server. An ID may be cut to its first 8 characters, and ID.INDEX is a member of an array.
+// isSubmit reports whether a command line makes a job from nothing but its flags.
+func isSubmit(line *kong.Context) bool {
+	return slices.Contains([]string{"add", "run", "start"}, line.Selected().Name)
+}
+
+// isOwnWork reports whether a command line is one for which jobc starts the user's own server, if there is no other.
+func isOwnWork(line *kong.Context) bool {
+	command, canTell := line.Selected().Target.Addr().Interface().(interface{ isOwnWork() bool })
+	return canTell && command.isOwnWork()
+}
+
+const description = `jobc runs commands on a jobd server. An ID is a job's number, its id or the start of that, its name, or last. ID.INDEX is a member of an array.
 
 Example:
 
+  jobc add 'make && ./tests > log'
+  jobc logs last
   jobc run --memory 64M -- echo hello`
 
 // newParser returns the parser of jobc's command line.
 func newParser(firstArg string, flags *globalFlags, paths *pathMapper) *kong.Kong {
-	// Only a subcommand that takes a session needs certificates.
-	newSession := func() (*session, error) {
-		c, bundle, err := flags.Connection.dial(outageNotifier())
-		warnOfExpiry(bundle)
-		return &session{Client: c, json: flags.JSON}, err
+	// Only a subcommand that takes a session needs a server.
+	newSession := func(ctx context.Context, line *kong.Context) (*session, error) {
+		found, err := flags.Connection.locate(isOwnWork(line))
+		if err != nil {
+			return nil, err
+		}
+		if err := found.ensureRunning(ctx); err != nil {
+			return nil, err
+		}
+		warnOfExpiry(found.bundle)
+		c, err := found.dial(outageNotifier())
+		return &session{Client: c, server: found, json: flags.JSON}, err
 	}
 	options := append(commands(firstArg),
 		kong.Name("jobc"),

@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/jobd/jobd/client"
+	"github.com/jobd/jobd/client/internal/local"
 )
 
 // notice writes one line to stderr.
@@ -43,7 +44,10 @@ func errorText(err error) string {
 // describeError returns an error's text, with what to do about it in jobc.
 func describeError(err error) string {
 	text := errorText(err)
+	_, onSocket := errors.AsType[*local.DialError](err)
 	switch {
+	case onSocket:
+		return text + "; start it with jobd serve, or check --socket; --socket " + personalWord + " uses a jobd of your own"
 	case errors.Is(err, client.ErrUnreachable):
 		return text + "; start it with jobd serve, or check --server-hostname and --server-port"
 	case isNoSuchJob(err):

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"encoding/json"
@@ -18,36 +20,31 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/client/internal/local"
 )
 
 const proxyTimeout = 10 * time.Second
 
-// proxy lends the user's certificate to one browser, which proves itself with a secret. The secret is in the path
+// proxy lends the user's certificate, or their account on the socket, to one browser, which proves itself with a secret. The secret is in the path
 // because a cookie would be sent to every other port on the loopback too.
 type proxy struct {
-	servers []string
-	current atomic.Pointer[string] // one of servers
-	secret  string
-	forward *httputil.ReverseProxy
+	servers  []string
+	current  atomic.Pointer[string] // one of servers
+	secret   string
+	onSocket bool
+	forward  *httputil.ReverseProxy
 }
 
-// newProxy returns a proxy that calls a bundle's servers with its certificate, under a new secret.
-func newProxy(bundle certs.Bundle) (*proxy, error) {
-	tlsConfig, err := bundle.ClientConfig()
+// newProxy returns a proxy that calls a server as the user, under a new secret.
+func newProxy(to server) (*proxy, error) {
+	transport, err := proxyTransport(to)
 	if err != nil {
 		return nil, err
 	}
-	p := &proxy{servers: strings.Split(bundle.Address, ","), secret: rand.Text()}
+	p := &proxy{servers: strings.Split(cmp.Or(to.bundle.Address, "localhost"), ","), secret: rand.Text(), onSocket: to.socket != ""}
 	p.current.Store(&p.servers[0])
 	p.forward = &httputil.ReverseProxy{
-		Transport: &http.Transport{
-			TLSClientConfig:     tlsConfig,
-			ForceAttemptHTTP2:   true,
-			HTTP2:               &http.HTTP2Config{SendPingTimeout: proxyTimeout},
-			DialContext:         (&net.Dialer{Timeout: proxyTimeout}).DialContext,
-			TLSHandshakeTimeout: proxyTimeout,
-		},
+		Transport:      transport,
 		Rewrite:        p.rewriteRequest,
 		ModifyResponse: p.rewriteResponse,
 		ErrorHandler:   p.reportUnreachable,
@@ -55,6 +52,21 @@ func newProxy(bundle certs.Bundle) (*proxy, error) {
 		ErrorLog:       log.New(io.Discard, "", 0),
 	}
 	return p, nil
+}
+
+func proxyTransport(to server) (*http.Transport, error) {
+	if to.socket != "" {
+		dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return local.Dial(ctx, to.socket) }
+		return &http.Transport{DialContext: dial}, nil
+	}
+	tlsConfig, err := to.bundle.ClientConfig()
+	return &http.Transport{
+		TLSClientConfig:     tlsConfig,
+		ForceAttemptHTTP2:   true,
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: proxyTimeout},
+		DialContext:         (&net.Dialer{Timeout: proxyTimeout}).DialContext,
+		TLSHandshakeTimeout: proxyTimeout,
+	}, err
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -99,6 +111,9 @@ func (p *proxy) failOver(failed string) {
 func (p *proxy) rewriteRequest(r *httputil.ProxyRequest) {
 	server := *p.current.Load()
 	r.Out.URL.Scheme = "https"
+	if p.onSocket {
+		r.Out.URL.Scheme = "http"
+	}
 	r.Out.URL.Host = server
 	r.Out.Host = server
 	// These headers are about the proxy's origin, which jobd would refuse.

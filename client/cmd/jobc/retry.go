@@ -7,20 +7,24 @@ import (
 	"slices"
 	"time"
 
+	"github.com/alecthomas/kong"
+	"google.golang.org/protobuf/proto"
+
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 type retryCommand struct {
-	IDs    []string    `arg:"" predictor:"job" optional:"" name:"id" help:"The jobs."`
-	Failed bool        `help:"Of an array, only the members that failed. With no id, each of your failed jobs that has not been retried or restored."`
-	Filter filterFlags `embed:"" group:"Filters, for --failed with no id"`
+	IDs     []string     `arg:"" predictor:"job" optional:"" name:"id" help:"The jobs."`
+	Failed  bool         `help:"Of an array, only the members that failed. With no id, each of your failed jobs that has not been retried or restored."`
+	Filter  searchFilter `embed:"" group:"Filters, for --failed with no id. There --pool, --group and --label are filters too"`
+	Changes changeFlags  `embed:""`
 }
 
 func (retryCommand) Help() string {
-	return "It prints the id of each new job, in the order in which the originals were made.\n\nExample:\n\n  jobc retry --failed 3f2a9c1e\n  jobc retry --failed --label team=web --since 1d"
+	return "It prints the id of each new job, in the order in which the originals were made. Job flags say how the new jobs differ.\n\nExample:\n\n  jobc retry 7 --memory 8G\n  jobc retry --failed 3f2a9c1e\n  jobc retry --failed --label team=web --since 1d"
 }
 
-func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
+func (c *retryCommand) Run(ctx context.Context, s *session, line *kong.Context) (result error) {
 	ids, err := c.choose(ctx, s)
 	if err != nil {
 		return err
@@ -28,10 +32,19 @@ func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
 	if len(ids) == 0 {
 		notice("no failed job is left to retry")
 	}
-	for _, id := range oldestFirst(ctx, s, ids) {
-		response, err := s.Retry(ctx, &jobv1.RetryJobRequest{Id: id, FailedOnly: c.Failed})
+	for _, old := range oldestFirst(ctx, s, ids) {
+		if old.err != nil {
+			notice("cannot retry %s: %s", old.id, describeError(old.err))
+			result = exitCode(ownFailure)
+			continue
+		}
+		request, err := c.request(old.job, s, line)
 		if err != nil {
-			notice("cannot retry %s: %s", shortID(id), describeError(err))
+			return err
+		}
+		response, err := s.Retry(ctx, request)
+		if err != nil {
+			notice("cannot retry %s: %s", shortID(old.job.GetId()), describeError(err))
 			result = exitCode(ownFailure)
 			continue
 		}
@@ -40,6 +53,26 @@ func (c *retryCommand) Run(ctx context.Context, s *session) (result error) {
 		}
 	}
 	return result
+}
+
+func (c *retryCommand) request(old *jobv1.Job, s *session, line *kong.Context) (*jobv1.RetryJobRequest, error) {
+	changes, unset, err := c.Changes.of(old, s, line)
+	if err != nil {
+		return nil, err
+	}
+	if len(c.IDs) == 0 && slices.Contains(unset, "pool") { // an unset shell variable must not turn the filter off
+		return nil, errors.New("--pool is empty; give a value, or leave the flag out")
+	}
+	if len(c.IDs) == 0 { // these have chosen the jobs, which have them already
+		changes.Pool = ""
+		changes.Group = ""
+		changes.Labels = nil
+	}
+	request := &jobv1.RetryJobRequest{Id: old.GetId(), FailedOnly: c.Failed, Unset: unset}
+	if proto.Size(changes) > 0 {
+		request.Changes = changes
+	}
+	return request, nil
 }
 
 // choose returns the ids that were given or, with --failed, those of the failed jobs that have not been retried.
@@ -52,43 +85,53 @@ func (c *retryCommand) choose(ctx context.Context, s *session) ([]string, error)
 	case !c.Failed:
 		return nil, errors.New("name the jobs to retry, or give --failed for all of yours that failed")
 	}
-	failed, err := c.Filter.filter(true)
+	options := c.Changes.Options
+	flags := stateFilter{Failed: true, Pool: nonEmpty(options.Pool), Group: options.Queue.Group, Label: options.Queue.Label, Search: c.Filter}
+	failed, err := flags.filter()
 	if err != nil {
 		return nil, err
 	}
-	if c.Filter.Owner == "" {
-		info, err := s.GetInfo(ctx, &jobv1.GetInfoRequest{})
-		if err != nil {
-			return nil, err
-		}
-		failed.request.Owner = info.GetUser()
+	if err := failed.defaultToOwn(ctx, s); err != nil {
+		return nil, err
 	}
 	return notYetRetried(ctx, s, failed)
 }
 
-// oldestFirst orders ids so that each job is retried after those that it waits for.
-func oldestFirst(ctx context.Context, s *session, ids []string) []string {
-	if len(ids) < 2 {
-		return ids
-	}
-	created := map[string]time.Time{}
+// original is a job to retry, or why an id names none.
+type original struct {
+	id  string
+	job *jobv1.Job
+	err error
+	// created is as for [firstCreated].
+	created time.Time
+}
+
+// oldestFirst looks all the jobs up before any is retried, since that changes what a name or "last" means.
+// It orders them so that each is retried after those that it waits for.
+func oldestFirst(ctx context.Context, s *session, ids []string) []original {
+	var originals []original
 	for _, id := range ids {
-		created[id] = firstCreated(ctx, s, id)
+		next := original{id: id}
+		next.job, next.err = s.Query(ctx, id)
+		if len(ids) > 1 {
+			next.created = firstCreated(ctx, s, next.job)
+		}
+		originals = append(originals, next)
 	}
-	return slices.SortedStableFunc(slices.Values(ids), func(a, b string) int { return created[a].Compare(created[b]) })
+	slices.SortStableFunc(originals, func(a, b original) int { return a.created.Compare(b.created) })
+	return originals
 }
 
 // firstCreated returns when a job was made or, for a retry, the original that it goes back to.
-func firstCreated(ctx context.Context, s *session, id string) (created time.Time) {
-	for id != "" {
-		response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id})
+func firstCreated(ctx context.Context, s *session, job *jobv1.Job) time.Time {
+	for job.GetRetryOf() != "" {
+		earlier, err := s.Query(ctx, job.GetRetryOf())
 		if err != nil { // the original has been removed, or else the retry meets the same error
 			break
 		}
-		created = response.GetJob().GetCreatedAt().AsTime()
-		id = response.GetJob().GetRetryOf()
+		job = earlier
 	}
-	return created
+	return job.GetCreatedAt().AsTime()
 }
 
 // notYetRetried returns the ids, oldest first, of the jobs that pass and that no job was made from.

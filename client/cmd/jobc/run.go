@@ -16,8 +16,11 @@ import (
 )
 
 type runCommand struct {
-	Job jobFlags `embed:""`
+	Job     jobFlags `embed:""`
+	Command []string `arg:"" optional:"" name:"program" passthrough:"partial" help:"The program and its arguments (default: the image's). No shell is implied."`
 }
+
+func (c *runCommand) isOwnWork() bool { return c.Job.Options.Here }
 
 func (runCommand) Help() string {
 	return "Ctrl-C stops the job, and a second one kills it. With -t, Ctrl-C goes to the job and Ctrl-] detaches.\n\nExample:\n\n" +
@@ -26,7 +29,7 @@ func (runCommand) Help() string {
 }
 
 func (c *runCommand) Run(ctx context.Context, s *session) error {
-	request, err := c.Job.prepare(ctx, s)
+	request, err := c.Job.prepare(ctx, s, c.Command)
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,11 @@ import (
 )
 
 type startCommand struct {
-	Job jobFlags `embed:""`
+	Job     jobFlags `embed:""`
+	Command []string `arg:"" optional:"" name:"program" passthrough:"partial" help:"The program and its arguments (default: the image's). No shell is implied."`
 }
+
+func (c *startCommand) isOwnWork() bool { return c.Job.Options.Here }
 
 func (startCommand) Help() string {
 	return "It exits 0 once the job is stored; jobc wait tells how the job did.\n\nExample:\n\n" +
@@ -19,7 +22,7 @@ func (startCommand) Help() string {
 }
 
 func (c *startCommand) Run(ctx context.Context, s *session) error {
-	request, err := c.Job.prepare(ctx, s)
+	request, err := c.Job.prepare(ctx, s, c.Command)
 	if err != nil {
 		return err
 	}
@@ -34,8 +37,8 @@ func (c *startCommand) Run(ctx context.Context, s *session) error {
 }
 
 // prepare makes the request, and uploads its files.
-func (f *jobFlags) prepare(ctx context.Context, s *session) (*jobv1.RunJobRequest, error) {
-	request, err := f.request()
+func (f *jobFlags) prepare(ctx context.Context, s *session, command []string) (*jobv1.RunJobRequest, error) {
+	request, err := f.request(s, command)
 	if err == nil && len(f.Input) > 0 {
 		request.Upload, err = uploadInputs(ctx, s, f.Input)
 	}

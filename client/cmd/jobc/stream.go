@@ -24,6 +24,9 @@ func (streamCommand) Help() string {
 }
 
 func (c *streamCommand) Run(ctx context.Context, s *session) error {
+	if err := s.pin(ctx, &c.ID); err != nil {
+		return err
+	}
 	if err := checkAttempt(ctx, s, c.ID, c.Attempt); err != nil {
 		return err
 	}

@@ -22,6 +22,9 @@ func (traceCommand) Help() string {
 }
 
 func (c *traceCommand) Run(ctx context.Context, s *session) error {
+	if err := s.pin(ctx, &c.ID); err != nil {
+		return err
+	}
 	if err := checkAttempt(ctx, s, c.ID, c.Attempt); err != nil {
 		return err
 	}

@@ -94,20 +94,21 @@ func describeField(field protoreflect.FieldDescriptor, value protoreflect.Value)
 }
 
 type userSetCommand struct {
-	Name     string   `arg:"" help:"The user, as their certificate names them."`
-	Role     string   `placeholder:"ROLE" help:"admin, operator or viewer."`
-	Scope    string   `placeholder:"own|all" help:"Whose jobs they reach."`
-	Groups   []string `placeholder:"NAME" help:"Groups from the server's file."`
-	Allow    []string `sep:":" placeholder:"PATH" help:"The only programs, and directories of programs, that they may run."`
-	RunAs    string   `placeholder:"ACCOUNT" help:"The Unix account of their jobs."`
-	Networks []string `placeholder:"bridge,host" help:"The networks that they may ask for."`
-	Pools    []string `placeholder:"NAME" help:"The only pools that they may use."`
-	Consume  []string `placeholder:"POOL" help:"The external pools whose jobs they may read and finish."`
-	Images   []string `placeholder:"PATTERN" help:"The only images that they may run: a repository, one tag or digest, or a prefix that ends in /*."`
-	Mounts   []string `placeholder:"PATH[:ro]" help:"The paths that they may mount, with all beneath them."`
-	Devices  []string `placeholder:"VENDOR/CLASS[=NAME]" help:"The CDI devices that they may have."`
-	HostTmp  *bool    `negatable:"" help:"Whether they may ask for --tmp host."`
-	Unset    []string `placeholder:"FLAG" help:"Flags to put back to their defaults, such as allow or max-memory."`
+	Name         string   `arg:"" help:"The user, as their certificate names them, or unix:ACCOUNT."`
+	Role         string   `placeholder:"ROLE" help:"admin, operator or viewer."`
+	Scope        string   `placeholder:"own|all" help:"Whose jobs they reach."`
+	Groups       []string `placeholder:"NAME" help:"Groups from the server's file."`
+	Allow        []string `sep:":" placeholder:"PATH" help:"The only programs, and directories of programs, that they may run."`
+	RunAs        string   `placeholder:"ACCOUNT" help:"The Unix account of their jobs."`
+	LocalAccount string   `placeholder:"ACCOUNT" help:"The Unix account whose calls on the socket are this user's."`
+	Networks     []string `placeholder:"bridge,host" help:"The networks that they may ask for."`
+	Pools        []string `placeholder:"NAME" help:"The only pools that they may use."`
+	Consume      []string `placeholder:"POOL" help:"The external pools whose jobs they may read and finish."`
+	Images       []string `placeholder:"PATTERN" help:"The only images that they may run: a repository, one tag or digest, or a prefix that ends in /*."`
+	Mounts       []string `placeholder:"PATH[:ro]" help:"The paths that they may mount, with all beneath them."`
+	Devices      []string `placeholder:"VENDOR/CLASS[=NAME]" help:"The CDI devices that they may have."`
+	HostTmp      *bool    `negatable:"" help:"Whether they may ask for --tmp host."`
+	Unset        []string `placeholder:"FLAG" help:"Flags to put back to their defaults, such as allow or max-memory."`
 
 	MaxCPUs   *float64    `name:"max-cpus" group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Cores."`
 	MaxMemory *size       `group:"The most that one job may ask for (0 is unlimited)" placeholder:"SIZE" help:"Memory."`
@@ -144,6 +145,7 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 			Groups:              c.Groups,
 			Allow:               c.Allow,
 			RunAs:               c.RunAs,
+			LocalAccount:        c.LocalAccount,
 			Pools:               c.Pools,
 			HostTmp:             c.HostTmp,
 			MaxCpus:             c.MaxCPUs,

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"github.com/jobd/jobd/client/internal/sweep"
 )
 
 func TestTimes(t *testing.T) {
@@ -49,7 +51,7 @@ func TestBadItemsAreNamedByLine(t *testing.T) {
 		"f:3: the line has a NUL":         "a\r\n\r\nb\x00c\n",
 		"f:2: the line is not UTF-8":      "\ufeffa\ncaf\xe9\n",
 		"f is empty or blank":             " \n\n",
-		"f:100001: an array has at most":  strings.Repeat("a\n", maxMembers+1),
+		"f:100001: an array has at most":  strings.Repeat("a\n", sweep.MaxRows+1),
 		"f:168: the items pass the 16MiB": strings.Repeat(strings.Repeat("a", 100_000)+"\n", 200),
 		"f:2: the line is over the 128":   "a\n" + strings.Repeat("a", maxLine+1),
 	} {

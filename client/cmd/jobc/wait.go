@@ -3,41 +3,45 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/jobd/jobd/client"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 type waitCommand struct {
-	IDs []string `arg:"" predictor:"job" name:"id" help:"The jobs."`
+	Jobs selection `embed:""`
 }
 
 func (waitCommand) Help() string {
-	return "For an array or several jobs, it draws a progress bar on a terminal.\n\nExample:\n\n  jobc wait $first $second && echo both succeeded"
+	return "For an array or several jobs, it draws a progress bar on a terminal. Filters also choose the jobs that have ended already.\n\nExample:\n\n" +
+		"  jobc wait $first $second && echo both succeeded\n  jobc wait --group default --since 1h"
 }
 
 func (c *waitCommand) Run(ctx context.Context, s *session) error {
-	bar := newProgressBar()
-	// Look the jobs up first, so that a mistyped id is reported at once, and the bar knows what to count.
-	var jobs []*jobv1.Job
-	if len(c.IDs) > 1 || bar != nil {
-		for _, id := range c.IDs {
-			response, err := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id})
-			if err != nil {
-				return err
-			}
-			jobs = append(jobs, response.GetJob())
-		}
+	// The jobs are looked up first, so that a mistyped id is reported at once, and the bar knows what to count.
+	chosen, err := c.Jobs.find(ctx, s, "wait for", func(*jobv1.JobStatus) bool { return true })
+	if err != nil {
+		return err
 	}
-	tallied := bar != nil && (len(jobs) > 1 || jobs[0].GetStatus().GetArray() != nil)
+	if chosen.incomplete {
+		return exitCode(ownFailure)
+	}
+	jobs := chosen.jobs
+	if len(c.Jobs.IDs) == 0 {
+		slices.Reverse(jobs)
+	}
+
+	bar := newProgressBar()
+	tallied := bar != nil && len(jobs) > 0 && (len(jobs) > 1 || jobs[0].GetStatus().GetArray() != nil)
 	if tallied {
 		stop := startTally(ctx, s, bar, jobs)
 		defer stop()
 	}
 
 	firstFailure := 0
-	for _, id := range c.IDs {
-		job, err := waitFor(ctx, s, id, !tallied)
+	for _, awaited := range jobs {
+		job, err := waitFor(ctx, s, awaited.GetId(), !tallied)
 		if err != nil {
 			return err
 		}
@@ -61,7 +65,7 @@ func waitFor(ctx context.Context, s *session, id string, showPull bool) (*jobv1.
 // report prints how a job ended.
 func (c *waitCommand) report(s *session, job *jobv1.Job) error {
 	line := statusLine(job.GetStatus())
-	if len(c.IDs) > 1 {
+	if len(c.Jobs.IDs) != 1 {
 		line = shortID(job.GetId()) + " " + line
 	}
 	var err error

@@ -60,7 +60,7 @@ export class Server {
 
   async start(...flags: string[]): Promise<void> {
     const args = ["serve", "--port", this.port, "--state-dir", this.state, "--config", join(this.dir, "jobd.toml")];
-    const env = { ...process.env, DOCKER_CONFIG: this.dir };
+    const env = { ...process.env, DOCKER_CONFIG: this.dir, JOBD_SOCKET: join(this.dir, "jobd.sock") };
     const child = spawn(join(bin, "jobd"), [...args, ...flags], { env, stdio: ["ignore", "ignore", "pipe"] });
     this.process = child;
     this.port = await printed(child.stderr, /msg=listening address=\S+:(\d+)\s/);

@@ -496,7 +496,7 @@ func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputGap_Cause.Descriptor instead.
 func (OutputGap_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{38, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{50, 0}
 }
 
 type TraceEvent_Kind int32
@@ -556,7 +556,7 @@ func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TraceEvent_Kind.Descriptor instead.
 func (TraceEvent_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{41, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{53, 0}
 }
 
 type JobFile_Kind int32
@@ -609,7 +609,7 @@ func (x JobFile_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobFile_Kind.Descriptor instead.
 func (JobFile_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{50, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{62, 0}
 }
 
 // An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
@@ -781,7 +781,16 @@ type RunJobRequest struct {
 	// How many GPUs the job has to itself. It waits until they are free.
 	Gpus int32 `protobuf:"varint,36,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	// Labels that the node which runs it must have. At most 8.
-	Require       map[string]string `protobuf:"bytes,37,rep,name=require,proto3" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Require map[string]string `protobuf:"bytes,37,rep,name=require,proto3" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Runs the job as the caller's own work, outside any sandbox. These are then the defaults: the caller's account, the
+	// host's network and /tmp, and no limits but the ceilings of the caller's entry. It needs `workdir`. A call on the
+	// unix socket may ask for it, and so may a user whose own entry has a run_as. In a cluster, a job from the socket
+	// stays on that node unless it has a `require`.
+	Here *Here `protobuf:"bytes,38,opt,name=here,proto3" json:"here,omitempty"`
+	// One of the owner's groups, whose jobs take turns in order; see GroupService. It need not exist yet.
+	Group string `protobuf:"bytes,39,opt,name=group,proto3" json:"group,omitempty"`
+	// Keeps the job queued until ResumeJob.
+	Hold          bool `protobuf:"varint,40,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1075,6 +1084,109 @@ func (x *RunJobRequest) GetRequire() map[string]string {
 	return nil
 }
 
+func (x *RunJobRequest) GetHere() *Here {
+	if x != nil {
+		return x.Here
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
+}
+
+// What a job takes over from the process that submits it.
+type Here struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The job's environment, beneath the request's `env`. These are secret: only the owner is shown them, and only on asking.
+	Variables map[string]string `protobuf:"bytes,1,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Each NAME=VALUE, for the variables that are not UTF-8.
+	RawVariables [][]byte `protobuf:"bytes,2,rep,name=raw_variables,json=rawVariables,proto3" json:"raw_variables,omitempty"`
+	// The default is 022, which is 18.
+	Umask *uint32 `protobuf:"varint,3,opt,name=umask,proto3,oneof" json:"umask,omitempty"`
+	// The job's primary group. It counts only if the account belongs to that group.
+	Gid *uint32 `protobuf:"varint,4,opt,name=gid,proto3,oneof" json:"gid,omitempty"`
+	// Soft resource limits, of: core, memlock, nofile, stack. Each is cut to the server's hard limit.
+	Rlimits       map[string]uint64 `protobuf:"bytes,5,rep,name=rlimits,proto3" json:"rlimits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Here) Reset() {
+	*x = Here{}
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Here) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Here) ProtoMessage() {}
+
+func (x *Here) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Here.ProtoReflect.Descriptor instead.
+func (*Here) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Here) GetVariables() map[string]string {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+func (x *Here) GetRawVariables() [][]byte {
+	if x != nil {
+		return x.RawVariables
+	}
+	return nil
+}
+
+func (x *Here) GetUmask() uint32 {
+	if x != nil && x.Umask != nil {
+		return *x.Umask
+	}
+	return 0
+}
+
+func (x *Here) GetGid() uint32 {
+	if x != nil && x.Gid != nil {
+		return *x.Gid
+	}
+	return 0
+}
+
+func (x *Here) GetRlimits() map[string]uint64 {
+	if x != nil {
+		return x.Rlimits
+	}
+	return nil
+}
+
 // A file or directory of the server's, shown to a job.
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1088,7 +1200,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1212,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1225,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Mount) GetSource() string {
@@ -1140,7 +1252,11 @@ func (x *Mount) GetReadOnly() bool {
 // An array's members each get $JOB_INDEX and $JOB_ITEM, and those for {index} and {item} in `args`.
 // An item always arrives as text: an {item} that an interpreter would read as code is refused, unless
 // it is the whole script. {{item}} is a literal {item}, and ${item} is left alone.
-// Give either `range` or `items`, for at most 100,000 members. {item} needs `items`.
+// Give one of `range`, `items` and `rows`, for at most 100,000 members. {item} needs `items`.
+//
+// An array with `rows` is a sweep. {COLUMN} in `args` and in the values of `env` stands for a member's value, by the
+// rules for {item}. A word in braces that names no column is refused. Each value is also in $JOB_VALUE_COLUMN or, if
+// the column's name is not fit for a variable, in $JOB_VALUE_N with the column's number.
 type Array struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as "1-200", "0-90:10" or "3,5,8-10". Each member's item is its index. A stored request lacks
@@ -1148,17 +1264,21 @@ type Array struct {
 	Range string `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
 	// Indexes count from 1. A stored request lacks these; each member has its own.
 	Items []string `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
-	// How many members may be under way at once. The default is the pool's CPU count.
+	// How many members may be under way at once. The default is the pool's CPU count or, in a group, what that allows.
 	Parallel int32 `protobuf:"varint,3,opt,name=parallel,proto3" json:"parallel,omitempty"`
 	// Once this many have failed, those that are queued are cancelled. 0 never gives up.
-	MaxFailures   int32 `protobuf:"varint,4,opt,name=max_failures,json=maxFailures,proto3" json:"max_failures,omitempty"`
+	MaxFailures int32 `protobuf:"varint,4,opt,name=max_failures,json=maxFailures,proto3" json:"max_failures,omitempty"`
+	// The names of a sweep's columns, at most 256.
+	Columns []string `protobuf:"bytes,5,rep,name=columns,proto3" json:"columns,omitempty"`
+	// Indexes count from 1. A stored request lacks these; each member has its own.
+	Rows          []*Row `protobuf:"bytes,6,rep,name=rows,proto3" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1290,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1303,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Array) GetRange() string {
@@ -1214,6 +1334,65 @@ func (x *Array) GetMaxFailures() int32 {
 	return 0
 }
 
+func (x *Array) GetColumns() []string {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *Array) GetRows() []*Row {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+type Row struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each column.
+	Values        []string `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Row) Reset() {
+	*x = Row{}
+	mi := &file_job_v1_job_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Row) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Row) ProtoMessage() {}
+
+func (x *Row) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Row.ProtoReflect.Descriptor instead.
+func (*Row) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Row) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type TerminalSize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Rows          uint32                 `protobuf:"varint,1,opt,name=rows,proto3" json:"rows,omitempty"`
@@ -1224,7 +1403,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1415,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1428,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -1273,14 +1452,15 @@ type RunJobResponse struct {
 	// What this host enforces only in part, of the limits that the request named.
 	Warnings []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// Set if an earlier request with this key made the job.
-	Existed       bool `protobuf:"varint,4,opt,name=existed,proto3" json:"existed,omitempty"`
+	Existed       bool  `protobuf:"varint,4,opt,name=existed,proto3" json:"existed,omitempty"`
+	Number        int64 `protobuf:"varint,5,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunJobResponse) Reset() {
 	*x = RunJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1472,7 @@ func (x *RunJobResponse) String() string {
 func (*RunJobResponse) ProtoMessage() {}
 
 func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1485,7 @@ func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunJobResponse.ProtoReflect.Descriptor instead.
 func (*RunJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunJobResponse) GetId() string {
@@ -1336,20 +1516,30 @@ func (x *RunJobResponse) GetExisted() bool {
 	return false
 }
 
+func (x *RunJobResponse) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 type RetryJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Only the members of an array that did not succeed. A job that succeeded is then refused.
 	FailedOnly bool `protobuf:"varint,2,opt,name=failed_only,json=failedOnly,proto3" json:"failed_only,omitempty"`
 	// As in RunJobRequest.
-	Key           string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	// How the new job differs from the old, as in EditJobRequest.
+	Changes       *RunJobRequest `protobuf:"bytes,4,opt,name=changes,proto3" json:"changes,omitempty"`
+	Unset         []string       `protobuf:"bytes,5,rep,name=unset,proto3" json:"unset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1551,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1564,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RetryJobRequest) GetId() string {
@@ -1398,18 +1588,33 @@ func (x *RetryJobRequest) GetKey() string {
 	return ""
 }
 
+func (x *RetryJobRequest) GetChanges() *RunJobRequest {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *RetryJobRequest) GetUnset() []string {
+	if x != nil {
+		return x.Unset
+	}
+	return nil
+}
+
 type RetryJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of the new job.
 	Id            string     `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Status        *JobStatus `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	Number        int64      `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1626,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1639,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RetryJobResponse) GetId() string {
@@ -1449,6 +1654,492 @@ func (x *RetryJobResponse) GetStatus() *JobStatus {
 		return x.Status
 	}
 	return nil
+}
+
+func (x *RetryJobResponse) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+type EditJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A plain job, or an array of which no member has begun.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Each field that is set replaces the job's, and `program` replaces `args` too. `limits`, `array`, `env`, `labels`
+	// and `require` are changed entry by entry. The key, the upload and an array's members cannot be changed.
+	Changes *RunJobRequest `protobuf:"bytes,2,opt,name=changes,proto3" json:"changes,omitempty"`
+	// The names of fields to put back to their defaults first, such as timeout, limits.memory_bytes or env.TOKEN.
+	Unset         []string `protobuf:"bytes,3,rep,name=unset,proto3" json:"unset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EditJobRequest) Reset() {
+	*x = EditJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EditJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EditJobRequest) ProtoMessage() {}
+
+func (x *EditJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EditJobRequest.ProtoReflect.Descriptor instead.
+func (*EditJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *EditJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *EditJobRequest) GetChanges() *RunJobRequest {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *EditJobRequest) GetUnset() []string {
+	if x != nil {
+		return x.Unset
+	}
+	return nil
+}
+
+type EditJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// As in RunJobResponse.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EditJobResponse) Reset() {
+	*x = EditJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EditJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EditJobResponse) ProtoMessage() {}
+
+func (x *EditJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EditJobResponse.ProtoReflect.Descriptor instead.
+func (*EditJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *EditJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *EditJobResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+type PauseJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseJobRequest) Reset() {
+	*x = PauseJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseJobRequest) ProtoMessage() {}
+
+func (x *PauseJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseJobRequest.ProtoReflect.Descriptor instead.
+func (*PauseJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PauseJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type PauseJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Status        *JobStatus             `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseJobResponse) Reset() {
+	*x = PauseJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseJobResponse) ProtoMessage() {}
+
+func (x *PauseJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseJobResponse.ProtoReflect.Descriptor instead.
+func (*PauseJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PauseJobResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+type ResumeJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeJobRequest) Reset() {
+	*x = ResumeJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeJobRequest) ProtoMessage() {}
+
+func (x *ResumeJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeJobRequest.ProtoReflect.Descriptor instead.
+func (*ResumeJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ResumeJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ResumeJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Status        *JobStatus             `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeJobResponse) Reset() {
+	*x = ResumeJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeJobResponse) ProtoMessage() {}
+
+func (x *ResumeJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeJobResponse.ProtoReflect.Descriptor instead.
+func (*ResumeJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ResumeJobResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+type MoveJobFirstRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveJobFirstRequest) Reset() {
+	*x = MoveJobFirstRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveJobFirstRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveJobFirstRequest) ProtoMessage() {}
+
+func (x *MoveJobFirstRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveJobFirstRequest.ProtoReflect.Descriptor instead.
+func (*MoveJobFirstRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *MoveJobFirstRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type MoveJobFirstResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Status        *JobStatus             `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveJobFirstResponse) Reset() {
+	*x = MoveJobFirstResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveJobFirstResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveJobFirstResponse) ProtoMessage() {}
+
+func (x *MoveJobFirstResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveJobFirstResponse.ProtoReflect.Descriptor instead.
+func (*MoveJobFirstResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *MoveJobFirstResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+type SignalJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Linux's name for it, such as USR1 or SIGUSR1, or its number.
+	Signal string `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
+	// Sends it to all of the job's processes, and not only to its main one.
+	AllProcesses  bool `protobuf:"varint,3,opt,name=all_processes,json=allProcesses,proto3" json:"all_processes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalJobRequest) Reset() {
+	*x = SignalJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalJobRequest) ProtoMessage() {}
+
+func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalJobRequest.ProtoReflect.Descriptor instead.
+func (*SignalJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *SignalJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SignalJobRequest) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *SignalJobRequest) GetAllProcesses() bool {
+	if x != nil {
+		return x.AllProcesses
+	}
+	return false
+}
+
+type SignalJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalJobResponse) Reset() {
+	*x = SignalJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalJobResponse) ProtoMessage() {}
+
+func (x *SignalJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalJobResponse.ProtoReflect.Descriptor instead.
+func (*SignalJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 type Usage struct {
@@ -1470,7 +2161,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1482,7 +2173,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1495,7 +2186,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Usage) GetCpuTime() *durationpb.Duration {
@@ -1558,7 +2249,7 @@ type NetworkUsage struct {
 
 func (x *NetworkUsage) Reset() {
 	*x = NetworkUsage{}
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +2261,7 @@ func (x *NetworkUsage) String() string {
 func (*NetworkUsage) ProtoMessage() {}
 
 func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +2274,7 @@ func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkUsage.ProtoReflect.Descriptor instead.
 func (*NetworkUsage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *NetworkUsage) GetReceivedBytes() int64 {
@@ -1661,13 +2352,19 @@ type JobStatus struct {
 	Place int32 `protobuf:"varint,28,opt,name=place,proto3" json:"place,omitempty"`
 	// When it will start if no more jobs come, and each runs until its timeout. QueryJob fills it in where timeouts tell.
 	EstimatedStartAt *timestamppb.Timestamp `protobuf:"bytes,29,opt,name=estimated_start_at,json=estimatedStartAt,proto3" json:"estimated_start_at,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// It waits for ResumeJob: it is queued, or is about to be paused.
+	Held bool `protobuf:"varint,30,opt,name=held,proto3" json:"held,omitempty"`
+	// Its processes are frozen. For an array, those of all its running members are.
+	Paused bool `protobuf:"varint,31,opt,name=paused,proto3" json:"paused,omitempty"`
+	// How long it was paused, in all. It is set once the job has ended.
+	PausedTime    *durationpb.Duration `protobuf:"bytes,32,opt,name=paused_time,json=pausedTime,proto3" json:"paused_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1679,7 +2376,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1692,7 +2389,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JobStatus) GetState() JobState {
@@ -1898,6 +2595,27 @@ func (x *JobStatus) GetEstimatedStartAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *JobStatus) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *JobStatus) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *JobStatus) GetPausedTime() *durationpb.Duration {
+	if x != nil {
+		return x.PausedTime
+	}
+	return nil
+}
+
 type KilledProcess struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As the job saw it.
@@ -1912,7 +2630,7 @@ type KilledProcess struct {
 
 func (x *KilledProcess) Reset() {
 	*x = KilledProcess{}
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2642,7 @@ func (x *KilledProcess) String() string {
 func (*KilledProcess) ProtoMessage() {}
 
 func (x *KilledProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2655,7 @@ func (x *KilledProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KilledProcess.ProtoReflect.Descriptor instead.
 func (*KilledProcess) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *KilledProcess) GetPid() int32 {
@@ -1975,7 +2693,7 @@ type PullProgress struct {
 
 func (x *PullProgress) Reset() {
 	*x = PullProgress{}
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1987,7 +2705,7 @@ func (x *PullProgress) String() string {
 func (*PullProgress) ProtoMessage() {}
 
 func (x *PullProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2000,7 +2718,7 @@ func (x *PullProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullProgress.ProtoReflect.Descriptor instead.
 func (*PullProgress) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PullProgress) GetImage() string {
@@ -2045,7 +2763,7 @@ type ArrayCounts struct {
 
 func (x *ArrayCounts) Reset() {
 	*x = ArrayCounts{}
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2775,7 @@ func (x *ArrayCounts) String() string {
 func (*ArrayCounts) ProtoMessage() {}
 
 func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2788,7 @@ func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayCounts.ProtoReflect.Descriptor instead.
 func (*ArrayCounts) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ArrayCounts) GetSize() int32 {
@@ -2133,14 +2851,18 @@ type Job struct {
 	// Those of request.input_from whose files come from retries.
 	InputSources []*InputSource `protobuf:"bytes,14,rep,name=input_sources,json=inputSources,proto3" json:"input_sources,omitempty"`
 	// The size of its input files.
-	InputBytes    int64 `protobuf:"varint,15,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
+	InputBytes int64 `protobuf:"varint,15,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
+	// A short name for the job, from 1. No other job of the server or the cluster ever has it. A member has its array's.
+	Number int64 `protobuf:"varint,16,opt,name=number,proto3" json:"number,omitempty"`
+	// Set for a member of a sweep: its value for each column. `item` then sums them up.
+	Values        map[string]string `protobuf:"bytes,17,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2874,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2887,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Job) GetId() string {
@@ -2273,6 +2995,20 @@ func (x *Job) GetInputBytes() int64 {
 	return 0
 }
 
+func (x *Job) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Job) GetValues() map[string]string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 // Where the files in $JOB_INPUTS/ID come from.
 type InputSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2285,7 +3021,7 @@ type InputSource struct {
 
 func (x *InputSource) Reset() {
 	*x = InputSource{}
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2297,7 +3033,7 @@ func (x *InputSource) String() string {
 func (*InputSource) ProtoMessage() {}
 
 func (x *InputSource) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2310,7 +3046,7 @@ func (x *InputSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputSource.ProtoReflect.Descriptor instead.
 func (*InputSource) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *InputSource) GetId() string {
@@ -2347,7 +3083,7 @@ type ExecJobRequest struct {
 
 func (x *ExecJobRequest) Reset() {
 	*x = ExecJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +3095,7 @@ func (x *ExecJobRequest) String() string {
 func (*ExecJobRequest) ProtoMessage() {}
 
 func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +3108,7 @@ func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobRequest.ProtoReflect.Descriptor instead.
 func (*ExecJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExecJobRequest) GetId() string {
@@ -2439,7 +3175,7 @@ type ExecJobResponse struct {
 
 func (x *ExecJobResponse) Reset() {
 	*x = ExecJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2451,7 +3187,7 @@ func (x *ExecJobResponse) String() string {
 func (*ExecJobResponse) ProtoMessage() {}
 
 func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2464,7 +3200,7 @@ func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobResponse.ProtoReflect.Descriptor instead.
 func (*ExecJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExecJobResponse) GetExec() string {
@@ -2505,7 +3241,7 @@ type CheckpointJobRequest struct {
 
 func (x *CheckpointJobRequest) Reset() {
 	*x = CheckpointJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +3253,7 @@ func (x *CheckpointJobRequest) String() string {
 func (*CheckpointJobRequest) ProtoMessage() {}
 
 func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +3266,7 @@ func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CheckpointJobRequest) GetId() string {
@@ -2549,7 +3285,7 @@ type CheckpointJobResponse struct {
 
 func (x *CheckpointJobResponse) Reset() {
 	*x = CheckpointJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2561,7 +3297,7 @@ func (x *CheckpointJobResponse) String() string {
 func (*CheckpointJobResponse) ProtoMessage() {}
 
 func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2574,7 +3310,7 @@ func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CheckpointJobResponse) GetStatus() *JobStatus {
@@ -2596,7 +3332,7 @@ type RestoreJobRequest struct {
 
 func (x *RestoreJobRequest) Reset() {
 	*x = RestoreJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +3344,7 @@ func (x *RestoreJobRequest) String() string {
 func (*RestoreJobRequest) ProtoMessage() {}
 
 func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +3357,7 @@ func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobRequest.ProtoReflect.Descriptor instead.
 func (*RestoreJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RestoreJobRequest) GetId() string {
@@ -2649,7 +3385,7 @@ type RestoreJobResponse struct {
 
 func (x *RestoreJobResponse) Reset() {
 	*x = RestoreJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2661,7 +3397,7 @@ func (x *RestoreJobResponse) String() string {
 func (*RestoreJobResponse) ProtoMessage() {}
 
 func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2674,7 +3410,7 @@ func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobResponse.ProtoReflect.Descriptor instead.
 func (*RestoreJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RestoreJobResponse) GetId() string {
@@ -2702,7 +3438,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2714,7 +3450,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2727,7 +3463,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -2753,7 +3489,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2765,7 +3501,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2778,7 +3514,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StopJobResponse) GetStatus() *JobStatus {
@@ -2789,15 +3525,17 @@ func (x *StopJobResponse) GetStatus() *JobStatus {
 }
 
 type QueryJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Includes the variables of request.here, if the job is the caller's own.
+	CapturedVariables bool `protobuf:"varint,2,opt,name=captured_variables,json=capturedVariables,proto3" json:"captured_variables,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *QueryJobRequest) Reset() {
 	*x = QueryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2809,7 +3547,7 @@ func (x *QueryJobRequest) String() string {
 func (*QueryJobRequest) ProtoMessage() {}
 
 func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2822,7 +3560,7 @@ func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobRequest.ProtoReflect.Descriptor instead.
 func (*QueryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *QueryJobRequest) GetId() string {
@@ -2830,6 +3568,13 @@ func (x *QueryJobRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *QueryJobRequest) GetCapturedVariables() bool {
+	if x != nil {
+		return x.CapturedVariables
+	}
+	return false
 }
 
 // The first five fields repeat those of job.status.
@@ -2847,7 +3592,7 @@ type QueryJobResponse struct {
 
 func (x *QueryJobResponse) Reset() {
 	*x = QueryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2859,7 +3604,7 @@ func (x *QueryJobResponse) String() string {
 func (*QueryJobResponse) ProtoMessage() {}
 
 func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2872,7 +3617,7 @@ func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobResponse.ProtoReflect.Descriptor instead.
 func (*QueryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *QueryJobResponse) GetState() JobState {
@@ -2928,7 +3673,7 @@ type WaitJobRequest struct {
 
 func (x *WaitJobRequest) Reset() {
 	*x = WaitJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2940,7 +3685,7 @@ func (x *WaitJobRequest) String() string {
 func (*WaitJobRequest) ProtoMessage() {}
 
 func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2953,7 +3698,7 @@ func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobRequest.ProtoReflect.Descriptor instead.
 func (*WaitJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *WaitJobRequest) GetId() string {
@@ -2985,7 +3730,7 @@ type WaitJobResponse struct {
 
 func (x *WaitJobResponse) Reset() {
 	*x = WaitJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3742,7 @@ func (x *WaitJobResponse) String() string {
 func (*WaitJobResponse) ProtoMessage() {}
 
 func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3755,7 @@ func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobResponse.ProtoReflect.Descriptor instead.
 func (*WaitJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *WaitJobResponse) GetState() JobState {
@@ -3074,14 +3819,17 @@ type ListJobsRequest struct {
 	Array string `protobuf:"bytes,10,opt,name=array,proto3" json:"array,omitempty"`
 	// In any letter case, the start of the id or a part of "NAME PROGRAM ARG ARG...", of which the first
 	// 1,000 characters are searched. For members it is a part of the item.
-	Search        string `protobuf:"bytes,11,opt,name=search,proto3" json:"search,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Search string `protobuf:"bytes,11,opt,name=search,proto3" json:"search,omitempty"`
+	Group  string `protobuf:"bytes,12,opt,name=group,proto3" json:"group,omitempty"`
+	// As in QueryJobRequest.
+	CapturedVariables bool `protobuf:"varint,13,opt,name=captured_variables,json=capturedVariables,proto3" json:"captured_variables,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3093,7 +3841,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3106,7 +3854,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -3186,6 +3934,20 @@ func (x *ListJobsRequest) GetSearch() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetCapturedVariables() bool {
+	if x != nil {
+		return x.CapturedVariables
+	}
+	return false
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
@@ -3199,7 +3961,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3211,7 +3973,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3224,7 +3986,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -3264,7 +4026,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3276,7 +4038,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3289,7 +4051,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *WatchJobsRequest) GetCursor() string {
@@ -3331,7 +4093,7 @@ type WatchJobsResponse struct {
 
 func (x *WatchJobsResponse) Reset() {
 	*x = WatchJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3343,7 +4105,7 @@ func (x *WatchJobsResponse) String() string {
 func (*WatchJobsResponse) ProtoMessage() {}
 
 func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3356,7 +4118,7 @@ func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *WatchJobsResponse) GetCursor() string {
@@ -3419,7 +4181,7 @@ type WriteJobInputRequest struct {
 
 func (x *WriteJobInputRequest) Reset() {
 	*x = WriteJobInputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3431,7 +4193,7 @@ func (x *WriteJobInputRequest) String() string {
 func (*WriteJobInputRequest) ProtoMessage() {}
 
 func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3444,7 +4206,7 @@ func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputRequest.ProtoReflect.Descriptor instead.
 func (*WriteJobInputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WriteJobInputRequest) GetId() string {
@@ -3499,7 +4261,7 @@ type WriteJobInputResponse struct {
 
 func (x *WriteJobInputResponse) Reset() {
 	*x = WriteJobInputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3511,7 +4273,7 @@ func (x *WriteJobInputResponse) String() string {
 func (*WriteJobInputResponse) ProtoMessage() {}
 
 func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3524,7 +4286,7 @@ func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputResponse.ProtoReflect.Descriptor instead.
 func (*WriteJobInputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WriteJobInputResponse) GetClosed() bool {
@@ -3543,7 +4305,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3555,7 +4317,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3568,7 +4330,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -3586,7 +4348,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3598,7 +4360,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3611,7 +4373,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
 }
 
 type StreamJobOutputRequest struct {
@@ -3643,7 +4405,7 @@ type StreamJobOutputRequest struct {
 
 func (x *StreamJobOutputRequest) Reset() {
 	*x = StreamJobOutputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3655,7 +4417,7 @@ func (x *StreamJobOutputRequest) String() string {
 func (*StreamJobOutputRequest) ProtoMessage() {}
 
 func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3668,7 +4430,7 @@ func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *StreamJobOutputRequest) GetId() string {
@@ -3803,7 +4565,7 @@ type StreamJobOutputResponse struct {
 
 func (x *StreamJobOutputResponse) Reset() {
 	*x = StreamJobOutputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3815,7 +4577,7 @@ func (x *StreamJobOutputResponse) String() string {
 func (*StreamJobOutputResponse) ProtoMessage() {}
 
 func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3828,7 +4590,7 @@ func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *StreamJobOutputResponse) GetOutput() []byte {
@@ -3912,7 +4674,7 @@ type OutputGap struct {
 
 func (x *OutputGap) Reset() {
 	*x = OutputGap{}
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3924,7 +4686,7 @@ func (x *OutputGap) String() string {
 func (*OutputGap) ProtoMessage() {}
 
 func (x *OutputGap) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3937,7 +4699,7 @@ func (x *OutputGap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputGap.ProtoReflect.Descriptor instead.
 func (*OutputGap) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *OutputGap) GetBytes() int64 {
@@ -3971,7 +4733,7 @@ type StreamJobTraceRequest struct {
 
 func (x *StreamJobTraceRequest) Reset() {
 	*x = StreamJobTraceRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3983,7 +4745,7 @@ func (x *StreamJobTraceRequest) String() string {
 func (*StreamJobTraceRequest) ProtoMessage() {}
 
 func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3996,7 +4758,7 @@ func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *StreamJobTraceRequest) GetId() string {
@@ -4056,7 +4818,7 @@ type StreamJobTraceResponse struct {
 
 func (x *StreamJobTraceResponse) Reset() {
 	*x = StreamJobTraceResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4068,7 +4830,7 @@ func (x *StreamJobTraceResponse) String() string {
 func (*StreamJobTraceResponse) ProtoMessage() {}
 
 func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4081,7 +4843,7 @@ func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *StreamJobTraceResponse) GetAttempt() int32 {
@@ -4146,7 +4908,7 @@ type TraceEvent struct {
 
 func (x *TraceEvent) Reset() {
 	*x = TraceEvent{}
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4158,7 +4920,7 @@ func (x *TraceEvent) String() string {
 func (*TraceEvent) ProtoMessage() {}
 
 func (x *TraceEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4171,7 +4933,7 @@ func (x *TraceEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraceEvent.ProtoReflect.Descriptor instead.
 func (*TraceEvent) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *TraceEvent) GetKind() TraceEvent_Kind {
@@ -4283,7 +5045,7 @@ type UsageSample struct {
 
 func (x *UsageSample) Reset() {
 	*x = UsageSample{}
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4295,7 +5057,7 @@ func (x *UsageSample) String() string {
 func (*UsageSample) ProtoMessage() {}
 
 func (x *UsageSample) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4308,7 +5070,7 @@ func (x *UsageSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageSample.ProtoReflect.Descriptor instead.
 func (*UsageSample) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *UsageSample) GetTime() *timestamppb.Timestamp {
@@ -4372,7 +5134,7 @@ type GetJobUsageRequest struct {
 
 func (x *GetJobUsageRequest) Reset() {
 	*x = GetJobUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4384,7 +5146,7 @@ func (x *GetJobUsageRequest) String() string {
 func (*GetJobUsageRequest) ProtoMessage() {}
 
 func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4397,7 +5159,7 @@ func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetJobUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *GetJobUsageRequest) GetId() string {
@@ -4426,7 +5188,7 @@ type GetJobUsageResponse struct {
 
 func (x *GetJobUsageResponse) Reset() {
 	*x = GetJobUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4438,7 +5200,7 @@ func (x *GetJobUsageResponse) String() string {
 func (*GetJobUsageResponse) ProtoMessage() {}
 
 func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4451,7 +5213,7 @@ func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetJobUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *GetJobUsageResponse) GetSamples() []*UsageSample {
@@ -4478,7 +5240,7 @@ type ListUsageRequest struct {
 
 func (x *ListUsageRequest) Reset() {
 	*x = ListUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4490,7 +5252,7 @@ func (x *ListUsageRequest) String() string {
 func (*ListUsageRequest) ProtoMessage() {}
 
 func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4503,7 +5265,7 @@ func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListUsageRequest) GetId() string {
@@ -4522,7 +5284,7 @@ type ListUsageResponse struct {
 
 func (x *ListUsageResponse) Reset() {
 	*x = ListUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4534,7 +5296,7 @@ func (x *ListUsageResponse) String() string {
 func (*ListUsageResponse) ProtoMessage() {}
 
 func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4547,7 +5309,7 @@ func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListUsageResponse) GetJobs() []*RunningJob {
@@ -4575,7 +5337,7 @@ type RunningJob struct {
 
 func (x *RunningJob) Reset() {
 	*x = RunningJob{}
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4587,7 +5349,7 @@ func (x *RunningJob) String() string {
 func (*RunningJob) ProtoMessage() {}
 
 func (x *RunningJob) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4600,7 +5362,7 @@ func (x *RunningJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunningJob.ProtoReflect.Descriptor instead.
 func (*RunningJob) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *RunningJob) GetId() string {
@@ -4673,7 +5435,7 @@ type ListJobFilesRequest struct {
 
 func (x *ListJobFilesRequest) Reset() {
 	*x = ListJobFilesRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4685,7 +5447,7 @@ func (x *ListJobFilesRequest) String() string {
 func (*ListJobFilesRequest) ProtoMessage() {}
 
 func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4698,7 +5460,7 @@ func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListJobFilesRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ListJobFilesRequest) GetId() string {
@@ -4733,7 +5495,7 @@ type ListJobFilesResponse struct {
 
 func (x *ListJobFilesResponse) Reset() {
 	*x = ListJobFilesResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4745,7 +5507,7 @@ func (x *ListJobFilesResponse) String() string {
 func (*ListJobFilesResponse) ProtoMessage() {}
 
 func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4758,7 +5520,7 @@ func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListJobFilesResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ListJobFilesResponse) GetFiles() []*JobFile {
@@ -4790,7 +5552,7 @@ type JobFile struct {
 
 func (x *JobFile) Reset() {
 	*x = JobFile{}
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4802,7 +5564,7 @@ func (x *JobFile) String() string {
 func (*JobFile) ProtoMessage() {}
 
 func (x *JobFile) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4815,7 +5577,7 @@ func (x *JobFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFile.ProtoReflect.Descriptor instead.
 func (*JobFile) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *JobFile) GetName() string {
@@ -4861,7 +5623,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4873,7 +5635,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4886,7 +5648,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{63}
 }
 
 type GetInfoResponse struct {
@@ -4923,7 +5685,7 @@ type GetInfoResponse struct {
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4935,7 +5697,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4948,7 +5710,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -5073,7 +5835,7 @@ type RemotePool struct {
 
 func (x *RemotePool) Reset() {
 	*x = RemotePool{}
-	mi := &file_job_v1_job_proto_msgTypes[53]
+	mi := &file_job_v1_job_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5085,7 +5847,7 @@ func (x *RemotePool) String() string {
 func (*RemotePool) ProtoMessage() {}
 
 func (x *RemotePool) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[53]
+	mi := &file_job_v1_job_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5098,7 +5860,7 @@ func (x *RemotePool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemotePool.ProtoReflect.Descriptor instead.
 func (*RemotePool) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{53}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *RemotePool) GetName() string {
@@ -5153,7 +5915,7 @@ type Runtime struct {
 
 func (x *Runtime) Reset() {
 	*x = Runtime{}
-	mi := &file_job_v1_job_proto_msgTypes[54]
+	mi := &file_job_v1_job_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5165,7 +5927,7 @@ func (x *Runtime) String() string {
 func (*Runtime) ProtoMessage() {}
 
 func (x *Runtime) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[54]
+	mi := &file_job_v1_job_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5178,7 +5940,7 @@ func (x *Runtime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Runtime.ProtoReflect.Descriptor instead.
 func (*Runtime) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{54}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *Runtime) GetName() string {
@@ -5234,7 +5996,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
 	"\r_output_bytesB\r\n" +
-	"\v_disk_bytes\"\x9d\v\n" +
+	"\v_disk_bytes\"\xe9\v\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -5276,7 +6038,10 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06mounts\x18\" \x03(\v2\r.job.v1.MountR\x06mounts\x12\x18\n" +
 	"\adevices\x18# \x03(\tR\adevices\x12\x12\n" +
 	"\x04gpus\x18$ \x01(\x05R\x04gpus\x12<\n" +
-	"\arequire\x18% \x03(\v2\".job.v1.RunJobRequest.RequireEntryR\arequire\x1a6\n" +
+	"\arequire\x18% \x03(\v2\".job.v1.RunJobRequest.RequireEntryR\arequire\x12 \n" +
+	"\x04here\x18& \x01(\v2\f.job.v1.HereR\x04here\x12\x14\n" +
+	"\x05group\x18' \x01(\tR\x05group\x12\x12\n" +
+	"\x04hold\x18( \x01(\bR\x04hold\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -5285,32 +6050,78 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd9\x02\n" +
+	"\x04Here\x129\n" +
+	"\tvariables\x18\x01 \x03(\v2\x1b.job.v1.Here.VariablesEntryR\tvariables\x12#\n" +
+	"\rraw_variables\x18\x02 \x03(\fR\frawVariables\x12\x19\n" +
+	"\x05umask\x18\x03 \x01(\rH\x00R\x05umask\x88\x01\x01\x12\x15\n" +
+	"\x03gid\x18\x04 \x01(\rH\x01R\x03gid\x88\x01\x01\x123\n" +
+	"\arlimits\x18\x05 \x03(\v2\x19.job.v1.Here.RlimitsEntryR\arlimits\x1a<\n" +
+	"\x0eVariablesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fRlimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01B\b\n" +
+	"\x06_umaskB\x06\n" +
+	"\x04_gid\"T\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
-	"\tread_only\x18\x03 \x01(\bR\breadOnly\"r\n" +
+	"\tread_only\x18\x03 \x01(\bR\breadOnly\"\xad\x01\n" +
 	"\x05Array\x12\x14\n" +
 	"\x05range\x18\x01 \x01(\tR\x05range\x12\x14\n" +
 	"\x05items\x18\x02 \x03(\tR\x05items\x12\x1a\n" +
 	"\bparallel\x18\x03 \x01(\x05R\bparallel\x12!\n" +
-	"\fmax_failures\x18\x04 \x01(\x05R\vmaxFailures\"<\n" +
+	"\fmax_failures\x18\x04 \x01(\x05R\vmaxFailures\x12\x18\n" +
+	"\acolumns\x18\x05 \x03(\tR\acolumns\x12\x1f\n" +
+	"\x04rows\x18\x06 \x03(\v2\v.job.v1.RowR\x04rows\"\x1d\n" +
+	"\x03Row\x12\x16\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
-	"\acolumns\x18\x02 \x01(\rR\acolumns\"\x81\x01\n" +
+	"\acolumns\x18\x02 \x01(\rR\acolumns\"\x99\x01\n" +
 	"\x0eRunJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x1a\n" +
 	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12\x18\n" +
-	"\aexisted\x18\x04 \x01(\bR\aexisted\"T\n" +
+	"\aexisted\x18\x04 \x01(\bR\aexisted\x12\x16\n" +
+	"\x06number\x18\x05 \x01(\x03R\x06number\"\x9b\x01\n" +
 	"\x0fRetryJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vfailed_only\x18\x02 \x01(\bR\n" +
 	"failedOnly\x12\x10\n" +
-	"\x03key\x18\x03 \x01(\tR\x03key\"M\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12/\n" +
+	"\achanges\x18\x04 \x01(\v2\x15.job.v1.RunJobRequestR\achanges\x12\x14\n" +
+	"\x05unset\x18\x05 \x03(\tR\x05unset\"e\n" +
 	"\x10RetryJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
-	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\xcf\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x03R\x06number\"g\n" +
+	"\x0eEditJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
+	"\achanges\x18\x02 \x01(\v2\x15.job.v1.RunJobRequestR\achanges\x12\x14\n" +
+	"\x05unset\x18\x03 \x03(\tR\x05unset\"L\n" +
+	"\x0fEditJobResponse\x12\x1d\n" +
+	"\x03job\x18\x01 \x01(\v2\v.job.v1.JobR\x03job\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"!\n" +
+	"\x0fPauseJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"=\n" +
+	"\x10PauseJobResponse\x12)\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\"\n" +
+	"\x10ResumeJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
+	"\x11ResumeJobResponse\x12)\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"%\n" +
+	"\x13MoveJobFirstRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"A\n" +
+	"\x14MoveJobFirstResponse\x12)\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"_\n" +
+	"\x10SignalJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06signal\x18\x02 \x01(\tR\x06signal\x12#\n" +
+	"\rall_processes\x18\x03 \x01(\bR\fallProcesses\"\x13\n" +
+	"\x11SignalJobResponse\"\xcf\x02\n" +
 	"\x05Usage\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12@\n" +
 	"\x0ethrottled_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rthrottledTime\x12*\n" +
@@ -5322,7 +6133,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x9b\b\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x83\t\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -5355,7 +6166,11 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"disk_bytes\x18\x1b \x01(\x03R\tdiskBytes\x12\x14\n" +
 	"\x05place\x18\x1c \x01(\x05R\x05place\x12H\n" +
-	"\x12estimated_start_at\x18\x1d \x01(\v2\x1a.google.protobuf.TimestampR\x10estimatedStartAtB\f\n" +
+	"\x12estimated_start_at\x18\x1d \x01(\v2\x1a.google.protobuf.TimestampR\x10estimatedStartAt\x12\x12\n" +
+	"\x04held\x18\x1e \x01(\bR\x04held\x12\x16\n" +
+	"\x06paused\x18\x1f \x01(\bR\x06paused\x12:\n" +
+	"\vpaused_time\x18  \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"pausedTimeB\f\n" +
 	"\n" +
 	"_exit_code\"U\n" +
 	"\rKilledProcess\x12\x10\n" +
@@ -5374,7 +6189,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xcc\x04\n" +
+	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xd0\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -5394,7 +6209,12 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\rrestored_from\x18\r \x01(\tR\frestoredFrom\x128\n" +
 	"\rinput_sources\x18\x0e \x03(\v2\x13.job.v1.InputSourceR\finputSources\x12\x1f\n" +
 	"\vinput_bytes\x18\x0f \x01(\x03R\n" +
-	"inputBytesB\b\n" +
+	"inputBytes\x12\x16\n" +
+	"\x06number\x18\x10 \x01(\x03R\x06number\x12/\n" +
+	"\x06values\x18\x11 \x03(\v2\x17.job.v1.Job.ValuesEntryR\x06values\x1a9\n" +
+	"\vValuesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06_index\"1\n" +
 	"\vInputSource\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -5429,9 +6249,10 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"<\n" +
 	"\x0fStopJobResponse\x12)\n" +
-	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"!\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"P\n" +
 	"\x0fQueryJobRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xea\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
+	"\x12captured_variables\x18\x02 \x01(\bR\x11capturedVariables\"\xea\x01\n" +
 	"\x10QueryJobResponse\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -5452,7 +6273,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tsucceeded\x18\x05 \x01(\bR\tsucceeded\x12\x1d\n" +
 	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03jobB\f\n" +
 	"\n" +
-	"_exit_code\"\xc3\x03\n" +
+	"_exit_code\"\x88\x04\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -5466,7 +6287,9 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05until\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x14\n" +
 	"\x05array\x18\n" +
 	" \x01(\tR\x05array\x12\x16\n" +
-	"\x06search\x18\v \x01(\tR\x06search\x1a9\n" +
+	"\x06search\x18\v \x01(\tR\x06search\x12\x14\n" +
+	"\x05group\x18\f \x01(\tR\x05group\x12-\n" +
+	"\x12captured_variables\x18\r \x01(\bR\x11capturedVariables\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +
@@ -5703,12 +6526,17 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\xf7\t\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\xd0\f\n" +
 	"\n" +
 	"JobService\x127\n" +
 	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12=\n" +
 	"\bRetryJob\x12\x17.job.v1.RetryJobRequest\x1a\x18.job.v1.RetryJobResponse\x12:\n" +
-	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12B\n" +
+	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12:\n" +
+	"\aEditJob\x12\x16.job.v1.EditJobRequest\x1a\x17.job.v1.EditJobResponse\x12B\n" +
+	"\bPauseJob\x12\x17.job.v1.PauseJobRequest\x1a\x18.job.v1.PauseJobResponse\"\x03\x90\x02\x02\x12E\n" +
+	"\tResumeJob\x12\x18.job.v1.ResumeJobRequest\x1a\x19.job.v1.ResumeJobResponse\"\x03\x90\x02\x02\x12N\n" +
+	"\fMoveJobFirst\x12\x1b.job.v1.MoveJobFirstRequest\x1a\x1c.job.v1.MoveJobFirstResponse\"\x03\x90\x02\x02\x12@\n" +
+	"\tSignalJob\x12\x18.job.v1.SignalJobRequest\x1a\x19.job.v1.SignalJobResponse\x12B\n" +
 	"\bQueryJob\x12\x17.job.v1.QueryJobRequest\x1a\x18.job.v1.QueryJobResponse\"\x03\x90\x02\x02\x12:\n" +
 	"\aWaitJob\x12\x16.job.v1.WaitJobRequest\x1a\x17.job.v1.WaitJobResponse\x12B\n" +
 	"\bListJobs\x12\x17.job.v1.ListJobsRequest\x1a\x18.job.v1.ListJobsResponse\"\x03\x90\x02\x02\x12B\n" +
@@ -5739,7 +6567,7 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 75)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
@@ -5753,195 +6581,232 @@ var file_job_v1_job_proto_goTypes = []any{
 	(JobFile_Kind)(0),               // 9: job.v1.JobFile.Kind
 	(*Limits)(nil),                  // 10: job.v1.Limits
 	(*RunJobRequest)(nil),           // 11: job.v1.RunJobRequest
-	(*Mount)(nil),                   // 12: job.v1.Mount
-	(*Array)(nil),                   // 13: job.v1.Array
-	(*TerminalSize)(nil),            // 14: job.v1.TerminalSize
-	(*RunJobResponse)(nil),          // 15: job.v1.RunJobResponse
-	(*RetryJobRequest)(nil),         // 16: job.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),        // 17: job.v1.RetryJobResponse
-	(*Usage)(nil),                   // 18: job.v1.Usage
-	(*NetworkUsage)(nil),            // 19: job.v1.NetworkUsage
-	(*JobStatus)(nil),               // 20: job.v1.JobStatus
-	(*KilledProcess)(nil),           // 21: job.v1.KilledProcess
-	(*PullProgress)(nil),            // 22: job.v1.PullProgress
-	(*ArrayCounts)(nil),             // 23: job.v1.ArrayCounts
-	(*Job)(nil),                     // 24: job.v1.Job
-	(*InputSource)(nil),             // 25: job.v1.InputSource
-	(*ExecJobRequest)(nil),          // 26: job.v1.ExecJobRequest
-	(*ExecJobResponse)(nil),         // 27: job.v1.ExecJobResponse
-	(*CheckpointJobRequest)(nil),    // 28: job.v1.CheckpointJobRequest
-	(*CheckpointJobResponse)(nil),   // 29: job.v1.CheckpointJobResponse
-	(*RestoreJobRequest)(nil),       // 30: job.v1.RestoreJobRequest
-	(*RestoreJobResponse)(nil),      // 31: job.v1.RestoreJobResponse
-	(*StopJobRequest)(nil),          // 32: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 33: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 34: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 35: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 36: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 37: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 38: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 39: job.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),        // 40: job.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),       // 41: job.v1.WatchJobsResponse
-	(*WriteJobInputRequest)(nil),    // 42: job.v1.WriteJobInputRequest
-	(*WriteJobInputResponse)(nil),   // 43: job.v1.WriteJobInputResponse
-	(*RemoveJobRequest)(nil),        // 44: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 45: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 46: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 47: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 48: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 49: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 50: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 51: job.v1.TraceEvent
-	(*UsageSample)(nil),             // 52: job.v1.UsageSample
-	(*GetJobUsageRequest)(nil),      // 53: job.v1.GetJobUsageRequest
-	(*GetJobUsageResponse)(nil),     // 54: job.v1.GetJobUsageResponse
-	(*ListUsageRequest)(nil),        // 55: job.v1.ListUsageRequest
-	(*ListUsageResponse)(nil),       // 56: job.v1.ListUsageResponse
-	(*RunningJob)(nil),              // 57: job.v1.RunningJob
-	(*ListJobFilesRequest)(nil),     // 58: job.v1.ListJobFilesRequest
-	(*ListJobFilesResponse)(nil),    // 59: job.v1.ListJobFilesResponse
-	(*JobFile)(nil),                 // 60: job.v1.JobFile
-	(*GetInfoRequest)(nil),          // 61: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 62: job.v1.GetInfoResponse
-	(*RemotePool)(nil),              // 63: job.v1.RemotePool
-	(*Runtime)(nil),                 // 64: job.v1.Runtime
-	nil,                             // 65: job.v1.RunJobRequest.EnvEntry
-	nil,                             // 66: job.v1.RunJobRequest.LabelsEntry
-	nil,                             // 67: job.v1.RunJobRequest.RequireEntry
-	nil,                             // 68: job.v1.ExecJobRequest.EnvEntry
-	nil,                             // 69: job.v1.ListJobsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 70: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 71: google.protobuf.Timestamp
+	(*Here)(nil),                    // 12: job.v1.Here
+	(*Mount)(nil),                   // 13: job.v1.Mount
+	(*Array)(nil),                   // 14: job.v1.Array
+	(*Row)(nil),                     // 15: job.v1.Row
+	(*TerminalSize)(nil),            // 16: job.v1.TerminalSize
+	(*RunJobResponse)(nil),          // 17: job.v1.RunJobResponse
+	(*RetryJobRequest)(nil),         // 18: job.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),        // 19: job.v1.RetryJobResponse
+	(*EditJobRequest)(nil),          // 20: job.v1.EditJobRequest
+	(*EditJobResponse)(nil),         // 21: job.v1.EditJobResponse
+	(*PauseJobRequest)(nil),         // 22: job.v1.PauseJobRequest
+	(*PauseJobResponse)(nil),        // 23: job.v1.PauseJobResponse
+	(*ResumeJobRequest)(nil),        // 24: job.v1.ResumeJobRequest
+	(*ResumeJobResponse)(nil),       // 25: job.v1.ResumeJobResponse
+	(*MoveJobFirstRequest)(nil),     // 26: job.v1.MoveJobFirstRequest
+	(*MoveJobFirstResponse)(nil),    // 27: job.v1.MoveJobFirstResponse
+	(*SignalJobRequest)(nil),        // 28: job.v1.SignalJobRequest
+	(*SignalJobResponse)(nil),       // 29: job.v1.SignalJobResponse
+	(*Usage)(nil),                   // 30: job.v1.Usage
+	(*NetworkUsage)(nil),            // 31: job.v1.NetworkUsage
+	(*JobStatus)(nil),               // 32: job.v1.JobStatus
+	(*KilledProcess)(nil),           // 33: job.v1.KilledProcess
+	(*PullProgress)(nil),            // 34: job.v1.PullProgress
+	(*ArrayCounts)(nil),             // 35: job.v1.ArrayCounts
+	(*Job)(nil),                     // 36: job.v1.Job
+	(*InputSource)(nil),             // 37: job.v1.InputSource
+	(*ExecJobRequest)(nil),          // 38: job.v1.ExecJobRequest
+	(*ExecJobResponse)(nil),         // 39: job.v1.ExecJobResponse
+	(*CheckpointJobRequest)(nil),    // 40: job.v1.CheckpointJobRequest
+	(*CheckpointJobResponse)(nil),   // 41: job.v1.CheckpointJobResponse
+	(*RestoreJobRequest)(nil),       // 42: job.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),      // 43: job.v1.RestoreJobResponse
+	(*StopJobRequest)(nil),          // 44: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 45: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 46: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 47: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 48: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 49: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 50: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 51: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 52: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 53: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 54: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 55: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 56: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 57: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 58: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 59: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 60: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 61: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 62: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 63: job.v1.TraceEvent
+	(*UsageSample)(nil),             // 64: job.v1.UsageSample
+	(*GetJobUsageRequest)(nil),      // 65: job.v1.GetJobUsageRequest
+	(*GetJobUsageResponse)(nil),     // 66: job.v1.GetJobUsageResponse
+	(*ListUsageRequest)(nil),        // 67: job.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),       // 68: job.v1.ListUsageResponse
+	(*RunningJob)(nil),              // 69: job.v1.RunningJob
+	(*ListJobFilesRequest)(nil),     // 70: job.v1.ListJobFilesRequest
+	(*ListJobFilesResponse)(nil),    // 71: job.v1.ListJobFilesResponse
+	(*JobFile)(nil),                 // 72: job.v1.JobFile
+	(*GetInfoRequest)(nil),          // 73: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 74: job.v1.GetInfoResponse
+	(*RemotePool)(nil),              // 75: job.v1.RemotePool
+	(*Runtime)(nil),                 // 76: job.v1.Runtime
+	nil,                             // 77: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 78: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 79: job.v1.RunJobRequest.RequireEntry
+	nil,                             // 80: job.v1.Here.VariablesEntry
+	nil,                             // 81: job.v1.Here.RlimitsEntry
+	nil,                             // 82: job.v1.Job.ValuesEntry
+	nil,                             // 83: job.v1.ExecJobRequest.EnvEntry
+	nil,                             // 84: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 85: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 86: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	65,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	77,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
 	10,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	70,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	85,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
 	3,   // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
 	4,   // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	70,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	85,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
 	5,   // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
-	70,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
-	71,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
-	66,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
-	13,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
-	14,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
-	12,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
-	67,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
-	20,  // 14: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
-	20,  // 15: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
-	70,  // 16: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	70,  // 17: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
-	19,  // 18: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
-	0,   // 19: job.v1.JobStatus.state:type_name -> job.v1.JobState
-	1,   // 20: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
-	2,   // 21: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	71,  // 22: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	71,  // 23: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
-	18,  // 24: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	23,  // 25: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
-	22,  // 26: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
-	21,  // 27: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
-	71,  // 28: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
-	71,  // 29: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	11,  // 30: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	20,  // 31: job.v1.Job.status:type_name -> job.v1.JobStatus
-	20,  // 32: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	25,  // 33: job.v1.Job.input_sources:type_name -> job.v1.InputSource
-	68,  // 34: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
-	14,  // 35: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
-	6,   // 36: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
-	20,  // 37: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
-	20,  // 38: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
-	20,  // 39: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
-	70,  // 40: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	20,  // 41: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,   // 42: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,   // 43: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	24,  // 44: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,   // 45: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,   // 46: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	24,  // 47: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	0,   // 48: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	69,  // 49: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	71,  // 50: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	71,  // 51: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	24,  // 52: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	0,   // 53: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	24,  // 54: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	14,  // 55: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
-	6,   // 56: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	6,   // 57: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	71,  // 58: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	48,  // 59: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	20,  // 60: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	20,  // 61: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
-	22,  // 62: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
-	7,   // 63: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	51,  // 64: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	20,  // 65: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	20,  // 66: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
-	8,   // 67: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	71,  // 68: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	71,  // 69: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
-	71,  // 70: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
-	70,  // 71: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
-	70,  // 72: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
-	19,  // 73: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
-	52,  // 74: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
-	57,  // 75: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
-	10,  // 76: job.v1.RunningJob.limits:type_name -> job.v1.Limits
-	71,  // 77: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
-	52,  // 78: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
-	52,  // 79: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
-	60,  // 80: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
-	9,   // 81: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
-	71,  // 82: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
-	10,  // 83: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	64,  // 84: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
-	63,  // 85: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
-	11,  // 86: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	16,  // 87: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	32,  // 88: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	34,  // 89: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	36,  // 90: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	38,  // 91: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	40,  // 92: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	44,  // 93: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	46,  // 94: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	49,  // 95: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	53,  // 96: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
-	55,  // 97: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
-	58,  // 98: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
-	42,  // 99: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	26,  // 100: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
-	28,  // 101: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
-	30,  // 102: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
-	61,  // 103: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	15,  // 104: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	17,  // 105: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	33,  // 106: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	35,  // 107: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	37,  // 108: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	39,  // 109: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	41,  // 110: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	45,  // 111: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	47,  // 112: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	50,  // 113: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	54,  // 114: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
-	56,  // 115: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
-	59,  // 116: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
-	43,  // 117: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	27,  // 118: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
-	29,  // 119: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
-	31,  // 120: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
-	62,  // 121: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	104, // [104:122] is the sub-list for method output_type
-	86,  // [86:104] is the sub-list for method input_type
-	86,  // [86:86] is the sub-list for extension type_name
-	86,  // [86:86] is the sub-list for extension extendee
-	0,   // [0:86] is the sub-list for field type_name
+	85,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	86,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	78,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	14,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
+	16,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
+	13,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
+	79,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
+	12,  // 14: job.v1.RunJobRequest.here:type_name -> job.v1.Here
+	80,  // 15: job.v1.Here.variables:type_name -> job.v1.Here.VariablesEntry
+	81,  // 16: job.v1.Here.rlimits:type_name -> job.v1.Here.RlimitsEntry
+	15,  // 17: job.v1.Array.rows:type_name -> job.v1.Row
+	32,  // 18: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
+	11,  // 19: job.v1.RetryJobRequest.changes:type_name -> job.v1.RunJobRequest
+	32,  // 20: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
+	11,  // 21: job.v1.EditJobRequest.changes:type_name -> job.v1.RunJobRequest
+	36,  // 22: job.v1.EditJobResponse.job:type_name -> job.v1.Job
+	32,  // 23: job.v1.PauseJobResponse.status:type_name -> job.v1.JobStatus
+	32,  // 24: job.v1.ResumeJobResponse.status:type_name -> job.v1.JobStatus
+	32,  // 25: job.v1.MoveJobFirstResponse.status:type_name -> job.v1.JobStatus
+	85,  // 26: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	85,  // 27: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	31,  // 28: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
+	0,   // 29: job.v1.JobStatus.state:type_name -> job.v1.JobState
+	1,   // 30: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
+	2,   // 31: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
+	86,  // 32: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	86,  // 33: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	30,  // 34: job.v1.JobStatus.usage:type_name -> job.v1.Usage
+	35,  // 35: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	34,  // 36: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
+	33,  // 37: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
+	86,  // 38: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
+	85,  // 39: job.v1.JobStatus.paused_time:type_name -> google.protobuf.Duration
+	86,  // 40: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	11,  // 41: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	32,  // 42: job.v1.Job.status:type_name -> job.v1.JobStatus
+	32,  // 43: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	37,  // 44: job.v1.Job.input_sources:type_name -> job.v1.InputSource
+	82,  // 45: job.v1.Job.values:type_name -> job.v1.Job.ValuesEntry
+	83,  // 46: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
+	16,  // 47: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
+	6,   // 48: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
+	32,  // 49: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
+	32,  // 50: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
+	32,  // 51: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
+	85,  // 52: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	32,  // 53: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,   // 54: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,   // 55: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	36,  // 56: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,   // 57: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,   // 58: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	36,  // 59: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,   // 60: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	84,  // 61: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	86,  // 62: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	86,  // 63: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	36,  // 64: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,   // 65: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	36,  // 66: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	16,  // 67: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	6,   // 68: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	6,   // 69: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	86,  // 70: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	60,  // 71: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	32,  // 72: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	32,  // 73: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	34,  // 74: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
+	7,   // 75: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	63,  // 76: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	32,  // 77: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	32,  // 78: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	8,   // 79: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	86,  // 80: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	86,  // 81: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	86,  // 82: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	85,  // 83: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	85,  // 84: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	31,  // 85: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	64,  // 86: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	69,  // 87: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	10,  // 88: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	86,  // 89: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	64,  // 90: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	64,  // 91: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	72,  // 92: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	9,   // 93: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	86,  // 94: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	10,  // 95: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	76,  // 96: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
+	75,  // 97: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
+	11,  // 98: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	18,  // 99: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	44,  // 100: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	20,  // 101: job.v1.JobService.EditJob:input_type -> job.v1.EditJobRequest
+	22,  // 102: job.v1.JobService.PauseJob:input_type -> job.v1.PauseJobRequest
+	24,  // 103: job.v1.JobService.ResumeJob:input_type -> job.v1.ResumeJobRequest
+	26,  // 104: job.v1.JobService.MoveJobFirst:input_type -> job.v1.MoveJobFirstRequest
+	28,  // 105: job.v1.JobService.SignalJob:input_type -> job.v1.SignalJobRequest
+	46,  // 106: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	48,  // 107: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	50,  // 108: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	52,  // 109: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	56,  // 110: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	58,  // 111: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	61,  // 112: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	65,  // 113: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	67,  // 114: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	70,  // 115: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	54,  // 116: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	38,  // 117: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
+	40,  // 118: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
+	42,  // 119: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
+	73,  // 120: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	17,  // 121: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	19,  // 122: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	45,  // 123: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	21,  // 124: job.v1.JobService.EditJob:output_type -> job.v1.EditJobResponse
+	23,  // 125: job.v1.JobService.PauseJob:output_type -> job.v1.PauseJobResponse
+	25,  // 126: job.v1.JobService.ResumeJob:output_type -> job.v1.ResumeJobResponse
+	27,  // 127: job.v1.JobService.MoveJobFirst:output_type -> job.v1.MoveJobFirstResponse
+	29,  // 128: job.v1.JobService.SignalJob:output_type -> job.v1.SignalJobResponse
+	47,  // 129: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	49,  // 130: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	51,  // 131: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	53,  // 132: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	57,  // 133: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	59,  // 134: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	62,  // 135: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	66,  // 136: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	68,  // 137: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	71,  // 138: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	55,  // 139: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	39,  // 140: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
+	41,  // 141: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
+	43,  // 142: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
+	74,  // 143: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	121, // [121:144] is the sub-list for method output_type
+	98,  // [98:121] is the sub-list for method input_type
+	98,  // [98:98] is the sub-list for extension type_name
+	98,  // [98:98] is the sub-list for extension extendee
+	0,   // [0:98] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -5950,27 +6815,28 @@ func file_job_v1_job_proto_init() {
 		return
 	}
 	file_job_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[14].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[25].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[27].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[32].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[36].OneofWrappers = []any{
+	file_job_v1_job_proto_msgTypes[2].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[22].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[26].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[37].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[39].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[44].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[48].OneofWrappers = []any{
 		(*StreamJobOutputRequest_Offset)(nil),
 		(*StreamJobOutputRequest_TailBytes)(nil),
 		(*StreamJobOutputRequest_TailLines)(nil),
 	}
-	file_job_v1_job_proto_msgTypes[37].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[39].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[40].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[41].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[49].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[51].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[52].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[53].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   60,
+			NumMessages:   75,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

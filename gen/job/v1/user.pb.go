@@ -137,6 +137,8 @@ const (
 	User_SOURCE_CONFIG User_Source = 2
 	// The admin of jobd's own authority.
 	User_SOURCE_BUILT_IN User_Source = 3
+	// A Unix account that needs no entry: root, the one that started jobd with sudo, or a member of its --local-groups.
+	User_SOURCE_LOCAL User_Source = 4
 )
 
 // Enum value maps for User_Source.
@@ -146,12 +148,14 @@ var (
 		1: "SOURCE_STORE",
 		2: "SOURCE_CONFIG",
 		3: "SOURCE_BUILT_IN",
+		4: "SOURCE_LOCAL",
 	}
 	User_Source_value = map[string]int32{
 		"SOURCE_UNSPECIFIED": 0,
 		"SOURCE_STORE":       1,
 		"SOURCE_CONFIG":      2,
 		"SOURCE_BUILT_IN":    3,
+		"SOURCE_LOCAL":       4,
 	}
 )
 
@@ -234,7 +238,10 @@ type Policy struct {
 	// What all their jobs may keep on disk together, with inputs and output; 0, the default, is unlimited.
 	TotalDiskBytes *int64 `protobuf:"varint,25,opt,name=total_disk_bytes,json=totalDiskBytes,proto3,oneof" json:"total_disk_bytes,omitempty"`
 	// Their weight where users compete for turns, CPU time or memory: from 0.001 to 1000, and 1 by default.
-	Share         *float64 `protobuf:"fixed64,26,opt,name=share,proto3,oneof" json:"share,omitempty"`
+	Share *float64 `protobuf:"fixed64,26,opt,name=share,proto3,oneof" json:"share,omitempty"`
+	// The Unix account whose calls on the unix socket are this user's. It is also the default for run_as. Only one user
+	// may name an account, and none may name root.
+	LocalAccount  string `protobuf:"bytes,27,opt,name=local_account,json=localAccount,proto3" json:"local_account,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -449,6 +456,13 @@ func (x *Policy) GetShare() float64 {
 		return *x.Share
 	}
 	return 0
+}
+
+func (x *Policy) GetLocalAccount() string {
+	if x != nil {
+		return x.LocalAccount
+	}
+	return ""
 }
 
 type User struct {
@@ -996,7 +1010,7 @@ var File_job_v1_user_proto protoreflect.FileDescriptor
 
 const file_job_v1_user_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\x94\t\n" +
+	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xb9\t\n" +
 	"\x06Policy\x12 \n" +
 	"\x04role\x18\x01 \x01(\x0e2\f.job.v1.RoleR\x04role\x12#\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\r.job.v1.ScopeR\x05scope\x12\x16\n" +
@@ -1028,7 +1042,8 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\bmax_gpus\x18\x17 \x01(\x05H\vR\amaxGpus\x88\x01\x01\x12)\n" +
 	"\x0emax_disk_bytes\x18\x18 \x01(\x03H\fR\fmaxDiskBytes\x88\x01\x01\x12-\n" +
 	"\x10total_disk_bytes\x18\x19 \x01(\x03H\rR\x0etotalDiskBytes\x88\x01\x01\x12\x19\n" +
-	"\x05share\x18\x1a \x01(\x01H\x0eR\x05share\x88\x01\x01B\v\n" +
+	"\x05share\x18\x1a \x01(\x01H\x0eR\x05share\x88\x01\x01\x12#\n" +
+	"\rlocal_account\x18\x1b \x01(\tR\flocalAccountB\v\n" +
 	"\t_host_tmpB\v\n" +
 	"\t_max_cpusB\x13\n" +
 	"\x11_max_memory_bytesB\x1a\n" +
@@ -1043,19 +1058,20 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\t_max_gpusB\x11\n" +
 	"\x0f_max_disk_bytesB\x13\n" +
 	"\x11_total_disk_bytesB\b\n" +
-	"\x06_share\"\xad\x02\n" +
+	"\x06_share\"\xbf\x02\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x13.job.v1.User.SourceR\x06source\x12$\n" +
 	"\x05entry\x18\x03 \x01(\v2\x0e.job.v1.PolicyR\x05entry\x12&\n" +
 	"\x06policy\x18\x04 \x01(\v2\x0e.job.v1.PolicyR\x06policy\x12 \n" +
 	"\vpermissions\x18\x05 \x03(\tR\vpermissions\x12\x18\n" +
-	"\aproblem\x18\x06 \x01(\tR\aproblem\"Z\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"l\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fSOURCE_STORE\x10\x01\x12\x11\n" +
 	"\rSOURCE_CONFIG\x10\x02\x12\x13\n" +
-	"\x0fSOURCE_BUILT_IN\x10\x03\"\x10\n" +
+	"\x0fSOURCE_BUILT_IN\x10\x03\x12\x10\n" +
+	"\fSOURCE_LOCAL\x10\x04\"\x10\n" +
 	"\x0eGetSelfRequest\"3\n" +
 	"\x0fGetSelfResponse\x12 \n" +
 	"\x04user\x18\x01 \x01(\v2\f.job.v1.UserR\x04user\"\x12\n" +

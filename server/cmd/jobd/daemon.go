@@ -36,7 +36,8 @@ type daemon struct {
 	store      *store.Store
 	node       *node // nil on a standalone server
 	files      *files.Store
-	listener   net.Listener
+	listener   net.Listener // nil on a personal server
+	socket     *socket      // or nil
 	trust      *pki.Trust
 	firstStart bool
 
@@ -58,6 +59,9 @@ func (d *daemon) open(ctx context.Context) error {
 		d.openDatabase,
 		d.pauseIfRestored, // before the files are opened, since their absence is the sign of an old backup
 		d.listen,
+		d.loadTrust,
+		d.listenLocally,
+		d.noteSudoAccount,
 		d.openFiles,
 		d.openWorker,
 		d.loadPolicy,
@@ -118,15 +122,27 @@ func (d *daemon) openDatabase(ctx context.Context) error {
 	return err
 }
 
-// listen opens the port, and loads the certificates that it will serve with.
+// listen opens the port.
 func (d *daemon) listen(ctx context.Context) (err error) {
+	if d.settings.Personal {
+		return nil
+	}
 	address := net.JoinHostPort(d.settings.Host, strconv.Itoa(int(d.settings.Port)))
 	d.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; --host and --port choose another address", err)
 	}
 	d.closers = append(d.closers, d.listener)
+	return nil
+}
 
+// noteSudoAccount lets the account that has started this server with sudo in, on each node, until this node's next start.
+func (d *daemon) noteSudoAccount(context.Context) error {
+	return store.Cause(d.store.SetSudoAccount(d.settings.NodeName, sudoAccount()))
+}
+
+// loadTrust loads the certificates that the port will serve with.
+func (d *daemon) loadTrust(context.Context) (err error) {
 	own := pki.In(d.settings.StateDir)
 	usesOwn := d.settings.ServerCert == ""
 	if usesOwn {
@@ -152,7 +168,7 @@ func (d *daemon) ensureCertificates(own pki.Dir) (err error) {
 	if err == nil && d.node != nil {
 		err = own.EnsureNode()
 	}
-	if err != nil {
+	if err != nil || d.listener == nil {
 		return err
 	}
 	if err := own.SetAddress(d.listener.Addr().String()); err != nil {
@@ -186,6 +202,9 @@ func (d *daemon) openWorker(context.Context) error {
 	settings.Dir = filepath.Join(c.StateDir, "worker")
 	settings.Spares = true
 	settings.Hidden = d.hiddenPaths()
+	if d.socket != nil {
+		settings.Sockets = []string{d.socket.path}
+	}
 	d.worker, err = worker.New(settings)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -69,6 +70,9 @@ func (c *issueCommand) Run(parent *certsCommand, source config.Source) error {
 		return c.issueServer(settings, dir, []string{c.Name})
 	case c.Out == "":
 		return errors.New("give --out DIR, for the bundle")
+	}
+	if strings.HasPrefix(c.Name, policy.LocalPrefix) {
+		return fmt.Errorf("a name that begins with %s is a Unix account's, so no certificate can have it", policy.LocalPrefix)
 	}
 	if err := errors.Join(certs.CheckName(c.Name), dir.CheckAuthority()); err != nil {
 		return err

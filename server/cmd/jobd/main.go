@@ -28,7 +28,7 @@ type cli struct {
 func main() {
 	var flags cli
 	parser := kong.Must(&flags, kong.Name("jobd"), kong.DefaultEnvars("JOBD"), kong.Vars{"version": version()},
-		kong.Description("jobd runs Linux commands under limits, for clients with a certificate.\n\nExample:\n\n  sudo jobd serve"))
+		kong.Description("jobd runs Linux commands under limits, for local accounts and for clients with a certificate.\n\nExample:\n\n  sudo jobd serve"))
 	kongplete.Complete(parser) // exits, if a shell has set $COMP_LINE
 	args := os.Args[1:]
 	if len(args) == 0 {

@@ -137,9 +137,12 @@ func (r reloader) loadConfig(confirmed bool) error {
 		return err
 	}
 	needRestart := c.NeedRestart(d.settings)
-	// The policy goes by these two, so they must stay as the server runs.
+	// The policy goes by these, so they must stay as the server runs.
 	c.Database = d.settings.Database
 	c.NoWorker = d.settings.NoWorker
+	c.NodeName = d.settings.NodeName
+	c.Personal = d.settings.Personal
+	c.ServerCert = d.settings.ServerCert
 	next, err := policy.New(c, d.worker, d.runtimes, d.store)
 	if err != nil {
 		return err
@@ -158,7 +161,7 @@ func (r reloader) loadConfig(confirmed bool) error {
 
 func (r reloader) warnOfExpiry() {
 	end := r.daemon.trust.Certificate().NotAfter
-	if time.Until(end) < expiryNotice {
+	if time.Until(end) < expiryNotice && r.daemon.listener != nil {
 		r.daemon.log.Warn("the server's certificate expires soon; for jobd's own, run jobd certs renew --server", "at", end)
 	}
 }

@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"syscall"
 
 	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/worker/nss"
 )
 
 // These are the permission bits for "others". The group's and the owner's are 3 and 6 places higher.
@@ -56,18 +55,18 @@ func isWithin(dir, path string) bool {
 
 // account is a Unix account. The zero value owns nothing and is in no group.
 type account struct {
-	uid  string
-	gids []string
+	uid  int
+	gids []int
 }
 
 // lookUpAccount returns the zero value for root, from which nothing can be kept, and for an unknown name.
 func lookUpAccount(name string) account {
-	found, err := user.Lookup(name)
-	if err != nil || found.Uid == "0" {
+	found, err := nss.Lookup(name)
+	if err != nil || found.UID == 0 {
 		return account{}
 	}
-	gids, _ := found.GroupIds()
-	return account{uid: found.Uid, gids: append(gids, found.Gid)}
+	gids, _ := found.Groups()
+	return account{uid: found.UID, gids: append(gids, found.GID)}
 }
 
 // canRead goes by the modes of a file and of the directories above it. A file that is missing cannot be read.
@@ -95,9 +94,9 @@ func (a account) may(permission fs.FileMode, path string) bool {
 	}
 	owner := info.Sys().(*syscall.Stat_t)
 	switch {
-	case strconv.Itoa(int(owner.Uid)) == a.uid:
+	case a.uid != 0 && int(owner.Uid) == a.uid:
 		permission <<= 6
-	case slices.Contains(a.gids, strconv.Itoa(int(owner.Gid))):
+	case slices.Contains(a.gids, int(owner.Gid)):
 		permission <<= 3
 	}
 	return info.Mode()&permission != 0

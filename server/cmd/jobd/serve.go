@@ -60,6 +60,9 @@ func (serveCommand) Run(source config.Source) (err error) {
 	if d.node != nil {
 		background.Go(func() { d.node.keepSharingRevocations(ctx, d.trust) })
 	}
+	if d.settings.Personal {
+		background.Go(func() { d.socket.stopWhenRemoved(ctx, stop) })
+	}
 	return serve(ctx, d, s)
 }
 
@@ -69,8 +72,14 @@ func serve(ctx context.Context, d *daemon, s *services) error {
 	defer endRequests(api.ErrShuttingDown)
 	server := api.NewServer(requests, s.api)
 	defer server.Close()
-	failed := make(chan error, 1)
-	go func() { failed <- server.ServeTLS(d.listener, "", "") }()
+	failed := make(chan error, 2)
+	if d.listener != nil {
+		go func() { failed <- server.ServeTLS(d.listener, "", "") }()
+	}
+	if d.socket != nil {
+		go func() { failed <- server.Serve(api.LocalListener(d.socket.UnixListener)) }()
+	}
+	_, supervised := os.LookupEnv("NOTIFY_SOCKET")
 	d.announce()
 
 	select {
@@ -85,6 +94,10 @@ func serve(ctx context.Context, d *daemon, s *services) error {
 	onShutdown := d.policy.Load().Config.OnShutdown
 	if errors.Is(context.Cause(ctx), errRestarting) {
 		onShutdown = "keep"
+	}
+	// A server that systemd runs, or that leaves its jobs running, is expected back.
+	if d.socket != nil && onShutdown != "keep" && !supervised {
+		defer d.socket.unlink()
 	}
 	d.log.Info("shutting down", "jobs", onShutdown)
 	s.drain()
@@ -101,11 +114,17 @@ func serve(ctx context.Context, d *daemon, s *services) error {
 
 // announce tells the user, the log and systemd that the server is ready.
 func (d *daemon) announce() {
-	address := d.listener.Addr().String()
-	if d.firstStart {
-		printWelcome(os.Stdout, d.settings.StateDir, address)
+	var details []any
+	if d.listener != nil {
+		details = append(details, "address", d.listener.Addr().String())
 	}
-	details := []any{"address", address, "state_dir", d.settings.StateDir}
+	if d.socket != nil {
+		details = append(details, "socket", d.socket.path)
+	}
+	if d.firstStart && d.listener != nil {
+		printWelcome(os.Stdout, d.settings.StateDir, d.listener.Addr().String(), d.socket)
+	}
+	details = append(details, "state_dir", d.settings.StateDir)
 	if d.worker != nil {
 		details = append(details, "cgroups", d.worker.Host().Cgroups)
 	}

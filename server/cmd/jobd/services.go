@@ -119,6 +119,7 @@ func newServices(d *daemon) (*services, error) {
 			Files:  d.files,
 		},
 		Intake:  parts.Queue.Intake,
+		Edits:   parts.Queue.Edits,
 		Members: parts.Queue.Members,
 		Disks:   parts.Queue.Disks,
 		Storage: parts.Storage,

@@ -12,7 +12,10 @@ import (
 )
 
 // printWelcome tells, at the first start, how to connect.
-func printWelcome(w io.Writer, stateDir, address string) {
+func printWelcome(w io.Writer, stateDir, address string, local *socket) {
+	if local != nil {
+		printLocalWelcome(w, local.path)
+	}
 	if host, port, _ := net.SplitHostPort(address); net.ParseIP(host).IsUnspecified() {
 		address = net.JoinHostPort("localhost", port)
 	}
@@ -34,4 +37,19 @@ or:
     https://%[2]s/job.v1.JobService/RunJob
 
 `, dir, address)
+}
+
+func printLocalWelcome(w io.Writer, socket string) {
+	who := "This account"
+	if os.Geteuid() == 0 {
+		who = "Root, and the members of the local groups,"
+	}
+	if account := sudoAccount(); account != "" {
+		who = "Root, " + account + ", and the members of the local groups"
+	}
+	command := "jobc add 'echo hello'"
+	if socket != systemSocket {
+		command = "jobc --socket " + shellescape.Quote(socket) + " add 'echo hello'"
+	}
+	fmt.Fprintf(w, "%s can use jobd on this machine with no certificate:\n\n  %s\n\n", who, command)
 }

@@ -38,12 +38,13 @@ func workerConfig(c *config.Config, dir string, log *slog.Logger) (worker.Config
 		return worker.Config{}, fmt.Errorf("--cni-config or --bridge-subnet: %w", err)
 	}
 	return worker.Config{
-		Dir:          dir,
-		CgroupParent: c.CgroupParent,
-		Totals:       c.Totals(),
-		NoTracing:    c.NoTrace,
-		Bridge:       bridge,
-		Logger:       log,
+		Dir:                dir,
+		CgroupParent:       c.CgroupParent,
+		Totals:             c.Totals(),
+		NoTracing:          c.NoTrace,
+		NamespacesOptional: c.Personal,
+		Bridge:             bridge,
+		Logger:             log,
 	}, nil
 }
 

@@ -1,7 +1,7 @@
 // Package admission turns a request and a user into a stored job, or into a refusal.
 //
 // A [Checker] completes and checks the spec, and changes nothing outside it. A [Service] then gives the job its input
-// files and stores it. New jobs, retries and restores all go through both, under the owner's entry as it is now.
+// files and stores it. New jobs, retries, restores and edits all go through both, under the owner's entry as it is now.
 package admission
 
 import (
@@ -25,6 +25,7 @@ import (
 type Config struct {
 	Checker *Checker
 	Intake  *queue.Intake
+	Edits   *queue.Edits
 	Members *queue.Members
 	Disks   *queue.Disks
 	Storage *artifacts.Storage
@@ -64,6 +65,9 @@ func (s *Service) Submit(ctx context.Context, owner policy.User, request *jobv1.
 	}
 	spec, err := newSpec(request)
 	if err != nil {
+		return Receipt{}, err
+	}
+	if err := claimHere(s.config.Checker.Policy(), owner, request); err != nil {
 		return Receipt{}, err
 	}
 	inputs := s.config.Storage.Inputs

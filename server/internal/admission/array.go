@@ -23,15 +23,22 @@ const (
 
 var errTooManyMembers = job.Invalid("an array may have at most 100,000 members")
 
-// takeMembers returns an array's members by index, and takes its items out of the request.
+// takeMembers returns an array's members by index, and takes its items or rows out of the request.
 func takeMembers(array *jobv1.Array) ([]job.Member, error) {
 	if array == nil {
 		return nil, nil
 	}
 	text := array.GetRange()
 	items := array.GetItems()
-	if (text == "") == (len(items) == 0) {
-		return nil, job.Invalid("an array needs either a range or items")
+	rows := array.GetRows()
+	isSweep := len(rows)+len(array.GetColumns()) > 0
+	kinds := slices.DeleteFunc([]bool{text != "", len(items) > 0, isSweep}, func(given bool) bool { return !given })
+	if len(kinds) != 1 || (isSweep && len(rows) == 0) {
+		return nil, job.Invalid("an array needs either a range or items, or else columns and rows")
+	}
+	if isSweep {
+		array.Rows = nil
+		return membersOfRows(array.GetColumns(), rows)
 	}
 	if text == "" {
 		array.Items = nil
@@ -82,7 +89,7 @@ func membersOfRange(text string) ([]job.Member, error) {
 		}
 	}
 	slices.SortFunc(members, func(a, b job.Member) int { return cmp.Compare(a.Index, b.Index) })
-	return slices.Compact(members), nil
+	return slices.CompactFunc(members, func(a, b job.Member) bool { return a.Index == b.Index }), nil
 }
 
 func parseDigits(digits string, ifEmpty int64) int64 {
@@ -100,17 +107,23 @@ func compileArray(spec *job.Spec, site pool.Site) (longest job.Spec, _ error) {
 		Program:     spec.Request.GetProgram(),
 		Args:        spec.Request.GetArgs(),
 		HasItems:    spec.Members[0].Item != "",
+		Columns:     spec.Request.GetArray().GetColumns(),
 		NoVariables: site == pool.Outside,
 	})
 	if err != nil {
 		return job.Spec{}, job.Invalid("%v", err)
 	}
 	spec.Template = template
+	variables, err := compileVariables(spec.Request)
+	if err != nil {
+		return job.Spec{}, job.Invalid("in a variable, %v", err)
+	}
 
 	member := slices.MaxFunc(spec.Members, func(a, b job.Member) int { return len(a.Item) - len(b.Item) })
 	member.Index = spec.Members[len(spec.Members)-1].Index
-	if template.ItemUses()*len(member.Item) > maxExpansion {
-		return job.Spec{}, job.Invalid("with the longest item, the arguments are larger than the limit of 1 MiB")
+	member.Values = longestValues(spec.Members)
+	if template.Growth(member.Filling())+variables.Growth(member.Filling()) > maxExpansion {
+		return job.Spec{}, job.Invalid("with the longest item or values, the arguments are larger than the limit of 1 MiB")
 	}
 	return spec.ForMember(member), nil
 }

@@ -144,6 +144,10 @@ func (c *Checker) checkCapacity(p *policy.Policy, owner policy.User, spec *job.S
 	if array == nil || array.GetParallel() != 0 {
 		return nil
 	}
+	if spec.Request.GetGroup() != "" { // which then alone says how many run at once
+		array.Parallel = int32(min(len(spec.Members), job.MaxGroupParallel))
+		return nil
+	}
 	switch site {
 	case pool.OnNode:
 		// A cluster that has no worker yet has no capacity, so this node's own CPUs stand in.

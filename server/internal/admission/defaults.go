@@ -24,13 +24,16 @@ func Defaults(p *policy.Policy, user policy.User) *jobv1.RunJobRequest {
 func applyDefaults(p *policy.Policy, user policy.User, request *jobv1.RunJobRequest) (warnings []string, _ error) {
 	poolErr := applyPool(p.Config, user, request)
 	settings := p.Config.Pools[request.GetPool()]
-	if settings.Kind().RunsRemotely() {
+	if settings.Kind().RunsRemotely() && request.GetHere() == nil {
 		err := cmp.Or(poolErr, applyRemoteDefaults(p, user, request, settings), applyQueueing(user, request, settings.Kind()))
 		return p.Runtimes.Machines.PoolWarnings(request.GetPool()), err
 	}
 
 	if request.GetLimits().GetIoBytesPerSecond() > 0 && p.Host.Cgroups == "hybrid" {
 		warnings = append(warnings, policy.HybridIOWarning)
+	}
+	if request.GetHere() != nil {
+		return warnings, cmp.Or(applyHereDefaults(user, request), poolErr, applyQueueing(user, request, settings.Kind()))
 	}
 	return warnings, cmp.Or(
 		applyLimits(user, request, p.DefaultLimits, allLimits),

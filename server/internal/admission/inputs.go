@@ -19,9 +19,8 @@ func (s *Service) checkInputs(ctx context.Context, owner policy.User, spec job.S
 	if err != nil {
 		return 0, err
 	}
-	if limit := spec.Request.GetLimits().GetDiskBytes(); limit > 0 && bytes > limit {
-		return 0, fmt.Errorf("%w: its inputs take %s, and its disk limit is %s; --disk raises that",
-			ErrNeverFits, formatSize(bytes), formatSize(limit))
+	if err := checkDiskLimit(spec, bytes); err != nil {
+		return 0, err
 	}
 	total := owner.GetPolicy().GetTotalDiskBytes()
 	if total == 0 {
@@ -33,4 +32,14 @@ func (s *Service) checkInputs(ctx context.Context, owner policy.User, spec job.S
 			files.ErrLimit, formatSize(bytes), formatSize(kept), formatSize(total))
 	}
 	return bytes, err
+}
+
+// checkDiskLimit refuses a job whose inputs alone are past its disk limit.
+func checkDiskLimit(spec job.Spec, inputBytes int64) error {
+	limit := spec.Request.GetLimits().GetDiskBytes()
+	if limit > 0 && inputBytes > limit {
+		return fmt.Errorf("%w: its inputs take %s, and its disk limit is %s; --disk raises that",
+			ErrNeverFits, formatSize(inputBytes), formatSize(limit))
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/artifacts"
 	"github.com/jobd/jobd/server/internal/files"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/queue"
 )
 
@@ -21,6 +22,7 @@ const anyUpload = "yes"
 
 // requestFingerprint returns a digest that is the same for each repeat of a request.
 func requestFingerprint(request *jobv1.RunJobRequest) []byte {
+	request = job.WithoutCaptured(request) // no two shells have the same variables
 	if request.GetUpload() != "" {
 		request = proto.CloneOf(request)
 		request.Upload = anyUpload

@@ -32,13 +32,13 @@ func newRig(t *testing.T, configText string) *rig {
 	s.Join()
 	storage := artifacts.NewLocalStorage(artifacts.Config{Files: s.Files, Queue: s.Queue})
 	checker := &Checker{Policy: s.Policy, Jobs: s.Queue.Jobs, Pools: s.Queue.Pools, Files: s.Files}
-	service := New(Config{Checker: checker, Intake: s.Queue.Intake, Members: s.Queue.Members, Storage: storage, Logger: s.Logger})
+	service := New(Config{Checker: checker, Intake: s.Queue.Intake, Edits: s.Queue.Edits, Members: s.Queue.Members, Storage: storage, Logger: s.Logger})
 	return &rig{Server: s, Service: service, t: t}
 }
 
 // try submits a request in protobuf's text format, for a user.
 func (r *rig) try(user, text string) (Receipt, error) {
-	find := func(id string) (queue.Job, error) { return r.Queue.Jobs.Find(id, "") }
+	find := func(id string) (queue.Job, error) { return r.Queue.Jobs.Find(id, queue.Viewpoint{Caller: user}) }
 	return r.Service.Submit(r.t.Context(), r.User(user), queuetest.Request(r.t, text), find)
 }
 

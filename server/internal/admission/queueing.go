@@ -7,6 +7,7 @@ import (
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/pool"
 )
@@ -31,10 +32,17 @@ func applyQueueing(user policy.User, r *jobv1.RunJobRequest, kind pool.Kind) err
 	}
 	r.OnLost = cmp.Or(r.GetOnLost(), onLost)
 	r.Stdin = r.GetStdin() || r.GetTerminal() != nil
-	if err := applyPriority(user, r); err != nil {
+	if err := cmp.Or(applyPriority(user, r), applyGroup(r)); err != nil {
 		return err
 	}
 	return cmp.Or(checkBounds(r), checkCombinations(r, kind), checkRequired(r.GetRequire()), CheckLabels(r.GetLabels()))
+}
+
+func applyGroup(r *jobv1.RunJobRequest) (err error) {
+	if r.GetGroup() != "" {
+		r.Group, err = job.GroupName(r.GetGroup())
+	}
+	return err
 }
 
 // applyPriority lowers the default priority to the user's highest, if that is negative.

@@ -8,12 +8,15 @@ import (
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 )
 
 // Retry stores a job like one that has ended. Where the old job waited for one that has been retried since, the new
-// job waits for that retry.
-func (s *Service) Retry(ctx context.Context, old queue.Job, asked *jobv1.RetryJobRequest) (Receipt, error) {
+// job waits for that retry. callersFind resolves the ids that the request's changes name.
+func (s *Service) Retry(
+	ctx context.Context, caller policy.User, old queue.Job, asked *jobv1.RetryJobRequest, callersFind Finder,
+) (Receipt, error) {
 	checker := s.config.Checker
 	owner, err := checker.Policy().FindOwner(old.Owner)
 	if err != nil {
@@ -31,14 +34,36 @@ func (s *Service) Retry(ctx context.Context, old queue.Job, asked *jobv1.RetryJo
 		return Receipt{}, err
 	}
 	spec.RetryOf = old.ID
-	spec.Fingerprint = fingerprint(&jobv1.RetryJobRequest{Id: old.ID, FailedOnly: asked.GetFailedOnly()})
-
-	find := func(id string) (queue.Job, error) { return checker.Jobs.Find(id, owner.Reach()) }
+	spec.Fingerprint = fingerprint(&jobv1.RetryJobRequest{
+		Id:         old.ID,
+		FailedOnly: asked.GetFailedOnly(),
+		Changes:    job.WithoutCaptured(asked.GetChanges()),
+		Unset:      asked.GetUnset(),
+	})
+	changes := Changes{Set: asked.GetChanges(), Unset: asked.GetUnset()}
+	if err := s.changeRetry(caller, owner, &spec, changes, callersFind); err != nil {
+		return Receipt{}, err
+	}
+	find := s.finderOf(owner)
 	follower := retryFollower{old: old, request: spec.Request, find: find, retries: checker.Jobs.Retries()}
 	if err := follower.update(); err != nil {
 		return Receipt{}, err
 	}
 	return s.store(ctx, owner, spec, find, func(id string) error { return s.config.Storage.Inputs.Share(ctx, old.ID, id) })
+}
+
+// changeRetry makes the changes that a retry is asked for with.
+func (s *Service) changeRetry(caller, owner policy.User, spec *job.Spec, changes Changes, find Finder) error {
+	if len(changes.Fields()) == 0 {
+		return nil
+	}
+	if spec.RestoredFrom != "" {
+		return fmt.Errorf("%w goes on from a checkpoint, so its retry must stay as it was", queue.ErrState)
+	}
+	if err := resolveIDs(changes, find); err != nil {
+		return err
+	}
+	return applyChanges(s.config.Checker.Policy(), caller, owner, spec, changes)
 }
 
 // Restore stores a job that goes on from another's checkpoint.
@@ -67,7 +92,7 @@ func (s *Service) Restore(ctx context.Context, saved queue.Job, key string) (Rec
 	request.Pull = false
 
 	find := func(id string) (queue.Job, error) {
-		input, err := checker.Jobs.Find(id, owner.Reach())
+		input, err := s.finderOf(owner)(id)
 		if errors.Is(err, queue.ErrNotFound) {
 			return input, fmt.Errorf("%w read the files of job %s, which has been removed", queue.ErrState, id)
 		}
@@ -99,6 +124,7 @@ func (s *Service) copySpec(old queue.Job, key string, failedOnly bool) (job.Spec
 	spec.Request.Delay = nil
 	spec.Request.StartAt = nil
 	spec.Request.HoldOutput = false
+	spec.Request.Hold = false
 
 	switch {
 	case old.IsMember():
@@ -125,7 +151,7 @@ func (s *Service) rootDetails(j queue.Job) (queue.Details, error) {
 	}
 	details, err := jobs.Details(root)
 	if err == nil && details.Damage != nil {
-		return details, fmt.Errorf("%w cannot be retried, since its record is damaged", queue.ErrState)
+		return details, fmt.Errorf("%w cannot be retried or edited, since its record is damaged", queue.ErrState)
 	}
 	return details, err
 }

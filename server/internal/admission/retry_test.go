@@ -14,7 +14,7 @@ import (
 )
 
 func (r *rig) retry(id string, failedOnly bool) (Receipt, error) {
-	return r.Retry(r.t.Context(), r.Get(id), &jobv1.RetryJobRequest{FailedOnly: failedOnly})
+	return r.Retry(r.t.Context(), r.User("admin"), r.Get(id), &jobv1.RetryJobRequest{FailedOnly: failedOnly}, nil)
 }
 
 func (r *rig) end(id string, code int32) { r.End(id, code, queue.Remains{}) }

@@ -60,7 +60,7 @@ type Config struct {
 	Logger       *slog.Logger
 }
 
-// NewServer returns the server for the port. Its requests end with ctx.
+// NewServer returns the server for the port, and for a [LocalListener]. Its requests end with ctx.
 func NewServer(ctx context.Context, config Config) *http.Server {
 	open := newCalls(config.Trust, config.Policy)
 	go open.keepRechecking(ctx)
@@ -77,7 +77,12 @@ func NewServer(ctx context.Context, config Config) *http.Server {
 	handler = checkOrigin(config.Policy, handler)
 	handler = connections.limit(handler)
 	handler = auth.authenticate(handler)
+	protocols := new(http.Protocols)
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(true)
+	protocols.SetUnencryptedHTTP2(true) // for the socket; the port has only TLS
 	return &http.Server{
+		Protocols:   protocols,
 		Handler:     handler,
 		TLSConfig:   config.Trust.ServerConfig(),
 		BaseContext: func(net.Listener) context.Context { return ctx },

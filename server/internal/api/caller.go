@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 
 	"connectrpc.com/connect"
 
@@ -18,9 +19,13 @@ import (
 // caller is who makes a request, and how that request is going.
 type caller struct {
 	policy.User
-	peer    pki.Peer
-	path    string
-	address string
+	peer pki.Peer
+	// local is set for a caller on the socket, whose peer then has only a name.
+	local *localConn
+	// unaudited is set for an account that is not let in, and whose refusal has been recorded lately.
+	unaudited bool
+	path      string
+	address   string
 
 	auditLog audit.Log
 	log      *slog.Logger
@@ -44,6 +49,9 @@ func (c *caller) audit(action string, details ...any) {
 
 // auditDenial records that the caller was refused something.
 func (c *caller) auditDenial(reason string, details ...any) {
+	if c.unaudited {
+		return
+	}
 	details = append(details, "call", fmt.Sprintf("%.200s", c.path), "reason", fmt.Sprintf("%.500s", reason), "from", c.address)
 	c.auditLog.Deny(c.peer.Name, details...)
 }
@@ -55,6 +63,7 @@ type authenticator struct {
 	policy func() *policy.Policy
 	audit  audit.Log
 	log    *slog.Logger
+	knocks knocks
 }
 
 // authenticate wraps the whole port, so that no stream or route can miss it.
@@ -67,13 +76,16 @@ func (a *authenticator) authenticate(next http.Handler) http.Handler {
 			return
 		}
 		a.log.Debug("request", "user", c.GetName(), "path", r.URL.Path)
-		ctx = cluster.WithCaller(ctx, cluster.Caller{Name: c.peer.Name, Own: c.peer.Own, Relayed: c.peer.Node})
+		ctx = cluster.WithCaller(ctx, cluster.Caller{Name: c.peer.Name, Own: c.peer.Own, Account: c.Account, Relayed: c.peer.Node})
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
 
 // identify gives a caller its peer and its user. A call from another node is that of the user whom the node names.
 func (a *authenticator) identify(c *caller, r *http.Request) (err error) {
+	if local := connectionOf(r.Context()).local; local != nil {
+		return a.identifyLocal(c, local)
+	}
 	c.peer, err = a.trust.Identify(r.TLS)
 	if err != nil {
 		return connect.NewError(connect.CodeUnauthenticated, err)
@@ -83,15 +95,45 @@ func (a *authenticator) identify(c *caller, r *http.Request) (err error) {
 		return nil
 	}
 	if c.peer.Node {
-		relayed, err := a.peers.Accept(r.Header)
-		if err != nil {
-			return connect.NewError(connect.CodeUnauthenticated, err)
-		}
-		c.peer.Name = relayed.Name
-		c.peer.Own = relayed.Own
+		return a.identifyRelayed(c, r)
+	}
+	if strings.HasPrefix(c.peer.Name, policy.LocalPrefix) {
+		return policy.Denied("a name that begins with %s is a Unix account's, so no certificate can have it", policy.LocalPrefix)
 	}
 	c.User, err = a.policy().FindCaller(c.peer.Name, c.peer.Own)
 	return err
+}
+
+func (a *authenticator) identifyRelayed(c *caller, r *http.Request) error {
+	relayed, err := a.peers.Accept(r.Header)
+	if err != nil {
+		return connect.NewError(connect.CodeUnauthenticated, err)
+	}
+	c.peer.Name = relayed.Name
+	c.peer.Own = relayed.Own
+	c.User, err = a.policy().FindCaller(c.peer.Name, c.peer.Own)
+	c.Account = relayed.Account
+	return err
+}
+
+func (a *authenticator) identifyLocal(c *caller, conn *localConn) error {
+	c.local = conn
+	c.address = conn.describe()
+	err := conn.refusal
+	if err == nil {
+		c.User, err = a.policy().FindPeer(conn.uid)
+	}
+	c.peer = pki.Peer{Name: c.GetName(), Own: true}
+	c.unaudited = err != nil && !a.knocks.isNews(conn.uid)
+	return err
+}
+
+// credentials returns a text that is the same for the callers who have shown the same, and so have the same rights.
+func (c *caller) credentials() string {
+	if c.local != nil {
+		return fmt.Sprint("uid ", c.local.uid)
+	}
+	return c.peer.Key()
 }
 
 func refuseStranger(w http.ResponseWriter, r *http.Request, err error) {

@@ -167,7 +167,7 @@ func (cs *calls) keepRechecking(ctx context.Context) {
 	}
 }
 
-// verdict is who the holder of some certificates is now, or why they are nobody.
+// verdict is who the holder of some credentials is now, or why they are nobody.
 type verdict struct {
 	user policy.User
 	err  error
@@ -179,19 +179,19 @@ func (cs *calls) recheck() {
 	open := slices.Collect(maps.Keys(cs.open))
 	cs.mu.Unlock()
 
-	verdicts := map[string]verdict{} // by certificates, since one user can have thousands of calls
+	verdicts := map[string]verdict{} // by credentials, since one user can have thousands of calls
 	for _, c := range open {
 		if c.caller.path == healthCheck { // it may be no user's
 			continue
 		}
-		now, known := verdicts[c.caller.peer.Key()]
+		now, known := verdicts[c.caller.credentials()]
 		if !known {
-			now, known = cs.identifyAgain(c.caller.peer)
+			now, known = cs.identifyAgain(c.caller)
 		}
 		if !known {
 			continue
 		}
-		verdicts[c.caller.peer.Key()] = now
+		verdicts[c.caller.credentials()] = now
 		if err := c.mayGoOn(now); err != nil {
 			cs.end(c, err)
 		}
@@ -199,12 +199,16 @@ func (cs *calls) recheck() {
 }
 
 // identifyAgain reports false if the store has failed, which is no judgement of the user.
-func (cs *calls) identifyAgain(peer pki.Peer) (_ verdict, known bool) {
-	if err := cs.trust.Check(peer); err != nil {
+func (cs *calls) identifyAgain(c *caller) (now verdict, known bool) {
+	if err := cs.trust.Check(c.peer); err != nil {
 		return verdict{err: connect.NewError(connect.CodeUnauthenticated, err)}, true
 	}
-	user, err := cs.policy().FindCaller(peer.Name, peer.Own)
-	return verdict{user: user, err: err}, err == nil || errors.Is(err, policy.ErrDenied)
+	if c.local != nil {
+		now.user, now.err = cs.policy().FindPeer(c.local.uid)
+	} else {
+		now.user, now.err = cs.policy().FindCaller(c.peer.Name, c.peer.Own)
+	}
+	return now, now.err == nil || errors.Is(now.err, policy.ErrDenied)
 }
 
 func (c *call) mayGoOn(now verdict) error {
@@ -216,7 +220,8 @@ func (c *call) mayGoOn(now verdict) error {
 	}
 	lostOthersJobs := c.caller.Reach() == "" && now.user.Reach() != ""
 	lostAdmin := c.caller.IsAdmin() && !now.user.IsAdmin()
-	if lostOthersJobs || lostAdmin {
+	becameAnother := now.user.GetName() != c.caller.GetName() // an entry has joined their account
+	if lostOthersJobs || lostAdmin || becameAnother {
 		return errorf(connect.CodeUnavailable, "what you may see has changed; ask again")
 	}
 	return nil

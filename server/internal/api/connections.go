@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -16,40 +17,45 @@ import (
 // refusalTime is how long a connection past its user's limit is kept, to tell its requests so.
 const refusalTime = 2 * time.Second
 
-// connections holds the open connections to their limits, in all and for each certificate.
+// connections holds the open connections to their limits, in all and for each certificate or local account.
 // It counts by certificate and not by user, so that a revoked certificate crowds out only itself.
 //
 // At the limit in all, a new connection takes the place of one that has shown no certificate, from the address that has
-// the most of those. So an address without a certificate crowds out only itself too.
+// the most of those. So an address without a certificate crowds out only itself too. A connection to the socket is
+// such a stranger until its account has been let in.
 type connections struct {
 	policy func() *policy.Policy
 	log    *slog.Logger
 
-	mu            sync.Mutex // guards the rest, and each connection's fields
-	open          map[net.Conn]*connection
-	byCertificate map[string]int
-	strangers     strangers
-	lastWarning   time.Time
+	mu          sync.Mutex // guards the rest, and each connection's fields
+	open        map[net.Conn]*connection
+	byHolder    map[string]int
+	strangers   strangers
+	lastWarning time.Time
 }
 
 // connection is what is known of one client's connection.
 type connection struct {
-	// certificate is the id of the client's, once the handshake is over.
-	certificate string
-	refused     bool
+	// local is set for a connection to the socket.
+	local *localConn
+	// holder is the id of the client's certificate, or its uid, once that is known.
+	holder  string
+	refused bool
 	// stranger is set until then.
 	stranger *stranger
 }
 
 type connectionKey struct{}
 
+func connectionOf(ctx context.Context) *connection { return ctx.Value(connectionKey{}).(*connection) }
+
 func newConnections(current func() *policy.Policy, log *slog.Logger) *connections {
 	return &connections{
-		policy:        current,
-		log:           log,
-		open:          map[net.Conn]*connection{},
-		byCertificate: map[string]int{},
-		strangers:     strangers{},
+		policy:    current,
+		log:       log,
+		open:      map[net.Conn]*connection{},
+		byHolder:  map[string]int{},
+		strangers: strangers{},
 	}
 }
 
@@ -58,12 +64,13 @@ func (cs *connections) add(ctx context.Context, conn net.Conn) context.Context {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	c := &connection{stranger: cs.strangers.add(conn)}
+	c.local, _ = conn.(*localConn)
 	cs.open[conn] = c
 	limit := int(cs.policy().Config.MaxConnections)
 	if len(cs.open) > limit {
 		evicted := cs.strangers.oldestOfMost()
 		cs.forget(evicted)
-		_ = evicted.(*tls.Conn).NetConn().Close() // before the handshake there is no way to say why
+		cutOff(evicted) // before the handshake there is no way to say why
 		if time.Since(cs.lastWarning) > time.Minute {
 			cs.lastWarning = time.Now()
 			cs.log.Warn("refusing connections past the limit of --max-connections", "limit", limit)
@@ -81,8 +88,8 @@ func (cs *connections) change(conn net.Conn, state http.ConnState) {
 	case c == nil:
 	case state == http.StateClosed:
 		cs.forget(conn)
-	case state == http.StateActive && c.certificate == "":
-		cs.count(c, conn.(*tls.Conn))
+	case state == http.StateActive && c.stranger != nil && c.local == nil:
+		cs.count(conn, pki.ID(conn.(*tls.Conn).ConnectionState().PeerCertificates[0]))
 	}
 }
 
@@ -94,30 +101,46 @@ func (cs *connections) forget(conn net.Conn) {
 	case c.stranger != nil:
 		cs.strangers.remove(c.stranger)
 	case !c.refused:
-		cs.byCertificate[c.certificate]--
+		cs.byHolder[c.holder]--
 	}
 }
 
 // count needs cs.mu.
-func (cs *connections) count(c *connection, conn *tls.Conn) {
+func (cs *connections) count(conn net.Conn, holder string) {
+	c := cs.open[conn]
 	cs.strangers.remove(c.stranger)
 	c.stranger = nil
-	c.certificate = pki.ID(conn.ConnectionState().PeerCertificates[0])
-	c.refused = cs.byCertificate[c.certificate] >= int(cs.policy().Config.MaxUserConnections)
+	c.holder = holder
+	c.refused = cs.byHolder[c.holder] >= int(cs.policy().Config.MaxUserConnections)
 	if c.refused {
-		time.AfterFunc(refusalTime, func() { _ = conn.NetConn().Close() })
+		time.AfterFunc(refusalTime, func() { cutOff(conn) })
 		return
 	}
-	cs.byCertificate[c.certificate]++
+	cs.byHolder[c.holder]++
 }
 
-// limit refuses the requests on a connection that is past its certificate's limit.
+// cutOff closes a connection without TLS's farewell, which could block.
+func cutOff(conn net.Conn) {
+	if secure, isTLS := conn.(*tls.Conn); isTLS {
+		conn = secure.NetConn()
+	}
+	_ = conn.Close()
+}
+
+// isRefused reports whether a connection, whose caller has been let in, is past its holder's limit.
+func (cs *connections) isRefused(c *connection) bool {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if c.local != nil && c.stranger != nil && cs.open[c.local] == c {
+		cs.count(c.local, fmt.Sprint("uid ", c.local.uid))
+	}
+	return c.refused
+}
+
+// limit refuses the requests on a connection that is past its holder's limit.
 func (cs *connections) limit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		cs.mu.Lock()
-		refused := r.Context().Value(connectionKey{}).(*connection).refused
-		cs.mu.Unlock()
-		if !refused {
+		if !cs.isRefused(connectionOf(r.Context())) {
 			next.ServeHTTP(w, r)
 			return
 		}

@@ -21,6 +21,7 @@ import (
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/nss"
 )
 
 // ErrShuttingDown is the cause with which to cancel the requests of a server that is closing.
@@ -49,6 +50,9 @@ var codes = []struct {
 	{policy.ErrReadOnly, connect.CodeFailedPrecondition},
 	{ledger.ErrTooMany, connect.CodeResourceExhausted},
 	{queue.ErrTooMany, connect.CodeResourceExhausted},
+	{queue.ErrTooManyGroups, connect.CodeResourceExhausted},
+	{queue.ErrChanged, connect.CodeAborted},
+	{nss.ErrUnavailable, connect.CodeUnavailable},
 	{queue.ErrAmbiguous, connect.CodeInvalidArgument},
 	{worker.ErrInvalid, connect.CodeInvalidArgument},
 	{worker.ErrUnsupported, connect.CodeFailedPrecondition},

@@ -9,14 +9,11 @@ import (
 	"connectrpc.com/connect"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
-	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/admission"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
 )
-
-// minPrefix is how much of a job's id must be given.
-const minPrefix = 8
 
 // finder turns an id that a caller has given into a job. It settles whose jobs a call reaches.
 type finder struct {
@@ -24,14 +21,11 @@ type finder struct {
 	policy func() *policy.Policy
 }
 
-// among returns the job that an id means, among an owner's or, if owner is empty, among all.
-func (f finder) among(owner, id string) (queue.Job, error) {
-	id = strings.ToLower(strings.TrimSpace(id))
-	if len(job.RootID(id)) < minPrefix {
-		return queue.Job{}, invalid("%.60q is no job's id: give the id, or at least its first %d characters", id, minPrefix)
-	}
-	j, err := f.jobs.Find(id, owner)
-	if errors.Is(err, queue.ErrNotFound) {
+// anyones returns the job that an id means among all users' jobs. It is for a caller who may not see them all, so it
+// takes an ambiguous id for a missing one, and so names no candidates.
+func (f finder) anyones(id string) (queue.Job, error) {
+	j, err := f.jobs.Find(id, queue.Viewpoint{})
+	if errors.Is(err, queue.ErrAmbiguous) {
 		return j, fmt.Errorf("%w: %.60q", queue.ErrNotFound, id)
 	}
 	return j, err
@@ -39,25 +33,36 @@ func (f finder) among(owner, id string) (queue.Job, error) {
 
 // visible returns a job that the caller may see. One that is out of their reach is missing.
 func (f finder) visible(ctx context.Context, id string) (queue.Job, error) {
+	if strings.TrimSpace(id) == "" {
+		return queue.Job{}, invalid("no job is named: give its number, its id, its name, or last")
+	}
 	c := callerOf(ctx)
-	j, err := f.among(c.Reach(), id)
+	j, err := f.jobs.Find(id, queue.Viewpoint{Caller: c.GetName(), Reach: c.Reach()})
 	if !errors.Is(err, queue.ErrNotFound) {
 		return j, err
 	}
-	if others, err := f.among("", id); err == nil {
+	if others, err := f.anyones(id); err == nil {
 		c.auditDenial("the job is another user's", "job", others.ID)
 	}
 	return j, err
+}
+
+// forCaller returns visible as the function by which admission resolves the ids in a request.
+func (f finder) forCaller(ctx context.Context) admission.Finder {
+	return func(id string) (queue.Job, error) { return f.visible(ctx, id) }
 }
 
 // owned is visible for a call that acts with the rights of the job's owner. action completes "only its owner may".
 func (f finder) owned(ctx context.Context, id, action string) (queue.Job, error) {
 	c := callerOf(ctx)
 	j, err := f.visible(ctx, id)
-	if err == nil && j.Owner != c.GetName() && !c.IsAdmin() {
+	if err != nil {
+		return j, err
+	}
+	if j.Owner != c.GetName() && !c.IsAdmin() {
 		return j, errorf(connect.CodePermissionDenied, "only a job's owner or an admin may %s", action)
 	}
-	return j, err
+	return j, c.CheckActsAs(j.Options.HereAs)
 }
 
 // consumes reports whether a pool is an external one that the caller consumes.
@@ -67,7 +72,7 @@ func (f finder) consumes(ctx context.Context, pool string) bool {
 
 // consumed returns a job of a pool that the caller consumes, whoever owns it.
 func (f finder) consumed(ctx context.Context, id string) (queue.Job, error) {
-	j, err := f.among("", id)
+	j, err := f.anyones(id)
 	if err != nil || f.consumes(ctx, j.Pool) {
 		return j, err
 	}
@@ -79,7 +84,7 @@ func (f finder) consumed(ctx context.Context, id string) (queue.Job, error) {
 
 // visibleOrConsumed is for a job's inputs, which its consumers may read too.
 func (f finder) visibleOrConsumed(ctx context.Context, id string) (queue.Job, error) {
-	j, err := f.among("", id)
+	j, err := f.anyones(id)
 	if err == nil && f.consumes(ctx, j.Pool) {
 		return j, nil
 	}
@@ -98,6 +103,15 @@ func (v viewer) show(ctx context.Context, details queue.Details) *jobv1.Job {
 	message := details.Proto()
 	callerOf(ctx).Redact(message)
 	return message
+}
+
+// addCaptured gives a job that is being shown the variables that it has captured, if those are the caller's own.
+// Not even an admin is shown another's: nobody chose them for the job, and they hold all of a shell's secrets.
+func addCaptured(ctx context.Context, shown *jobv1.Job, details queue.Details) {
+	c := callerOf(ctx)
+	if c.GetName() == details.Owner && c.CheckActsAs(details.Options.HereAs) == nil {
+		shown.Request.Here = details.Spec.Request.GetHere()
+	}
 }
 
 // load is show for a job whose details have yet to be read.

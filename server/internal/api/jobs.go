@@ -38,9 +38,13 @@ func (h *jobHandler) QueryJob(ctx context.Context, request *jobv1.QueryJobReques
 		}
 	}
 	h.view.monitor.RefreshFromPeer(ctx, j)
-	shown, err := h.view.load(ctx, j)
+	details, err := h.jobs.Details(j)
 	if err != nil {
 		return nil, err
+	}
+	shown := h.view.show(ctx, details)
+	if request.GetCapturedVariables() {
+		addCaptured(ctx, shown, details)
 	}
 	shown.EarlierAttempts, err = h.jobs.Earlier(j, shownAttempts)
 	if err != nil {

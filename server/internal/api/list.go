@@ -46,12 +46,16 @@ func (h *jobHandler) ListJobs(ctx context.Context, request *jobv1.ListJobsReques
 			return false
 		}
 		jobs = append(jobs, next)
-		bytes += proto.Size(next.Proto())
+		bytes += proto.Size(next.Proto()) + proto.Size(next.Spec.Request.GetHere())
 		return true
 	})
 	// Showing a job may read the store, so it waits until the list's own read is over.
 	for _, j := range jobs {
-		page.Jobs = append(page.Jobs, h.view.show(ctx, j))
+		shown := h.view.show(ctx, j)
+		if request.GetCapturedVariables() {
+			addCaptured(ctx, shown, j)
+		}
+		page.Jobs = append(page.Jobs, shown)
 	}
 	return page, err
 }
@@ -72,6 +76,7 @@ func (h *jobHandler) parseFilter(ctx context.Context, request *jobv1.ListJobsReq
 		Failed: request.GetFailed(),
 		Owner:  cmp.Or(request.GetOwner(), callerOf(ctx).Reach()),
 		Pool:   strings.ToLower(request.GetPool()),
+		Group:  strings.ToLower(request.GetGroup()),
 		Labels: request.GetLabels(),
 		Search: fmt.Sprintf("%.1000s", request.GetSearch()),
 		After:  after,

@@ -15,6 +15,7 @@ import (
 type jobService struct {
 	*submitHandler
 	*jobHandler
+	*steerHandler
 	*watchHandler
 	*outputHandler
 	*traceHandler
@@ -31,6 +32,7 @@ type handlers struct {
 	jobs      jobService
 	ledger    *ledgerHandler
 	pools     *poolHandler
+	groups    *groupHandler
 	fleets    *fleetHandler
 	nodes     *nodeHandler
 	users     *userHandler
@@ -64,6 +66,15 @@ func newHandlers(c Config, open *calls) *handlers {
 				holds:     c.Holds,
 				collector: c.Collector,
 			},
+			&steerHandler{
+				find:      find,
+				view:      view,
+				known:     known,
+				admission: c.Admission,
+				pauses:    q.Pauses,
+				edits:     q.Edits,
+				control:   c.Control,
+			},
 			&watchHandler{find: find, view: view, jobs: q.Jobs, events: q.Events},
 			&outputHandler{walks: walks, logs: c.Logs, holds: c.Holds, monitor: c.Monitor},
 			&traceHandler{walks: walks, logs: c.Logs, policy: c.Policy},
@@ -82,6 +93,7 @@ func newHandlers(c Config, open *calls) *handlers {
 		},
 		ledger:  &ledgerHandler{ledger: c.Ledger, policy: c.Policy},
 		pools:   &poolHandler{pools: q.Pools, policy: c.Policy},
+		groups:  &groupHandler{groups: q.Groups},
 		fleets:  &fleetHandler{fleets: c.Fleets, stored: q.Fleets},
 		nodes:   &nodeHandler{nodes: c.Nodes},
 		users:   &userHandler{policy: c.Policy, trust: c.Trust, peers: c.Peers, calls: open},
@@ -114,6 +126,7 @@ func (h *handlers) rpcs() http.Handler {
 	reflector := grpcreflect.NewStaticReflector(
 		jobv1connect.JobServiceName,
 		jobv1connect.PoolServiceName,
+		jobv1connect.GroupServiceName,
 		jobv1connect.UserServiceName,
 		jobv1connect.NodeServiceName,
 		jobv1connect.FleetServiceName,
@@ -123,6 +136,7 @@ func (h *handlers) rpcs() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(jobv1connect.NewJobServiceHandler(h.jobs, options))
 	mux.Handle(jobv1connect.NewPoolServiceHandler(h.pools, options))
+	mux.Handle(jobv1connect.NewGroupServiceHandler(h.groups, options))
 	mux.Handle(jobv1connect.NewUserServiceHandler(h.users, options))
 	mux.Handle(jobv1connect.NewNodeServiceHandler(h.nodes, options))
 	mux.Handle(jobv1connect.NewFleetServiceHandler(h.fleets, options))

@@ -34,6 +34,11 @@ var rules = map[string]rule{
 	rpc.JobServiceRestoreJobProcedure:      {needs: policy.Start},
 	rpc.JobServiceCheckpointJobProcedure:   {needs: policy.Stop, stream: true},
 	rpc.JobServiceStopJobProcedure:         {needs: policy.Stop},
+	rpc.JobServiceEditJobProcedure:         {needs: policy.Start},
+	rpc.JobServicePauseJobProcedure:        {needs: policy.Stop},
+	rpc.JobServiceResumeJobProcedure:       {needs: policy.Stop},
+	rpc.JobServiceMoveJobFirstProcedure:    {needs: policy.Stop},
+	rpc.JobServiceSignalJobProcedure:       {needs: policy.Stop},
 	rpc.JobServiceRemoveJobProcedure:       {needs: policy.Stop},
 	rpc.JobServiceQueryJobProcedure:        {needs: policy.Query},
 	rpc.JobServiceListJobsProcedure:        {needs: policy.Query},
@@ -69,6 +74,9 @@ var rules = map[string]rule{
 	"POST /submission/{id}/lease": {needs: policy.Consume},
 
 	rpc.LedgerServiceSumUsageProcedure: {needs: policy.Query},
+
+	rpc.GroupServiceListGroupsProcedure:  {needs: policy.Query},
+	rpc.GroupServiceUpdateGroupProcedure: {needs: policy.Start},
 
 	rpc.PoolServiceListPoolsProcedure:  {needs: policy.Query},
 	rpc.PoolServiceUpdatePoolProcedure: {needs: policy.ManagePools},

@@ -10,7 +10,6 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/admission"
 	"github.com/jobd/jobd/server/internal/job"
-	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
 )
 
@@ -26,8 +25,7 @@ func (h *submitHandler) RunJob(ctx context.Context, request *jobv1.RunJobRequest
 	if err := h.known.check(request); err != nil {
 		return nil, err
 	}
-	find := func(id string) (queue.Job, error) { return h.find.visible(ctx, id) }
-	receipt, err := h.admission.Submit(ctx, callerOf(ctx).User, request, find)
+	receipt, err := h.admission.Submit(ctx, callerOf(ctx).User, request, h.find.forCaller(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -37,6 +35,7 @@ func (h *submitHandler) RunJob(ctx context.Context, request *jobv1.RunJobRequest
 	}
 	return &jobv1.RunJobResponse{
 		Id:       receipt.ID,
+		Number:   receipt.Number,
 		Status:   status,
 		Warnings: receipt.Warnings,
 		Existed:  receipt.Existed,
@@ -44,11 +43,14 @@ func (h *submitHandler) RunJob(ctx context.Context, request *jobv1.RunJobRequest
 }
 
 func (h *submitHandler) RetryJob(ctx context.Context, request *jobv1.RetryJobRequest) (*jobv1.RetryJobResponse, error) {
+	if err := h.known.check(request); err != nil {
+		return nil, err
+	}
 	old, err := h.find.owned(ctx, request.GetId(), "retry it")
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := h.admission.Retry(ctx, old, request)
+	receipt, err := h.admission.Retry(ctx, callerOf(ctx).User, old, request, h.find.forCaller(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +58,7 @@ func (h *submitHandler) RetryJob(ctx context.Context, request *jobv1.RetryJobReq
 	if err != nil {
 		return nil, err
 	}
-	return &jobv1.RetryJobResponse{Id: receipt.ID, Status: status}, nil
+	return &jobv1.RetryJobResponse{Id: receipt.ID, Number: receipt.Number, Status: status}, nil
 }
 
 func (h *submitHandler) RestoreJob(ctx context.Context, request *jobv1.RestoreJobRequest) (*jobv1.RestoreJobResponse, error) {
@@ -82,9 +84,7 @@ func (h *submitHandler) RestoreJob(ctx context.Context, request *jobv1.RestoreJo
 // Its only error is for a program that was refused at once.
 func (h *submitHandler) acknowledge(ctx context.Context, receipt admission.Receipt, details ...any) (*job.Status, error) {
 	if !receipt.Existed {
-		request := receipt.Request
-		basics := []any{"job", receipt.ID, "command", job.Summarize(request), "run_as", request.GetRunAs()}
-		callerOf(ctx).audit("start", slices.Concat(basics, sandboxDetails(request), details)...)
+		callerOf(ctx).audit("start", slices.Concat([]any{"job", receipt.ID}, requestDetails(receipt.Request), details)...)
 	}
 	launched := h.monitor.AwaitLaunch(ctx, receipt.Submitted)
 	if launched.Status.GetStartFailure() == job.NotAllowed && !launched.IsArray() {
@@ -93,9 +93,16 @@ func (h *submitHandler) acknowledge(ctx context.Context, receipt admission.Recei
 	return launched.Status, nil
 }
 
-// sandboxDetails returns what the audit log says of a job that has more than the host's files.
-func sandboxDetails(request *jobv1.RunJobRequest) []any {
-	var details []any
+// requestDetails returns what the audit log says of a job: its command, its account, and all that it has beyond a
+// plain sandbox.
+func requestDetails(request *jobv1.RunJobRequest) []any {
+	details := []any{"command", job.Summarize(request), "run_as", request.GetRunAs()}
+	if request.GetHere() != nil {
+		details = append(details, "here", fmt.Sprintf("%.1000s", request.GetWorkdir()))
+	}
+	if request.GetHold() {
+		details = append(details, "hold", true)
+	}
 	switch {
 	case request.GetImage() != "":
 		details = append(details, "runtime", request.GetRuntime(), "image", request.GetImage())

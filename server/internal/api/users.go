@@ -63,6 +63,9 @@ func (h *userHandler) RemoveUser(ctx context.Context, request *jobv1.RemoveUserR
 
 func (h *userHandler) RenewCertificate(ctx context.Context, request *jobv1.RenewCertificateRequest) (*jobv1.RenewCertificateResponse, error) {
 	c := callerOf(ctx)
+	if c.local != nil {
+		return nil, errorf(connect.CodeFailedPrecondition, "this call is on the socket, with no certificate to renew")
+	}
 	if !c.peer.Own {
 		return nil, errorf(connect.CodeFailedPrecondition, "your certificate is from another authority than jobd's own, so ask whoever issued it")
 	}

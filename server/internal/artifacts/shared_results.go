@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"os/user"
 	"path"
 	"path/filepath"
 	"strconv"
@@ -24,6 +23,7 @@ import (
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/worker/nss"
 )
 
 const (
@@ -240,13 +240,11 @@ func (s *sharedResults) giveToAccount(j queue.Job, dir string) error {
 	if err != nil {
 		return err
 	}
-	account, err := user.Lookup(name)
+	account, err := nss.Lookup(name)
 	if err != nil {
 		return nil //nolint:nilerr // no job on this node has that account
 	}
-	uid, _ := strconv.Atoi(account.Uid)
-	gid, _ := strconv.Atoi(account.Gid)
-	return files.Give(dir, uid, gid)
+	return files.Give(dir, account.UID, account.GID)
 }
 
 // accountOf returns the name of the account that a job's files belong to.

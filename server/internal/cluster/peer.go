@@ -45,6 +45,7 @@ func (p *Peer) Do(request *http.Request) (*http.Response, error) {
 	request.Header.Set(secretHeader, p.peers.secret)
 	request.Header.Set(userHeader, url.QueryEscape(caller.Name))
 	request.Header.Set(ownHeader, strconv.FormatBool(caller.Own))
+	request.Header.Set(accountHeader, url.QueryEscape(caller.Account))
 	return p.peers.transport.RoundTrip(request)
 }
 

@@ -27,10 +27,11 @@ var (
 
 // A relayed call is one of the public API's, with these headers.
 const (
-	nodeHeader   = "Jobd-Node" // the node that it is meant for, since an address can pass to another
-	secretHeader = "Jobd-Secret"
-	userHeader   = "Jobd-User"
-	ownHeader    = "Jobd-Own"
+	nodeHeader    = "Jobd-Node" // the node that it is meant for, since an address can pass to another
+	secretHeader  = "Jobd-Secret"
+	userHeader    = "Jobd-User"
+	ownHeader     = "Jobd-Own"
+	accountHeader = "Jobd-Account"
 )
 
 const (
@@ -45,6 +46,8 @@ type Caller struct {
 	Name string
 	// Own is whether jobd's own authority vouches for the name.
 	Own bool
+	// Account is set if the user has called on a node's socket. It is their Unix account there.
+	Account string
 	// Relayed is whether the call has come through another node, and so must go no further.
 	Relayed bool
 }
@@ -106,8 +109,10 @@ func (p *Peers) Accept(header http.Header) (Caller, error) {
 	case header.Get(nodeHeader) != p.self:
 		return Caller{}, fmt.Errorf("its address is that of the node %s; check --advertise", p.self)
 	}
-	name, err := url.QueryUnescape(header.Get(userHeader))
-	return Caller{Name: name, Own: header.Get(ownHeader) == strconv.FormatBool(true), Relayed: true}, err
+	name, badName := url.QueryUnescape(header.Get(userHeader))
+	account, badAccount := url.QueryUnescape(header.Get(accountHeader))
+	caller := Caller{Name: name, Own: header.Get(ownHeader) == strconv.FormatBool(true), Account: account, Relayed: true}
+	return caller, errors.Join(badName, badAccount)
 }
 
 // IsOther reports whether a node's name is that of another node than this one.

@@ -37,6 +37,11 @@ type Settings struct {
 	Allow       []string `toml:"allow" sep:"none" placeholder:"NAME:/PATH:/PATH" help:"The only programs and directories that a user may run. One with no role becomes an operator."`
 	AllowOrigin []string `toml:"allow_origin" placeholder:"https://HOST" help:"A web origin whose pages may call this server with their visitor's certificate."`
 
+	Socket      string   `toml:"socket" restart:"" group:"Local accounts" placeholder:"PATH" help:"The unix socket on which they call with no certificate, or none (default: /run/jobd/jobd.sock for root, else jobd.sock in the state directory)."`
+	LocalGroups []string `toml:"local_groups" group:"Local accounts" placeholder:"GROUP" help:"The Unix groups whose members are operators there, or none (default: jobd)."`
+	Personal    bool     `toml:"personal" restart:"" group:"Local accounts" help:"Serve only this account, on the socket alone, and set no limits on all jobs together. jobc add starts such a server."`
+	Unconfined  bool     `toml:"unconfined" group:"Local accounts" help:"Without root or user namespaces, run the jobs that need a sandbox without one, rather than refuse them."`
+
 	ServerCert string `toml:"server_cert" restart:"" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"The server's certificate, with any intermediates."`
 	ServerKey  string `toml:"server_key" restart:"" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"Its key."`
 	CACert     string `toml:"ca_cert" restart:"" name:"ca-cert" group:"Your own certificates (all three or none)" placeholder:"FILE" help:"The authorities of client certificates."`
@@ -118,6 +123,9 @@ func (s *Settings) Totals() worker.Totals {
 		MemoryBytes: hostMemory() / 10 * 9,
 		Pids:        min(sysctl("pid_max"), sysctl("threads-max")) / 2,
 	}
+	if s.Personal {
+		totals = worker.Totals{CPUs: s.TotalCPUs}
+	}
 	if s.TotalMemory != nil {
 		totals.MemoryBytes = int64(*s.TotalMemory)
 	}
@@ -171,7 +179,7 @@ func (c *Config) complete() (err error) {
 	case time.Duration(c.ShareHalfLife) < time.Second:
 		return errors.New("--share-half-life must be at least 1s")
 	}
-	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster()); err != nil {
+	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster(), c.completeLocal()); err != nil {
 		return err
 	}
 	if c.StateDir == "" {

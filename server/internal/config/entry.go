@@ -12,15 +12,16 @@ import (
 
 // Entry is a user's or a group's table in the file. job.v1.Policy describes the keys.
 type Entry struct {
-	Role     Role      `toml:"role"`
-	Scope    Scope     `toml:"scope"`
-	Groups   []string  `toml:"groups"`
-	Allow    []string  `toml:"allow"`
-	RunAs    string    `toml:"run_as"`
-	Networks []Network `toml:"networks"`
-	Pools    []string  `toml:"pools"`
-	HostTmp  *bool     `toml:"host_tmp"`
-	Consume  []string  `toml:"consume"`
+	Role         Role      `toml:"role"`
+	Scope        Scope     `toml:"scope"`
+	Groups       []string  `toml:"groups"`
+	Allow        []string  `toml:"allow"`
+	RunAs        string    `toml:"run_as"`
+	LocalAccount string    `toml:"local_account"`
+	Networks     []Network `toml:"networks"`
+	Pools        []string  `toml:"pools"`
+	HostTmp      *bool     `toml:"host_tmp"`
+	Consume      []string  `toml:"consume"`
 
 	Images  []string `toml:"images"`
 	Mounts  []string `toml:"mounts"`
@@ -57,6 +58,7 @@ func (e Entry) Policy() *jobv1.Policy {
 		Groups:              slices.Clone(e.Groups),
 		Allow:               slices.Clone(e.Allow),
 		RunAs:               e.RunAs,
+		LocalAccount:        e.LocalAccount,
 		HostTmp:             e.HostTmp,
 		MaxCpus:             e.MaxCPUs,
 		MaxMemoryBytes:      (*int64)(e.MaxMemory),

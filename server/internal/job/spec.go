@@ -6,6 +6,8 @@ package job
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,6 +47,8 @@ type Spec struct {
 	Template placeholder.Template
 	// Member is set in the spec of one member.
 	Member *Member
+	// Columns names that member's values, if it belongs to a sweep.
+	Columns []string
 
 	// RetryOf is the id of the job that this one repeats.
 	RetryOf string
@@ -68,6 +72,13 @@ type Member struct {
 	Index int64
 	// Item is empty in an array that was given a range.
 	Item string
+	// Values has one for each column of a sweep. Item then sums them up.
+	Values []string
+}
+
+// Filling returns what the member fills its array's templates with.
+func (m Member) Filling() placeholder.Member {
+	return placeholder.Member{Index: m.Index, Item: m.Value(), Values: m.Values}
 }
 
 // Value returns what {item} and $JOB_ITEM stand for: the item, or else the index.
@@ -106,10 +117,39 @@ func (s Spec) Size() Size { return Size{Resources: s.Reserve, GPUs: int(s.Reques
 // ForMember returns the spec of one of an array's members.
 func (s Spec) ForMember(m Member) Spec {
 	s.Request = proto.CloneOf(s.Request)
-	s.Request.Args = s.Template.Fill(m.Index, m.Value())
+	s.Request.Args = s.Template.Fill(m.Filling())
+	s.Columns = s.Request.GetArray().GetColumns()
+	if len(s.Columns) > 0 {
+		fillVariables(s.Request.GetEnv(), s.Columns, m)
+	}
 	s.Request.Array = nil
 	s.ID = MemberID(s.ID, &m.Index)
 	s.Member = &m
 	s.Members = nil
 	return s
+}
+
+// fillVariables gives a sweep's variables one member's values.
+func fillVariables(env map[string]string, columns []string, m Member) {
+	names := slices.Collect(maps.Keys(env))
+	var values []string
+	for _, name := range names {
+		values = append(values, env[name])
+	}
+	template, _ := placeholder.CompileVariables(values, columns) // admission has compiled the same
+	for i, value := range template.Fill(m.Filling()) {
+		env[names[i]] = value
+	}
+}
+
+// Values returns a member's value for each column, or nil unless it belongs to a sweep.
+func (s Spec) Values() map[string]string {
+	if len(s.Columns) == 0 {
+		return nil
+	}
+	values := map[string]string{}
+	for i, column := range s.Columns {
+		values[column] = s.Member.Values[i]
+	}
+	return values
 }

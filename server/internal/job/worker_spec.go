@@ -8,6 +8,7 @@ import (
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/placeholder"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/image"
 )
@@ -29,6 +30,7 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 		Env:            request.GetEnv(),
 		WorkDir:        request.GetWorkdir(),
 		RunAs:          request.GetRunAs(),
+		Here:           workerHere(request.GetHere()),
 		Limits:         workerLimits(request.GetLimits()),
 		ReservesMemory: s.Reserve.Memory > 0,
 		Timeout:        request.GetTimeout().AsDuration(),
@@ -51,6 +53,9 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 	}
 	if s.Member != nil {
 		spec.Vars = map[string]string{"INDEX": strconv.FormatInt(s.Member.Index, 10), "ITEM": s.Member.Value()}
+	}
+	for i := range s.Columns {
+		spec.Vars[placeholder.Variable(s.Columns, i)] = s.Member.Values[i]
 	}
 	return spec
 }

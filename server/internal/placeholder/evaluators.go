@@ -93,13 +93,14 @@ func (s *script) checkCall(command *syntax.CallExpr) error {
 	}
 	found := findCall(words)
 	for _, place := range found.code {
-		if err := checkCode(words[place], found); err != nil {
+		if err := checkCode(words[place], found, s.fields); err != nil {
 			return err
 		}
 	}
 	for place, word := range words[1:] {
-		if hasItem(word) && takesName(words[0], words[place]) {
-			return readAsCode(asName)
+		f, isField := s.fields.first(word)
+		if isField && takesName(words[0], words[place]) {
+			return f.readAsCode(asName)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package placeholder fills {index} and {item} into the arguments of an array's members.
+// Package placeholder fills {index}, {item} and a sweep's {COLUMN}s into the arguments of an array's members.
 //
 // Admission compiles an array's command into a [Template] once, and the queue stores that and fills it in
 // for each member. An item is somebody's data, so it must never be read as code:
@@ -7,7 +7,7 @@
 //   - In the script of a shell, it becomes a reference to $JOB_ITEM, quoted to suit its place.
 //   - In any other code, such as that of python -c, it is refused.
 //
-// Code that is only {item} is the exception: it asks for each item to be run.
+// Code that is only {item} is the exception: it asks for each item to be run. A sweep's values go by the same rules.
 package placeholder
 
 import (
@@ -27,24 +27,63 @@ const (
 	indexMark      = "\x00i"
 	itemMark       = "\x00t"
 	quotedItemMark = "\x00q" // the item as one word of a shell's
+	// These two are followed by a column's place, from 0, and a semicolon.
+	valueMark       = "\x00v"
+	quotedValueMark = "\x00w"
 )
+
+// anyMark matches each of those.
+var anyMark = regexp.MustCompile(`\x00(?:[itq]|[vw]\d+;)`)
+
+var errNUL = errors.New("an argument or a variable contains a NUL byte")
+
+func hasNUL(text string) bool { return strings.ContainsRune(text, 0) }
+
+// Member is what one member fills a template with.
+type Member struct {
+	Index int64
+	Item  string
+	// Values has one for each of a sweep's columns.
+	Values []string
+}
+
+// textFor returns what a mark stands for, before any quoting.
+func (m Member) textFor(mark string) string {
+	switch mark {
+	case indexMark:
+		return strconv.FormatInt(m.Index, 10)
+	case itemMark, quotedItemMark:
+		return m.Item
+	}
+	place, _ := strconv.Atoi(mark[len(valueMark) : len(mark)-1]) // the pattern allows only digits
+	return m.Values[place]
+}
 
 // Template is an array's arguments, with marks where its members differ.
 type Template []string
 
 // Fill returns one member's arguments.
-func (t Template) Fill(index int64, item string) []string {
-	values := strings.NewReplacer(indexMark, strconv.FormatInt(index, 10), itemMark, item, quotedItemMark, shellescape.Quote(item))
-	return replaceInEach(t, values)
+func (t Template) Fill(m Member) []string {
+	var filled []string
+	for _, arg := range t {
+		filled = append(filled, anyMark.ReplaceAllStringFunc(arg, func(mark string) string {
+			if mark == quotedItemMark || strings.HasPrefix(mark, quotedValueMark) {
+				return shellescape.Quote(m.textFor(mark))
+			}
+			return m.textFor(mark)
+		}))
+	}
+	return filled
 }
 
-// ItemUses returns how many copies of its item a member's arguments hold.
-func (t Template) ItemUses() int {
-	uses := 0
+// Growth returns about how many bytes a member's data adds to the template, without making them.
+func (t Template) Growth(m Member) (bytes int) {
 	for _, arg := range t {
-		uses += strings.Count(arg, itemMark) + strings.Count(arg, quotedItemMark)
+		for _, mark := range anyMark.FindAllString(arg, -1) {
+			bytes += len(m.textFor(mark))
+		}
 	}
-	return uses
+	return bytes
 }
 
 // Verbatim returns the template of an array that was stored without one, as in version 3 of the database.
@@ -73,26 +112,25 @@ type Command struct {
 	Args    []string
 	// HasItems is false for an array that is a range of indexes.
 	HasItems bool
+	// Columns is set for a sweep.
+	Columns []string
 	// NoVariables is set where whoever runs the members may not give them $JOB_ITEM, as in an external pool.
 	NoVariables bool
 }
 
 // Compile returns a command's template. Its errors are for the submitter, and say what to write instead.
 func Compile(c Command) (Template, error) {
-	if slices.ContainsFunc(c.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
-		return nil, errors.New("an argument contains a NUL byte")
+	words, err := c.markedWords()
+	if err != nil {
+		return nil, err
 	}
-	words := append([]string{c.Program}, replaceInEach(c.Args, marker)...)
-	if !c.HasItems && slices.ContainsFunc(words[1:], hasItem) {
-		return nil, errors.New("the command has {item}, and an array of a range has no items; " +
-			"write {index} for a member's number, or {{item}} for a literal {item}, or give items with --each-line")
-	}
+	known := fieldsOf(c.Columns)
 	call := findCall(words)
-	if len(call.code) == 1 && strings.TrimSpace(words[call.code[0]]) == itemMark {
+	if len(call.code) == 1 && isOneField(words[call.code[0]]) {
 		return words[1:], nil
 	}
 	for _, place := range call.code {
-		compiled, err := compileCode(words[place], call, c.NoVariables)
+		compiled, err := compileCode(words[place], call, known, c.NoVariables)
 		if err != nil {
 			return nil, err
 		}
@@ -101,40 +139,62 @@ func Compile(c Command) (Template, error) {
 	return words[1:], nil
 }
 
+// markedWords returns the program and its arguments, with marks for the placeholders.
+func (c Command) markedWords() ([]string, error) {
+	if len(c.Columns) > 0 {
+		words, err := markColumns(append([]string{c.Program}, c.Args...), c.Columns)
+		if err == nil && anyMark.MatchString(words[0]) {
+			return nil, errors.New("the program's own name cannot have a placeholder; put env before it")
+		}
+		if err == nil {
+			words[0] = c.Program
+		}
+		return words, err
+	}
+
+	if slices.ContainsFunc(c.Args, hasNUL) {
+		return nil, errNUL
+	}
+	words := append([]string{c.Program}, replaceInEach(c.Args, marker)...)
+	if !c.HasItems && slices.ContainsFunc(words[1:], hasField) {
+		return nil, errors.New("the command has {item}, and an array of a range has no items; " +
+			"write {index} for a member's number, or {{item}} for a literal {item}, or give items with --each-line")
+	}
+	return words, nil
+}
+
+func isOneField(code string) bool {
+	code = strings.TrimSpace(code)
+	return code != "" && fieldMark.FindString(code) == code
+}
+
 // compileCode takes one argument that an interpreter reads as code.
-func compileCode(code string, call call, noVariables bool) (string, error) {
+func compileCode(code string, call call, known fields, noVariables bool) (string, error) {
 	if !call.isShell || !call.keepsVariables {
-		return code, checkCode(code, call)
+		return code, checkCode(code, call, known)
 	}
-	script, err := compileScript(code, call.interpreter)
-	if err != nil {
-		return "", err
+	script, err := compileScript(code, call.interpreter, known)
+	if err != nil || !noVariables {
+		return script, err
 	}
-	if noVariables && hasItem(code) {
-		script = itemVariable + "=" + quotedItemMark + "; " + script
+	var assignments string
+	for _, mark := range slices.Compact(slices.Sorted(slices.Values(fieldMark.FindAllString(code, -1)))) {
+		assignments += known[mark].variable + "=" + known[mark].quotedMark + "; "
 	}
-	return script, nil
+	return assignments + script, nil
 }
 
 // ownIndex matches code that has a variable called index, which Python and Ruby write as {index} within a string.
 var ownIndex = regexp.MustCompile(`\bindex\s*(?:,[\w\s,]*)?(?::?=[^=]|\bin\b|[|:])|[,(|]\s*index\s*[)|]|\bas\s+index\b`)
 
 // checkCode refuses the placeholders that cannot be filled into code that this package does not parse.
-func checkCode(code string, call call) error {
-	if hasItem(code) {
-		return readAsCode("by " + call.interpreter)
+func checkCode(code string, call call, known fields) error {
+	if f, found := known.first(code); found {
+		return f.readAsCode("by " + call.interpreter)
 	}
 	if !call.isShell && strings.Contains(code, indexMark) && ownIndex.MatchString(code) {
 		return fmt.Errorf("the code for %s has both {index} and a variable called index; "+
 			"write {{index}} for that variable, and read the member's number from $JOB_INDEX", call.interpreter)
 	}
 	return nil
-}
-
-func hasItem(text string) bool { return strings.Contains(text, itemMark) }
-
-// readAsCode returns the refusal of an {item} in a place where it would not stay text.
-func readAsCode(where string) error {
-	return fmt.Errorf("{item} would be read as code %s; read the variable $JOB_ITEM there instead, "+
-		"or pass {item} as an argument after the code; a literal {item} is written {{item}}", where)
 }

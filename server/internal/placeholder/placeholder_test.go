@@ -20,7 +20,7 @@ func run(t *testing.T, c Command, item string) string {
 	if err != nil {
 		t.Fatalf("%q: %v", c.Args, err)
 	}
-	member := exec.Command(c.Program, template.Fill(7, item)...)
+	member := exec.Command(c.Program, template.Fill(Member{Index: 7, Item: item})...)
 	member.Dir, member.Env = t.TempDir(), []string{"PATH=" + os.Getenv("PATH")}
 	if !c.NoVariables {
 		member.Env = append(member.Env, "JOB_ITEM="+item)
@@ -168,8 +168,8 @@ func TestAnItemOutsideCodeIsFilledIn(t *testing.T) {
 	} {
 		c := words(line)
 		template, err := Compile(c)
-		want := Verbatim(c.Args).Fill(7, hostile)
-		if got := template.Fill(7, hostile); err != nil || !slices.Equal(got, want) {
+		want := Verbatim(c.Args).Fill(Member{Index: 7, Item: hostile})
+		if got := template.Fill(Member{Index: 7, Item: hostile}); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s became %q: %v", line, got, err)
 		}
 	}
@@ -177,7 +177,7 @@ func TestAnItemOutsideCodeIsFilledIn(t *testing.T) {
 
 func TestAScriptsOwnVariablesAreNotRewritten(t *testing.T) {
 	template, err := Compile(Command{Program: "python", Args: []string{"-c", `print(f"{{item}} {{index}}")`, "${item} ${index} {index}"}})
-	if got := template.Fill(7, "7"); err != nil || !slices.Equal(got, []string{"-c", `print(f"{item} {index}")`, "${item} ${index} 7"}) {
+	if got := template.Fill(Member{Index: 7, Item: "7"}); err != nil || !slices.Equal(got, []string{"-c", `print(f"{item} {index}")`, "${item} ${index} 7"}) {
 		t.Errorf("%q: %v", got, err)
 	}
 	for line, want := range map[string]string{

@@ -1,8 +1,8 @@
 package placeholder
 
 import (
-	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -82,7 +82,7 @@ func (s *script) enter(outer place, node syntax.Node) place {
 
 // replaceIn takes the text of a literal or of a single-quoted string.
 func (s *script) replaceIn(text string, here place) error {
-	var reference string
+	references := map[string]string{} // by mark
 	for _, span := range s.token.FindAllStringIndex(text, -1) {
 		number := s.numberOf(text[span[0]:span[1]])
 		if s.marks[number] == indexMark {
@@ -92,17 +92,18 @@ func (s *script) replaceIn(text string, here place) error {
 			}
 			continue
 		}
-		if reference == "" {
+		f := s.fields[s.marks[number]]
+		if references[f.mark] == "" {
 			var err error
-			reference, err = s.referenceAt(here)
+			references[f.mark], err = s.referenceAt(here, f)
 			if err != nil {
 				return err
 			}
 		}
 		if escapes(here) && endsInEscape(text[:span[0]]) {
-			return errors.New(`{item} comes after a backslash; write "$JOB_ITEM" for the item, or {{item}} for a literal {item}`)
+			return f.errorf(`{%[1]s} comes after a backslash; write "$%[2]s" for its text, or {{%[1]s}} for a literal {%[1]s}`)
 		}
-		s.replacements[number] = reference
+		s.replacements[number] = references[f.mark]
 	}
 	return nil
 }
@@ -134,40 +135,40 @@ func endsInEscape(text string) bool {
 	return backslashes%2 == 1
 }
 
-// referenceAt returns what gives the item as one piece of text at a place.
-func (s *script) referenceAt(here place) (string, error) {
+// referenceAt returns what gives a field as one piece of text at a place.
+func (s *script) referenceAt(here place, f field) (string, error) {
 	if here.evaluator != "" {
-		return "", readAsCode(here.evaluator)
+		return "", f.readAsCode(here.evaluator)
 	}
 	if here.pipedInto != "" {
-		return "", readAsCode("by " + here.pipedInto + ", from its stdin")
+		return "", f.readAsCode("by " + here.pipedInto + ", from its stdin")
 	}
 	if quoted, ok := here.node.(*syntax.SglQuoted); ok {
-		return referenceInSingleQuotes(quoted, here)
+		return referenceInSingleQuotes(quoted, here, f)
 	}
 	if here.hereDocument != nil && !escapes(here) {
-		return itemReference, s.unquote(here)
+		return f.reference(), s.unquote(here, f)
 	}
 	if here.hereDocument != nil {
-		return itemReference, nil
+		return f.reference(), nil
 	}
 	switch here.parent.(type) {
 	case *syntax.DblQuoted:
-		return itemReference, nil
+		return f.reference(), nil
 	case *syntax.Word, *syntax.ExtGlob:
-		return `"` + itemReference + `"`, nil
+		return `"` + f.reference() + `"`, nil
 	}
-	return "", readAsCode("as part of a name")
+	return "", f.readAsCode("as part of a name")
 }
 
-func referenceInSingleQuotes(quoted *syntax.SglQuoted, here place) (string, error) {
+func referenceInSingleQuotes(quoted *syntax.SglQuoted, here place, f field) (string, error) {
 	switch {
 	case here.inExpansion:
-		return "", errors.New(`{item} is in single quotes within "${...}", which shells read differently; write $JOB_ITEM there instead`)
+		return "", f.errorf(`{%[1]s} is in single quotes within "${...}", which shells read differently; write $%[2]s there instead`)
 	case quoted.Dollar:
-		return `'"` + itemReference + `"$'`, nil
+		return `'"` + f.reference() + `"$'`, nil
 	}
-	return `'"` + itemReference + `"'`, nil
+	return `'"` + f.reference() + `"'`, nil
 }
 
 var (
@@ -175,15 +176,18 @@ var (
 	documentEscaper = strings.NewReplacer(`\`, `\\`, `$`, `\$`, "`", "\\`")
 )
 
-// unquote turns a quoted here-document, which expands nothing, into one that expands only the item.
-func (s *script) unquote(here place) error {
+// unquote turns a quoted here-document, which expands nothing, into one that expands only the fields.
+func (s *script) unquote(here place, f field) error {
 	word := here.hereDocument.Word
 	body := here.node.(*syntax.Lit)
 	from := int(word.Pos().Offset())
 	to := int(word.End().Offset())
 	start := int(body.Pos().Offset())
 	if here.inBackquotes || !quotedDelimiter.MatchString(s.text[from:to]) || !strings.HasPrefix(s.text[start:], body.Value) {
-		return errors.New("{item} is in a quoted here-document that cannot be rewritten; leave its delimiter unquoted, and write $JOB_ITEM in it")
+		return f.errorf("{%[1]s} is in a quoted here-document that cannot be rewritten; leave its delimiter unquoted, and write $%[2]s in it")
+	}
+	if slices.ContainsFunc(s.edits, func(e edit) bool { return e.from == from }) { // for an earlier field
+		return nil
 	}
 	s.edits = append(s.edits,
 		edit{from, to, strings.Trim(s.text[from:to], `'"\`)},

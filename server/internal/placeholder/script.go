@@ -10,13 +10,8 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-const (
-	itemVariable = "JOB_ITEM"
-	// itemReference makes the script fail, rather than go on with an empty item, if the variable has been lost.
-	itemReference = "${" + itemVariable + "?}"
-	// maxScript is the most that Linux passes in one argument. It also bounds how deep the parser can recurse.
-	maxScript = 128 << 10
-)
+// maxScript is the most that Linux passes in one argument. It also bounds how deep the parser can recurse.
+const maxScript = 128 << 10
 
 // dialects holds the shells whose scripts can be parsed. On many systems sh is bash.
 var dialects = map[string]syntax.LangVariant{
@@ -36,7 +31,8 @@ var dialects = map[string]syntax.LangVariant{
 // For the parser, each mark that depends on its place is replaced by a token: its number between two copies of
 // a character that the script does not have. The script is never printed from its syntax tree, so all else stays as typed.
 type script struct {
-	text string
+	text   string
+	fields fields
 	// delimiter is that character, and token matches any token.
 	delimiter string
 	token     *regexp.Regexp
@@ -55,31 +51,32 @@ type edit struct {
 var (
 	// afterName matches an index whose digits would become part of a variable's name.
 	afterName = regexp.MustCompile(`(?:^|[^\\$])(\$[A-Za-z_]\w*)` + indexMark)
-	// placedMark matches each mark that depends on its place: an item, or an index that could become the number of a redirected descriptor.
-	placedMark = regexp.MustCompile(itemMark + `|` + indexMark + `[<>]?`)
+	// placedMark matches each mark that depends on its place: a field, or an index that could become the number of a redirected descriptor.
+	placedMark = regexp.MustCompile(fieldMark.String() + `|` + indexMark + `[<>]?`)
 )
 
-// compileScript returns a script whose item marks have become references to the variable.
-func compileScript(text, shell string) (string, error) {
+// compileScript returns a script whose fields have become references to their variables.
+func compileScript(text, shell string, known fields) (string, error) {
 	if found := afterName.FindStringSubmatch(text); found != nil {
 		return "", fmt.Errorf("{index} would become part of the name %.60s; write that as ${%.60s}", found[1], found[1][1:])
 	}
 	beforeRedirect := strings.Contains(text, indexMark+">") || strings.Contains(text, indexMark+"<")
 	mayHaveOwnIndex := strings.Contains(text, indexMark) && ownIndex.MatchString(text)
-	if !hasItem(text) && !beforeRedirect && !mayHaveOwnIndex {
+	first, anyField := known.first(text)
+	if !anyField && !beforeRedirect && !mayHaveOwnIndex {
 		return text, nil
 	}
 	if len(text) > maxScript {
 		return "", fmt.Errorf("the script is over the %d KiB that an argument can hold; send it with --input", maxScript>>10)
 	}
-	s := newScript(text)
+	s := newScript(text, known)
 	file, err := syntax.NewParser(syntax.Variant(dialects[shell])).Parse(strings.NewReader(s.text), "")
-	if err != nil && !hasItem(text) {
+	if err != nil && !anyField {
 		return text, nil // an index is only digits, and the shell says what is wrong
 	}
 	if err != nil {
-		return "", fmt.Errorf("the script cannot be parsed (%.200s), so {item} might be read as code; "+
-			`mend the script, or write "$JOB_ITEM" in it instead`, s.restore(err.Error()))
+		return "", first.errorf("the script cannot be parsed (%.200[3]s), so {%[1]s} might be read as code; "+
+			`mend the script, or write "$%[2]s" in it instead`, known.restore(s.marked(err.Error())))
 	}
 	if err := s.visit(file); err != nil {
 		return "", err
@@ -88,17 +85,17 @@ func compileScript(text, shell string) (string, error) {
 }
 
 // newScript replaces each mark that depends on its place with a token.
-func newScript(text string) *script {
-	s := &script{delimiter: string(unusedRune(text))}
+func newScript(text string, known fields) *script {
+	s := &script{fields: known, delimiter: string(unusedRune(text))}
 	s.token = regexp.MustCompile(s.delimiter + `(\d+)` + s.delimiter)
 	s.text = placedMark.ReplaceAllStringFunc(text, func(found string) string {
-		mark := found[:len(itemMark)]
-		redirect := found[len(itemMark):]
+		mark := strings.TrimRight(found, "<>")
+		redirect := found[len(mark):]
 		token := s.delimiter + strconv.Itoa(len(s.marks)) + s.delimiter
 		s.marks = append(s.marks, mark)
 		s.replacements = append(s.replacements, mark)
-		if mark == itemMark { // the parser passes over comments, where it stays as typed
-			s.replacements[len(s.marks)-1] = "{item}"
+		if f, isField := known[mark]; isField { // the parser passes over comments, where it stays as typed
+			s.replacements[len(s.marks)-1] = "{" + f.name + "}"
 		}
 		return token + redirect
 	})
@@ -127,11 +124,6 @@ func (s *script) numberOf(token string) int {
 // marked returns a part of the text with marks for its tokens.
 func (s *script) marked(text string) string {
 	return s.token.ReplaceAllStringFunc(text, func(token string) string { return s.marks[s.numberOf(token)] })
-}
-
-// restore returns a part of the text as it was typed.
-func (s *script) restore(text string) string {
-	return strings.NewReplacer(itemMark, "{item}", indexMark, "{index}").Replace(s.marked(text))
 }
 
 func (s *script) result() string {

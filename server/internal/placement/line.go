@@ -81,7 +81,7 @@ func (c *cursor) more() MoreJobs { return MoreJobs{Lane: c.index, Largest: c.lar
 
 // line puts the jobs of some lanes in one order.
 //
-// Each owner's next job is their first by priority and then age. Between owners, the next job is the first by:
+// Each owner's next job is their first by [compareJobs]. Between owners, the next job is the first by:
 //
 //  1. its priority, if its owner's crosses to other users, and otherwise 0;
 //  2. whether it has been promised its turn;

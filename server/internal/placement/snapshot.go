@@ -140,7 +140,7 @@ type LaneKey struct {
 // So the cost of placement does not depend on the length of the queue.
 type Lane struct {
 	Key LaneKey
-	// Jobs has those that have been read, by priority and then age.
+	// Jobs has those that have been read, in the order of [compareJobs].
 	Jobs []Job
 	// Complete is set once there are no more to read.
 	Complete bool
@@ -149,7 +149,9 @@ type Lane struct {
 // Job is a ready job.
 type Job struct {
 	// Seq is its place in the order of submission, which is about the time of that in Unix nanoseconds.
-	Seq      int64
+	Seq int64
+	// Lift is above 0 for a job that its owner has put first. A later such move gives a higher one.
+	Lift     int64
 	Priority int
 	Size     job.Size
 	// UnreservedMemory is its memory limit, unless it reserves that.
@@ -160,9 +162,9 @@ type Job struct {
 	Promised bool
 }
 
-// compareJobs orders one owner's jobs by priority, and then by age.
+// compareJobs orders one owner's jobs by lift, by priority, and then by age.
 func compareJobs(a, b Job) int {
-	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Seq, b.Seq))
+	return cmp.Or(cmp.Compare(b.Lift, a.Lift), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Seq, b.Seq))
 }
 
 // Timed is a running job that has a timeout.

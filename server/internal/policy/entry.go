@@ -21,7 +21,7 @@ const MaxPriority = 1000
 // resolve lays an entry over its groups. Their lists are joined, and otherwise the first group wins.
 // After an error the user has no policy and no permissions.
 func (u Users) resolve(name string, source jobv1.User_Source, entry *jobv1.Policy, fallback jobv1.Role) (User, error) {
-	user := User{&jobv1.User{Name: name, Source: source, Entry: entry}}
+	user := User{User: &jobv1.User{Name: name, Source: source, Entry: entry}}
 	p := &jobv1.Policy{}
 	for _, name := range entry.GetGroups() {
 		group, ok := u.config.Groups[name]

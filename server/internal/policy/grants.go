@@ -130,7 +130,7 @@ func (c sandboxCheck) devices() error {
 	}
 
 	entry := c.user.GetPolicy()
-	unlimited := entry.MaxGpus == nil && c.user.IsAdmin()
+	unlimited := entry.MaxGpus == nil && (c.user.IsAdmin() || c.request.GetHere() != nil) // which sees all the GPUs anyway
 	switch {
 	case c.request.GetGpus() < 0:
 		return Invalid("the count of GPUs is negative")

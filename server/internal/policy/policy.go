@@ -71,8 +71,10 @@ func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *stor
 	if host.Cgroups == "hybrid" && host.IOLimit == nil {
 		p.Warnings = append(p.Warnings, HybridIOWarning)
 	}
-	if host.Isolation != nil {
+	if p.RunsUnconfined() {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("jobs are not isolated, and see the host's processes, network and /tmp, and jobd's state: %v", host.Isolation))
+	} else if host.Isolation != nil {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("only jobs with --here can run, since this host can make no sandbox: %v", host.Isolation))
 	}
 	if host.UserNamespaces != nil && os.Geteuid() == 0 && c.RunAs == "" {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("users' own uids have no name inside their jobs, for lack of user namespaces: %v", host.UserNamespaces))
@@ -84,6 +86,9 @@ func New(c *config.Config, w *worker.Worker, monitor *runtimes.Monitor, db *stor
 }
 
 func (p *Policy) checkDefaults() error {
+	if p.Host.Isolation != nil && !p.RunsUnconfined() { // no job gets them
+		return p.Check()
+	}
 	if err := p.CheckSpec(worker.Spec{Program: "true", Limits: p.DefaultLimits, RunAs: p.Config.RunAs}); err != nil {
 		return fmt.Errorf("no job could run with these defaults: %w", err)
 	}
@@ -135,8 +140,8 @@ func (p *Policy) BridgeProblem() string {
 
 // EntryWarnings says what in a valid entry would not work, as the host stands.
 func (p *Policy) EntryWarnings(entry *jobv1.Policy) (warnings []string) {
-	spec := worker.Spec{Program: "true", Limits: ceilingsOf(entry), RunAs: cmp.Or(entry.GetRunAs(), p.Config.RunAs)}
-	User{&jobv1.User{Policy: entry}}.Confine(&spec)
+	spec := worker.Spec{Program: "true", Limits: ceilingsOf(entry), RunAs: cmp.Or(entry.GetRunAs(), entry.GetLocalAccount(), p.Config.RunAs)}
+	User{User: &jobv1.User{Policy: entry}}.Confine(&spec)
 	if err := p.CheckSpec(spec); err != nil {
 		warnings = append(warnings, fmt.Sprintf("their jobs would be refused: %v", err))
 	}

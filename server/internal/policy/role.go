@@ -29,7 +29,11 @@ var roles = map[jobv1.Role][]Permission{
 }
 
 // User is someone whom the server knows.
-type User struct{ *jobv1.User }
+type User struct {
+	*jobv1.User
+	// Account is set for a caller on the socket. It is the Unix account that the kernel has vouched for.
+	Account string
+}
 
 // Require returns an [ErrDenied] unless the user has a permission.
 func (u User) Require(p Permission) error {

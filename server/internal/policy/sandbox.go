@@ -24,6 +24,12 @@ const RestoredInFallback = "it goes on from a checkpoint that was made there"
 // It returns the runtime that would run the job now, which is none in an external pool. The spec must name its pool.
 func (p *Policy) CheckSandbox(owner User, spec job.Spec) (runtimes.Choice, error) {
 	check := sandboxCheck{policy: p, user: owner, request: spec.Request, pool: p.Config.Pools[spec.Request.GetPool()]}
+	if spec.Request.GetHere() != nil {
+		if err := check.here(); err != nil {
+			return runtimes.Choice{}, err
+		}
+		check.pool.Fallback = nil
+	}
 	switch check.pool.Kind().Site {
 	case pool.Outside:
 		return runtimes.Choice{}, check.outside()
@@ -104,8 +110,12 @@ func (c sandboxCheck) onNode(restore bool) (runtimes.Choice, error) {
 		return runtimes.Choice{}, err
 	}
 	isolates := c.policy.Host.Isolation == nil // without isolation, the host's network is all that there is
-	if isolates && !c.user.MayJoin(r.GetNetwork()) {
+	sandboxed := r.GetHere() == nil
+	if sandboxed && isolates && !c.user.MayJoin(r.GetNetwork()) {
 		return runtimes.Choice{}, ErrNetwork
+	}
+	if sandboxed && !isolates && !c.policy.RunsUnconfined() {
+		return runtimes.Choice{}, c.policy.noSandbox()
 	}
 
 	choose := c.policy.Runtimes.Choose

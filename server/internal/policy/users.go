@@ -21,13 +21,14 @@ import (
 type Users struct {
 	config *config.Config
 	store  *store.Store
-	only   string // without root, the one user there can be
+	only   string // without root, or on a personal server, the one user there can be
+	ownUID int
 }
 
 // NewUsers joins a config's users with a store's.
 func NewUsers(c *config.Config, db *store.Store) Users {
-	u := Users{config: c, store: db}
-	if os.Geteuid() != 0 && c.Database == "" {
+	u := Users{config: c, store: db, ownUID: os.Geteuid()}
+	if (u.ownUID != 0 || c.Personal) && c.Database == "" {
 		u.only = pki.Admin
 		for name := range c.Users { // Check allows one at most
 			u.only = name
@@ -42,8 +43,8 @@ func (u Users) Check() error {
 		return errors.New("without root jobd serves one user only, since all jobs would share its account")
 	}
 	for name, group := range u.config.Groups {
-		if len(group.Groups) > 0 {
-			return fmt.Errorf("groups.%q: a group cannot be in groups", name)
+		if len(group.Groups) > 0 || group.LocalAccount != "" {
+			return fmt.Errorf("groups.%q: a group cannot be in groups, or have a local_account", name)
 		}
 		if err := u.validate(group.Policy()); err != nil {
 			return fmt.Errorf("groups.%q: %w", name, err)
@@ -51,16 +52,20 @@ func (u Users) Check() error {
 	}
 	for name, entry := range u.config.Users {
 		_, unresolved := u.configured(name, true)
-		if err := cmp.Or(certs.CheckName(name), u.validate(entry.Policy()), unresolved); err != nil {
+		if err := cmp.Or(certs.CheckName(name), u.validate(entry.Policy()), u.checkLocalAccount(name, entry.LocalAccount), unresolved); err != nil {
 			return fmt.Errorf("users.%q: %w", name, err)
 		}
 	}
 	return nil
 }
 
-// FindCaller returns the user behind a certificate, or an [ErrDenied]. own is whether jobd's own authority issued it.
+// FindCaller returns the user that a certificate or another node names, or an [ErrDenied]. own is whether jobd's own
+// authority vouches for the name.
 func (u Users) FindCaller(name string, own bool) (User, error) {
-	return u.find(name, own, u.store.Read)
+	if u.only == "" && accountOf(name) != "" {
+		return u.findLocal(name, u.store.Read())
+	}
+	return u.findEntry(name, own, u.store.Read)
 }
 
 // Find returns the user with a name that jobd has accepted before, such as a job's owner, or an [ErrDenied].
@@ -75,13 +80,20 @@ func (u Users) FindOwner(name string) (User, error) {
 	return owner, owner.Require(Start)
 }
 
-// FindIn is Find within a transaction, which must not wait for a second connection to the database.
+// FindIn is Find within a transaction, which must wait neither for a second connection to the database nor for a
+// directory server. So it does not ask whether a local account is still let in.
 func (u Users) FindIn(session *store.Session, name string) (User, error) {
-	return u.find(name, true, func() *store.Session { return session })
+	if u.only == "" && accountOf(name) != "" {
+		return u.localEntry(name, session)
+	}
+	return u.findEntry(name, true, func() *store.Session { return session })
 }
 
-// find calls session only if it has to read the store.
-func (u Users) find(name string, own bool, session func() *store.Session) (User, error) {
+// errNoEntry begins the [ErrDenied] for a name that neither the config nor the store has.
+var errNoEntry = Denied("this server does not know the user")
+
+// findEntry calls session only if it has to read the store.
+func (u Users) findEntry(name string, own bool, session func() *store.Session) (User, error) {
 	var user User
 	var err error
 	switch {
@@ -99,7 +111,7 @@ func (u Users) find(name string, own bool, session func() *store.Session) (User,
 		case u.config.Users[name].FlagOnly:
 			user, err = u.configured(name, own)
 		default:
-			return User{}, Denied("this server does not know the user %q", name)
+			return User{}, fmt.Errorf("%w %q", errNoEntry, name)
 		}
 	}
 	if err != nil {
@@ -117,7 +129,7 @@ func (u Users) fixed(name string) bool {
 
 // stored resolves an entry of the store's, under the list that --allow may give.
 func (u Users) stored(name string, entry *jobv1.Policy) (User, error) {
-	user, err := u.resolve(name, jobv1.User_SOURCE_STORE, entry, 0)
+	user, err := u.resolve(name, jobv1.User_SOURCE_STORE, entry, localRole(name))
 	flag := u.config.Users[name]
 	if err == nil && flag.FlagOnly {
 		user.Policy.Allow = flag.Allow
@@ -129,7 +141,7 @@ func (u Users) stored(name string, entry *jobv1.Policy) (User, error) {
 func (u Users) configured(name string, own bool) (User, error) {
 	entry, inConfig := u.config.Users[name]
 	source := jobv1.User_SOURCE_CONFIG
-	fallback := jobv1.Role_ROLE_UNSPECIFIED
+	fallback := localRole(name)
 	switch {
 	case name == pki.Admin && own:
 		fallback = jobv1.Role_ROLE_ADMIN
@@ -163,7 +175,7 @@ func (u Users) List() (users []User, _ error) {
 			add(u.configured(name, true))
 		}
 		if u.fixed(name) && inStore {
-			add(User{&jobv1.User{
+			add(User{User: &jobv1.User{
 				Name:   name,
 				Source: jobv1.User_SOURCE_STORE,
 				Entry:  entry,
@@ -208,11 +220,14 @@ func (u Users) Set(name string, change *jobv1.Policy, unset []string) (user User
 		if err != nil {
 			return Invalid("%w", err)
 		}
-		if err := cmp.Or(u.validate(change), u.validate(entry)); err != nil {
+		if err := cmp.Or(u.validate(change), u.validate(entry), u.checkLocalAccount(name, entry.GetLocalAccount())); err != nil {
 			return Invalid("%w", err)
 		}
 		return nil
 	})
+	if errors.Is(err, store.ErrAccountTaken) {
+		return user, Invalid("%w", err)
+	}
 	return user, err
 }
 

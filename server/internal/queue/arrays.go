@@ -29,7 +29,7 @@ const (
 
 // arrayChanges keeps arrays in step with their members, during one transaction.
 //
-// A member starts out held. Its array releases members in order, so that at most parallel are ready or running.
+// A member starts out waiting. Its array releases members in order, so that at most parallel are ready or running.
 type arrayChanges struct {
 	t *txn
 	// pending has the arrays that have yet to be advanced, by seq.
@@ -60,26 +60,34 @@ func (a *arrayChanges) insert(seq int64, spec job.Spec) {
 	a.t.Exec(`INSERT INTO arrays (job, free, tolerance) VALUES ($1, $2, $3)`, seq, settings.GetParallel(), settings.GetMaxFailures())
 	offset := 0
 	for members := range slices.Chunk(spec.Members, membersPerInsert) {
-		var rows [][3]any
+		var rows [][4]any
 		for _, m := range members {
 			offset++
-			rows = append(rows, [...]any{offset, m.Index, m.Item})
+			rows = append(rows, [...]any{offset, m.Index, m.Item, encodeCells(&a.t.Session, m.Values)})
 		}
-		a.t.Exec(`INSERT INTO jobs (seq, root, idx, item, waits,
-				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, unreserved_memory, timeout)
-			SELECT seq + CAST(m.value ->> 0 AS {{int}}), seq, CAST(m.value ->> 1 AS {{int}}), m.value ->> 2, 1,
-				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, unreserved_memory, timeout
+		a.t.Exec(`INSERT INTO jobs (seq, root, idx, item, cells, waits,
+				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, unreserved_memory, timeout, job_group, gated)
+			SELECT seq + CAST(m.value ->> 0 AS {{int}}), seq, CAST(m.value ->> 1 AS {{int}}), m.value ->> 2, m.value ->> 3, 1,
+				owner, pool, created_at, priority, millicpus, memory, gpus, reserves, needs, unreserved_memory, timeout, job_group, gated
 			FROM jobs, {{jsonElements "$2" "m"}} WHERE seq = $1`, seq, a.t.JSON(rows))
 	}
 	a.advance(seq)
+}
+
+// reset gives an array of which no member has begun the settings of a new spec, and has it release its members anew.
+func (a *arrayChanges) reset(array Job, spec job.Spec) {
+	settings := spec.Request.GetArray()
+	a.t.Exec(`UPDATE jobs SET waits = 1 WHERE seq > $1 AND seq <= $2 AND waits = 0`, array.seq, array.lastSeq())
+	a.t.Exec(`UPDATE arrays SET free = $2, tolerance = $3 WHERE job = $1`, array.seq, settings.GetParallel(), settings.GetMaxFailures())
+	a.touch(array.seq)
 }
 
 // countMember counts a member that has entered or left the queue, or has ended.
 func (a *arrayChanges) countMember(m Job, running int) {
 	delta := a.touch(m.rootSeq)
 	delta.running += running
-	heldAgain := m.waits > 0
-	if m.released && (m.Ended() || heldAgain) {
+	waitsAgain := m.waits > 0
+	if m.released && (m.Ended() || waitsAgain) {
 		delta.free++
 	}
 	if !m.Ended() {
@@ -160,10 +168,12 @@ func (a *arrayChanges) advance(seq int64) {
 	t := a.t
 	var state job.State
 	var size, free, maxFailures, running, ended, failed int
-	var waiting bool
-	found := t.Get(`SELECT state, size, waits > 0 OR due > 0, free, tolerance, running, succeeded + a.failed, a.failed
+	var waiting, held, paused bool
+	var group groupKey
+	found := t.Get(`SELECT state, size, waits > 0 OR due > 0, held, paused, owner, job_group,
+			free, tolerance, running, succeeded + a.failed, a.failed
 		FROM arrays a JOIN jobs ON seq = job WHERE job = $1`, seq).
-		Scan(&state, &size, &waiting, &free, &maxFailures, &running, &ended, &failed)
+		Scan(&state, &size, &waiting, &held, &paused, &group.owner, &group.name, &free, &maxFailures, &running, &ended, &failed)
 	if !found || job.IsFinal(state) {
 		return
 	}
@@ -171,6 +181,11 @@ func (a *arrayChanges) advance(seq int64) {
 		array := t.load(seq)
 		t.move(&array, &job.Status{State: job.Started, StartedAt: timestamppb.New(t.now)})
 	}
+	if held || paused {
+		a.notePause(seq)
+	}
+	t.groups.touch(group)
+
 	switch {
 	case ended == size:
 		a.end(t.load(seq))
@@ -179,15 +194,16 @@ func (a *arrayChanges) advance(seq int64) {
 		message := fmt.Sprintf("%s, since its array gave up after %d failed", stoppedInQueue, maxFailures)
 		a.endQueuedMembers(t.load(seq), t.ending(job.Stopped, job.Cancelled, message), givenUpOn)
 		a.advance(seq)
-	case free > 0 && !waiting:
-		released := t.Count(`UPDATE jobs SET waits = 0 WHERE seq IN (SELECT seq FROM `+heldMembers+` ORDER BY seq LIMIT $3)`,
-			seq, seq+int64(size), free)
+	case free > 0 && !waiting && !held:
+		released := t.Count(`UPDATE jobs SET waits = 0, lift = (SELECT array_row.lift FROM jobs array_row WHERE array_row.seq = $1)
+			WHERE seq IN (SELECT seq FROM `+unreleasedMembers+` ORDER BY seq LIMIT $3)`, seq, seq+int64(size), free)
 		t.Exec(`UPDATE arrays SET free = free - $2 WHERE job = $1`, seq, released)
 	}
 }
 
-// heldMembers selects those that wait only for their array to release them. $1 and $2 are its seq and its last.
-const heldMembers = `jobs {{indexedBy "members_held"}} WHERE idx IS NOT NULL AND waits > 0 AND due = 0 AND seq > $1 AND seq <= $2`
+// unreleasedMembers selects those that wait only for their array to release them. $1 and $2 are its seq and its last.
+const unreleasedMembers = `jobs {{indexedBy "members_unreleased"}}
+	WHERE idx IS NOT NULL AND waits > 0 AND due = 0 AND held = 0 AND seq > $1 AND seq <= $2`
 
 // end gives an array whose members have all ended the outcome of the first that failed, or else of the first.
 func (a *arrayChanges) end(array Job) {
@@ -236,6 +252,7 @@ func (a *arrayChanges) endQueuedMembers(array Job, status *job.Status, outcome i
 		array.seq, array.lastSeq(), status.GetState(), t.Encode(status), outcome, t.now.UnixNano())
 	t.Exec(`UPDATE arrays SET failed = failed + $2 WHERE job = $1`, array.seq, count)
 	t.counters.addDemand(array, -int(count), 0)
+	t.groups.touch(array.groupKey())
 	t.After(func() { t.core.Metrics.Ended(array.Pool, status, int(count)) })
 	t.wakeWatchers(array.Root)
 }

@@ -61,9 +61,11 @@ func (n *simulatedNode) Claimed(j Job) {
 	}()
 }
 
-func (*simulatedNode) Pressure() *jobv1.Pressure       { return nil }
-func (*simulatedNode) MemoryAwaited()                  {}
-func (*simulatedNode) Assigned([]Job)                  {}
+func (*simulatedNode) Pressure() *jobv1.Pressure { return nil }
+func (*simulatedNode) MemoryAwaited()            {}
+func (*simulatedNode) Assigned([]Job)            {}
+func (*simulatedNode) PauseAsked(string, bool)   {}
+
 func (*simulatedNode) StopAsked(string, time.Duration) {}
 
 func simulate(b *testing.B, jobs int, claimed func(Job)) *simulation {

@@ -17,6 +17,8 @@ type Listener interface {
 	// StopAsked says that one of those jobs is to be stopped. It may be said again.
 	StopAsked(id string, grace time.Duration)
 
+	// PauseAsked says that one of them is to be frozen, or thawed. The listener answers with [Claims.ReportPause].
+	PauseAsked(id string, paused bool)
 	// Pressure returns what this node has measured of its memory and its disk. It counts every claim that was heard of.
 	Pressure() *jobv1.Pressure
 	// MemoryAwaited says that a job may start once that memory falls, which nothing else would dispatch for.

@@ -184,7 +184,7 @@ func TestTextThatPostgreSQLRefuses(t *testing.T) {
 		id := r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "a", Name: "\x00", Key: "\x00", Labels: labels}})
 		var found []string
 		must(0, r.Jobs.List(t.Context(), Filter{Labels: labels, Search: id}, 9, func(j Details) bool { found = append(found, j.Spec.Request.GetLabels()["k"]); return true }))
-		if _, err := r.Jobs.Find("\xff\x00", ""); !errors.Is(err, ErrNotFound) || !slices.Equal(found, []string{"a\x00b"}) {
+		if _, err := r.Jobs.Find("\xff\x00", Viewpoint{Caller: "ann"}); !errors.Is(err, ErrNotFound) || !slices.Equal(found, []string{"a\x00b"}) {
 			t.Errorf("got %v, and %q", err, found)
 		}
 	})
@@ -192,7 +192,7 @@ func TestTextThatPostgreSQLRefuses(t *testing.T) {
 
 func TestAnItemIsFoundAsItIsSpelt(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		array := must(r.Jobs.Find(r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "a"}, Members: []job.Member{{Index: 1, Item: "ÄRger"}, {Index: 2, Item: "other"}}}), ""))
+		array := r.get(r.submit(job.Spec{Request: &jobv1.RunJobRequest{Pool: "a"}, Members: []job.Member{{Index: 1, Item: "ÄRger"}, {Index: 2, Item: "other"}}}))
 		var found []string
 		must(0, r.Jobs.List(t.Context(), Filter{Array: &array, Search: "ÄrGER"}, 9, func(j Details) bool { found = append(found, j.Member.Item); return true }))
 		if !slices.Equal(found, []string{"ÄRger"}) {

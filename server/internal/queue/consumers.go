@@ -153,7 +153,7 @@ func checkOnOffer(t *txn, j Job) error {
 		return fmt.Errorf("%w has ended already: it %s", ErrState, j.Status.GetMessage())
 	case j.onNode:
 		return fmt.Errorf("%w is running on this server", ErrState)
-	case !j.Running() && (j.waits > 0 || j.due > 0):
+	case !j.Running() && (j.waits > 0 || j.due > 0 || j.held || j.gated):
 		return fmt.Errorf("%w is not on offer: %s", ErrState, explainWait(&t.Session, j))
 	}
 	return nil
@@ -192,6 +192,7 @@ func (c *Consumers) Withhold(j Job, why string, delay time.Duration) error {
 			return nil
 		}
 		t.Exec(`UPDATE jobs SET due = $2, status = $3 WHERE seq = $1`, j.seq, t.dueAfter(delay), t.Encode(status))
+		t.groups.touch(j.groupKey())
 		return nil
 	})
 }

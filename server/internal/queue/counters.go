@@ -13,6 +13,8 @@ type counters struct {
 	held    map[historyKey]placement.Use
 	kept    keptBytes
 	ledger  ledger.Batch
+	// numbers counts the job numbers that have been given out.
+	numbers int64
 	// changedPools has the pools that have gained a queued job or lost a running one.
 	changedPools map[string]bool
 }
@@ -97,6 +99,10 @@ func (c *counters) flush(t *txn) {
 		if change != (placement.Use{}) { // a job that takes over from its like changes nothing
 			addToHistory(tx, key, change, t.now, t.core.Rules().HalfLife)
 		}
+	}
+	if c.numbers > 0 {
+		tx.Exec(`UPDATE totals SET last_number = last_number + $1`, c.numbers)
+		c.numbers = 0
 	}
 	c.kept.flush(tx)
 	c.ledger.Flush(tx)

@@ -46,10 +46,13 @@ func (d *dependents) release() {
 	for _, e := range broken {
 		d.fail(t.load(e.dependent), ended[e.dependency].ID)
 	}
+	var freed []int64
 	for _, e := range met {
+		freed = append(freed, e.dependent)
 		t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, e.dependent)
 		t.arrays.touch(e.dependent)
 	}
+	t.groups.touchGroupsOf(freed)
 }
 
 // forgetOwnDependencies lets the jobs be removed that the ended ones waited for.

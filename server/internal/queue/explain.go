@@ -37,7 +37,8 @@ func (ps *Pools) Predict(j Job) (placement.Forecast, error) {
 	var seq int64
 	ready := session.Get(`SELECT seq FROM jobs {{indexedBy "jobs_ready"}}
 		WHERE pool = $1 AND owner = $2 AND needs = $3 AND reserves = $4 AND `+isReady+`
-			AND priority = (SELECT priority FROM jobs WHERE seq = $5) AND seq >= $5 AND seq <= $6
+			AND lift = (SELECT lift FROM jobs WHERE seq = $5) AND priority = (SELECT priority FROM jobs WHERE seq = $5)
+			AND seq >= $5 AND seq <= $6
 		ORDER BY seq LIMIT 1`, lane.Pool, lane.Owner, lane.Needs, int(lane.Class), j.seq, j.lastSeq()).Scan(&seq)
 	if !ready {
 		return placement.Forecast{}, session.Err()
@@ -50,6 +51,9 @@ func (ps *Pools) Predict(j Job) (placement.Forecast, error) {
 
 // explainWait says what keeps a queued job from being ready, or returns "" if it is ready.
 func explainWait(s *store.Session, j Job) string {
+	if j.held {
+		return "it is held; jobc resume lets it start"
+	}
 	waitsForItsArray := j.IsMember() && j.waits > 0 && j.due == 0
 	if waitsForItsArray {
 		array := loadJob(s, j.rootSeq)
@@ -63,6 +67,8 @@ func explainWait(s *store.Session, j Job) string {
 		return fmt.Sprintf("job %s and %d more have not ended", dependency, j.waits-1)
 	case waiting:
 		return fmt.Sprintf("job %s has not ended", dependency)
+	case j.due == 0 && isGated(s, j):
+		return explainGate(s, j)
 	case j.due == 0:
 		return ""
 	case j.Status.GetMessage() != "": // it was postponed
@@ -81,4 +87,12 @@ func firstUnfinishedDependency(s *store.Session, j Job) (id string, found bool) 
 	found = s.Get(`SELECT r.id, p.idx FROM dependencies JOIN jobs p ON p.seq = prior JOIN jobs r ON r.seq = p.root
 		WHERE job = $1 AND p.ended_at = 0 ORDER BY prior LIMIT 1`, j.seq).Scan(&id, &index)
 	return job.MemberID(id, index), found
+}
+
+// isGated reports whether a job, or each member that an array has released, waits for its turn in its group.
+func isGated(s *store.Session, j Job) bool {
+	if !j.IsArray() || j.Group == "" {
+		return j.gated
+	}
+	return !s.Exists(`SELECT 1 FROM `+unendedInGroups+` AND job_group = $2 AND gated = 0 AND root = $3`, j.Owner, j.Group, j.seq)
 }

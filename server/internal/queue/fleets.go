@@ -194,13 +194,14 @@ func countWaiting(s *store.Session, pool string, slots int) map[string]int {
 		counts[owner] = count
 	}
 	arrays := loadJobs(s, `WHERE j.seq IN (SELECT seq FROM jobs {{indexedBy "jobs_by_state"}}
-		WHERE id IS NOT NULL AND state IN (2, 6) AND size > 0 AND pool = $1 AND waits = 0 AND due = 0)`, pool)
+		WHERE id IS NOT NULL AND state IN (2, 6) AND size > 0 AND pool = $1 AND waits = 0 AND due = 0
+			AND held = 0 AND job_group = '')`, pool)
 	for _, array := range arrays {
 		if int(array.Options.Parallel) < slots {
 			continue
 		}
 		var held int
-		s.Get(`SELECT COUNT(*) FROM `+heldMembers, array.seq, array.lastSeq()).Scan(&held)
+		s.Get(`SELECT COUNT(*) FROM `+unreleasedMembers, array.seq, array.lastSeq()).Scan(&held)
 		counts[array.Owner] += held
 	}
 	return counts

@@ -14,6 +14,8 @@ import (
 var (
 	// ErrTooMany is the error for a job whose owner has too many queued.
 	ErrTooMany = errors.New("too many queued jobs")
+	// ErrTooManyGroups is the error for a user who has settings for too many groups.
+	ErrTooManyGroups = errors.New("too many groups")
 	// ErrKeyTaken is the error for a key that the user gave to a different request.
 	ErrKeyTaken = errors.New("the key is taken")
 )
@@ -88,9 +90,9 @@ func findByKey(s *store.Session, spec job.Spec) (Job, error) {
 // insertJob makes all its refusals before its first write, so that they do not spoil the shared transaction.
 func insertJob(t *txn, spec job.Spec) (Job, error) {
 	var queued int
-	var lastSeq, skew int64
-	t.Get(`SELECT (SELECT COALESCE(SUM(queued), 0) FROM demands WHERE owner = $1), (SELECT COALESCE(MAX(seq), 0) FROM jobs), skew
-		FROM totals`, spec.Owner).Scan(&queued, &lastSeq, &skew)
+	var lastSeq, skew, lastNumber int64
+	t.Get(`SELECT (SELECT COALESCE(SUM(queued), 0) FROM demands WHERE owner = $1), (SELECT COALESCE(MAX(seq), 0) FROM jobs),
+		skew, last_number FROM totals`, spec.Owner).Scan(&queued, &lastSeq, &skew, &lastNumber)
 	count := max(1, len(spec.Members))
 	limit := t.core.Rules().MaxQueued
 	if queued+t.counters.queuedBy(spec.Owner)+count > limit {
@@ -110,8 +112,12 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 		t.Exec(`UPDATE totals SET skew = $1`, j.seq-now)
 	}
 	j.waits = dependencies.unfinished
-	j.due = t.dueAfter(max(spec.Request.GetDelay().AsDuration(), spec.Request.GetStartAt().AsTime().Sub(t.now)))
-	insertRows(t, j, spec, dependencies.seqs)
+	j.due = dueOf(t, spec)
+	t.counters.numbers++
+	j.Number = lastNumber + t.counters.numbers
+	insertRow(t, j, spec)
+	insertDetails(t, j.seq, spec, dependencies.seqs)
+	t.groups.touch(j.groupKey())
 
 	t.counters.addDemand(j, count, 0)
 	t.counters.kept.files[j.Owner] += j.InputBytes
@@ -125,12 +131,18 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 	return j, nil
 }
 
+// dueOf returns when a spec's delay and start time are over, from now, or 0 if they are already.
+func dueOf(t *txn, spec job.Spec) int64 {
+	return t.dueAfter(max(spec.Request.GetDelay().AsDuration(), spec.Request.GetStartAt().AsTime().Sub(t.now)))
+}
+
 func newJob(spec job.Spec, seq int64, now time.Time) Job {
 	return Job{
 		ID:               spec.ID,
 		Root:             spec.ID,
 		Owner:            spec.Owner,
 		Pool:             spec.Request.GetPool(),
+		Group:            spec.Request.GetGroup(),
 		CreatedAt:        now,
 		Size:             spec.Size(),
 		Options:          optionsOf(spec.Request),
@@ -140,30 +152,35 @@ func newJob(spec job.Spec, seq int64, now time.Time) Job {
 		InputBytes:       spec.InputBytes,
 		UnreservedMemory: spec.UnreservedMemory,
 		timeout:          spec.Request.GetTimeout().AsDuration(),
-		Status:           &job.Status{State: job.Queued, Attempt: 1},
+		Status:           &job.Status{State: job.Queued, Attempt: 1, Held: spec.Request.GetHold()},
+		held:             spec.Request.GetHold(),
 		seq:              seq,
 		rootSeq:          seq,
 		needs:            spec.Needs,
 	}
 }
 
-// insertRows writes a new job's own row, its spec, its labels and its dependencies.
-func insertRows(t *txn, j Job, spec job.Spec, dependencySeqs []int64) {
+// insertRow writes a new job's own row.
+func insertRow(t *txn, j Job, spec job.Spec) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
 			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs,
-				unreserved_memory, timeout, input_bytes)
-		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)`,
+				unreserved_memory, timeout, input_bytes, number, held, job_group, gated)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)`,
 		j.seq, j.ID, len(spec.Members), j.Owner, j.Pool, j.CreatedAt.UnixNano(), spec.Request.GetPriority(),
 		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs,
-		j.UnreservedMemory, j.timeout, j.InputBytes)
-	insertSpec(t.Tx, j.seq, spec)
+		j.UnreservedMemory, j.timeout, j.InputBytes, j.Number, j.held, j.Group, j.Group != "")
+}
+
+// insertDetails writes a job's spec, its labels and its dependencies.
+func insertDetails(t *txn, seq int64, spec job.Spec, dependencySeqs []int64) {
+	insertSpec(t.Tx, seq, spec)
 	for name, value := range spec.Request.GetLabels() {
-		t.Exec(`INSERT INTO labels (name, value, job) VALUES ($1, $2, $3)`, name, value, j.seq)
+		t.Exec(`INSERT INTO labels (name, value, job) VALUES ($1, $2, $3)`, name, value, seq)
 	}
 	for i, d := range spec.After {
 		t.Exec(`INSERT INTO dependencies (prior, job, success, files) VALUES ($1, $2, $3, $4)`,
-			dependencySeqs[i], j.seq, d.MustSucceed, d.ReadsFiles)
+			dependencySeqs[i], seq, d.MustSucceed, d.ReadsFiles)
 	}
 }
 

@@ -13,7 +13,11 @@ import (
 type Job struct {
 	ID string
 	// Root is the id of a member's array, and otherwise the job's own.
-	Root      string
+	Root string
+	// Number is that of the job, or of a member's array.
+	Number int64
+	// Group is empty for a job that is in none.
+	Group     string
 	Owner     string
 	Pool      string
 	CreatedAt time.Time
@@ -52,6 +56,9 @@ type Job struct {
 	failures int32
 	timeout  time.Duration
 	files    int64
+	held     bool
+	paused   bool
+	gated    bool
 
 	// onNode is whether the job counts toward its node's load.
 	onNode bool
@@ -76,6 +83,8 @@ type Options struct {
 	HasInputs  bool
 	Runtime    string
 	Image      string
+	// HereAs is the account of a job that runs outside any sandbox, and is empty for any other job.
+	HereAs string
 	// Parallel is how many of an array's members may be under way at once.
 	Parallel int32
 }
@@ -99,6 +108,9 @@ func (j Job) AttemptID(number int32) worker.ID { return worker.ID{Job: j.ID, Att
 func (j Job) Launched(number int32) bool {
 	return j.Attempt() > number || (j.State() != job.Queued && j.State() != job.Created)
 }
+
+// PauseAsked reports whether the job's user wants it held or paused.
+func (j Job) PauseAsked() bool { return j.held }
 
 // EverClaimed reports whether any node has claimed the job.
 func (j Job) EverClaimed() bool { return j.claims > 0 }
@@ -143,3 +155,5 @@ func (j Job) forPlacement() placement.Job {
 func (j Job) lane() placement.LaneKey {
 	return placement.LaneKey{Owner: j.Owner, Pool: j.Pool, Needs: j.needs, Class: placement.ClassOf(j.Size)}
 }
+
+func (j Job) groupKey() groupKey { return groupKey{owner: j.Owner, name: j.Group} }

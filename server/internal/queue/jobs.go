@@ -3,8 +3,6 @@ package queue
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/store"
@@ -23,23 +21,6 @@ func (js *Jobs) Get(id string) (Job, error) {
 		return Job{}, cmp.Or(s.Err(), ErrNotFound)
 	}
 	return j, nil
-}
-
-// Find returns the one job whose id starts with prefix, among an owner's or, if owner is empty, among all.
-// The prefix may end in .INDEX, for a member.
-func (js *Jobs) Find(prefix, owner string) (Job, error) {
-	s := js.read()
-	prefix, suffix, isMember := strings.Cut(prefix, ".")
-	found := loadJobs(s, `WHERE j.id >= $1 AND j.id < $2 AND $3 IN ('', j.owner) ORDER BY j.id LIMIT 2`, prefix, prefix+"~", owner)
-	switch {
-	case len(found) == 0:
-		return Job{}, cmp.Or(s.Err(), ErrNotFound)
-	case len(found) > 1:
-		return Job{}, fmt.Errorf("%w %s", ErrAmbiguous, prefix)
-	case isMember:
-		return js.Get(found[0].ID + "." + suffix)
-	}
-	return found[0], nil
 }
 
 // Reload returns a job as it is now.

@@ -23,6 +23,7 @@ type Filter struct {
 	Failed bool
 	Owner  string
 	Pool   string
+	Group  string
 	Labels map[string]string
 	Since  time.Time
 	Until  time.Time
@@ -138,6 +139,9 @@ func (f Filter) conditions(position string) *conditions {
 	}
 	if f.Pool != "" {
 		where.add("pool = ?", f.Pool)
+	}
+	if f.Group != "" {
+		where.add("job_group = ?", f.Group)
 	}
 	f.addLabels(where)
 	f.addSearch(where)

@@ -44,6 +44,7 @@ type rig struct {
 
 	claimed  []string
 	stops    []string
+	pauses   []string
 	awaited  int
 	assigned []Job
 }
@@ -108,6 +109,10 @@ func (r *rig) Claimed(j Job) { r.claimed = append(r.claimed, j.ID) }
 
 func (r *rig) StopAsked(id string, _ time.Duration) { r.stops = append(r.stops, id) }
 
+func (r *rig) PauseAsked(id string, paused bool) {
+	r.pauses = append(r.pauses, fmt.Sprint(id, " ", paused))
+}
+
 func (r *rig) Pressure() *jobv1.Pressure { return r.pressure }
 
 func (r *rig) MemoryAwaited() { r.awaited++ }
@@ -119,7 +124,7 @@ func (r *rig) get(id string) Job { return must(r.Jobs.Get(id)) }
 // submit fills in what a spec leaves open, and returns the id.
 func (r *rig) submit(spec job.Spec) string {
 	r.count++
-	spec.ID = fmt.Sprintf("j%06d", r.count)
+	spec.ID = cmp.Or(spec.ID, fmt.Sprintf("j%06d", r.count))
 	spec.Request = cmp.Or(spec.Request, &jobv1.RunJobRequest{Pool: "a"})
 	spec.Owner = cmp.Or(spec.Owner, "ann")
 	return must(r.Intake.Submit(spec)).ID

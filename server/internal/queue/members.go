@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"encoding/json"
 	"iter"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -13,12 +14,16 @@ type Members struct{ core *core }
 
 // All returns what sets each of an array's members apart. With failedOnly, it returns only those that ended without success.
 func (m *Members) All(array Job, failedOnly bool) ([]job.Member, error) {
-	const query = `SELECT idx, item FROM jobs WHERE seq > $1 AND seq <= $2 AND (failed > 0 OR $3 = 0) ORDER BY seq`
+	const query = `SELECT idx, item, cells FROM jobs WHERE seq > $1 AND seq <= $2 AND (failed > 0 OR $3 = 0) ORDER BY seq`
 	s := m.core.Store.Read()
 	var members []job.Member
 	for row := range s.Rows(query, array.seq, array.lastSeq(), failedOnly) {
 		var member job.Member
-		row.Scan(&member.Index, &member.Item)
+		var cells string
+		row.Scan(&member.Index, &member.Item, &cells)
+		values, err := decodeCells(cells)
+		s.Fail(err)
+		member.Values = values
 		members = append(members, member)
 	}
 	return members, s.Err()
@@ -61,4 +66,20 @@ func (m *Members) Usage(array Job) (*jobv1.Usage, error) {
 	s := m.core.Store.Read()
 	usage := store.ReadArrayUsage(s, array.seq)
 	return usage, s.Err()
+}
+
+// encodeCells returns a member's values as the column cells has them.
+func encodeCells(s *store.Session, values []string) string {
+	if values == nil {
+		return ""
+	}
+	return s.JSON(values)
+}
+
+func decodeCells(cells string) (values []string, _ error) {
+	if cells == "" {
+		return nil, nil
+	}
+	err := json.Unmarshal([]byte(cells), &values)
+	return values, err
 }

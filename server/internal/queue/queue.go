@@ -6,7 +6,10 @@
 //
 // A queued job goes through these stages:
 //
-//	waits for other jobs, or for its array -> waits until it is due -> is ready -> is claimed, or leased by a consumer
+//	waits for other jobs, or for its array -> waits until it is due -> waits for its turn in its group
+//	-> is ready -> is claimed, or leased by a consumer
+//
+// A job that its user holds stays short of ready.
 package queue
 
 import (
@@ -24,8 +27,8 @@ import (
 var (
 	// ErrNotFound is the error for a job that does not exist.
 	ErrNotFound = errors.New("no such job")
-	// ErrAmbiguous is the error for a prefix that several ids have.
-	ErrAmbiguous = errors.New("more than one job's id starts with")
+	// ErrAmbiguous is the error for a reference that several jobs answer to.
+	ErrAmbiguous = errors.New("could mean any of these jobs")
 	// ErrState is the error for a change that a job's state does not allow. Its text begins a sentence.
 	ErrState = errors.New("the job")
 )
@@ -51,6 +54,9 @@ type Queue struct {
 	Jobs      *Jobs
 	Members   *Members
 	Stops     *Stops
+	Pauses    *Pauses
+	Edits     *Edits
+	Groups    *Groups
 	Claims    *Claims
 	Consumers *Consumers
 	Pools     *Pools
@@ -74,6 +80,9 @@ func New(config Config) *Queue {
 		Jobs:      jobs,
 		Members:   &Members{c},
 		Stops:     &Stops{core: c, jobs: jobs, nodes: cluster.NewNodes(config.Store, workload)},
+		Pauses:    &Pauses{core: c, jobs: jobs},
+		Edits:     &Edits{core: c, jobs: jobs},
+		Groups:    &Groups{c},
 		Claims:    &Claims{c},
 		Consumers: &Consumers{c},
 		Pools:     &Pools{c},

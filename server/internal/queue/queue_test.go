@@ -68,29 +68,6 @@ func TestALongChainFailsAtOnce(t *testing.T) {
 	})
 }
 
-func TestFind(t *testing.T) {
-	onEach(t, func(t *testing.T, r *rig) {
-		r.submit(job.Spec{})
-		r.submit(job.Spec{Owner: "bob", Members: []job.Member{{Index: 7, Item: "x"}}, Request: &jobv1.RunJobRequest{Pool: "a", Args: []string{"{index}{item}{{item}}"}}})
-		for _, c := range []struct {
-			prefix, owner, want string
-			err                 error
-		}{
-			{"j000001", "", "j000001", nil}, {"j00", "bob", "j000002", nil}, {"j00", "", "", ErrAmbiguous}, {"j00.7", "bob", "j000002.77x{x}", nil},
-			{"j000001", "bob", "", ErrNotFound}, {"j%", "", "", ErrNotFound}, {"j000001.0", "", "", ErrNotFound}, {"j000002.x", "", "", ErrNotFound},
-		} {
-			j, err := r.Jobs.Find(c.prefix, c.owner)
-			got := j.ID
-			if j.IsMember() {
-				got += must(r.Jobs.Details(j)).Spec.Request.GetArgs()[0]
-			}
-			if got != c.want || !errors.Is(err, c.err) {
-				t.Errorf("%+v: got %v, %v", c, got, err)
-			}
-		}
-	})
-}
-
 func TestEachFilterAndPair(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		start := r.clock

@@ -18,7 +18,7 @@ import (
 // SQL has no names for the states: 1 to 3 are running, 4 and 5 are final, and 6 is queued.
 // The first two conditions repeat those of partial indexes, to the letter.
 const (
-	isReady       = `state = 6 AND waits = 0 AND due = 0 AND size = 0`
+	isReady       = `state = 6 AND waits = 0 AND due = 0 AND size = 0 AND held = 0 AND gated = 0`
 	selectRunning = `SELECT seq FROM jobs {{indexedBy "jobs_running"}} WHERE state < 4 AND size = 0`
 	whereListed   = `WHERE j.seq {{inList "$1"}}`
 )
@@ -29,7 +29,7 @@ const (
 	jobColumns = `j.seq, j.root, r.id, j.idx, j.item, j.size, j.owner, j.pool, j.created_at,
 		j.millicpus, j.memory, j.gpus, j.needs, j.state, j.attempt, j.node, j.status,
 		j.waits, j.due, j.lease_end, j.failures, j.claims, j.boot_id, j.in_backup, j.stop_grace,
-		j.unreserved_memory, j.timeout, j.file_bytes, j.input_bytes,
+		j.unreserved_memory, j.timeout, j.file_bytes, j.input_bytes, r.number, j.job_group, j.held, j.paused, j.gated, j.cells,
 		COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), COALESCE(q.partial, 0), q.brief,
 		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0), COALESCE(a.file_bytes, 0)`
 	jobTables = ` FROM jobs j {{joinInOrder}} jobs r ON r.seq = j.root AND r.id IS NOT NULL
@@ -42,7 +42,7 @@ const (
 func scanJob(row store.Row, more ...any) (Job, bool) {
 	var j Job
 	var index *int64
-	var item, node string
+	var item, cells, node string
 	var createdAt, membersFiles int64
 	var state, attempt int32
 	var status, brief []byte
@@ -51,7 +51,7 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 		&j.seq, &j.rootSeq, &j.Root, &index, &item, &counts.Size, &j.Owner, &j.Pool, &createdAt,
 		&j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs, &j.needs, &state, &attempt, &node, &status,
 		&j.waits, &j.due, &j.leaseEnd, &j.failures, &j.claims, &j.BootID, &j.InBackup, &j.StopGrace,
-		&j.UnreservedMemory, &j.timeout, &j.files, &j.InputBytes,
+		&j.UnreservedMemory, &j.timeout, &j.files, &j.InputBytes, &j.Number, &j.Group, &j.held, &j.paused, &j.gated, &cells,
 		&j.RetryOf, &j.RestoredFrom, &j.Partial, &brief,
 		&counts.Running, &counts.Succeeded, &counts.Failed, &membersFiles,
 	}
@@ -72,6 +72,8 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 	j.Status.State = job.State(state)
 	j.Status.Attempt = attempt
 	j.Status.Node = node
+	j.Status.Paused = j.paused && j.State() == job.Started
+	j.Status.Held = j.held && !j.Status.GetPaused() && !j.Ended()
 
 	if counts.GetSize() > 0 {
 		counts.Queued = counts.GetSize() - counts.GetRunning() - counts.GetSucceeded() - counts.GetFailed()
@@ -79,7 +81,9 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 		j.Status.DiskBytes = membersFiles
 	}
 	if index != nil {
-		j.Member = &job.Member{Index: *index, Item: item}
+		values, err := decodeCells(cells)
+		j.Damage = errors.Join(j.Damage, err)
+		j.Member = &job.Member{Index: *index, Item: item, Values: values}
 		j.released = j.waits == 0
 	}
 	j.onNode = j.Running() && j.leaseEnd == 0 && !j.IsArray()

@@ -144,24 +144,24 @@ func (s *snapshot) readTimed() {
 // readJobs adds the next page to a lane.
 func (s *snapshot) readJobs(more placement.MoreJobs) {
 	lane := &s.Lanes[more.Lane]
-	after := placement.Job{Priority: math.MaxInt}
+	after := placement.Job{Lift: math.MaxInt64}
 	if len(lane.Jobs) > 0 {
 		after = lane.Jobs[len(lane.Jobs)-1]
 	}
 	known := len(lane.Jobs)
 	limit := max(firstPage, 3*known)
-	rows := s.session.Rows(`SELECT seq, priority, millicpus, memory, gpus, unreserved_memory, timeout, promised
+	rows := s.session.Rows(`SELECT seq, lift, priority, millicpus, memory, gpus, unreserved_memory, timeout, promised
 		FROM jobs {{indexedBy "jobs_ready"}}
 		WHERE pool = $1 AND owner = $2 AND needs = $3 AND reserves = $4 AND `+isReady+`
 			AND gpus <= $5 AND millicpus <= $6 AND memory <= $7
-			AND priority <= $8 AND (priority < $8 OR seq > $9)
-		ORDER BY priority DESC, seq LIMIT $10`,
+			AND lift <= $8 AND (lift < $8 OR priority < $9 OR (priority = $9 AND seq > $10))
+		ORDER BY lift DESC, priority DESC, seq LIMIT $11`,
 		lane.Key.Pool, lane.Key.Owner, lane.Key.Needs, int(lane.Key.Class),
 		more.Largest.GPUs, more.Largest.Resources.MilliCPUs, more.Largest.Resources.Memory,
-		after.Priority, after.Seq, limit)
+		after.Lift, after.Priority, after.Seq, limit)
 	for row := range rows {
 		var j placement.Job
-		row.Scan(&j.Seq, &j.Priority, &j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs,
+		row.Scan(&j.Seq, &j.Lift, &j.Priority, &j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs,
 			&j.UnreservedMemory, &j.Timeout, &j.Promised)
 		lane.Jobs = append(lane.Jobs, j)
 	}

@@ -21,15 +21,18 @@ const defaultRetryDelay = time.Second
 type Details struct {
 	Job
 	Spec job.Spec
+	// Revision counts the job's edits.
+	Revision int
 }
 
-// Proto returns the job as the API shows it.
+// Proto returns the job as the API shows it, without the variables that it has captured.
 func (d Details) Proto() *jobv1.Job {
 	message := &jobv1.Job{
 		Id:                  d.ID,
 		Owner:               d.Owner,
 		CreatedAt:           timestamppb.New(d.CreatedAt),
-		Request:             d.Spec.Request,
+		Number:              d.Number,
+		Request:             job.WithoutCaptured(d.Spec.Request),
 		Status:              d.Status,
 		Index:               d.Index(),
 		RetryOf:             d.RetryOf,
@@ -41,13 +44,14 @@ func (d Details) Proto() *jobv1.Job {
 	}
 	if d.IsMember() {
 		message.Item = d.Member.Value()
+		message.Values = d.Spec.Values()
 	}
 	return message
 }
 
 // briefOf returns the part of a request that is stored apart from the rest, and read with every [Job].
 func briefOf(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
-	return &jobv1.RunJobRequest{
+	brief := &jobv1.RunJobRequest{
 		Retries:    r.GetRetries(),
 		RetryDelay: r.GetRetryDelay(),
 		OnLost:     r.GetOnLost(),
@@ -58,6 +62,11 @@ func briefOf(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
 		Image:      r.GetImage(),
 		Array:      &jobv1.Array{Parallel: r.GetArray().GetParallel()},
 	}
+	if r.GetHere() != nil {
+		brief.Here = &jobv1.Here{}
+		brief.RunAs = r.GetRunAs()
+	}
+	return brief
 }
 
 // optionsOf may use only the fields that briefOf keeps.
@@ -71,6 +80,7 @@ func optionsOf(r *jobv1.RunJobRequest) Options {
 		HasInputs:  r.GetUpload() != "",
 		Runtime:    r.GetRuntime(),
 		Image:      r.GetImage(),
+		HereAs:     job.HereAccount(r),
 		Parallel:   r.GetArray().GetParallel(),
 	}
 	if r.GetRetryDelay() != nil {
@@ -89,35 +99,39 @@ func insertSpec(tx *store.Tx, seq int64, spec job.Spec) {
 	if len(spec.InputSources) > 0 {
 		sources = tx.Encode(&jobv1.Job{InputSources: spec.InputSources})
 	}
-	if len(request.GetEnv()) > 0 {
+	if len(request.GetEnv()) > 0 || request.GetHere() != nil {
 		// Variables may be secrets, so they go where a removal can wipe them.
 		padding = store.Padding
-		env = tx.Encode(&jobv1.RunJobRequest{Env: request.GetEnv()})
+		env = tx.Encode(&jobv1.RunJobRequest{Env: request.GetEnv(), Here: request.GetHere()})
 		request.Env = nil
+		request.Here = nil
 	}
 	tx.Exec(`INSERT INTO requests
-			(job, owner, key, fingerprint, retry_of, restores, partial, brief, text, request, template, sources, padding, env)
-		VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), NULLIF($6, ''), $7, $8, $9, $10, $11, $12, $13, $14)`,
+			(job, owner, key, fingerprint, retry_of, restores, partial, brief, text, request, template, sources, padding, env, name)
+		VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), NULLIF($6, ''), $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
 		seq, spec.Owner, request.GetKey(), spec.Fingerprint, spec.RetryOf, spec.RestoredFrom, spec.Partial,
-		tx.Encode(briefOf(request)), searchText(request), tx.Encode(request), template, sources, padding, env)
+		tx.Encode(briefOf(spec.Request)), searchText(request), tx.Encode(request), template, sources, padding, env, store.StoredName(request))
 }
 
 // specColumns are those of the table requests that a [storedSpec] holds.
-const specColumns = `q.request, q.template, q.sources, q.env`
+const specColumns = `q.request, q.template, q.sources, q.env, q.revision`
 
 // storedSpec is a job's spec, still encoded.
 type storedSpec struct {
 	request, template, sources, env []byte
+	revision                        int
 }
 
-func (s *storedSpec) columns() []any { return []any{&s.request, &s.template, &s.sources, &s.env} }
+func (s *storedSpec) columns() []any {
+	return []any{&s.request, &s.template, &s.sources, &s.env, &s.revision}
+}
 
 // details decodes the spec of a job. If that or the job is damaged, the spec names only the pool.
 func (s *storedSpec) details(j Job) Details {
 	spec, err := s.decode(j)
 	j.Damage = cmp.Or(j.Damage, err)
 	if j.Damage == nil {
-		return Details{Job: j, Spec: spec}
+		return Details{Job: j, Spec: spec, Revision: s.revision}
 	}
 	j.Status = proto.CloneOf(j.Status)
 	j.Status.Message = store.DamagedRecord
@@ -152,6 +166,9 @@ func (s *storedSpec) decode(j Job) (job.Spec, error) {
 	}
 	if !j.IsMember() {
 		return spec, nil
+	}
+	if len(j.Member.Values) != len(request.GetArray().GetColumns()) {
+		return job.Spec{}, errors.New("the member's values do not fit its array's columns")
 	}
 	if s.template == nil { // the array was stored by version 3 of the database
 		spec.Template = placeholder.Verbatim(request.GetArgs())

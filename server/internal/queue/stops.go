@@ -91,16 +91,17 @@ func stopJob(t *txn, j Job, grace time.Duration) {
 		status.StartedAt = j.Status.GetStartedAt()
 		t.move(&j, status)
 	default:
-		t.Exec(`UPDATE jobs SET stop_grace = $2 WHERE seq = $1 AND (stop_grace IS NULL OR stop_grace > $2)`, j.seq, grace)
+		t.Exec(`UPDATE jobs SET stop_grace = $2, held = 0 WHERE seq = $1 AND (stop_grace IS NULL OR stop_grace > $2)`, j.seq, grace)
 		if j.Node() == t.core.node {
 			t.After(func() { t.core.listener.StopAsked(j.ID, grace) })
 		} else {
-			t.notify(stopAsked, j.Node())
+			t.notify(controlAsked, j.Node())
 		}
 	}
 }
 
 func stopArray(t *txn, array Job, grace time.Duration) {
+	t.Exec(`UPDATE jobs SET held = 0 WHERE seq = $1`, array.seq)
 	t.arrays.endQueuedMembers(array, t.ending(job.Stopped, job.Cancelled, stoppedInQueue), didNotSucceed)
 	if array.State() == job.Started && array.Status.GetArray().GetRunning() > 0 {
 		t.move(&array, &job.Status{State: job.Stopping, StartedAt: array.Status.GetStartedAt()})

@@ -101,6 +101,7 @@ func endDelays(t *txn) {
 	for _, seq := range store.Column[int64](&t.Session, query, t.now.UnixNano(), batchSize) {
 		j := t.load(seq)
 		t.Exec(`UPDATE jobs SET due = 0 WHERE seq = $1`, seq)
+		t.groups.touch(j.groupKey())
 		if j.IsArray() || j.IsMember() {
 			t.arrays.touch(j.rootSeq)
 		}

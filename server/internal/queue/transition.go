@@ -46,6 +46,12 @@ func (t *txn) move(j *Job, next *job.Status) {
 	if job.IsFinal(next.GetState()) {
 		addToLedger(t, *j, next)
 	}
+	if j.paused && next.GetState() != job.Started {
+		t.Exec(`UPDATE jobs SET paused = 0 WHERE seq = $1`, j.seq)
+	}
+	if !job.IsRunning(next.GetState()) {
+		t.groups.touch(j.groupKey())
+	}
 	j.Status = next
 	writeJob(t, j)
 
@@ -150,11 +156,13 @@ func addToLedger(t *txn, j Job, status *job.Status) {
 	})
 }
 
-// encodeStatus leaves out the node and an array's counts, which have columns of their own.
+// encodeStatus leaves out what has columns of their own.
 func (t *txn) encodeStatus(status *job.Status) []byte {
 	stored := proto.CloneOf(status)
 	stored.Node = ""
 	stored.Array = nil
+	stored.Held = false
+	stored.Paused = false
 	return t.Encode(stored)
 }
 

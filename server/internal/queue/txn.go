@@ -20,6 +20,7 @@ type txn struct {
 	counters   counters
 	arrays     arrayChanges
 	dependents dependents
+	groups     groupChanges
 	reports    []report
 	// changes counts those that may let a job start.
 	changes int
@@ -57,6 +58,7 @@ func (c *core) txnOf(tx *store.Tx) *txn {
 	t := &txn{Tx: tx, core: c, now: tx.Now, counters: newCounters()}
 	t.arrays = arrayChanges{t: t, pending: map[int64]*arrayDelta{}}
 	t.dependents = dependents{t: t}
+	t.groups = groupChanges{t: t, pending: map[groupKey]bool{}}
 	if c.clock != nil {
 		t.now = c.clock()
 	}
@@ -76,7 +78,7 @@ func (t *txn) Finish() {
 	t.counters.flush(t)
 }
 
-// propagate carries the changes so far to arrays and to dependent jobs, until nothing more follows.
+// propagate carries the changes so far to arrays, dependent jobs and groups, until nothing more follows.
 // It is a loop and not a recursion, so that a chain of dependencies can have any length.
 func (t *txn) propagate() {
 	for t.Err() == nil {
@@ -85,6 +87,8 @@ func (t *txn) propagate() {
 			t.arrays.flush()
 		case len(t.dependents.ended) > 0:
 			t.dependents.release()
+		case len(t.groups.pending) > 0:
+			t.groups.flush()
 		default:
 			return
 		}

@@ -28,7 +28,7 @@ const (
 	fleetChanged notification = 'f' // the subject is a pool
 	// The subject of these is the node that must act.
 	jobsPlaced   notification = 'n'
-	stopAsked    notification = 's'
+	controlAsked notification = 's' // a stop, a pause or its end
 	garbageAdded notification = 'l'
 )
 
@@ -40,15 +40,15 @@ func (t *txn) notify(kind notification, subject string) { t.Notify(string(kind) 
 type Workload struct {
 	core *core
 
-	placed  wake.Signal
-	stopped wake.Signal
-	missed  wake.Signal
+	placed     wake.Signal
+	controlled wake.Signal
+	missed     wake.Signal
 	// cursor is the latest event whose watchers have been woken by a poll. It belongs to Follow.
 	cursor int64
 }
 
 func newWorkload(c *core) *Workload {
-	return &Workload{core: c, placed: wake.New(), stopped: wake.New(), missed: wake.New(), cursor: -1}
+	return &Workload{core: c, placed: wake.New(), controlled: wake.New(), missed: wake.New(), cursor: -1}
 }
 
 // Write implements [cluster.Workload].
@@ -146,8 +146,8 @@ func (w *Workload) Notified(notifications []string) {
 		case subject != w.core.node:
 		case kind == jobsPlaced:
 			w.placed.Notify()
-		case kind == stopAsked:
-			w.stopped.Notify()
+		case kind == controlAsked:
+			w.controlled.Notify()
 		case kind == garbageAdded:
 			w.core.garbageAdded.Notify()
 		}
@@ -172,8 +172,8 @@ func (w *Workload) Follow(ctx context.Context) {
 		select {
 		case <-w.placed:
 			err = w.core.dispatch()
-		case <-w.stopped:
-			err = w.passStops()
+		case <-w.controlled:
+			err = w.passControls()
 		case <-w.core.Store.UnansweredCommits():
 			mayHaveUnheardClaims = true
 			err = catchUp()
@@ -200,7 +200,7 @@ func (w *Workload) poll() error {
 	if err := w.wakeWatchers(); err != nil {
 		return err
 	}
-	if err := w.passStops(); err != nil {
+	if err := w.passControls(); err != nil {
 		return err
 	}
 	s := w.core.readSnapshot(w.core.Store.Read())
@@ -234,8 +234,8 @@ func (w *Workload) wakeWatchers() error {
 	return s.Err()
 }
 
-// passStops tells the listener of the stops that other nodes have stored for this node's jobs.
-func (w *Workload) passStops() error {
+// passControls tells the listener of the stops and pauses that other nodes have stored for this node's jobs.
+func (w *Workload) passControls() error {
 	const query = `SELECT r.id, j.idx, j.stop_grace FROM jobs j JOIN jobs r ON r.seq = j.root
 		WHERE j.node = $1 AND j.state < 4 AND j.stop_grace IS NOT NULL`
 	s := w.core.Store.Read()
@@ -247,5 +247,6 @@ func (w *Workload) passStops() error {
 			w.core.listener.StopAsked(job.MemberID(root, index), time.Duration(grace))
 		}
 	}
+	passPauses(s, w.core)
 	return s.Err()
 }

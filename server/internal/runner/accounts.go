@@ -1,11 +1,9 @@
 package runner
 
 import (
-	"os/user"
-	"strconv"
-
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/worker"
+	"github.com/jobd/jobd/worker/nss"
 )
 
 // keepReadable lets a job read the results of another of its owner's, in a directory. That one may have run under the
@@ -20,13 +18,11 @@ func (l *launcher) keepReadable(spec *worker.Spec, id, dir string) error {
 	if err != nil || source.Owner != l.job.Owner {
 		return err
 	}
-	account, err := user.Lookup(spec.RunAs)
+	account, err := nss.Lookup(spec.RunAs)
 	if err != nil {
 		return nil //nolint:nilerr // the worker refuses the job, and says why
 	}
-	uid, _ := strconv.Atoi(account.Uid)
-	gid, _ := strconv.Atoi(account.Gid)
-	shared := files.Owner{UID: uid, GID: gid}
+	shared := files.Owner{UID: account.UID, GID: account.GID}
 	own := files.Owner{UID: private, GID: private}
 	if spec.PrivateUID == 0 {
 		return files.ChangeOwner(dir, own, shared)

@@ -23,6 +23,9 @@ func adopt(r *run) Attempt {
 		recorder{r}.recordLost(err)
 		return nil
 	}
+	if attempt.Status().Paused { // the earlier jobd may have died before it stored that
+		r.pause.asked.Notify()
+	}
 	r.config.Logger.Info("adopted a job", "job", r.job.ID)
 	echo(r, attempt, worker.OutputOptions{TailBytes: new(int64(0))})
 	return attempt

@@ -59,7 +59,7 @@ func (c *Control) attemptOf(j queue.Job, purpose string) (*worker.Attempt, error
 		return nil, fmt.Errorf("%w is an array, so there is nothing to %s", queue.ErrState, purpose)
 	case c.isForConsumers(j):
 		return nil, fmt.Errorf("%w is in the external pool %s, so this server has nothing to %s", queue.ErrState, j.Pool, purpose)
-	case j.State() != job.Started:
+	case j.State() != job.Started && j.State() != job.Stopping:
 		return nil, fmt.Errorf("%w is not running but %v, so there is nothing to %s", queue.ErrState, worker.State(j.State()), purpose)
 	}
 	return c.Worker.Attempt(j.AttemptID(j.Attempt()))

@@ -24,7 +24,9 @@ func hints(request *jobv1.RunJobRequest, status worker.Status) []string {
 func notFoundHints(request *jobv1.RunJobRequest) []string {
 	switch {
 	case strings.Contains(request.GetProgram(), " "):
-		return []string{"no shell is implied, so give the arguments apart, or use sh -c"}
+		return []string{"no shell is implied, so give the arguments apart, or use sh -c or jobc add"}
+	case request.GetHere() != nil:
+		return nil
 	case request.GetImage() != "" || request.GetRootfs() != "":
 		return []string{"it sees the image's files, and of the server's only what --mount gives it"}
 	case !strings.Contains(request.GetProgram(), "/"):

@@ -118,6 +118,10 @@ func (l *launcher) workerSpec() (worker.Spec, error) {
 			spec.Note = policy.RestoredInFallback
 		}
 	}
+	if spec.Here != nil {
+		spec.Env = withVisibleGPUs(spec.Env, l.job.Status.GetGpus())
+		return spec, nil
+	}
 	spec.Devices, err = p.Devices(l.spec.Request.GetDevices())
 	if err != nil {
 		return spec, err

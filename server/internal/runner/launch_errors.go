@@ -16,6 +16,7 @@ import (
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/image"
+	"github.com/jobd/jobd/worker/nss"
 )
 
 // errInterrupted is the error of a launch that was given up. The job is queued again, unless it has been stopped.
@@ -27,7 +28,7 @@ func isAny(err error, kinds ...error) bool {
 
 // isOutage reports whether a launch failed on something that may work again soon.
 func isOutage(err error) bool {
-	return isAny(err, store.ErrUnavailable, archive.ErrUnavailable, cluster.ErrUnreachable, cluster.ErrBusy, files.ErrDiskFull)
+	return isAny(err, store.ErrUnavailable, archive.ErrUnavailable, cluster.ErrUnreachable, cluster.ErrBusy, files.ErrDiskFull, nss.ErrUnavailable)
 }
 
 // isMissingPart reports whether a launch failed for lack of the job's image, files or machine.

@@ -28,6 +28,7 @@ type run struct {
 	id      worker.ID
 	claimed time.Time
 	stop    stopRequest
+	pause   pauseRequest
 	image   imagePull
 	// withWorker is set once the launch is over. From then on, the worker counts the job's memory.
 	withWorker atomic.Bool
@@ -40,7 +41,11 @@ type run struct {
 func newRun(runner *Runner, j queue.Job) *run {
 	r := &run{runner: runner, config: &runner.config, job: j, id: j.AttemptID(j.Attempt()), claimed: time.Now()}
 	r.stop.asked = wake.New()
+	r.pause.asked = wake.New()
 	r.image.run = r
+	if j.PauseAsked() || j.Status.GetPaused() {
+		r.pause.ask(j.PauseAsked())
+	}
 	if j.StopGrace != nil {
 		r.stop.ask(*j.StopGrace)
 	}
@@ -87,8 +92,14 @@ func (r *run) follow(attempt Attempt) {
 			return
 		}
 
+		var pauseAsked wake.Signal // a nil channel is never ready
+		if stored == job.Started {
+			pauseAsked = r.pause.asked
+		}
 		select {
 		case <-changed:
+		case <-pauseAsked:
+			r.applyPause(attempt)
 		case <-startedDue:
 			mayStoreStarted = true
 		case <-r.stop.asked:

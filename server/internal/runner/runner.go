@@ -51,6 +51,7 @@ type Attempt interface {
 	Changed() <-chan struct{}
 	Done() <-chan struct{}
 	Stop(ctx context.Context, grace time.Duration) (worker.Status, error)
+	SetPaused(ctx context.Context, paused bool) error
 	Renew(lease time.Time)
 	Output(context.Context, worker.OutputOptions) (*worker.OutputReader, error)
 }
@@ -135,6 +136,13 @@ func (r *Runner) Claimed(j queue.Job) { r.begin(j, launch) }
 func (r *Runner) StopAsked(id string, grace time.Duration) {
 	if current := r.runOf(id); current != nil {
 		current.stop.ask(grace)
+	}
+}
+
+// PauseAsked implements [queue.Listener].
+func (r *Runner) PauseAsked(id string, paused bool) {
+	if current := r.runOf(id); current != nil {
+		current.pause.ask(paused)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/job"
@@ -32,6 +34,9 @@ func statusOf(s worker.Status) *job.Status {
 	}
 	if s.State.Final() { // until then a stored figure would be stale, and [Monitor.Refresh] gives the current one
 		status.Usage = measuredUsage(s)
+	}
+	if s.State.Final() && s.PausedFor > 0 {
+		status.PausedTime = durationpb.New(s.PausedFor)
 	}
 	for _, address := range s.Addresses {
 		status.Addresses = append(status.Addresses, address.String())

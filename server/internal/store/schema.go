@@ -13,7 +13,7 @@ import (
 var migrations embed.FS
 
 // backfills holds what follows a migration's file, by its version.
-var backfills = map[int]func(context.Context, *sql.Tx) error{4: fillArrayUsage}
+var backfills = map[int]func(context.Context, *sql.Tx) error{4: fillArrayUsage, 7: fillNames}
 
 // migrate brings a database to the latest version.
 func migrate(ctx context.Context, db *sql.DB, kind goose.Dialect, d *dialect) error {

@@ -149,7 +149,7 @@ func TestAChangeThatFailsSparesTheRestOfItsBatch(t *testing.T) {
 		var announced []string
 		add := func(name string, result error) *change {
 			return &change{apply: func(tx *Tx) error {
-				tx.Exec(`INSERT INTO users VALUES ($1, $2)`, name, []byte{})
+				tx.Exec(`INSERT INTO users (name, entry) VALUES ($1, $2)`, name, []byte{})
 				tx.After(func() { announced = append(announced, name) })
 				return result
 			}}

@@ -13,6 +13,9 @@ import (
 // ErrNoUser is the error for a user who is not in the store.
 var ErrNoUser = errors.New("no such user")
 
+// ErrAccountTaken is the error for an entry whose local_account another stored entry has.
+var ErrAccountTaken = errors.New("the account is the local_account of another user")
+
 const selectUser = `SELECT entry FROM users WHERE name = $1`
 
 // decodeEntry gives a damaged entry no role, and so no permissions.
@@ -55,7 +58,12 @@ func (s *Store) UpdateUser(name string, change func(*jobv1.Policy) error) error 
 		if err := change(entry); err != nil {
 			return err
 		}
-		tx.Exec(`INSERT INTO users (name, entry) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET entry = $2`, name, tx.Encode(entry))
+		other, joined := tx.UserOfAccount(entry.GetLocalAccount())
+		if joined && other != name {
+			return fmt.Errorf("%w, %q", ErrAccountTaken, other)
+		}
+		tx.Exec(`INSERT INTO users (name, entry, local_account) VALUES ($1, $2, NULLIF($3, ''))
+			ON CONFLICT (name) DO UPDATE SET entry = $2, local_account = NULLIF($3, '')`, name, tx.Encode(entry), entry.GetLocalAccount())
 		return nil
 	})
 }
@@ -65,6 +73,34 @@ func (s *Store) DeleteUser(name string) error {
 	return s.Write(func(tx *Tx) error {
 		if tx.Count(`DELETE FROM users WHERE name = $1`, name) == 0 {
 			return fmt.Errorf("%w: %q", ErrNoUser, name)
+		}
+		return nil
+	})
+}
+
+// UserOfAccount returns the user whose entry has a local_account, and whether there is one.
+func (s *Session) UserOfAccount(account string) (name string, found bool) {
+	found = s.Get(`SELECT name FROM users WHERE local_account = $1`, account).Scan(&name)
+	return name, found
+}
+
+// IsSudoAccount reports whether an account has started any of the nodes with sudo.
+func (s *Session) IsSudoAccount(account string) bool {
+	return s.Exists(`SELECT 1 FROM sudo_accounts WHERE account = $1`, account)
+}
+
+// SetSudoAccount notes the account that has just started a node with sudo, or that none has if account is empty.
+func (s *Store) SetSudoAccount(node, account string) error {
+	read := s.Read()
+	var known string
+	read.Get(`SELECT account FROM sudo_accounts WHERE node = $1`, node).Scan(&known)
+	if known == account {
+		return read.Err()
+	}
+	return s.Write(func(tx *Tx) error {
+		tx.Exec(`DELETE FROM sudo_accounts WHERE node = $1`, node)
+		if account != "" {
+			tx.Exec(`INSERT INTO sudo_accounts (node, account) VALUES ($1, $2)`, node, account)
 		}
 		return nil
 	})

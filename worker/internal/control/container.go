@@ -53,9 +53,17 @@ const (
 	GuestName = "job"  // a Guest
 	SizeName  = "size" // a Size, announced by SIGWINCH
 	ExitName  = "exit" // an Exit
+	// SignalsName has the latest [ListedSignal]s, oldest first. SIGWINCH announces it too.
+	SignalsName = "signals"
 	// LingerName is the Exit that holds if the container is killed while it waits for the job's leftover processes.
 	LingerName = "linger"
 )
+
+// ListedSignal is a signal for a container's pid 1 to send. At, in Unix nanoseconds, tells it from those sent before.
+type ListedSignal struct {
+	Signal
+	At int64 `json:"at"`
+}
 
 // Guest is what a container's pid 1 runs.
 type Guest struct {

@@ -96,6 +96,29 @@ type Command struct {
 	Exec bool `json:"exec,omitempty"`
 	// Checkpoint names a try at one. The job then ends as Checkpointed, or the report has Unsaved.
 	Checkpoint string `json:"checkpoint,omitempty"`
+	// Pause and Signal are for a shim whose report has Steerable.
+	Pause  *Pause  `json:"pause,omitempty"`
+	Signal *Signal `json:"signal,omitempty"`
+}
+
+// Pause freezes the job or thaws it. The report's [PauseState] then has the same Try.
+type Pause struct {
+	Try    string `json:"try"`
+	Paused bool   `json:"paused"`
+}
+
+// PauseState is whether the job is frozen, and what came of the latest [Pause].
+type PauseState struct {
+	Paused  bool          `json:"paused,omitempty"`
+	Total   time.Duration `json:"total,omitempty"` // of the pauses that are over
+	Try     string        `json:"try,omitempty"`
+	Refusal string        `json:"refusal,omitempty"`
+}
+
+// Signal is for the job's main process or, with All, for each of its processes.
+type Signal struct {
+	Number int  `json:"number"`
+	All    bool `json:"all,omitempty"`
 }
 
 // Uptime reads a clock that all processes share, and that is never set. It stands still while the machine is suspended.
@@ -171,6 +194,8 @@ type Report struct {
 	Input     InputState     `json:"input,omitzero"`
 	Addresses []string       `json:"addresses,omitempty"`
 	Unsaved   Unsaved        `json:"unsaved,omitzero"`
+	Steerable bool           `json:"steerable,omitempty"` // the shim knows Pause and Signal
+	Pause     PauseState     `json:"pause,omitzero"`
 	Exit      *Exit          `json:"exit,omitempty"`
 }
 

@@ -57,7 +57,7 @@ func Init() error {
 	resize := followSize(relay)
 	go relay.feed(pipes.In, resize) // the signal may come after the input that followed it
 	var terminated atomic.Bool
-	go obey(signals, &terminated, resize)
+	go obey(signals, &terminated, resize, followSignals(pid))
 	go dieWithShim()
 	files.Report(control.Report{StartedAt: time.Now().UnixNano()})
 	_ = errors.Join(files[control.ExecOrders].Close(), files[control.ExecReports].Close())
@@ -152,8 +152,8 @@ func followSize(relay *relay) func() {
 	}
 }
 
-// obey passes SIGTERM on to all of the container's processes, and takes any other signal for a new terminal size.
-func obey(signals <-chan os.Signal, terminated *atomic.Bool, resize func()) {
+// obey passes SIGTERM on to all of the container's processes, and takes any other signal for news in the shim's files.
+func obey(signals <-chan os.Signal, terminated *atomic.Bool, resize, sendSignals func()) {
 	for signal := range signals {
 		if signal == unix.SIGTERM {
 			terminated.Store(true)
@@ -161,6 +161,7 @@ func obey(signals <-chan os.Signal, terminated *atomic.Bool, resize func()) {
 			_ = unix.Kill(-1, unix.SIGCONT)
 		} else {
 			resize()
+			sendSignals()
 		}
 	}
 }

@@ -25,6 +25,9 @@ const maxPath = 256
 
 // Obstacles inspects what the job asked for and what it left behind.
 func (c *Config) Obstacles() (o Obstacles) {
+	if c.Here != nil { // what it may not use, its submitter may not either
+		return o
+	}
 	_ = c.AsJob(func() error { // without the job's permissions there is nothing to say
 		o = finder{c}.pathObstacles()
 		return nil

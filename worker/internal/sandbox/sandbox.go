@@ -43,6 +43,9 @@ type Config struct {
 	// ShownLimits is what to write to that kernel's cgroup files, by which runtimes such as Java's size themselves.
 	ShownLimits map[string]string
 
+	// Here is set for a job that has no sandbox.
+	Here *Here
+
 	// The rest holds only if the shim has namespaces of its own.
 	Isolated      bool
 	Dir           string            // the host directory to show at JobDir
@@ -76,22 +79,47 @@ func (c *Config) SetDefault(name, value string) {
 	}
 }
 
+// dirPath returns where a job with a mount namespace finds its directory.
+func (c *Config) dirPath() string {
+	if c.Here != nil {
+		return c.Dir
+	}
+	return JobDir
+}
+
+// InputsPath returns where the job finds its inputs.
+func (c *Config) InputsPath() string {
+	if c.Here != nil {
+		return c.Here.InputsDir
+	}
+	return InputsDir
+}
+
 func (c *Config) environment() (list []string) {
 	for name, value := range c.Env {
 		list = append(list, name+"="+value)
 	}
+	if c.Here != nil {
+		list = append(list, c.Here.rawVariables(c.Env)...)
+	}
 	slices.Sort(list)
 	return list
+}
+
+// MountNamespace asks for the shim to be born in a new mount namespace, and perhaps a new network namespace.
+func MountNamespace(attr *syscall.SysProcAttr, privateNetwork bool) {
+	attr.Cloneflags = unix.CLONE_NEWNS
+	if privateNetwork {
+		attr.Cloneflags |= unix.CLONE_NEWNET
+	}
 }
 
 // Namespaces asks for the shim to be born in new namespaces. Without root they belong to a user
 // namespace in which the caller's ids are the only ones.
 func Namespaces(attr *syscall.SysProcAttr, privateNetwork bool) {
 	// The cgroup namespace is made later, by the job's process, so that its root is the job's group.
-	attr.Cloneflags = unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
-	if privateNetwork {
-		attr.Cloneflags |= unix.CLONE_NEWNET
-	}
+	MountNamespace(attr, privateNetwork)
+	attr.Cloneflags |= unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 	uid := os.Geteuid()
 	gid := os.Getegid()
 	if uid != 0 {
@@ -104,6 +132,9 @@ func Namespaces(attr *syscall.SysProcAttr, privateNetwork bool) {
 
 // Prepare sets up the namespaces. group, which may be nil, is the job's cgroup.
 func (c *Config) Prepare(group *cgroup.Paths) error {
+	if c.Here != nil {
+		return c.prepareHere()
+	}
 	if !c.Isolated {
 		return nil
 	}

@@ -214,9 +214,9 @@ func (v view) resolveTargets(m *mounter, asked []graft) {
 
 // takeOwn copies the job's directory and its inputs.
 func (v view) takeOwn(m *mounter) []graft {
-	own := []graft{m.take(v.Dir, JobDir, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
+	own := []graft{m.take(v.Dir, v.dirPath(), unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
 	for _, name := range slices.Sorted(maps.Keys(v.Inputs)) {
-		own = append(own, m.take(v.Inputs[name], filepath.Join(InputsDir, name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+		own = append(own, m.take(v.Inputs[name], filepath.Join(v.InputsPath(), name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
 	}
 	return own
 }

@@ -69,7 +69,14 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 		limit := &unix.Rlimit{Cur: uint64(c.MaxTasks - 1), Max: uint64(c.MaxTasks - 1)}
 		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, limit))
 	}
-	c.dropPrivilege(s)
+	if c.Here != nil {
+		c.Here.adopt(s)
+		c.becomeAccount(s)
+	} else {
+		c.dropPrivilege(s)
+	}
+	// This follows the change of user, which clears it.
+	s.add("tie the job to its shim", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	// The directory and the program are reached with the job's permissions, not the shim's.
 	s.add("enter "+c.WorkDir, unix.SYS_CHDIR, s.text(c.WorkDir))
 	s.execute(path, append([]string{c.Program}, c.Args...), c.environment())
@@ -143,14 +150,7 @@ func (c *Config) dropPrivilege(s *script) {
 	case c.Isolated || c.Contained:
 		dropBoundingSet(s)
 	}
-	// Groups go before the user, since only root may change them.
-	if a := c.Account; a != nil {
-		uid := uintptr(a.UID)
-		gid := uintptr(a.GID)
-		s.add("set groups", unix.SYS_SETGROUPS, uintptr(len(a.Groups)), pin(s, &a.Groups[0]))
-		s.add("set the group", unix.SYS_SETRESGID, gid, gid, gid)
-		s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
-	}
+	c.becomeAccount(s)
 	if aliased {
 		c.Account.Alias.enter(s)
 		dropBoundingSet(s)
@@ -165,8 +165,20 @@ func (c *Config) dropPrivilege(s *script) {
 		s.add("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0,
 			pin(s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
 	}
-	// This is last because a change of user clears it.
-	s.add("tie the job to its shim", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
+}
+
+// becomeAccount adds the calls that give the process the job's ids. Groups go before the user, since only root may
+// change them.
+func (c *Config) becomeAccount(s *script) {
+	a := c.Account
+	if a == nil {
+		return
+	}
+	uid := uintptr(a.UID)
+	gid := uintptr(a.GID)
+	s.add("set groups", unix.SYS_SETGROUPS, uintptr(len(a.Groups)), pin(s, &a.Groups[0]))
+	s.add("set the group", unix.SYS_SETRESGID, gid, gid, gid)
+	s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
 }
 
 func dropBoundingSet(s *script) {

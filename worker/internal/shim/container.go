@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/jobd/jobd/worker/internal/leftover"
 
@@ -27,8 +28,9 @@ type container struct {
 	*shim
 	config *control.Container
 
-	main           atomic.Int64      // the host's process that stands for the container
-	startObstacles sandbox.Obstacles // what the container's pid 1 saw, if the job could not start
+	main           atomic.Int64           // the host's process that stands for the container
+	startObstacles sandbox.Obstacles      // what the container's pid 1 saw, if the job could not start
+	signals        []control.ListedSignal // it belongs to the supervisor's goroutine
 	// busy is shared by execs and exclusive to a checkpoint, which could not save their connections.
 	busy sync.RWMutex
 }
@@ -42,6 +44,17 @@ func (*container) terminate(job *processes) {
 	if job.main != 0 {
 		_ = unix.Kill(job.main, unix.SIGTERM)
 	}
+}
+
+// signal lists a signal for the container's pid 1, which alone can tell the job's main process from the rest.
+func (c *container) signal(job *processes, signal control.Signal) error {
+	const mostListed = 256
+	c.signals = append(c.signals, control.ListedSignal{Signal: signal, At: time.Now().UnixNano()})
+	c.signals = c.signals[max(0, len(c.signals)-mostListed):]
+	if err := writeJSON(sharedPath(control.SignalsName), c.signals); err != nil {
+		return err
+	}
+	return unix.Kill(job.main, unix.SIGWINCH)
 }
 
 func (*container) kill() bool                       { return false }

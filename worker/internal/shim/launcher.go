@@ -38,6 +38,8 @@ type controller interface {
 	// kill ends the job at once, by means of the runtime's own. If it has none it reports false, and the supervisor
 	// kills the processes on this host.
 	kill() bool
+	// signal sends a signal that a user has asked for.
+	signal(*processes, control.Signal) error
 	// forwards reports whether a signal that is sent to the shim goes on to the main process.
 	forwards(unix.Signal) bool
 	// finishing reports whether the job has ended, though the main process still runs to deliver its last output.

@@ -62,6 +62,17 @@ func (*process) terminate(job *processes) {
 	job.signalAll(unix.SIGCONT) // a stopped process cannot act on SIGTERM
 }
 
+func (*process) signal(job *processes, signal control.Signal) error {
+	if signal.All {
+		job.signalAll(unix.Signal(signal.Number))
+		return nil
+	}
+	if job.status != nil { // its pid may be another's by now
+		return errEnding
+	}
+	return unix.Kill(job.main, unix.Signal(signal.Number))
+}
+
 func (p *process) leftovers() *leftover.Config {
 	return &leftover.Config{
 		Limit:    p.config.Linger,

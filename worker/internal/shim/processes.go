@@ -42,13 +42,43 @@ func (p *processes) reap(options int) (anyLeft bool) {
 	}
 }
 
-// signalAll signals the whole pid namespace if the shim has one, and otherwise the job's process group.
+// signalAll signals each of the job's processes once.
 func (p *processes) signalAll(signal unix.Signal) {
 	if os.Getpid() == 1 {
 		_ = unix.Kill(-1, signal)
-	} else if p.main > 0 && p.status == nil {
-		_ = unix.Kill(-p.main, signal)
+		return
 	}
+	descendants := descendantsOf(os.Getpid())
+	// The main process's group goes as one, so that no fork within it can slip through.
+	groupSignalled := p.main > 0 && p.status == nil && unix.Kill(-p.main, signal) == nil
+	for _, pid := range descendants {
+		group, err := unix.Getpgid(pid)
+		if err == nil && (!groupSignalled || group != p.main) {
+			_ = unix.Kill(pid, signal)
+		}
+	}
+}
+
+// descendantsOf returns parents before their children.
+func descendantsOf(pid int) []int {
+	found := childrenOf(pid)
+	for i := 0; i < len(found); i++ {
+		found = append(found, childrenOf(found[i])...)
+	}
+	return found
+}
+
+func childrenOf(pid int) (children []int) {
+	lists, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/task/*/children")
+	for _, list := range lists {
+		text, _ := os.ReadFile(list) // the thread may have ended
+		for word := range strings.FieldsSeq(string(text)) {
+			if child, err := strconv.Atoi(word); err == nil {
+				children = append(children, child)
+			}
+		}
+	}
+	return children
 }
 
 // killAll kills every process. With outsideCgroup, it does not stop at those in the job's cgroup.
@@ -59,17 +89,6 @@ func (p *processes) killAll(outsideCgroup bool) {
 		return
 	}
 	p.signalAll(unix.SIGKILL)
-	// With neither a cgroup nor a namespace, a process that left the process group is reached once its parents have
-	// died and it has become the shim's child.
-	lists, _ := filepath.Glob("/proc/self/task/*/children")
-	for _, list := range lists {
-		children, _ := os.ReadFile(list)
-		for child := range strings.FieldsSeq(string(children)) {
-			if pid, err := strconv.Atoi(child); err == nil {
-				_ = unix.Kill(pid, unix.SIGKILL)
-			}
-		}
-	}
 }
 
 // killRest kills and reaps whatever is left. Orphans come to the shim, so that is every process.

@@ -40,8 +40,9 @@ func (r *remote) kill() bool {
 	return true
 }
 
-func (*remote) forwards(unix.Signal) bool   { return false }
-func (*remote) leftovers() *leftover.Config { return nil }
+func (*remote) signal(*processes, control.Signal) error { return errors.ErrUnsupported }
+func (*remote) forwards(unix.Signal) bool               { return false }
+func (*remote) leftovers() *leftover.Config             { return nil }
 
 var errNotStarted = errors.New("jobd-remote ended before the job began")
 

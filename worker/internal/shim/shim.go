@@ -47,6 +47,7 @@ func Run() error {
 		return err
 	}
 	s := &shim{job: newSupervisor()}
+	s.job.report = &s.report
 	s.job.ignoreSignals()
 
 	// A spare shim has time to fill encoding/json's caches now, before a job is waiting.
@@ -78,7 +79,7 @@ func (s *shim) receiveAttempt() (*server, error) {
 	}
 
 	s.launcher = newLauncher(s, fds[control.HandedDir])
-	s.report.Set(control.Report{Version: control.Version, Addresses: s.launch.Addresses})
+	s.report.Set(control.Report{Version: control.Version, Addresses: s.launch.Addresses, Steerable: true})
 	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
 	s.input.report = &s.report
 	s.input.terminal = s.launch.Terminal != nil
@@ -128,12 +129,21 @@ func (s *shim) obey(command control.Command, files control.Pipes) {
 	if command.Checkpoint != "" {
 		go s.runCheckpoint(command.Checkpoint)
 	}
+	if command.Pause != nil {
+		s.setPaused(*command.Pause)
+	}
+	if command.Signal != nil {
+		_ = s.job.call(func() error { return s.job.runtime.signal(&s.job.processes, *command.Signal) }) // the job may have ended
+	}
 }
 
 // runCheckpoint needs a goroutine of its own, since a stop must get through meanwhile.
 func (s *shim) runCheckpoint(try string) {
 	s.checkpointing.Lock()
-	err := s.launcher.checkpoint()
+	err := errPaused
+	if !s.report.Get().Pause.Paused {
+		err = s.launcher.checkpoint()
+	}
 	if err == nil {
 		s.job.requestStop(control.Stop{Cause: control.Checkpointed})
 		return
@@ -146,7 +156,7 @@ func (s *shim) runCheckpoint(try string) {
 func (s *shim) run() control.Report {
 	exit := control.Exit{StartError: control.NewStartError(s.prepare())}
 	if s.job.lease.expired() {
-		s.reportStopping(control.Expired)
+		s.job.reportStopping(control.Expired)
 	} else if exit.StartError == nil {
 		exit = s.startAndWait()
 	}
@@ -170,7 +180,7 @@ func (s *shim) run() control.Report {
 func (s *shim) startAndWait() control.Exit {
 	// Starting can be slow, as under an I/O limit, so the supervisor already serves stops and the timeout.
 	ended := make(chan control.Exit)
-	go func() { ended <- s.job.wait(&s.launch, s.launcher, s.reportStopping) }()
+	go func() { ended <- s.job.wait(&s.launch, s.launcher) }()
 	pid, err := s.start()
 	s.job.started <- pid
 	exit := <-ended
@@ -188,10 +198,6 @@ func (s *shim) startAndWait() control.Exit {
 
 func (s *shim) reportStarted() {
 	s.report.Update(func(r *control.Report) { r.StartedAt = s.began })
-}
-
-func (s *shim) reportStopping(cause control.Cause) {
-	s.report.Update(func(r *control.Report) { r.Stopping = cause })
 }
 
 // syncResults syncs the job's files before the exit record is written: after a power cut, no result may point to

@@ -9,6 +9,7 @@ import (
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/leftover"
+	"github.com/jobd/jobd/worker/internal/notify"
 )
 
 // An OOM alarm comes before the kill, and also for the kill of a sibling. So the counter is read
@@ -30,15 +31,19 @@ type supervisor struct {
 	signals  chan os.Signal
 	children chan os.Signal // apart from signals, so that a flood of those cannot crowd SIGCHLD out
 	stops    chan control.Stop
+	calls    chan func()
+	report   *notify.Value[control.Report]
 	started  chan int      // gets the main process's pid, or 0 if there will be none
 	ended    chan struct{} // closed once no more stops are taken
 	lease    lease
 
 	// The rest belongs to the goroutine that calls wait.
-	runtime    controller
-	onStopping func(control.Cause)
-	oom        *cgroup.OOMWatch // nil without cgroups
-	memory     memoryWatch
+	runtime controller
+	oom     *cgroup.OOMWatch // nil without cgroups
+	memory  memoryWatch
+
+	timeout  countdown
+	pausedAt time.Time // zero unless the job is paused
 
 	killAt  time.Time // set once there is a stop
 	killDue <-chan time.Time
@@ -52,6 +57,7 @@ func newSupervisor() supervisor {
 		signals:  make(chan os.Signal, 16),
 		children: make(chan os.Signal, 1),
 		stops:    make(chan control.Stop),
+		calls:    make(chan func()),
 		started:  make(chan int),
 		ended:    make(chan struct{}),
 		lease:    lease{over: make(chan struct{}, 1)},
@@ -79,19 +85,33 @@ func (s *supervisor) requestStop(stop control.Stop) {
 	}
 }
 
-// wait returns once all of the job's processes are gone. It calls onStopping, once, if the job is told to end before
-// they are.
-func (s *supervisor) wait(launch *control.Launch, runtime controller, onStopping func(control.Cause)) control.Exit {
+// call has the supervisor's goroutine run a function, once the main process has started. It is for other goroutines.
+func (s *supervisor) call(function func() error) error {
+	result := make(chan error, 1)
+	select {
+	case s.calls <- func() { result <- function() }:
+		return <-result
+	case <-s.ended:
+		return errEnding
+	}
+}
+
+func (s *supervisor) reportStopping(cause control.Cause) {
+	s.report.Update(func(r *control.Report) { r.Stopping = cause })
+}
+
+// wait returns once all of the job's processes are gone.
+func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Exit {
 	s.runtime = runtime
-	s.onStopping = onStopping
 
 	// A nil channel is never ready, so each of these is off until it is set.
-	var timeout, oomDue <-chan time.Time
+	var calls chan func()
+	var oomDue <-chan time.Time
 	var oomAlarm <-chan struct{}
 	var children, signals chan os.Signal
 	var oomDelay time.Duration
-	if launch.Timeout > 0 && !runtime.traits().slowStart {
-		timeout = time.After(launch.Timeout)
+	if !runtime.traits().slowStart {
+		s.timeout.start(launch.Timeout)
 	}
 	if s.group != nil {
 		oomAlarm = s.oom.Alarm
@@ -106,8 +126,9 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller, onStopping
 			}
 			children = s.children
 			signals = s.signals
-			if launch.Timeout > 0 && timeout == nil {
-				timeout = time.After(launch.Timeout)
+			calls = s.calls
+			if runtime.traits().slowStart {
+				s.timeout.start(launch.Timeout)
 			}
 			time.AfterFunc(signalDelay, s.takeSignals)
 			s.applyStop()
@@ -116,6 +137,11 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller, onStopping
 			if !anyLeft && s.leftoversDue != nil {
 				s.stepLeftovers() // which finds them gone
 			}
+			if s.status != nil { // a frozen process can still be killed, and those that it leaves must not look idle
+				s.resume()
+			}
+		case function := <-calls:
+			function()
 		case <-s.leftoversDue:
 			s.stepLeftovers()
 		case <-s.memory.due:
@@ -124,7 +150,7 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller, onStopping
 			s.forward(signal.(unix.Signal))
 		case request := <-s.stops:
 			s.stop(request)
-		case <-timeout:
+		case <-s.timeout.due:
 			s.stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace})
 		case <-s.lease.over:
 			s.stop(control.Stop{Cause: control.Expired})
@@ -145,6 +171,7 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller, onStopping
 			}
 		}
 	}
+	s.resume()
 	s.killRest(runtime.traits().outsideCgroup)
 	return s.exit()
 }
@@ -202,7 +229,8 @@ func (s *supervisor) stop(request control.Stop) {
 	if !first {
 		return
 	}
-	s.onStopping(request.Cause)
+	s.reportStopping(request.Cause)
+	s.resume()
 	if s.leftovers != nil {
 		s.leftovers.Terminate()
 	}

@@ -39,6 +39,16 @@ const (
 	JobServiceRetryJobProcedure = "/job.v1.JobService/RetryJob"
 	// JobServiceStopJobProcedure is the fully-qualified name of the JobService's StopJob RPC.
 	JobServiceStopJobProcedure = "/job.v1.JobService/StopJob"
+	// JobServiceEditJobProcedure is the fully-qualified name of the JobService's EditJob RPC.
+	JobServiceEditJobProcedure = "/job.v1.JobService/EditJob"
+	// JobServicePauseJobProcedure is the fully-qualified name of the JobService's PauseJob RPC.
+	JobServicePauseJobProcedure = "/job.v1.JobService/PauseJob"
+	// JobServiceResumeJobProcedure is the fully-qualified name of the JobService's ResumeJob RPC.
+	JobServiceResumeJobProcedure = "/job.v1.JobService/ResumeJob"
+	// JobServiceMoveJobFirstProcedure is the fully-qualified name of the JobService's MoveJobFirst RPC.
+	JobServiceMoveJobFirstProcedure = "/job.v1.JobService/MoveJobFirst"
+	// JobServiceSignalJobProcedure is the fully-qualified name of the JobService's SignalJob RPC.
+	JobServiceSignalJobProcedure = "/job.v1.JobService/SignalJob"
 	// JobServiceQueryJobProcedure is the fully-qualified name of the JobService's QueryJob RPC.
 	JobServiceQueryJobProcedure = "/job.v1.JobService/QueryJob"
 	// JobServiceWaitJobProcedure is the fully-qualified name of the JobService's WaitJob RPC.
@@ -86,6 +96,18 @@ type JobServiceClient interface {
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
+	// Changes a queued job, under the same checks as a new one. It keeps its id, its place and its dependents.
+	// Only the owner and admins may.
+	EditJob(context.Context, *v1.EditJobRequest) (*v1.EditJobResponse, error)
+	// Holds a queued job, or freezes a running one together with its timeout. For an array it does so to each member.
+	// A frozen job keeps its slot and its memory.
+	PauseJob(context.Context, *v1.PauseJobRequest) (*v1.PauseJobResponse, error)
+	// Undoes PauseJob, or the `hold` of a request.
+	ResumeJob(context.Context, *v1.ResumeJobRequest) (*v1.ResumeJobResponse, error)
+	// Puts a queued job, or an array's queued members, ahead of all its owner's other jobs.
+	MoveJobFirst(context.Context, *v1.MoveJobFirstRequest) (*v1.MoveJobFirstResponse, error)
+	// Sends a signal to a running job, or to each running member of an array. Only the owner and admins may.
+	SignalJob(context.Context, *v1.SignalJobRequest) (*v1.SignalJobResponse, error)
 	// Tells how a job stands now.
 	QueryJob(context.Context, *v1.QueryJobRequest) (*v1.QueryJobResponse, error)
 	// Answers when a job has ended.
@@ -148,6 +170,39 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceStopJobProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("StopJob")),
+			connect.WithClientOptions(opts...),
+		),
+		editJob: connect.NewClient[v1.EditJobRequest, v1.EditJobResponse](
+			httpClient,
+			baseURL+JobServiceEditJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("EditJob")),
+			connect.WithClientOptions(opts...),
+		),
+		pauseJob: connect.NewClient[v1.PauseJobRequest, v1.PauseJobResponse](
+			httpClient,
+			baseURL+JobServicePauseJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("PauseJob")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
+			connect.WithClientOptions(opts...),
+		),
+		resumeJob: connect.NewClient[v1.ResumeJobRequest, v1.ResumeJobResponse](
+			httpClient,
+			baseURL+JobServiceResumeJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ResumeJob")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
+			connect.WithClientOptions(opts...),
+		),
+		moveJobFirst: connect.NewClient[v1.MoveJobFirstRequest, v1.MoveJobFirstResponse](
+			httpClient,
+			baseURL+JobServiceMoveJobFirstProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("MoveJobFirst")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
+			connect.WithClientOptions(opts...),
+		),
+		signalJob: connect.NewClient[v1.SignalJobRequest, v1.SignalJobResponse](
+			httpClient,
+			baseURL+JobServiceSignalJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("SignalJob")),
 			connect.WithClientOptions(opts...),
 		),
 		queryJob: connect.NewClient[v1.QueryJobRequest, v1.QueryJobResponse](
@@ -254,6 +309,11 @@ type jobServiceClient struct {
 	runJob          *connect.Client[v1.RunJobRequest, v1.RunJobResponse]
 	retryJob        *connect.Client[v1.RetryJobRequest, v1.RetryJobResponse]
 	stopJob         *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
+	editJob         *connect.Client[v1.EditJobRequest, v1.EditJobResponse]
+	pauseJob        *connect.Client[v1.PauseJobRequest, v1.PauseJobResponse]
+	resumeJob       *connect.Client[v1.ResumeJobRequest, v1.ResumeJobResponse]
+	moveJobFirst    *connect.Client[v1.MoveJobFirstRequest, v1.MoveJobFirstResponse]
+	signalJob       *connect.Client[v1.SignalJobRequest, v1.SignalJobResponse]
 	queryJob        *connect.Client[v1.QueryJobRequest, v1.QueryJobResponse]
 	waitJob         *connect.Client[v1.WaitJobRequest, v1.WaitJobResponse]
 	listJobs        *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
@@ -292,6 +352,51 @@ func (c *jobServiceClient) RetryJob(ctx context.Context, req *v1.RetryJobRequest
 // StopJob calls job.v1.JobService.StopJob.
 func (c *jobServiceClient) StopJob(ctx context.Context, req *v1.StopJobRequest) (*v1.StopJobResponse, error) {
 	response, err := c.stopJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// EditJob calls job.v1.JobService.EditJob.
+func (c *jobServiceClient) EditJob(ctx context.Context, req *v1.EditJobRequest) (*v1.EditJobResponse, error) {
+	response, err := c.editJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// PauseJob calls job.v1.JobService.PauseJob.
+func (c *jobServiceClient) PauseJob(ctx context.Context, req *v1.PauseJobRequest) (*v1.PauseJobResponse, error) {
+	response, err := c.pauseJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ResumeJob calls job.v1.JobService.ResumeJob.
+func (c *jobServiceClient) ResumeJob(ctx context.Context, req *v1.ResumeJobRequest) (*v1.ResumeJobResponse, error) {
+	response, err := c.resumeJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// MoveJobFirst calls job.v1.JobService.MoveJobFirst.
+func (c *jobServiceClient) MoveJobFirst(ctx context.Context, req *v1.MoveJobFirstRequest) (*v1.MoveJobFirstResponse, error) {
+	response, err := c.moveJobFirst.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SignalJob calls job.v1.JobService.SignalJob.
+func (c *jobServiceClient) SignalJob(ctx context.Context, req *v1.SignalJobRequest) (*v1.SignalJobResponse, error) {
+	response, err := c.signalJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -428,6 +533,18 @@ type JobServiceHandler interface {
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
+	// Changes a queued job, under the same checks as a new one. It keeps its id, its place and its dependents.
+	// Only the owner and admins may.
+	EditJob(context.Context, *v1.EditJobRequest) (*v1.EditJobResponse, error)
+	// Holds a queued job, or freezes a running one together with its timeout. For an array it does so to each member.
+	// A frozen job keeps its slot and its memory.
+	PauseJob(context.Context, *v1.PauseJobRequest) (*v1.PauseJobResponse, error)
+	// Undoes PauseJob, or the `hold` of a request.
+	ResumeJob(context.Context, *v1.ResumeJobRequest) (*v1.ResumeJobResponse, error)
+	// Puts a queued job, or an array's queued members, ahead of all its owner's other jobs.
+	MoveJobFirst(context.Context, *v1.MoveJobFirstRequest) (*v1.MoveJobFirstResponse, error)
+	// Sends a signal to a running job, or to each running member of an array. Only the owner and admins may.
+	SignalJob(context.Context, *v1.SignalJobRequest) (*v1.SignalJobResponse, error)
 	// Tells how a job stands now.
 	QueryJob(context.Context, *v1.QueryJobRequest) (*v1.QueryJobResponse, error)
 	// Answers when a job has ended.
@@ -486,6 +603,39 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceStopJobProcedure,
 		svc.StopJob,
 		connect.WithSchema(jobServiceMethods.ByName("StopJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceEditJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceEditJobProcedure,
+		svc.EditJob,
+		connect.WithSchema(jobServiceMethods.ByName("EditJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServicePauseJobHandler := connect.NewUnaryHandlerSimple(
+		JobServicePauseJobProcedure,
+		svc.PauseJob,
+		connect.WithSchema(jobServiceMethods.ByName("PauseJob")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceResumeJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceResumeJobProcedure,
+		svc.ResumeJob,
+		connect.WithSchema(jobServiceMethods.ByName("ResumeJob")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceMoveJobFirstHandler := connect.NewUnaryHandlerSimple(
+		JobServiceMoveJobFirstProcedure,
+		svc.MoveJobFirst,
+		connect.WithSchema(jobServiceMethods.ByName("MoveJobFirst")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceSignalJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceSignalJobProcedure,
+		svc.SignalJob,
+		connect.WithSchema(jobServiceMethods.ByName("SignalJob")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceQueryJobHandler := connect.NewUnaryHandlerSimple(
@@ -592,6 +742,16 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceRetryJobHandler.ServeHTTP(w, r)
 		case JobServiceStopJobProcedure:
 			jobServiceStopJobHandler.ServeHTTP(w, r)
+		case JobServiceEditJobProcedure:
+			jobServiceEditJobHandler.ServeHTTP(w, r)
+		case JobServicePauseJobProcedure:
+			jobServicePauseJobHandler.ServeHTTP(w, r)
+		case JobServiceResumeJobProcedure:
+			jobServiceResumeJobHandler.ServeHTTP(w, r)
+		case JobServiceMoveJobFirstProcedure:
+			jobServiceMoveJobFirstHandler.ServeHTTP(w, r)
+		case JobServiceSignalJobProcedure:
+			jobServiceSignalJobHandler.ServeHTTP(w, r)
 		case JobServiceQueryJobProcedure:
 			jobServiceQueryJobHandler.ServeHTTP(w, r)
 		case JobServiceWaitJobProcedure:
@@ -641,6 +801,26 @@ func (UnimplementedJobServiceHandler) RetryJob(context.Context, *v1.RetryJobRequ
 
 func (UnimplementedJobServiceHandler) StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.StopJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) EditJob(context.Context, *v1.EditJobRequest) (*v1.EditJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.EditJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) PauseJob(context.Context, *v1.PauseJobRequest) (*v1.PauseJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.PauseJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ResumeJob(context.Context, *v1.ResumeJobRequest) (*v1.ResumeJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.ResumeJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) MoveJobFirst(context.Context, *v1.MoveJobFirstRequest) (*v1.MoveJobFirstResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.MoveJobFirst is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) SignalJob(context.Context, *v1.SignalJobRequest) (*v1.SignalJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.SignalJob is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) QueryJob(context.Context, *v1.QueryJobRequest) (*v1.QueryJobResponse, error) {

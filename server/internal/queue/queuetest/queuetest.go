@@ -205,6 +205,7 @@ func (deaf) Claimed(queue.Job) {}
 
 func (deaf) Assigned([]queue.Job) {}
 
+func (deaf) PauseAsked(string, bool)         {}
 func (deaf) StopAsked(string, time.Duration) {}
 
 func (deaf) Pressure() *jobv1.Pressure { return nil }

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/jobd/jobd/certs"
+	"github.com/jobd/jobd/client"
+	"github.com/jobd/jobd/client/internal/local"
+)
+
+// personalWord is the value of --socket that stands for the user's own server.
+const personalWord = "personal"
+
+// server is where jobc calls: a socket, or else the addresses of a bundle.
+type server struct {
+	socket string
+	bundle certs.Bundle
+}
+
+// dial returns a client, which connects at its first call.
+func (s server) dial(onOutage func(error)) (*client.Client, error) {
+	return client.New(client.Config{Socket: s.socket, Bundle: s.bundle, OnOutage: onOutage})
+}
+
+func personalServer() local.Personal {
+	return local.NewPersonal(userDir("XDG_STATE_HOME", ".local/state", ""), filepath.Join(configDir(), "jobd.toml"))
+}
+
+// locate returns the server that the settings name or, if they name none, one on this machine. It starts nothing.
+// With forOwnWork, that is the user's own server if there is no other.
+func (c *connection) locate(forOwnWork bool) (server, error) {
+	saved, err := readConfig()
+	if err != nil {
+		return server{}, err
+	}
+	socket := c.Socket
+	if socket == "" && !c.namesPort() { // a bundle from a flag or variable outranks the file
+		socket = saved.Socket
+	}
+	switch {
+	case socket == personalWord:
+		return server{socket: personalServer().Socket()}, nil
+	case socket != "":
+		socket, err = filepath.Abs(socket)
+		return server{socket: socket}, err
+	case c.namesPort() || saved.namesPort() || exists(filepath.Join(configDir(), "client.crt")):
+	default:
+		if socket := c.findSocket(forOwnWork); socket != "" {
+			return server{socket: socket}, nil
+		}
+	}
+	bundle, err := c.bundle()
+	return server{bundle: bundle}, err
+}
+
+// findSocket returns the socket of a server on this machine, or "" if the bundle of one is all that is left to try.
+//
+// A socket counts even if nobody answers on it, since its server is then only down. A job's number means another job
+// on another server, so no command may go there meanwhile.
+func (c *connection) findSocket(forOwnWork bool) string {
+	personal := personalServer()
+	usual := filepath.Join(localStateDir(), local.SocketName)
+	if os.Geteuid() == 0 {
+		usual = local.SystemSocket
+	}
+	switch {
+	case exists(personal.Socket()):
+		return personal.Socket()
+	case exists(usual):
+		return usual
+	case c.bundleAnswers():
+		return ""
+	case exists(local.SystemSocket):
+		return local.SystemSocket
+	case forOwnWork || personal.HasState():
+		return personal.Socket()
+	}
+	return ""
+}
+
+// bundleAnswers reports whether the account runs a server by hand that has its socket elsewhere, or has none.
+func (c *connection) bundleAnswers() bool {
+	bundle, err := c.bundle()
+	if err != nil {
+		return false
+	}
+	secure, err := bundle.ClientConfig()
+	if err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	conn, err := (&tls.Dialer{Config: secure}).DialContext(ctx, "tcp", bundle.Address)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// ensureRunning starts the server if it is the user's own, and says so.
+func (s server) ensureRunning(ctx context.Context) error {
+	personal := personalServer()
+	if s.socket != personal.Socket() {
+		return nil
+	}
+	started, err := personal.Ensure(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot start your own jobd: %w", err)
+	}
+	if started {
+		notice("started your own jobd in the background; it keeps its jobs in %s, and jobc shutdown stops it", personal.Dir)
+	}
+	return nil
+}
+
+type shutdownCommand struct{}
+
+func (shutdownCommand) Help() string {
+	return "It stops only the server that jobc add has started. Running jobs are stopped, and queued ones wait for the next start.\n\nExample:\n\n  jobc shutdown"
+}
+
+func (shutdownCommand) Run(ctx context.Context) error {
+	wasRunning, err := personalServer().Stop(ctx)
+	if err == nil && !wasRunning {
+		notice("your own jobd is not running")
+	}
+	return err
+}

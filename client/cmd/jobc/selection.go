@@ -1,0 +1,231 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+// selection is the arguments and flags by which a command is given its jobs.
+type selection struct {
+	IDs    []string    `arg:"" predictor:"job" optional:"" name:"id" help:"The jobs."`
+	All    bool        `group:"Filters, in place of ids. They choose among your own jobs, unless --owner is given" help:"All of them."`
+	Filter stateFilter `embed:"" group:"Filters, in place of ids. They choose among your own jobs, unless --owner is given"`
+}
+
+// choice is the jobs that a command was given.
+type choice struct {
+	// jobs are in the order of their ids, or else newest first.
+	jobs []*jobv1.Job
+	// incomplete is set if an id has been reported as no job's.
+	incomplete bool
+}
+
+// find returns the jobs that the ids name, or else those that pass the filters and suit the command. It reads them all
+// before the command acts on any, since that could change what a filter or "last" means. verb is the command's.
+func (c *selection) find(ctx context.Context, s *session, verb string, suits func(*jobv1.JobStatus) bool) (choice, error) {
+	filtered := c.All || !reflect.ValueOf(c.Filter).IsZero()
+	switch {
+	case filtered && len(c.IDs) > 0:
+		return choice{}, errors.New("give either ids or filters, not both")
+	case filtered:
+		jobs, err := c.findByFilter(ctx, s, suits)
+		if err == nil && len(jobs) == 0 {
+			notice("no job to %s passes the filters", verb)
+		}
+		return choice{jobs: jobs}, err
+	case len(c.IDs) == 0:
+		return choice{}, fmt.Errorf("name the jobs to %s, or give filters or --all", verb)
+	}
+
+	var found choice
+	for _, id := range c.IDs {
+		response, err := s.Query(ctx, id)
+		switch {
+		case err != nil && len(c.IDs) == 1:
+			return found, err
+		case err != nil:
+			notice("cannot %s %s: %s", verb, id, describeError(err))
+			found.incomplete = true
+		case !slices.ContainsFunc(found.jobs, func(job *jobv1.Job) bool { return job.GetId() == response.GetId() }):
+			found.jobs = append(found.jobs, response)
+		}
+	}
+	return found, nil
+}
+
+func (c *selection) findByFilter(ctx context.Context, s *session, suits func(*jobv1.JobStatus) bool) (jobs []*jobv1.Job, _ error) {
+	filter, err := c.Filter.filter()
+	if err != nil {
+		return nil, err
+	}
+	if err := filter.defaultToOwn(ctx, s); err != nil {
+		return nil, err
+	}
+	for page, err := range filter.pages(ctx, s, 0) {
+		if err != nil {
+			return nil, err
+		}
+		for _, job := range page.GetJobs() {
+			if suits(job.GetStatus()) {
+				jobs = append(jobs, job)
+			}
+		}
+	}
+	return jobs, nil
+}
+
+// batchFlags are those of a command that changes several jobs.
+type batchFlags struct {
+	Selection selection `embed:""`
+	DryRun    bool      `help:"Only list the jobs that it would act on."`
+}
+
+// action is what such a command does to each job.
+type action struct {
+	verb string
+	// suits reports whether filters may choose a job with a status.
+	suits func(*jobv1.JobStatus) bool
+	// oldestFirst is for an action that lets jobs start. Any other goes from the newest, so that a job is reached before
+	// the one that it waits for.
+	oldestFirst bool
+	// apply returns the answer to print, or nil.
+	apply func(ctx context.Context, id string) (statusMessage, error)
+}
+
+// statusMessage is an answer that says how a job stands.
+type statusMessage interface {
+	proto.Message
+	GetStatus() *jobv1.JobStatus
+}
+
+// mostAtOnce bounds the calls that wait for running jobs at the same time.
+const mostAtOnce = 64
+
+// run applies an action to each of the chosen jobs, and goes on after a failure.
+func (b *batchFlags) run(ctx context.Context, s *session, do action) error {
+	chosen, err := b.Selection.find(ctx, s, do.verb, do.suits)
+	if err != nil {
+		return err
+	}
+	batch := &batch{session: s, action: do, single: len(b.Selection.IDs) == 1, failed: chosen.incomplete}
+	if b.DryRun {
+		err = printChosen(s, chosen.jobs)
+	} else {
+		batch.applyToAll(ctx, chosen.jobs)
+	}
+	if err == nil && batch.failed {
+		return exitCode(ownFailure)
+	}
+	return err
+}
+
+func printChosen(s *session, jobs []*jobv1.Job) error {
+	if s.json {
+		return printJSON(&jobv1.ListJobsResponse{Jobs: jobs})
+	}
+	if len(jobs) == 0 {
+		return nil
+	}
+	table := newTable(os.Stdout)
+	writeRow(table, jobColumns...)
+	for _, job := range jobs {
+		writeJobRow(table, job)
+	}
+	return table.Flush()
+}
+
+// batch is one action's way through its jobs.
+type batch struct {
+	session *session
+	action  action
+	// single is whether the command was given one id, so that its result needs no label.
+	single bool
+
+	mu     sync.Mutex // guards failed, and keeps lines whole
+	failed bool
+}
+
+// applyToAll takes the jobs that are not running first, one after another, so that none starts in the place of one that
+// has just been stopped. The running ones then take their time together.
+func (b *batch) applyToAll(ctx context.Context, jobs []*jobv1.Job) {
+	slices.SortStableFunc(jobs, func(x, y *jobv1.Job) int { return cmp.Compare(y.GetNumber(), x.GetNumber()) })
+	if b.action.oldestFirst {
+		slices.Reverse(jobs)
+	}
+	var running []*jobv1.Job
+	for _, job := range jobs {
+		if isRunning(job.GetStatus()) {
+			running = append(running, job)
+		} else {
+			b.applyTo(ctx, job)
+		}
+	}
+
+	var calls errgroup.Group
+	calls.SetLimit(mostAtOnce)
+	for _, job := range running {
+		calls.Go(func() error {
+			b.applyTo(ctx, job)
+			return nil
+		})
+	}
+	_ = calls.Wait() // each failure has been reported
+}
+
+func (b *batch) applyTo(ctx context.Context, job *jobv1.Job) {
+	answer, err := b.action.apply(ctx, job.GetId())
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil && answer != nil {
+		line := statusLine(answer.GetStatus())
+		if !b.single {
+			line = numberOf(job) + " " + line
+		}
+		err = b.session.print(answer, line)
+	}
+	if err != nil {
+		notice("cannot %s %s: %s", b.action.verb, numberOf(job), describeError(err))
+		b.failed = true
+	}
+}
+
+// numberOf returns a job's number, with a member's index. A server of the first release gives none, so there it is the
+// short id.
+func numberOf(job *jobv1.Job) string {
+	switch {
+	case job.GetNumber() == 0:
+		return shortID(job.GetId())
+	case job.Index != nil:
+		return memberID(strconv.FormatInt(job.GetNumber(), 10), job.GetIndex())
+	}
+	return strconv.FormatInt(job.GetNumber(), 10)
+}
+
+// lastingID matches a number, and an id or a prefix that is too long to be meant for a name, with any member's index.
+var lastingID = regexp.MustCompile(`^(?i:[0-9]+|[0-9a-f]{8}[0-9a-f-]*)(\.[0-9]+)?$`)
+
+// pin replaces a name or "last" with the number of the job that it means now. A command that calls more than once, or
+// resumes after an outage, must not move on to a newer job.
+func (s *session) pin(ctx context.Context, id *string) error {
+	if lastingID.MatchString(*id) {
+		return nil
+	}
+	job, err := s.Query(ctx, *id)
+	if err == nil {
+		*id = numberOf(job)
+	}
+	return err
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type pauseCommand struct {
+	Jobs batchFlags `embed:""`
+}
+
+func (pauseCommand) Help() string {
+	return "A running job is frozen, with its timeout, and keeps its slot and its memory. A queued job is held, and those behind it pass." +
+		"\n\nExample:\n\n  jobc pause 7\n  jobc pause --group default"
+}
+
+func (c *pauseCommand) Run(ctx context.Context, s *session) error {
+	return c.Jobs.run(ctx, s, action{
+		verb: "pause",
+		suits: func(status *jobv1.JobStatus) bool {
+			return !hasEnded(status) && !isOnHold(status) && status.GetState() != jobv1.JobState_JOB_STATE_STOPPING
+		},
+		apply: func(ctx context.Context, id string) (statusMessage, error) {
+			return s.PauseJob(ctx, &jobv1.PauseJobRequest{Id: id})
+		},
+	})
+}
+
+type resumeCommand struct {
+	Jobs batchFlags `embed:""`
+}
+
+func (resumeCommand) Help() string { return "Example:\n\n  jobc resume 7\n  jobc resume --all" }
+
+func (c *resumeCommand) Run(ctx context.Context, s *session) error {
+	return c.Jobs.run(ctx, s, action{
+		verb:        "resume",
+		suits:       isOnHold,
+		oldestFirst: true,
+		apply: func(ctx context.Context, id string) (statusMessage, error) {
+			return s.ResumeJob(ctx, &jobv1.ResumeJobRequest{Id: id})
+		},
+	})
+}
+
+func isOnHold(status *jobv1.JobStatus) bool { return status.GetHeld() || status.GetPaused() }
+
+type firstCommand struct {
+	ID string `arg:"" predictor:"job" help:"A queued job, or an array."`
+}
+
+func (firstCommand) Help() string {
+	return "It passes only its owner's other jobs, whatever their priority. It still waits for its dependencies and its delay.\n\nExample:\n\n  jobc first 7"
+}
+
+func (c *firstCommand) Run(ctx context.Context, s *session) error {
+	response, err := s.MoveJobFirst(ctx, &jobv1.MoveJobFirstRequest{Id: c.ID})
+	if err != nil {
+		return err
+	}
+	return s.print(response, statusLine(response.GetStatus()))
+}
+
+type signalCommand struct {
+	ID     string `arg:"" predictor:"job" help:"A running job, or an array."`
+	Signal string `arg:"" predictor:"signal" help:"A name such as HUP, INT or USR1, or a number."`
+	All    bool   `help:"Send it to each of the job's processes, and not only to the main one."`
+}
+
+func (signalCommand) Help() string {
+	return "The main process of a command line such as 'make && ./tests' is its shell, so use --all there.\n\nExample:\n\n  jobc signal 7 USR1"
+}
+
+func (c *signalCommand) Run(ctx context.Context, s *session) error {
+	_, err := s.SignalJob(ctx, &jobv1.SignalJobRequest{Id: c.ID, Signal: c.Signal, AllProcesses: c.All})
+	return err
+}

@@ -1,0 +1,209 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/server/internal/config"
+	"github.com/jobd/jobd/worker/nss"
+)
+
+const (
+	// systemSocket is where jobc looks for the server that root runs.
+	systemSocket = "/run/jobd/jobd.sock"
+	// socketName is that of any other server's, in its state directory.
+	socketName = "jobd.sock"
+)
+
+var errSocketInUse = errors.New("another server is listening there")
+
+// socket is the unix socket on which local accounts call.
+type socket struct {
+	*net.UnixListener
+	path string
+	file fs.FileInfo
+}
+
+// listenLocally opens the socket, unless the settings ask for none. It is an error only if one was asked for by name,
+// or if the server has nothing else to listen on.
+func (d *daemon) listenLocally(context.Context) (err error) {
+	c := d.settings
+	isSystemServer := os.Geteuid() == 0 && !c.Personal
+	switch {
+	case c.Socket == config.NoSocket:
+		return nil
+	case c.Socket != "":
+		d.socket, err = openSocket(c.Socket, isSystemServer)
+	case isSystemServer:
+		d.socket, err = d.openSystemSocket()
+	default:
+		d.socket, err = openSocket(filepath.Join(c.StateDir, socketName), false)
+	}
+
+	switch {
+	case err == nil:
+		d.closers = append(d.closers, d.socket)
+	case c.Socket != "" || c.Personal:
+		return fmt.Errorf("%w; --socket chooses another path", err)
+	default:
+		d.log.Warn("local accounts need certificates, for lack of a socket", "error", err)
+	}
+	return nil
+}
+
+// openSystemSocket leaves the usual socket to a server that has it already, and takes one beside that.
+func (d *daemon) openSystemSocket() (*socket, error) {
+	s, err := openSocket(systemSocket, true)
+	if !errors.Is(err, errSocketInUse) {
+		return s, err
+	}
+	digest := sha256.Sum256([]byte(d.settings.StateDir))
+	path := filepath.Join(filepath.Dir(systemSocket), fmt.Sprintf("jobd-%x.sock", digest[:4]))
+	d.log.Warn("another server has the usual socket, so jobc needs --socket to reach this one", "socket", path)
+	return openSocket(path, true)
+}
+
+// openSocket listens at a path, in place of any socket there that nobody answers on. A public one takes connections
+// from any account, and the policy then decides.
+func openSocket(path string, public bool) (_ *socket, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("the socket %s: %w", path, err)
+		}
+	}()
+	dir, err := openSocketDir(filepath.Dir(path), public)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+
+	// The path goes through the descriptor, since a socket's address holds only 107 bytes.
+	address := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))}
+	if err := removeDeadSocket(address); err != nil {
+		return nil, err
+	}
+	listener, err := net.ListenUnix("unix", address)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	listener.SetUnlinkOnClose(false)
+
+	mode := uint32(0o600)
+	if public {
+		mode = 0o666
+	}
+	file, err := setSocketMode(address.Name, mode)
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return &socket{UnixListener: listener, path: path, file: file}, nil
+}
+
+// openSocketDir makes a directory if need be. It returns that with a lock, so that two servers do not both take one
+// socket for dead. Any account that can read the directory can hold the lock, so after a second it goes on without.
+func openSocketDir(path string, public bool) (*os.File, error) {
+	_, missing := os.Stat(path)
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return nil, err
+	}
+	if missing != nil && public {
+		if err := os.Chmod(path, 0o755); err != nil { // whatever the umask
+			return nil, err
+		}
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	deadline := time.Now().Add(time.Second)
+	for unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil && time.Now().Before(deadline) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return dir, nil
+}
+
+func removeDeadSocket(address *net.UnixAddr) error {
+	file, err := os.Lstat(address.Name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil || file.Mode().Type() != fs.ModeSocket {
+		return errors.New("something that is no socket is in the way")
+	}
+	conn, err := net.DialUnix("unix", nil, address)
+	if !errors.Is(err, unix.ECONNREFUSED) {
+		if err == nil {
+			_ = conn.Close()
+		}
+		return errSocketInUse
+	}
+	return os.Remove(address.Name)
+}
+
+// setSocketMode follows no link, which another account that may write to the directory could have put there.
+func setSocketMode(path string, mode uint32) (fs.FileInfo, error) {
+	handle, err := os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer handle.Close()
+	file, err := handle.Stat()
+	if err != nil || file.Mode().Type() != fs.ModeSocket {
+		return nil, errors.New("something has replaced it")
+	}
+	return file, unix.Chmod(fmt.Sprint("/proc/self/fd/", handle.Fd()), mode)
+}
+
+// exists reports whether the path still leads to this socket.
+func (s *socket) exists() bool {
+	file, err := os.Lstat(s.path)
+	return err == nil && os.SameFile(file, s.file)
+}
+
+// unlink tells clients that no server is meant to be here. A socket that is left tells them that theirs is down.
+func (s *socket) unlink() {
+	if s.exists() {
+		_ = os.Remove(s.path) // one that stays is replaced at the next start
+	}
+}
+
+// stopWhenRemoved calls stop once the socket's file has gone, as when its state directory is deleted. Nothing could
+// then reach a personal server. It returns when ctx ends.
+func (s *socket) stopWhenRemoved(ctx context.Context, stop func()) {
+	ticks := time.Tick(time.Second)
+	for {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+		if _, err := os.Lstat(s.path); errors.Is(err, fs.ErrNotExist) {
+			stop()
+		}
+	}
+}
+
+// sudoAccount returns the account that started this process with sudo, or "" if none did.
+func sudoAccount() string {
+	if os.Geteuid() != 0 {
+		return ""
+	}
+	account, err := nss.Lookup(os.Getenv("SUDO_USER"))
+	if uid, notSet := strconv.Atoi(os.Getenv("SUDO_UID")); notSet == nil {
+		account, err = nss.LookupID(uid)
+	}
+	if err != nil || account.UID == 0 {
+		return ""
+	}
+	return account.Name
+}

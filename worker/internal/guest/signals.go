@@ -1,0 +1,29 @@
+package guest
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+)
+
+// followSignals returns a function that sends the signals which the shim has listed since its last call.
+func followSignals(main int) func() {
+	var lastSent int64
+	return func() {
+		var listed []control.ListedSignal
+		if read(control.SignalsName, &listed) != nil {
+			return
+		}
+		for _, signal := range listed {
+			if signal.At <= lastSent {
+				continue
+			}
+			lastSent = signal.At
+			target := main
+			if signal.All {
+				target = -1
+			}
+			_ = unix.Kill(target, unix.Signal(signal.Number)) // the job may have ended
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package shim
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+)
+
+var (
+	errEnding        = errors.New("it is ending")
+	errCheckpointing = errors.New("it is being checkpointed")
+	errPaused        = errors.New("it is paused; resume it first")
+)
+
+// countdown is the job's timeout, which stands still during a pause. The zero value never ends.
+type countdown struct {
+	due  <-chan time.Time // nil unless it is running
+	end  time.Time
+	left time.Duration // set during a pause
+}
+
+func (c *countdown) start(length time.Duration) {
+	if length > 0 {
+		c.end = time.Now().Add(length)
+		c.due = time.After(length)
+	}
+}
+
+func (c *countdown) pause() {
+	if c.due != nil {
+		c.left = max(time.Until(c.end), time.Nanosecond)
+		c.due = nil
+	}
+}
+
+func (c *countdown) resume() {
+	c.start(c.left)
+	c.left = 0
+}
+
+// setPaused answers a worker's request for a pause, or for its end.
+func (s *shim) setPaused(request control.Pause) {
+	err := errCheckpointing // which uses the freezer too
+	if s.checkpointing.TryLock() {
+		err = s.job.call(func() error { return s.job.setPaused(request.Paused) })
+		s.checkpointing.Unlock()
+	}
+	s.report.Update(func(r *control.Report) {
+		r.Pause.Try = request.Try
+		r.Pause.Refusal = ""
+		if err != nil {
+			r.Pause.Refusal = err.Error()
+		}
+	})
+}
+
+func (s *supervisor) setPaused(paused bool) error {
+	switch {
+	case !paused:
+		s.resume()
+		return nil
+	case !s.pausedAt.IsZero():
+		return nil
+	case s.status != nil || !s.killAt.IsZero():
+		return errEnding
+	}
+	if err := s.freeze(); err != nil {
+		return err
+	}
+	s.pausedAt = time.Now()
+	s.timeout.pause()
+	s.report.Update(func(r *control.Report) { r.Pause.Paused = true })
+	return nil
+}
+
+// resume ends the pause, if there is one.
+func (s *supervisor) resume() {
+	if s.pausedAt.IsZero() {
+		return
+	}
+	s.thaw()
+	s.timeout.resume()
+	lasted := time.Since(s.pausedAt)
+	s.pausedAt = time.Time{}
+	s.report.Update(func(r *control.Report) {
+		r.Pause.Paused = false
+		r.Pause.Total += lasted
+	})
+}
+
+// stopRounds is how often a job without a cgroup is sent SIGSTOP. A later round reaches what was forked during an earlier.
+const stopRounds = 3
+
+func (p *processes) freeze() error {
+	if p.group != nil {
+		return p.group.Freeze()
+	}
+	for range stopRounds {
+		p.signalAll(unix.SIGSTOP)
+		time.Sleep(time.Millisecond)
+	}
+	return nil
+}
+
+func (p *processes) thaw() {
+	if p.group != nil {
+		p.group.Thaw()
+		return
+	}
+	p.signalAll(unix.SIGCONT)
+}

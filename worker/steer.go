@@ -1,0 +1,73 @@
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"syscall"
+
+	"github.com/jobd/jobd/worker/internal/control"
+)
+
+// highestSignal is Linux's SIGRTMAX.
+const highestSignal = 64
+
+// SetPaused freezes the processes of an attempt that is [Started], together with its timeout, or thaws them. To repeat
+// either changes nothing. A pause outlasts the worker, and a stop ends it. An attempt in another state, or whose main
+// process has exited, is an [ErrTransition].
+//
+// On a host without cgroups, the processes get SIGSTOP and SIGCONT.
+func (a *Attempt) SetPaused(ctx context.Context, paused bool) error {
+	if a.view.Get().Pause.Paused == paused {
+		return nil
+	}
+	if err := a.checkSteerable("pause"); err != nil {
+		return err
+	}
+
+	try := rand.Text() // tells this try's answer from an earlier one's
+	a.shim.send(control.Command{Pause: &control.Pause{Try: try, Paused: paused}})
+	for {
+		view, changed := a.view.Watch()
+		switch {
+		case view.Pause.Paused == paused:
+			return nil
+		case view.Exit != nil:
+			return fmt.Errorf("%w: %v has ended", ErrTransition, a.id)
+		case view.Pause.Try == try && view.Pause.Refusal != "":
+			return fmt.Errorf("%w: %v cannot be paused: %s", ErrTransition, a.id, view.Pause.Refusal)
+		case view.Pause.Try == try: // a stop has ended the pause already
+			return nil
+		}
+		if err := a.await(ctx, changed); err != nil {
+			return err
+		}
+	}
+}
+
+// Signal sends a signal to the main process of an attempt that is [Started] or [Stopping] or, with all, to each of its
+// processes. A paused attempt acts on the signal once it is thawed.
+func (a *Attempt) Signal(signal syscall.Signal, all bool) error {
+	if signal < 1 || signal > highestSignal {
+		return fmt.Errorf("%w: Linux has no signal %d", ErrInvalid, signal)
+	}
+	if err := a.checkSteerable("signal"); err != nil {
+		return err
+	}
+	a.shim.send(control.Command{Signal: &control.Signal{Number: int(signal), All: all}})
+	return nil
+}
+
+// checkSteerable refuses an attempt whose shim would not act on a pause or a signal. capability names which of those.
+func (a *Attempt) checkSteerable(capability string) error {
+	state := a.State()
+	switch {
+	case a.manifest.Can.Remote:
+		return &CapabilityError{Runtime: a.manifest.Runtime, Capability: capability}
+	case !a.shim.connected() || (state != Started && state != Stopping):
+		return fmt.Errorf("%w: %v is %v, so there is nothing to %s", ErrTransition, a.id, state, capability)
+	case !a.view.Get().Steerable:
+		return fmt.Errorf("%w: %v began under an earlier release, which cannot %s it", ErrTransition, a.id, capability)
+	}
+	return nil
+}

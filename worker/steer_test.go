@@ -1,0 +1,83 @@
+package worker
+
+import (
+	"errors"
+	"io"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestAPauseFreezesTheJobAndOutlastsTheWorker(t *testing.T) {
+	inLocalRuntimes(t, func(t *testing.T, r rig) {
+		a := startReady(t, r, sh(pause+"echo done"))
+		must(0, a.SetPaused(t.Context(), true))
+		resume(a)
+		if _, err := a.Exec(ExecSpec{Program: "true"}); !errors.Is(err, ErrTransition) {
+			t.Errorf("an exec gave %v", err)
+		}
+		if _, err := a.Checkpoint(t.Context()); err == nil {
+			t.Error("it was checkpointed")
+		}
+
+		must(0, r.Close())
+		r = r.reopen(t)
+		a = must(r.Attempt(a.ID()))
+		before := a.Status().Usage.CPUTime
+		time.Sleep(200 * time.Millisecond) // in which a job that ran would look at its gate, and end
+		if status := a.Status(); !status.Paused || status.State != Started || status.Usage.CPUTime != before {
+			t.Errorf("under the next worker, it is %+v", status)
+		}
+		must(0, a.SetPaused(t.Context(), false))
+		status := must(a.Wait(t.Context()))
+		expect(t, status, "stopped exited 0")
+		if status.Paused || status.PausedFor < 200*time.Millisecond {
+			t.Errorf("it ended as %+v", status)
+		}
+	})
+}
+
+func TestATimeoutCountsOnlyTheTimeThatAJobRuns(t *testing.T) {
+	hostOnly(t)
+	const timeout = 2 * time.Second
+	a := startReady(t, newUntracedWorker(t), with(sh("echo ready; sleep 1000"), func(s *Spec) { s.Timeout = timeout }))
+	if err := a.SetPaused(t.Context(), true); err != nil {
+		t.Skip("the timeout was over before the pause:", err)
+	}
+	time.Sleep(timeout)
+	if state := a.State(); state != Started {
+		t.Errorf("after its timeout, the paused job is %v", state)
+	}
+	must(0, a.SetPaused(t.Context(), false))
+	expect(t, must(a.Wait(t.Context())), "stopped timed-out 143")
+}
+
+func TestSignalsAndAStopReachTheJob(t *testing.T) {
+	const script = `trap 'echo main' USR1; trap 'echo >both' USR2; trap 'wait; exit 3' TERM
+		(trap 'echo >helper' USR2; trap exit TERM; echo ready; while :; do sleep 0.05; done) 2>/dev/null &
+		while :; do wait; done`
+	inLocalRuntimes(t, func(t *testing.T, r rig) {
+		a := startReady(t, r, sh(script))
+		output := must(a.Output(t.Context(), OutputOptions{}))
+		defer output.Close()
+		must(0, a.Signal(syscall.SIGUSR1, false)) // which would end the helper
+		got := make([]byte, len("ready\nmain\n"))
+		must(io.ReadFull(output, got))
+		if string(got) != "ready\nmain\n" {
+			t.Errorf("it printed %q", got)
+		}
+
+		must(0, a.Signal(syscall.SIGUSR2, true))
+		for _, name := range []string{"/both", "/helper"} {
+			for _, err := os.Stat(a.Dir() + name); err != nil && a.State() == Started; _, err = os.Stat(a.Dir() + name) {
+				time.Sleep(10 * time.Millisecond)
+			}
+		}
+		must(0, a.SetPaused(t.Context(), true))
+		expect(t, must(a.Stop(t.Context(), time.Minute)), "stopped cancelled 3")
+		if err := a.Signal(syscall.SIGUSR1, false); !errors.Is(err, ErrTransition) {
+			t.Errorf("after its end, a signal gave %v", err)
+		}
+	})
+}
