@@ -66,7 +66,7 @@ func TestLocalAccountsNeedNoCertificate(t *testing.T) {
 	l.as("bob", "jobc add --hold true").want(0, "17\n", "")
 	must(0, os.WriteFile(l.dir+"/extrausers/group", []byte("jobd:x:64101:dave\n"), 0o644))
 	eventually(t, func() string { return l.as("bob", "! jobc list 2>/dev/null").stdout })
-	l.as("root", "jobc resume 17 >/dev/null; jobc wait 17").want(126, `FAILED \(start-failed\)\n`, holding("does not let the account bob in"))
+	l.as("root", "jobc resume 17 >/dev/null; jobc wait 17").want(125, `FAILED \(start-failed\)\n`, holding("does not let the account bob in"))
 }
 
 func TestNoSandboxReachesASocket(t *testing.T) {

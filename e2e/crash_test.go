@@ -23,14 +23,14 @@ import (
 )
 
 var (
-	crashKills = flag.Int("kills", 30, "how often TestCrashes kills jobd")
+	crashKills = flag.Int("kills", 2*len(steps), "how often TestCrashes kills jobd")
 	crashJobs  = flag.Int64("jobs", 150, "how many jobs it submits, at least")
 	crashSeed  = flag.Uint64("seed", 1, "the seed of its choices")
 )
 
 // steps are the crash points of a job's life.
 var steps = strings.Fields(`checked stored claimed prepared launched seen-started stored-started
-	stop-asked seen-stopping stored-stopping seen-stopped stored-stopped seen-failed stored-failed hidden`)
+	pause-asked pause-applied stop-asked seen-stopping stored-stopping seen-stopped stored-stopped seen-failed stored-failed hidden`)
 
 // soak is a stream of jobs, and what each acknowledged one must come to.
 type soak struct {
@@ -39,6 +39,7 @@ type soak struct {
 	ctx    context.Context //nolint:containedctx // the test's
 	plain  protocol
 	marks  string
+	gates  string
 	count  atomic.Int64
 	wanted sync.Map // of outcome, by id
 }
@@ -57,7 +58,7 @@ func TestCrashes(t *testing.T) {
 	binary := filepath.Join(bin, "jobd-crashpoints")
 	must(0, build("CGO_ENABLED=0", "-trimpath", "-tags", "crashpoints", "-o", binary, "../server/cmd/jobd"))
 	s := (&server{binary: binary, config: "pools.default.slots = 6"}).start(t)
-	k := &soak{Client: s.client(), t: t, ctx: t.Context(), plain: s.protocols()["JSON"], marks: scratch(t)}
+	k := &soak{Client: s.client(), t: t, ctx: t.Context(), plain: s.protocols()["JSON"], marks: scratch(t), gates: scratch(t)}
 	var clients sync.WaitGroup
 	var killing atomic.Bool
 	killing.Store(true)
@@ -133,11 +134,20 @@ func (k *soak) submit(script string, request *jobv1.RunJobRequest, want outcome)
 	return job.GetId()
 }
 
+func (k *soak) awaitOutput(id string) {
+	for message, err := range k.Output(k.ctx, &jobv1.StreamJobOutputRequest{Id: id}) {
+		k.check(err)
+		if len(message.GetOutput()) > 0 {
+			return
+		}
+	}
+}
+
 func (k *soak) act(random *rand.Rand) {
 	const exited = jobv1.EndReason_END_REASON_EXITED
 	once := outcome{reason: exited, attempts: 1}
 	var id string
-	switch request := new(jobv1.RunJobRequest); random.IntN(10) {
+	switch request := new(jobv1.RunJobRequest); random.IntN(11) {
 	case 0:
 		request.Program = "no-such-program"
 		id = k.submit("", request, outcome{reason: jobv1.EndReason_END_REASON_START_FAILED})
@@ -161,11 +171,7 @@ func (k *soak) act(random *rand.Rand) {
 		id = k.submit("grep -q sent in", request, once)
 	case 6:
 		id = k.submit("sleep 600", request, outcome{reason: jobv1.EndReason_END_REASON_CANCELLED, code: 137, attempts: 1})
-		for message, err := range k.Output(k.ctx, &jobv1.StreamJobOutputRequest{Id: id}) {
-			if k.check(err); len(message.GetOutput()) > 0 {
-				break
-			}
-		}
+		k.awaitOutput(id)
 		k.check(errorOf(insist(k, k.StopJob, &jobv1.StopJobRequest{Id: id, Grace: durationpb.New(50 * time.Millisecond)})))
 	case 7:
 		id = k.submit("", request, outcome{attempts: 1, removed: true})
@@ -174,6 +180,16 @@ func (k *soak) act(random *rand.Rand) {
 			k.check(err)
 		}
 		return
+	case 8:
+		id = k.submit("until [ -e "+k.gates+"/$JOB_ID ]; do sleep 0.02; done", request, once)
+		k.awaitOutput(id)
+		k.check(errorOf(insist(k, k.PauseJob, &jobv1.PauseJobRequest{Id: id})))
+		writeFile(k.t, k.gates+"/"+id, "")
+		time.Sleep(60 * time.Millisecond) // in which a job that ran would end
+		if answer, err := insist(k, k.QueryJob, &jobv1.QueryJobRequest{Id: id}); !answer.GetJob().GetStatus().GetPaused() {
+			k.t.Errorf("%s is not paused: %v (%v)", id, answer, err)
+		}
+		k.check(errorOf(insist(k, k.ResumeJob, &jobv1.ResumeJobRequest{Id: id})))
 	default:
 		id = k.submit("", request, once)
 	}

@@ -30,7 +30,9 @@ func newLab(t *testing.T, more string) *lab {
 	need(t, err == nil, "libnss-extrausers")
 	l := &lab{t: t, dir: openDir(t)}
 	passwd := "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n"
+	groups := "project:x:64100:alice\n"
 	for name, uid := range labAccounts {
+		groups += fmt.Sprintf("%s:x:%d:\n", name, uid)
 		home := l.home(name)
 		must(0, os.MkdirAll(home, 0o755))
 		must(0, os.Chown(home, uid, uid))
@@ -42,7 +44,7 @@ func newLab(t *testing.T, more string) *lab {
 		}
 	}
 	writeFile(t, l.dir+"/passwd", passwd)
-	writeFile(t, l.dir+"/group", "root:x:0:\nproject:x:64100:alice\n")
+	writeFile(t, l.dir+"/group", groups)
 	writeFile(t, l.dir+"/extrausers/group", "jobd:x:64101:bob,admin,dave\n")
 	writeFile(t, l.dir+"/nsswitch.conf", "passwd: files extrausers\ngroup: files extrausers\nhosts: files\n")
 

@@ -98,6 +98,7 @@ func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 	} else if d.Job.PrivateNetwork {
 		network = "none"
 	}
+	d.PausesItself = true
 	// Its kernel holds the job to the limit, and would crash at the cgroup's.
 	d.Job.Emulated = true
 	d.Job.MaxTasks = plan.Pids

@@ -54,6 +54,7 @@ runtimes = ["runc"]
 
 func TestWhoGetsHereAndAsWhom(t *testing.T) {
 	r := newRig(t, hereUsers)
+	r.Labels = map[string]string{"node": "test", "gpu": "a100"}
 	for _, c := range []struct {
 		user, account, more, want string
 	}{

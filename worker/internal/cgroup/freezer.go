@@ -5,8 +5,12 @@ import "time"
 // freezeTimeout bounds the wait for a process that is deep in the kernel. Such a process freezes on its way out.
 const freezeTimeout = time.Second
 
-// Freeze stops the group's processes, in a way that they cannot notice. They can still be killed.
-func (g *Group) Freeze() error {
+// SetFrozen stops the group's processes in a way that they cannot notice, or lets them go on. A frozen process can
+// still be killed.
+func (g *Group) SetFrozen(frozen bool) error {
+	if !frozen {
+		return g.unified().WriteFile("cgroup.freeze", []byte("0"), 0)
+	}
 	if err := g.unified().WriteFile("cgroup.freeze", []byte("1"), 0); err != nil {
 		return err
 	}
@@ -15,9 +19,4 @@ func (g *Group) Freeze() error {
 		time.Sleep(time.Millisecond)
 	}
 	return nil
-}
-
-// Thaw undoes Freeze.
-func (g *Group) Thaw() {
-	_ = g.unified().WriteFile("cgroup.freeze", []byte("0"), 0) // it fails only once the group has been removed
 }

@@ -39,6 +39,9 @@ type Container struct {
 	// PlacesItself is whether the runtime puts the container in the job's v2 cgroup, which is all that
 	// it sees of that hierarchy. Otherwise the runtime is started in it.
 	PlacesItself bool
+	// PausesItself is whether a pause is left to the runtime. The cgroup's freezer would interrupt the seccomp
+	// notifications by which gVisor drives its processes, and so end the sandbox.
+	PausesItself bool
 	// Pids, unless it is 0, is a limit to impose once the runtime is out of the way.
 	Pids int64
 

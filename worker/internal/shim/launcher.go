@@ -40,6 +40,8 @@ type controller interface {
 	kill() bool
 	// signal sends a signal that a user has asked for.
 	signal(*processes, control.Signal) error
+	// setFrozen freezes the job's processes, or thaws them.
+	setFrozen(job *processes, frozen bool) error
 	// forwards reports whether a signal that is sent to the shim goes on to the main process.
 	forwards(unix.Signal) bool
 	// finishing reports whether the job has ended, though the main process still runs to deliver its last output.

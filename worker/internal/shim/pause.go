@@ -6,7 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 var (
@@ -67,7 +69,7 @@ func (s *supervisor) setPaused(paused bool) error {
 	case s.status != nil || !s.killAt.IsZero():
 		return errEnding
 	}
-	if err := s.freeze(); err != nil {
+	if err := s.runtime.setFrozen(&s.processes, true); err != nil {
 		return err
 	}
 	s.pausedAt = time.Now()
@@ -81,7 +83,7 @@ func (s *supervisor) resume() {
 	if s.pausedAt.IsZero() {
 		return
 	}
-	s.thaw()
+	_ = s.runtime.setFrozen(&s.processes, false) // which fails only once the processes are gone
 	s.timeout.resume()
 	lasted := time.Since(s.pausedAt)
 	s.pausedAt = time.Time{}
@@ -94,21 +96,38 @@ func (s *supervisor) resume() {
 // stopRounds is how often a job without a cgroup is sent SIGSTOP. A later round reaches what was forked during an earlier.
 const stopRounds = 3
 
-func (p *processes) freeze() error {
-	if p.group != nil {
-		return p.group.Freeze()
+func (*process) setFrozen(job *processes, frozen bool) error {
+	switch {
+	case job.group != nil:
+		return job.group.SetFrozen(frozen)
+	case !frozen:
+		job.signalAll(unix.SIGCONT)
+		return nil
 	}
 	for range stopRounds {
-		p.signalAll(unix.SIGSTOP)
+		job.signalAll(unix.SIGSTOP)
 		time.Sleep(time.Millisecond)
 	}
 	return nil
 }
 
-func (p *processes) thaw() {
-	if p.group != nil {
-		p.group.Thaw()
-		return
+// setFrozen runs on the supervisor's goroutine, so it can wait for the runtime's command: nothing else reaps meanwhile.
+func (c *container) setFrozen(job *processes, frozen bool) error {
+	if !c.config.PausesItself {
+		return job.group.SetFrozen(frozen)
 	}
-	p.signalAll(unix.SIGCONT)
+	command := c.config.Resume
+	if frozen {
+		command = c.config.Pause
+	}
+	clearRuntimeLogs()
+	tool, err := sandbox.StartTool(command, toolEnvironment, nil, cgroup.Entry{})
+	if err != nil {
+		return err
+	}
+	status, err := waitFor(tool)
+	if err != nil {
+		return err
+	}
+	return toolError(command, status)
 }

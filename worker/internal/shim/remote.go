@@ -41,6 +41,7 @@ func (r *remote) kill() bool {
 }
 
 func (*remote) signal(*processes, control.Signal) error { return errors.ErrUnsupported }
+func (*remote) setFrozen(*processes, bool) error        { return errors.ErrUnsupported }
 func (*remote) forwards(unix.Signal) bool               { return false }
 func (*remote) leftovers() *leftover.Config             { return nil }
 

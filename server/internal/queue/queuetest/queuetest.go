@@ -35,6 +35,7 @@ type Server struct {
 	t testing.TB
 
 	StateDir   string
+	Labels     map[string]string // the node's
 	Store      *store.Store
 	Files      *files.Store
 	Queue      *queue.Queue
@@ -69,7 +70,9 @@ func New(t testing.TB, configText string, adapt func(cluster.Membership) cluster
 
 // Reopen gives the server a new membership and queue on the same store, as a restart does.
 func (s *Server) Reopen(bootID string, adapt func(cluster.Membership) cluster.Membership) {
-	s.Membership = cluster.NewStandalone(func() *jobv1.Node { return &jobv1.Node{Cpus: 4, MemoryBytes: 1 << 30} })
+	s.Membership = cluster.NewStandalone(func() *jobv1.Node {
+		return &jobv1.Node{Cpus: 4, MemoryBytes: 1 << 30, Labels: s.Labels}
+	})
 	if adapt != nil {
 		s.Membership = adapt(s.Membership)
 	}
