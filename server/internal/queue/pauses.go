@@ -35,6 +35,9 @@ func (p *Pauses) Ask(j Job, paused bool) error {
 		if err != nil {
 			return err
 		}
+		if now.Ended() && !paused { // the same request may have let it end, and have lost its answer
+			return nil
+		}
 		if err := checkPausable(t, now, paused); err != nil {
 			return err
 		}

@@ -102,7 +102,7 @@ type JobServiceClient interface {
 	// Holds a queued job, or freezes a running one together with its timeout. For an array it does so to each member.
 	// A frozen job keeps its slot and its memory.
 	PauseJob(context.Context, *v1.PauseJobRequest) (*v1.PauseJobResponse, error)
-	// Undoes PauseJob, or the `hold` of a request.
+	// Undoes PauseJob, or the `hold` of a request. Resuming a job that has ended changes nothing.
 	ResumeJob(context.Context, *v1.ResumeJobRequest) (*v1.ResumeJobResponse, error)
 	// Puts a queued job, or an array's queued members, ahead of all its owner's other jobs.
 	MoveJobFirst(context.Context, *v1.MoveJobFirstRequest) (*v1.MoveJobFirstResponse, error)
@@ -539,7 +539,7 @@ type JobServiceHandler interface {
 	// Holds a queued job, or freezes a running one together with its timeout. For an array it does so to each member.
 	// A frozen job keeps its slot and its memory.
 	PauseJob(context.Context, *v1.PauseJobRequest) (*v1.PauseJobResponse, error)
-	// Undoes PauseJob, or the `hold` of a request.
+	// Undoes PauseJob, or the `hold` of a request. Resuming a job that has ended changes nothing.
 	ResumeJob(context.Context, *v1.ResumeJobRequest) (*v1.ResumeJobResponse, error)
 	// Puts a queued job, or an array's queued members, ahead of all its owner's other jobs.
 	MoveJobFirst(context.Context, *v1.MoveJobFirstRequest) (*v1.MoveJobFirstResponse, error)

@@ -3463,7 +3463,7 @@ export const JobService: GenService<{
     output: typeof PauseJobResponseSchema;
   },
   /**
-   * Undoes PauseJob, or the `hold` of a request.
+   * Undoes PauseJob, or the `hold` of a request. Resuming a job that has ended changes nothing.
    *
    * @generated from rpc job.v1.JobService.ResumeJob
    */
