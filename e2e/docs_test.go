@@ -35,19 +35,34 @@ func TestTheAPIPage(t *testing.T) {
 
 // runConsole runs the commands of a page's console blocks, but for those that hold skip, after a prelude.
 func runConsole(t *testing.T, s *server, page, prelude, skip string) result {
-	script := prelude + "\n"
+	return runLoggedIn(t, s, prelude+"\n"+consoleScript(page, skip))
+}
+
+func consoleScript(page, skip string) (script string) {
 	for _, line := range regexp.MustCompile(`(?m)^\$ (.*)`).FindAllStringSubmatch(string(must(os.ReadFile("../"+page))), -1) {
 		if skip == "" || !regexp.MustCompile(skip).MatchString(line[1]) {
 			script += "{ " + line[1] + "\n} || exit\n"
 		}
 	}
-	return runLoggedIn(t, s, script)
+	return script
+}
+
+func TestTheOwnWorkPages(t *testing.T) {
+	hostOnly(t)
+	const project = `mkdir -p project; cd project; trap 'jobc shutdown' EXIT; printf 'tests:\n\techo "echo passed" >tests; chmod +x tests\n' >Makefile
+		echo 'import sys; print(sys.argv[1:])' | tee plot.py >train.py; printf 'seed;data\r\n1;a b\r\n' >runs.csv
+		`
+	l := newLab(t, "")
+	opening, _, _ := strings.Cut(consoleScript("README.md", ""), "{ sudo")
+	l.as("carol", project+opening+"cat log").want(0, "1\n.*chmod.*\npassed\n", holding("started your own jobd"))
+	l.as("bob", project+consoleScript("docs/own-work.md", "")+"jobc logs plot; jobc logs runs").
+		want(0, holding("STOPPED 0\nNUMBER", "\ndefault +4 ", "\nindex,lr,size,state,", "\n4,0.01,l,STOPPED,true,0,", `\['run 1.csv'\]\n\['--data', 'a b'\]\n`), anything)
 }
 
 func TestTheConsoleBlocks(t *testing.T) {
 	hostOnly(t)
 	s := (&server{config: "groups.builders.role = 'operator'\npools.maps.runtime = 'external'"}).start(t)
-	runConsole(t, s, "README.md", "trap 'cat results/20/size' EXIT", "").want(0, `hello from nobody\n137\n.*\d\d:\d\d.*\nSTOPPED 143 \(cancelled\)\nSTOPPED 0\n51\n`, anything)
+	runConsole(t, s, "README.md", "trap 'cat results/20/size' EXIT", "jobc (add|logs)").want(0, `hello from nobody\n137\n.*\d\d:\d\d.*\nSTOPPED 143 \(cancelled\)\nSTOPPED 0\n51\n`, anything)
 	// Alice is on another machine, and /etc is not the test's.
 	runConsole(t, s, "docs/users.md", `jobc() { if [ $1 = login ]; then HOME=$PWD/a command jobc "$@"; else command jobc "$@"; fi; }`, "").want(0, holding("\nbob "), holding("you are alice@example.com"))
 	const asDaemon = `sudo() { $(echo "$@" | sed 's,/etc/prometheus/,,; s,-R prometheus,-R daemon,'); }; `

@@ -128,7 +128,11 @@ func (p *proxy) rewriteResponse(response *http.Response) error {
 	if unavailable {
 		p.failOver(response.Request.Host)
 	}
-	response.Header.Set("Jobd-Address", "https://"+response.Request.Host) // for links that can be shared
+	address := "https://" + response.Request.Host
+	if p.onSocket {
+		address = "none"
+	}
+	response.Header.Set("Jobd-Address", address) // for links that can be shared
 	if location := response.Header.Get("Location"); strings.HasPrefix(location, "/") {
 		response.Header.Set("Location", "/"+p.secret+location)
 	}

@@ -202,13 +202,9 @@ func (b *batch) applyTo(ctx context.Context, job *jobv1.Job) {
 	}
 }
 
-// numberOf returns a job's number, with a member's index. A server of the first release gives none, so there it is the
-// short id.
+// numberOf returns a job's number, with a member's index.
 func numberOf(job *jobv1.Job) string {
-	switch {
-	case job.GetNumber() == 0:
-		return shortID(job.GetId())
-	case job.Index != nil:
+	if job.Index != nil {
 		return memberID(strconv.FormatInt(job.GetNumber(), 10), job.GetIndex())
 	}
 	return strconv.FormatInt(job.GetNumber(), 10)

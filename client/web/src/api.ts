@@ -3,6 +3,7 @@ import { createGrpcWebTransport } from "@connectrpc/connect-web";
 import { signal } from "@preact/signals";
 import { sentence } from "./format";
 import { FleetService } from "./gen/job/v1/fleet_pb";
+import { GroupService } from "./gen/job/v1/group_pb";
 import { JobService } from "./gen/job/v1/job_pb";
 import { LedgerService } from "./gen/job/v1/ledger_pb";
 import { NodeService } from "./gen/job/v1/node_pb";
@@ -12,7 +13,7 @@ import { UserService } from "./gen/job/v1/user_pb";
 // Behind `jobc dashboard` the page's path is a secret that every request must carry.
 const base = new URL(".", location.href).href;
 
-/** Where other people reach this page. It never holds the secret. */
+/** Where other people reach this page. It never holds the secret, and is empty if jobd is reached by its socket. */
 export const publicAddress = signal(base);
 
 /** False from when a call finds jobd out of reach until one gets an answer. */
@@ -26,7 +27,7 @@ const transport = createGrpcWebTransport({
   async fetch(input, init) {
     const response = await fetch(input, init);
     const address = response.headers.get("Jobd-Address");
-    if (address) publicAddress.value = `${address}/`;
+    if (address) publicAddress.value = address === "none" ? "" : `${address}/`;
     if (response.ok) connected.value = true;
     return response;
   },
@@ -34,6 +35,7 @@ const transport = createGrpcWebTransport({
 
 export const jobs = createClient(JobService, transport);
 export const fleets = createClient(FleetService, transport);
+export const groups = createClient(GroupService, transport);
 export const ledger = createClient(LedgerService, transport);
 export const nodes = createClient(NodeService, transport);
 export const pools = createClient(PoolService, transport);

@@ -67,6 +67,11 @@ export function shortId(id: string): string {
   return id.slice(0, 8) + (id.match(/\.\d+$/)?.[0] ?? "");
 }
 
+/** What jobc calls a job: its number, and a member's index. */
+export function jobNumber({ number, index }: { number: bigint; index?: number | bigint }): string {
+  return index === undefined ? String(number) : `${number}.${index}`;
+}
+
 /** Shows the characters that would hide or reorder the text around them as escapes. */
 export function printable(text: string): string {
   return text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu, (character) => {

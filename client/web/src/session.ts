@@ -31,6 +31,7 @@ export function lacks(runtime: string, capability: "images" | "tracing"): boolea
   return found !== undefined && !found.problem && !found.capabilities.includes(capability);
 }
 
-export function mayRetry(job: Job): boolean {
+/** Whether the user may edit, signal or retry a job. */
+export function mayChange(job: Job): boolean {
   return may("job:start") && (isAdmin() || job.owner === session.value?.user?.name);
 }

@@ -23,6 +23,8 @@ export type Tone = "idle" | "busy" | "ok" | "warn" | "bad";
 /** A status in a word or two, and its colour. */
 export function outcome(status: JobStatus | undefined): [label: string, tone: Tone] {
   if (status?.unreachable) return ["Unreachable", "warn"];
+  if (status?.paused) return ["Paused", "warn"];
+  if (status?.held && status.state === JobState.QUEUED) return ["Held", "warn"];
   switch (status?.state) {
     case undefined:
     case JobState.QUEUED:

@@ -1,20 +1,24 @@
 import { useMemo, useState } from "preact/hooks";
 import { jobs } from "../api";
-import { plural, shortId } from "../format";
+import { jobNumber, plural } from "../format";
 import { type Job, JobState } from "../gen/job/v1/job_pb";
 import { href, navigate } from "../route";
-import { may, mayRetry } from "../session";
+import { may, mayChange } from "../session";
 import { isFinal } from "../status";
 import { Dialog } from "../ui/dialog";
 import { perform, toast } from "../ui/toast";
+import type { Changes } from "./changes";
+import { ChangesDialog } from "./edit";
+import { Steering } from "./steering";
 
 /** The buttons for what this user can do to this job now. */
 export function Actions({ job }: { job: Job }) {
   const ended = isFinal(job.status);
   return (
     <div class="toolbar">
+      {!ended && <Steering job={job} />}
       {!ended && may("job:stop") && <Stop job={job} />}
-      {ended && mayRetry(job) && <Retry job={job} />}
+      {ended && mayChange(job) && <Retry job={job} />}
       {ended && may("job:stop") && job.index === undefined && <Remove job={job} />}
     </div>
   );
@@ -35,7 +39,7 @@ function Stop({ job }: { job: Job }) {
         {stopping ? "Kill" : "Stop"}
       </button>
       {asking && (
-        <Dialog title={`Stop ${shortId(job.id)}?`} onClose={() => setAsking(false)}>
+        <Dialog title={`Stop job ${jobNumber(job)}?`} onClose={() => setAsking(false)}>
           <p>
             {array && `This ends ${plural(array.queued + array.running, "member")}. `}
             {queued ? "It leaves the queue, and will not run." : "Stop sends SIGTERM, and SIGKILL 10 seconds later."}
@@ -64,12 +68,17 @@ function Stop({ job }: { job: Job }) {
 function Retry({ job }: { job: Job }) {
   // With a key, a second click makes no second job, even if the first one's answer was lost.
   const key = useMemo(() => crypto.randomUUID(), []);
+  const [changing, setChanging] = useState(false);
   const { failed = 0, size = 0 } = job.status?.array ?? {};
   const retry = (failedOnly: boolean) =>
     perform("retry the job", async () => {
       const { id } = await jobs.retryJob({ id: job.id, failedOnly, key: `${key}-${failedOnly}` });
       navigate(href(["jobs", id]));
     });
+  const retryChanged = async (changes: Changes, key: string) => {
+    const { id } = await jobs.retryJob({ id: job.id, key, ...changes });
+    navigate(href(["jobs", id]));
+  };
   return (
     <>
       {failed > 0 && failed < size && (
@@ -80,6 +89,18 @@ function Retry({ job }: { job: Job }) {
       <button type="button" onClick={() => retry(false)}>
         {size ? "Retry all" : "Retry"}
       </button>
+      <button type="button" onClick={() => setChanging(true)}>
+        Retry with changes
+      </button>
+      {changing && job.request && (
+        <ChangesDialog
+          title={`Retry job ${jobNumber(job)}`}
+          verb="Retry"
+          request={job.request}
+          send={retryChanged}
+          onClose={() => setChanging(false)}
+        />
+      )}
     </>
   );
 }
@@ -90,7 +111,7 @@ function Remove({ job }: { job: Job }) {
     setAsking(false);
     perform("remove the job", async () => {
       await jobs.removeJob({ id: job.id });
-      toast(`Removed ${shortId(job.id)}.`);
+      toast(`Removed job ${jobNumber(job)}.`);
       navigate("#/jobs");
     });
   };
@@ -100,7 +121,7 @@ function Remove({ job }: { job: Job }) {
         Remove
       </button>
       {asking && (
-        <Dialog title={`Remove ${shortId(job.id)}?`} onClose={() => setAsking(false)}>
+        <Dialog title={`Remove job ${jobNumber(job)}?`} onClose={() => setAsking(false)}>
           <p>{job.status?.array ? "All its members'" : "Its"} output, trace and files are deleted for good.</p>
           <footer>
             <button type="button" onClick={() => setAsking(false)}>

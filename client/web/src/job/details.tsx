@@ -6,6 +6,7 @@ import {
   formatDuration,
   formatLabels,
   formatTime,
+  jobNumber,
   millis,
   printable,
   shortId,
@@ -66,6 +67,7 @@ function Section({ title, facts }: { title: string; facts: Facts }) {
 function Request({ job, request }: { job: Job; request: RunJobRequest }) {
   const { array } = request;
   const env = Object.entries(request.env).map(([name, value]) => (job.envHidden ? name : `${name}=${value}`));
+  const values = Object.entries(job.values).map(([column, value]) => `${column}=${value}`);
   const labels = Object.entries(request.labels).map(([name, value]) => `${name}=${value}`);
   const facts = {
     Id: (
@@ -73,9 +75,11 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
         {job.id}
       </a>
     ),
+    Number: jobNumber(job),
     Name: request.name,
     Owner: <a href={href(["jobs"], { owner: job.owner })}>{printable(job.owner)}</a>,
     Pool: <a href={href(["jobs"], { pool: request.pool })}>{request.pool}</a>,
+    Group: request.group && <a href={href(["jobs"], { group: request.group, owner: job.owner })}>{request.group}</a>,
     Requires: formatLabels(Object.entries(request.require)),
     Priority: request.priority,
     Labels: labels.length > 0 && (
@@ -87,14 +91,16 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
         ))}
       </span>
     ),
-    Item: job.item,
-    Array: array && `${array.range || "items"}, ${formatCount(array.parallel)} at once`,
+    Item: values.length === 0 && job.item,
+    Values: values.length > 0 && <code>{printable(values.sort().join("\n"))}</code>,
+    Array: array && `${array.range || array.columns.join(", ") || "items"}, ${formatCount(array.parallel)} at once`,
     "Gives up": array?.maxFailures && `after ${formatCount(array.maxFailures)} have failed`,
     "Inputs from": job.inputSources.map(({ id, jobs }) => `${shortId(id)}: ${jobs.map(shortId).join(", ")}`).join("; "),
     Retries: request.retries,
     "If lost": request.onLost === OnLost.RERUN && "runs again",
     "Not before": request.startAt && formatTime(request.startAt),
     Delay: request.delay && formatDuration(millis(request.delay)),
+    Sandbox: request.here && "none: it has its owner's account, directory and variables",
     "Runs as": request.runAs,
     "Starts in": request.workdir,
     Variables: env.length > 0 && (

@@ -1,4 +1,4 @@
-import { formatBytes, formatDuration, formatTime, millis, printable, sentence, shortId } from "../format";
+import { formatBytes, formatDuration, formatTime, jobNumber, millis, printable, sentence, shortId } from "../format";
 import { EndReason, type Job, JobState, type JobStatus, type PullProgress } from "../gen/job/v1/job_pb";
 import { href } from "../route";
 import { attemptStatus, commandLine, isFinal, outcome } from "../status";
@@ -42,6 +42,7 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
   const usage = isFinal(status) ? status?.usage : undefined;
   return (
     <ul class="job-facts">
+      <li>job {jobNumber(job)}</li>
       <li>
         <button type="button" class="mono" title="Copy the id" onClick={() => copy(job.id, "the id")}>
           {shortId(job.id)}
@@ -68,6 +69,7 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
       {status?.startedAt && (
         <li>
           {isFinal(status) ? "ran" : "running"} for <Elapsed status={status} />
+          {status.pausedTime && `, of which ${formatDuration(millis(status.pausedTime))} paused`}
         </li>
       )}
       {usage && usage.peakMemoryBytes > 0 && (
@@ -130,8 +132,10 @@ function explain(job: Job, status: JobStatus): string {
   if (status.unreachable) return `Its node ${status.node} is unreachable, so it may have gone on or ended since`;
   if (status.pull?.problem) return status.pull.problem;
   if (status.pull) return `It is fetching the image ${status.pull.image}`;
+  if (status.paused)
+    return "Its processes are frozen, and its time limit stands still. It keeps its slot and its memory";
   if (status.reason === EndReason.CHECKPOINTED)
-    return `Its processes were saved. To go on from there as a new job, run jobc restore ${shortId(job.id)}`;
+    return `Its processes were saved. To go on from there as a new job, run jobc restore ${jobNumber(job)}`;
   if (status.state === JobState.QUEUED) return status.waiting && `It is waiting: ${status.waiting}`;
   if (!isFinal(status) || status.succeeded) return "";
   if (status.reason === EndReason.START_FAILED) return `It could not start: ${status.message}`;

@@ -8,6 +8,7 @@ export interface Filter {
   search: string;
   owner: string;
   pool: string;
+  group: string;
   /** KEY=VALUE. */
   label: string;
   /** The array whose members are listed. */
@@ -26,12 +27,20 @@ export const views = {
 export function readFilter(query: URLSearchParams, array = ""): Filter {
   const get = (name: string) => query.get(name)?.trim() ?? "";
   const show = Object.hasOwn(views, get("show")) ? (get("show") as Filter["show"]) : "";
-  return { show, search: get("q"), owner: get("owner"), pool: get("pool").toLowerCase(), label: get("label"), array };
+  return {
+    show,
+    search: get("q"),
+    owner: get("owner"),
+    pool: get("pool").toLowerCase(),
+    group: get("group").toLowerCase(),
+    label: get("label"),
+    array,
+  };
 }
 
 /** Whether a filter leaves out any job. */
 export function narrows(filter: Filter): boolean {
-  return Boolean(filter.show || filter.search || filter.owner || filter.pool || filter.label);
+  return Boolean(filter.show || filter.search || filter.owner || filter.pool || filter.group || filter.label);
 }
 
 function labels({ label }: Filter): Record<string, string> {
@@ -40,8 +49,17 @@ function labels({ label }: Filter): Record<string, string> {
 }
 
 export function listRequest(filter: Filter): MessageInitShape<typeof ListJobsRequestSchema> {
-  const { show, search, owner, pool, array } = filter;
-  return { states: views[show].states, failed: show === "failed", search, owner, pool, array, labels: labels(filter) };
+  const { show, search, owner, pool, group, array } = filter;
+  return {
+    states: views[show].states,
+    failed: show === "failed",
+    search,
+    owner,
+    pool,
+    group,
+    array,
+    labels: labels(filter),
+  };
 }
 
 function matchesSearch(job: Job, { search, array }: Filter): boolean {
@@ -61,6 +79,7 @@ export function matches(job: Job, filter: Filter): boolean {
     (filter.show !== "failed" || (isFinal(status) && !status?.succeeded)) &&
     (!filter.owner || job.owner === filter.owner) &&
     (!filter.pool || request?.pool === filter.pool) &&
+    (!filter.group || request?.group === filter.group) &&
     Object.entries(labels(filter)).every(([key, value]) => request?.labels[key] === value) &&
     (!filter.search || matchesSearch(job, filter))
   );

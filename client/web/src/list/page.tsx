@@ -22,6 +22,7 @@ export function JobsPage() {
         <ViewChooser filter={filter} />
         <QueryField name="q" value={filter.search} label="Search names, commands and ids" shortcut="/" />
         {seesOthers() && <QueryField name="owner" value={filter.owner} label="Owner" />}
+        <QueryField name="group" value={filter.group} label="Group" />
         <QueryField name="label" value={filter.label} label="label=value" />
       </search>
       <div class="panel card">

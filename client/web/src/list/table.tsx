@@ -24,7 +24,7 @@ export function JobTable({ filter, children }: { filter: Filter; children?: Comp
   if (!narrows(listing.filter)) return <>{children}</>;
   return (
     <Notice title="No job matches">
-      <button type="button" onClick={() => setQuery({ q: "", show: "", owner: "", pool: "", label: "" })}>
+      <button type="button" onClick={() => setQuery({ q: "", show: "", owner: "", pool: "", group: "", label: "" })}>
         Clear the filters
       </button>
     </Notice>
@@ -44,7 +44,8 @@ function Window({ listing, feed }: { listing: Listing; feed: Feed }) {
             <tr aria-rowindex={1}>
               <th class="state">State</th>
               <th>{members ? "Member" : "Job"}</th>
-              {!members && <th class="id wide-only">Id</th>}
+              {!members && <th class="serial number wide-only">No.</th>}
+              {!members && <th class="id roomy-only">Id</th>}
               {!members && seesOthers() && <th class="owner roomy-only">Owner</th>}
               {!members && <th class="pool roomy-only">Pool</th>}
               <th class="memory number roomy-only">Memory</th>
@@ -88,7 +89,8 @@ function JobRow({ job, position }: { job: Job; position: number }) {
           {status?.array && <Progress counts={status.array} />}
         </a>
       </td>
-      {!member && <td class="mono muted wide-only">{shortId(job.id)}</td>}
+      {!member && <td class="number muted wide-only">{String(job.number)}</td>}
+      {!member && <td class="mono muted roomy-only">{shortId(job.id)}</td>}
       {!member && seesOthers() && <td class="muted roomy-only">{printable(job.owner)}</td>}
       {!member && <td class="muted roomy-only">{request?.pool}</td>}
       <td class="number muted roomy-only">{peak ? formatBytes(peak) : ""}</td>

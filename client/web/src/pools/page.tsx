@@ -2,6 +2,7 @@ import { useState } from "preact/hooks";
 import { pools as service } from "../api";
 import { formatBytes, formatCount, printable, sentence } from "../format";
 import type { Pool } from "../gen/job/v1/pool_pb";
+import { GroupCards } from "../groups/cards";
 import { href } from "../route";
 import { may, session } from "../session";
 import { Dialog } from "../ui/dialog";
@@ -28,6 +29,7 @@ export function PoolsPage() {
           <PoolCard key={pool.name} pool={pool} onChange={refresh} />
         ))}
       </div>
+      <GroupCards />
       {warnings.length > 0 && !session.value?.info.node && (
         <section class="host-warnings">
           <h2>What this host cannot enforce</h2>
@@ -100,7 +102,7 @@ function Controls({ pool, onChange }: { pool: Pool; onChange: () => void }) {
       </button>
       {resizing && (
         <Dialog title={`Resize ${pool.name}`} onClose={() => setResizing(false)}>
-          <form class="resize" onSubmit={resize}>
+          <form class="short-form" onSubmit={resize}>
             <p>Running jobs go on. The size holds until the pool's slots change in the server's config.</p>
             <label class="toolbar">
               Slots <input name="slots" type="number" min="1" max="1000000" required defaultValue={pool.slots} />

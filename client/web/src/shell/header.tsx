@@ -67,9 +67,11 @@ function Tools() {
   const copyLink = () => copy(publicAddress.value + location.hash, "the link");
   return (
     <div class="tools">
-      <button type="button" class="quiet" title="Copy link" aria-keyshortcuts="c" onClick={copyLink}>
-        <Icon name="link" />
-      </button>
+      {publicAddress.value && (
+        <button type="button" class="quiet" title="Copy link" aria-keyshortcuts="c" onClick={copyLink}>
+          <Icon name="link" />
+        </button>
+      )}
       <button type="button" class="quiet" title={`Use the ${other} theme`} aria-keyshortcuts="t" onClick={toggleTheme}>
         <Icon name={other} />
       </button>

@@ -123,7 +123,8 @@ function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
       <section aria-label="What to run">
         <Command />
         <InputFiles />
-        <Text name="name" label="Name" span={2} />
+        <Text name="name" label="Name" />
+        <Text name="group" label="Group" placeholder="none" />
         <Choice name="pool" label="Pool" options={pools} />
         <Text name="priority" label="Priority" placeholder="0" />
       </section>
@@ -153,7 +154,7 @@ function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
           hint="200, or 0-90:10. Each gets {index} and $JOB_INDEX."
         />
         <Text name="parallel" label="Members at once" span={2} placeholder="as many as the pool has CPUs" />
-        <Text name="after" label="Wait for" span={2} placeholder="ids of jobs" />
+        <Text name="after" label="Wait for" span={2} placeholder="numbers, names or ids of jobs" />
         <Choice
           name="until"
           label="Until they"
