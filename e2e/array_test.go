@@ -30,7 +30,7 @@ func TestArrayMembersGetTheirIndexAndItem(t *testing.T) {
 	s.jobc("wait", short+".1", id+".2").want(0, short+`\.1 STOPPED 0\n`+short+`\.2 STOPPED 0\n`, "")
 	s.jobc("describe", id+".1").want(0, holding("Index: +1\nItem: +a b\n"), "")
 	s.jobc("trace", id).want(0, holding(`\[job `+short+`\.1\]\n.*exec`, `\[job `+short+`\.3\]\n.*exec`), "")
-	s.jobc("list", "-n", "1").want(0, "ID.*\n"+short+` +STOPPED 0 \[3 of 3 succeeded\] .*\n`, anything)
+	s.jobc("list", "-n", "1").want(0, "NUMBER.*\n4 +"+short+` +STOPPED 0 \[3 of 3 succeeded\] .*\n`, anything)
 	s.jobc("list", short).want(0, rows(id+".1", id+".2", id+".3"), "")
 	s.jobc("status", id+".4").refused("no such job")
 

@@ -166,7 +166,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 	} {
 		s.jobc(args...).refused(pattern)
 	}
-	s.jobc("list").want(0, "ID.*\n", "")
+	s.jobc("list").want(0, "NUMBER.*\n", "")
 	s.stop()
 	for _, command := range []string{"status", "wait", "stream"} {
 		s.jobc(command, "12345678").refused("connection refused; start it with jobd serve")

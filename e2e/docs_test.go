@@ -89,6 +89,7 @@ func pages() map[string]string {
 func checkTheManualsFlags(t *testing.T, names []string) {
 	known := "\n" + strings.Join(names, "\n") + "\n"
 	for path, text := range pages() {
+		text = strings.ReplaceAll(text, "jobc logs", "jobc stream") // an alias has no flags of its own in the list
 		for _, use := range regexp.MustCompile("(?m)(?:^|[`(]|\\$ |sudo |&& )(job[cd] [a-z]+)((?: [^\\s`|&;)#']+)*)").FindAllStringSubmatch(text, -1) {
 			if use[0][0] == 'j' && !strings.Contains(known, "\n"+use[1]+" ") {
 				continue // a sentence that begins a line

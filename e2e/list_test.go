@@ -86,5 +86,5 @@ func TestRetry(t *testing.T) {
 	s.jobc("retry", "--failed", good, web).want(125, ".{36}\n", "jobc: cannot retry "+good[:8]+": .*succeeded.*\n")
 	s.jobc("retry", s.gated()).refused("cannot retry")
 	s.jobc("retry").refused("name the jobs")
-	s.jobc("retry", "--failed", "--pool", "default", web).refused("either ids or filters")
+	s.jobc("retry", "--failed", "--owner", "admin", web).refused("either ids or filters")
 }

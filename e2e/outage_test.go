@@ -65,7 +65,7 @@ func TestASubmitWhoseAnswerIsLostInACrashMakesOneJob(t *testing.T) {
 	silent.Unlock()
 	s.restart()
 	id := (<-answer).GetId()
-	s.jobc("list").want(0, "ID.*\n"+id[:8]+" +STOPPED 0 .*\n", "")
+	s.jobc("list").want(0, "NUMBER.*\n1 +"+id[:8]+" +STOPPED 0 .*\n", "")
 	if got := string(must(os.ReadFile(marks))); got != id+"\n" {
 		t.Errorf("the marks are %q", got)
 	}

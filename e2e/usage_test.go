@@ -96,7 +96,7 @@ func TestSearchAndFileLists(t *testing.T) {
 		s.jobc("list", "--search", text).want(0, rows(want), "")
 	}
 	s.jobc("list", "--search", "%%").want(0, rows(), "")
-	s.jobc("list", array, "--search", "10").want(0, `ID.*\n\S+\.10 .*\n`, "")
+	s.jobc("list", array, "--search", "10").want(0, `NUMBER.*\n\S+\.10 .*\n`, "")
 
 	c := s.client()
 	for request, want := range map[[2]string]string{
