@@ -115,12 +115,12 @@ test("users see only the buttons that they can use", async (page, open) => {
     await stateBecomes(page, state);
     return actions(page);
   };
-  assert.deepEqual(await buttonsOf(ended, "Succeeded"), ["Retry", "Remove"]);
+  assert.deepEqual(await buttonsOf(ended, "Succeeded"), ["Retry", "Retry with changes", "Remove"]);
 
   await server.admin("user", "set", "alice", "--role", "operator", "--scope", "all");
   await page.reload();
   assert.deepEqual(await buttonsOf(ended, "Succeeded"), ["Remove"]);
-  assert.deepEqual(await buttonsOf(running, "Running"), ["Stop"]);
+  assert.deepEqual(await buttonsOf(running, "Running"), ["Pause", "Stop"]);
 
   await server.admin("user", "set", "alice", "--role", "viewer");
   await page.reload();

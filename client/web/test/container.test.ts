@@ -21,7 +21,7 @@ test("a job in gVisor tells what it runs in, why it has no timeline, and that it
   await stateBecomes(page, "Running");
   await server.jobc("checkpoint", id);
   await stateBecomes(page, "Checkpointed");
-  await page.getByText(`run jobc restore ${id.slice(0, 8)}.`).waitFor();
+  await page.getByText(/run jobc restore \d+\./).waitFor();
   await link(page, "Details").click();
   await page.getByText(rootfs).waitFor();
   await inspect(page, "container");

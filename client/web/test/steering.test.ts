@@ -3,7 +3,7 @@ import { button, dashboard, gate, inspect, link, rowsBecome, stateBecomes } from
 
 const { server, test } = dashboard();
 
-const describe = async (id: string) => JSON.parse(await server.jobc("describe", "--json", id));
+const describe = async (id: string) => JSON.parse(await server.jobc("describe", "--json", id)).job;
 
 test("a running job is paused, resumed and signalled", async (page, open) => {
   const script = "trap 'echo caught; exit' USR1; echo ready; while :; do sleep 0.05; done";

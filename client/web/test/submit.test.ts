@@ -83,7 +83,7 @@ test("errors are beside their fields, the server's too", async (page, open) => {
   await fill(page, { Command: "true", Memory: "64M", "Time limit": "", CPUs: "1" });
   const refusals: [label: string, value: string, problem: RegExp][] = [
     ["Wait for", "0123456789", /No such job/],
-    ["Wait for", "memory", /no such job/],
+    ["Wait for", "memory", /No such job/],
     ["Array size", "9-1", /runs backward/],
     ["Variables", "JOB_X=1", /starts with JOB_/],
     ["CPUs", "9999", /could never start/],
