@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { formatBytes, printable, shortId } from "../format";
+import { formatBytes, printable } from "../format";
 import type { Job } from "../gen/job/v1/job_pb";
 import { href, navigate, setQuery } from "../route";
 import { seesOthers } from "../session";
@@ -45,7 +45,6 @@ function Window({ listing, feed }: { listing: Listing; feed: Feed }) {
               <th class="state">State</th>
               <th>{members ? "Member" : "Job"}</th>
               {!members && <th class="serial number wide-only">No.</th>}
-              {!members && <th class="id roomy-only">Id</th>}
               {!members && seesOthers() && <th class="owner roomy-only">Owner</th>}
               {!members && <th class="pool roomy-only">Pool</th>}
               <th class="memory number roomy-only">Memory</th>
@@ -90,7 +89,6 @@ function JobRow({ job, position }: { job: Job; position: number }) {
         </a>
       </td>
       {!member && <td class="number muted wide-only">{String(job.number)}</td>}
-      {!member && <td class="mono muted roomy-only">{shortId(job.id)}</td>}
       {!member && seesOthers() && <td class="muted roomy-only">{printable(job.owner)}</td>}
       {!member && <td class="muted roomy-only">{request?.pool}</td>}
       <td class="number muted roomy-only">{peak ? formatBytes(peak) : ""}</td>
