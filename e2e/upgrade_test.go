@@ -29,7 +29,7 @@ func TestAnUpgradeFromTheFirstRelease(t *testing.T) {
 	s.jobc("user", "set", "ann", "--images", r.host+"/*").want(0, anything, anything)
 
 	saved := ann.submit("--runtime", "gvisor", "--image", image, "sh", "-c", "kept=memory; "+latch+"echo $kept")
-	running := ann.submit("-i", "sh", "-c", latch+"cat; umask 077; echo made >out")
+	running := ann.submit("--name", "talk", "-i", "sh", "-c", latch+"cat; umask 077; echo made >out")
 	contained := ann.submit("--runtime", "runc", "--image", image, "sh", "-c", latch+"echo contained")
 	for _, id := range []string{saved, running, contained} {
 		ann.awaitOutput("ready", "stream", "--no-follow", id)
@@ -48,6 +48,10 @@ func TestAnUpgradeFromTheFirstRelease(t *testing.T) {
 	s.binary = ""
 	s.restart()
 	ann.jobc("exec", running, "echo", "inside").want(0, "inside\n", "")
+	ann.jobc("describe", "talk").want(0, holding(running, "Number: +2\n"), "")
+	ann.jobc("pause", "2").refused("earlier release")
+	ann.jobc("signal", "2", "HUP").refused("earlier release")
+	ann.jobc("status", "2").want(0, "STARTED\n", "")
 	s.release(running)
 	s.release(contained)
 	attach := ann.command("attach", running)

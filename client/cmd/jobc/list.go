@@ -177,9 +177,11 @@ func (c *listCommand) printer(ctx context.Context, s *session, array string) (fu
 	}
 
 	table := newTable(os.Stdout)
-	header, write := jobColumns, writeJobRow
+	header := jobColumns
+	write := writeJobRow
 	if array != "" {
-		header, write = memberColumns, writeMemberRow
+		header = memberColumns
+		write = writeMemberRow
 	}
 	writeRow(table, header...)
 	return func(page *jobv1.ListJobsResponse) error {

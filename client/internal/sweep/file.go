@@ -65,7 +65,7 @@ func read(from io.Reader, isUsed func(string) bool) (file File, err error) {
 	switch {
 	case start == "":
 		return File{}, errors.New("it is empty, and a sweep needs a header and at least one row")
-	case objectStart.MatchString(start):
+	case objectStart.MatchString(start) || hasObjectLine(text):
 		file.Table, err = readJSONLines(text)
 	case strings.HasPrefix(start, "[") && json.Valid([]byte(start)):
 		return File{}, errors.New("it is one JSON array, and JSON Lines has one object to a line; jq -c '.[]' converts it")

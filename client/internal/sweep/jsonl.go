@@ -10,6 +10,14 @@ import (
 	"strings"
 )
 
+// hasObjectLine reports whether one of the first lines is a JSON object, as in JSON Lines below a title or a comment.
+func hasObjectLine(text string) bool {
+	lines := strings.SplitN(text, "\n", maxTitleLines+1)
+	return slices.ContainsFunc(lines[:min(len(lines), maxTitleLines)], func(line string) bool {
+		return strings.HasPrefix(line, `{"`) && json.Valid([]byte(line))
+	})
+}
+
 // readJSONLines takes its columns from the first object. Each other one must have the same keys, in any order.
 func readJSONLines(text string) (table Table, _ error) {
 	number := 0

@@ -92,6 +92,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"{\"x\":1}\n{\"y\":1}":                   `f:2: the object lacks the key "x"`,
 		"{\"x\":1}\n{\"x\":1,\"y\":1}":           `f:2: the object has the key "y", which the first one lacks`,
 		`{"x":1,"x":2}`:                          `f:1: the object has the key "x" twice`,
+		"# runs\n{\"x\": 1}\n":                   "f:1: the line is not one whole JSON object",
 		`{"x":1} {"x":2}`:                        "f:1: the line is not one whole JSON object (there is more",
 		"x\n" + strings.Repeat("1\n", MaxRows+1): "f:100002: an array has at most 100,000 members",
 		strings.Repeat("x", maxFile+1):           "f: it is larger than the 16 MiB",

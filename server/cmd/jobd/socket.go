@@ -198,10 +198,11 @@ func sudoAccount() string {
 	if os.Geteuid() != 0 {
 		return ""
 	}
-	account, err := nss.Lookup(os.Getenv("SUDO_USER"))
-	if uid, notSet := strconv.Atoi(os.Getenv("SUDO_UID")); notSet == nil {
-		account, err = nss.LookupID(uid)
+	uid, err := strconv.Atoi(os.Getenv("SUDO_UID"))
+	if err != nil {
+		return ""
 	}
+	account, err := nss.LookupID(uid)
 	if err != nil || account.UID == 0 {
 		return ""
 	}

@@ -9,6 +9,10 @@ import (
 	"sync"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
@@ -138,6 +142,23 @@ func TestVersionFourIsMigrated(t *testing.T) {
 			"instance",
 		}
 		if !slices.Equal(got, want) {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+func TestVersionSixGetsNumbersAndNames(t *testing.T) {
+	pgtest.Each(t, func(t *testing.T, url string) {
+		old, upgrade := atVersion(t, url, 6)
+		for _, job := range []string{`5, 5, 'array'`, `6, 5, NULL`, `9, 9, 'plain'`} {
+			must(old.Exec(`INSERT INTO jobs (owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, state, seq, root, id)
+				VALUES ('ann', 'p', 0, 0, 0, 0, 0, 0, 0, 6, ` + job + `)`))
+		}
+		must(old.Exec(`INSERT INTO requests (job, owner, text, brief, request) VALUES (9, 'ann', '', $1, $1)`, must(proto.Marshal(&jobv1.RunJobRequest{Name: " nightly"}))))
+
+		got := Column[string](upgrade().Read(), `SELECT id || ' ' || number FROM jobs WHERE number IS NOT NULL
+			UNION ALL SELECT 'last ' || last_number FROM totals UNION ALL SELECT name FROM requests ORDER BY 1`)
+		if want := []string{"array 1", "last 2", "nightly", "plain 2"}; !slices.Equal(got, want) {
 			t.Errorf("got %q", got)
 		}
 	})
