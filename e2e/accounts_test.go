@@ -47,7 +47,7 @@ func TestLocalAccountsNeedNoCertificate(t *testing.T) {
 	l.as("carol", "jobc add --name joined id -un; jobc logs joined").want(0, "13\ncarol\n", "")
 	carol := s.issue("carol@example.com")
 	carol.jobc("logs", "joined").want(0, "carol\n", "")
-	carol.jobc("retry", "joined").refused("only that account may do that, on the server's socket")
+	carol.jobc("retry", "joined").refused("only that account and root may do that, on the server's socket")
 	carol.jobc("run", "--here", "--workdir", "/", "id", "-un").refused("needs an account")
 	l.as("root", "jobc user set carol@example.com --run-as carol").want(0, anything, "")
 	carol.jobc("run", "--here", "--workdir", "/", "sh", "-c", "id -un; echo $MINE").want(0, "carol\npassed on\n", "")
@@ -61,6 +61,11 @@ func TestLocalAccountsNeedNoCertificate(t *testing.T) {
 	s.jobc("describe", "--show-env", "roots").want(0, anything, "").wantNo("hunter2")
 	s.jobc("stop", "roots").want(0, `STOPPED 143 \(cancelled\)\n`, "")
 	s.jobc("retry", "roots").refused("only root may do that")
+
+	// Nor is it anybody else, whose secrets and sudo such a job has.
+	for _, args := range [][]string{{"retry", "11"}, {"edit", "11", "--", "printenv"}, {"exec", "11", "printenv"}} {
+		s.jobc(args...).refused("only that account and root may do that")
+	}
 
 	// Whoever leaves the group is out, and their queued jobs do not start.
 	l.as("bob", "jobc add --hold true").want(0, "17\n", "")
@@ -107,16 +112,23 @@ func TestSeveralServersDoNotClash(t *testing.T) {
 	sh(t, "/", "chown -R 64002 "+bundle)
 	const who = " info | sed -n 's/^You are: *//p'"
 	l.as("bob", "jobc login bundle 2>/dev/null; jobc"+who+"; JOBC_SOCKET=/run/jobd/jobd.sock jobc --certs-dir bundle"+who).want(0, "robert\nunix:bob\n", "")
+	l.as("bob", "rm -r .config; jobc run --here jobc --certs-dir bundle"+who).want(0, "robert\n", "")
 
-	// An account's own servers have their own sockets, and come before root's for as long as they run.
+	// An account's own servers have their own sockets, and come before root's. No command goes to another while one is down.
 	l.as("alice", `jobd serve --port 0 --config /dev/null >log 2>&1 & trap 'kill $!; wait' EXIT
 		until grep -qs msg=listening log; do sleep 0.05; done; jobc add true
 		jobc --socket personal add true 2>/dev/null; jobc add true; jobc shutdown; jobc add true; jobc wait 1 2 >/dev/null`).want(0, "1\n1\n2\n2\n", "")
-	l.as("alice", "jobc add true").want(0, "3\n", "")
+	l.as("alice", "jobc rm 1").refused("cannot connect to jobd at .*/.local/state/jobd/jobd.sock.*delete that socket")
+	l.as("alice", "rm .local/state/jobd/jobd.sock; jobc add --hold true").want(0, "4\n", "")
 
+	// Root's keeps its socket while it is down, and its users when it is started without sudo.
 	first.stop()
 	second.stop()
-	l.as("root", "ls /run/jobd").want(0, "", "")
+	second.restart()
+	l.as("alice", "jobc add true").refused("cannot connect to jobd at /run/jobd/jobd.sock")
+	first.wrapper = []string{"env", "--unset=JOBD_SOCKET", "--unset=SUDO_UID"}
+	first.restart()
+	l.as("alice", "jobc resume 4 >/dev/null; jobc wait 4").want(0, "STOPPED 0\n", "")
 }
 
 func TestOwnWorkInACluster(t *testing.T) {

@@ -72,6 +72,7 @@ func TestADaysWorkWithNoServer(t *testing.T) {
 
 	// No other account reaches that server, and each has one of its own, root too.
 	l.as("root", "jobc --socket "+l.home("alice")+"/.local/state/jobd-personal/*/jobd.sock list").refused("belongs to uid 64001")
+	l.as("root", "HOME="+l.home("alice")+" jobc list").refused("no server runs on this machine")
 	for _, account := range []string{"bob", "root"} {
 		script := "trap 'jobc shutdown' EXIT; for n in 1 2 3; do jobc add id -un & done | sort; jobc logs 3"
 		l.as(account, script).want(0, "1\n2\n3\n"+account+"\n", `jobc: started your own jobd .*\n`)

@@ -54,6 +54,9 @@ func (a *Attempt) Signal(signal syscall.Signal, all bool) error {
 	if err := a.checkSteerable("signal"); err != nil {
 		return err
 	}
+	if signal == syscall.SIGCONT && a.view.Get().Pause.Paused { // without cgroups, it would run while it counts as paused
+		return fmt.Errorf("%w: %v is paused, which only a resume ends", ErrTransition, a.id)
+	}
 	a.shim.send(control.Command{Signal: &control.Signal{Number: int(signal), All: all}})
 	return nil
 }

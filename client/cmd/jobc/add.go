@@ -77,7 +77,7 @@ func userShell() string {
 func captureHere(request *jobv1.RunJobRequest, s *session) (err error) {
 	request.Here = local.Capture()
 	if s.server.socket != "" { // so that the job's own calls of jobc reach the same server
-		request.Here.Variables["JOBC_SOCKET"] = s.server.socket
+		request.Here.Variables[jobSocketVariable] = s.server.socket
 	}
 	request.Workdir, err = ownDirectory(request.GetWorkdir())
 	return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -16,7 +17,7 @@ import (
 type editCommand struct {
 	ID      string      `arg:"" predictor:"job" help:"A queued job, or an array of which no member has begun."`
 	Changes changeFlags `embed:""`
-	Command []string    `arg:"" optional:"" name:"program" passthrough:"partial" help:"A new program and its arguments. For a job with --here, one word is a command line for your shell."`
+	Command []string    `arg:"" optional:"" name:"program" passthrough:"partial" help:"After --, a new program and its arguments. For a job with --here, one word is a command line for your shell."`
 }
 
 func (editCommand) Help() string {
@@ -25,6 +26,9 @@ func (editCommand) Help() string {
 }
 
 func (c *editCommand) Run(ctx context.Context, s *session, line *kong.Context) error {
+	if len(c.Command) > 0 && c.Command[0] != "--" { // a stray word must not replace the command
+		return fmt.Errorf("%q is no flag; edit takes one job, and a new command only after --", c.Command[0])
+	}
 	job, err := s.Query(ctx, c.ID)
 	if err != nil {
 		return err

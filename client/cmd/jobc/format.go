@@ -130,6 +130,7 @@ func describeCounts(c *jobv1.ArrayCounts) string {
 	add(c.GetFailed(), "failed")
 	add(c.GetRunning(), "running")
 	add(c.GetQueued(), "queued")
+	add(c.GetHeld(), "of those paused or held")
 	return line
 }
 

@@ -13,8 +13,14 @@ import (
 	"github.com/jobd/jobd/client/internal/local"
 )
 
-// personalWord is the value of --socket that stands for the user's own server.
-const personalWord = "personal"
+const (
+	// personalWord is the value of --socket that stands for the user's own server.
+	personalWord = "personal"
+	// jobSocketVariable gives a job with --here the socket that it came through. Any setting outranks it.
+	jobSocketVariable = "JOB_SOCKET"
+	// enabledUnit exists if systemd starts root's server at boot. Until then that has no socket.
+	enabledUnit = "/etc/systemd/system/multi-user.target.wants/jobd.service"
+)
 
 // server is where jobc calls: a socket, or else the addresses of a bundle.
 type server struct {
@@ -69,15 +75,19 @@ func (c *connection) findSocket(forOwnWork bool) string {
 		usual = local.SystemSocket
 	}
 	switch {
-	case exists(personal.Socket()):
+	case exists(os.Getenv(jobSocketVariable)):
+		return os.Getenv(jobSocketVariable)
+	case exists(personal.Socket()) && personal.IsOwn():
 		return personal.Socket()
 	case exists(usual):
 		return usual
 	case c.bundleAnswers():
 		return ""
-	case exists(local.SystemSocket):
+	case exists(local.SystemSocket) || exists(enabledUnit):
 		return local.SystemSocket
-	case forOwnWork || personal.HasState():
+	case forOwnWork:
+		return personal.Socket()
+	case personal.HasState() && personal.IsOwn() && !exists(filepath.Join(localStateDir(), "jobd.db")):
 		return personal.Socket()
 	}
 	return ""

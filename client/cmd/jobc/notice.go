@@ -47,7 +47,7 @@ func describeError(err error) string {
 	_, onSocket := errors.AsType[*local.DialError](err)
 	switch {
 	case onSocket:
-		return text + "; start it with jobd serve, or check --socket; --socket " + personalWord + " uses a jobd of your own"
+		return text + "; start it with jobd serve, or delete that socket if its server is gone for good; --socket " + personalWord + " uses a jobd of your own"
 	case errors.Is(err, client.ErrUnreachable):
 		return text + "; start it with jobd serve, or check --server-hostname and --server-port"
 	case isNoSuchJob(err):

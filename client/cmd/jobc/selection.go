@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,9 +97,9 @@ type action struct {
 	verb string
 	// suits reports whether filters may choose a job with a status.
 	suits func(*jobv1.JobStatus) bool
-	// oldestFirst is for an action that lets jobs start. Any other goes from the newest, so that a job is reached before
-	// the one that it waits for.
-	oldestFirst bool
+	// letsStart is set for an action that must go in the queue's order. Any other goes against that, so that no job
+	// starts because the one before it has gone.
+	letsStart bool
 	// apply returns the answer to print, or nil.
 	apply func(ctx context.Context, id string) (statusMessage, error)
 }
@@ -161,9 +160,10 @@ type batch struct {
 // applyToAll takes the jobs that are not running first, one after another, so that none starts in the place of one that
 // has just been stopped. The running ones then take their time together.
 func (b *batch) applyToAll(ctx context.Context, jobs []*jobv1.Job) {
-	slices.SortStableFunc(jobs, func(x, y *jobv1.Job) int { return cmp.Compare(y.GetNumber(), x.GetNumber()) })
-	if b.action.oldestFirst {
+	slices.SortStableFunc(jobs, compareTurns)
+	if !b.action.letsStart {
 		slices.Reverse(jobs)
+		jobs = dependentsFirst(jobs)
 	}
 	var running []*jobv1.Job
 	for _, job := range jobs {

@@ -35,9 +35,9 @@ func (resumeCommand) Help() string { return "Example:\n\n  jobc resume 7\n  jobc
 
 func (c *resumeCommand) Run(ctx context.Context, s *session) error {
 	return c.Jobs.run(ctx, s, action{
-		verb:        "resume",
-		suits:       isOnHold,
-		oldestFirst: true,
+		verb:      "resume",
+		suits:     func(status *jobv1.JobStatus) bool { return isOnHold(status) || status.GetArray().GetHeld() > 0 },
+		letsStart: true,
 		apply: func(ctx context.Context, id string) (statusMessage, error) {
 			return s.ResumeJob(ctx, &jobv1.ResumeJobRequest{Id: id})
 		},

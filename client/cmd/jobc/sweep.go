@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -51,12 +52,24 @@ func readRows(path string, request *jobv1.RunJobRequest) (sweep.Table, error) {
 	}
 	defer from.Close()
 
-	command := strings.ToLower(strings.Join(slices.AppendSeq(slices.Clone(request.GetArgs()), maps.Values(request.GetEnv())), "\x00"))
-	file, err := sweep.Read(name, from, func(column string) bool {
-		return strings.Contains(command, "{"+strings.ToLower(column)+"}")
-	})
+	used := usedColumns(request)
+	file, err := sweep.Read(name, from, func(column string) bool { return used[strings.ToLower(column)] })
 	if err == nil && file.HeaderLine > 0 {
 		notice("%s: line %d is taken for the header, and what is above it for a title", name, file.HeaderLine)
 	}
 	return file.Table, err
+}
+
+// columnUse matches {COLUMN} and JOB_VALUE_COLUMN, and without a group what only looks like those.
+var columnUse = regexp.MustCompile(`\$\{JOB_VALUE_(\w+)|JOB_VALUE_(\w+)|\$\{|\{\{[^{}]*\}\}|\{index\}|\{([^{}]+)\}`)
+
+// usedColumns returns the names that a request's command refers to as columns, in lower case.
+func usedColumns(request *jobv1.RunJobRequest) map[string]bool {
+	used := map[string]bool{}
+	for _, text := range slices.AppendSeq(slices.Clone(request.GetArgs()), maps.Values(request.GetEnv())) {
+		for _, found := range columnUse.FindAllStringSubmatch(text, -1) {
+			used[strings.ToLower(strings.Join(found[1:], ""))] = true
+		}
+	}
+	return used
 }

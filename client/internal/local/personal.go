@@ -46,6 +46,9 @@ func (p Personal) HasState() bool {
 	return err == nil
 }
 
+// IsOwn reports whether the state is this account's. Under a sudo that keeps $HOME it is not.
+func (p Personal) IsOwn() bool { return checkOwn(p.Dir) == nil }
+
 // Ensure starts the server unless it is running, and reports whether it did.
 func (p Personal) Ensure(ctx context.Context) (started bool, _ error) {
 	if p.listens(ctx) {

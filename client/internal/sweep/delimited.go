@@ -32,9 +32,12 @@ type header struct {
 	names  []string
 	// named counts the names that are not blank, and used those that the job refers to.
 	named, used int
-	// setOff is whether the line has blank cells beside its text, or a blank line below it, as a title does.
-	setOff bool
+	// aboveBlank is whether a blank line follows it.
+	aboveBlank bool
 }
+
+// isSetOff reports whether a line has blank cells beside its text, or a blank line below it, as a title does.
+func (h header) isSetOff() bool { return h.aboveBlank || h.named < len(h.names) }
 
 func readDelimited(text string, isUsed func(string) bool) (File, error) {
 	candidates := candidateHeaders(text, isUsed)
@@ -42,6 +45,9 @@ func readDelimited(text string, isUsed func(string) bool) (File, error) {
 		return File{}, errors.New("it has only blank rows, and a sweep needs a header and at least one row")
 	}
 	chosen := chooseHeader(candidates)
+	if err := checkNoRow(candidates, chosen); err != nil {
+		return File{}, err
+	}
 	table, err := readRows(text, chosen)
 	file := File{Table: table}
 	if chosen.line != candidates[0].line {
@@ -71,7 +77,7 @@ func candidateHeaders(text string, isUsed func(string) bool) (candidates []heade
 		case candidate.named > 0:
 			candidates = append(candidates, candidate)
 		case len(candidates) > 0:
-			candidates[len(candidates)-1].setOff = true
+			candidates[len(candidates)-1].aboveBlank = true
 		}
 		if len(candidates) == maxTitleLines {
 			break
@@ -93,7 +99,6 @@ func readHeader(line string, at header, allowed []rune, isUsed func(string) bool
 		for _, cell := range cells[:min(len(cells), 2*maxColumns)] {
 			h.addName(strings.TrimSpace(cell), isUsed)
 		}
-		h.setOff = h.named < len(h.names)
 		if best.names == nil || h.used > best.used || (h.used == best.used && len(h.names) > len(best.names)) {
 			best = h
 		}
@@ -133,10 +138,28 @@ func chooseHeader(candidates []header) header {
 		return best
 	}
 	firstWide := slices.IndexFunc(candidates, func(h header) bool { return h.named > 1 })
-	if firstWide > 0 && candidates[firstWide-1].setOff {
+	if firstWide > 0 && candidates[firstWide-1].isSetOff() {
 		return candidates[firstWide]
 	}
 	return candidates[0]
+}
+
+// checkNoRow refuses a header that could be a row, of which one value happens to be a misspelt column's name.
+func checkNoRow(candidates []header, chosen header) error {
+	if chosen.used != 1 {
+		return nil
+	}
+	for _, above := range slices.Backward(candidates) {
+		switch {
+		case above.line >= chosen.line:
+		case above.aboveBlank || above.separator != chosen.separator || len(above.names) != len(chosen.names):
+			return nil
+		case above.named >= chosen.named:
+			return errorAt(chosen.line, "the command names a cell of this line as a column, but line %d, with the cells %.100q, could be the header; "+
+				"check the names in the command, or delete what is a title", above.line, above.names)
+		}
+	}
+	return nil
 }
 
 // checkNoTitle refuses a file whose first line could be either the name of its only column or a title.

@@ -87,6 +87,8 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"x\x00,\x00y\x00":                        "f:1: the line has a NUL byte",
 		"PK\x03\x04":                             "f: it is a spreadsheet's own format",
 		"Runs\na,b\n1,2\n":                       `f:1: the line has one cell, and line 2 has the cells ["a" "b"], but the command names none`,
+		"xs,y\na,1\nx,2\nb,3\n":                  `f:3: the command names a cell of this line as a column, but line 2,`,
+		"xs\nx\nb\n":                             `f:2: the command names a cell of this line as a column, but line 1, with the cells ["xs"]`,
 		`[{"x": 1}]`:                             "f: it is one JSON array",
 		"{\n\"x\": 1\n}\n":                       "f:1: the line is not one whole JSON object",
 		"{\"x\":1}\n{\"y\":1}":                   `f:2: the object lacks the key "x"`,

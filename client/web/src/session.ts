@@ -33,5 +33,5 @@ export function lacks(runtime: string, capability: "images" | "tracing"): boolea
 
 /** Whether the user may edit, signal or retry a job. */
 export function mayChange(job: Job): boolean {
-  return may("job:start") && (isAdmin() || job.owner === session.value?.user?.name);
+  return may("job:start") && ((isAdmin() && !job.request?.here) || job.owner === session.value?.user?.name);
 }

@@ -2756,7 +2756,9 @@ type ArrayCounts struct {
 	Running   int32                  `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
 	Succeeded int32                  `protobuf:"varint,4,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
 	// Ended and did not succeed.
-	Failed        int32 `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	Failed int32 `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	// Of the queued and the running, those that wait for a ResumeJob of their own.
+	Held          int32 `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2826,6 +2828,13 @@ func (x *ArrayCounts) GetFailed() int32 {
 	return 0
 }
 
+func (x *ArrayCounts) GetHeld() int32 {
+	if x != nil {
+		return x.Held
+	}
+	return 0
+}
+
 type Job struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2855,7 +2864,9 @@ type Job struct {
 	// A short name for the job, from 1. No other job of the server or the cluster ever has it. A member has its array's.
 	Number int64 `protobuf:"varint,16,opt,name=number,proto3" json:"number,omitempty"`
 	// Set for a member of a sweep: its value for each column. `item` then sums them up.
-	Values        map[string]string `protobuf:"bytes,17,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Values map[string]string `protobuf:"bytes,17,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Raised by MoveJobFirst. An owner's queued jobs go by this, highest first, then by priority, and then by number.
+	Lift          int64 `protobuf:"varint,18,opt,name=lift,proto3" json:"lift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3007,6 +3018,13 @@ func (x *Job) GetValues() map[string]string {
 		return x.Values
 	}
 	return nil
+}
+
+func (x *Job) GetLift() int64 {
+	if x != nil {
+		return x.Lift
+	}
+	return 0
 }
 
 // Where the files in $JOB_INPUTS/ID come from.
@@ -6183,13 +6201,14 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"done_bytes\x18\x02 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
 	"totalBytes\x12\x18\n" +
-	"\aproblem\x18\x04 \x01(\tR\aproblem\"\x89\x01\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\"\x9d\x01\n" +
 	"\vArrayCounts\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x05R\x04size\x12\x16\n" +
 	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x05 \x01(\x05R\x06failed\"\xd0\x05\n" +
+	"\x06failed\x18\x05 \x01(\x05R\x06failed\x12\x12\n" +
+	"\x04held\x18\x06 \x01(\x05R\x04held\"\xe4\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -6211,7 +6230,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\vinput_bytes\x18\x0f \x01(\x03R\n" +
 	"inputBytes\x12\x16\n" +
 	"\x06number\x18\x10 \x01(\x03R\x06number\x12/\n" +
-	"\x06values\x18\x11 \x03(\v2\x17.job.v1.Job.ValuesEntryR\x06values\x1a9\n" +
+	"\x06values\x18\x11 \x03(\v2\x17.job.v1.Job.ValuesEntryR\x06values\x12\x12\n" +
+	"\x04lift\x18\x12 \x01(\x03R\x04lift\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +

@@ -137,7 +137,7 @@ const (
 	User_SOURCE_CONFIG User_Source = 2
 	// The admin of jobd's own authority.
 	User_SOURCE_BUILT_IN User_Source = 3
-	// A Unix account that needs no entry: root, the one that started jobd with sudo, or a member of its --local-groups.
+	// A Unix account that needs no entry: root, or a member of its --local-groups.
 	User_SOURCE_LOCAL User_Source = 4
 )
 

@@ -61,10 +61,10 @@ func (d *daemon) open(ctx context.Context) error {
 		d.listen,
 		d.loadTrust,
 		d.listenLocally,
-		d.noteSudoAccount,
 		d.openFiles,
 		d.openWorker,
 		d.loadPolicy,
+		d.admitSudoAccount,
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -136,9 +136,13 @@ func (d *daemon) listen(ctx context.Context) (err error) {
 	return nil
 }
 
-// noteSudoAccount lets the account that has started this server with sudo in, on each node, until this node's next start.
-func (d *daemon) noteSudoAccount(context.Context) error {
-	return store.Cause(d.store.SetSudoAccount(d.settings.NodeName, sudoAccount()))
+// admitSudoAccount lets in the account that has started this server with sudo.
+func (d *daemon) admitSudoAccount(context.Context) error {
+	account := sudoAccount()
+	if account == "" || d.socket == nil {
+		return nil
+	}
+	return store.Cause(d.policy.Load().Admit(account))
 }
 
 // loadTrust loads the certificates that the port will serve with.

@@ -79,7 +79,6 @@ func serve(ctx context.Context, d *daemon, s *services) error {
 	if d.socket != nil {
 		go func() { failed <- server.Serve(api.LocalListener(d.socket.UnixListener)) }()
 	}
-	_, supervised := os.LookupEnv("NOTIFY_SOCKET")
 	d.announce()
 
 	select {
@@ -94,10 +93,6 @@ func serve(ctx context.Context, d *daemon, s *services) error {
 	onShutdown := d.policy.Load().Config.OnShutdown
 	if errors.Is(context.Cause(ctx), errRestarting) {
 		onShutdown = "keep"
-	}
-	// A server that systemd runs, or that leaves its jobs running, is expected back.
-	if d.socket != nil && onShutdown != "keep" && !supervised {
-		defer d.socket.unlink()
 	}
 	d.log.Info("shutting down", "jobs", onShutdown)
 	s.drain()

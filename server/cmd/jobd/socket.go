@@ -21,17 +21,19 @@ import (
 const (
 	// systemSocket is where jobc looks for the server that root runs.
 	systemSocket = "/run/jobd/jobd.sock"
+	// systemSocketOwner holds the state directory of the server that has that socket.
+	systemSocketOwner = systemSocket + ".owner"
 	// socketName is that of any other server's, in its state directory.
 	socketName = "jobd.sock"
 )
 
 var errSocketInUse = errors.New("another server is listening there")
 
-// socket is the unix socket on which local accounts call.
+// socket is the unix socket on which local accounts call. Its file stays when the server stops, and tells jobc that
+// this server is down, so that no command goes to another in its place.
 type socket struct {
 	*net.UnixListener
 	path string
-	file fs.FileInfo
 }
 
 // listenLocally opens the socket, unless the settings ask for none. It is an error only if one was asked for by name,
@@ -61,16 +63,30 @@ func (d *daemon) listenLocally(context.Context) (err error) {
 	return nil
 }
 
-// openSystemSocket leaves the usual socket to a server that has it already, and takes one beside that.
+// openSystemSocket leaves the usual socket to another server that has it, even one that is down, and takes one beside that.
 func (d *daemon) openSystemSocket() (*socket, error) {
-	s, err := openSocket(systemSocket, true)
-	if !errors.Is(err, errSocketInUse) {
-		return s, err
+	stateDir := d.settings.StateDir
+	if mayTakeSystemSocket(stateDir) {
+		s, err := openSocket(systemSocket, true)
+		if err == nil {
+			return s, os.WriteFile(systemSocketOwner, []byte(stateDir), 0o600)
+		}
+		if !errors.Is(err, errSocketInUse) {
+			return nil, err
+		}
 	}
-	digest := sha256.Sum256([]byte(d.settings.StateDir))
+	digest := sha256.Sum256([]byte(stateDir))
 	path := filepath.Join(filepath.Dir(systemSocket), fmt.Sprintf("jobd-%x.sock", digest[:4]))
 	d.log.Warn("another server has the usual socket, so jobc needs --socket to reach this one", "socket", path)
 	return openSocket(path, true)
+}
+
+// mayTakeSystemSocket reports whether the usual socket is nobody's or this server's. It is always that of the server
+// with the usual state directory.
+func mayTakeSystemSocket(stateDir string) bool {
+	owner, _ := os.ReadFile(systemSocketOwner) // there is none after a boot
+	_, noOwner := os.Stat(string(owner))
+	return noOwner != nil || string(owner) == stateDir || stateDir == config.SystemStateDir
 }
 
 // openSocket listens at a path, in place of any socket there that nobody answers on. A public one takes connections
@@ -102,11 +118,10 @@ func openSocket(path string, public bool) (_ *socket, err error) {
 	if public {
 		mode = 0o666
 	}
-	file, err := setSocketMode(address.Name, mode)
-	if err != nil {
+	if err := setSocketMode(address.Name, mode); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	return &socket{UnixListener: listener, path: path, file: file}, nil
+	return &socket{UnixListener: listener, path: path}, nil
 }
 
 // openSocketDir makes a directory if need be. It returns that with a lock, so that two servers do not both take one
@@ -151,30 +166,17 @@ func removeDeadSocket(address *net.UnixAddr) error {
 }
 
 // setSocketMode follows no link, which another account that may write to the directory could have put there.
-func setSocketMode(path string, mode uint32) (fs.FileInfo, error) {
+func setSocketMode(path string, mode uint32) error {
 	handle, err := os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer handle.Close()
 	file, err := handle.Stat()
 	if err != nil || file.Mode().Type() != fs.ModeSocket {
-		return nil, errors.New("something has replaced it")
+		return errors.New("something has replaced it")
 	}
-	return file, unix.Chmod(fmt.Sprint("/proc/self/fd/", handle.Fd()), mode)
-}
-
-// exists reports whether the path still leads to this socket.
-func (s *socket) exists() bool {
-	file, err := os.Lstat(s.path)
-	return err == nil && os.SameFile(file, s.file)
-}
-
-// unlink tells clients that no server is meant to be here. A socket that is left tells them that theirs is down.
-func (s *socket) unlink() {
-	if s.exists() {
-		_ = os.Remove(s.path) // one that stays is replaced at the next start
-	}
+	return unix.Chmod(fmt.Sprint("/proc/self/fd/", handle.Fd()), mode)
 }
 
 // stopWhenRemoved calls stop once the socket's file has gone, as when its state directory is deleted. Nothing could

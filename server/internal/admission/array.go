@@ -108,6 +108,7 @@ func compileArray(spec *job.Spec, site pool.Site) (longest job.Spec, _ error) {
 		Args:        spec.Request.GetArgs(),
 		HasItems:    spec.Members[0].Item != "",
 		Columns:     spec.Request.GetArray().GetColumns(),
+		Shell:       spec.Request.GetHere().GetVariables()["SHELL"],
 		NoVariables: site == pool.Outside,
 	})
 	if err != nil {

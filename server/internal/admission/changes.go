@@ -95,6 +95,9 @@ func (c Changes) layOver(request *jobv1.RunJobRequest) {
 	target := request.ProtoReflect()
 	for _, path := range c.Unset {
 		clearPath(target, path)
+		if name, isVariable := strings.CutPrefix(path, "env."); isVariable {
+			dropCaptured(request.GetHere(), name)
+		}
 	}
 	if c.touches("delay", "start_at") { // the job waits for both, so the old one must not hold it up
 		request.Delay = nil
@@ -119,6 +122,17 @@ func (c Changes) layOver(request *jobv1.RunJobRequest) {
 	}
 }
 
+// dropCaptured takes a variable out of what a job has captured. It takes nil.
+func dropCaptured(here *jobv1.Here, name string) {
+	if here == nil {
+		return
+	}
+	delete(here.GetVariables(), name)
+	here.RawVariables = slices.DeleteFunc(here.GetRawVariables(), func(variable []byte) bool {
+		return strings.HasPrefix(string(variable), name+"=")
+	})
+}
+
 // clearPath takes a path that has passed [Changes.check].
 func clearPath(request protoreflect.Message, path string) {
 	name, rest, hasRest := strings.Cut(path, ".")
@@ -134,10 +148,14 @@ func clearPath(request protoreflect.Message, path string) {
 }
 
 // applyChanges changes the spec of a stored job, whose request has its defaults filled in. caller makes the changes.
-func applyChanges(p *policy.Policy, caller, owner policy.User, spec *job.Spec, changes Changes) error {
+func (c *Checker) applyChanges(caller, owner policy.User, spec *job.Spec, changes Changes) error {
+	p := c.Policy()
 	request := spec.Request
 	if err := changes.check(request); err != nil {
 		return err
+	}
+	if changes.touches("pool", "group") && c.hasDefaultParallel(p, owner, *spec) {
+		request.Array.Parallel = 0
 	}
 	if changes.touches("pool", "here", "runtime") {
 		clearDefaults(p, owner, spec, changes)
@@ -157,6 +175,22 @@ func applyChanges(p *policy.Policy, caller, owner policy.User, spec *job.Spec, c
 		return policy.Denied("only a job's owner may give it --here, or change the account of a job that has it")
 	}
 	return claimHere(p, caller, request)
+}
+
+// hasDefaultParallel reports whether a stored spec is that of an array which runs as many members at once as it would by default.
+func (c *Checker) hasDefaultParallel(p *policy.Policy, owner policy.User, spec job.Spec) bool {
+	stored := spec.Request.GetArray().GetParallel()
+	if stored == 0 {
+		return false
+	}
+	spec.Request = proto.CloneOf(spec.Request)
+	spec.Request.Array.Parallel = 0
+	if c.checkCapacity(p, owner, &spec) != nil {
+		return false
+	}
+	standard := spec.Request.GetArray().GetParallel()
+	// In a group the default is the array's size, and a retry may have fewer members.
+	return stored == standard || (stored > standard && spec.Request.GetGroup() != "")
 }
 
 // clearDefaults takes out of a stored request what it only got by default, and what some changes give another default.

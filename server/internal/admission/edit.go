@@ -48,7 +48,7 @@ func (s *Service) edit(caller, owner policy.User, j queue.Job, changes Changes) 
 			return receipt, err
 		}
 	}
-	if err := applyChanges(checker.Policy(), caller, owner, &spec, changes); err != nil {
+	if err := checker.applyChanges(caller, owner, &spec, changes); err != nil {
 		return receipt, err
 	}
 	// A call that is waiting to write to the job, or to run a command in it, was let in for the account that it had.

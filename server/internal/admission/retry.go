@@ -63,7 +63,7 @@ func (s *Service) changeRetry(caller, owner policy.User, spec *job.Spec, changes
 	if err := resolveIDs(changes, find); err != nil {
 		return err
 	}
-	return applyChanges(s.config.Checker.Policy(), caller, owner, spec, changes)
+	return s.config.Checker.applyChanges(caller, owner, spec, changes)
 }
 
 // Restore stores a job that goes on from another's checkpoint.

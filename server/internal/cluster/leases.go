@@ -116,5 +116,4 @@ func forgetNode(tx *store.Tx, workload Workload, node string) {
 	workload.Removed(tx, node)
 	tx.Exec(`DELETE FROM nodes WHERE name = $1`, node)
 	tx.Exec(`DELETE FROM leases WHERE node = $1`, node)
-	tx.Exec(`DELETE FROM sudo_accounts WHERE node = $1`, node)
 }

@@ -237,9 +237,12 @@ func (c *Config) completeOrigins() error {
 	return nil
 }
 
+// SystemStateDir is the default state directory for root.
+const SystemStateDir = "/var/lib/jobd"
+
 func defaultStateDir() (string, error) {
 	if os.Geteuid() == 0 {
-		return "/var/lib/jobd", nil
+		return SystemStateDir, nil
 	}
 	if state := os.Getenv("XDG_STATE_HOME"); state != "" {
 		return filepath.Join(state, "jobd"), nil

@@ -57,9 +57,15 @@ func findCall(words []string) call {
 // can bring code in, since a word such as watch or sed may be any program's argument.
 func callOf(name string, args []string, isProgram bool) (call, bool) {
 	found := call{interpreter: name}
-	if _, isShell := dialects[name]; isShell {
+	shell := buildSuffix.ReplaceAllString(name, "")
+	if _, isShell := dialects[shell]; isShell {
+		found.interpreter = shell
 		found.isShell = true
 		found.code, found.readsStdin = findScript(args)
+		return found, true
+	}
+	if name == "jobc" && len(args) > 0 && args[0] == "add" {
+		found.code = findAddedLine(args)
 		return found, true
 	}
 	for _, i := range interpreters {
@@ -69,6 +75,19 @@ func callOf(name string, args []string, isProgram bool) (call, bool) {
 		}
 	}
 	return call{}, false
+}
+
+// findAddedLine returns the place of the command of jobc add, if that may be one word, which is a line for a shell.
+func findAddedLine(args []string) []int {
+	last := len(args) - 1
+	for place := 1; place < last; place++ {
+		switch {
+		case args[place] == "--" && place == last-1:
+		case args[place] == "--" || !belongsToWrapper(args[place], args[place-1]):
+			return nil
+		}
+	}
+	return []int{last}
 }
 
 // programName returns python for /usr/bin/python, and also for C:\Python\Python.exe.

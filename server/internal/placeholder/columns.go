@@ -21,6 +21,8 @@ var (
 	braced = regexp.MustCompile(`(\$|\{)?\{([^{}]+)\}(\})?`)
 	// plainWord matches a text that is more likely meant for a column than for a shell, awk or JSON.
 	plainWord = regexp.MustCompile(`^[\pL_][\pL\pN_.-]*$`)
+	// plainWords matches several of those.
+	plainWords = regexp.MustCompile(`^\pL[\pL\pN_. -]*$`)
 )
 
 // columnMarker turns a sweep's placeholders into marks.
@@ -88,13 +90,22 @@ func (m columnMarker) find(name string) int {
 	if first >= 0 && !slices.ContainsFunc(m.columns[first+1:], inOtherCase) {
 		return first
 	}
-	if plainWord.MatchString(name) {
+	if plainWord.MatchString(name) || m.looksLikeColumn(name) {
 		return misspelt
 	}
 	if _, isNear := m.nearest(name); isNear {
 		return misspelt
 	}
 	return notPlaceholder
+}
+
+// looksLikeColumn reports whether a text is a few words, where some columns' names are too, or is a column with a
+// format, as in Python's {rate:.2f}.
+func (m columnMarker) looksLikeColumn(text string) bool {
+	return slices.ContainsFunc(m.columns, func(column string) bool {
+		hasFormat := strings.HasPrefix(text, column+":") || strings.HasPrefix(text, column+"!")
+		return hasFormat || (strings.Contains(column, " ") && plainWords.MatchString(text))
+	})
 }
 
 // nearest returns the column that takes the fewest edits to turn into a name, and whether those are few.

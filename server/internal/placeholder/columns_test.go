@@ -54,6 +54,8 @@ func TestWhatBracesMeanInASweep(t *testing.T) {
 		"{rate}":                                 "{rate} names no column; the columns are lr, Batch size, item, x, X; a literal {rate} is written {{rate}}",
 		"{batch sise}":                           "{batch sise} names no column; did you mean {Batch size}?",
 		"{batch_size}":                           "{batch_size} names no column; did you mean {Batch size}?",
+		"{size of batch}":                        "{size of batch} names no column",
+		"{lr:.2f}":                               "{lr:.2f} names no column",
 		"{ lr }":                                 "{ lr } names no column; did you mean {lr}?",
 	} {
 		template, err := Compile(Command{Program: "echo", Args: []string{text}, Columns: columns})
@@ -67,11 +69,23 @@ func TestAValueIsNeverReadAsCode(t *testing.T) {
 	for want, words := range map[string][]string{
 		"{lr} would be read as code by python3; read the variable $JOB_VALUE_lr":                {"python3", "-c", "print({lr})"},
 		"{a b} would be read as code in the shell's arithmetic; read the variable $JOB_VALUE_2": {"sh", "-c", "echo {lr} $(( {a b} ))"},
+		"{lr} would be read as code by sh;":                                                     {"sh", "-c", `"$SHELL" -c "echo {lr}"`},
+		"{lr} would be read as code by jobc":                                                    {"sh", "-c", `jobc add --name x "echo {lr}"`},
+		"{lr} would be read as code by oddshell":                                                {"/opt/oddshell", "-c", "echo {lr}"},
 		"the program's own name cannot have a placeholder":                                      {"./train-{lr}"},
 	} {
-		_, err := Compile(Command{Program: words[0], Args: words[1:], Columns: []string{"lr", "a b"}})
+		_, err := Compile(Command{Program: words[0], Args: words[1:], Columns: []string{"lr", "a b"}, Shell: "/opt/oddshell"})
 		if err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%q gave %v", words, err)
+		}
+	}
+}
+
+func TestAShellIsKnownInAnyBuild(t *testing.T) {
+	for _, shell := range []string{"/bin/zsh-5.9", "bash-static", "ksh93", "yash"} {
+		template, err := Compile(Command{Program: shell, Args: []string{"-c", "$CC -c {v}; jobc add ls {v}"}, Columns: []string{"v"}})
+		if want := `$CC -c "${JOB_VALUE_v?}"; jobc add ls "${JOB_VALUE_v?}"`; err != nil || template[1] != want {
+			t.Errorf("%s: got %q, %v", shell, template, err)
 		}
 	}
 }

@@ -117,7 +117,8 @@ func takesName(builtin, previous string) bool {
 	return false
 }
 
-// wordsOf returns a command's words without their quotes, and with marks for the placeholders. An expansion is left as $.
+// wordsOf returns a command's words without their quotes, and with marks for the placeholders. An expansion is left
+// as $, or as sh if it names a shell.
 func (s *script) wordsOf(command *syntax.CallExpr) []string {
 	var words []string
 	for _, word := range command.Args {
@@ -129,6 +130,10 @@ func (s *script) wordsOf(command *syntax.CallExpr) []string {
 			case *syntax.SglQuoted:
 				text.WriteString(node.Value)
 			case *syntax.ParamExp:
+				if node.Param != nil && slices.Contains([]string{"SHELL", "BASH"}, node.Param.Value) {
+					text.WriteString("sh")
+					return false
+				}
 				text.WriteString("$")
 			case *syntax.CmdSubst, *syntax.ProcSubst:
 				text.WriteString("$")

@@ -55,7 +55,7 @@ var interpreters = []interpreter{
 		valueOption: `-[ltpJ]|-cp`,
 	},
 	{names: `r|rscript`, codeOption: `-e`},
-	{names: `fish|csh|tcsh|nu|xonsh|expect|guile|sage`, codeOption: `-[efilx]*c|--commands?`},
+	{names: `fish|csh|tcsh|nu|xonsh|elvish|osh|ysh|expect|guile|sage`, codeOption: `-[efilx]*c|--commands?`},
 	{
 		names:       `powershell|pwsh`,
 		codeOption:  `(?i:-c|-com\w*)`,
@@ -75,6 +75,7 @@ var interpreters = []interpreter{
 	},
 	{names: `matlab`, codeOption: `-r|-batch`, operands: noCode},
 	{names: `gdb|vim?|nvim`, codeOption: `-c|-ex|--cmd|--eval-command`, operands: noCode},
+	{names: `sbatch`, codeOption: `--wrap`, operands: noCode},
 	{names: `nix-shell`, codeOption: `--run|--command`, operands: noCode},
 	{
 		names:       `[gmn]?awk`,

@@ -114,6 +114,8 @@ type Command struct {
 	HasItems bool
 	// Columns is set for a sweep.
 	Columns []string
+	// Shell, which may be empty, is the submitter's $SHELL. What follows its -c is code, whatever its name.
+	Shell string
 	// NoVariables is set where whoever runs the members may not give them $JOB_ITEM, as in an external pool.
 	NoVariables bool
 }
@@ -125,7 +127,7 @@ func Compile(c Command) (Template, error) {
 		return nil, err
 	}
 	known := fieldsOf(c.Columns)
-	call := findCall(words)
+	call := c.findCall(words)
 	if len(call.code) == 1 && isOneField(words[call.code[0]]) {
 		return words[1:], nil
 	}
@@ -137,6 +139,15 @@ func Compile(c Command) (Template, error) {
 		words[place] = compiled
 	}
 	return words[1:], nil
+}
+
+func (c Command) findCall(words []string) call {
+	found := findCall(words)
+	runsUnknownShell := found.interpreter == "" && c.Program == c.Shell && len(words) > 2 && words[1] == "-c"
+	if runsUnknownShell {
+		return call{interpreter: programName(c.Shell), code: []int{2}}
+	}
+	return found
 }
 
 // markedWords returns the program and its arguments, with marks for the placeholders.

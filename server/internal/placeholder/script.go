@@ -21,10 +21,17 @@ var dialects = map[string]syntax.LangVariant{
 	"bash":  syntax.LangBash,
 	"rbash": syntax.LangBash,
 	"ksh":   syntax.LangBash,
-	"ksh93": syntax.LangBash,
+	"oksh":  syntax.LangBash,
+	"loksh": syntax.LangBash,
+	"lksh":  syntax.LangMirBSDKorn,
+	"posh":  syntax.LangBash,
+	"yash":  syntax.LangBash,
 	"mksh":  syntax.LangMirBSDKorn,
 	"zsh":   syntax.LangZsh,
 }
+
+// buildSuffix matches what tells one build of a shell from another, as in zsh-5.9, ksh93 and bash-static.
+var buildSuffix = regexp.MustCompile(`-?[\d.]*(?:-static)?$`)
 
 // script is a shell's script that is being compiled.
 //

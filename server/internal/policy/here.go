@@ -38,16 +38,18 @@ func (p *Policy) grantedAccount(u User) (string, error) {
 
 // CheckActsAs refuses a caller who may not run commands in a job that is outside any sandbox, write to it, change it
 // or repeat it. account is that job's, and is empty for a sandboxed job. The caller must be its owner or an admin.
+//
+// An admin's role is not enough, since the job has its owner's secrets, and can use their sudo.
 func (u User) CheckActsAs(account string) error {
 	switch {
-	case account == "" || account == u.Account:
+	case account == "" || account == u.Account || u.Account == rootAccount:
 		return nil
 	case account == rootAccount:
 		return Denied("the job runs as root, so only root may do that, on the server's socket")
-	case u.IsAdmin() || account == u.GetEntry().GetRunAs():
+	case account == u.GetEntry().GetRunAs():
 		return nil
 	}
-	return Denied("the job runs outside any sandbox as %s, so only that account may do that, on the server's socket", account)
+	return Denied("the job runs outside any sandbox as %s, so only that account and root may do that, on the server's socket", account)
 }
 
 // here refuses a job outside any sandbox that its owner's entry, as it is now, or its pool does not allow.

@@ -102,7 +102,7 @@ func (u Users) userOf(account string) (string, error) {
 }
 
 // findLocal returns a user who is a Unix account. An entry that gives a role lets them in. Without one, they must be
-// root, have started a node with sudo, or be in one of the local groups.
+// root, or be in one of the local groups.
 func (u Users) findLocal(name string, session *store.Session) (User, error) {
 	user, err := u.localEntry(name, session)
 	if err != nil {
@@ -110,17 +110,28 @@ func (u Users) findLocal(name string, session *store.Session) (User, error) {
 	}
 	account := accountOf(name)
 	_, roleless := u.resolve(name, user.GetSource(), user.GetEntry(), 0)
-	if roleless == nil || u.config.Users[name].Flagged || account == rootAccount || session.IsSudoAccount(account) {
+	if roleless == nil || u.config.Users[name].Flagged || account == rootAccount {
 		return user, nil
-	}
-	if session.Err() != nil {
-		return User{}, session.Err()
 	}
 	isMember, err := u.inLocalGroup(account)
 	if err != nil || isMember {
 		return user, err
 	}
 	return User{}, u.strangerAccount(account)
+}
+
+// Admit stores an operator's entry for an account that is not let in otherwise, unless the config decides for it.
+// The entry outlasts this server's run, as the account's queued jobs do.
+func (u Users) Admit(account string) error {
+	name, err := u.userOf(account)
+	if err != nil || name != LocalPrefix+account || u.writable(name) != nil {
+		return err
+	}
+	_, err = u.findLocal(name, u.store.Read())
+	if errors.Is(err, ErrDenied) {
+		_, err = u.Set(name, &jobv1.Policy{Role: jobv1.Role_ROLE_OPERATOR}, nil)
+	}
+	return err
 }
 
 // localEntry returns what a local user may do if they are let in at all.

@@ -15,7 +15,7 @@ import (
 var ErrNotEmpty = errors.New("the database has jobs or users already, or a node of that name; give it a new one")
 
 // clusterTables say nothing of jobs, so an import leaves them as they are.
-var clusterTables = []string{"cluster", "nodes", "leases", "revocations", "sudo_accounts", "goose_db_version"}
+var clusterTables = []string{"cluster", "nodes", "leases", "revocations", "goose_db_version"}
 
 // Import fills a cluster's store from a standalone server's, which becomes a node that has yet to start.
 // With hasArchive, that node is to archive its history. To import again changes nothing.

@@ -16,6 +16,8 @@ type Job struct {
 	Root string
 	// Number is that of the job, or of a member's array.
 	Number int64
+	// Lift is above 0 once the job has been moved to the front of its owner's.
+	Lift int64
 	// Group is empty for a job that is in none.
 	Group     string
 	Owner     string

@@ -103,8 +103,8 @@ func lostTooOften(t *txn, j Job) bool {
 func (t *txn) requeue(j Job, status *job.Status, delay time.Duration) {
 	j.due = t.dueAfter(delay)
 	// A member makes way for another during its delay. With hold_output it does not: the reader would be waiting for
-	// this member while the later ones filled their logs and waited for the reader.
-	makesWay := j.IsMember() && delay > 0 && !j.Options.HoldOutput
+	// this member while the later ones filled their logs and waited for the reader. In a group it keeps its turn.
+	makesWay := j.IsMember() && delay > 0 && !j.Options.HoldOutput && j.Group == ""
 	// Nor may a member stay ready while it or its array is held.
 	isHeld := j.IsMember() && (j.held || t.load(j.rootSeq).held)
 	j.waits = one(makesWay || isHeld)

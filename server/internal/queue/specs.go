@@ -32,6 +32,7 @@ func (d Details) Proto() *jobv1.Job {
 		Owner:               d.Owner,
 		CreatedAt:           timestamppb.New(d.CreatedAt),
 		Number:              d.Number,
+		Lift:                d.Lift,
 		Request:             job.WithoutCaptured(d.Spec.Request),
 		Status:              d.Status,
 		Index:               d.Index(),

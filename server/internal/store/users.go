@@ -83,25 +83,3 @@ func (s *Session) UserOfAccount(account string) (name string, found bool) {
 	found = s.Get(`SELECT name FROM users WHERE local_account = $1`, account).Scan(&name)
 	return name, found
 }
-
-// IsSudoAccount reports whether an account has started any of the nodes with sudo.
-func (s *Session) IsSudoAccount(account string) bool {
-	return s.Exists(`SELECT 1 FROM sudo_accounts WHERE account = $1`, account)
-}
-
-// SetSudoAccount notes the account that has just started a node with sudo, or that none has if account is empty.
-func (s *Store) SetSudoAccount(node, account string) error {
-	read := s.Read()
-	var known string
-	read.Get(`SELECT account FROM sudo_accounts WHERE node = $1`, node).Scan(&known)
-	if known == account {
-		return read.Err()
-	}
-	return s.Write(func(tx *Tx) error {
-		tx.Exec(`DELETE FROM sudo_accounts WHERE node = $1`, node)
-		if account != "" {
-			tx.Exec(`INSERT INTO sudo_accounts (node, account) VALUES ($1, $2)`, node, account)
-		}
-		return nil
-	})
-}

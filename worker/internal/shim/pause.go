@@ -4,8 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jobd/jobd/worker/internal/cgroup"
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/sandbox"
@@ -93,20 +91,14 @@ func (s *supervisor) resume() {
 	})
 }
 
-// stopRounds is how often a job without a cgroup is sent SIGSTOP. A later round reaches what was forked during an earlier.
-const stopRounds = 3
-
 func (*process) setFrozen(job *processes, frozen bool) error {
 	switch {
 	case job.group != nil:
 		return job.group.SetFrozen(frozen)
-	case !frozen:
-		job.signalAll(unix.SIGCONT)
-		return nil
-	}
-	for range stopRounds {
-		job.signalAll(unix.SIGSTOP)
-		time.Sleep(time.Millisecond)
+	case frozen:
+		stopDescendants()
+	default:
+		continueDescendants()
 	}
 	return nil
 }

@@ -1,7 +1,9 @@
 package shim
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -51,12 +53,39 @@ func (p *processes) signalAll(signal unix.Signal) {
 	descendants := descendantsOf(os.Getpid())
 	// The main process's group goes as one, so that no fork within it can slip through.
 	groupSignalled := p.main > 0 && p.status == nil && unix.Kill(-p.main, signal) == nil
+	ours := map[int]bool{os.Getpid(): true}
 	for _, pid := range descendants {
+		ours[pid] = true
 		group, err := unix.Getpgid(pid)
 		if err == nil && (!groupSignalled || group != p.main) {
-			_ = unix.Kill(pid, signal)
+			signalChildOf(ours, pid, signal)
 		}
 	}
+}
+
+// signalChildOf signals a process only if its parent is one of some. The pid may have gone to another user's process
+// since it was listed, and the shim may be root.
+func signalChildOf(parents map[int]bool, pid int, signal unix.Signal) {
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err == nil {
+		defer unix.Close(pidfd)
+	}
+	_, parent := readStat(pid)
+	switch { // the process may have ended by now, so an error says nothing
+	case !parents[parent]:
+	case err == nil:
+		_ = unix.PidfdSendSignal(pidfd, signal, nil, 0)
+	default: // a container's seccomp filter may refuse pidfds
+		_ = unix.Kill(pid, signal)
+	}
+}
+
+// readStat returns a process's state, such as R, and its parent. Both are 0 if it has ended.
+func readStat(pid int) (state rune, parent int) {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
+	_, _ = fmt.Sscanf(string(afterName), " %c %d", &state, &parent)
+	return state, parent
 }
 
 // descendantsOf returns parents before their children.

@@ -22,6 +22,7 @@ CREATE INDEX jobs_ready ON jobs (pool, owner, needs, reserves, lift DESC, priori
     WHERE state = 6 AND waits = 0 AND due = 0 AND size = 0 AND held = 0 AND gated = 0;
 DROP INDEX members_held;
 CREATE INDEX members_unreleased ON jobs (seq) WHERE idx IS NOT NULL AND waits > 0 AND due = 0 AND held = 0;
+CREATE INDEX jobs_held ON jobs (seq) WHERE held = 1 AND ended_at = 0;
 CREATE INDEX jobs_pausing ON jobs (node) WHERE state < 4 AND size = 0 AND held != paused;
 CREATE INDEX groups_in_line ON jobs (owner, job_group, lift DESC, priority DESC, seq)
     WHERE job_group != '' AND state = 6 AND size = 0 AND waits = 0 AND held = 0 AND (due = 0 OR claims > 0);
@@ -38,9 +39,3 @@ CREATE TABLE job_groups (
 -- The entry's local_account, or NULL.
 ALTER TABLE users ADD COLUMN local_account {{text}};
 CREATE UNIQUE INDEX users_by_account ON users (local_account) WHERE local_account IS NOT NULL;
-
--- The account that started each node with sudo, as of that node's last start.
-CREATE TABLE sudo_accounts (
-    node    {{text}} NOT NULL PRIMARY KEY,
-    account {{text}} NOT NULL
-) {{strictWithoutRowid}};

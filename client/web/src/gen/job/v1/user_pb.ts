@@ -289,7 +289,7 @@ export enum User_Source {
   BUILT_IN = 3,
 
   /**
-   * A Unix account that needs no entry: root, the one that started jobd with sudo, or a member of its --local-groups.
+   * A Unix account that needs no entry: root, or a member of its --local-groups.
    *
    * @generated from enum value: SOURCE_LOCAL = 4;
    */
