@@ -6,7 +6,7 @@ vars:
   # The runsc that e2e/prerequisites builds, and Debian's criu and iptables.
   WITH_PROGRAMS: PATH="${XDG_CACHE_HOME:-$HOME/.cache}/jobd-test/bin:$PATH:/usr/sbin"
   # The worker's tests that run in the second VM.
-  MOVED: ^TestEndings$|^TestHelpersFinishTheirWork$
+  MOVED: ^TestEndings$|^TestHelpersFinishTheirWork$|^TestKilledHelpersAreNamed$|^TestADiskLimit$
   GENERATED: gen/*/v1/*.go gen/job/v1/*/*.go worker/internal/trace/probes_bpfel.* client/web/src/gen/job/v1/* client/web/dist/*.html client/web/dist/assets/*
 
 tasks:
