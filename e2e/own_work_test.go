@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -64,8 +65,8 @@ func TestADaysWorkWithNoServer(t *testing.T) {
 		l.as("root", "ss -Hltnp").want(0, anything, "").wantNo("pid=" + strconv.Itoa(pid) + ",")
 		must(0, syscall.Kill(pid, syscall.SIGKILL))
 		eventually(t, func() string {
-			line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
-			return string(line)
+			status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status") // its socket is open until its last thread has gone
+			return regexp.MustCompile(`(?m)^(State:.[^Z]|Threads:.([2-9]|..))`).FindString(string(status))
 		})
 	})
 	l.as("alice", "jobc run touch unconfined").refused("cannot enforce a sandbox: .*--here or jobc add")
