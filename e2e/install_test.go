@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -41,7 +42,8 @@ func TestThePackages(t *testing.T) {
 		completions := sh(t, root+"/usr", `. share/bash-completion/completions/jobc; PATH=$PWD/bin:$PATH
 			program=$(complete -p jobc | sed 's/.* -C .\(.*\). jobc/\1/')
 			for line in "jobc stre" "jobc run --mem" "jobc status "; do COMP_LINE=$line $program; done`, s.command().Env...)
-		if want := "stream\n--memory\n" + s.newest()[:8] + "\n"; completions != want {
+		ids := slices.Sorted(slices.Values([]string{"1", s.newest()[:8], "last"}))
+		if want := "stream\n--memory\n" + strings.Join(ids, "\n") + "\n"; completions != want {
 			t.Errorf("the completions are %q, want %q", completions, want)
 		}
 	}
