@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/pelletier/go-toml/v2"
@@ -53,8 +54,10 @@ func (c config) locate(table, key string) string {
 	return c.path
 }
 
-// readConfig returns what config.toml says, or nothing if there is no such file.
-func readConfig() (c config, err error) {
+// readConfig returns what config.toml says, or nothing if there is no such file. It reads the file once.
+var readConfig = sync.OnceValues(parseConfig)
+
+func parseConfig() (c config, err error) {
 	path := filepath.Join(configDir(), "config.toml")
 	c.path = path
 	text, err := os.ReadFile(path)

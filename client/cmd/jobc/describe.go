@@ -82,9 +82,7 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 func describeOutcome(out sheet, job *jobv1.Job) {
 	status := job.GetStatus()
 	out.add("ID", job.GetId())
-	if job.GetNumber() > 0 {
-		out.add("Number", numberOf(job))
-	}
+	out.add("Number", numberOf(job))
 	out.add("Name", job.GetRequest().GetName())
 	out.add("Status", statusLine(status))
 	out.add("Waiting", status.GetWaiting())

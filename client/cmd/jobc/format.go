@@ -90,7 +90,7 @@ func reasonWord(reason jobv1.EndReason) string { return enumWord(reason, "END_RE
 
 // statusLine returns a status as jobc status prints it, such as "STOPPED 137 (oom-killed)".
 func statusLine(status *jobv1.JobStatus) string {
-	line := strings.TrimPrefix(status.GetState().String(), "JOB_STATE_")
+	line := stateName(status)
 	if status.ExitCode != nil {
 		line += fmt.Sprint(" ", status.GetExitCode())
 	}
@@ -109,6 +109,11 @@ func statusLine(status *jobv1.JobStatus) string {
 	default:
 		return line
 	}
+}
+
+// stateName returns a word such as QUEUED.
+func stateName(status *jobv1.JobStatus) string {
+	return strings.TrimPrefix(status.GetState().String(), "JOB_STATE_")
 }
 
 func hasEnded(status *jobv1.JobStatus) bool {

@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -97,7 +96,7 @@ func outcomeCells(job *jobv1.Job) []string {
 	status := job.GetStatus()
 	seconds := func(d time.Duration) string { return strconv.FormatFloat(d.Seconds(), 'f', 3, 64) }
 	cells := map[string]string{
-		"state":        strings.TrimPrefix(status.GetState().String(), "JOB_STATE_"),
+		"state":        stateName(status),
 		"attempt":      strconv.Itoa(int(status.GetAttempt())),
 		"started_at":   csvTime(status.GetStartedAt()),
 		"output_bytes": strconv.FormatInt(status.GetOutputBytes(), 10),

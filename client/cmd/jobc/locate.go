@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/jobd/jobd/certs"
@@ -33,9 +34,9 @@ func (s server) dial(onOutage func(error)) (*client.Client, error) {
 	return client.New(client.Config{Socket: s.socket, Bundle: s.bundle, OnOutage: onOutage})
 }
 
-func personalServer() local.Personal {
+var personalServer = sync.OnceValue(func() local.Personal {
 	return local.NewPersonal(userDir("XDG_STATE_HOME", ".local/state", ""), filepath.Join(configDir(), "jobd.toml"))
-}
+})
 
 // locate returns the server that the settings name or, if they name none, one on this machine. It starts nothing.
 // With forOwnWork, that is the user's own server if there is no other.
@@ -48,14 +49,14 @@ func (c *connection) locate(forOwnWork bool) (server, error) {
 	if socket == "" && !c.namesPort() { // a bundle from a flag or variable outranks the file
 		socket = saved.Socket
 	}
+	hasBundle := c.namesPort() || saved.namesPort() || exists(filepath.Join(configDir(), "client.crt"))
 	switch {
 	case socket == personalWord:
 		return server{socket: personalServer().Socket()}, nil
 	case socket != "":
 		socket, err = filepath.Abs(socket)
 		return server{socket: socket}, err
-	case c.namesPort() || saved.namesPort() || exists(filepath.Join(configDir(), "client.crt")):
-	default:
+	case !hasBundle:
 		if socket := c.findSocket(forOwnWork); socket != "" {
 			return server{socket: socket}, nil
 		}
@@ -119,10 +120,10 @@ func exists(path string) bool {
 
 // ensureRunning starts the server if it is the user's own, and says so.
 func (s server) ensureRunning(ctx context.Context) error {
-	personal := personalServer()
-	if s.socket != personal.Socket() {
+	if s.socket == "" || s.socket != personalServer().Socket() {
 		return nil
 	}
+	personal := personalServer()
 	started, err := personal.Ensure(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot start your own jobd: %w", err)

@@ -50,16 +50,18 @@ func (c *selection) find(ctx context.Context, s *session, verb string, suits fun
 	}
 
 	var found choice
+	seen := map[string]bool{}
 	for _, id := range c.IDs {
-		response, err := s.Query(ctx, id)
+		job, err := s.Query(ctx, id)
 		switch {
 		case err != nil && len(c.IDs) == 1:
 			return found, err
 		case err != nil:
 			notice("cannot %s %s: %s", verb, id, describeError(err))
 			found.incomplete = true
-		case !slices.ContainsFunc(found.jobs, func(job *jobv1.Job) bool { return job.GetId() == response.GetId() }):
-			found.jobs = append(found.jobs, response)
+		case !seen[job.GetId()]:
+			seen[job.GetId()] = true
+			found.jobs = append(found.jobs, job)
 		}
 	}
 	return found, nil

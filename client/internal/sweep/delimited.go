@@ -91,8 +91,8 @@ func readHeader(line string, at header, allowed []rune, isUsed func(string) bool
 	for _, separator := range append([]rune{noSeparator}, allowed...) {
 		h := at
 		h.separator = separator
-		h.spaced = separator != '\t' && strings.Count(line, string(separator)+" ") == strings.Count(line, string(separator))
-		h.spaced = h.spaced && separator != noSeparator
+		mayBeSpaced := separator != '\t' && separator != noSeparator
+		h.spaced = mayBeSpaced && strings.Count(line, string(separator)+" ") == strings.Count(line, string(separator))
 		reader := h.newReader(line)
 		reader.LazyQuotes = true
 		cells, _ := reader.Read() // a blank line has none

@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -71,8 +70,8 @@ func (c *issueCommand) Run(parent *certsCommand, source config.Source) error {
 	case c.Out == "":
 		return errors.New("give --out DIR, for the bundle")
 	}
-	if strings.HasPrefix(c.Name, policy.LocalPrefix) {
-		return fmt.Errorf("a name that begins with %s is a Unix account's, so no certificate can have it", policy.LocalPrefix)
+	if err := policy.CheckCertificateName(c.Name); err != nil {
+		return err
 	}
 	if err := errors.Join(certs.CheckName(c.Name), dir.CheckAuthority()); err != nil {
 		return err

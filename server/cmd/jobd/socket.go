@@ -85,8 +85,9 @@ func (d *daemon) openSystemSocket() (*socket, error) {
 // with the usual state directory.
 func mayTakeSystemSocket(stateDir string) bool {
 	owner, _ := os.ReadFile(systemSocketOwner) // there is none after a boot
-	_, noOwner := os.Stat(string(owner))
-	return noOwner != nil || string(owner) == stateDir || stateDir == config.SystemStateDir
+	_, err := os.Stat(string(owner))
+	ownerIsGone := err != nil
+	return ownerIsGone || string(owner) == stateDir || stateDir == config.SystemStateDir
 }
 
 // openSocket listens at a path, in place of any socket there that nobody answers on. A public one takes connections

@@ -85,5 +85,5 @@ func compileVariables(request *jobv1.RunJobRequest) (placeholder.Template, error
 	if len(columns) == 0 {
 		return nil, nil
 	}
-	return placeholder.CompileVariables(slices.Collect(maps.Values(request.GetEnv())), columns)
+	return placeholder.CompileText(slices.Collect(maps.Values(request.GetEnv())), columns)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 
 	"connectrpc.com/connect"
 
@@ -58,12 +57,12 @@ func (c *caller) auditDenial(reason string, details ...any) {
 
 // authenticator works out who is calling.
 type authenticator struct {
-	trust  *pki.Trust
-	peers  *cluster.Peers
-	policy func() *policy.Policy
-	audit  audit.Log
-	log    *slog.Logger
-	knocks knocks
+	trust   *pki.Trust
+	peers   *cluster.Peers
+	policy  func() *policy.Policy
+	audit   audit.Log
+	log     *slog.Logger
+	refused refusedAccounts
 }
 
 // authenticate wraps the whole port, so that no stream or route can miss it.
@@ -97,8 +96,8 @@ func (a *authenticator) identify(c *caller, r *http.Request) (err error) {
 	if c.peer.Node {
 		return a.identifyRelayed(c, r)
 	}
-	if strings.HasPrefix(c.peer.Name, policy.LocalPrefix) {
-		return policy.Denied("a name that begins with %s is a Unix account's, so no certificate can have it", policy.LocalPrefix)
+	if err := policy.CheckCertificateName(c.peer.Name); err != nil {
+		return err
 	}
 	c.User, err = a.policy().FindCaller(c.peer.Name, c.peer.Own)
 	return err
@@ -124,14 +123,14 @@ func (a *authenticator) identifyLocal(c *caller, conn *localConn) error {
 		c.User, err = a.policy().FindPeer(conn.uid)
 	}
 	c.peer = pki.Peer{Name: c.GetName(), Own: true}
-	c.unaudited = err != nil && !a.knocks.isNews(conn.uid)
+	c.unaudited = err != nil && !a.refused.mayAudit(conn.uid)
 	return err
 }
 
 // credentials returns a text that is the same for the callers who have shown the same, and so have the same rights.
 func (c *caller) credentials() string {
 	if c.local != nil {
-		return fmt.Sprint("uid ", c.local.uid)
+		return c.local.credentials()
 	}
 	return c.peer.Key()
 }

@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -132,7 +131,7 @@ func (cs *connections) isRefused(c *connection) bool {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if c.local != nil && c.stranger != nil && cs.open[c.local] == c {
-		cs.count(c.local, fmt.Sprint("uid ", c.local.uid))
+		cs.count(c.local, c.local.credentials())
 	}
 	return c.refused
 }

@@ -48,6 +48,9 @@ func (l localListener) Accept() (net.Conn, error) {
 // describe returns the peer as the audit log has it.
 func (c *localConn) describe() string { return fmt.Sprintf("uid=%d,pid=%d", c.uid, c.pid) }
 
+// credentials returns a text that is the same for all of one account's connections.
+func (c *localConn) credentials() string { return fmt.Sprint("uid ", c.uid) }
+
 func peerOf(conn *net.UnixConn) (peer *unix.Ucred, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
@@ -91,29 +94,29 @@ func readStatus(process string) (map[string]string, error) {
 	return fields, err
 }
 
-// knockPeriod is how often the audit log tells of the accounts that the socket does not let in. Any account can connect,
+// refusalPeriod is how often the audit log tells of the accounts that the socket does not let in. Any account can connect,
 // so those must not be able to fill the disk.
-const knockPeriod = time.Minute
+const refusalPeriod = time.Minute
 
-// knocks remembers which such accounts have been recorded lately. The zero value is ready to use.
-type knocks struct {
+// refusedAccounts remembers which such accounts have been recorded lately. The zero value is ready to use.
+type refusedAccounts struct {
 	mu       sync.Mutex // guards the rest
 	since    time.Time
 	recorded map[int]bool // by uid
 }
 
-// isNews reports whether an account's refusal is to be recorded.
-func (k *knocks) isNews(uid int) bool {
+// mayAudit reports whether an account's refusal is to be recorded, and if so counts it.
+func (r *refusedAccounts) mayAudit(uid int) bool {
 	const mostInPeriod = 100 // one person may have many uids
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if time.Since(k.since) > knockPeriod {
-		k.since = time.Now()
-		k.recorded = map[int]bool{}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.since) > refusalPeriod {
+		r.since = time.Now()
+		r.recorded = map[int]bool{}
 	}
-	if k.recorded[uid] || len(k.recorded) >= mostInPeriod {
+	if r.recorded[uid] || len(r.recorded) >= mostInPeriod {
 		return false
 	}
-	k.recorded[uid] = true
+	r.recorded[uid] = true
 	return true
 }

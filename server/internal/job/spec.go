@@ -136,7 +136,7 @@ func fillVariables(env map[string]string, columns []string, m Member) {
 	for _, name := range names {
 		values = append(values, env[name])
 	}
-	template, _ := placeholder.CompileVariables(values, columns) // admission has compiled the same
+	template, _ := placeholder.CompileText(values, columns) // admission has compiled the same
 	for i, value := range template.Fill(m.Filling()) {
 		env[names[i]] = value
 	}

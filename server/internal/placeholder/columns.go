@@ -133,12 +133,8 @@ func (m columnMarker) noSuchColumn(name string) error {
 	return fmt.Errorf("{%.100s} names no column; %s; a literal {%.100[1]s} is written {{%.100[1]s}}", name, advice)
 }
 
-// CompileVariables returns the template of the values of a sweep's variables. A value is never code to this package.
-func CompileVariables(values, columns []string) (Template, error) {
-	return markColumns(values, columns)
-}
-
-func markColumns(texts, columns []string) ([]string, error) {
+// CompileText returns a sweep's template for texts that are not code, such as the values of its variables.
+func CompileText(texts, columns []string) (Template, error) {
 	if slices.ContainsFunc(texts, hasNUL) {
 		return nil, errNUL
 	}

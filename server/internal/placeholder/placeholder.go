@@ -153,14 +153,15 @@ func (c Command) findCall(words []string) call {
 // markedWords returns the program and its arguments, with marks for the placeholders.
 func (c Command) markedWords() ([]string, error) {
 	if len(c.Columns) > 0 {
-		words, err := markColumns(append([]string{c.Program}, c.Args...), c.Columns)
-		if err == nil && anyMark.MatchString(words[0]) {
+		words, err := CompileText(append([]string{c.Program}, c.Args...), c.Columns)
+		if err != nil {
+			return nil, err
+		}
+		if anyMark.MatchString(words[0]) {
 			return nil, errors.New("the program's own name cannot have a placeholder; put env before it")
 		}
-		if err == nil {
-			words[0] = c.Program
-		}
-		return words, err
+		words[0] = c.Program
+		return words, nil
 	}
 
 	if slices.ContainsFunc(c.Args, hasNUL) {

@@ -19,6 +19,14 @@ const (
 	rootAccount = "root"
 )
 
+// CheckCertificateName returns an [ErrDenied] for a name that is a local user's.
+func CheckCertificateName(name string) error {
+	if strings.HasPrefix(name, LocalPrefix) {
+		return Denied("a name that begins with %s is a Unix account's, so no certificate can have it", LocalPrefix)
+	}
+	return nil
+}
+
 // accountOf returns the account that a local user's name stands for, or "" for any other name.
 func accountOf(name string) string {
 	account, isLocal := strings.CutPrefix(name, LocalPrefix)
@@ -109,8 +117,9 @@ func (u Users) findLocal(name string, session *store.Session) (User, error) {
 		return User{}, err
 	}
 	account := accountOf(name)
-	_, roleless := u.resolve(name, user.GetSource(), user.GetEntry(), 0)
-	if roleless == nil || u.config.Users[name].Flagged || account == rootAccount {
+	_, err = u.resolve(name, user.GetSource(), user.GetEntry(), jobv1.Role_ROLE_UNSPECIFIED)
+	givesRole := err == nil
+	if givesRole || u.config.Users[name].Flagged || account == rootAccount {
 		return user, nil
 	}
 	isMember, err := u.inLocalGroup(account)
@@ -124,8 +133,13 @@ func (u Users) findLocal(name string, session *store.Session) (User, error) {
 // The entry outlasts this server's run, as the account's queued jobs do.
 func (u Users) Admit(account string) error {
 	name, err := u.userOf(account)
-	if err != nil || name != LocalPrefix+account || u.writable(name) != nil {
+	if err != nil {
 		return err
+	}
+	isJoined := name != LocalPrefix+account
+	mayBeStored := u.writable(name) == nil
+	if isJoined || !mayBeStored {
+		return nil
 	}
 	_, err = u.findLocal(name, u.store.Read())
 	if errors.Is(err, ErrDenied) {

@@ -200,9 +200,9 @@ func countWaiting(s *store.Session, pool string, slots int) map[string]int {
 		if int(array.Options.Parallel) < slots {
 			continue
 		}
-		var held int
-		s.Get(`SELECT COUNT(*) FROM `+unreleasedMembers, array.seq, array.lastSeq()).Scan(&held)
-		counts[array.Owner] += held
+		var unreleased int
+		s.Get(`SELECT COUNT(*) FROM `+unreleasedMembers, array.seq, array.lastSeq()).Scan(&unreleased)
+		counts[array.Owner] += unreleased
 	}
 	return counts
 }

@@ -83,6 +83,34 @@ func threadsDir(pid int) string { return "/proc/" + strconv.Itoa(pid) + "/task" 
 // CountThreads returns how many threads a process has, or 0 if it has ended.
 func CountThreads(pid int) int { return len(listDir(threadsDir(pid))) }
 
+// Stat returns a process's state, such as R, and its parent. Both are 0 if it has ended.
+func Stat(pid int) (state byte, parent int) {
+	p, _ := readStat("/proc/" + strconv.Itoa(pid) + "/stat")
+	return p.state, p.parent
+}
+
+// Descendants returns the pids of this process's descendants, parents before their children.
+func Descendants() []int {
+	found := childrenOf(os.Getpid())
+	for i := 0; i < len(found); i++ {
+		found = append(found, childrenOf(found[i])...)
+	}
+	return found
+}
+
+func childrenOf(pid int) (children []int) {
+	dir := threadsDir(pid)
+	for _, thread := range listDir(dir) {
+		text, _ := os.ReadFile(dir + "/" + thread + "/children") // the thread may have ended
+		for word := range strings.FieldsSeq(string(text)) {
+			if child, err := strconv.Atoi(word); err == nil {
+				children = append(children, child)
+			}
+		}
+	}
+	return children
+}
+
 // HasRunningThread reports whether any thread of a process wants a CPU, or waits for a disk.
 func HasRunningThread(pid int) bool {
 	dir := threadsDir(pid)

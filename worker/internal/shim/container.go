@@ -219,11 +219,7 @@ func (c *container) create(command []string, files []*os.File) error {
 	if err != nil {
 		return err
 	}
-	status, err := waitFor(tool) // the supervisor reaps nothing yet
-	if err != nil {
-		return err
-	}
-	if err := toolError(command, status); err != nil {
+	if err := awaitTool(command, tool); err != nil { // the supervisor reaps nothing yet
 		return err
 	}
 	text, err := os.ReadFile(control.PidPath)
@@ -235,11 +231,16 @@ func (c *container) create(command []string, files []*os.File) error {
 	return nil
 }
 
-func waitFor(pid int) (status unix.WaitStatus, _ error) {
+// awaitTool reaps a command of the runtime's, and returns its failure.
+func awaitTool(command []string, pid int) error {
+	var status unix.WaitStatus
 	for {
 		_, err := unix.Wait4(pid, &status, 0, nil)
+		if err == nil {
+			return toolError(command, status)
+		}
 		if !errors.Is(err, unix.EINTR) {
-			return status, err
+			return err
 		}
 	}
 }

@@ -117,9 +117,5 @@ func (c *container) setFrozen(job *processes, frozen bool) error {
 	if err != nil {
 		return err
 	}
-	status, err := waitFor(tool)
-	if err != nil {
-		return err
-	}
-	return toolError(command, status)
+	return awaitTool(command, tool)
 }

@@ -1,13 +1,10 @@
 package shim
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
+
+	"github.com/jobd/jobd/worker/internal/leftover"
 
 	"golang.org/x/sys/unix"
 
@@ -50,7 +47,7 @@ func (p *processes) signalAll(signal unix.Signal) {
 		_ = unix.Kill(-1, signal)
 		return
 	}
-	descendants := descendantsOf(os.Getpid())
+	descendants := leftover.Descendants()
 	// The main process's group goes as one, so that no fork within it can slip through.
 	groupSignalled := p.main > 0 && p.status == nil && unix.Kill(-p.main, signal) == nil
 	ours := map[int]bool{os.Getpid(): true}
@@ -70,7 +67,7 @@ func signalChildOf(parents map[int]bool, pid int, signal unix.Signal) {
 	if err == nil {
 		defer unix.Close(pidfd)
 	}
-	_, parent := readStat(pid)
+	_, parent := leftover.Stat(pid)
 	switch { // the process may have ended by now, so an error says nothing
 	case !parents[parent]:
 	case err == nil:
@@ -78,36 +75,6 @@ func signalChildOf(parents map[int]bool, pid int, signal unix.Signal) {
 	default: // a container's seccomp filter may refuse pidfds
 		_ = unix.Kill(pid, signal)
 	}
-}
-
-// readStat returns a process's state, such as R, and its parent. Both are 0 if it has ended.
-func readStat(pid int) (state rune, parent int) {
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-	_, _ = fmt.Sscanf(string(afterName), " %c %d", &state, &parent)
-	return state, parent
-}
-
-// descendantsOf returns parents before their children.
-func descendantsOf(pid int) []int {
-	found := childrenOf(pid)
-	for i := 0; i < len(found); i++ {
-		found = append(found, childrenOf(found[i])...)
-	}
-	return found
-}
-
-func childrenOf(pid int) (children []int) {
-	lists, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/task/*/children")
-	for _, list := range lists {
-		text, _ := os.ReadFile(list) // the thread may have ended
-		for word := range strings.FieldsSeq(string(text)) {
-			if child, err := strconv.Atoi(word); err == nil {
-				children = append(children, child)
-			}
-		}
-	}
-	return children
 }
 
 // killAll kills every process. With outsideCgroup, it does not stop at those in the job's cgroup.

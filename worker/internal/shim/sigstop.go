@@ -1,11 +1,12 @@
 package shim
 
 import (
-	"os"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/leftover"
 )
 
 // Without a cgroup, a pause is SIGSTOP and SIGCONT. A shell with job control gives up on a child that it sees stopped,
@@ -20,7 +21,7 @@ func stopDescendants() {
 	signalled := map[int]bool{}
 	for count := -1; count < len(signalled); {
 		count = len(signalled)
-		for _, pid := range descendantsOf(os.Getpid()) {
+		for _, pid := range leftover.Descendants() {
 			if signalled[pid] {
 				continue
 			}
@@ -37,13 +38,13 @@ func stopDescendants() {
 }
 
 func continueDescendants() {
-	for _, pid := range slices.Backward(descendantsOf(os.Getpid())) {
+	for _, pid := range slices.Backward(leftover.Descendants()) {
 		_ = unix.Kill(pid, unix.SIGCONT) // as above
 	}
 }
 
 // mayRun reports whether a process is running, or is in a sleep that a signal ends.
 func mayRun(pid int) bool {
-	state, _ := readStat(pid)
+	state, _ := leftover.Stat(pid)
 	return state == 'R' || state == 'S'
 }

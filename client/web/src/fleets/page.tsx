@@ -1,10 +1,9 @@
-import { useState } from "preact/hooks";
-import { poll, fleets as service } from "../api";
+import { fleets as service } from "../api";
 import { formatCount, printable, sentence } from "../format";
 import { type Fleet, type Instance, Instance_State, ScalingCause } from "../gen/job/v1/fleet_pb";
 import { may } from "../session";
 import type { Tone } from "../status";
-import { useTask } from "../task";
+import { usePolled } from "../task";
 import { FactRows } from "../ui/facts";
 import { Failure, Loading, Notice } from "../ui/notice";
 import { Age, Share } from "../ui/state";
@@ -14,9 +13,8 @@ import "./fleets.css";
 
 /** The pools that create their own machines, with their instances. */
 export function FleetsPage() {
-  const [fleets, setFleets] = useState<Fleet[]>();
-  const ask = async (signal: AbortSignal) => setFleets((await service.listFleets({}, { signal })).fleets);
-  const error = useTask((signal) => poll(ask, 1500, signal), []);
+  const { value, error } = usePolled((signal) => service.listFleets({}, { signal }));
+  const fleets = value?.fleets;
   useTitle("Fleets");
   if (error) return <Failure title="Fleets cannot be listed" error={error} />;
   if (!fleets) return <Loading />;

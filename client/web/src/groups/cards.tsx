@@ -3,14 +3,14 @@ import { formatCount } from "../format";
 import type { Group } from "../gen/job/v1/group_pb";
 import { href } from "../route";
 import { session } from "../session";
+import { usePolled } from "../task";
 import { Share } from "../ui/state";
 import { perform } from "../ui/toast";
-import { useGroups } from "./live";
 
 /** The user's own groups, each with how many of its jobs may run at once. */
 export function GroupCards() {
-  const { groups, refresh } = useGroups();
-  if (groups.length === 0) return null;
+  const { value, refresh } = usePolled((signal) => service.listGroups({}, { signal }));
+  if (!value) return null;
   return (
     <>
       <h2 class="groups-title">Your groups</h2>
@@ -18,7 +18,7 @@ export function GroupCards() {
         A group's jobs start in order. <code>jobc add</code> uses the one named default.
       </p>
       <div class="pools">
-        {groups.map((group) => (
+        {value.groups.map((group) => (
           <GroupCard key={group.name} group={group} onChange={refresh} />
         ))}
       </div>

@@ -70,15 +70,11 @@ function Retry({ job }: { job: Job }) {
   const key = useMemo(() => crypto.randomUUID(), []);
   const [changing, setChanging] = useState(false);
   const { failed = 0, size = 0 } = job.status?.array ?? {};
-  const retry = (failedOnly: boolean) =>
-    perform("retry the job", async () => {
-      const { id } = await jobs.retryJob({ id: job.id, failedOnly, key: `${key}-${failedOnly}` });
-      navigate(href(["jobs", id]));
-    });
-  const retryChanged = async (changes: Changes, key: string) => {
-    const { id } = await jobs.retryJob({ id: job.id, key, ...changes });
+  const send = async (how: Changes | { failedOnly: boolean }, key: string) => {
+    const { id } = await jobs.retryJob({ id: job.id, key, ...how });
     navigate(href(["jobs", id]));
   };
+  const retry = (failedOnly: boolean) => perform("retry the job", () => send({ failedOnly }, `${key}-${failedOnly}`));
   return (
     <>
       {failed > 0 && failed < size && (
@@ -97,7 +93,7 @@ function Retry({ job }: { job: Job }) {
           title={`Retry job ${jobNumber(job)}`}
           verb="Retry"
           request={job.request}
-          send={retryChanged}
+          send={send}
           onClose={() => setChanging(false)}
         />
       )}

@@ -1,10 +1,10 @@
 import { useState } from "preact/hooks";
-import { poll, nodes as service } from "../api";
+import { nodes as service } from "../api";
 import { formatBytes, formatCount, formatLabels, printable, sentence } from "../format";
 import { type Node, Node_State } from "../gen/job/v1/node_pb";
 import { may } from "../session";
 import type { Tone } from "../status";
-import { useTask } from "../task";
+import { usePolled } from "../task";
 import { Dialog } from "../ui/dialog";
 import { FactRows } from "../ui/facts";
 import { Failure, Loading, Notice } from "../ui/notice";
@@ -14,10 +14,8 @@ import { perform } from "../ui/toast";
 
 /** The cluster's nodes, each with its load and an admin's controls. */
 export function NodesPage() {
-  const [nodes, setNodes] = useState<Node[]>();
-  const [refreshes, setRefreshes] = useState(0);
-  const ask = async (signal: AbortSignal) => setNodes((await service.listNodes({}, { signal })).nodes);
-  const error = useTask((signal) => poll(ask, 1500, signal), [refreshes]);
+  const { value, error, refresh } = usePolled((signal) => service.listNodes({}, { signal }));
+  const nodes = value?.nodes;
   useTitle("Nodes");
   if (error) return <Failure title="Nodes cannot be listed" error={error} />;
   if (!nodes) return <Loading />;
@@ -27,7 +25,7 @@ export function NodesPage() {
       <h1>Nodes</h1>
       <div class="pools">
         {nodes.map((node) => (
-          <NodeCard key={node.name} node={node} onChange={() => setRefreshes((last) => last + 1)} />
+          <NodeCard key={node.name} node={node} onChange={refresh} />
         ))}
       </div>
     </>

@@ -29,7 +29,7 @@ export function PoolsPage() {
           <PoolCard key={pool.name} pool={pool} onChange={refresh} />
         ))}
       </div>
-      <GroupCards />
+      {may("job:start") && <GroupCards />}
       {warnings.length > 0 && !session.value?.info.node && (
         <section class="host-warnings">
           <h2>What this host cannot enforce</h2>
