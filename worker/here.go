@@ -86,7 +86,7 @@ func (h *Here) size() (bytes int) {
 // isJobVariable reports whether a variable is one that a worker, or its caller, gives each job anew.
 func isJobVariable(name string) bool {
 	suffix, isOurs := strings.CutPrefix(name, "JOB_")
-	given := slices.Contains(ownVars, suffix) || slices.Contains([]string{"CPUS", "INDEX", "ITEM"}, suffix)
+	given := slices.Contains(ownVars, suffix) || slices.Contains([]string{"CPUS", "INDEX", "ITEM", "NUMBER", "ARRAY", "NODE"}, suffix)
 	return isOurs && (given || strings.HasPrefix(suffix, "VALUE_"))
 }
 
@@ -129,8 +129,9 @@ func (l *launcher) applyHere(config *sandbox.Config) {
 	delete(config.Env, "LANG")
 	for _, variable := range here.Environ {
 		name, value, _ := strings.Cut(variable, "=")
+		sizedForEnclosingJob := sandbox.SizesThreads(name) && slices.Contains(here.Environ, sandbox.CPUsVariable+"="+value)
 		switch {
-		case isJobVariable(name):
+		case isJobVariable(name) || sizedForEnclosingJob:
 		case utf8.ValidString(variable):
 			config.Env[name] = value
 		default:

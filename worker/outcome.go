@@ -123,6 +123,8 @@ func (r record) outcome() (_ Reason, message string) {
 		return Cancelled, "was stopped, and " + ending
 	case exit.Signal != 0:
 		return Signaled, ending
+	case exit.Unwritten != "":
+		return OutputFailed, ending
 	default:
 		return Exited, ending
 	}
@@ -145,6 +147,8 @@ func (r record) describeExit() string {
 		return text + ", but its files could not be fetched: " + exit.Unfetched
 	case exit.Unsynced != "":
 		return text + ", but its files could not be synced: " + exit.Unsynced
+	case exit.Unwritten != "":
+		return text + ", but a file lacks some of its output: " + exit.Unwritten
 	default:
 		return text
 	}

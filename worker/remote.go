@@ -48,6 +48,8 @@ func (s *Spec) checkRemote(has Enforced) error {
 		{"an allow-list", s.Allow != nil && s.Image == nil},
 		{"mounts", len(s.Mounts) > 0},
 		{"a terminal", s.Terminal != nil},
+		{"a file for its output", s.OutputFiles.Stdout != "" || s.OutputFiles.Stderr != ""},
+		{"a warning of its timeout", s.Warning != nil},
 		{"an image from this host's files", s.Image != nil && s.Image.Name == ""},
 	} {
 		if feature.lacks {

@@ -98,6 +98,8 @@ type Spec struct {
 	// Group holds the attempt together with the others that name it.
 	Group   Group
 	Timeout time.Duration
+	// Warning, unless it is nil, is sent before the Timeout.
+	Warning *Warning
 	// Lease, if it is set, is when the shim kills the job, unless [Attempt.Renew] has moved that. It then
 	// ends as [Lost]. That holds even if this process is frozen or gone.
 	Lease   time.Time
@@ -113,6 +115,8 @@ type Spec struct {
 	// HoldOutput makes the job wait rather than overwrite what the reader with
 	// [OutputOptions.Hold] has not read, until that reader has been absent for this long.
 	HoldOutput time.Duration
+	// OutputFiles get a copy of the output.
+	OutputFiles OutputFiles
 }
 
 // Limits caps an attempt, with all its processes. 0 is unlimited.

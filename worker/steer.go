@@ -9,9 +9,6 @@ import (
 	"github.com/jobd/jobd/worker/internal/control"
 )
 
-// highestSignal is Linux's SIGRTMAX.
-const highestSignal = 64
-
 // SetPaused freezes the processes of an attempt that is [Started], together with its timeout, or thaws them. To repeat
 // either changes nothing. A pause outlasts the worker, and a stop ends it. An attempt in another state, or whose main
 // process has exited, is an [ErrTransition].
@@ -45,19 +42,18 @@ func (a *Attempt) SetPaused(ctx context.Context, paused bool) error {
 	}
 }
 
-// Signal sends a signal to the main process of an attempt that is [Started] or [Stopping] or, with all, to each of its
-// processes. A paused attempt acts on the signal once it is thawed.
-func (a *Attempt) Signal(signal syscall.Signal, all bool) error {
-	if signal < 1 || signal > highestSignal {
-		return fmt.Errorf("%w: Linux has no signal %d", ErrInvalid, signal)
+// Signal sends a signal to an attempt that is [Started] or [Stopping]. A paused attempt acts on it once it is thawed.
+func (a *Attempt) Signal(signal Signal) error {
+	if err := signal.validate(a.manifest.Runtime); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	if err := a.checkSteerable("signal"); err != nil {
 		return err
 	}
-	if signal == syscall.SIGCONT && a.view.Get().Pause.Paused { // without cgroups, it would run while it counts as paused
+	if signal.Number == syscall.SIGCONT && a.view.Get().Pause.Paused { // without cgroups, it would run while it counts as paused
 		return fmt.Errorf("%w: %v is paused, which only a resume ends", ErrTransition, a.id)
 	}
-	a.shim.send(control.Command{Signal: &control.Signal{Number: int(signal), All: all}})
+	a.shim.send(control.Command{Signal: new(signal.forShim())})
 	return nil
 }
 

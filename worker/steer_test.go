@@ -65,14 +65,14 @@ func TestSignalsAndAStopReachTheJob(t *testing.T) {
 		a := startReady(t, r, sh(script))
 		output := must(a.Output(t.Context(), OutputOptions{}))
 		defer output.Close()
-		must(0, a.Signal(syscall.SIGUSR1, false)) // which would end the helper
+		must(0, a.Signal(Signal{Number: syscall.SIGUSR1})) // which would end the helper
 		got := make([]byte, len("ready\nmain\n"))
 		must(io.ReadFull(output, got))
 		if string(got) != "ready\nmain\n" {
 			t.Errorf("it printed %q", got)
 		}
 
-		must(0, a.Signal(syscall.SIGUSR2, true))
+		must(0, a.Signal(Signal{Number: syscall.SIGUSR2, All: true}))
 		for _, name := range []string{"/both", "/helper"} {
 			for _, err := os.Stat(a.Dir() + name); err != nil && a.State() == Started; _, err = os.Stat(a.Dir() + name) {
 				time.Sleep(10 * time.Millisecond)
@@ -80,8 +80,39 @@ func TestSignalsAndAStopReachTheJob(t *testing.T) {
 		}
 		must(0, a.SetPaused(t.Context(), true))
 		expect(t, must(a.Stop(t.Context(), time.Minute)), "stopped cancelled 3")
-		if err := a.Signal(syscall.SIGUSR1, false); !errors.Is(err, ErrTransition) {
+		if err := a.Signal(Signal{Number: syscall.SIGUSR1}); !errors.Is(err, ErrTransition) {
 			t.Errorf("after its end, a signal gave %v", err)
 		}
 	})
+}
+
+func TestAWarningComesBeforeTheTimeout(t *testing.T) {
+	hostOnly(t)
+	inLocalRuntimes(t, func(t *testing.T, r rig) {
+		status, output := run(t, r, with(sh("trap 'echo warned; exit' USR1; while :; do sleep 0.05; done"), func(s *Spec) {
+			s.Timeout = time.Hour
+			s.Warning = &Warning{Signal: Signal{Number: syscall.SIGUSR1}, Before: time.Hour - time.Second}
+		}))
+		tooEarlyForItsTrap := status.Signal == syscall.SIGUSR1 // as on a busy machine
+		if output != "warned\n" && !tooEarlyForItsTrap {
+			t.Errorf("it printed %q, and is %+v", output, status)
+		}
+	})
+	short := Spec{Timeout: time.Minute, Warning: &Warning{Before: 90 * time.Second}}
+	if after := short.warning().After; after != 30*time.Second {
+		t.Errorf("a warning from before the start comes after %v", after)
+	}
+}
+
+func TestASignalForTheChildrenOfACommand(t *testing.T) {
+	hostOnly(t)
+	// The signal would end the main shell, its other child and xargs itself.
+	const script = `sleep 1000 & other=$!
+		echo | xargs sh -c "trap 'echo caught; exit' USR1; echo ready; while :; do sleep 0.05; done"; echo $?
+		kill $other; wait $other 2>/dev/null; echo $?`
+	a := startReady(t, newUntracedWorker(t), sh(script))
+	must(0, a.Signal(Signal{Number: syscall.SIGUSR1, ChildrenOf: "xargs"}))
+	if got := readAll(t, a, OutputOptions{}); got != "ready\ncaught\n0\n143\n" {
+		t.Errorf("it printed %q", got)
+	}
 }

@@ -71,7 +71,8 @@ func (s *Spec) validate() error {
 	if err := validateStrings(slices.Concat([]string{s.WorkDir, s.RunAs}, command, variables), s.Here.size()); err != nil {
 		return err
 	}
-	return cmp.Or(s.validateHere(), s.validateMounts(), s.validateDevices(), s.validateImage(), s.Limits.Check(), s.Group.Totals.limits().Check())
+	return cmp.Or(s.validateHere(), s.validateMounts(), s.validateDevices(), s.validateImage(), s.validateOutputFiles(),
+		s.validateWarning(), s.Limits.Check(), s.Group.Totals.limits().Check())
 }
 
 func (s *Spec) hasValidWorkDir() bool {

@@ -32,6 +32,7 @@ type arrayFlags struct {
 	EachLine nonEmpty `xor:"members" type:"filename" placeholder:"FILE" help:"One member for each line that is not blank. - is stdin."`
 	EachRow  nonEmpty `xor:"members" type:"filename" placeholder:"FILE" help:"One member for each row of a CSV, TSV or JSON Lines file, with {COLUMN} in arguments and --env. - is stdin."`
 	Vary     []string `sep:"none" placeholder:"NAME=A,B" help:"One member for each of these values, as {NAME}. Given again, or with --each-row, it makes each combination."`
+	Numbered bool     `help:"Give each member a job number of its own."`
 }
 
 type memberFlags struct {
@@ -49,12 +50,14 @@ func (f *arrayFlags) apply(request *jobv1.RunJobRequest, members memberFlags) er
 		return errors.New("--vary goes with --each-row, but not with --array or --each-line")
 	case single && members != memberFlags{}:
 		return errors.New("--parallel and --max-failures are for arrays; add --array or --each-line, or use jobc parallel for a group")
+	case single && f.Numbered:
+		return errors.New("--numbered is for arrays, since any other job has a number")
 	case single:
 		return nil
 	case request.GetStdin():
 		return errors.New("an array's members cannot share a stdin; leave out -i and -t, and give them files with --input")
 	}
-	request.Array = &jobv1.Array{Range: string(f.Array), Parallel: members.Parallel, MaxFailures: members.MaxFailures}
+	request.Array = &jobv1.Array{Range: string(f.Array), Parallel: members.Parallel, MaxFailures: members.MaxFailures, Numbered: f.Numbered}
 	if isSweep {
 		return f.applySweep(request)
 	}

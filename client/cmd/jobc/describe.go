@@ -100,6 +100,8 @@ func describeCommandLine(out sheet, job *jobv1.Job) {
 	request := job.GetRequest()
 	out.add("Command", commandLine(request))
 	out.add("Workdir", request.GetWorkdir())
+	out.add("Stdout file", job.GetStdoutFile())
+	out.add("Stderr file", job.GetStderrFile())
 	for _, name := range slices.Sorted(maps.Keys(request.GetEnv())) {
 		if job.GetEnvHidden() {
 			out.add("Env", name+" (its value is hidden)")
@@ -134,6 +136,9 @@ func describeSandbox(out sheet, request *jobv1.RunJobRequest) {
 	out.add("Limits", describeLimits(request.GetLimits()))
 	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
 		out.add("Timeout", timeout.String())
+	}
+	if warning := request.GetTimeoutWarning(); warning != nil {
+		out.add("Warning", fmt.Sprintf("%s, %v before the timeout", warning.GetSignal(), warning.GetBefore().AsDuration()))
 	}
 	if request.GetTerminal() != nil {
 		out.add("Stdin", "a terminal")

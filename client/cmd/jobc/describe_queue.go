@@ -23,6 +23,11 @@ func describeQueueing(out sheet, job *jobv1.Job) {
 	}
 	out.add("After", shortIDs(request.GetAfter()))
 	out.add("After any end of", shortIDs(request.GetAfterAny()))
+	out.add("After a failure of", shortIDs(request.GetAfterFailure()))
+	out.add("After the start of", shortIDs(request.GetAfterStart()))
+	if request.GetSingleton() {
+		out.add("Singleton", "it waits for its owner's earlier jobs of its name")
+	}
 	out.add("Input from", shortIDs(request.GetInputFrom()))
 	for _, source := range job.GetInputSources() {
 		out.add("Files of "+shortID(source.GetId()), "from "+shortIDs(source.GetJobs()))
@@ -103,6 +108,9 @@ func outcomeLine(status *jobv1.JobStatus) string {
 func describeArray(ctx context.Context, s *session, out sheet, job *jobv1.Job) error {
 	if job.Index != nil {
 		out.add("Index", fmt.Sprint(job.GetIndex()))
+		if number := job.GetMemberNumber(); number != 0 {
+			out.add("Own number", fmt.Sprint(number))
+		}
 		out.add("Value", pairs(job.GetValues())...)
 	}
 	if len(job.GetValues()) == 0 {

@@ -28,15 +28,17 @@ type jobFlags struct {
 // jobOptions are those of them that jobc edit and jobc retry take too.
 type jobOptions struct {
 	Here    bool   `help:"Run as you, in this directory, with your variables, network and /tmp, and with no limits but those that you give."`
+	AnyNode bool   `help:"With --here, let any of a cluster's nodes run it. They must share your account and directory."`
 	Profile string `short:"p" predictor:"profile" placeholder:"NAME" help:"Take the flags that are saved as [profiles.NAME] in config.toml."`
 
-	CPUs        *float64 `name:"cpus" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"0.5" help:"Cores' worth of CPU time."`
-	Memory      *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"64M" help:"Memory, with no swap."`
-	IO          *size    `name:"io" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10M" help:"Disk reads and writes, each, a second."`
-	Pids        *int64   `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"N" help:"Processes and threads."`
-	OutputLimit *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"1G" help:"How much of the latest output is kept."`
-	Disk        *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10G" help:"What it may keep in $$JOB_DIR, /tmp and its image."`
-	Timeout     duration `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"5m" help:"How long it may run."`
+	CPUs           *float64 `name:"cpus" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"0.5" help:"Cores' worth of CPU time."`
+	Memory         *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"64M" help:"Memory, with no swap."`
+	IO             *size    `name:"io" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10M" help:"Disk reads and writes, each, a second."`
+	Pids           *int64   `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+	OutputLimit    *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"1G" help:"How much of the latest output is kept."`
+	Disk           *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10G" help:"What it may keep in $$JOB_DIR, /tmp and its image."`
+	Timeout        duration `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"5m" help:"How long it may run."`
+	TimeoutWarning warning  `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"USR1@1m" help:"Send its main process a signal, this long before the timeout. all:USR1@1m reaches each process."`
 
 	Name        string   `placeholder:"N" help:"A name for the job, which need not be unique."`
 	Pool        string   `placeholder:"NAME" help:"The pool whose slots it takes (default: default)."`
@@ -46,6 +48,10 @@ type jobOptions struct {
 	Network     string   `placeholder:"none|bridge|host" help:"Only a loopback (the default), an address of its own, or the server's network."`
 	Tmp         string   `placeholder:"private|host" help:"An empty /tmp of its own (the default), or the server's."`
 	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
+
+	StdoutFile   string `group:"Output files (in $$JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" placeholder:"PATH" help:"Also write stdout to this file on the server."`
+	StderrFile   string `group:"Output files (in $$JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" placeholder:"PATH" help:"Also write stderr to this one."`
+	AppendOutput bool   `group:"Output files (in $$JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" help:"Keep what those files hold already."`
 
 	Container containerFlags `embed:"" group:"Runtime, image and devices"`
 	Queue     queueFlags     `embed:"" group:"Queue"`
@@ -76,15 +82,19 @@ func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 	network, badNetwork := parseEnum("--network", f.Network, "NETWORK_", jobv1.Network_value, "none, bridge or host")
 	tmp, badTmp := parseEnum("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
 	request := &jobv1.RunJobRequest{
-		Name:        f.Name,
-		Pool:        f.Pool,
-		Env:         env,
-		Workdir:     f.Workdir,
-		RunAs:       f.RunAs,
-		Network:     jobv1.Network(network),
-		Tmp:         jobv1.Tmp(tmp),
-		MergeStderr: f.MergeStderr,
-		Timeout:     f.Timeout.proto(),
+		Name:           f.Name,
+		Pool:           f.Pool,
+		Env:            env,
+		Workdir:        f.Workdir,
+		RunAs:          f.RunAs,
+		Network:        jobv1.Network(network),
+		Tmp:            jobv1.Tmp(tmp),
+		MergeStderr:    f.MergeStderr,
+		StdoutFile:     f.StdoutFile,
+		StderrFile:     f.StderrFile,
+		AppendOutput:   f.AppendOutput,
+		Timeout:        f.Timeout.proto(),
+		TimeoutWarning: f.TimeoutWarning.message,
 		Limits: &jobv1.Limits{
 			Cpus:             f.CPUs,
 			MemoryBytes:      (*int64)(f.Memory),
@@ -98,8 +108,13 @@ func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 	if err := cmp.Or(badEnv, badNetwork, badTmp, f.Queue.apply(request)); err != nil {
 		return nil, err
 	}
-	if f.Here {
-		return request, captureHere(request, s)
+	switch {
+	case f.Here:
+		err := captureHere(request, s)
+		request.Here.AnyNode = f.AnyNode
+		return request, err
+	case f.AnyNode:
+		return nil, errors.New("--any-node goes with --here; any node may run other jobs already")
 	}
 	return request, nil
 }
@@ -142,19 +157,22 @@ func variables(flags []string) (map[string]string, error) {
 }
 
 type queueFlags struct {
-	Group      nonEmpty   `short:"g" predictor:"group" placeholder:"NAME" help:"Take turns with your other jobs in this group, one at a time until jobc parallel allows more."`
-	Hold       bool       `help:"Keep it queued until jobc resume."`
-	Priority   priority   `placeholder:"N" help:"From -1000 to 1000. Of your own jobs, higher goes first."`
-	After      idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to succeed."`
-	AfterAny   idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to end, in any way."`
-	InputFrom  idList     `predictor:"job" placeholder:"ID" help:"Like --after, and offer their files, read-only, in $$JOB_INPUTS/ID."`
-	Delay      duration   `placeholder:"10m" help:"Start no sooner than this from now."`
-	At         futureTime `placeholder:"TIME" help:"Start no sooner than 18:30, 2030-01-31, '2030-01-31 18:30' or an RFC 3339 time."`
-	Retries    int32      `placeholder:"N" help:"Repeat the job up to N times if it fails."`
-	RetryDelay *duration  `placeholder:"1s" help:"The pause before the first repeat. It doubles each time."`
-	OnLost     string     `placeholder:"fail|rerun" help:"Whether a lost job fails (the default) or runs again."`
-	Require    labelSet   `placeholder:"K=V" help:"Run only on a node with this label, or with node=NAME on that one."`
-	Label      labelSet   `placeholder:"K=V" help:"A label to find the job by."`
+	Group        nonEmpty   `short:"g" predictor:"group" placeholder:"NAME" help:"Take turns with your other jobs in this group, one at a time until jobc parallel allows more."`
+	Hold         bool       `help:"Keep it queued until jobc resume."`
+	Priority     priority   `placeholder:"N" help:"From -1000 to 1000. Of your own jobs, higher goes first."`
+	After        idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to succeed."`
+	AfterAny     idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to end, in any way."`
+	AfterFailure idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to end without success."`
+	AfterStart   idList     `predictor:"job" placeholder:"ID" help:"Wait for these jobs to start."`
+	Singleton    bool       `help:"Wait for your earlier jobs with the same --name to end."`
+	InputFrom    idList     `predictor:"job" placeholder:"ID" help:"Like --after, and offer their files, read-only, in $$JOB_INPUTS/ID."`
+	Delay        duration   `placeholder:"10m" help:"Start no sooner than this from now."`
+	At           futureTime `placeholder:"TIME" help:"Start no sooner than 18:30, 2030-01-31, '2030-01-31 18:30' or an RFC 3339 time."`
+	Retries      int32      `placeholder:"N" help:"Repeat the job up to N times if it fails."`
+	RetryDelay   *duration  `placeholder:"1s" help:"The pause before the first repeat. It doubles each time."`
+	OnLost       string     `placeholder:"fail|rerun" help:"Whether a lost job fails (the default) or runs again."`
+	Require      labelSet   `placeholder:"K=V" help:"Run only on a node with this label, or with node=NAME on that one."`
+	Label        labelSet   `placeholder:"K=V" help:"A label to find the job by."`
 }
 
 // apply copies the flags into a request.
@@ -163,6 +181,9 @@ func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
 	r.Priority = int32(f.Priority)
 	r.After = f.After
 	r.AfterAny = f.AfterAny
+	r.AfterFailure = f.AfterFailure
+	r.AfterStart = f.AfterStart
+	r.Singleton = f.Singleton
 	r.InputFrom = f.InputFrom
 	if f.At.at != nil && f.At.at.AsTime().Before(time.Now()) {
 		notice("--at is %s, which has passed, so the job does not wait for it", formatTime(f.At.at))

@@ -27,9 +27,10 @@ func (c *statusCommand) Run(ctx context.Context, s *session) error {
 }
 
 type stopCommand struct {
-	Jobs  batchFlags `embed:""`
-	Kill  bool       `xor:"how" help:"Send SIGKILL at once."`
-	Grace *duration  `xor:"how" placeholder:"10s" help:"The time between SIGTERM and SIGKILL."`
+	Jobs   batchFlags `embed:""`
+	Kill   bool       `xor:"how" help:"Send SIGKILL at once."`
+	Grace  *duration  `xor:"how" placeholder:"10s" help:"The time between SIGTERM and SIGKILL."`
+	NoWait bool       `help:"Return once the stop is stored."`
 }
 
 func (stopCommand) Help() string {
@@ -47,7 +48,7 @@ func (c *stopCommand) Run(ctx context.Context, s *session) error {
 		verb:  "stop",
 		suits: func(status *jobv1.JobStatus) bool { return !hasEnded(status) },
 		apply: func(ctx context.Context, id string) (statusMessage, error) {
-			return s.Stop(ctx, &jobv1.StopJobRequest{Id: id, Grace: grace})
+			return s.Stop(ctx, &jobv1.StopJobRequest{Id: id, Grace: grace, NoWait: c.NoWait})
 		},
 	})
 }

@@ -24,16 +24,18 @@ type stateFilter struct {
 	Failed bool         `help:"Those that have ended and did not succeed."`
 	Pool   nonEmpty     `placeholder:"NAME" help:"In which pool."`
 	Group  nonEmpty     `short:"g" predictor:"group" placeholder:"NAME" help:"In which group. That of jobc add is default."`
+	Name   nonEmpty     `placeholder:"NAME" help:"With this name."`
 	Label  labelSet     `placeholder:"K=V" help:"With each of these labels."`
 	Search searchFilter `embed:""`
 }
 
 // searchFilter is the filters whose names no job flag has.
 type searchFilter struct {
-	Owner  nonEmpty `placeholder:"USER" help:"Whose jobs."`
-	Search nonEmpty `placeholder:"TEXT" help:"With this in the name or command or, for members, the item."`
-	Since  pastTime `placeholder:"2h" help:"Created since this age or time."`
-	Until  pastTime `placeholder:"TIME" help:"Created before this age or time."`
+	Owner      nonEmpty `placeholder:"USER" help:"Whose jobs."`
+	Search     nonEmpty `placeholder:"TEXT" help:"With this in the name or command or, for members, the item."`
+	Since      pastTime `placeholder:"2h" help:"Created since this age or time."`
+	Until      pastTime `placeholder:"TIME" help:"Created before this age or time."`
+	EndedSince pastTime `placeholder:"2h" help:"Ended since this age or time."`
 }
 
 // filter chooses jobs.
@@ -41,19 +43,23 @@ type filter struct {
 	request *jobv1.ListJobsRequest
 	// dropSucceeded leaves successes out of each page. The API cannot ask for "failed, or in some other state".
 	dropSucceeded bool
+	// removed chooses among the jobs that have been removed, and not among the others.
+	removed bool
 }
 
 // filter turns the flags into a filter. A state may also be "running" or "failed", each of which stands for several.
 func (f *stateFilter) filter() (filter, error) {
 	request := &jobv1.ListJobsRequest{
-		Failed: f.Failed,
-		Pool:   string(f.Pool),
-		Group:  string(f.Group),
-		Labels: f.Label,
-		Owner:  string(f.Search.Owner),
-		Since:  f.Search.Since.at,
-		Until:  f.Search.Until.at,
-		Search: string(f.Search.Search),
+		Failed:     f.Failed,
+		Pool:       string(f.Pool),
+		Group:      string(f.Group),
+		Name:       string(f.Name),
+		EndedSince: f.Search.EndedSince.at,
+		Labels:     f.Label,
+		Owner:      string(f.Search.Owner),
+		Since:      f.Search.Since.at,
+		Until:      f.Search.Until.at,
+		Search:     string(f.Search.Search),
 	}
 	orFailed := false
 	for _, name := range f.State {
@@ -100,7 +106,7 @@ func (f filter) pages(ctx context.Context, s *session, limit int) iter.Seq2[*job
 			if limit > 0 {
 				request.PageSize = int32(min(limit-listed, listPage))
 			}
-			page, err := s.ListJobs(ctx, request)
+			page, err := f.list(ctx, s, request)
 			if err == nil && f.dropSucceeded {
 				page.Jobs = slices.DeleteFunc(page.Jobs, func(job *jobv1.Job) bool { return job.GetStatus().GetSucceeded() })
 			}
@@ -113,11 +119,19 @@ func (f filter) pages(ctx context.Context, s *session, limit int) iter.Seq2[*job
 	}
 }
 
+func (f filter) list(ctx context.Context, s *session, request *jobv1.ListJobsRequest) (*jobv1.ListJobsResponse, error) {
+	if f.removed {
+		return listRemoved(ctx, s, request)
+	}
+	return s.ListJobs(ctx, request)
+}
+
 type listCommand struct {
 	Array   nonEmpty    `arg:"" predictor:"job" optional:"" help:"List this array's members, by index."`
 	Limit   uint32      `short:"n" placeholder:"N" help:"List only the first N."`
 	Page    string      `placeholder:"TOKEN" help:"Go on where a list with -n ended."`
 	CSV     bool        `name:"csv" help:"Print CSV: each job, or each member with its values, beside its outcome and usage."`
+	Removed bool        `help:"List what is kept of the jobs that have been removed, the last to end first."`
 	ShowEnv bool        `help:"With --json, include the variables that your jobs with --here have captured."`
 	Filter  stateFilter `embed:"" group:"Filters"`
 }
@@ -130,6 +144,8 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 	switch {
 	case c.CSV && s.json:
 		return errors.New("give either --csv or --json")
+	case c.CSV && c.Removed:
+		return errors.New("--csv does not go with --removed; --json does")
 	case c.ShowEnv && !s.json:
 		return errors.New("--show-env needs --json here; jobc describe --show-env prints one job's")
 	}
@@ -140,7 +156,8 @@ func (c *listCommand) Run(ctx context.Context, s *session) error {
 	filter.request.Array = string(c.Array)
 	filter.request.PageToken = c.Page
 	filter.request.CapturedVariables = c.ShowEnv
-	if c.Array != "" {
+	filter.removed = c.Removed
+	if c.Array != "" && !c.Removed {
 		if err := s.pin(ctx, &filter.request.Array); err != nil {
 			return err
 		}

@@ -34,6 +34,7 @@ type cli struct {
 	Stop       stopCommand       `cmd:"" help:"End jobs."`
 	Pause      pauseCommand      `cmd:"" help:"Freeze running jobs, or hold queued ones."`
 	Resume     resumeCommand     `cmd:"" help:"Let paused or held jobs go on."`
+	Requeue    requeueCommand    `cmd:"" help:"Stop running jobs, and queue them again."`
 	Edit       editCommand       `cmd:"" help:"Change a queued job."`
 	First      firstCommand      `cmd:"" help:"Move a queued job to the front of its owner's."`
 	Signal     signalCommand     `cmd:"" help:"Send a signal to a running job."`

@@ -23,7 +23,7 @@ func dependentsFirst(jobs []*jobv1.Job) (ordered []*jobv1.Job) {
 	dependents := map[string][]*jobv1.Job{}
 	for _, job := range jobs {
 		request := job.GetRequest()
-		for _, id := range slices.Concat(request.GetAfter(), request.GetAfterAny(), request.GetInputFrom()) {
+		for _, id := range slices.Concat(request.GetAfter(), request.GetAfterAny(), request.GetAfterFailure(), request.GetAfterStart(), request.GetInputFrom()) {
 			dependents[rootID(id)] = append(dependents[rootID(id)], job)
 		}
 	}

@@ -33,7 +33,13 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	request.HoldOutput = !c.Job.TTY
+	return runAttached(ctx, s, request)
+}
+
+// runAttached submits a job, joins jobc's streams to it, and returns an [exitCode] unless it succeeds.
+func runAttached(ctx context.Context, s *session, request *jobv1.RunJobRequest) error {
+	hasTerminal := request.GetTerminal() != nil
+	request.HoldOutput = !hasTerminal
 
 	// An interrupt during the submit waits for the job's id, and then stops the job.
 	submitted := sync.OnceValues(func() (*jobv1.RunJobResponse, error) { return submit(ctx, s, request) })
@@ -53,12 +59,12 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	}
 	if status.GetState() == jobv1.JobState_JOB_STATE_QUEUED && status.GetAttempt() == 1 {
 		now, _ := s.QueryJob(ctx, &jobv1.QueryJobRequest{Id: id}) // after an error, the notice only lacks its reason
-		explainWait(id, now.GetJob().GetStatus(), c.Job.TTY && isTerminal(os.Stdin))
+		explainWait(id, now.GetJob().GetStatus(), hasTerminal && isTerminal(os.Stdin))
 	}
 
-	link := linkTo(s, &jobv1.StreamJobOutputRequest{Id: id, Hold: request.GetHoldOutput()}, c.Job.TTY)
+	link := linkTo(s, &jobv1.StreamJobOutputRequest{Id: id, Hold: request.GetHoldOutput()}, hasTerminal)
 	switch {
-	case c.Job.TTY && job.GetExisted():
+	case hasTerminal && job.GetExisted():
 		link.input = s.MoreInput(ctx, id)
 		link.rejoined = true
 	case request.GetStdin():

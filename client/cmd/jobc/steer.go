@@ -2,12 +2,19 @@ package main
 
 import (
 	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 type pauseCommand struct {
-	Jobs batchFlags `embed:""`
+	Jobs       batchFlags `embed:""`
+	QueuedOnly bool       `help:"Freeze nothing: only hold queued jobs, and the queued members of arrays."`
 }
 
 func (pauseCommand) Help() string {
@@ -19,10 +26,13 @@ func (c *pauseCommand) Run(ctx context.Context, s *session) error {
 	return c.Jobs.run(ctx, s, action{
 		verb: "pause",
 		suits: func(status *jobv1.JobStatus) bool {
+			if c.QueuedOnly && status.GetWaitReason() == jobv1.WaitReason_WAIT_REASON_UNSPECIFIED {
+				return false
+			}
 			return !hasEnded(status) && !isOnHold(status) && status.GetState() != jobv1.JobState_JOB_STATE_STOPPING
 		},
 		apply: func(ctx context.Context, id string) (statusMessage, error) {
-			return s.PauseJob(ctx, &jobv1.PauseJobRequest{Id: id})
+			return s.PauseJob(ctx, &jobv1.PauseJobRequest{Id: id, QueuedOnly: c.QueuedOnly})
 		},
 	})
 }
@@ -46,6 +56,37 @@ func (c *resumeCommand) Run(ctx context.Context, s *session) error {
 
 func isOnHold(status *jobv1.JobStatus) bool { return status.GetHeld() || status.GetPaused() }
 
+type requeueCommand struct {
+	Jobs  batchFlags `embed:""`
+	Grace *duration  `placeholder:"10s" help:"The time between SIGTERM and SIGKILL."`
+	Hold  bool       `help:"Then keep them queued until jobc resume."`
+}
+
+func (requeueCommand) Help() string {
+	return "Each keeps its number and its place, and uses up no retry. It returns at once, so a job can requeue itself." +
+		"\n\nExample:\n\n  jobc requeue 7\n  jobc add --timeout 1h --timeout-warning USR1@5m 'trap \"jobc requeue $JOB_ID\" USR1; ./train & wait'"
+}
+
+func (c *requeueCommand) Run(ctx context.Context, s *session) error {
+	var grace *durationpb.Duration
+	if c.Grace != nil {
+		grace = durationpb.New(time.Duration(*c.Grace))
+	}
+	if os.Getenv("JOB_ID") != "" { // the stop that this asks for may be its own job's
+		signal.Ignore(syscall.SIGTERM)
+	}
+	return c.Jobs.run(ctx, s, action{
+		verb: "requeue",
+		suits: func(status *jobv1.JobStatus) bool {
+			return status.GetState() == jobv1.JobState_JOB_STATE_STARTED && (status.GetArray() == nil || status.GetArray().GetRunning() > 0)
+		},
+		apply: func(ctx context.Context, id string) (statusMessage, error) {
+			_, err := s.RequeueJob(ctx, &jobv1.RequeueJobRequest{Id: id, Grace: grace, Hold: c.Hold})
+			return nil, err
+		},
+	})
+}
+
 type firstCommand struct {
 	ID string `arg:"" predictor:"job" help:"A queued job, or an array."`
 }
@@ -63,9 +104,10 @@ func (c *firstCommand) Run(ctx context.Context, s *session) error {
 }
 
 type signalCommand struct {
-	ID     string `arg:"" predictor:"job" help:"A running job, or an array."`
-	Signal string `arg:"" predictor:"signal" help:"A name such as HUP, INT or USR1, or a number."`
-	All    bool   `help:"Send it to each of the job's processes, and not only to the main one."`
+	ID         string   `arg:"" predictor:"job" help:"A running job, or an array."`
+	Signal     string   `arg:"" predictor:"signal" help:"A name such as HUP, INT or USR1, or a number."`
+	All        bool     `xor:"whom" help:"Send it to each of the job's processes, and not only to the main one."`
+	ChildrenOf nonEmpty `xor:"whom" placeholder:"COMMAND" help:"Send it to the children of the job's processes that have this name, such as xargs."`
 }
 
 func (signalCommand) Help() string {
@@ -73,6 +115,6 @@ func (signalCommand) Help() string {
 }
 
 func (c *signalCommand) Run(ctx context.Context, s *session) error {
-	_, err := s.SignalJob(ctx, &jobv1.SignalJobRequest{Id: c.ID, Signal: c.Signal, AllProcesses: c.All})
+	_, err := s.SignalJob(ctx, &jobv1.SignalJobRequest{Id: c.ID, Signal: c.Signal, AllProcesses: c.All, ChildrenOf: string(c.ChildrenOf)})
 	return err
 }

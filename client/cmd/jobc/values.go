@@ -12,6 +12,8 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/docker/go-units"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 // size is a number of bytes. K, M and G are powers of 1024 however they are spelt.
@@ -93,6 +95,20 @@ func (d duration) proto() *durationpb.Duration {
 		return nil
 	}
 	return durationpb.New(time.Duration(d))
+}
+
+// warning is [all:]SIGNAL@TIME.
+type warning struct{ message *jobv1.TimeoutWarning }
+
+func (w *warning) UnmarshalText(raw []byte) error {
+	text, toAll := strings.CutPrefix(strings.ToUpper(string(raw)), "ALL:")
+	signal, lead, _ := strings.Cut(text, "@")
+	var before duration
+	if signal == "" || before.UnmarshalText([]byte(lead)) != nil {
+		return fmt.Errorf("%q is not a signal and a length of time; write such as USR1@60s, or all:TERM@5m", raw)
+	}
+	w.message = &jobv1.TimeoutWarning{Signal: signal, AllProcesses: toAll, Before: before.proto()}
+	return nil
 }
 
 // priority is a number that may be negative, and so look like a flag.

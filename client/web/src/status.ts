@@ -54,6 +54,10 @@ export function outcome(status: JobStatus | undefined): [label: string, tone: To
       return ["Out of memory", "bad"];
     case EndReason.DISK_FULL:
       return ["Disk full", "bad"];
+    case EndReason.OUTPUT_FAILED:
+      return ["Output file failed", "bad"];
+    case EndReason.REQUEUED:
+      return ["Requeued", "idle"];
     case EndReason.TIMED_OUT:
       return ["Timed out", "bad"];
     case EndReason.START_FAILED:

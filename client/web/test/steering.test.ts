@@ -90,3 +90,16 @@ test("a sweep's members show their values", async (page, open) => {
   await open(`jobs/${id}.2/details`);
   await page.locator(".facts").getByText("rate=2").waitFor();
 });
+
+test("a running job is requeued, and shows its output file", async (page, open) => {
+  const script = "echo attempt $JOB_ATTEMPT; [ $JOB_ATTEMPT = 2 ] || exec sleep 600";
+  const id = await server.jobc("start", "--stdout-file", "out-{attempt}", "sh", "-c", script);
+  await open(`jobs/${id}/details`);
+  await stateBecomes(page, "Running");
+  await page.getByText("out-1", { exact: true }).waitFor();
+  await button(page, "Requeue").click();
+  await inspect(page, "requeue");
+  await button(page.getByRole("dialog"), "Requeue").click();
+  await stateBecomes(page, "Succeeded");
+  await page.getByText("Requeued", { exact: true }).waitFor();
+});

@@ -105,7 +105,7 @@ const (
 	EndReason_END_REASON_START_FAILED EndReason = 7
 	// Its shim or its machine vanished.
 	EndReason_END_REASON_LOST EndReason = 8
-	// A job that it waited for did not succeed.
+	// A job that it waited for did not end as it had to.
 	EndReason_END_REASON_DEPENDENCY_FAILED EndReason = 9
 	// An outside consumer finished it.
 	EndReason_END_REASON_COMPLETED EndReason = 10
@@ -113,6 +113,10 @@ const (
 	EndReason_END_REASON_CHECKPOINTED EndReason = 11
 	// It passed its limit on disk space or its owner's total, or was filling the server's disk.
 	EndReason_END_REASON_DISK_FULL EndReason = 12
+	// It ended by itself, but its stdout_file or stderr_file lacks some of its output.
+	EndReason_END_REASON_OUTPUT_FAILED EndReason = 13
+	// RequeueJob stopped it. Only an earlier attempt has this reason.
+	EndReason_END_REASON_REQUEUED EndReason = 14
 )
 
 // Enum value maps for EndReason.
@@ -131,6 +135,8 @@ var (
 		10: "END_REASON_COMPLETED",
 		11: "END_REASON_CHECKPOINTED",
 		12: "END_REASON_DISK_FULL",
+		13: "END_REASON_OUTPUT_FAILED",
+		14: "END_REASON_REQUEUED",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":       0,
@@ -146,6 +152,8 @@ var (
 		"END_REASON_COMPLETED":         10,
 		"END_REASON_CHECKPOINTED":      11,
 		"END_REASON_DISK_FULL":         12,
+		"END_REASON_OUTPUT_FAILED":     13,
+		"END_REASON_REQUEUED":          14,
 	}
 )
 
@@ -174,6 +182,71 @@ func (x EndReason) Number() protoreflect.EnumNumber {
 // Deprecated: Use EndReason.Descriptor instead.
 func (EndReason) EnumDescriptor() ([]byte, []int) {
 	return file_job_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+// What a queued job waits for. Reasons may be added.
+type WaitReason int32
+
+const (
+	WaitReason_WAIT_REASON_UNSPECIFIED WaitReason = 0
+	// Nothing but its turn, and room to run.
+	WaitReason_WAIT_REASON_TURN       WaitReason = 1
+	WaitReason_WAIT_REASON_HELD       WaitReason = 2
+	WaitReason_WAIT_REASON_DEPENDENCY WaitReason = 3
+	// Its delay, its start_at, or the pause before its next attempt.
+	WaitReason_WAIT_REASON_TIME WaitReason = 4
+	// For a member: its array has yet to let it go. For an array: as many members as it allows are running.
+	WaitReason_WAIT_REASON_ARRAY WaitReason = 5
+	WaitReason_WAIT_REASON_GROUP WaitReason = 6
+)
+
+// Enum value maps for WaitReason.
+var (
+	WaitReason_name = map[int32]string{
+		0: "WAIT_REASON_UNSPECIFIED",
+		1: "WAIT_REASON_TURN",
+		2: "WAIT_REASON_HELD",
+		3: "WAIT_REASON_DEPENDENCY",
+		4: "WAIT_REASON_TIME",
+		5: "WAIT_REASON_ARRAY",
+		6: "WAIT_REASON_GROUP",
+	}
+	WaitReason_value = map[string]int32{
+		"WAIT_REASON_UNSPECIFIED": 0,
+		"WAIT_REASON_TURN":        1,
+		"WAIT_REASON_HELD":        2,
+		"WAIT_REASON_DEPENDENCY":  3,
+		"WAIT_REASON_TIME":        4,
+		"WAIT_REASON_ARRAY":       5,
+		"WAIT_REASON_GROUP":       6,
+	}
+)
+
+func (x WaitReason) Enum() *WaitReason {
+	p := new(WaitReason)
+	*p = x
+	return p
+}
+
+func (x WaitReason) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (WaitReason) Descriptor() protoreflect.EnumDescriptor {
+	return file_job_v1_job_proto_enumTypes[2].Descriptor()
+}
+
+func (WaitReason) Type() protoreflect.EnumType {
+	return &file_job_v1_job_proto_enumTypes[2]
+}
+
+func (x WaitReason) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use WaitReason.Descriptor instead.
+func (WaitReason) EnumDescriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 // Why a job could not start.
@@ -215,11 +288,11 @@ func (x StartFailure) String() string {
 }
 
 func (StartFailure) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[2].Descriptor()
+	return file_job_v1_job_proto_enumTypes[3].Descriptor()
 }
 
 func (StartFailure) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[2]
+	return &file_job_v1_job_proto_enumTypes[3]
 }
 
 func (x StartFailure) Number() protoreflect.EnumNumber {
@@ -228,7 +301,7 @@ func (x StartFailure) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StartFailure.Descriptor instead.
 func (StartFailure) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 type Network int32
@@ -270,11 +343,11 @@ func (x Network) String() string {
 }
 
 func (Network) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[3].Descriptor()
+	return file_job_v1_job_proto_enumTypes[4].Descriptor()
 }
 
 func (Network) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[3]
+	return &file_job_v1_job_proto_enumTypes[4]
 }
 
 func (x Network) Number() protoreflect.EnumNumber {
@@ -283,7 +356,7 @@ func (x Network) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Network.Descriptor instead.
 func (Network) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 // Which /tmp a job sees.
@@ -322,11 +395,11 @@ func (x Tmp) String() string {
 }
 
 func (Tmp) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[4].Descriptor()
+	return file_job_v1_job_proto_enumTypes[5].Descriptor()
 }
 
 func (Tmp) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[4]
+	return &file_job_v1_job_proto_enumTypes[5]
 }
 
 func (x Tmp) Number() protoreflect.EnumNumber {
@@ -335,7 +408,7 @@ func (x Tmp) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Tmp.Descriptor instead.
 func (Tmp) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 // What follows when an attempt is lost, or is stopped because jobd shuts down.
@@ -374,11 +447,11 @@ func (x OnLost) String() string {
 }
 
 func (OnLost) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[5].Descriptor()
+	return file_job_v1_job_proto_enumTypes[6].Descriptor()
 }
 
 func (OnLost) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[5]
+	return &file_job_v1_job_proto_enumTypes[6]
 }
 
 func (x OnLost) Number() protoreflect.EnumNumber {
@@ -387,7 +460,7 @@ func (x OnLost) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OnLost.Descriptor instead.
 func (OnLost) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 type OutputStream int32
@@ -424,11 +497,11 @@ func (x OutputStream) String() string {
 }
 
 func (OutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[6].Descriptor()
+	return file_job_v1_job_proto_enumTypes[7].Descriptor()
 }
 
 func (OutputStream) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[6]
+	return &file_job_v1_job_proto_enumTypes[7]
 }
 
 func (x OutputStream) Number() protoreflect.EnumNumber {
@@ -437,7 +510,7 @@ func (x OutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputStream.Descriptor instead.
 func (OutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 type OutputGap_Cause int32
@@ -483,11 +556,11 @@ func (x OutputGap_Cause) String() string {
 }
 
 func (OutputGap_Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[7].Descriptor()
+	return file_job_v1_job_proto_enumTypes[8].Descriptor()
 }
 
 func (OutputGap_Cause) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[7]
+	return &file_job_v1_job_proto_enumTypes[8]
 }
 
 func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
@@ -496,7 +569,7 @@ func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputGap_Cause.Descriptor instead.
 func (OutputGap_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{50, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{53, 0}
 }
 
 type TraceEvent_Kind int32
@@ -543,11 +616,11 @@ func (x TraceEvent_Kind) String() string {
 }
 
 func (TraceEvent_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[8].Descriptor()
+	return file_job_v1_job_proto_enumTypes[9].Descriptor()
 }
 
 func (TraceEvent_Kind) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[8]
+	return &file_job_v1_job_proto_enumTypes[9]
 }
 
 func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
@@ -556,7 +629,7 @@ func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TraceEvent_Kind.Descriptor instead.
 func (TraceEvent_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{53, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{56, 0}
 }
 
 type JobFile_Kind int32
@@ -596,11 +669,11 @@ func (x JobFile_Kind) String() string {
 }
 
 func (JobFile_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[9].Descriptor()
+	return file_job_v1_job_proto_enumTypes[10].Descriptor()
 }
 
 func (JobFile_Kind) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[9]
+	return &file_job_v1_job_proto_enumTypes[10]
 }
 
 func (x JobFile_Kind) Number() protoreflect.EnumNumber {
@@ -609,7 +682,7 @@ func (x JobFile_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobFile_Kind.Descriptor instead.
 func (JobFile_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{62, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{65, 0}
 }
 
 // An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
@@ -785,14 +858,31 @@ type RunJobRequest struct {
 	// Runs the job as the caller's own work, outside any sandbox. These are then the defaults: the caller's account, the
 	// host's network and /tmp, and no limits but the ceilings of the caller's entry. It needs `workdir`. A call on the
 	// unix socket may ask for it, and so may a user whose own entry has a run_as. In a cluster, a job from the socket
-	// stays on that node unless it has a `require`.
+	// stays on that node unless it has a `require` or `here.any_node`.
 	Here *Here `protobuf:"bytes,38,opt,name=here,proto3" json:"here,omitempty"`
 	// One of the owner's groups, whose jobs take turns in order; see GroupService. It need not exist yet.
 	Group string `protobuf:"bytes,39,opt,name=group,proto3" json:"group,omitempty"`
 	// Keeps the job queued until ResumeJob.
-	Hold          bool `protobuf:"varint,40,opt,name=hold,proto3" json:"hold,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Hold bool `protobuf:"varint,40,opt,name=hold,proto3" json:"hold,omitempty"`
+	// Jobs that must have started, or have ended without starting. Of an array, that goes for each member.
+	AfterStart []string `protobuf:"bytes,41,rep,name=after_start,json=afterStart,proto3" json:"after_start,omitempty"`
+	// Jobs that must end without success. If one succeeds, this ends with END_REASON_DEPENDENCY_FAILED.
+	AfterFailure []string `protobuf:"bytes,42,rep,name=after_failure,json=afterFailure,proto3" json:"after_failure,omitempty"`
+	// Waits until each of the owner's earlier jobs with the same name has ended. It needs a name.
+	Singleton bool `protobuf:"varint,43,opt,name=singleton,proto3" json:"singleton,omitempty"`
+	// Files that get a copy of stdout and of stderr, written as the job's account. With `here` each is any regular file,
+	// relative to the workdir. Otherwise it is within $JOB_DIR. A remote pool takes neither.
+	//
+	// {number}, {array}, {index}, {attempt} and {node} stand for the job's number, that of its array, and so on.
+	// {index:4} is padded with zeros, and {{ is a literal {.
+	StdoutFile string `protobuf:"bytes,44,opt,name=stdout_file,json=stdoutFile,proto3" json:"stdout_file,omitempty"`
+	StderrFile string `protobuf:"bytes,45,opt,name=stderr_file,json=stderrFile,proto3" json:"stderr_file,omitempty"`
+	// Keeps what those files hold. Otherwise each attempt empties them first.
+	AppendOutput bool `protobuf:"varint,46,opt,name=append_output,json=appendOutput,proto3" json:"append_output,omitempty"`
+	// A signal that tells the job of its timeout beforehand. A remote pool takes none.
+	TimeoutWarning *TimeoutWarning `protobuf:"bytes,47,opt,name=timeout_warning,json=timeoutWarning,proto3" json:"timeout_warning,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *RunJobRequest) Reset() {
@@ -1105,6 +1195,125 @@ func (x *RunJobRequest) GetHold() bool {
 	return false
 }
 
+func (x *RunJobRequest) GetAfterStart() []string {
+	if x != nil {
+		return x.AfterStart
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetAfterFailure() []string {
+	if x != nil {
+		return x.AfterFailure
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetSingleton() bool {
+	if x != nil {
+		return x.Singleton
+	}
+	return false
+}
+
+func (x *RunJobRequest) GetStdoutFile() string {
+	if x != nil {
+		return x.StdoutFile
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetStderrFile() string {
+	if x != nil {
+		return x.StderrFile
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetAppendOutput() bool {
+	if x != nil {
+		return x.AppendOutput
+	}
+	return false
+}
+
+func (x *RunJobRequest) GetTimeoutWarning() *TimeoutWarning {
+	if x != nil {
+		return x.TimeoutWarning
+	}
+	return nil
+}
+
+type TimeoutWarning struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These three are as in SignalJobRequest.
+	Signal       string `protobuf:"bytes,1,opt,name=signal,proto3" json:"signal,omitempty"`
+	AllProcesses bool   `protobuf:"varint,2,opt,name=all_processes,json=allProcesses,proto3" json:"all_processes,omitempty"`
+	ChildrenOf   string `protobuf:"bytes,3,opt,name=children_of,json=childrenOf,proto3" json:"children_of,omitempty"`
+	// How long before the timeout it is sent. If the whole timeout is no longer than this, it is sent halfway.
+	Before        *durationpb.Duration `protobuf:"bytes,4,opt,name=before,proto3" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimeoutWarning) Reset() {
+	*x = TimeoutWarning{}
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimeoutWarning) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimeoutWarning) ProtoMessage() {}
+
+func (x *TimeoutWarning) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimeoutWarning.ProtoReflect.Descriptor instead.
+func (*TimeoutWarning) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TimeoutWarning) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *TimeoutWarning) GetAllProcesses() bool {
+	if x != nil {
+		return x.AllProcesses
+	}
+	return false
+}
+
+func (x *TimeoutWarning) GetChildrenOf() string {
+	if x != nil {
+		return x.ChildrenOf
+	}
+	return ""
+}
+
+func (x *TimeoutWarning) GetBefore() *durationpb.Duration {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
 // What a job takes over from the process that submits it.
 type Here struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1117,14 +1326,16 @@ type Here struct {
 	// The job's primary group. It counts only if the account belongs to that group.
 	Gid *uint32 `protobuf:"varint,4,opt,name=gid,proto3,oneof" json:"gid,omitempty"`
 	// Soft resource limits, of: core, memlock, nofile, stack. Each is cut to the server's hard limit.
-	Rlimits       map[string]uint64 `protobuf:"bytes,5,rep,name=rlimits,proto3" json:"rlimits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Rlimits map[string]uint64 `protobuf:"bytes,5,rep,name=rlimits,proto3" json:"rlimits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Lets any of a cluster's nodes run a job from the socket. They must have the same account and directory.
+	AnyNode       bool `protobuf:"varint,6,opt,name=any_node,json=anyNode,proto3" json:"any_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Here) Reset() {
 	*x = Here{}
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1136,7 +1347,7 @@ func (x *Here) String() string {
 func (*Here) ProtoMessage() {}
 
 func (x *Here) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[2]
+	mi := &file_job_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1149,7 +1360,7 @@ func (x *Here) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Here.ProtoReflect.Descriptor instead.
 func (*Here) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Here) GetVariables() map[string]string {
@@ -1187,6 +1398,13 @@ func (x *Here) GetRlimits() map[string]uint64 {
 	return nil
 }
 
+func (x *Here) GetAnyNode() bool {
+	if x != nil {
+		return x.AnyNode
+	}
+	return false
+}
+
 // A file or directory of the server's, shown to a job.
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1200,7 +1418,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1430,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[3]
+	mi := &file_job_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1443,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Mount) GetSource() string {
@@ -1271,14 +1489,16 @@ type Array struct {
 	// The names of a sweep's columns, at most 256.
 	Columns []string `protobuf:"bytes,5,rep,name=columns,proto3" json:"columns,omitempty"`
 	// Indexes count from 1. A stored request lacks these; each member has its own.
-	Rows          []*Row `protobuf:"bytes,6,rep,name=rows,proto3" json:"rows,omitempty"`
+	Rows []*Row `protobuf:"bytes,6,rep,name=rows,proto3" json:"rows,omitempty"`
+	// Gives each member a number of its own. These follow the array's, in the order of the indexes.
+	Numbered      bool `protobuf:"varint,7,opt,name=numbered,proto3" json:"numbered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1510,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[4]
+	mi := &file_job_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1523,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Array) GetRange() string {
@@ -1348,6 +1568,13 @@ func (x *Array) GetRows() []*Row {
 	return nil
 }
 
+func (x *Array) GetNumbered() bool {
+	if x != nil {
+		return x.Numbered
+	}
+	return false
+}
+
 type Row struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each column.
@@ -1358,7 +1585,7 @@ type Row struct {
 
 func (x *Row) Reset() {
 	*x = Row{}
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1597,7 @@ func (x *Row) String() string {
 func (*Row) ProtoMessage() {}
 
 func (x *Row) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[5]
+	mi := &file_job_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1610,7 @@ func (x *Row) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Row.ProtoReflect.Descriptor instead.
 func (*Row) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Row) GetValues() []string {
@@ -1403,7 +1630,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1642,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[6]
+	mi := &file_job_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1655,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -1460,7 +1687,7 @@ type RunJobResponse struct {
 
 func (x *RunJobResponse) Reset() {
 	*x = RunJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1699,7 @@ func (x *RunJobResponse) String() string {
 func (*RunJobResponse) ProtoMessage() {}
 
 func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[7]
+	mi := &file_job_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1712,7 @@ func (x *RunJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunJobResponse.ProtoReflect.Descriptor instead.
 func (*RunJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RunJobResponse) GetId() string {
@@ -1539,7 +1766,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1778,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[8]
+	mi := &file_job_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1791,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RetryJobRequest) GetId() string {
@@ -1614,7 +1841,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1853,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1866,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RetryJobResponse) GetId() string {
@@ -1678,7 +1905,7 @@ type EditJobRequest struct {
 
 func (x *EditJobRequest) Reset() {
 	*x = EditJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +1917,7 @@ func (x *EditJobRequest) String() string {
 func (*EditJobRequest) ProtoMessage() {}
 
 func (x *EditJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +1930,7 @@ func (x *EditJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJobRequest.ProtoReflect.Descriptor instead.
 func (*EditJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EditJobRequest) GetId() string {
@@ -1738,7 +1965,7 @@ type EditJobResponse struct {
 
 func (x *EditJobResponse) Reset() {
 	*x = EditJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1977,7 @@ func (x *EditJobResponse) String() string {
 func (*EditJobResponse) ProtoMessage() {}
 
 func (x *EditJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1990,7 @@ func (x *EditJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJobResponse.ProtoReflect.Descriptor instead.
 func (*EditJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *EditJobResponse) GetJob() *Job {
@@ -1780,16 +2007,116 @@ func (x *EditJobResponse) GetWarnings() []string {
 	return nil
 }
 
-type PauseJobRequest struct {
+type RequeueJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in StopJobRequest.
+	Grace *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	// Then keeps the job queued until ResumeJob.
+	Hold          bool `protobuf:"varint,3,opt,name=hold,proto3" json:"hold,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RequeueJobRequest) Reset() {
+	*x = RequeueJobRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequeueJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequeueJobRequest) ProtoMessage() {}
+
+func (x *RequeueJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequeueJobRequest.ProtoReflect.Descriptor instead.
+func (*RequeueJobRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RequeueJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RequeueJobRequest) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+func (x *RequeueJobRequest) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
+}
+
+type RequeueJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RequeueJobResponse) Reset() {
+	*x = RequeueJobResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequeueJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequeueJobResponse) ProtoMessage() {}
+
+func (x *RequeueJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequeueJobResponse.ProtoReflect.Descriptor instead.
+func (*RequeueJobResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+}
+
+type PauseJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Freezes nothing. A job that is running is then refused, and an array's running members go on.
+	QueuedOnly    bool `protobuf:"varint,2,opt,name=queued_only,json=queuedOnly,proto3" json:"queued_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PauseJobRequest) Reset() {
 	*x = PauseJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +2128,7 @@ func (x *PauseJobRequest) String() string {
 func (*PauseJobRequest) ProtoMessage() {}
 
 func (x *PauseJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +2141,7 @@ func (x *PauseJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseJobRequest.ProtoReflect.Descriptor instead.
 func (*PauseJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PauseJobRequest) GetId() string {
@@ -1822,6 +2149,13 @@ func (x *PauseJobRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *PauseJobRequest) GetQueuedOnly() bool {
+	if x != nil {
+		return x.QueuedOnly
+	}
+	return false
 }
 
 type PauseJobResponse struct {
@@ -1833,7 +2167,7 @@ type PauseJobResponse struct {
 
 func (x *PauseJobResponse) Reset() {
 	*x = PauseJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1845,7 +2179,7 @@ func (x *PauseJobResponse) String() string {
 func (*PauseJobResponse) ProtoMessage() {}
 
 func (x *PauseJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1858,7 +2192,7 @@ func (x *PauseJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseJobResponse.ProtoReflect.Descriptor instead.
 func (*PauseJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PauseJobResponse) GetStatus() *JobStatus {
@@ -1877,7 +2211,7 @@ type ResumeJobRequest struct {
 
 func (x *ResumeJobRequest) Reset() {
 	*x = ResumeJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1889,7 +2223,7 @@ func (x *ResumeJobRequest) String() string {
 func (*ResumeJobRequest) ProtoMessage() {}
 
 func (x *ResumeJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1902,7 +2236,7 @@ func (x *ResumeJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeJobRequest.ProtoReflect.Descriptor instead.
 func (*ResumeJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResumeJobRequest) GetId() string {
@@ -1921,7 +2255,7 @@ type ResumeJobResponse struct {
 
 func (x *ResumeJobResponse) Reset() {
 	*x = ResumeJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1933,7 +2267,7 @@ func (x *ResumeJobResponse) String() string {
 func (*ResumeJobResponse) ProtoMessage() {}
 
 func (x *ResumeJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1946,7 +2280,7 @@ func (x *ResumeJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeJobResponse.ProtoReflect.Descriptor instead.
 func (*ResumeJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeJobResponse) GetStatus() *JobStatus {
@@ -1965,7 +2299,7 @@ type MoveJobFirstRequest struct {
 
 func (x *MoveJobFirstRequest) Reset() {
 	*x = MoveJobFirstRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1977,7 +2311,7 @@ func (x *MoveJobFirstRequest) String() string {
 func (*MoveJobFirstRequest) ProtoMessage() {}
 
 func (x *MoveJobFirstRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1990,7 +2324,7 @@ func (x *MoveJobFirstRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveJobFirstRequest.ProtoReflect.Descriptor instead.
 func (*MoveJobFirstRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MoveJobFirstRequest) GetId() string {
@@ -2009,7 +2343,7 @@ type MoveJobFirstResponse struct {
 
 func (x *MoveJobFirstResponse) Reset() {
 	*x = MoveJobFirstResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2355,7 @@ func (x *MoveJobFirstResponse) String() string {
 func (*MoveJobFirstResponse) ProtoMessage() {}
 
 func (x *MoveJobFirstResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2368,7 @@ func (x *MoveJobFirstResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveJobFirstResponse.ProtoReflect.Descriptor instead.
 func (*MoveJobFirstResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *MoveJobFirstResponse) GetStatus() *JobStatus {
@@ -2050,14 +2384,17 @@ type SignalJobRequest struct {
 	// Linux's name for it, such as USR1 or SIGUSR1, or its number.
 	Signal string `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
 	// Sends it to all of the job's processes, and not only to its main one.
-	AllProcesses  bool `protobuf:"varint,3,opt,name=all_processes,json=allProcesses,proto3" json:"all_processes,omitempty"`
+	AllProcesses bool `protobuf:"varint,3,opt,name=all_processes,json=allProcesses,proto3" json:"all_processes,omitempty"`
+	// Sends it, in place of that, to the children of each of the job's processes that has this command name, such as
+	// xargs. There may be none. It needs the runtime "process".
+	ChildrenOf    string `protobuf:"bytes,4,opt,name=children_of,json=childrenOf,proto3" json:"children_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SignalJobRequest) Reset() {
 	*x = SignalJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2069,7 +2406,7 @@ func (x *SignalJobRequest) String() string {
 func (*SignalJobRequest) ProtoMessage() {}
 
 func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2082,7 +2419,7 @@ func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobRequest.ProtoReflect.Descriptor instead.
 func (*SignalJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SignalJobRequest) GetId() string {
@@ -2106,6 +2443,13 @@ func (x *SignalJobRequest) GetAllProcesses() bool {
 	return false
 }
 
+func (x *SignalJobRequest) GetChildrenOf() string {
+	if x != nil {
+		return x.ChildrenOf
+	}
+	return ""
+}
+
 type SignalJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2114,7 +2458,7 @@ type SignalJobResponse struct {
 
 func (x *SignalJobResponse) Reset() {
 	*x = SignalJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2470,7 @@ func (x *SignalJobResponse) String() string {
 func (*SignalJobResponse) ProtoMessage() {}
 
 func (x *SignalJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2483,7 @@ func (x *SignalJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobResponse.ProtoReflect.Descriptor instead.
 func (*SignalJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 type Usage struct {
@@ -2161,7 +2505,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2173,7 +2517,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2186,7 +2530,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Usage) GetCpuTime() *durationpb.Duration {
@@ -2249,7 +2593,7 @@ type NetworkUsage struct {
 
 func (x *NetworkUsage) Reset() {
 	*x = NetworkUsage{}
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2261,7 +2605,7 @@ func (x *NetworkUsage) String() string {
 func (*NetworkUsage) ProtoMessage() {}
 
 func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2274,7 +2618,7 @@ func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkUsage.ProtoReflect.Descriptor instead.
 func (*NetworkUsage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *NetworkUsage) GetReceivedBytes() int64 {
@@ -2357,14 +2701,16 @@ type JobStatus struct {
 	// Its processes are frozen. For an array, those of all its running members are.
 	Paused bool `protobuf:"varint,31,opt,name=paused,proto3" json:"paused,omitempty"`
 	// How long it was paused, in all. It is set once the job has ended.
-	PausedTime    *durationpb.Duration `protobuf:"bytes,32,opt,name=paused_time,json=pausedTime,proto3" json:"paused_time,omitempty"`
+	PausedTime *durationpb.Duration `protobuf:"bytes,32,opt,name=paused_time,json=pausedTime,proto3" json:"paused_time,omitempty"`
+	// Set for a queued job, and for an array that has queued members. QueryJob and ListJobs fill it in.
+	WaitReason    WaitReason `protobuf:"varint,33,opt,name=wait_reason,json=waitReason,proto3,enum=job.v1.WaitReason" json:"wait_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2722,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2735,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *JobStatus) GetState() JobState {
@@ -2616,6 +2962,13 @@ func (x *JobStatus) GetPausedTime() *durationpb.Duration {
 	return nil
 }
 
+func (x *JobStatus) GetWaitReason() WaitReason {
+	if x != nil {
+		return x.WaitReason
+	}
+	return WaitReason_WAIT_REASON_UNSPECIFIED
+}
+
 type KilledProcess struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As the job saw it.
@@ -2630,7 +2983,7 @@ type KilledProcess struct {
 
 func (x *KilledProcess) Reset() {
 	*x = KilledProcess{}
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2642,7 +2995,7 @@ func (x *KilledProcess) String() string {
 func (*KilledProcess) ProtoMessage() {}
 
 func (x *KilledProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2655,7 +3008,7 @@ func (x *KilledProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KilledProcess.ProtoReflect.Descriptor instead.
 func (*KilledProcess) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *KilledProcess) GetPid() int32 {
@@ -2693,7 +3046,7 @@ type PullProgress struct {
 
 func (x *PullProgress) Reset() {
 	*x = PullProgress{}
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +3058,7 @@ func (x *PullProgress) String() string {
 func (*PullProgress) ProtoMessage() {}
 
 func (x *PullProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +3071,7 @@ func (x *PullProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullProgress.ProtoReflect.Descriptor instead.
 func (*PullProgress) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PullProgress) GetImage() string {
@@ -2758,14 +3111,16 @@ type ArrayCounts struct {
 	// Ended and did not succeed.
 	Failed int32 `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
 	// Of the queued and the running, those that wait for a ResumeJob of their own.
-	Held          int32 `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
+	Held int32 `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
+	// The indexes of the queued, such as "3,5-9". QueryJob fills it in if it is asked to.
+	QueuedIndexes string `protobuf:"bytes,7,opt,name=queued_indexes,json=queuedIndexes,proto3" json:"queued_indexes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ArrayCounts) Reset() {
 	*x = ArrayCounts{}
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2777,7 +3132,7 @@ func (x *ArrayCounts) String() string {
 func (*ArrayCounts) ProtoMessage() {}
 
 func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2790,7 +3145,7 @@ func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayCounts.ProtoReflect.Descriptor instead.
 func (*ArrayCounts) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ArrayCounts) GetSize() int32 {
@@ -2835,6 +3190,13 @@ func (x *ArrayCounts) GetHeld() int32 {
 	return 0
 }
 
+func (x *ArrayCounts) GetQueuedIndexes() string {
+	if x != nil {
+		return x.QueuedIndexes
+	}
+	return ""
+}
+
 type Job struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2866,14 +3228,19 @@ type Job struct {
 	// Set for a member of a sweep: its value for each column. `item` then sums them up.
 	Values map[string]string `protobuf:"bytes,17,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Raised by MoveJobFirst. An owner's queued jobs go by this, highest first, then by priority, and then by number.
-	Lift          int64 `protobuf:"varint,18,opt,name=lift,proto3" json:"lift,omitempty"`
+	Lift int64 `protobuf:"varint,18,opt,name=lift,proto3" json:"lift,omitempty"`
+	// Set for a member of an array that is `numbered`. It names the member as any number names a job.
+	MemberNumber int64 `protobuf:"varint,19,opt,name=member_number,json=memberNumber,proto3" json:"member_number,omitempty"`
+	// request.stdout_file and request.stderr_file, with each placeholder filled in that has a value yet.
+	StdoutFile    string `protobuf:"bytes,20,opt,name=stdout_file,json=stdoutFile,proto3" json:"stdout_file,omitempty"`
+	StderrFile    string `protobuf:"bytes,21,opt,name=stderr_file,json=stderrFile,proto3" json:"stderr_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2885,7 +3252,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2898,7 +3265,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Job) GetId() string {
@@ -3027,6 +3394,27 @@ func (x *Job) GetLift() int64 {
 	return 0
 }
 
+func (x *Job) GetMemberNumber() int64 {
+	if x != nil {
+		return x.MemberNumber
+	}
+	return 0
+}
+
+func (x *Job) GetStdoutFile() string {
+	if x != nil {
+		return x.StdoutFile
+	}
+	return ""
+}
+
+func (x *Job) GetStderrFile() string {
+	if x != nil {
+		return x.StderrFile
+	}
+	return ""
+}
+
 // Where the files in $JOB_INPUTS/ID come from.
 type InputSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3039,7 +3427,7 @@ type InputSource struct {
 
 func (x *InputSource) Reset() {
 	*x = InputSource{}
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3051,7 +3439,7 @@ func (x *InputSource) String() string {
 func (*InputSource) ProtoMessage() {}
 
 func (x *InputSource) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3064,7 +3452,7 @@ func (x *InputSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputSource.ProtoReflect.Descriptor instead.
 func (*InputSource) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *InputSource) GetId() string {
@@ -3101,7 +3489,7 @@ type ExecJobRequest struct {
 
 func (x *ExecJobRequest) Reset() {
 	*x = ExecJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3113,7 +3501,7 @@ func (x *ExecJobRequest) String() string {
 func (*ExecJobRequest) ProtoMessage() {}
 
 func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3126,7 +3514,7 @@ func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobRequest.ProtoReflect.Descriptor instead.
 func (*ExecJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExecJobRequest) GetId() string {
@@ -3193,7 +3581,7 @@ type ExecJobResponse struct {
 
 func (x *ExecJobResponse) Reset() {
 	*x = ExecJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3205,7 +3593,7 @@ func (x *ExecJobResponse) String() string {
 func (*ExecJobResponse) ProtoMessage() {}
 
 func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,7 +3606,7 @@ func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobResponse.ProtoReflect.Descriptor instead.
 func (*ExecJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExecJobResponse) GetExec() string {
@@ -3259,7 +3647,7 @@ type CheckpointJobRequest struct {
 
 func (x *CheckpointJobRequest) Reset() {
 	*x = CheckpointJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3271,7 +3659,7 @@ func (x *CheckpointJobRequest) String() string {
 func (*CheckpointJobRequest) ProtoMessage() {}
 
 func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3284,7 +3672,7 @@ func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CheckpointJobRequest) GetId() string {
@@ -3303,7 +3691,7 @@ type CheckpointJobResponse struct {
 
 func (x *CheckpointJobResponse) Reset() {
 	*x = CheckpointJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3315,7 +3703,7 @@ func (x *CheckpointJobResponse) String() string {
 func (*CheckpointJobResponse) ProtoMessage() {}
 
 func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3328,7 +3716,7 @@ func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CheckpointJobResponse) GetStatus() *JobStatus {
@@ -3350,7 +3738,7 @@ type RestoreJobRequest struct {
 
 func (x *RestoreJobRequest) Reset() {
 	*x = RestoreJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3362,7 +3750,7 @@ func (x *RestoreJobRequest) String() string {
 func (*RestoreJobRequest) ProtoMessage() {}
 
 func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3375,7 +3763,7 @@ func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobRequest.ProtoReflect.Descriptor instead.
 func (*RestoreJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RestoreJobRequest) GetId() string {
@@ -3403,7 +3791,7 @@ type RestoreJobResponse struct {
 
 func (x *RestoreJobResponse) Reset() {
 	*x = RestoreJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3415,7 +3803,7 @@ func (x *RestoreJobResponse) String() string {
 func (*RestoreJobResponse) ProtoMessage() {}
 
 func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3428,7 +3816,7 @@ func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobResponse.ProtoReflect.Descriptor instead.
 func (*RestoreJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RestoreJobResponse) GetId() string {
@@ -3449,14 +3837,16 @@ type StopJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The time between SIGTERM and SIGKILL. The default is 10s; 0s kills at once.
-	Grace         *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	Grace *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	// Answers once the stop is stored, when the job may still be running.
+	NoWait        bool `protobuf:"varint,3,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3468,7 +3858,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3481,7 +3871,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -3498,6 +3888,13 @@ func (x *StopJobRequest) GetGrace() *durationpb.Duration {
 	return nil
 }
 
+func (x *StopJobRequest) GetNoWait() bool {
+	if x != nil {
+		return x.NoWait
+	}
+	return false
+}
+
 type StopJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Status        *JobStatus             `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
@@ -3507,7 +3904,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3519,7 +3916,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3532,7 +3929,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *StopJobResponse) GetStatus() *JobStatus {
@@ -3547,13 +3944,15 @@ type QueryJobRequest struct {
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Includes the variables of request.here, if the job is the caller's own.
 	CapturedVariables bool `protobuf:"varint,2,opt,name=captured_variables,json=capturedVariables,proto3" json:"captured_variables,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Includes status.array.queued_indexes.
+	QueuedIndexes bool `protobuf:"varint,3,opt,name=queued_indexes,json=queuedIndexes,proto3" json:"queued_indexes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QueryJobRequest) Reset() {
 	*x = QueryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3565,7 +3964,7 @@ func (x *QueryJobRequest) String() string {
 func (*QueryJobRequest) ProtoMessage() {}
 
 func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3578,7 +3977,7 @@ func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobRequest.ProtoReflect.Descriptor instead.
 func (*QueryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *QueryJobRequest) GetId() string {
@@ -3591,6 +3990,13 @@ func (x *QueryJobRequest) GetId() string {
 func (x *QueryJobRequest) GetCapturedVariables() bool {
 	if x != nil {
 		return x.CapturedVariables
+	}
+	return false
+}
+
+func (x *QueryJobRequest) GetQueuedIndexes() bool {
+	if x != nil {
+		return x.QueuedIndexes
 	}
 	return false
 }
@@ -3610,7 +4016,7 @@ type QueryJobResponse struct {
 
 func (x *QueryJobResponse) Reset() {
 	*x = QueryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3622,7 +4028,7 @@ func (x *QueryJobResponse) String() string {
 func (*QueryJobResponse) ProtoMessage() {}
 
 func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3635,7 +4041,7 @@ func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobResponse.ProtoReflect.Descriptor instead.
 func (*QueryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *QueryJobResponse) GetState() JobState {
@@ -3691,7 +4097,7 @@ type WaitJobRequest struct {
 
 func (x *WaitJobRequest) Reset() {
 	*x = WaitJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3703,7 +4109,7 @@ func (x *WaitJobRequest) String() string {
 func (*WaitJobRequest) ProtoMessage() {}
 
 func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3716,7 +4122,7 @@ func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobRequest.ProtoReflect.Descriptor instead.
 func (*WaitJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WaitJobRequest) GetId() string {
@@ -3748,7 +4154,7 @@ type WaitJobResponse struct {
 
 func (x *WaitJobResponse) Reset() {
 	*x = WaitJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3760,7 +4166,7 @@ func (x *WaitJobResponse) String() string {
 func (*WaitJobResponse) ProtoMessage() {}
 
 func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3773,7 +4179,7 @@ func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobResponse.ProtoReflect.Descriptor instead.
 func (*WaitJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *WaitJobResponse) GetState() JobState {
@@ -3841,13 +4247,17 @@ type ListJobsRequest struct {
 	Group  string `protobuf:"bytes,12,opt,name=group,proto3" json:"group,omitempty"`
 	// As in QueryJobRequest.
 	CapturedVariables bool `protobuf:"varint,13,opt,name=captured_variables,json=capturedVariables,proto3" json:"captured_variables,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The whole name.
+	Name string `protobuf:"bytes,14,opt,name=name,proto3" json:"name,omitempty"`
+	// Ended at or after this time.
+	EndedSince    *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_since,json=endedSince,proto3" json:"ended_since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3859,7 +4269,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3872,7 +4282,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -3966,6 +4376,20 @@ func (x *ListJobsRequest) GetCapturedVariables() bool {
 	return false
 }
 
+func (x *ListJobsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetEndedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndedSince
+	}
+	return nil
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
@@ -3979,7 +4403,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3991,7 +4415,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4004,7 +4428,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -4044,7 +4468,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4056,7 +4480,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4069,7 +4493,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchJobsRequest) GetCursor() string {
@@ -4111,7 +4535,7 @@ type WatchJobsResponse struct {
 
 func (x *WatchJobsResponse) Reset() {
 	*x = WatchJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4123,7 +4547,7 @@ func (x *WatchJobsResponse) String() string {
 func (*WatchJobsResponse) ProtoMessage() {}
 
 func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4136,7 +4560,7 @@ func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WatchJobsResponse) GetCursor() string {
@@ -4199,7 +4623,7 @@ type WriteJobInputRequest struct {
 
 func (x *WriteJobInputRequest) Reset() {
 	*x = WriteJobInputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4211,7 +4635,7 @@ func (x *WriteJobInputRequest) String() string {
 func (*WriteJobInputRequest) ProtoMessage() {}
 
 func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4224,7 +4648,7 @@ func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputRequest.ProtoReflect.Descriptor instead.
 func (*WriteJobInputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *WriteJobInputRequest) GetId() string {
@@ -4279,7 +4703,7 @@ type WriteJobInputResponse struct {
 
 func (x *WriteJobInputResponse) Reset() {
 	*x = WriteJobInputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4291,7 +4715,7 @@ func (x *WriteJobInputResponse) String() string {
 func (*WriteJobInputResponse) ProtoMessage() {}
 
 func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4304,7 +4728,7 @@ func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputResponse.ProtoReflect.Descriptor instead.
 func (*WriteJobInputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *WriteJobInputResponse) GetClosed() bool {
@@ -4323,7 +4747,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4335,7 +4759,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4348,7 +4772,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -4366,7 +4790,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4378,7 +4802,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4391,7 +4815,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
 }
 
 type StreamJobOutputRequest struct {
@@ -4423,7 +4847,7 @@ type StreamJobOutputRequest struct {
 
 func (x *StreamJobOutputRequest) Reset() {
 	*x = StreamJobOutputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4435,7 +4859,7 @@ func (x *StreamJobOutputRequest) String() string {
 func (*StreamJobOutputRequest) ProtoMessage() {}
 
 func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4448,7 +4872,7 @@ func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *StreamJobOutputRequest) GetId() string {
@@ -4583,7 +5007,7 @@ type StreamJobOutputResponse struct {
 
 func (x *StreamJobOutputResponse) Reset() {
 	*x = StreamJobOutputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4595,7 +5019,7 @@ func (x *StreamJobOutputResponse) String() string {
 func (*StreamJobOutputResponse) ProtoMessage() {}
 
 func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4608,7 +5032,7 @@ func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *StreamJobOutputResponse) GetOutput() []byte {
@@ -4692,7 +5116,7 @@ type OutputGap struct {
 
 func (x *OutputGap) Reset() {
 	*x = OutputGap{}
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4704,7 +5128,7 @@ func (x *OutputGap) String() string {
 func (*OutputGap) ProtoMessage() {}
 
 func (x *OutputGap) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4717,7 +5141,7 @@ func (x *OutputGap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputGap.ProtoReflect.Descriptor instead.
 func (*OutputGap) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *OutputGap) GetBytes() int64 {
@@ -4751,7 +5175,7 @@ type StreamJobTraceRequest struct {
 
 func (x *StreamJobTraceRequest) Reset() {
 	*x = StreamJobTraceRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4763,7 +5187,7 @@ func (x *StreamJobTraceRequest) String() string {
 func (*StreamJobTraceRequest) ProtoMessage() {}
 
 func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4776,7 +5200,7 @@ func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *StreamJobTraceRequest) GetId() string {
@@ -4836,7 +5260,7 @@ type StreamJobTraceResponse struct {
 
 func (x *StreamJobTraceResponse) Reset() {
 	*x = StreamJobTraceResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4848,7 +5272,7 @@ func (x *StreamJobTraceResponse) String() string {
 func (*StreamJobTraceResponse) ProtoMessage() {}
 
 func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4861,7 +5285,7 @@ func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *StreamJobTraceResponse) GetAttempt() int32 {
@@ -4926,7 +5350,7 @@ type TraceEvent struct {
 
 func (x *TraceEvent) Reset() {
 	*x = TraceEvent{}
-	mi := &file_job_v1_job_proto_msgTypes[53]
+	mi := &file_job_v1_job_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4938,7 +5362,7 @@ func (x *TraceEvent) String() string {
 func (*TraceEvent) ProtoMessage() {}
 
 func (x *TraceEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[53]
+	mi := &file_job_v1_job_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4951,7 +5375,7 @@ func (x *TraceEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraceEvent.ProtoReflect.Descriptor instead.
 func (*TraceEvent) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{53}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *TraceEvent) GetKind() TraceEvent_Kind {
@@ -5063,7 +5487,7 @@ type UsageSample struct {
 
 func (x *UsageSample) Reset() {
 	*x = UsageSample{}
-	mi := &file_job_v1_job_proto_msgTypes[54]
+	mi := &file_job_v1_job_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5075,7 +5499,7 @@ func (x *UsageSample) String() string {
 func (*UsageSample) ProtoMessage() {}
 
 func (x *UsageSample) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[54]
+	mi := &file_job_v1_job_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5088,7 +5512,7 @@ func (x *UsageSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageSample.ProtoReflect.Descriptor instead.
 func (*UsageSample) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{54}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *UsageSample) GetTime() *timestamppb.Timestamp {
@@ -5152,7 +5576,7 @@ type GetJobUsageRequest struct {
 
 func (x *GetJobUsageRequest) Reset() {
 	*x = GetJobUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[55]
+	mi := &file_job_v1_job_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5164,7 +5588,7 @@ func (x *GetJobUsageRequest) String() string {
 func (*GetJobUsageRequest) ProtoMessage() {}
 
 func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[55]
+	mi := &file_job_v1_job_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5177,7 +5601,7 @@ func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetJobUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{55}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *GetJobUsageRequest) GetId() string {
@@ -5206,7 +5630,7 @@ type GetJobUsageResponse struct {
 
 func (x *GetJobUsageResponse) Reset() {
 	*x = GetJobUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[56]
+	mi := &file_job_v1_job_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5218,7 +5642,7 @@ func (x *GetJobUsageResponse) String() string {
 func (*GetJobUsageResponse) ProtoMessage() {}
 
 func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[56]
+	mi := &file_job_v1_job_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5231,7 +5655,7 @@ func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetJobUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{56}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *GetJobUsageResponse) GetSamples() []*UsageSample {
@@ -5258,7 +5682,7 @@ type ListUsageRequest struct {
 
 func (x *ListUsageRequest) Reset() {
 	*x = ListUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[57]
+	mi := &file_job_v1_job_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5270,7 +5694,7 @@ func (x *ListUsageRequest) String() string {
 func (*ListUsageRequest) ProtoMessage() {}
 
 func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[57]
+	mi := &file_job_v1_job_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5283,7 +5707,7 @@ func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{57}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ListUsageRequest) GetId() string {
@@ -5302,7 +5726,7 @@ type ListUsageResponse struct {
 
 func (x *ListUsageResponse) Reset() {
 	*x = ListUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[58]
+	mi := &file_job_v1_job_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5314,7 +5738,7 @@ func (x *ListUsageResponse) String() string {
 func (*ListUsageResponse) ProtoMessage() {}
 
 func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[58]
+	mi := &file_job_v1_job_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5327,7 +5751,7 @@ func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{58}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ListUsageResponse) GetJobs() []*RunningJob {
@@ -5355,7 +5779,7 @@ type RunningJob struct {
 
 func (x *RunningJob) Reset() {
 	*x = RunningJob{}
-	mi := &file_job_v1_job_proto_msgTypes[59]
+	mi := &file_job_v1_job_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5367,7 +5791,7 @@ func (x *RunningJob) String() string {
 func (*RunningJob) ProtoMessage() {}
 
 func (x *RunningJob) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[59]
+	mi := &file_job_v1_job_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5380,7 +5804,7 @@ func (x *RunningJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunningJob.ProtoReflect.Descriptor instead.
 func (*RunningJob) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{59}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *RunningJob) GetId() string {
@@ -5453,7 +5877,7 @@ type ListJobFilesRequest struct {
 
 func (x *ListJobFilesRequest) Reset() {
 	*x = ListJobFilesRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[60]
+	mi := &file_job_v1_job_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5465,7 +5889,7 @@ func (x *ListJobFilesRequest) String() string {
 func (*ListJobFilesRequest) ProtoMessage() {}
 
 func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[60]
+	mi := &file_job_v1_job_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5478,7 +5902,7 @@ func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListJobFilesRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{60}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListJobFilesRequest) GetId() string {
@@ -5513,7 +5937,7 @@ type ListJobFilesResponse struct {
 
 func (x *ListJobFilesResponse) Reset() {
 	*x = ListJobFilesResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[61]
+	mi := &file_job_v1_job_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5525,7 +5949,7 @@ func (x *ListJobFilesResponse) String() string {
 func (*ListJobFilesResponse) ProtoMessage() {}
 
 func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[61]
+	mi := &file_job_v1_job_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5538,7 +5962,7 @@ func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListJobFilesResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{61}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListJobFilesResponse) GetFiles() []*JobFile {
@@ -5570,7 +5994,7 @@ type JobFile struct {
 
 func (x *JobFile) Reset() {
 	*x = JobFile{}
-	mi := &file_job_v1_job_proto_msgTypes[62]
+	mi := &file_job_v1_job_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5582,7 +6006,7 @@ func (x *JobFile) String() string {
 func (*JobFile) ProtoMessage() {}
 
 func (x *JobFile) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[62]
+	mi := &file_job_v1_job_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5595,7 +6019,7 @@ func (x *JobFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFile.ProtoReflect.Descriptor instead.
 func (*JobFile) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{62}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *JobFile) GetName() string {
@@ -5641,7 +6065,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[63]
+	mi := &file_job_v1_job_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5653,7 +6077,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[63]
+	mi := &file_job_v1_job_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5666,7 +6090,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{63}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{66}
 }
 
 type GetInfoResponse struct {
@@ -5703,7 +6127,7 @@ type GetInfoResponse struct {
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[64]
+	mi := &file_job_v1_job_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5715,7 +6139,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[64]
+	mi := &file_job_v1_job_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5728,7 +6152,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{64}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -5853,7 +6277,7 @@ type RemotePool struct {
 
 func (x *RemotePool) Reset() {
 	*x = RemotePool{}
-	mi := &file_job_v1_job_proto_msgTypes[65]
+	mi := &file_job_v1_job_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5865,7 +6289,7 @@ func (x *RemotePool) String() string {
 func (*RemotePool) ProtoMessage() {}
 
 func (x *RemotePool) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[65]
+	mi := &file_job_v1_job_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5878,7 +6302,7 @@ func (x *RemotePool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemotePool.ProtoReflect.Descriptor instead.
 func (*RemotePool) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{65}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RemotePool) GetName() string {
@@ -5933,7 +6357,7 @@ type Runtime struct {
 
 func (x *Runtime) Reset() {
 	*x = Runtime{}
-	mi := &file_job_v1_job_proto_msgTypes[66]
+	mi := &file_job_v1_job_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5945,7 +6369,7 @@ func (x *Runtime) String() string {
 func (*Runtime) ProtoMessage() {}
 
 func (x *Runtime) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[66]
+	mi := &file_job_v1_job_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5958,7 +6382,7 @@ func (x *Runtime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Runtime.ProtoReflect.Descriptor instead.
 func (*Runtime) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{66}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *Runtime) GetName() string {
@@ -6014,7 +6438,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
 	"\r_output_bytesB\r\n" +
-	"\v_disk_bytes\"\xe9\v\n" +
+	"\v_disk_bytes\"\xf5\r\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -6059,7 +6483,17 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\arequire\x18% \x03(\v2\".job.v1.RunJobRequest.RequireEntryR\arequire\x12 \n" +
 	"\x04here\x18& \x01(\v2\f.job.v1.HereR\x04here\x12\x14\n" +
 	"\x05group\x18' \x01(\tR\x05group\x12\x12\n" +
-	"\x04hold\x18( \x01(\bR\x04hold\x1a6\n" +
+	"\x04hold\x18( \x01(\bR\x04hold\x12\x1f\n" +
+	"\vafter_start\x18) \x03(\tR\n" +
+	"afterStart\x12#\n" +
+	"\rafter_failure\x18* \x03(\tR\fafterFailure\x12\x1c\n" +
+	"\tsingleton\x18+ \x01(\bR\tsingleton\x12\x1f\n" +
+	"\vstdout_file\x18, \x01(\tR\n" +
+	"stdoutFile\x12\x1f\n" +
+	"\vstderr_file\x18- \x01(\tR\n" +
+	"stderrFile\x12#\n" +
+	"\rappend_output\x18. \x01(\bR\fappendOutput\x12?\n" +
+	"\x0ftimeout_warning\x18/ \x01(\v2\x16.job.v1.TimeoutWarningR\x0etimeoutWarning\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -6068,13 +6502,20 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd9\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +
+	"\x0eTimeoutWarning\x12\x16\n" +
+	"\x06signal\x18\x01 \x01(\tR\x06signal\x12#\n" +
+	"\rall_processes\x18\x02 \x01(\bR\fallProcesses\x12\x1f\n" +
+	"\vchildren_of\x18\x03 \x01(\tR\n" +
+	"childrenOf\x121\n" +
+	"\x06before\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x06before\"\xf4\x02\n" +
 	"\x04Here\x129\n" +
 	"\tvariables\x18\x01 \x03(\v2\x1b.job.v1.Here.VariablesEntryR\tvariables\x12#\n" +
 	"\rraw_variables\x18\x02 \x03(\fR\frawVariables\x12\x19\n" +
 	"\x05umask\x18\x03 \x01(\rH\x00R\x05umask\x88\x01\x01\x12\x15\n" +
 	"\x03gid\x18\x04 \x01(\rH\x01R\x03gid\x88\x01\x01\x123\n" +
-	"\arlimits\x18\x05 \x03(\v2\x19.job.v1.Here.RlimitsEntryR\arlimits\x1a<\n" +
+	"\arlimits\x18\x05 \x03(\v2\x19.job.v1.Here.RlimitsEntryR\arlimits\x12\x19\n" +
+	"\bany_node\x18\x06 \x01(\bR\aanyNode\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
@@ -6086,14 +6527,15 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
-	"\tread_only\x18\x03 \x01(\bR\breadOnly\"\xad\x01\n" +
+	"\tread_only\x18\x03 \x01(\bR\breadOnly\"\xc9\x01\n" +
 	"\x05Array\x12\x14\n" +
 	"\x05range\x18\x01 \x01(\tR\x05range\x12\x14\n" +
 	"\x05items\x18\x02 \x03(\tR\x05items\x12\x1a\n" +
 	"\bparallel\x18\x03 \x01(\x05R\bparallel\x12!\n" +
 	"\fmax_failures\x18\x04 \x01(\x05R\vmaxFailures\x12\x18\n" +
 	"\acolumns\x18\x05 \x03(\tR\acolumns\x12\x1f\n" +
-	"\x04rows\x18\x06 \x03(\v2\v.job.v1.RowR\x04rows\"\x1d\n" +
+	"\x04rows\x18\x06 \x03(\v2\v.job.v1.RowR\x04rows\x12\x1a\n" +
+	"\bnumbered\x18\a \x01(\bR\bnumbered\"\x1d\n" +
 	"\x03Row\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\tR\x06values\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
@@ -6122,9 +6564,16 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x05unset\x18\x03 \x03(\tR\x05unset\"L\n" +
 	"\x0fEditJobResponse\x12\x1d\n" +
 	"\x03job\x18\x01 \x01(\v2\v.job.v1.JobR\x03job\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"!\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"h\n" +
+	"\x11RequeueJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
+	"\x04hold\x18\x03 \x01(\bR\x04hold\"\x14\n" +
+	"\x12RequeueJobResponse\"B\n" +
 	"\x0fPauseJobRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"=\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
+	"\vqueued_only\x18\x02 \x01(\bR\n" +
+	"queuedOnly\"=\n" +
 	"\x10PauseJobResponse\x12)\n" +
 	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\"\n" +
 	"\x10ResumeJobRequest\x12\x0e\n" +
@@ -6134,11 +6583,13 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x13MoveJobFirstRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"A\n" +
 	"\x14MoveJobFirstResponse\x12)\n" +
-	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"_\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\x80\x01\n" +
 	"\x10SignalJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\x12#\n" +
-	"\rall_processes\x18\x03 \x01(\bR\fallProcesses\"\x13\n" +
+	"\rall_processes\x18\x03 \x01(\bR\fallProcesses\x12\x1f\n" +
+	"\vchildren_of\x18\x04 \x01(\tR\n" +
+	"childrenOf\"\x13\n" +
 	"\x11SignalJobResponse\"\xcf\x02\n" +
 	"\x05Usage\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12@\n" +
@@ -6151,7 +6602,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\x83\t\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xb8\t\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -6188,7 +6639,9 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x04held\x18\x1e \x01(\bR\x04held\x12\x16\n" +
 	"\x06paused\x18\x1f \x01(\bR\x06paused\x12:\n" +
 	"\vpaused_time\x18  \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"pausedTimeB\f\n" +
+	"pausedTime\x123\n" +
+	"\vwait_reason\x18! \x01(\x0e2\x12.job.v1.WaitReasonR\n" +
+	"waitReasonB\f\n" +
 	"\n" +
 	"_exit_code\"U\n" +
 	"\rKilledProcess\x12\x10\n" +
@@ -6201,14 +6654,15 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"done_bytes\x18\x02 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
 	"totalBytes\x12\x18\n" +
-	"\aproblem\x18\x04 \x01(\tR\aproblem\"\x9d\x01\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\"\xc4\x01\n" +
 	"\vArrayCounts\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x05R\x04size\x12\x16\n" +
 	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x05 \x01(\x05R\x06failed\x12\x12\n" +
-	"\x04held\x18\x06 \x01(\x05R\x04held\"\xe4\x05\n" +
+	"\x04held\x18\x06 \x01(\x05R\x04held\x12%\n" +
+	"\x0equeued_indexes\x18\a \x01(\tR\rqueuedIndexes\"\xcb\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -6231,7 +6685,12 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"inputBytes\x12\x16\n" +
 	"\x06number\x18\x10 \x01(\x03R\x06number\x12/\n" +
 	"\x06values\x18\x11 \x03(\v2\x17.job.v1.Job.ValuesEntryR\x06values\x12\x12\n" +
-	"\x04lift\x18\x12 \x01(\x03R\x04lift\x1a9\n" +
+	"\x04lift\x18\x12 \x01(\x03R\x04lift\x12#\n" +
+	"\rmember_number\x18\x13 \x01(\x03R\fmemberNumber\x12\x1f\n" +
+	"\vstdout_file\x18\x14 \x01(\tR\n" +
+	"stdoutFile\x12\x1f\n" +
+	"\vstderr_file\x18\x15 \x01(\tR\n" +
+	"stderrFile\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -6264,15 +6723,17 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\tR\x03key\"O\n" +
 	"\x12RestoreJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
-	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\"Q\n" +
+	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\"j\n" +
 	"\x0eStopJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
-	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"<\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x17\n" +
+	"\ano_wait\x18\x03 \x01(\bR\x06noWait\"<\n" +
 	"\x0fStopJobResponse\x12)\n" +
-	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"P\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.job.v1.JobStatusR\x06status\"w\n" +
 	"\x0fQueryJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
-	"\x12captured_variables\x18\x02 \x01(\bR\x11capturedVariables\"\xea\x01\n" +
+	"\x12captured_variables\x18\x02 \x01(\bR\x11capturedVariables\x12%\n" +
+	"\x0equeued_indexes\x18\x03 \x01(\bR\rqueuedIndexes\"\xea\x01\n" +
 	"\x10QueryJobResponse\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -6293,7 +6754,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tsucceeded\x18\x05 \x01(\bR\tsucceeded\x12\x1d\n" +
 	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03jobB\f\n" +
 	"\n" +
-	"_exit_code\"\x88\x04\n" +
+	"_exit_code\"\xd9\x04\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -6309,7 +6770,10 @@ const file_job_v1_job_proto_rawDesc = "" +
 	" \x01(\tR\x05array\x12\x16\n" +
 	"\x06search\x18\v \x01(\tR\x06search\x12\x14\n" +
 	"\x05group\x18\f \x01(\tR\x05group\x12-\n" +
-	"\x12captured_variables\x18\r \x01(\bR\x11capturedVariables\x1a9\n" +
+	"\x12captured_variables\x18\r \x01(\bR\x11capturedVariables\x12\x12\n" +
+	"\x04name\x18\x0e \x01(\tR\x04name\x12;\n" +
+	"\vended_since\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"endedSince\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +
@@ -6509,7 +6973,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x12JOB_STATE_STOPPING\x10\x03\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x14\n" +
-	"\x10JOB_STATE_QUEUED\x10\x06*\xe4\x02\n" +
+	"\x10JOB_STATE_QUEUED\x10\x06*\x9b\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11END_REASON_EXITED\x10\x01\x12\x17\n" +
@@ -6524,7 +6988,18 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x14END_REASON_COMPLETED\x10\n" +
 	"\x12\x1b\n" +
 	"\x17END_REASON_CHECKPOINTED\x10\v\x12\x18\n" +
-	"\x14END_REASON_DISK_FULL\x10\f*\x8b\x01\n" +
+	"\x14END_REASON_DISK_FULL\x10\f\x12\x1c\n" +
+	"\x18END_REASON_OUTPUT_FAILED\x10\r\x12\x17\n" +
+	"\x13END_REASON_REQUEUED\x10\x0e*\xb5\x01\n" +
+	"\n" +
+	"WaitReason\x12\x1b\n" +
+	"\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10WAIT_REASON_TURN\x10\x01\x12\x14\n" +
+	"\x10WAIT_REASON_HELD\x10\x02\x12\x1a\n" +
+	"\x16WAIT_REASON_DEPENDENCY\x10\x03\x12\x14\n" +
+	"\x10WAIT_REASON_TIME\x10\x04\x12\x15\n" +
+	"\x11WAIT_REASON_ARRAY\x10\x05\x12\x15\n" +
+	"\x11WAIT_REASON_GROUP\x10\x06*\x8b\x01\n" +
 	"\fStartFailure\x12\x1d\n" +
 	"\x19START_FAILURE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17START_FAILURE_NOT_FOUND\x10\x01\x12 \n" +
@@ -6546,12 +7021,14 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\xd0\f\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\x95\r\n" +
 	"\n" +
 	"JobService\x127\n" +
 	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12=\n" +
 	"\bRetryJob\x12\x17.job.v1.RetryJobRequest\x1a\x18.job.v1.RetryJobResponse\x12:\n" +
-	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12:\n" +
+	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12C\n" +
+	"\n" +
+	"RequeueJob\x12\x19.job.v1.RequeueJobRequest\x1a\x1a.job.v1.RequeueJobResponse\x12:\n" +
 	"\aEditJob\x12\x16.job.v1.EditJobRequest\x1a\x17.job.v1.EditJobResponse\x12B\n" +
 	"\bPauseJob\x12\x17.job.v1.PauseJobRequest\x1a\x18.job.v1.PauseJobResponse\"\x03\x90\x02\x02\x12E\n" +
 	"\tResumeJob\x12\x18.job.v1.ResumeJobRequest\x1a\x19.job.v1.ResumeJobResponse\"\x03\x90\x02\x02\x12N\n" +
@@ -6586,247 +7063,258 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 	return file_job_v1_job_proto_rawDescData
 }
 
-var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 75)
+var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
-	(StartFailure)(0),               // 2: job.v1.StartFailure
-	(Network)(0),                    // 3: job.v1.Network
-	(Tmp)(0),                        // 4: job.v1.Tmp
-	(OnLost)(0),                     // 5: job.v1.OnLost
-	(OutputStream)(0),               // 6: job.v1.OutputStream
-	(OutputGap_Cause)(0),            // 7: job.v1.OutputGap.Cause
-	(TraceEvent_Kind)(0),            // 8: job.v1.TraceEvent.Kind
-	(JobFile_Kind)(0),               // 9: job.v1.JobFile.Kind
-	(*Limits)(nil),                  // 10: job.v1.Limits
-	(*RunJobRequest)(nil),           // 11: job.v1.RunJobRequest
-	(*Here)(nil),                    // 12: job.v1.Here
-	(*Mount)(nil),                   // 13: job.v1.Mount
-	(*Array)(nil),                   // 14: job.v1.Array
-	(*Row)(nil),                     // 15: job.v1.Row
-	(*TerminalSize)(nil),            // 16: job.v1.TerminalSize
-	(*RunJobResponse)(nil),          // 17: job.v1.RunJobResponse
-	(*RetryJobRequest)(nil),         // 18: job.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),        // 19: job.v1.RetryJobResponse
-	(*EditJobRequest)(nil),          // 20: job.v1.EditJobRequest
-	(*EditJobResponse)(nil),         // 21: job.v1.EditJobResponse
-	(*PauseJobRequest)(nil),         // 22: job.v1.PauseJobRequest
-	(*PauseJobResponse)(nil),        // 23: job.v1.PauseJobResponse
-	(*ResumeJobRequest)(nil),        // 24: job.v1.ResumeJobRequest
-	(*ResumeJobResponse)(nil),       // 25: job.v1.ResumeJobResponse
-	(*MoveJobFirstRequest)(nil),     // 26: job.v1.MoveJobFirstRequest
-	(*MoveJobFirstResponse)(nil),    // 27: job.v1.MoveJobFirstResponse
-	(*SignalJobRequest)(nil),        // 28: job.v1.SignalJobRequest
-	(*SignalJobResponse)(nil),       // 29: job.v1.SignalJobResponse
-	(*Usage)(nil),                   // 30: job.v1.Usage
-	(*NetworkUsage)(nil),            // 31: job.v1.NetworkUsage
-	(*JobStatus)(nil),               // 32: job.v1.JobStatus
-	(*KilledProcess)(nil),           // 33: job.v1.KilledProcess
-	(*PullProgress)(nil),            // 34: job.v1.PullProgress
-	(*ArrayCounts)(nil),             // 35: job.v1.ArrayCounts
-	(*Job)(nil),                     // 36: job.v1.Job
-	(*InputSource)(nil),             // 37: job.v1.InputSource
-	(*ExecJobRequest)(nil),          // 38: job.v1.ExecJobRequest
-	(*ExecJobResponse)(nil),         // 39: job.v1.ExecJobResponse
-	(*CheckpointJobRequest)(nil),    // 40: job.v1.CheckpointJobRequest
-	(*CheckpointJobResponse)(nil),   // 41: job.v1.CheckpointJobResponse
-	(*RestoreJobRequest)(nil),       // 42: job.v1.RestoreJobRequest
-	(*RestoreJobResponse)(nil),      // 43: job.v1.RestoreJobResponse
-	(*StopJobRequest)(nil),          // 44: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 45: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 46: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 47: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 48: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 49: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 50: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 51: job.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),        // 52: job.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),       // 53: job.v1.WatchJobsResponse
-	(*WriteJobInputRequest)(nil),    // 54: job.v1.WriteJobInputRequest
-	(*WriteJobInputResponse)(nil),   // 55: job.v1.WriteJobInputResponse
-	(*RemoveJobRequest)(nil),        // 56: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 57: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 58: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 59: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 60: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 61: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 62: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 63: job.v1.TraceEvent
-	(*UsageSample)(nil),             // 64: job.v1.UsageSample
-	(*GetJobUsageRequest)(nil),      // 65: job.v1.GetJobUsageRequest
-	(*GetJobUsageResponse)(nil),     // 66: job.v1.GetJobUsageResponse
-	(*ListUsageRequest)(nil),        // 67: job.v1.ListUsageRequest
-	(*ListUsageResponse)(nil),       // 68: job.v1.ListUsageResponse
-	(*RunningJob)(nil),              // 69: job.v1.RunningJob
-	(*ListJobFilesRequest)(nil),     // 70: job.v1.ListJobFilesRequest
-	(*ListJobFilesResponse)(nil),    // 71: job.v1.ListJobFilesResponse
-	(*JobFile)(nil),                 // 72: job.v1.JobFile
-	(*GetInfoRequest)(nil),          // 73: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 74: job.v1.GetInfoResponse
-	(*RemotePool)(nil),              // 75: job.v1.RemotePool
-	(*Runtime)(nil),                 // 76: job.v1.Runtime
-	nil,                             // 77: job.v1.RunJobRequest.EnvEntry
-	nil,                             // 78: job.v1.RunJobRequest.LabelsEntry
-	nil,                             // 79: job.v1.RunJobRequest.RequireEntry
-	nil,                             // 80: job.v1.Here.VariablesEntry
-	nil,                             // 81: job.v1.Here.RlimitsEntry
-	nil,                             // 82: job.v1.Job.ValuesEntry
-	nil,                             // 83: job.v1.ExecJobRequest.EnvEntry
-	nil,                             // 84: job.v1.ListJobsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 85: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 86: google.protobuf.Timestamp
+	(WaitReason)(0),                 // 2: job.v1.WaitReason
+	(StartFailure)(0),               // 3: job.v1.StartFailure
+	(Network)(0),                    // 4: job.v1.Network
+	(Tmp)(0),                        // 5: job.v1.Tmp
+	(OnLost)(0),                     // 6: job.v1.OnLost
+	(OutputStream)(0),               // 7: job.v1.OutputStream
+	(OutputGap_Cause)(0),            // 8: job.v1.OutputGap.Cause
+	(TraceEvent_Kind)(0),            // 9: job.v1.TraceEvent.Kind
+	(JobFile_Kind)(0),               // 10: job.v1.JobFile.Kind
+	(*Limits)(nil),                  // 11: job.v1.Limits
+	(*RunJobRequest)(nil),           // 12: job.v1.RunJobRequest
+	(*TimeoutWarning)(nil),          // 13: job.v1.TimeoutWarning
+	(*Here)(nil),                    // 14: job.v1.Here
+	(*Mount)(nil),                   // 15: job.v1.Mount
+	(*Array)(nil),                   // 16: job.v1.Array
+	(*Row)(nil),                     // 17: job.v1.Row
+	(*TerminalSize)(nil),            // 18: job.v1.TerminalSize
+	(*RunJobResponse)(nil),          // 19: job.v1.RunJobResponse
+	(*RetryJobRequest)(nil),         // 20: job.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),        // 21: job.v1.RetryJobResponse
+	(*EditJobRequest)(nil),          // 22: job.v1.EditJobRequest
+	(*EditJobResponse)(nil),         // 23: job.v1.EditJobResponse
+	(*RequeueJobRequest)(nil),       // 24: job.v1.RequeueJobRequest
+	(*RequeueJobResponse)(nil),      // 25: job.v1.RequeueJobResponse
+	(*PauseJobRequest)(nil),         // 26: job.v1.PauseJobRequest
+	(*PauseJobResponse)(nil),        // 27: job.v1.PauseJobResponse
+	(*ResumeJobRequest)(nil),        // 28: job.v1.ResumeJobRequest
+	(*ResumeJobResponse)(nil),       // 29: job.v1.ResumeJobResponse
+	(*MoveJobFirstRequest)(nil),     // 30: job.v1.MoveJobFirstRequest
+	(*MoveJobFirstResponse)(nil),    // 31: job.v1.MoveJobFirstResponse
+	(*SignalJobRequest)(nil),        // 32: job.v1.SignalJobRequest
+	(*SignalJobResponse)(nil),       // 33: job.v1.SignalJobResponse
+	(*Usage)(nil),                   // 34: job.v1.Usage
+	(*NetworkUsage)(nil),            // 35: job.v1.NetworkUsage
+	(*JobStatus)(nil),               // 36: job.v1.JobStatus
+	(*KilledProcess)(nil),           // 37: job.v1.KilledProcess
+	(*PullProgress)(nil),            // 38: job.v1.PullProgress
+	(*ArrayCounts)(nil),             // 39: job.v1.ArrayCounts
+	(*Job)(nil),                     // 40: job.v1.Job
+	(*InputSource)(nil),             // 41: job.v1.InputSource
+	(*ExecJobRequest)(nil),          // 42: job.v1.ExecJobRequest
+	(*ExecJobResponse)(nil),         // 43: job.v1.ExecJobResponse
+	(*CheckpointJobRequest)(nil),    // 44: job.v1.CheckpointJobRequest
+	(*CheckpointJobResponse)(nil),   // 45: job.v1.CheckpointJobResponse
+	(*RestoreJobRequest)(nil),       // 46: job.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),      // 47: job.v1.RestoreJobResponse
+	(*StopJobRequest)(nil),          // 48: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 49: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 50: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 51: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 52: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 53: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 54: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 55: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 56: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 57: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 58: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 59: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 60: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 61: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 62: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 63: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 64: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 65: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 66: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 67: job.v1.TraceEvent
+	(*UsageSample)(nil),             // 68: job.v1.UsageSample
+	(*GetJobUsageRequest)(nil),      // 69: job.v1.GetJobUsageRequest
+	(*GetJobUsageResponse)(nil),     // 70: job.v1.GetJobUsageResponse
+	(*ListUsageRequest)(nil),        // 71: job.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),       // 72: job.v1.ListUsageResponse
+	(*RunningJob)(nil),              // 73: job.v1.RunningJob
+	(*ListJobFilesRequest)(nil),     // 74: job.v1.ListJobFilesRequest
+	(*ListJobFilesResponse)(nil),    // 75: job.v1.ListJobFilesResponse
+	(*JobFile)(nil),                 // 76: job.v1.JobFile
+	(*GetInfoRequest)(nil),          // 77: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 78: job.v1.GetInfoResponse
+	(*RemotePool)(nil),              // 79: job.v1.RemotePool
+	(*Runtime)(nil),                 // 80: job.v1.Runtime
+	nil,                             // 81: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 82: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 83: job.v1.RunJobRequest.RequireEntry
+	nil,                             // 84: job.v1.Here.VariablesEntry
+	nil,                             // 85: job.v1.Here.RlimitsEntry
+	nil,                             // 86: job.v1.Job.ValuesEntry
+	nil,                             // 87: job.v1.ExecJobRequest.EnvEntry
+	nil,                             // 88: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 89: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 90: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	77,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
-	10,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	85,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
-	3,   // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
-	4,   // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	85,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
-	5,   // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
-	85,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
-	86,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
-	78,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
-	14,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
-	16,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
-	13,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
-	79,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
-	12,  // 14: job.v1.RunJobRequest.here:type_name -> job.v1.Here
-	80,  // 15: job.v1.Here.variables:type_name -> job.v1.Here.VariablesEntry
-	81,  // 16: job.v1.Here.rlimits:type_name -> job.v1.Here.RlimitsEntry
-	15,  // 17: job.v1.Array.rows:type_name -> job.v1.Row
-	32,  // 18: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
-	11,  // 19: job.v1.RetryJobRequest.changes:type_name -> job.v1.RunJobRequest
-	32,  // 20: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
-	11,  // 21: job.v1.EditJobRequest.changes:type_name -> job.v1.RunJobRequest
-	36,  // 22: job.v1.EditJobResponse.job:type_name -> job.v1.Job
-	32,  // 23: job.v1.PauseJobResponse.status:type_name -> job.v1.JobStatus
-	32,  // 24: job.v1.ResumeJobResponse.status:type_name -> job.v1.JobStatus
-	32,  // 25: job.v1.MoveJobFirstResponse.status:type_name -> job.v1.JobStatus
-	85,  // 26: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	85,  // 27: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
-	31,  // 28: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
-	0,   // 29: job.v1.JobStatus.state:type_name -> job.v1.JobState
-	1,   // 30: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
-	2,   // 31: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	86,  // 32: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	86,  // 33: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
-	30,  // 34: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	35,  // 35: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
-	34,  // 36: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
-	33,  // 37: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
-	86,  // 38: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
-	85,  // 39: job.v1.JobStatus.paused_time:type_name -> google.protobuf.Duration
-	86,  // 40: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	11,  // 41: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	32,  // 42: job.v1.Job.status:type_name -> job.v1.JobStatus
-	32,  // 43: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	37,  // 44: job.v1.Job.input_sources:type_name -> job.v1.InputSource
-	82,  // 45: job.v1.Job.values:type_name -> job.v1.Job.ValuesEntry
-	83,  // 46: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
-	16,  // 47: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
-	6,   // 48: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
-	32,  // 49: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
-	32,  // 50: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
-	32,  // 51: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
-	85,  // 52: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	32,  // 53: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,   // 54: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,   // 55: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	36,  // 56: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,   // 57: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,   // 58: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	36,  // 59: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	0,   // 60: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	84,  // 61: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	86,  // 62: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	86,  // 63: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	36,  // 64: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	0,   // 65: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	36,  // 66: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	16,  // 67: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
-	6,   // 68: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	6,   // 69: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	86,  // 70: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	60,  // 71: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	32,  // 72: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	32,  // 73: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
-	34,  // 74: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
-	7,   // 75: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	63,  // 76: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	32,  // 77: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	32,  // 78: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
-	8,   // 79: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	86,  // 80: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	86,  // 81: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
-	86,  // 82: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
-	85,  // 83: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
-	85,  // 84: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
-	31,  // 85: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
-	64,  // 86: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
-	69,  // 87: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
-	10,  // 88: job.v1.RunningJob.limits:type_name -> job.v1.Limits
-	86,  // 89: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
-	64,  // 90: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
-	64,  // 91: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
-	72,  // 92: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
-	9,   // 93: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
-	86,  // 94: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
-	10,  // 95: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	76,  // 96: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
-	75,  // 97: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
-	11,  // 98: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	18,  // 99: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	44,  // 100: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	20,  // 101: job.v1.JobService.EditJob:input_type -> job.v1.EditJobRequest
-	22,  // 102: job.v1.JobService.PauseJob:input_type -> job.v1.PauseJobRequest
-	24,  // 103: job.v1.JobService.ResumeJob:input_type -> job.v1.ResumeJobRequest
-	26,  // 104: job.v1.JobService.MoveJobFirst:input_type -> job.v1.MoveJobFirstRequest
-	28,  // 105: job.v1.JobService.SignalJob:input_type -> job.v1.SignalJobRequest
-	46,  // 106: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	48,  // 107: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	50,  // 108: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	52,  // 109: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	56,  // 110: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	58,  // 111: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	61,  // 112: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	65,  // 113: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
-	67,  // 114: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
-	70,  // 115: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
-	54,  // 116: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	38,  // 117: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
-	40,  // 118: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
-	42,  // 119: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
-	73,  // 120: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	17,  // 121: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	19,  // 122: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	45,  // 123: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	21,  // 124: job.v1.JobService.EditJob:output_type -> job.v1.EditJobResponse
-	23,  // 125: job.v1.JobService.PauseJob:output_type -> job.v1.PauseJobResponse
-	25,  // 126: job.v1.JobService.ResumeJob:output_type -> job.v1.ResumeJobResponse
-	27,  // 127: job.v1.JobService.MoveJobFirst:output_type -> job.v1.MoveJobFirstResponse
-	29,  // 128: job.v1.JobService.SignalJob:output_type -> job.v1.SignalJobResponse
-	47,  // 129: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	49,  // 130: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	51,  // 131: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	53,  // 132: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	57,  // 133: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	59,  // 134: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	62,  // 135: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	66,  // 136: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
-	68,  // 137: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
-	71,  // 138: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
-	55,  // 139: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	39,  // 140: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
-	41,  // 141: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
-	43,  // 142: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
-	74,  // 143: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	121, // [121:144] is the sub-list for method output_type
-	98,  // [98:121] is the sub-list for method input_type
-	98,  // [98:98] is the sub-list for extension type_name
-	98,  // [98:98] is the sub-list for extension extendee
-	0,   // [0:98] is the sub-list for field type_name
+	81,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	11,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
+	89,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	4,   // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
+	5,   // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
+	89,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	6,   // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
+	89,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	90,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	82,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	16,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
+	18,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
+	15,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
+	83,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
+	14,  // 14: job.v1.RunJobRequest.here:type_name -> job.v1.Here
+	13,  // 15: job.v1.RunJobRequest.timeout_warning:type_name -> job.v1.TimeoutWarning
+	89,  // 16: job.v1.TimeoutWarning.before:type_name -> google.protobuf.Duration
+	84,  // 17: job.v1.Here.variables:type_name -> job.v1.Here.VariablesEntry
+	85,  // 18: job.v1.Here.rlimits:type_name -> job.v1.Here.RlimitsEntry
+	17,  // 19: job.v1.Array.rows:type_name -> job.v1.Row
+	36,  // 20: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
+	12,  // 21: job.v1.RetryJobRequest.changes:type_name -> job.v1.RunJobRequest
+	36,  // 22: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
+	12,  // 23: job.v1.EditJobRequest.changes:type_name -> job.v1.RunJobRequest
+	40,  // 24: job.v1.EditJobResponse.job:type_name -> job.v1.Job
+	89,  // 25: job.v1.RequeueJobRequest.grace:type_name -> google.protobuf.Duration
+	36,  // 26: job.v1.PauseJobResponse.status:type_name -> job.v1.JobStatus
+	36,  // 27: job.v1.ResumeJobResponse.status:type_name -> job.v1.JobStatus
+	36,  // 28: job.v1.MoveJobFirstResponse.status:type_name -> job.v1.JobStatus
+	89,  // 29: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	89,  // 30: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	35,  // 31: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
+	0,   // 32: job.v1.JobStatus.state:type_name -> job.v1.JobState
+	1,   // 33: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
+	3,   // 34: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
+	90,  // 35: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	90,  // 36: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	34,  // 37: job.v1.JobStatus.usage:type_name -> job.v1.Usage
+	39,  // 38: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	38,  // 39: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
+	37,  // 40: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
+	90,  // 41: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
+	89,  // 42: job.v1.JobStatus.paused_time:type_name -> google.protobuf.Duration
+	2,   // 43: job.v1.JobStatus.wait_reason:type_name -> job.v1.WaitReason
+	90,  // 44: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	12,  // 45: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	36,  // 46: job.v1.Job.status:type_name -> job.v1.JobStatus
+	36,  // 47: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	41,  // 48: job.v1.Job.input_sources:type_name -> job.v1.InputSource
+	86,  // 49: job.v1.Job.values:type_name -> job.v1.Job.ValuesEntry
+	87,  // 50: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
+	18,  // 51: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
+	7,   // 52: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
+	36,  // 53: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
+	36,  // 54: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
+	36,  // 55: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
+	89,  // 56: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	36,  // 57: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,   // 58: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,   // 59: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	40,  // 60: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,   // 61: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,   // 62: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	40,  // 63: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,   // 64: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	88,  // 65: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	90,  // 66: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	90,  // 67: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	90,  // 68: job.v1.ListJobsRequest.ended_since:type_name -> google.protobuf.Timestamp
+	40,  // 69: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,   // 70: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	40,  // 71: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	18,  // 72: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	7,   // 73: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	7,   // 74: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	90,  // 75: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	64,  // 76: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	36,  // 77: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	36,  // 78: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	38,  // 79: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
+	8,   // 80: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	67,  // 81: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	36,  // 82: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	36,  // 83: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	9,   // 84: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	90,  // 85: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	90,  // 86: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	90,  // 87: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	89,  // 88: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	89,  // 89: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	35,  // 90: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	68,  // 91: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	73,  // 92: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	11,  // 93: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	90,  // 94: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	68,  // 95: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	68,  // 96: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	76,  // 97: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	10,  // 98: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	90,  // 99: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	11,  // 100: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	80,  // 101: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
+	79,  // 102: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
+	12,  // 103: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	20,  // 104: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	48,  // 105: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	24,  // 106: job.v1.JobService.RequeueJob:input_type -> job.v1.RequeueJobRequest
+	22,  // 107: job.v1.JobService.EditJob:input_type -> job.v1.EditJobRequest
+	26,  // 108: job.v1.JobService.PauseJob:input_type -> job.v1.PauseJobRequest
+	28,  // 109: job.v1.JobService.ResumeJob:input_type -> job.v1.ResumeJobRequest
+	30,  // 110: job.v1.JobService.MoveJobFirst:input_type -> job.v1.MoveJobFirstRequest
+	32,  // 111: job.v1.JobService.SignalJob:input_type -> job.v1.SignalJobRequest
+	50,  // 112: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	52,  // 113: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	54,  // 114: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	56,  // 115: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	60,  // 116: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	62,  // 117: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	65,  // 118: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	69,  // 119: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	71,  // 120: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	74,  // 121: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	58,  // 122: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	42,  // 123: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
+	44,  // 124: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
+	46,  // 125: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
+	77,  // 126: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	19,  // 127: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	21,  // 128: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	49,  // 129: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	25,  // 130: job.v1.JobService.RequeueJob:output_type -> job.v1.RequeueJobResponse
+	23,  // 131: job.v1.JobService.EditJob:output_type -> job.v1.EditJobResponse
+	27,  // 132: job.v1.JobService.PauseJob:output_type -> job.v1.PauseJobResponse
+	29,  // 133: job.v1.JobService.ResumeJob:output_type -> job.v1.ResumeJobResponse
+	31,  // 134: job.v1.JobService.MoveJobFirst:output_type -> job.v1.MoveJobFirstResponse
+	33,  // 135: job.v1.JobService.SignalJob:output_type -> job.v1.SignalJobResponse
+	51,  // 136: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	53,  // 137: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	55,  // 138: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	57,  // 139: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	61,  // 140: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	63,  // 141: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	66,  // 142: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	70,  // 143: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	72,  // 144: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	75,  // 145: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	59,  // 146: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	43,  // 147: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
+	45,  // 148: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
+	47,  // 149: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
+	78,  // 150: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	127, // [127:151] is the sub-list for method output_type
+	103, // [103:127] is the sub-list for method input_type
+	103, // [103:103] is the sub-list for extension type_name
+	103, // [103:103] is the sub-list for extension extendee
+	0,   // [0:103] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -6835,28 +7323,28 @@ func file_job_v1_job_proto_init() {
 		return
 	}
 	file_job_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[2].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[22].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[26].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[37].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[39].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[44].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[48].OneofWrappers = []any{
+	file_job_v1_job_proto_msgTypes[3].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[25].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[29].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[40].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[42].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[47].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[51].OneofWrappers = []any{
 		(*StreamJobOutputRequest_Offset)(nil),
 		(*StreamJobOutputRequest_TailBytes)(nil),
 		(*StreamJobOutputRequest_TailLines)(nil),
 	}
-	file_job_v1_job_proto_msgTypes[49].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[51].OneofWrappers = []any{}
 	file_job_v1_job_proto_msgTypes[52].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[53].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[54].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[55].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[56].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
-			NumEnums:      10,
-			NumMessages:   75,
+			NumEnums:      11,
+			NumMessages:   78,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

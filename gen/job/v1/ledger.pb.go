@@ -22,6 +22,154 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ListRemovedJobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These five are as in ListJobsRequest.
+	PageSize   int32                  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken  string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Owner      string                 `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	Name       string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	EndedSince *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=ended_since,json=endedSince,proto3" json:"ended_since,omitempty"`
+	// Only the job, or the member, that had this number. Of the filters, only `owner` then applies.
+	Number int64 `protobuf:"varint,6,opt,name=number,proto3" json:"number,omitempty"`
+	// Lists the members of the array that had this number, by index. No other filter then applies.
+	Array         int64 `protobuf:"varint,7,opt,name=array,proto3" json:"array,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRemovedJobsRequest) Reset() {
+	*x = ListRemovedJobsRequest{}
+	mi := &file_job_v1_ledger_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRemovedJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRemovedJobsRequest) ProtoMessage() {}
+
+func (x *ListRemovedJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_ledger_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRemovedJobsRequest.ProtoReflect.Descriptor instead.
+func (*ListRemovedJobsRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_ledger_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ListRemovedJobsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListRemovedJobsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListRemovedJobsRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ListRemovedJobsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListRemovedJobsRequest) GetEndedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndedSince
+	}
+	return nil
+}
+
+func (x *ListRemovedJobsRequest) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ListRemovedJobsRequest) GetArray() int64 {
+	if x != nil {
+		return x.Array
+	}
+	return 0
+}
+
+type ListRemovedJobsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRemovedJobsResponse) Reset() {
+	*x = ListRemovedJobsResponse{}
+	mi := &file_job_v1_ledger_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRemovedJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRemovedJobsResponse) ProtoMessage() {}
+
+func (x *ListRemovedJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_ledger_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRemovedJobsResponse.ProtoReflect.Descriptor instead.
+func (*ListRemovedJobsResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_ledger_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ListRemovedJobsResponse) GetJobs() []*Job {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *ListRemovedJobsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 type SumUsageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "user" (the default), "pool", or "label:" and a label's name.
@@ -37,7 +185,7 @@ type SumUsageRequest struct {
 
 func (x *SumUsageRequest) Reset() {
 	*x = SumUsageRequest{}
-	mi := &file_job_v1_ledger_proto_msgTypes[0]
+	mi := &file_job_v1_ledger_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -49,7 +197,7 @@ func (x *SumUsageRequest) String() string {
 func (*SumUsageRequest) ProtoMessage() {}
 
 func (x *SumUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_ledger_proto_msgTypes[0]
+	mi := &file_job_v1_ledger_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -62,7 +210,7 @@ func (x *SumUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SumUsageRequest.ProtoReflect.Descriptor instead.
 func (*SumUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_ledger_proto_rawDescGZIP(), []int{0}
+	return file_job_v1_ledger_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SumUsageRequest) GetBy() string {
@@ -103,7 +251,7 @@ type SumUsageResponse struct {
 
 func (x *SumUsageResponse) Reset() {
 	*x = SumUsageResponse{}
-	mi := &file_job_v1_ledger_proto_msgTypes[1]
+	mi := &file_job_v1_ledger_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -115,7 +263,7 @@ func (x *SumUsageResponse) String() string {
 func (*SumUsageResponse) ProtoMessage() {}
 
 func (x *SumUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_ledger_proto_msgTypes[1]
+	mi := &file_job_v1_ledger_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -128,7 +276,7 @@ func (x *SumUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SumUsageResponse.ProtoReflect.Descriptor instead.
 func (*SumUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_ledger_proto_rawDescGZIP(), []int{1}
+	return file_job_v1_ledger_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SumUsageResponse) GetSums() []*UsageSum {
@@ -166,7 +314,7 @@ type UsageSum struct {
 
 func (x *UsageSum) Reset() {
 	*x = UsageSum{}
-	mi := &file_job_v1_ledger_proto_msgTypes[2]
+	mi := &file_job_v1_ledger_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -178,7 +326,7 @@ func (x *UsageSum) String() string {
 func (*UsageSum) ProtoMessage() {}
 
 func (x *UsageSum) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_ledger_proto_msgTypes[2]
+	mi := &file_job_v1_ledger_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -191,7 +339,7 @@ func (x *UsageSum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageSum.ProtoReflect.Descriptor instead.
 func (*UsageSum) Descriptor() ([]byte, []int) {
-	return file_job_v1_ledger_proto_rawDescGZIP(), []int{2}
+	return file_job_v1_ledger_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UsageSum) GetKey() string {
@@ -289,7 +437,20 @@ var File_job_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_job_v1_ledger_proto_rawDesc = "" +
 	"\n" +
-	"\x13job/v1/ledger.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x01\n" +
+	"\x13job/v1/ledger.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xe9\x01\n" +
+	"\x16ListRemovedJobsRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x14\n" +
+	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12;\n" +
+	"\vended_since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"endedSince\x12\x16\n" +
+	"\x06number\x18\x06 \x01(\x03R\x06number\x12\x14\n" +
+	"\x05array\x18\a \x01(\x03R\x05array\"b\n" +
+	"\x17ListRemovedJobsResponse\x12\x1f\n" +
+	"\x04jobs\x18\x01 \x03(\v2\v.job.v1.JobR\x04jobs\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x9b\x01\n" +
 	"\x0fSumUsageRequest\x12\x0e\n" +
 	"\x02by\x18\x01 \x01(\tR\x02by\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
@@ -315,9 +476,10 @@ const file_job_v1_ledger_proto_rawDesc = "" +
 	"\bcpu_part\x18\f \x01(\x01R\acpuPart\x12\"\n" +
 	"\n" +
 	"share_part\x18\r \x01(\x01H\x00R\tsharePart\x88\x01\x01B\r\n" +
-	"\v_share_part2S\n" +
+	"\v_share_part2\xac\x01\n" +
 	"\rLedgerService\x12B\n" +
-	"\bSumUsage\x12\x17.job.v1.SumUsageRequest\x1a\x18.job.v1.SumUsageResponse\"\x03\x90\x02\x02B0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
+	"\bSumUsage\x12\x17.job.v1.SumUsageRequest\x1a\x18.job.v1.SumUsageResponse\"\x03\x90\x02\x02\x12W\n" +
+	"\x0fListRemovedJobs\x12\x1e.job.v1.ListRemovedJobsRequest\x1a\x1f.job.v1.ListRemovedJobsResponse\"\x03\x90\x02\x02B0Z.github.com/jobd/jobd/gen/job/v1;jobv1b\x06proto3"
 
 var (
 	file_job_v1_ledger_proto_rawDescOnce sync.Once
@@ -331,25 +493,32 @@ func file_job_v1_ledger_proto_rawDescGZIP() []byte {
 	return file_job_v1_ledger_proto_rawDescData
 }
 
-var file_job_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_job_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_job_v1_ledger_proto_goTypes = []any{
-	(*SumUsageRequest)(nil),       // 0: job.v1.SumUsageRequest
-	(*SumUsageResponse)(nil),      // 1: job.v1.SumUsageResponse
-	(*UsageSum)(nil),              // 2: job.v1.UsageSum
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
+	(*ListRemovedJobsRequest)(nil),  // 0: job.v1.ListRemovedJobsRequest
+	(*ListRemovedJobsResponse)(nil), // 1: job.v1.ListRemovedJobsResponse
+	(*SumUsageRequest)(nil),         // 2: job.v1.SumUsageRequest
+	(*SumUsageResponse)(nil),        // 3: job.v1.SumUsageResponse
+	(*UsageSum)(nil),                // 4: job.v1.UsageSum
+	(*timestamppb.Timestamp)(nil),   // 5: google.protobuf.Timestamp
+	(*Job)(nil),                     // 6: job.v1.Job
 }
 var file_job_v1_ledger_proto_depIdxs = []int32{
-	3, // 0: job.v1.SumUsageRequest.since:type_name -> google.protobuf.Timestamp
-	3, // 1: job.v1.SumUsageRequest.until:type_name -> google.protobuf.Timestamp
-	2, // 2: job.v1.SumUsageResponse.sums:type_name -> job.v1.UsageSum
-	3, // 3: job.v1.UsageSum.day:type_name -> google.protobuf.Timestamp
-	0, // 4: job.v1.LedgerService.SumUsage:input_type -> job.v1.SumUsageRequest
-	1, // 5: job.v1.LedgerService.SumUsage:output_type -> job.v1.SumUsageResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 0: job.v1.ListRemovedJobsRequest.ended_since:type_name -> google.protobuf.Timestamp
+	6, // 1: job.v1.ListRemovedJobsResponse.jobs:type_name -> job.v1.Job
+	5, // 2: job.v1.SumUsageRequest.since:type_name -> google.protobuf.Timestamp
+	5, // 3: job.v1.SumUsageRequest.until:type_name -> google.protobuf.Timestamp
+	4, // 4: job.v1.SumUsageResponse.sums:type_name -> job.v1.UsageSum
+	5, // 5: job.v1.UsageSum.day:type_name -> google.protobuf.Timestamp
+	2, // 6: job.v1.LedgerService.SumUsage:input_type -> job.v1.SumUsageRequest
+	0, // 7: job.v1.LedgerService.ListRemovedJobs:input_type -> job.v1.ListRemovedJobsRequest
+	3, // 8: job.v1.LedgerService.SumUsage:output_type -> job.v1.SumUsageResponse
+	1, // 9: job.v1.LedgerService.ListRemovedJobs:output_type -> job.v1.ListRemovedJobsResponse
+	8, // [8:10] is the sub-list for method output_type
+	6, // [6:8] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_ledger_proto_init() }
@@ -357,14 +526,15 @@ func file_job_v1_ledger_proto_init() {
 	if File_job_v1_ledger_proto != nil {
 		return
 	}
-	file_job_v1_ledger_proto_msgTypes[2].OneofWrappers = []any{}
+	file_job_v1_job_proto_init()
+	file_job_v1_ledger_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_ledger_proto_rawDesc), len(file_job_v1_ledger_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -54,6 +54,11 @@ type Receipt struct {
 // Finder returns the job that a submitter means by an id.
 type Finder func(id string) (queue.Job, error)
 
+func (find Finder) isRemoved(id string) bool {
+	_, err := find(id)
+	return errors.Is(err, queue.ErrNotFound)
+}
+
 // Submit stores a new job. It takes over the request.
 func (s *Service) Submit(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, find Finder) (Receipt, error) {
 	if request.GetArray() != nil {

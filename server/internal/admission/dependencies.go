@@ -23,7 +23,7 @@ type dependencies struct {
 func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) error {
 	request := spec.Request
 	named := map[string]queue.Job{}
-	for _, ids := range [][]string{request.GetAfter(), request.GetAfterAny(), request.GetInputFrom()} {
+	for _, ids := range job.AwaitedLists(request) {
 		for i, id := range ids {
 			dependency, err := find(id)
 			if err != nil {
@@ -36,15 +36,19 @@ func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) err
 
 	d := &dependencies{spec: spec, find: find, retries: retries, byID: map[string]job.Dependency{}}
 	for _, id := range slices.Sorted(maps.Keys(named)) {
-		mustSucceed := slices.Contains(request.GetAfter(), id) || !slices.Contains(request.GetAfterAny(), id)
+		wanted := dependencyOn(id, request)
 		var err error
 		switch {
-		case !slices.Contains(request.GetInputFrom(), id):
-			d.add(job.Dependency{ID: id, MustSucceed: mustSucceed})
+		case wanted.MustSucceed && wanted.MustFail:
+			err = job.Invalid("the job could never start, since job %s would have to both succeed and fail", id)
+		case !wanted.ReadsFiles:
+			d.add(wanted)
 		case spec.RestoredFrom != "":
 			err = d.addRestoredInput(id)
+		case wanted.MustFail:
+			d.add(wanted)
 		default:
-			err = d.addInput(named[id], mustSucceed)
+			err = d.addInput(named[id], wanted.MustSucceed)
 		}
 		if err != nil {
 			return err
@@ -55,8 +59,23 @@ func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) err
 	return nil
 }
 
+// dependencyOn returns what a request asks of one of the jobs that it names.
+func dependencyOn(id string, request *jobv1.RunJobRequest) job.Dependency {
+	anyEnd := slices.Contains(request.GetAfterAny(), id)
+	d := job.Dependency{
+		ID:         id,
+		MustFail:   slices.Contains(request.GetAfterFailure(), id),
+		ReadsFiles: slices.Contains(request.GetInputFrom(), id),
+	}
+	d.MustSucceed = slices.Contains(request.GetAfter(), id) || (d.ReadsFiles && !anyEnd && !d.MustFail)
+	d.OnlyStart = !anyEnd && !d.MustSucceed && !d.MustFail
+	return d
+}
+
 func (d *dependencies) add(next job.Dependency) {
-	known := d.byID[next.ID]
+	known, isKnown := d.byID[next.ID]
+	next.OnlyStart = next.OnlyStart && !isKnown
+	next.MustFail = next.MustFail || known.MustFail
 	next.MustSucceed = next.MustSucceed || known.MustSucceed
 	next.ReadsFiles = next.ReadsFiles || known.ReadsFiles
 	d.byID[next.ID] = next

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/jobd/jobd/server/internal/job"
@@ -83,7 +82,7 @@ func (s *Service) finderOf(owner policy.User) Finder {
 
 // resolveIDs gives some changes whole ids, so that a name or "last" means what it does to whoever typed it.
 func resolveIDs(changes Changes, find Finder) error {
-	for _, ids := range [][]string{changes.Set.GetAfter(), changes.Set.GetAfterAny(), changes.Set.GetInputFrom()} {
+	for _, ids := range job.AwaitedLists(changes.Set) {
 		for i, id := range ids {
 			found, err := find(id)
 			if err != nil {
@@ -98,10 +97,8 @@ func resolveIDs(changes Changes, find Finder) error {
 // dropRemoved takes out of a queued job's request the jobs that it waited for, and that have been removed since.
 // Each of those ended as it had to, or the job would not still be queued.
 func dropRemoved(spec *job.Spec, find Finder) {
-	isRemoved := func(id string) bool {
-		_, err := find(id)
-		return errors.Is(err, queue.ErrNotFound)
-	}
-	spec.Request.After = slices.DeleteFunc(spec.Request.GetAfter(), isRemoved)
-	spec.Request.AfterAny = slices.DeleteFunc(spec.Request.GetAfterAny(), isRemoved)
+	spec.Request.After = slices.DeleteFunc(spec.Request.GetAfter(), find.isRemoved)
+	spec.Request.AfterAny = slices.DeleteFunc(spec.Request.GetAfterAny(), find.isRemoved)
+	spec.Request.AfterFailure = slices.DeleteFunc(spec.Request.GetAfterFailure(), find.isRemoved)
+	spec.Request.AfterStart = slices.DeleteFunc(spec.Request.GetAfterStart(), find.isRemoved)
 }

@@ -26,7 +26,7 @@ func claimHere(p *policy.Policy, caller policy.User, request *jobv1.RunJobReques
 
 	// The caller's directory, /tmp and ssh-agent are those of this node.
 	onWorkerNode := p.Config.Database != "" && !p.Config.NoWorker
-	if caller.Account != "" && onWorkerNode && len(request.GetRequire()) == 0 {
+	if caller.Account != "" && onWorkerNode && len(request.GetRequire()) == 0 && !request.GetHere().GetAnyNode() {
 		request.Require = map[string]string{job.NodeLabel: p.Config.NodeName}
 	}
 	return nil

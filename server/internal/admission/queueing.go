@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -10,6 +11,7 @@ import (
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/pool"
+	"github.com/jobd/jobd/server/internal/store"
 )
 
 const (
@@ -35,7 +37,8 @@ func applyQueueing(user policy.User, r *jobv1.RunJobRequest, kind pool.Kind) err
 	if err := cmp.Or(applyPriority(user, r), applyGroup(r)); err != nil {
 		return err
 	}
-	return cmp.Or(checkBounds(r), checkCombinations(r, kind), checkRequired(r.GetRequire()), CheckLabels(r.GetLabels()))
+	return cmp.Or(checkBounds(r), checkCombinations(r, kind), checkOutputFiles(r), checkWarning(r),
+		checkRequired(r.GetRequire()), CheckLabels(r.GetLabels()))
 }
 
 func applyGroup(r *jobv1.RunJobRequest) (err error) {
@@ -73,7 +76,8 @@ func checkBounds(r *jobv1.RunJobRequest) error {
 		return policy.Invalid("on_lost is neither fail nor rerun")
 	case min(delay, retryDelay) < 0 || max(delay, retryDelay, time.Until(r.GetStartAt().AsTime())) > maxDelay:
 		return policy.Invalid("a delay is negative, or ends more than 10 years from now")
-	case len(r.GetAfter())+len(r.GetAfterAny()) > maxDependencies || len(r.GetInputFrom()) > maxInputs:
+	case len(slices.Concat(r.GetAfter(), r.GetAfterAny(), r.GetAfterFailure(), r.GetAfterStart())) > maxDependencies,
+		len(r.GetInputFrom()) > maxInputs:
 		return policy.Invalid("a job may wait for at most %d others, and read the files of %d; an array counts as one",
 			maxDependencies, maxInputs)
 	case min(r.GetArray().GetParallel(), r.GetArray().GetMaxFailures()) < 0:
@@ -90,14 +94,31 @@ func checkCombinations(r *jobv1.RunJobRequest, kind pool.Kind) error {
 	case r.GetStdin() && mayRunTwice:
 		return policy.Invalid("stdin can be read only once, so it does not go with an array, retries or on-lost rerun; " +
 			"send it as an input file")
+	case r.GetSingleton() && store.StoredName(r.GetName()) == "":
+		return policy.Invalid("a singleton waits for the earlier jobs that have its name, so it needs a name")
 	case kind.Site != pool.Outside:
 		return nil
+	case r.GetStdoutFile() != "" || r.GetStderrFile() != "" || r.GetTimeoutWarning() != nil:
+		return policy.Invalid("the pool %s is external, so its jobs can have neither output files nor a warning of their timeout", r.GetPool())
 	case r.GetStdin() || len(r.GetInputFrom()) > 0:
 		return policy.Invalid("the pool %s is external, so its jobs can have neither stdin nor another job's files", r.GetPool())
 	case len(r.GetRequire()) > 0:
 		return policy.Invalid("the pool %s is external, so no node runs its jobs; tell its consumers with labels, not require", r.GetPool())
 	}
 	return nil
+}
+
+func checkOutputFiles(r *jobv1.RunJobRequest) error {
+	isArray := r.GetArray() != nil
+	return cmp.Or(job.CheckPath(r.GetStdoutFile(), isArray), job.CheckPath(r.GetStderrFile(), isArray))
+}
+
+func checkWarning(r *jobv1.RunJobRequest) error {
+	if r.GetTimeoutWarning() == nil {
+		return nil
+	}
+	_, err := job.ParseSignal(r.GetTimeoutWarning())
+	return err
 }
 
 func checkRequired(labels map[string]string) error {

@@ -86,6 +86,8 @@ func (s *Service) Restore(ctx context.Context, saved queue.Job, key string) (Rec
 	// All that the job waited for has ended, and its inputs are among the files that the checkpoint brings.
 	request := spec.Request
 	request.After = nil
+	request.AfterFailure = nil
+	request.AfterStart = nil
 	request.AfterAny = slices.Clone(request.GetInputFrom())
 	request.Upload = ""
 	request.Runtime = saved.Status.GetRuntime()
@@ -170,7 +172,14 @@ func (f retryFollower) update() (err error) {
 		return err
 	}
 	f.request.AfterAny, err = f.followAll(f.request.GetAfterAny(), false)
-	return err
+	if err != nil {
+		return err
+	}
+	f.request.AfterStart = slices.DeleteFunc(f.request.GetAfterStart(), f.find.isRemoved)
+	if f.old.Status.GetStartedAt() != nil { // so those that had to fail did
+		f.request.AfterFailure = slices.DeleteFunc(f.request.GetAfterFailure(), f.find.isRemoved)
+	}
+	return nil
 }
 
 func (f retryFollower) followAll(ids []string, mustSucceed bool) ([]string, error) {

@@ -2,8 +2,10 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/artifacts"
@@ -15,11 +17,12 @@ import (
 // shownAttempts is how many of a job's earlier attempts QueryJob returns.
 const shownAttempts = 100
 
-// jobHandler serves the calls that read, await, stop and remove jobs.
+// jobHandler serves the calls that read, await, stop, requeue and remove jobs.
 type jobHandler struct {
 	find      finder
 	view      viewer
 	jobs      *queue.Jobs
+	members   *queue.Members
 	events    *queue.Events
 	pools     *queue.Pools
 	stops     *queue.Stops
@@ -34,6 +37,12 @@ func (h *jobHandler) QueryJob(ctx context.Context, request *jobv1.QueryJobReques
 	}
 	if j.State() == job.Queued {
 		if err := h.describeWait(j); err != nil {
+			return nil, err
+		}
+	}
+	if request.GetQueuedIndexes() && j.Status.GetArray().GetQueued() > 0 {
+		j.Status.Array.QueuedIndexes, err = h.members.QueuedIndexes(j)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -115,23 +124,50 @@ func holdIfAsked(ctx context.Context, holds *artifacts.Holds, j queue.Job, asked
 }
 
 func (h *jobHandler) StopJob(ctx context.Context, request *jobv1.StopJobRequest) (*jobv1.StopJobResponse, error) {
-	grace := worker.DefaultGrace
-	if request.GetGrace() != nil {
-		grace = request.GetGrace().AsDuration()
-	}
-	if grace < 0 {
-		return nil, invalid("the grace period is negative")
+	grace, err := parseGrace(request.GetGrace())
+	if err != nil {
+		return nil, err
 	}
 	j, err := h.find.visible(ctx, request.GetId())
 	if err != nil {
 		return nil, err
 	}
 	callerOf(ctx).audit("stop", "job", j.ID, "owner", j.Owner)
-	j, err = h.stops.Stop(ctx, j, grace)
+	if request.GetNoWait() {
+		j, err = h.stops.Begin(j, grace)
+	} else {
+		j, err = h.stops.Stop(ctx, j, grace)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return &jobv1.StopJobResponse{Status: j.Status}, nil
+}
+
+func (h *jobHandler) RequeueJob(ctx context.Context, request *jobv1.RequeueJobRequest) (*jobv1.RequeueJobResponse, error) {
+	grace, err := parseGrace(request.GetGrace())
+	if err != nil {
+		return nil, err
+	}
+	j, err := h.find.owned(ctx, request.GetId(), "requeue it")
+	if err != nil {
+		return nil, err
+	}
+	if err := h.stops.Requeue(j, grace, request.GetHold()); err != nil {
+		return nil, err
+	}
+	callerOf(ctx).audit("requeue", "job", j.ID, "owner", j.Owner)
+	return &jobv1.RequeueJobResponse{}, nil
+}
+
+func parseGrace(grace *durationpb.Duration) (time.Duration, error) {
+	switch {
+	case grace == nil:
+		return worker.DefaultGrace, nil
+	case grace.AsDuration() < 0:
+		return 0, invalid("the grace period is negative")
+	}
+	return grace.AsDuration(), nil
 }
 
 func (h *jobHandler) RemoveJob(ctx context.Context, request *jobv1.RemoveJobRequest) (*jobv1.RemoveJobResponse, error) {

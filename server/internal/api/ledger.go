@@ -8,12 +8,14 @@ import (
 	"github.com/jobd/jobd/server/internal/admission"
 	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/queue"
 )
 
 // ledgerHandler serves the LedgerService.
 type ledgerHandler struct {
-	ledger *ledger.Ledger
-	policy func() *policy.Policy
+	ledger  *ledger.Ledger
+	removed *queue.Removed
+	policy  func() *policy.Policy
 }
 
 func (h *ledgerHandler) SumUsage(ctx context.Context, request *jobv1.SumUsageRequest) (*jobv1.SumUsageResponse, error) {

@@ -12,7 +12,9 @@ import (
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/admission"
+	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/store"
 )
 
 const (
@@ -21,6 +23,8 @@ const (
 	// maxPageBytes keeps a page, with one more job, under gRPC's usual limit of 4 MiB.
 	maxPageBytes = 2 << 20
 )
+
+const badPage = "the page size is negative, or the page token is not from an earlier page"
 
 func (h *jobHandler) ListJobs(ctx context.Context, request *jobv1.ListJobsRequest) (*jobv1.ListJobsResponse, error) {
 	filter, err := h.parseFilter(ctx, request)
@@ -45,6 +49,9 @@ func (h *jobHandler) ListJobs(ctx context.Context, request *jobv1.ListJobsReques
 			page.NextPageToken = strconv.FormatInt(jobs[len(jobs)-1].Position(), 10)
 			return false
 		}
+		if !request.GetCapturedVariables() { // so that they take up neither the page nor memory
+			next.Spec.Request = job.WithoutCaptured(next.Spec.Request)
+		}
 		jobs = append(jobs, next)
 		bytes += proto.Size(next.Proto()) + proto.Size(next.Spec.Request.GetHere())
 		return true
@@ -64,7 +71,7 @@ func (h *jobHandler) ListJobs(ctx context.Context, request *jobv1.ListJobsReques
 func (h *jobHandler) parseFilter(ctx context.Context, request *jobv1.ListJobsRequest) (queue.Filter, error) {
 	after, err := strconv.ParseInt(cmp.Or(request.GetPageToken(), "0"), 10, 64)
 	if err != nil || request.GetPageSize() < 0 {
-		return queue.Filter{}, invalid("the page size is negative, or the page token is not from an earlier page")
+		return queue.Filter{}, invalid(badPage)
 	}
 	for _, state := range request.GetStates() {
 		if state == 0 || jobv1.JobState_name[int32(state)] == "" {
@@ -77,6 +84,7 @@ func (h *jobHandler) parseFilter(ctx context.Context, request *jobv1.ListJobsReq
 		Owner:  cmp.Or(request.GetOwner(), callerOf(ctx).Reach()),
 		Pool:   strings.ToLower(request.GetPool()),
 		Group:  strings.ToLower(request.GetGroup()),
+		Name:   store.StoredName(request.GetName()),
 		Labels: request.GetLabels(),
 		Search: fmt.Sprintf("%.1000s", request.GetSearch()),
 		After:  after,
@@ -86,6 +94,9 @@ func (h *jobHandler) parseFilter(ctx context.Context, request *jobv1.ListJobsReq
 	}
 	if request.GetUntil() != nil {
 		filter.Until = request.GetUntil().AsTime()
+	}
+	if request.GetEndedSince() != nil {
+		filter.EndedSince = request.GetEndedSince().AsTime()
 	}
 	if request.GetArray() != "" {
 		array, err := h.find.visible(ctx, request.GetArray())

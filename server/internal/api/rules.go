@@ -34,6 +34,7 @@ var rules = map[string]rule{
 	rpc.JobServiceRestoreJobProcedure:      {needs: policy.Start},
 	rpc.JobServiceCheckpointJobProcedure:   {needs: policy.Stop, stream: true},
 	rpc.JobServiceStopJobProcedure:         {needs: policy.Stop},
+	rpc.JobServiceRequeueJobProcedure:      {needs: policy.Start},
 	rpc.JobServiceEditJobProcedure:         {needs: policy.Start},
 	rpc.JobServicePauseJobProcedure:        {needs: policy.Stop},
 	rpc.JobServiceResumeJobProcedure:       {needs: policy.Stop},
@@ -73,7 +74,8 @@ var rules = map[string]rule{
 	"POST /submission/lease":      {needs: policy.Consume},
 	"POST /submission/{id}/lease": {needs: policy.Consume},
 
-	rpc.LedgerServiceSumUsageProcedure: {needs: policy.Query},
+	rpc.LedgerServiceSumUsageProcedure:        {needs: policy.Query},
+	rpc.LedgerServiceListRemovedJobsProcedure: {needs: policy.Query},
 
 	rpc.GroupServiceListGroupsProcedure:  {needs: policy.Query},
 	rpc.GroupServiceUpdateGroupProcedure: {needs: policy.Start},

@@ -2,10 +2,6 @@ package api
 
 import (
 	"context"
-	"strconv"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/admission"
@@ -50,11 +46,27 @@ func (h *steerHandler) EditJob(ctx context.Context, request *jobv1.EditJobReques
 }
 
 func (h *steerHandler) PauseJob(ctx context.Context, request *jobv1.PauseJobRequest) (*jobv1.PauseJobResponse, error) {
+	if request.GetQueuedOnly() {
+		return h.hold(ctx, request.GetId())
+	}
 	status, err := h.setPaused(ctx, request.GetId(), "pause", true)
 	if err != nil {
 		return nil, err
 	}
 	return &jobv1.PauseJobResponse{Status: status}, nil
+}
+
+func (h *steerHandler) hold(ctx context.Context, id string) (*jobv1.PauseJobResponse, error) {
+	j, err := h.find.visible(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	j, err = h.pauses.Hold(j)
+	if err != nil {
+		return nil, err
+	}
+	callerOf(ctx).audit("pause", "job", j.ID, "owner", j.Owner)
+	return &jobv1.PauseJobResponse{Status: j.Status}, nil
 }
 
 func (h *steerHandler) ResumeJob(ctx context.Context, request *jobv1.ResumeJobRequest) (*jobv1.ResumeJobResponse, error) {
@@ -92,7 +104,7 @@ func (h *steerHandler) MoveJobFirst(ctx context.Context, request *jobv1.MoveJobF
 }
 
 func (h *steerHandler) SignalJob(ctx context.Context, request *jobv1.SignalJobRequest) (*jobv1.SignalJobResponse, error) {
-	signal, err := parseSignal(request.GetSignal())
+	signal, err := job.ParseSignal(request)
 	if err != nil {
 		return nil, err
 	}
@@ -100,23 +112,9 @@ func (h *steerHandler) SignalJob(ctx context.Context, request *jobv1.SignalJobRe
 	if err != nil {
 		return nil, err
 	}
-	if err := h.control.Signal(ctx, j, signal, request.GetAllProcesses()); err != nil {
+	if err := h.control.Signal(ctx, j, signal); err != nil {
 		return nil, err
 	}
-	callerOf(ctx).audit("signal", "job", j.ID, "owner", j.Owner, "signal", int(signal), "all_processes", request.GetAllProcesses())
+	callerOf(ctx).audit("signal", "job", j.ID, "owner", j.Owner, "signal", int(signal.Number), "all_processes", signal.All)
 	return &jobv1.SignalJobResponse{}, nil
-}
-
-// parseSignal takes a name, with or without its SIG and in any letter case, or a number.
-func parseSignal(text string) (unix.Signal, error) {
-	const highest = 64
-	name := strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(text)), "SIG")
-	if named := unix.SignalNum("SIG" + name); named != 0 {
-		return named, nil
-	}
-	number, err := strconv.Atoi(name)
-	if err != nil || number < 1 || number > highest {
-		return 0, invalid("%.40q is no signal; give a name such as HUP, INT or USR1, or a number from 1 to %d", text, highest)
-	}
-	return unix.Signal(number), nil
 }

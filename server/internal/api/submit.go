@@ -100,6 +100,9 @@ func requestDetails(request *jobv1.RunJobRequest) []any {
 	if request.GetHere() != nil {
 		details = append(details, "here", fmt.Sprintf("%.1000s", request.GetWorkdir()))
 	}
+	if request.GetStdoutFile() != "" || request.GetStderrFile() != "" {
+		details = append(details, "output_files", fmt.Sprintf("%.1000q %.1000q", request.GetStdoutFile(), request.GetStderrFile()))
+	}
 	if request.GetHold() {
 		details = append(details, "hold", true)
 	}

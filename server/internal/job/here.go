@@ -15,7 +15,7 @@ const defaultUmask = 0o022
 // WithoutCaptured returns a request without the variables that it has captured from its submitter.
 // It returns the request itself if that has none.
 func WithoutCaptured(request *jobv1.RunJobRequest) *jobv1.RunJobRequest {
-	if request.GetHere() == nil {
+	if len(request.GetHere().GetVariables())+len(request.GetHere().GetRawVariables()) == 0 {
 		return request
 	}
 	request = proto.CloneOf(request)

@@ -61,10 +61,26 @@ type Spec struct {
 // Dependency is a job that another waits for.
 type Dependency struct {
 	ID string
-	// MustSucceed is false if it is enough that the job ends.
+	// With neither MustSucceed nor MustFail, it is enough that the job ends.
 	MustSucceed bool
+	MustFail    bool
+	// OnlyStart is set if the job need not even end. It goes with none of the other fields.
+	OnlyStart bool
 	// ReadsFiles keeps the job from being removed until the one that waits for it has ended.
 	ReadsFiles bool
+}
+
+// Accepts reports whether the job has ended as it had to.
+func (d Dependency) Accepts(ended *Status) bool {
+	if ended.GetSucceeded() {
+		return !d.MustFail
+	}
+	return !d.MustSucceed
+}
+
+// AwaitedLists returns each of a request's lists of the jobs that it waits for.
+func AwaitedLists(r *jobv1.RunJobRequest) [][]string {
+	return [][]string{r.GetAfter(), r.GetAfterAny(), r.GetAfterFailure(), r.GetAfterStart(), r.GetInputFrom()}
 }
 
 // Member is what sets one of an array's members apart.

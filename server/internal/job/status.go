@@ -38,6 +38,7 @@ const (
 	DependencyFailed = jobv1.EndReason_END_REASON_DEPENDENCY_FAILED
 	Completed        = jobv1.EndReason_END_REASON_COMPLETED
 	Checkpointed     = jobv1.EndReason_END_REASON_CHECKPOINTED
+	Requeued         = jobv1.EndReason_END_REASON_REQUEUED
 )
 
 // NotAllowed is the start failure of a job that the policy refuses at its launch.

@@ -39,7 +39,13 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 		MergeStderr:    request.GetMergeStderr(),
 		Stdin:          request.GetStdin(),
 		Terminal:       TerminalSize(request.GetTerminal()),
+		OutputFiles:    worker.OutputFiles{Stdout: request.GetStdoutFile(), Stderr: request.GetStderrFile(), Append: request.GetAppendOutput()},
 		Inputs:         map[string]string{},
+		Vars:           map[string]string{},
+	}
+	if warning := request.GetTimeoutWarning(); warning != nil {
+		signal, _ := ParseSignal(warning) // admission has parsed the same
+		spec.Warning = &worker.Warning{Signal: signal, Before: warning.GetBefore().AsDuration()}
 	}
 	for _, mount := range request.GetMounts() {
 		spec.Mounts = append(spec.Mounts, worker.Mount{
@@ -52,7 +58,8 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 		spec.HoldOutput = HoldTimeout
 	}
 	if s.Member != nil {
-		spec.Vars = map[string]string{"INDEX": strconv.FormatInt(s.Member.Index, 10), "ITEM": s.Member.Value()}
+		spec.Vars["INDEX"] = strconv.FormatInt(s.Member.Index, 10)
+		spec.Vars["ITEM"] = s.Member.Value()
 	}
 	for i := range s.Columns {
 		spec.Vars[placeholder.Variable(s.Columns, i)] = s.Member.Values[i]

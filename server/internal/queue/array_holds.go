@@ -15,16 +15,22 @@ const (
 // were held one by one.
 func (a *arrayChanges) setHeld(array Job, held bool) {
 	t := a.t
-	t.Exec(`UPDATE jobs SET held = $2 WHERE seq = $1`, array.seq, held)
 	if held {
-		a.takeBack(array.seq, array.seq+1, array.lastSeq(), allQueued)
+		a.holdQueued(array)
 	} else {
+		t.Exec(`UPDATE jobs SET held = 0 WHERE seq = $1`, array.seq)
 		t.Exec(`UPDATE jobs SET held = 0 WHERE seq > $1 AND seq <= $2 AND state = 6 AND held = 1`, array.seq, array.lastSeq())
 	}
 	for _, seq := range store.Column[int64](&t.Session, selectRunning+` AND seq > $1 AND seq <= $2`, array.seq, array.lastSeq()) {
 		askToPause(t, t.load(seq), held)
 	}
 	a.touch(array.seq)
+}
+
+// holdQueued keeps an array from starting any more members.
+func (a *arrayChanges) holdQueued(array Job) {
+	a.t.Exec(`UPDATE jobs SET held = 1 WHERE seq = $1`, array.seq)
+	a.takeBack(array.seq, array.seq+1, array.lastSeq(), allQueued)
 }
 
 // takeBack undoes the release of the queued members from one seq to another, which gives their places to others.

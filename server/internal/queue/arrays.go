@@ -190,6 +190,7 @@ func (a *arrayChanges) advance(seq int64) {
 	case ended == size:
 		a.end(t.load(seq))
 	case ended+running == size: // no member is queued
+		t.dependents.addStarted(seq)
 	case maxFailures > 0 && failed >= maxFailures:
 		message := fmt.Sprintf("%s, since its array gave up after %d failed", stoppedInQueue, maxFailures)
 		a.endQueuedMembers(t.load(seq), t.ending(job.Stopped, job.Cancelled, message), givenUpOn)

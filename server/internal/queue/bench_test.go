@@ -22,6 +22,7 @@ import (
 	"github.com/jobd/jobd/server/internal/placement"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/server/internal/store/pgtest"
+	"github.com/jobd/jobd/worker"
 )
 
 var (
@@ -66,7 +67,7 @@ func (*simulatedNode) MemoryAwaited()            {}
 func (*simulatedNode) Assigned([]Job)            {}
 func (*simulatedNode) PauseAsked(string, bool)   {}
 
-func (*simulatedNode) StopAsked(string, time.Duration) {}
+func (*simulatedNode) StopAsked(worker.ID, time.Duration) {}
 
 func simulate(b *testing.B, jobs int, claimed func(Job)) *simulation {
 	pgtest.Need(b)

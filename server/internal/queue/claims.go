@@ -6,6 +6,7 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/placement"
+	"github.com/jobd/jobd/worker"
 )
 
 // Listener hears of this node's claims once they are on disk, in their order. Its methods must not block.
@@ -14,8 +15,8 @@ type Listener interface {
 	Claimed(Job)
 	// Assigned lists all of this node's jobs that have not ended. The listener may have missed some claims, or lost some.
 	Assigned([]Job)
-	// StopAsked says that one of those jobs is to be stopped. It may be said again.
-	StopAsked(id string, grace time.Duration)
+	// StopAsked says that an attempt of one of those jobs is to be stopped. It may be said again.
+	StopAsked(id worker.ID, grace time.Duration)
 
 	// PauseAsked says that one of them is to be frozen, or thawed. The listener answers with [Claims.ReportPause].
 	PauseAsked(id string, paused bool)
@@ -73,7 +74,7 @@ func (c *Claims) Postpone(claimed Job, why string, delay time.Duration) error {
 		switch {
 		case !exists || j.State() != job.Created || !j.SameClaim(claimed):
 		case j.StopGrace != nil || t.arrays.gaveUpOn(j):
-			t.move(&j, t.ending(job.Stopped, job.Cancelled, stoppedInQueue))
+			t.endAttempt(j, t.ending(job.Stopped, job.Cancelled, stoppedInQueue))
 		default:
 			t.requeue(j, &job.Status{State: job.Queued, Message: why}, delay)
 		}

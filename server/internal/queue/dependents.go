@@ -6,16 +6,35 @@ import (
 	"slices"
 
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/store"
 )
 
-// dependents tells the jobs that wait for others of those others' endings, during one transaction.
+// dependents tells the jobs that wait for others of those others' starts and endings, during one transaction.
 type dependents struct {
 	t *txn
-	// ended has the jobs whose dependents have yet to be told.
-	ended []Job
+	// ended and started have the jobs whose dependents have yet to be told.
+	ended   []Job
+	started []int64
 }
 
 func (d *dependents) add(ended Job) { d.ended = append(d.ended, ended) }
+
+// addStarted takes the seq of a job that has started, or of an array of which no member is queued.
+func (d *dependents) addStarted(seq int64) { d.started = append(d.started, seq) }
+
+// releaseStarted frees the jobs that waited only for the starts so far.
+func (d *dependents) releaseStarted() {
+	const waiting = `dependencies WHERE prior {{inList "$1"}} AND only_start = 1`
+	started := d.t.JSON(d.started)
+	d.started = nil
+	freed := store.Column[int64](&d.t.Session, `SELECT job FROM `+waiting, started)
+	if len(freed) == 0 {
+		return
+	}
+	d.t.Exec(`DELETE FROM `+waiting, started)
+	d.free(freed)
+	d.t.changes++
+}
 
 // release frees or fails the dependents of the jobs that have ended so far. That may end more jobs.
 func (d *dependents) release() {
@@ -28,31 +47,59 @@ func (d *dependents) release() {
 	d.ended = nil
 
 	type edge struct {
-		dependency  int64 // the column prior
-		dependent   int64
-		mustSucceed bool
+		job.Dependency
+		prior     int64
+		dependent int64
 	}
-	var broken, met []edge
-	const query = `SELECT prior, job, success FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`
+	var broken []edge
+	var freed []int64
+	const query = `SELECT prior, job, success, failure FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`
 	for row := range t.Rows(query, t.JSON(slices.Sorted(maps.Keys(ended)))) {
 		var e edge
-		row.Scan(&e.dependency, &e.dependent, &e.mustSucceed)
-		if e.mustSucceed && !ended[e.dependency].Status.GetSucceeded() {
-			broken = append(broken, e)
+		row.Scan(&e.prior, &e.dependent, &e.MustSucceed, &e.MustFail)
+		if e.Accepts(ended[e.prior].Status) {
+			freed = append(freed, e.dependent)
 		} else {
-			met = append(met, e)
+			broken = append(broken, e)
 		}
 	}
 	for _, e := range broken {
-		d.fail(t.load(e.dependent), ended[e.dependency].ID)
+		d.fail(t.load(e.dependent), ended[e.prior])
 	}
-	var freed []int64
-	for _, e := range met {
-		freed = append(freed, e.dependent)
-		t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, e.dependent)
-		t.arrays.touch(e.dependent)
+	d.free(freed)
+}
+
+// free takes one wait from a job each time that it is listed.
+func (d *dependents) free(seqs []int64) {
+	if len(seqs) == 0 {
+		return
 	}
-	t.groups.touchGroupsOf(freed)
+	t := d.t
+	for _, seq := range seqs {
+		t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, seq)
+		t.arrays.touch(seq)
+	}
+	const singletons = `SELECT seq FROM jobs WHERE seq {{inList "$1"}} AND singleton = 1 AND waits = 0 AND state = 6`
+	for _, seq := range store.Column[int64](&t.Session, singletons, t.JSON(seqs)) {
+		d.awaitNamesake(seq)
+	}
+	t.groups.touchGroupsOf(seqs)
+}
+
+// awaitNamesake has a singleton that waits for nothing else wait for the latest of its owner's earlier jobs which has its
+// name and has not ended. Waiting for one at a time keeps a long line of them linear.
+func (d *dependents) awaitNamesake(seq int64) {
+	const query = `SELECT j.seq FROM jobs j {{indexedBy "jobs_by_state"}} {{joinInOrder}} requests r ON r.job = j.seq
+		WHERE j.state = $2 AND j.id IS NOT NULL AND j.seq < $1 AND (r.owner, r.name) = (SELECT owner, name FROM requests WHERE job = $1)
+		ORDER BY j.seq DESC LIMIT 1`
+	for _, state := range []job.State{job.Queued, job.Created, job.Started, job.Stopping} {
+		var namesake int64
+		if d.t.Get(query, seq, state).Scan(&namesake) {
+			d.t.Exec(`INSERT INTO dependencies (prior, job, success, files) VALUES ($1, $2, 0, 0)`, namesake, seq)
+			d.t.Exec(`UPDATE jobs SET waits = 1 WHERE seq = $1`, seq)
+			return
+		}
+	}
 }
 
 // forgetOwnDependencies lets the jobs be removed that the ended ones waited for.
@@ -70,9 +117,9 @@ func (d *dependents) forgetOwnDependencies() {
 	d.t.Exec(`DELETE FROM dependencies WHERE job {{inList "$1"}}`, d.t.JSON(finished))
 }
 
-// fail ends a waiting job, or all the members of a waiting array, because another job did not succeed.
-func (d *dependents) fail(j Job, priorID string) {
-	status := d.t.ending(job.Failed, job.DependencyFailed, fmt.Sprintf("did not run, since job %s did not succeed", priorID))
+// fail ends a waiting job, or all the members of a waiting array, because another job did not end as it had to.
+func (d *dependents) fail(j, prior Job) {
+	status := d.t.ending(job.Failed, job.DependencyFailed, fmt.Sprintf("did not run, since job %s %s", prior.ID, describeSuccess(prior)))
 	switch {
 	case j.IsArray():
 		d.t.arrays.endQueuedMembers(j, status, didNotSucceed)
@@ -80,4 +127,11 @@ func (d *dependents) fail(j Job, priorID string) {
 	case !j.Ended():
 		d.t.move(&j, status)
 	}
+}
+
+func describeSuccess(ended Job) string {
+	if ended.Status.GetSucceeded() {
+		return "succeeded"
+	}
+	return "did not succeed"
 }

@@ -3,6 +3,8 @@ package queue
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/jobd/jobd/server/internal/job"
 )
@@ -75,9 +77,10 @@ func checkEdit(t *txn, old Job, edit Edit) (dependencyStates, error) {
 	switch {
 	case err != nil:
 		return dependencies, err
-	case dependencies.failedID != "":
-		return dependencies, fmt.Errorf("%w could never start: it would need job %s, which did not succeed", ErrState, dependencies.failedID)
-	case waitsFor(t, dependencies.seqs, old):
+	case dependencies.broken != nil:
+		return dependencies, fmt.Errorf("%w could never start: it would need job %s, which %s",
+			ErrState, dependencies.broken.ID, describeSuccess(*dependencies.broken))
+	case waitsFor(t, slices.Collect(maps.Keys(dependencies.bySeq)), old):
 		return dependencies, fmt.Errorf("%w could never start: it would wait for itself, or for a job that waits for it", ErrState)
 	}
 	return dependencies, nil
@@ -107,7 +110,7 @@ func applyEdit(t *txn, old Job, edit Edit, dependencies dependencyStates) {
 		WHERE seq >= $1 AND seq <= $2`,
 		old.seq, old.lastSeq(), edited.Pool, spec.Request.GetPriority(), reserve.MilliCPUs, reserve.Memory, edited.Size.GPUs,
 		edited.lane().Class, edited.needs, edited.UnreservedMemory, edited.timeout, edited.Group, edited.Group != "")
-	t.Exec(`UPDATE jobs SET waits = $2, due = $3 WHERE seq = $1`, old.seq, dependencies.unfinished, due)
+	t.Exec(`UPDATE jobs SET waits = $2, due = $3, singleton = $4 WHERE seq = $1`, old.seq, dependencies.unfinished, due, spec.Request.GetSingleton())
 	t.Exec(`UPDATE pools SET head = 0 WHERE head >= $1 AND head <= $2`, old.seq, old.lastSeq()) // a consumer was shown the old spec
 
 	t.Get(`SELECT fingerprint FROM requests WHERE job = $1`, old.seq).Scan(&spec.Fingerprint)
@@ -115,7 +118,7 @@ func applyEdit(t *txn, old Job, edit Edit, dependencies dependencyStates) {
 	t.Wipe()
 	t.Exec(`DELETE FROM labels WHERE job = $1`, old.seq)
 	t.Exec(`DELETE FROM dependencies WHERE job = $1`, old.seq)
-	insertDetails(t, old.seq, spec, dependencies.seqs)
+	insertDetails(t, old.seq, spec, dependencies)
 	t.Exec(`UPDATE requests SET revision = $2 WHERE job = $1`, old.seq, edit.Revision+1)
 
 	count := max(1, int(old.Status.GetArray().GetSize()))

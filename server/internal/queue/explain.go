@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/placement"
@@ -49,6 +50,26 @@ func (ps *Pools) Predict(j Job) (placement.Forecast, error) {
 	return forecast, session.Err()
 }
 
+// waitReasonOf returns what a job's row says that it waits for.
+func waitReasonOf(j Job) jobv1.WaitReason {
+	counts := j.Status.GetArray()
+	switch {
+	case j.State() != job.Queued && counts.GetQueued() == 0:
+		return jobv1.WaitReason_WAIT_REASON_UNSPECIFIED
+	case j.held:
+		return jobv1.WaitReason_WAIT_REASON_HELD
+	case j.waits > 0 && !j.IsMember():
+		return jobv1.WaitReason_WAIT_REASON_DEPENDENCY
+	case j.due > 0:
+		return jobv1.WaitReason_WAIT_REASON_TIME
+	case j.waits > 0, j.IsArray() && counts.GetRunning() >= j.Options.Parallel:
+		return jobv1.WaitReason_WAIT_REASON_ARRAY
+	case j.gated && !j.IsArray(): // an array's own gate never opens
+		return jobv1.WaitReason_WAIT_REASON_GROUP
+	}
+	return jobv1.WaitReason_WAIT_REASON_TURN
+}
+
 // explainWait says what keeps a queued job from being ready, or returns "" if it is ready.
 func explainWait(s *store.Session, j Job) string {
 	if j.held {
@@ -60,9 +81,11 @@ func explainWait(s *store.Session, j Job) string {
 		limit := fmt.Sprintf("its array lets %d of its members be under way at once", array.Options.Parallel)
 		return cmp.Or(explainWait(s, array), limit)
 	}
-	dependency, waiting := firstUnfinishedDependency(s, j)
+	dependency, onlyStart, waiting := firstUnfinishedDependency(s, j)
 	due := time.Unix(0, j.due).UTC().Format(time.RFC3339)
 	switch {
+	case waiting && onlyStart:
+		return fmt.Sprintf("job %s has not started", dependency)
 	case waiting && j.waits > 1:
 		return fmt.Sprintf("job %s and %d more have not ended", dependency, j.waits-1)
 	case waiting:
@@ -79,14 +102,14 @@ func explainWait(s *store.Session, j Job) string {
 	return "it is not due until " + due
 }
 
-func firstUnfinishedDependency(s *store.Session, j Job) (id string, found bool) {
+func firstUnfinishedDependency(s *store.Session, j Job) (id string, onlyStart, found bool) {
 	if j.waits == 0 {
-		return "", false
+		return "", false, false
 	}
 	var index *int64
-	found = s.Get(`SELECT r.id, p.idx FROM dependencies JOIN jobs p ON p.seq = prior JOIN jobs r ON r.seq = p.root
-		WHERE job = $1 AND p.ended_at = 0 ORDER BY prior LIMIT 1`, j.seq).Scan(&id, &index)
-	return job.MemberID(id, index), found
+	found = s.Get(`SELECT r.id, p.idx, only_start FROM dependencies JOIN jobs p ON p.seq = prior JOIN jobs r ON r.seq = p.root
+		WHERE job = $1 AND p.ended_at = 0 ORDER BY prior LIMIT 1`, j.seq).Scan(&id, &index, &onlyStart)
+	return job.MemberID(id, index), onlyStart, found
 }
 
 // isGated reports whether a job, or each member that an array has released, waits for its turn in its group.

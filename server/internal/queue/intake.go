@@ -102,8 +102,9 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	if dependencies.failedID != "" && spec.RetryOf != "" {
-		return Job{}, fmt.Errorf("%w could never start again: a job that it needs has just failed; retry that one first", ErrState)
+	if dependencies.broken != nil && spec.RetryOf != "" {
+		return Job{}, fmt.Errorf("%w could never start again: it waits for job %s, which %s; retry that one first",
+			ErrState, dependencies.broken.ID, describeSuccess(*dependencies.broken))
 	}
 
 	now := t.now.UnixNano()
@@ -115,8 +116,11 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 	j.due = dueOf(t, spec)
 	t.counters.numbers++
 	j.Number = lastNumber + t.counters.numbers
+	if j.Options.Numbered {
+		t.counters.numbers += int64(len(spec.Members))
+	}
 	insertRow(t, j, spec)
-	insertDetails(t, j.seq, spec, dependencies.seqs)
+	insertDetails(t, j.seq, spec, dependencies)
 	t.groups.touch(j.groupKey())
 
 	t.counters.addDemand(j, count, 0)
@@ -125,8 +129,8 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 	if len(spec.Members) > 0 {
 		t.arrays.insert(j.seq, spec)
 	}
-	if dependencies.failedID != "" {
-		t.dependents.fail(t.load(j.seq), dependencies.failedID)
+	if dependencies.broken != nil {
+		t.dependents.fail(t.load(j.seq), *dependencies.broken)
 	}
 	return j, nil
 }
@@ -165,47 +169,53 @@ func insertRow(t *txn, j Job, spec job.Spec) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
 			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs,
-				unreserved_memory, timeout, input_bytes, number, held, job_group, gated)
-		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)`,
+				unreserved_memory, timeout, input_bytes, number, held, job_group, gated, singleton)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)`,
 		j.seq, j.ID, len(spec.Members), j.Owner, j.Pool, j.CreatedAt.UnixNano(), spec.Request.GetPriority(),
 		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs,
-		j.UnreservedMemory, j.timeout, j.InputBytes, j.Number, j.held, j.Group, j.Group != "")
+		j.UnreservedMemory, j.timeout, j.InputBytes, j.Number, j.held, j.Group, j.Group != "", spec.Request.GetSingleton())
 }
 
 // insertDetails writes a job's spec, its labels and its dependencies.
-func insertDetails(t *txn, seq int64, spec job.Spec, dependencySeqs []int64) {
+func insertDetails(t *txn, seq int64, spec job.Spec, dependencies dependencyStates) {
 	insertSpec(t.Tx, seq, spec)
 	for name, value := range spec.Request.GetLabels() {
 		t.Exec(`INSERT INTO labels (name, value, job) VALUES ($1, $2, $3)`, name, value, seq)
 	}
-	for i, d := range spec.After {
-		t.Exec(`INSERT INTO dependencies (prior, job, success, files) VALUES ($1, $2, $3, $4)`,
-			dependencySeqs[i], seq, d.MustSucceed, d.ReadsFiles)
+	for prior, d := range dependencies.bySeq {
+		t.Exec(`INSERT INTO dependencies (prior, job, success, failure, only_start, files) VALUES ($1, $2, $3, $4, $5, $6)`,
+			prior, seq, d.MustSucceed, d.MustFail, d.OnlyStart, d.ReadsFiles)
+	}
+	if spec.Request.GetSingleton() && dependencies.unfinished == 0 {
+		t.dependents.awaitNamesake(seq)
 	}
 }
 
 // dependencyStates is how the jobs stand that a new one waits for.
 type dependencyStates struct {
-	seqs       []int64
+	// bySeq leaves out the jobs that had only to start, and have.
+	bySeq      map[int64]job.Dependency
 	unfinished int
-	// failedID is the id of one that had to succeed and has not.
-	failedID string
+	// broken, unless it is nil, is one that has not ended as it had to.
+	broken *Job
 }
 
 // loadDependencies finds the jobs that a new one waits for, and how they stand.
 func loadDependencies(t *txn, dependencies []job.Dependency) (dependencyStates, error) {
-	var states dependencyStates
+	states := dependencyStates{bySeq: map[int64]job.Dependency{}}
 	for _, d := range dependencies {
 		awaited, ok := findByID(&t.Session, d.ID)
 		switch {
 		case !ok:
 			return states, noSuchJob(d.ID)
+		case d.OnlyStart && awaited.hasBegun():
+			continue
 		case !awaited.Ended():
 			states.unfinished++
-		case d.MustSucceed && !awaited.Status.GetSucceeded():
-			states.failedID = cmp.Or(states.failedID, d.ID)
+		case !d.Accepts(awaited.Status):
+			states.broken = cmp.Or(states.broken, &awaited)
 		}
-		states.seqs = append(states.seqs, awaited.seq)
+		states.bySeq[awaited.seq] = d
 	}
 	return states, nil
 }

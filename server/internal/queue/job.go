@@ -1,6 +1,10 @@
 package queue
 
 import (
+	"cmp"
+	"os"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/jobd/jobd/server/internal/job"
@@ -61,6 +65,7 @@ type Job struct {
 	held     bool
 	paused   bool
 	gated    bool
+	requeue  requeueWish
 
 	// onNode is whether the job counts toward its node's load.
 	onNode bool
@@ -89,6 +94,8 @@ type Options struct {
 	HereAs string
 	// Parallel is how many of an array's members may be under way at once.
 	Parallel int32
+	// Numbered is whether an array's members have numbers of their own.
+	Numbered bool
 }
 
 // State returns where the job stands.
@@ -135,6 +142,42 @@ func (j Job) Index() *int64 {
 		return nil
 	}
 	return &j.Member.Index
+}
+
+// MemberNumber returns a member's own number, or 0 if the job has none.
+func (j Job) MemberNumber() int64 {
+	if !j.IsMember() || !j.Options.Numbered {
+		return 0
+	}
+	return j.Number + j.seq - j.rootSeq
+}
+
+// Identity returns that of the job's latest attempt. Of an array it has only what all the members have in common.
+func (j Job) Identity() job.Identity {
+	id := job.Identity{Array: j.Number, Index: j.Index()}
+	if j.IsArray() {
+		return id
+	}
+	id.Number = cmp.Or(j.MemberNumber(), j.Number)
+	id.Attempt = j.Attempt()
+	if j.EverClaimed() && j.State() != job.Queued {
+		id.Node = cmp.Or(j.Node(), shortHostname())
+	}
+	return id
+}
+
+var shortHostname = sync.OnceValue(func() string {
+	name, _ := os.Hostname() // which cannot fail on Linux
+	short, _, _ := strings.Cut(name, ".")
+	return short
+})
+
+// hasBegun reports whether a job has ever started or has ended. For an array, that must hold for each member.
+func (j Job) hasBegun() bool {
+	if j.IsArray() {
+		return j.Status.GetArray().GetQueued() == 0
+	}
+	return j.Attempt() > 1 || j.Launched(1)
 }
 
 // ConsumerLease returns when a consumer's lease on the job expires, and whether there is one.

@@ -12,6 +12,7 @@ import (
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/store"
 )
 
 // maxSearchText bounds the characters of a job's name and command that can be searched.
@@ -24,9 +25,12 @@ type Filter struct {
 	Owner  string
 	Pool   string
 	Group  string
+	Name   string
 	Labels map[string]string
 	Since  time.Time
 	Until  time.Time
+	// EndedSince selects the jobs that ended at or after it.
+	EndedSince time.Time
 	// Search is the start of an id, or a part of a job's name and command. For members it is a part of the item.
 	Search string
 	// Array selects its members, by index. Without it the filter selects all other jobs, newest first.
@@ -37,7 +41,8 @@ type Filter struct {
 
 // List calls visit for at most limit jobs, until that returns false.
 func (js *Jobs) List(ctx context.Context, f Filter, limit int, visit func(Details) bool) error {
-	source := f.source()
+	s := js.read()
+	source := f.source(s)
 	where := f.conditions(source.position)
 	selection := fmt.Sprintf("SELECT %s FROM %s WHERE %s", source.position, source.tables, strings.Join(where.all, " AND "))
 	if source.byState {
@@ -51,7 +56,6 @@ func (js *Jobs) List(ctx context.Context, f Filter, limit int, visit func(Detail
 	query := `SELECT ` + jobColumns + `, ` + specColumns + jobTables +
 		fmt.Sprintf("WHERE j.seq IN (%s ORDER BY 1 %s LIMIT %d) ORDER BY j.seq %[2]s", selection, source.order, limit)
 
-	s := js.read()
 	for row := range s.Search(ctx, query, where.args...) {
 		var stored storedSpec
 		j, ok := scanJob(row, stored.columns()...)
@@ -72,7 +76,7 @@ type source struct {
 }
 
 // source picks the index that is likely to leave the fewest rows to sift, since the planner has no statistics to go by.
-func (f Filter) source() source {
+func (f Filter) source(s *store.Session) source {
 	using := func(index string) source {
 		return source{tables: `jobs {{indexedBy "` + index + `"}}`, position: "seq", order: "DESC"}
 	}
@@ -85,6 +89,8 @@ func (f Filter) source() source {
 		return source{tables: "labels {{joinInOrder}} jobs ON seq = job", position: "job", order: "DESC"}
 	case len(f.States) > 0 && !slices.Contains(f.States, job.Stopped): // which most jobs are
 		return byState
+	case !f.EndedSince.IsZero() && fewEndedSince(s, f.EndedSince):
+		return using("jobs_ended")
 	case f.Failed:
 		return using("jobs_failed")
 	case f.Owner != "":
@@ -95,6 +101,13 @@ func (f Filter) source() source {
 		return byState
 	}
 	return using("jobs_listed")
+}
+
+// fewEndedSince reports whether so few jobs have ended since a time that each page can afford to sort them all.
+func fewEndedSince(s *store.Session, since time.Time) bool {
+	const few = 5000
+	return !s.Exists(`SELECT 1 FROM jobs {{indexedBy "jobs_ended"}} WHERE id IS NOT NULL AND ended_at > 0 AND ended_at >= $1
+		LIMIT 1 OFFSET $2`, nanoseconds(since), few)
 }
 
 // conditions is a WHERE clause that is being put together.
@@ -142,6 +155,12 @@ func (f Filter) conditions(position string) *conditions {
 	}
 	if f.Group != "" {
 		where.add("job_group = ?", f.Group)
+	}
+	if f.Name != "" {
+		where.add("EXISTS (SELECT 1 FROM requests r WHERE r.job = root AND r.name = ?)", f.Name)
+	}
+	if !f.EndedSince.IsZero() {
+		where.add("ended_at > 0 AND ended_at >= ?", nanoseconds(f.EndedSince))
 	}
 	f.addLabels(where)
 	f.addSearch(where)

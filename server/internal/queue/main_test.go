@@ -16,6 +16,7 @@ import (
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/server/internal/store/pgtest"
 	"github.com/jobd/jobd/server/internal/store/storetest"
+	"github.com/jobd/jobd/worker"
 )
 
 func must[T any](value T, err error) T {
@@ -107,7 +108,7 @@ func (r *rig) exec(statement string, args ...any) {
 
 func (r *rig) Claimed(j Job) { r.claimed = append(r.claimed, j.ID) }
 
-func (r *rig) StopAsked(id string, _ time.Duration) { r.stops = append(r.stops, id) }
+func (r *rig) StopAsked(id worker.ID, _ time.Duration) { r.stops = append(r.stops, id.Job) }
 
 func (r *rig) PauseAsked(id string, paused bool) {
 	r.pauses = append(r.pauses, fmt.Sprint(id, " ", paused))

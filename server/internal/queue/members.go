@@ -3,6 +3,8 @@ package queue
 import (
 	"encoding/json"
 	"iter"
+	"strconv"
+	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
@@ -59,6 +61,26 @@ func (m *Members) Claimed(array Job, count int) ([]int64, error) {
 	indexes := store.Column[int64](s, `SELECT idx FROM jobs WHERE seq > $1 AND seq <= $2 AND claims > 0 ORDER BY seq LIMIT $3`,
 		array.seq, array.lastSeq(), count)
 	return indexes, s.Err()
+}
+
+// QueuedIndexes returns those of an array's queued members, such as "3,5-9".
+func (m *Members) QueuedIndexes(array Job) (string, error) {
+	s := m.core.Store.Read()
+	indexes := store.Column[int64](s, `SELECT idx FROM jobs WHERE seq > $1 AND seq <= $2 AND state = 6 ORDER BY seq`, array.seq, array.lastSeq())
+	var runs []string
+	for len(indexes) > 0 {
+		length := 1
+		for length < len(indexes) && indexes[length] == indexes[0]+int64(length) {
+			length++
+		}
+		run := strconv.FormatInt(indexes[0], 10)
+		if length > 1 {
+			run += "-" + strconv.FormatInt(indexes[length-1], 10)
+		}
+		runs = append(runs, run)
+		indexes = indexes[length:]
+	}
+	return strings.Join(runs, ","), s.Err()
 }
 
 // Usage returns what the members that have ended have consumed, or nil if nothing is known.

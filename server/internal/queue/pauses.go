@@ -46,6 +46,34 @@ func (p *Pauses) Ask(j Job, paused bool) error {
 	})
 }
 
+// Hold is Ask for a pause that freezes nothing: it holds a queued job, or an array's queued members.
+func (p *Pauses) Hold(j Job) (Job, error) {
+	err := p.core.write(func(t *txn) error {
+		now, err := t.reload(j)
+		if err != nil {
+			return err
+		}
+		if err := checkPausable(t, now, true); err != nil {
+			return err
+		}
+		switch {
+		case now.IsArray():
+			t.arrays.holdQueued(now)
+			t.groups.touch(now.groupKey())
+			t.recordEvent(now, now.State())
+		case now.Running():
+			return fmt.Errorf("%w is running, so there is nothing to hold", ErrState)
+		default:
+			setHeld(t, now, true)
+		}
+		return nil
+	})
+	if err != nil {
+		return j, err
+	}
+	return p.jobs.Reload(j)
+}
+
 // Await returns a job once [Pauses.Ask] has taken effect, or at once if the job is still being launched.
 func (p *Pauses) Await(ctx context.Context, j Job, paused bool) (Job, error) {
 	limited, cancel := context.WithTimeout(ctx, pauseTimeout)

@@ -65,6 +65,7 @@ type Queue struct {
 	Outputs   *Outputs
 	Disks     *Disks
 	Removals  *Removals
+	Removed   *Removed
 	Timer     *Timer
 	// Workload is for [cluster.Membership.Join].
 	Workload *Workload
@@ -91,6 +92,7 @@ func New(config Config) *Queue {
 		Outputs:   &Outputs{c},
 		Disks:     &Disks{c},
 		Removals:  &Removals{c},
+		Removed:   &Removed{c},
 		Timer:     &Timer{c},
 		Workload:  workload,
 	}

@@ -113,6 +113,9 @@ func (r referenceSearch) roots(text string) (found []Job, certain bool) {
 		var last int64
 		r.session.Get(`SELECT last_number FROM totals`).Scan(&last)
 		found = r.reached(`j.number = $2`, number)
+		if len(found) == 0 && number <= last {
+			found = r.numberedMember(number)
+		}
 		if number <= last && len(text) < printedPrefix { // even if that job has been removed
 			return found, true
 		}
@@ -129,6 +132,12 @@ func (r referenceSearch) roots(text string) (found []Job, certain bool) {
 			r.from.Caller)...)
 	}
 	return append(found, r.named(text)...), false
+}
+
+// numberedMember returns the member that has a number of its own, if there is one.
+func (r referenceSearch) numberedMember(number int64) []Job {
+	members := r.reached(`j.seq = (SELECT seq + $2 - number FROM jobs WHERE number <= $2 ORDER BY number DESC LIMIT 1)`, number)
+	return slices.DeleteFunc(members, func(j Job) bool { return j.MemberNumber() != number })
 }
 
 // reached returns the jobs within reach that a condition selects. The condition's arguments begin at $2.

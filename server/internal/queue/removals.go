@@ -61,6 +61,7 @@ func checkRemovable(t *txn, j Job) error {
 
 // hide makes a job vanish for users, and records that it is garbage on each node that has its artifacts.
 func hide(t *txn, j Job) {
+	rememberJob(t, j)
 	t.Exec(`INSERT INTO removals (job, id) VALUES ($1, $2)`, j.seq, j.Root)
 	holders := store.Column[string](&t.Session, `INSERT INTO garbage (node, job) SELECT name, $1 FROM nodes WHERE name IN
 			(SELECT node FROM jobs WHERE seq >= $1 AND seq <= $2 UNION SELECT node FROM attempts WHERE job >= $1 AND job <= $2)
@@ -174,6 +175,9 @@ func deleteRows(tx *store.Tx, r Removal, first, last int64) {
 		WHERE kept_files.owner = gone.owner`, first, last, r.seq)
 	for _, table := range []string{"outputs", "unsettled", "attempts", "arrays", "array_usage", "removals"} {
 		tx.Exec(`DELETE FROM `+table+` WHERE `+ofTheseJobs, first, last, r.seq)
+	}
+	if r.lastSeq > r.seq {
+		rememberMembers(tx, r.seq, first, last)
 	}
 	tx.Exec(`DELETE FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3`, first, last, r.seq)
 }

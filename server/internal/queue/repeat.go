@@ -32,13 +32,19 @@ func (t *txn) endAttempt(j Job, status *job.Status) {
 		return
 	}
 
+	requeued := j.requeue != noRequeue
+	if requeued && status.GetReason() == job.Cancelled {
+		status.Reason = job.Requeued
+	}
 	status.Gpus = j.Status.GetGpus()
 	status.Instance = j.Status.GetInstance()
 	t.Exec(`INSERT INTO attempts (job, number, status, node) VALUES ($1, $2, $3, $4)`, j.seq, j.Attempt(), t.Encode(status), j.Node())
 	addToLedger(t, j, status)
 	t.After(func() { t.core.Metrics.Repeated(j.Pool, status.GetReason()) })
 	delay := repeatDelay(j, status)
-	if !wasInterrupted(status) {
+	if requeued {
+		takeRequeueWish(t, &j)
+	} else if !wasInterrupted(status) {
 		j.failures++
 	}
 	t.requeue(j, &job.Status{State: job.Queued, Attempt: j.Attempt() + 1}, delay)
@@ -52,6 +58,8 @@ func wasInterrupted(status *job.Status) bool {
 // wantsRepeat reports whether a job's options call for another attempt after one that ended with a status.
 func wantsRepeat(j Job, status *job.Status) bool {
 	switch {
+	case j.requeue != noRequeue:
+		return status.GetReason() != job.Checkpointed
 	case j.StopGrace != nil || status.GetSucceeded():
 		return false
 	case status.GetReason() == job.Cancelled || status.GetReason() == job.Checkpointed:
@@ -66,6 +74,8 @@ func wantsRepeat(j Job, status *job.Status) bool {
 func repeatDelay(j Job, status *job.Status) time.Duration {
 	_, leased := j.ConsumerLease()
 	switch {
+	case j.requeue != noRequeue:
+		return requeueDelay
 	case !wasInterrupted(status):
 		return backoff(j.Options.RetryDelay, j.failures)
 	case status.GetReason() == job.Lost && !leased:

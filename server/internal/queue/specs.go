@@ -32,6 +32,7 @@ func (d Details) Proto() *jobv1.Job {
 		Owner:               d.Owner,
 		CreatedAt:           timestamppb.New(d.CreatedAt),
 		Number:              d.Number,
+		MemberNumber:        d.MemberNumber(),
 		Lift:                d.Lift,
 		Request:             job.WithoutCaptured(d.Spec.Request),
 		Status:              d.Status,
@@ -42,6 +43,8 @@ func (d Details) Proto() *jobv1.Job {
 		ReservedMemoryBytes: d.Size.Resources.Memory,
 		InputSources:        d.Spec.InputSources,
 		InputBytes:          d.InputBytes,
+		StdoutFile:          d.Identity().FillPath(d.Spec.Request.GetStdoutFile()),
+		StderrFile:          d.Identity().FillPath(d.Spec.Request.GetStderrFile()),
 	}
 	if d.IsMember() {
 		message.Item = d.Member.Value()
@@ -61,7 +64,7 @@ func briefOf(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
 		Upload:     r.GetUpload(),
 		Runtime:    r.GetRuntime(),
 		Image:      r.GetImage(),
-		Array:      &jobv1.Array{Parallel: r.GetArray().GetParallel()},
+		Array:      &jobv1.Array{Parallel: r.GetArray().GetParallel(), Numbered: r.GetArray().GetNumbered()},
 	}
 	if r.GetHere() != nil {
 		brief.Here = &jobv1.Here{}
@@ -83,6 +86,7 @@ func optionsOf(r *jobv1.RunJobRequest) Options {
 		Image:      r.GetImage(),
 		HereAs:     job.HereAccount(r),
 		Parallel:   r.GetArray().GetParallel(),
+		Numbered:   r.GetArray().GetNumbered(),
 	}
 	if r.GetRetryDelay() != nil {
 		options.RetryDelay = r.GetRetryDelay().AsDuration()
@@ -111,7 +115,7 @@ func insertSpec(tx *store.Tx, seq int64, spec job.Spec) {
 			(job, owner, key, fingerprint, retry_of, restores, partial, brief, text, request, template, sources, padding, env, name)
 		VALUES ($1, $2, NULLIF($3, ''), $4, NULLIF($5, ''), NULLIF($6, ''), $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
 		seq, spec.Owner, request.GetKey(), spec.Fingerprint, spec.RetryOf, spec.RestoredFrom, spec.Partial,
-		tx.Encode(briefOf(spec.Request)), searchText(request), tx.Encode(request), template, sources, padding, env, store.StoredName(request))
+		tx.Encode(briefOf(spec.Request)), searchText(request), tx.Encode(request), template, sources, padding, env, store.StoredName(request.GetName()))
 }
 
 // specColumns are those of the table requests that a [storedSpec] holds.

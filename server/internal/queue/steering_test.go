@@ -288,6 +288,8 @@ func (s *steering) act() {
 	switch n := s.random.IntN(100); {
 	case n < 22 || id == "":
 		s.submitRandom(id)
+	case n < 26 && running.ID != "":
+		refusable(s.Stops.Requeue(running, 0, n == 25))
 	case n < 50 && running.ID != "":
 		s.end(running.ID, job.Exited, pick[int32](s.random, 0, 0, 1))
 	case n < 68:
@@ -318,7 +320,7 @@ func (s *steering) submitRandom(other string) {
 	spec.Request.Retries = pick[int32](s.random, 0, 1)
 	spec.Request.Delay = durationpb.New(pick(s.random, 0, 0, 0, time.Second))
 	if other != "" && s.random.IntN(4) == 0 {
-		spec.After = []job.Dependency{{ID: other}}
+		spec.After = []job.Dependency{pick(s.random, job.Dependency{ID: other}, job.Dependency{ID: other, OnlyStart: true}, job.Dependency{ID: other, MustFail: true})}
 	}
 	if s.random.IntN(3) == 0 {
 		spec = withMembers(spec, 3, pick[int32](s.random, 1, 3))
@@ -350,12 +352,12 @@ func (s *steering) checkClaims() {
 
 // drain resumes all the jobs, and ends those that run until none is left.
 func (s *steering) drain() {
-	for _, id := range s.ids {
-		if j := s.get(id); j.held && !j.Ended() {
-			must(0, s.Pauses.Ask(j, false))
-		}
-	}
 	for {
+		for _, id := range s.ids {
+			if j := s.get(id); j.held && !j.Ended() {
+				must(0, s.Pauses.Ask(j, false))
+			}
+		}
 		s.advance(time.Minute)
 		running := must(s.Jobs.Running(""))
 		if len(running) == 0 {

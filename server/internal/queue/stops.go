@@ -33,13 +33,18 @@ func (s *Stops) Ask(j Job, grace time.Duration) error {
 	})
 }
 
-// Stop is Ask, and then returns the job once it has ended. The stop goes ahead even if ctx ends first.
-// If what is left of the job is on unreachable nodes, it returns a [cluster.ErrUnreachable].
-func (s *Stops) Stop(ctx context.Context, j Job, grace time.Duration) (Job, error) {
+// Begin is Ask, and then returns the job as it stands.
+func (s *Stops) Begin(j Job, grace time.Duration) (Job, error) {
 	if err := s.Ask(j, grace); err != nil {
 		return j, err
 	}
-	j, err := s.jobs.Reload(j)
+	return s.jobs.Reload(j)
+}
+
+// Stop is Ask, and then returns the job once it has ended. The stop goes ahead even if ctx ends first.
+// If what is left of the job is on unreachable nodes, it returns a [cluster.ErrUnreachable].
+func (s *Stops) Stop(ctx context.Context, j Job, grace time.Duration) (Job, error) {
+	j, err := s.Begin(j, grace)
 	if err != nil {
 		return j, err
 	}
@@ -91,12 +96,17 @@ func stopJob(t *txn, j Job, grace time.Duration) {
 		status.StartedAt = j.Status.GetStartedAt()
 		t.move(&j, status)
 	default:
-		t.Exec(`UPDATE jobs SET stop_grace = $2, held = 0 WHERE seq = $1 AND (stop_grace IS NULL OR stop_grace > $2)`, j.seq, grace)
-		if j.Node() == t.core.node {
-			t.After(func() { t.core.listener.StopAsked(j.ID, grace) })
-		} else {
-			t.notify(controlAsked, j.Node())
-		}
+		stopAttempt(t, j, grace, noRequeue)
+	}
+}
+
+// stopAttempt stores the stop of a job that is on a node, and tells that node. The latest wish for what follows holds.
+func stopAttempt(t *txn, j Job, grace time.Duration, wish requeueWish) {
+	t.Exec(`UPDATE jobs SET stop_grace = {{least}}(COALESCE(stop_grace, $2), $2), held = 0, requeue = $3 WHERE seq = $1`, j.seq, grace, int(wish))
+	if j.Node() == t.core.node {
+		t.After(func() { t.core.listener.StopAsked(j.AttemptID(j.Attempt()), grace) })
+	} else {
+		t.notify(controlAsked, j.Node())
 	}
 }
 

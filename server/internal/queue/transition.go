@@ -59,6 +59,9 @@ func (t *txn) move(j *Job, next *job.Status) {
 	if j.Ended() && !j.independent {
 		t.dependents.add(*j)
 	}
+	if j.Running() && j.hasBegun() && !j.independent {
+		t.dependents.addStarted(j.seq)
+	}
 	if !j.IsArray() {
 		countMove(t, *j, from)
 	}
@@ -163,6 +166,7 @@ func (t *txn) encodeStatus(status *job.Status) []byte {
 	stored.Array = nil
 	stored.Held = false
 	stored.Paused = false
+	stored.WaitReason = 0
 	return t.Encode(stored)
 }
 

@@ -70,7 +70,8 @@ func (c *core) txnOf(tx *store.Tx) *txn {
 func (t *txn) Finish() {
 	applyReports(t)
 	t.propagate()
-	if t.changes > 0 {
+	for t.changes > 0 && t.Err() == nil { // a claim can free a job that waited for an array to start
+		t.changes = 0
 		t.counters.flush(t)
 		claimPlacedJobs(t)
 		t.propagate()
@@ -87,6 +88,8 @@ func (t *txn) propagate() {
 			t.arrays.flush()
 		case len(t.dependents.ended) > 0:
 			t.dependents.release()
+		case len(t.dependents.started) > 0:
+			t.dependents.releaseStarted()
 		case len(t.groups.pending) > 0:
 			t.groups.flush()
 		default:

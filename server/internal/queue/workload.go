@@ -11,6 +11,7 @@ import (
 	"github.com/jobd/jobd/server/internal/placement"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/server/internal/wake"
+	"github.com/jobd/jobd/worker"
 )
 
 const (
@@ -236,15 +237,16 @@ func (w *Workload) wakeWatchers() error {
 
 // passControls tells the listener of the stops and pauses that other nodes have stored for this node's jobs.
 func (w *Workload) passControls() error {
-	const query = `SELECT r.id, j.idx, j.stop_grace FROM jobs j JOIN jobs r ON r.seq = j.root
+	const query = `SELECT r.id, j.idx, j.attempt, j.stop_grace FROM jobs j JOIN jobs r ON r.seq = j.root
 		WHERE j.node = $1 AND j.state < 4 AND j.stop_grace IS NOT NULL`
 	s := w.core.Store.Read()
 	for row := range s.Rows(query, w.core.node) {
 		var root string
 		var index *int64
+		var attempt int
 		var grace int64
-		if row.Scan(&root, &index, &grace) {
-			w.core.listener.StopAsked(job.MemberID(root, index), time.Duration(grace))
+		if row.Scan(&root, &index, &attempt, &grace) {
+			w.core.listener.StopAsked(worker.ID{Job: job.MemberID(root, index), Attempt: attempt}, time.Duration(grace))
 		}
 	}
 	passPauses(s, w.core)

@@ -99,6 +99,7 @@ func (l *launcher) workerSpec() (worker.Spec, error) {
 	}
 	spec := p.WorkerSpec(owner, l.spec, choice)
 	spec.ID = l.id
+	l.job.Identity().Apply(&spec)
 	l.trustsImage = p.TrustsImage(owner, l.spec.Request)
 	spec.PrivateUID, err = p.PrivateUID(owner, spec.RunAs)
 	if err != nil {

@@ -133,8 +133,9 @@ func (r *Runner) Run(ctx context.Context) {
 func (r *Runner) Claimed(j queue.Job) { r.begin(j, launch) }
 
 // StopAsked implements [queue.Listener].
-func (r *Runner) StopAsked(id string, grace time.Duration) {
-	if current := r.runOf(id); current != nil {
+func (r *Runner) StopAsked(id worker.ID, grace time.Duration) {
+	current := r.runOf(id.Job)
+	if current != nil && current.id == id { // word of a requeue must not reach the attempt that follows it
 		current.stop.ask(grace)
 	}
 }

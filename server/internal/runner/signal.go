@@ -4,18 +4,17 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"syscall"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/worker"
 )
 
-// Signal sends a signal to a running job, or to each running member of an array. With all, it goes to each of their
-// processes, and not only to the main one.
-func (c *Control) Signal(ctx context.Context, j queue.Job, signal syscall.Signal, all bool) error {
+// Signal sends a signal to a running job, or to each running member of an array.
+func (c *Control) Signal(ctx context.Context, j queue.Job, signal worker.Signal) error {
 	if !j.IsArray() {
-		return c.signalOne(ctx, j, signal, all)
+		return c.signalOne(ctx, j, signal)
 	}
 	running, err := c.Jobs.Running(j.Owner)
 	if err != nil {
@@ -26,7 +25,7 @@ func (c *Control) Signal(ctx context.Context, j queue.Job, signal syscall.Signal
 		if member.Root != j.ID {
 			continue
 		}
-		err := c.signalOne(ctx, member, signal, all)
+		err := c.signalOne(ctx, member, signal)
 		if err != nil && c.stillRuns(member) {
 			return fmt.Errorf("member %d, and those after it, got no signal: %w", member.Member.Index, err)
 		}
@@ -43,7 +42,7 @@ func (c *Control) stillRuns(j queue.Job) bool {
 	return err != nil || (now.Running() && now.SameClaim(j))
 }
 
-func (c *Control) signalOne(ctx context.Context, j queue.Job, signal syscall.Signal, all bool) error {
+func (c *Control) signalOne(ctx context.Context, j queue.Job, signal worker.Signal) error {
 	if j.State() == job.Queued {
 		return fmt.Errorf("%w is still queued, so there is nothing to signal", queue.ErrState)
 	}
@@ -52,12 +51,17 @@ func (c *Control) signalOne(ctx context.Context, j queue.Job, signal syscall.Sig
 		return err
 	}
 	if peer != nil {
-		_, err := peer.Jobs.SignalJob(ctx, &jobv1.SignalJobRequest{Id: j.ID, Signal: strconv.Itoa(int(signal)), AllProcesses: all})
+		_, err := peer.Jobs.SignalJob(ctx, &jobv1.SignalJobRequest{
+			Id:           j.ID,
+			Signal:       strconv.Itoa(int(signal.Number)),
+			AllProcesses: signal.All,
+			ChildrenOf:   signal.ChildrenOf,
+		})
 		return peer.Explain(ctx, err)
 	}
 	attempt, err := c.attemptOf(j, "signal")
 	if err != nil {
 		return err
 	}
-	return attempt.Signal(signal, all)
+	return attempt.Signal(signal)
 }

@@ -12,8 +12,8 @@ import (
 )
 
 // StoredName returns a job's name as the column requests.name has it, and as a user would type it to find the job.
-func StoredName(request *jobv1.RunJobRequest) string {
-	return strings.TrimSpace(strings.ReplaceAll(request.GetName(), "\x00", "\uFFFD"))
+func StoredName(name string) string {
+	return strings.TrimSpace(strings.ReplaceAll(name, "\x00", "\uFFFD"))
 }
 
 // fillNames gives that column its values, for the jobs from before version 7.
@@ -45,8 +45,8 @@ func readNames(ctx context.Context, tx *sql.Tx) (map[int64]string, error) {
 			return nil, errors.Join(err, requests.Err())
 		}
 		request := &jobv1.RunJobRequest{}
-		if proto.Unmarshal(data, request) == nil && StoredName(request) != "" {
-			names[seq] = StoredName(request)
+		if proto.Unmarshal(data, request) == nil && StoredName(request.GetName()) != "" {
+			names[seq] = StoredName(request.GetName())
 		}
 	}
 	return names, requests.Err()

@@ -50,12 +50,14 @@ type Launch struct {
 	Version     int
 	Cgroup      *cgroup.Paths // nil on a host without cgroups
 	Timeout     time.Duration
+	Warning     *Warning
 	Grace       time.Duration // after a timeout
 	Lease       time.Duration // the [Uptime] at which the job is killed; 0 is never
 	BootLease   time.Duration // the same moment as a [BootTime]
 	OutputLimit int64
 	MergeStderr bool
 	HoldOutput  time.Duration // how long to hold for a reader that is absent; 0 never holds
+	OutputFiles OutputFiles
 	Stdin       bool
 	Terminal    *Size
 	Addresses   []string // of a bridged network; the shim only repeats them in its reports
@@ -64,6 +66,18 @@ type Launch struct {
 	Process   *sandbox.Config
 	Container *Container
 	Remote    *Remote
+}
+
+// Warning is a signal that is sent once the job has run for some time, pauses aside.
+type Warning struct {
+	Signal Signal
+	After  time.Duration
+}
+
+// OutputFiles is a worker.OutputFiles.
+type OutputFiles struct {
+	Stdout, Stderr string
+	Append         bool
 }
 
 // Job returns the job's own part.
@@ -115,10 +129,11 @@ type PauseState struct {
 	Refusal string        `json:"refusal,omitempty"`
 }
 
-// Signal is for the job's main process or, with All, for each of its processes.
+// Signal is a worker.Signal.
 type Signal struct {
-	Number int  `json:"number"`
-	All    bool `json:"all,omitempty"`
+	Number     int    `json:"number"`
+	All        bool   `json:"all,omitempty"`
+	ChildrenOf string `json:"children_of,omitempty"`
 }
 
 // Uptime reads a clock that all processes share, and that is never set. It stands still while the machine is suspended.
@@ -223,6 +238,8 @@ type Exit struct {
 	// Synced is whether the job's files are on disk, and Unsynced why they are not. With neither, nobody has tried.
 	Synced   bool   `json:"synced,omitempty"`
 	Unsynced string `json:"unsynced,omitempty"`
+	// Unwritten is why one of the [OutputFiles] lacks some of the output.
+	Unwritten string `json:"unwritten,omitempty"`
 }
 
 // Leftovers are the processes that outlived the main one, and were killed.

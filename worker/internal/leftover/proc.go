@@ -89,6 +89,12 @@ func Stat(pid int) (state byte, parent int) {
 	return p.state, p.parent
 }
 
+// Command returns the kernel's name for a process, or "" if it has ended.
+func Command(pid int) string {
+	p, _ := readStat("/proc/" + strconv.Itoa(pid) + "/stat")
+	return p.command
+}
+
 // Descendants returns the pids of this process's descendants, parents before their children.
 func Descendants() []int {
 	found := childrenOf(os.Getpid())

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -17,6 +18,11 @@ var (
 	// mathVariables outrank OpenMP's, so they follow it.
 	mathVariables = []string{"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"}
 )
+
+// SizesThreads reports whether a variable is one that [AddDefaults] sets by a job's limit of CPUs.
+func SizesThreads(name string) bool {
+	return slices.Contains(threadVariables, name) || slices.Contains(mathVariables, name)
+}
 
 // Threads returns how many a job can keep busy under a limit of CPUs, which is 0 if there is none.
 func Threads(cpus float64, hostCPUs int) int {

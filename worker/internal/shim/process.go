@@ -63,6 +63,10 @@ func (*process) terminate(job *processes) {
 }
 
 func (*process) signal(job *processes, signal control.Signal) error {
+	if signal.ChildrenOf != "" {
+		signalChildrenOf(signal.ChildrenOf, unix.Signal(signal.Number))
+		return nil
+	}
 	if signal.All {
 		job.signalAll(unix.Signal(signal.Number))
 		return nil

@@ -60,6 +60,15 @@ func (p *processes) signalAll(signal unix.Signal) {
 	}
 }
 
+// signalChildrenOf signals the children of each of the job's processes that has a command name.
+func signalChildrenOf(command string, signal unix.Signal) {
+	named := map[int]bool{}
+	for _, pid := range leftover.Descendants() {
+		signalChildOf(named, pid, signal)
+		named[pid] = leftover.Command(pid) == command
+	}
+}
+
 // signalChildOf signals a process only if its parent is one of some. The pid may have gone to another user's process
 // since it was listed, and the shim may be root.
 func signalChildOf(parents map[int]bool, pid int, signal unix.Signal) {

@@ -162,6 +162,9 @@ func (s *shim) run() control.Report {
 	}
 	close(s.job.ended)
 	s.spool.drain()
+	if s.spool.copies != nil {
+		exit.Unwritten = s.spool.copies.close()
+	}
 
 	report := s.report.Get()
 	s.launcher.conclude(&exit, report.Stopping != "")
@@ -230,6 +233,10 @@ func (s *shim) prepare() (err error) {
 
 // start returns the pid of the job's main process, or 0.
 func (s *shim) start() (pid int, err error) {
+	s.spool.copies, err = openOutputFiles(&s.launch, s.results.dir)
+	if err != nil {
+		return 0, err
+	}
 	stdio, err := s.openStdio()
 	if !stdio.Terminal {
 		defer stdio.Close()

@@ -30,6 +30,7 @@ type spool struct {
 	limit       int64
 	holdTimeout time.Duration // how long the job waits for a holding reader that is absent; 0 never holds
 	report      *notify.Value[control.Report]
+	copies      *outputFiles // nil if the job has none
 	pipes       []*os.File
 	pumps       sync.WaitGroup
 
@@ -119,10 +120,13 @@ func (s *spool) shrink(limit int64) {
 	s.report.Update(func(r *control.Report) { r.Output = s.writer.Extent() })
 }
 
-// append writes to the log. It blocks while a holding reader is too far behind, which in turn blocks the job.
+// append writes to the log, and to any file. It blocks while a holding reader is too far behind, which in turn blocks the job.
 func (s *spool) append(stream uint8, data []byte) {
 	if len(data) == 0 {
 		return
+	}
+	if s.copies != nil {
+		s.copies.write(stream, data)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

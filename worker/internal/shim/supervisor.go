@@ -43,6 +43,7 @@ type supervisor struct {
 	memory  memoryWatch
 
 	timeout  countdown
+	warning  countdown
 	pausedAt time.Time // zero unless the job is paused
 
 	killAt  time.Time // set once there is a stop
@@ -111,7 +112,7 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Ex
 	var children, signals chan os.Signal
 	var oomDelay time.Duration
 	if !runtime.traits().slowStart {
-		s.timeout.start(launch.Timeout)
+		s.startCountdowns(launch)
 	}
 	if s.group != nil {
 		oomAlarm = s.oom.Alarm
@@ -128,7 +129,7 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Ex
 			signals = s.signals
 			calls = s.calls
 			if runtime.traits().slowStart {
-				s.timeout.start(launch.Timeout)
+				s.startCountdowns(launch)
 			}
 			time.AfterFunc(signalDelay, s.takeSignals)
 			s.applyStop()
@@ -152,6 +153,9 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Ex
 			s.stop(request)
 		case <-s.timeout.due:
 			s.stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace})
+		case <-s.warning.due:
+			s.warning = countdown{}
+			s.warn(launch.Warning.Signal)
 		case <-s.lease.over:
 			s.stop(control.Stop{Cause: control.Expired})
 		case <-s.killDue:
@@ -174,6 +178,20 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Ex
 	s.resume()
 	s.killRest(runtime.traits().outsideCgroup)
 	return s.exit()
+}
+
+func (s *supervisor) startCountdowns(launch *control.Launch) {
+	s.timeout.start(launch.Timeout)
+	if launch.Warning != nil {
+		s.warning.start(launch.Warning.After)
+	}
+}
+
+// warn tells the job that its timeout is near, unless it has yet to start or is being stopped already.
+func (s *supervisor) warn(signal control.Signal) {
+	if s.main != 0 && s.killAt.IsZero() {
+		_ = s.runtime.signal(&s.processes, signal) // the main process may have ended
+	}
 }
 
 func (s *supervisor) oomKilled() bool { return s.oom != nil && s.oom.Killed() }

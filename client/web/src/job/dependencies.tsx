@@ -13,7 +13,8 @@ const pageSize = 20;
 
 /** The jobs that a job waits for, each with its state. */
 export function Dependencies({ request }: { request: RunJobRequest }) {
-  const ids = [...new Set([...request.after, ...request.afterAny, ...request.inputFrom])];
+  const { after, afterAny, afterFailure, afterStart, inputFrom } = request;
+  const ids = [...new Set([...after, ...afterAny, ...afterFailure, ...afterStart, ...inputFrom])];
   const [count, setCount] = useState(pageSize);
   const { known, error } = useJobs(ids.slice(0, count));
   if (ids.length === 0) return null;
@@ -48,8 +49,14 @@ export function Dependencies({ request }: { request: RunJobRequest }) {
 }
 
 function condition(request: RunJobRequest, id: string): string {
-  const anyEnd = request.afterAny.includes(id) && !request.after.includes(id);
-  return (anyEnd ? "must end" : "must succeed") + (request.inputFrom.includes(id) ? ", and gives its files" : "");
+  return outcomeNeeded(request, id) + (request.inputFrom.includes(id) ? ", and gives its files" : "");
+}
+
+function outcomeNeeded(request: RunJobRequest, id: string): string {
+  if (request.after.includes(id)) return "must succeed";
+  if (request.afterFailure.includes(id)) return "must fail";
+  if (request.afterAny.includes(id)) return "must end";
+  return request.inputFrom.includes(id) ? "must succeed" : "must start";
 }
 
 async function findJob(id: string, signal: AbortSignal): Promise<Job | null> {

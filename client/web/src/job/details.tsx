@@ -65,7 +65,7 @@ function Section({ title, facts }: { title: string; facts: Facts }) {
 }
 
 function Request({ job, request }: { job: Job; request: RunJobRequest }) {
-  const { array } = request;
+  const { array, timeoutWarning: warning } = request;
   const env = Object.entries(request.env).map(([name, value]) => (job.envHidden ? name : `${name}=${value}`));
   const values = Object.entries(job.values).map(([column, value]) => `${column}=${value}`);
   const labels = Object.entries(request.labels).map(([name, value]) => `${name}=${value}`);
@@ -96,6 +96,8 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
     Array: array && `${array.range || array.columns.join(", ") || "items"}, ${formatCount(array.parallel)} at once`,
     "Gives up": array?.maxFailures && `after ${formatCount(array.maxFailures)} have failed`,
     "Inputs from": job.inputSources.map(({ id, jobs }) => `${shortId(id)}: ${jobs.map(shortId).join(", ")}`).join("; "),
+    Singleton: request.singleton && "waits for its owner's earlier jobs of its name",
+    Warning: warning?.before && `${warning.signal}, ${formatDuration(millis(warning.before))} before the timeout`,
     Retries: request.retries,
     "If lost": request.onLost === OnLost.RERUN && "runs again",
     "Not before": request.startAt && formatTime(request.startAt),
@@ -103,6 +105,8 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
     Sandbox: request.here && "none: it has its owner's account, directory and variables",
     "Runs as": request.runAs,
     "Starts in": request.workdir,
+    "Stdout file": job.stdoutFile,
+    "Stderr file": job.stderrFile,
     Variables: env.length > 0 && (
       <>
         <code>{printable(env.sort().join("\n"))}</code>

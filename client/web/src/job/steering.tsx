@@ -21,6 +21,7 @@ export function Steering({ job }: { job: Job }) {
       {hasQueued && !isMember && may("job:stop") && <MoveFirst job={job} />}
       {queued && !isMember && mayChange(job) && <Edit job={job} />}
       {running && mayChange(job) && <Signal job={job} />}
+      {state === JobState.STARTED && !job.request?.stdin && mayChange(job) && <Requeue job={job} />}
     </>
   );
 }
@@ -71,6 +72,36 @@ function Edit({ job }: { job: Job }) {
           send={send}
           onClose={() => setEditing(false)}
         />
+      )}
+    </>
+  );
+}
+
+function Requeue({ job }: { job: Job }) {
+  const [asking, setAsking] = useState(false);
+  const requeue = () => {
+    setAsking(false);
+    perform("requeue the job", () => jobs.requeueJob({ id: job.id }));
+  };
+  return (
+    <>
+      <button type="button" onClick={() => setAsking(true)}>
+        Requeue
+      </button>
+      {asking && (
+        <Dialog title={`Requeue job ${jobNumber(job)}?`} onClose={() => setAsking(false)}>
+          <p>
+            {job.status?.array ? "Each running member" : "The job"} is stopped, and then runs again from its beginning.
+          </p>
+          <footer>
+            <button type="button" onClick={() => setAsking(false)}>
+              Cancel
+            </button>
+            <button type="button" class="primary danger" onClick={requeue}>
+              Requeue
+            </button>
+          </footer>
+        </Dialog>
       )}
     </>
   );

@@ -39,6 +39,8 @@ const (
 	JobServiceRetryJobProcedure = "/job.v1.JobService/RetryJob"
 	// JobServiceStopJobProcedure is the fully-qualified name of the JobService's StopJob RPC.
 	JobServiceStopJobProcedure = "/job.v1.JobService/StopJob"
+	// JobServiceRequeueJobProcedure is the fully-qualified name of the JobService's RequeueJob RPC.
+	JobServiceRequeueJobProcedure = "/job.v1.JobService/RequeueJob"
 	// JobServiceEditJobProcedure is the fully-qualified name of the JobService's EditJob RPC.
 	JobServiceEditJobProcedure = "/job.v1.JobService/EditJob"
 	// JobServicePauseJobProcedure is the fully-qualified name of the JobService's PauseJob RPC.
@@ -96,6 +98,10 @@ type JobServiceClient interface {
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
+	// Stops a running job's attempt and queues the job again, with the same id, however that attempt ends. It uses up
+	// no retry. For an array it does so to each running member. It answers once that is stored, so a job can call it for
+	// itself. Only the owner and admins may.
+	RequeueJob(context.Context, *v1.RequeueJobRequest) (*v1.RequeueJobResponse, error)
 	// Changes a queued job, under the same checks as a new one. It keeps its id, its place and its dependents.
 	// Only the owner and admins may.
 	EditJob(context.Context, *v1.EditJobRequest) (*v1.EditJobResponse, error)
@@ -170,6 +176,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceStopJobProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("StopJob")),
+			connect.WithClientOptions(opts...),
+		),
+		requeueJob: connect.NewClient[v1.RequeueJobRequest, v1.RequeueJobResponse](
+			httpClient,
+			baseURL+JobServiceRequeueJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("RequeueJob")),
 			connect.WithClientOptions(opts...),
 		),
 		editJob: connect.NewClient[v1.EditJobRequest, v1.EditJobResponse](
@@ -309,6 +321,7 @@ type jobServiceClient struct {
 	runJob          *connect.Client[v1.RunJobRequest, v1.RunJobResponse]
 	retryJob        *connect.Client[v1.RetryJobRequest, v1.RetryJobResponse]
 	stopJob         *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
+	requeueJob      *connect.Client[v1.RequeueJobRequest, v1.RequeueJobResponse]
 	editJob         *connect.Client[v1.EditJobRequest, v1.EditJobResponse]
 	pauseJob        *connect.Client[v1.PauseJobRequest, v1.PauseJobResponse]
 	resumeJob       *connect.Client[v1.ResumeJobRequest, v1.ResumeJobResponse]
@@ -352,6 +365,15 @@ func (c *jobServiceClient) RetryJob(ctx context.Context, req *v1.RetryJobRequest
 // StopJob calls job.v1.JobService.StopJob.
 func (c *jobServiceClient) StopJob(ctx context.Context, req *v1.StopJobRequest) (*v1.StopJobResponse, error) {
 	response, err := c.stopJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RequeueJob calls job.v1.JobService.RequeueJob.
+func (c *jobServiceClient) RequeueJob(ctx context.Context, req *v1.RequeueJobRequest) (*v1.RequeueJobResponse, error) {
+	response, err := c.requeueJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -533,6 +555,10 @@ type JobServiceHandler interface {
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
 	// Ends a job, and answers when it has ended. Stopping a job that has ended changes nothing.
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
+	// Stops a running job's attempt and queues the job again, with the same id, however that attempt ends. It uses up
+	// no retry. For an array it does so to each running member. It answers once that is stored, so a job can call it for
+	// itself. Only the owner and admins may.
+	RequeueJob(context.Context, *v1.RequeueJobRequest) (*v1.RequeueJobResponse, error)
 	// Changes a queued job, under the same checks as a new one. It keeps its id, its place and its dependents.
 	// Only the owner and admins may.
 	EditJob(context.Context, *v1.EditJobRequest) (*v1.EditJobResponse, error)
@@ -603,6 +629,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceStopJobProcedure,
 		svc.StopJob,
 		connect.WithSchema(jobServiceMethods.ByName("StopJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceRequeueJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceRequeueJobProcedure,
+		svc.RequeueJob,
+		connect.WithSchema(jobServiceMethods.ByName("RequeueJob")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceEditJobHandler := connect.NewUnaryHandlerSimple(
@@ -742,6 +774,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceRetryJobHandler.ServeHTTP(w, r)
 		case JobServiceStopJobProcedure:
 			jobServiceStopJobHandler.ServeHTTP(w, r)
+		case JobServiceRequeueJobProcedure:
+			jobServiceRequeueJobHandler.ServeHTTP(w, r)
 		case JobServiceEditJobProcedure:
 			jobServiceEditJobHandler.ServeHTTP(w, r)
 		case JobServicePauseJobProcedure:
@@ -801,6 +835,10 @@ func (UnimplementedJobServiceHandler) RetryJob(context.Context, *v1.RetryJobRequ
 
 func (UnimplementedJobServiceHandler) StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.StopJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) RequeueJob(context.Context, *v1.RequeueJobRequest) (*v1.RequeueJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.RequeueJob is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) EditJob(context.Context, *v1.EditJobRequest) (*v1.EditJobResponse, error) {

@@ -35,12 +35,18 @@ const (
 const (
 	// LedgerServiceSumUsageProcedure is the fully-qualified name of the LedgerService's SumUsage RPC.
 	LedgerServiceSumUsageProcedure = "/job.v1.LedgerService/SumUsage"
+	// LedgerServiceListRemovedJobsProcedure is the fully-qualified name of the LedgerService's
+	// ListRemovedJobs RPC.
+	LedgerServiceListRemovedJobsProcedure = "/job.v1.LedgerService/ListRemovedJobs"
 )
 
 // LedgerServiceClient is a client for the job.v1.LedgerService service.
 type LedgerServiceClient interface {
 	// Sums the attempts of the jobs that the caller reaches.
 	SumUsage(context.Context, *v1.SumUsageRequest) (*v1.SumUsageResponse, error)
+	// Lists the jobs that have been removed, the last to end first. Of each, these are kept: its id, number, owner,
+	// times, reservations and status, and of its request the name, pool, labels, run_as, limits, timeout, gpus and priority.
+	ListRemovedJobs(context.Context, *v1.ListRemovedJobsRequest) (*v1.ListRemovedJobsResponse, error)
 }
 
 // NewLedgerServiceClient constructs a client for the job.v1.LedgerService service. By default, it
@@ -61,12 +67,20 @@ func NewLedgerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithIdempotency(connect.IdempotencyIdempotent),
 			connect.WithClientOptions(opts...),
 		),
+		listRemovedJobs: connect.NewClient[v1.ListRemovedJobsRequest, v1.ListRemovedJobsResponse](
+			httpClient,
+			baseURL+LedgerServiceListRemovedJobsProcedure,
+			connect.WithSchema(ledgerServiceMethods.ByName("ListRemovedJobs")),
+			connect.WithIdempotency(connect.IdempotencyIdempotent),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // ledgerServiceClient implements LedgerServiceClient.
 type ledgerServiceClient struct {
-	sumUsage *connect.Client[v1.SumUsageRequest, v1.SumUsageResponse]
+	sumUsage        *connect.Client[v1.SumUsageRequest, v1.SumUsageResponse]
+	listRemovedJobs *connect.Client[v1.ListRemovedJobsRequest, v1.ListRemovedJobsResponse]
 }
 
 // SumUsage calls job.v1.LedgerService.SumUsage.
@@ -78,10 +92,22 @@ func (c *ledgerServiceClient) SumUsage(ctx context.Context, req *v1.SumUsageRequ
 	return nil, err
 }
 
+// ListRemovedJobs calls job.v1.LedgerService.ListRemovedJobs.
+func (c *ledgerServiceClient) ListRemovedJobs(ctx context.Context, req *v1.ListRemovedJobsRequest) (*v1.ListRemovedJobsResponse, error) {
+	response, err := c.listRemovedJobs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // LedgerServiceHandler is an implementation of the job.v1.LedgerService service.
 type LedgerServiceHandler interface {
 	// Sums the attempts of the jobs that the caller reaches.
 	SumUsage(context.Context, *v1.SumUsageRequest) (*v1.SumUsageResponse, error)
+	// Lists the jobs that have been removed, the last to end first. Of each, these are kept: its id, number, owner,
+	// times, reservations and status, and of its request the name, pool, labels, run_as, limits, timeout, gpus and priority.
+	ListRemovedJobs(context.Context, *v1.ListRemovedJobsRequest) (*v1.ListRemovedJobsResponse, error)
 }
 
 // NewLedgerServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -98,10 +124,19 @@ func NewLedgerServiceHandler(svc LedgerServiceHandler, opts ...connect.HandlerOp
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
+	ledgerServiceListRemovedJobsHandler := connect.NewUnaryHandlerSimple(
+		LedgerServiceListRemovedJobsProcedure,
+		svc.ListRemovedJobs,
+		connect.WithSchema(ledgerServiceMethods.ByName("ListRemovedJobs")),
+		connect.WithIdempotency(connect.IdempotencyIdempotent),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/job.v1.LedgerService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case LedgerServiceSumUsageProcedure:
 			ledgerServiceSumUsageHandler.ServeHTTP(w, r)
+		case LedgerServiceListRemovedJobsProcedure:
+			ledgerServiceListRemovedJobsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -113,4 +148,8 @@ type UnimplementedLedgerServiceHandler struct{}
 
 func (UnimplementedLedgerServiceHandler) SumUsage(context.Context, *v1.SumUsageRequest) (*v1.SumUsageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.LedgerService.SumUsage is not implemented"))
+}
+
+func (UnimplementedLedgerServiceHandler) ListRemovedJobs(context.Context, *v1.ListRemovedJobsRequest) (*v1.ListRemovedJobsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.LedgerService.ListRemovedJobs is not implemented"))
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/jobd/jobd/server/internal/runtimes"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/server/internal/store/storetest"
+	"github.com/jobd/jobd/worker"
 )
 
 // Server is the lower half of a standalone jobd.
@@ -208,8 +209,8 @@ func (deaf) Claimed(queue.Job) {}
 
 func (deaf) Assigned([]queue.Job) {}
 
-func (deaf) PauseAsked(string, bool)         {}
-func (deaf) StopAsked(string, time.Duration) {}
+func (deaf) PauseAsked(string, bool)            {}
+func (deaf) StopAsked(worker.ID, time.Duration) {}
 
 func (deaf) Pressure() *jobv1.Pressure { return nil }
 

@@ -6,13 +6,92 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
+import type { Job } from "./job_pb";
+import { file_job_v1_job } from "./job_pb";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file job/v1/ledger.proto.
  */
 export const file_job_v1_ledger: GenFile = /*@__PURE__*/
-  fileDesc("ChNqb2IvdjEvbGVkZ2VyLnByb3RvEgZqb2IudjEiggEKD1N1bVVzYWdlUmVxdWVzdBIKCgJieRgBIAEoCRIpCgVzaW5jZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKQoFdW50aWwYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWRhaWx5GAQgASgIIjIKEFN1bVVzYWdlUmVzcG9uc2USHgoEc3VtcxgBIAMoCzIQLmpvYi52MS5Vc2FnZVN1bSLtAgoIVXNhZ2VTdW0SCwoDa2V5GAEgASgJEicKA2RheRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEAoIYXR0ZW1wdHMYAyABKAMSFAoMd2FsbF9zZWNvbmRzGAQgASgBEhMKC2NwdV9zZWNvbmRzGAUgASgBEhsKE21lbW9yeV9ieXRlX3NlY29uZHMYBiABKAESEwoLZ3B1X3NlY29uZHMYByABKAESHAoUcmVzZXJ2ZWRfY3B1X3NlY29uZHMYCCABKAESJAoccmVzZXJ2ZWRfbWVtb3J5X2J5dGVfc2Vjb25kcxgJIAEoARIaChJ1bnVzZWRfY3B1X3NlY29uZHMYCiABKAESIgoadW51c2VkX21lbW9yeV9ieXRlX3NlY29uZHMYCyABKAESEAoIY3B1X3BhcnQYDCABKAESFwoKc2hhcmVfcGFydBgNIAEoAUgAiAEBQg0KC19zaGFyZV9wYXJ0MlMKDUxlZGdlclNlcnZpY2USQgoIU3VtVXNhZ2USFy5qb2IudjEuU3VtVXNhZ2VSZXF1ZXN0Ghguam9iLnYxLlN1bVVzYWdlUmVzcG9uc2UiA5ACAkIwWi5naXRodWIuY29tL3NlZWQtN2YyMjAyMWUvam9iZC9nZW4vam9iL3YxO2pvYnYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
+  fileDesc("ChNqb2IvdjEvbGVkZ2VyLnByb3RvEgZqb2IudjEirAEKFkxpc3RSZW1vdmVkSm9ic1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkSDQoFb3duZXIYAyABKAkSDAoEbmFtZRgEIAEoCRIvCgtlbmRlZF9zaW5jZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbnVtYmVyGAYgASgDEg0KBWFycmF5GAcgASgDIk0KF0xpc3RSZW1vdmVkSm9ic1Jlc3BvbnNlEhkKBGpvYnMYASADKAsyCy5qb2IudjEuSm9iEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKCAQoPU3VtVXNhZ2VSZXF1ZXN0EgoKAmJ5GAEgASgJEikKBXNpbmNlGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIpCgV1bnRpbBgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDQoFZGFpbHkYBCABKAgiMgoQU3VtVXNhZ2VSZXNwb25zZRIeCgRzdW1zGAEgAygLMhAuam9iLnYxLlVzYWdlU3VtIu0CCghVc2FnZVN1bRILCgNrZXkYASABKAkSJwoDZGF5GAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCghhdHRlbXB0cxgDIAEoAxIUCgx3YWxsX3NlY29uZHMYBCABKAESEwoLY3B1X3NlY29uZHMYBSABKAESGwoTbWVtb3J5X2J5dGVfc2Vjb25kcxgGIAEoARITCgtncHVfc2Vjb25kcxgHIAEoARIcChRyZXNlcnZlZF9jcHVfc2Vjb25kcxgIIAEoARIkChxyZXNlcnZlZF9tZW1vcnlfYnl0ZV9zZWNvbmRzGAkgASgBEhoKEnVudXNlZF9jcHVfc2Vjb25kcxgKIAEoARIiChp1bnVzZWRfbWVtb3J5X2J5dGVfc2Vjb25kcxgLIAEoARIQCghjcHVfcGFydBgMIAEoARIXCgpzaGFyZV9wYXJ0GA0gASgBSACIAQFCDQoLX3NoYXJlX3BhcnQyrAEKDUxlZGdlclNlcnZpY2USQgoIU3VtVXNhZ2USFy5qb2IudjEuU3VtVXNhZ2VSZXF1ZXN0Ghguam9iLnYxLlN1bVVzYWdlUmVzcG9uc2UiA5ACAhJXCg9MaXN0UmVtb3ZlZEpvYnMSHi5qb2IudjEuTGlzdFJlbW92ZWRKb2JzUmVxdWVzdBofLmpvYi52MS5MaXN0UmVtb3ZlZEpvYnNSZXNwb25zZSIDkAICQjBaLmdpdGh1Yi5jb20vc2VlZC03ZjIyMDIxZS9qb2JkL2dlbi9qb2IvdjE7am9idjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_job_v1_job]);
+
+/**
+ * @generated from message job.v1.ListRemovedJobsRequest
+ */
+export type ListRemovedJobsRequest = Message<"job.v1.ListRemovedJobsRequest"> & {
+  /**
+   * These five are as in ListJobsRequest.
+   *
+   * @generated from field: int32 page_size = 1;
+   */
+  pageSize: number;
+
+  /**
+   * @generated from field: string page_token = 2;
+   */
+  pageToken: string;
+
+  /**
+   * @generated from field: string owner = 3;
+   */
+  owner: string;
+
+  /**
+   * @generated from field: string name = 4;
+   */
+  name: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp ended_since = 5;
+   */
+  endedSince?: Timestamp | undefined;
+
+  /**
+   * Only the job, or the member, that had this number. Of the filters, only `owner` then applies.
+   *
+   * @generated from field: int64 number = 6;
+   */
+  number: bigint;
+
+  /**
+   * Lists the members of the array that had this number, by index. No other filter then applies.
+   *
+   * @generated from field: int64 array = 7;
+   */
+  array: bigint;
+};
+
+/**
+ * Describes the message job.v1.ListRemovedJobsRequest.
+ * Use `create(ListRemovedJobsRequestSchema)` to create a new message.
+ */
+export const ListRemovedJobsRequestSchema: GenMessage<ListRemovedJobsRequest> = /*@__PURE__*/
+  messageDesc(file_job_v1_ledger, 0);
+
+/**
+ * @generated from message job.v1.ListRemovedJobsResponse
+ */
+export type ListRemovedJobsResponse = Message<"job.v1.ListRemovedJobsResponse"> & {
+  /**
+   * @generated from field: repeated job.v1.Job jobs = 1;
+   */
+  jobs: Job[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message job.v1.ListRemovedJobsResponse.
+ * Use `create(ListRemovedJobsResponseSchema)` to create a new message.
+ */
+export const ListRemovedJobsResponseSchema: GenMessage<ListRemovedJobsResponse> = /*@__PURE__*/
+  messageDesc(file_job_v1_ledger, 1);
 
 /**
  * @generated from message job.v1.SumUsageRequest
@@ -50,7 +129,7 @@ export type SumUsageRequest = Message<"job.v1.SumUsageRequest"> & {
  * Use `create(SumUsageRequestSchema)` to create a new message.
  */
 export const SumUsageRequestSchema: GenMessage<SumUsageRequest> = /*@__PURE__*/
-  messageDesc(file_job_v1_ledger, 0);
+  messageDesc(file_job_v1_ledger, 2);
 
 /**
  * @generated from message job.v1.SumUsageResponse
@@ -69,7 +148,7 @@ export type SumUsageResponse = Message<"job.v1.SumUsageResponse"> & {
  * Use `create(SumUsageResponseSchema)` to create a new message.
  */
 export const SumUsageResponseSchema: GenMessage<SumUsageResponse> = /*@__PURE__*/
-  messageDesc(file_job_v1_ledger, 1);
+  messageDesc(file_job_v1_ledger, 3);
 
 /**
  * @generated from message job.v1.UsageSum
@@ -160,7 +239,7 @@ export type UsageSum = Message<"job.v1.UsageSum"> & {
  * Use `create(UsageSumSchema)` to create a new message.
  */
 export const UsageSumSchema: GenMessage<UsageSum> = /*@__PURE__*/
-  messageDesc(file_job_v1_ledger, 2);
+  messageDesc(file_job_v1_ledger, 4);
 
 /**
  * LedgerService tells what the attempts that have ended have used. It still knows those of jobs that were removed.
@@ -177,6 +256,17 @@ export const LedgerService: GenService<{
     methodKind: "unary";
     input: typeof SumUsageRequestSchema;
     output: typeof SumUsageResponseSchema;
+  },
+  /**
+   * Lists the jobs that have been removed, the last to end first. Of each, these are kept: its id, number, owner,
+   * times, reservations and status, and of its request the name, pool, labels, run_as, limits, timeout, gpus and priority.
+   *
+   * @generated from rpc job.v1.LedgerService.ListRemovedJobs
+   */
+  listRemovedJobs: {
+    methodKind: "unary";
+    input: typeof ListRemovedJobsRequestSchema;
+    output: typeof ListRemovedJobsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_job_v1_ledger, 0);

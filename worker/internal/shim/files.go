@@ -1,0 +1,137 @@
+package shim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+var errNotRegular = errors.New("it is not a regular file")
+
+// outputFiles copies the job's streams into the files that its spec names.
+//
+// Each open and each write is made as the job's account. A write by root would pass that account's quota, and would
+// leave a file's setuid bit in place.
+type outputFiles struct {
+	account  *sandbox.Config
+	byStream map[uint8]*os.File
+
+	mu      sync.Mutex // guards failure
+	failure error
+}
+
+// openOutputFiles returns nil if a launch names no file. jobDir is the job's own directory.
+func openOutputFiles(launch *control.Launch, jobDir *os.File) (*outputFiles, error) {
+	wanted := launch.OutputFiles
+	if wanted.Stdout == "" && wanted.Stderr == "" {
+		return nil, nil
+	}
+	job := launch.Job()
+	files := &outputFiles{account: &sandbox.Config{Account: job.Account}, byStream: map[uint8]*os.File{}}
+	if job.Here != nil {
+		defer unix.Umask(unix.Umask(job.Here.Umask))
+	}
+	for stream, path := range map[uint8]string{control.Stdout: wanted.Stdout, control.Stderr: wanted.Stderr} {
+		if path == "" {
+			continue
+		}
+		err := files.account.AsJob(func() (err error) {
+			files.byStream[stream], err = openOutputFile(job, jobDir, path, wanted.Append)
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("cannot write its output to %.500s: %w", path, err)
+		}
+	}
+	return files, nil
+}
+
+// openOutputFile opens a file for appending, so that several streams or jobs can share it. Unless keep is set, it
+// empties the file.
+func openOutputFile(job *sandbox.Config, jobDir *os.File, path string, keep bool) (*os.File, error) {
+	how := &unix.OpenHow{
+		// O_NONBLOCK keeps a named pipe from holding the shim up before it is refused.
+		Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_APPEND | unix.O_CLOEXEC | unix.O_NOCTTY | unix.O_NONBLOCK,
+		Mode:  0o666,
+		// The links of /proc/self would lead to the shim's own files.
+		Resolve: unix.RESOLVE_NO_MAGICLINKS,
+	}
+	switch {
+	case job.Here == nil:
+		how.Resolve |= unix.RESOLVE_BENEATH
+	case !filepath.IsAbs(path):
+		path = job.WorkDir + "/" + path
+	}
+	fd, err := unix.Openat2(int(jobDir.Fd()), path, how)
+	if errors.Is(err, unix.EXDEV) {
+		return nil, errors.New("it leads out of $JOB_DIR")
+	}
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), path)
+	err = checkRegular(fd)
+	if err == nil && !keep {
+		err = unix.Ftruncate(fd, 0)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// checkRegular also refuses the files of /proc, of which some would act on the shim.
+func checkRegular(fd int) error {
+	var file unix.Stat_t
+	var filesystem unix.Statfs_t
+	if err := cmp.Or(unix.Fstat(fd, &file), unix.Fstatfs(fd, &filesystem)); err != nil {
+		return err
+	}
+	kernelsOwn := filesystem.Type == unix.PROC_SUPER_MAGIC || filesystem.Type == unix.SYSFS_MAGIC
+	if file.Mode&unix.S_IFMT != unix.S_IFREG || kernelsOwn {
+		return errNotRegular
+	}
+	return nil
+}
+
+// write copies some of a stream. After a failure the job runs on, since its log still gets everything.
+func (f *outputFiles) write(stream uint8, data []byte) {
+	file := f.byStream[stream]
+	if file == nil {
+		return
+	}
+	f.fail(f.account.AsJob(func() error {
+		_, err := file.Write(data)
+		return err
+	}))
+}
+
+func (f *outputFiles) fail(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.failure = cmp.Or(f.failure, err)
+}
+
+// close syncs the files, once nothing more is written. It returns why one is incomplete, or "".
+func (f *outputFiles) close() string {
+	for _, file := range f.byStream {
+		err := file.Sync()
+		if !errors.Is(err, unix.EINVAL) { // which says that the filesystem has nothing to sync
+			f.fail(err)
+		}
+		f.fail(file.Close())
+	}
+	if f.failure == nil {
+		return ""
+	}
+	return fmt.Sprintf("%.500s", f.failure)
+}
