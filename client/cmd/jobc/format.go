@@ -3,11 +3,8 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/docker/go-units"
@@ -15,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/jobd/jobd/client/internal/escape"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -35,21 +33,8 @@ func printJSON(message proto.Message) error {
 	return err
 }
 
-// printable escapes whatever could control a terminal or break a table.
-func printable(text string) string {
-	var safe strings.Builder
-	for i, r := range text {
-		switch {
-		case r == utf8.RuneError && !strings.HasPrefix(text[i:], string(utf8.RuneError)):
-			fmt.Fprintf(&safe, `\x%02x`, text[i])
-		case unicode.IsPrint(r):
-			safe.WriteRune(r)
-		default:
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return safe.String()
-}
+// printable makes a text safe for a terminal.
+var printable = escape.Printable
 
 // shortID cuts an id to the prefix that stands for it, and keeps a member's index.
 func shortID(id string) string {

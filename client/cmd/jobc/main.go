@@ -56,6 +56,7 @@ type cli struct {
 	Fleet      fleetCommand      `cmd:"" help:"Show the machines that pools create or, as an admin, retire one."`
 	Node       nodeCommand       `cmd:"" help:"List a cluster's nodes or, as an admin, drain and remove them."`
 	User       userCommand       `cmd:"" help:"Manage users, as an admin."`
+	Slurm      slurmCommand      `cmd:"" help:"Install the commands of Slurm, such as sbatch, which then work with jobd."`
 	Login      loginCommand      `cmd:"" help:"Install a certificate bundle and its server's address, or renew the certificate."`
 	Shutdown   shutdownCommand   `cmd:"" help:"Stop your own jobd, which jobc add has started."`
 }
@@ -94,6 +95,7 @@ func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
 func main() {
 	debug.SetGCPercent(400) // jobc holds little memory, and a stream makes garbage fast
+	runAsSlurm()
 	err := execute(os.Args[1:])
 	if code, ok := errors.AsType[exitCode](err); ok {
 		os.Exit(int(code))

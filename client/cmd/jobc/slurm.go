@@ -1,0 +1,18 @@
+package main
+
+type slurmCommand struct {
+	Install slurmInstallCommand `cmd:"" help:"Put sbatch, srun, squeue, sacct, scancel, sinfo, scontrol and sacctmgr in a directory."`
+	Launch  slurmLaunchCommand  `cmd:"" hidden:"" help:"Be the main process of a job of sbatch's or srun's."`
+}
+
+type slurmInstallCommand struct {
+	Dir string `arg:"" type:"filename" help:"A directory on PATH. It is made if it is missing."`
+}
+
+func (slurmInstallCommand) Help() string {
+	return "Each is a link to this jobc. If any of the names is taken by another file, nothing is changed.\n\nExample:\n\n  jobc slurm install ~/.local/bin"
+}
+
+type slurmLaunchCommand struct {
+	Title []string `arg:"" optional:"" help:"What the job runs, for lists of jobs."`
+}
