@@ -123,7 +123,7 @@ func BenchmarkContainer(b *testing.B) {
 
 func BenchmarkThroughput(b *testing.B) {
 	s, all := (&server{}).start(b), peers(b)
-	counts := map[string]int{"ssh, shared": 1000, "ssh, cold": 20, "task-spooler": 900, "ctr run": 40, "pueue": 20}
+	counts := map[string]int{"ssh, shared": 1000, "ssh, cold": 20, "task-spooler": 900, "ctr run": 40, "pueue": 20, "Slurm": 100}
 	compare("Many `true`, two at a time, from the submit to the last result: the time for each", 3, func(r *race, _ int) {
 		for _, network := range []string{"none", "host"} {
 			name := strings.TrimSuffix("jobd, network "+network, ", network none")

@@ -63,7 +63,7 @@ func (l *lab) home(account string) string { return l.dir + "/home/" + account }
 // serve starts root's server as alice's sudo would, with its socket in the usual place.
 func (l *lab) serve(s *server) *server {
 	s.enter = l.enter
-	s.wrapper = []string{"env", "--unset=JOBD_SOCKET", "SUDO_USER=alice", "SUDO_UID=64001"}
+	s.wrapper = append(s.wrapper, "env", "--unset=JOBD_SOCKET", "SUDO_USER=alice", "SUDO_UID=64001")
 	return s.start(l.t)
 }
 

@@ -7,6 +7,9 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -33,7 +36,7 @@ func peers(b *testing.B) (all []peer) {
 	for _, tool := range []struct {
 		program string
 		start   func(*testing.B, string) []peer
-	}{{"sshd", startSSH}, {"tsp", startSpooler}, {"containerd", startContainerd}, {"pueued", startPueue}} {
+	}{{"sshd", startSSH}, {"tsp", startSpooler}, {"containerd", startContainerd}, {"pueued", startPueue}, {"slurmctld", startSlurmPeer}} {
 		if _, err := exec.LookPath(tool.program); err != nil {
 			fmt.Printf("%s is not installed, so it is left out\n", tool.program)
 		} else {
@@ -164,6 +167,49 @@ func startPueue(b *testing.B, dir string) []peer {
 		},
 		batch: func(count int) {
 			succeed(with("sh", "-ec", fmt.Sprintf("for i in $(seq %d); do pueue add true; done; pueue wait; pueue clean", count)))
+		},
+	}}
+}
+
+// privateSlurm is a real one, in namespaces of its own.
+type privateSlurm struct {
+	// enter is a command that executes its arguments there.
+	enter  []string
+	config string
+}
+
+// startSlurm adds some lines to its slurm.conf. within, which may be empty, is a command that executes its arguments.
+func startSlurm(t testing.TB, within []string, settings ...string) privateSlurm {
+	_, err := os.Stat("/usr/sbin/slurmctld")
+	need(t, err == nil, "Slurm")
+	dir := openDir(t)
+	argv := slices.Concat(within, []string{"unshare", "--net", "--mount", "--uts", must(filepath.Abs("slurm/serve")), dir}, settings)
+	server := background(t, exec.Command(argv[0], argv[1:]...)).expect("ready\n")
+	t.Cleanup(func() {
+		server.Process.Signal(syscall.SIGTERM)
+		server.Wait()
+	})
+	return privateSlurm{[]string{"nsenter", "--net", "--mount", "--uts", "--target", strconv.Itoa(server.Process.Pid)}, dir + "/slurm.conf"}
+}
+
+// startSlurmPeer tunes it as its High Throughput Computing Administration Guide says, and leaves accounting out.
+func startSlurmPeer(b *testing.B, dir string) []peer {
+	slurm := startSlurm(b, nil, "AccountingStorageType=accounting_storage/none", "JobAcctGatherType=jobacct_gather/none",
+		"JobCompType=jobcomp/none", "PriorityType=priority/basic", "SchedulerType=sched/builtin", "SlurmctldDebug=error", "SlurmdDebug=error",
+		"MinJobAge=2", "MaxArraySize=10000",
+		"SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,max_rpc_cnt=150")
+	with := func(argv ...string) *exec.Cmd {
+		argv = slices.Concat(slurm.enter, []string{"--wd=" + dir}, argv)
+		command := exec.Command(argv[0], argv[1:]...)
+		command.Env = append(os.Environ(), "SLURM_CONF="+slurm.config)
+		return command
+	}
+	return []peer{{
+		name: "Slurm",
+		run:  func(argv ...string) *exec.Cmd { return with(append([]string{"/usr/bin/srun", "--quiet"}, argv...)...) },
+		// sbatch --wait would notice the end only after seconds.
+		batch: func(count int) {
+			succeed(with("sh", "-ec", fmt.Sprintf(`PATH=/usr/bin; sbatch --array=1-%d --wrap true; while squeue -h | grep -q .; do sleep 0.05; done`, count)))
 		},
 	}}
 }

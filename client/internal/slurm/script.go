@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"github.com/jobd/jobd/client/internal/slurm/task"
 )
@@ -18,7 +19,7 @@ type script struct {
 	args []string
 	// name is the job's by default, and title is how lists show its command.
 	name  string
-	title []string
+	title string
 }
 
 // wrapScript returns the script that runs one line of the shell's.
@@ -26,12 +27,12 @@ func wrapScript(line string, operands []string) (script, error) {
 	if len(operands) > 0 {
 		return script{}, errors.New("script arguments are not permitted with --wrap")
 	}
-	return script{text: []byte("#!/bin/sh\n" + line + "\n"), name: "wrap", title: []string{line}}, nil
+	return script{text: []byte("#!/bin/sh\n" + line + "\n"), name: "wrap", title: line}, nil
 }
 
 // readScript returns the script that is the first operand, or else stdin.
 func readScript(operands []string) (script, error) {
-	s := script{name: "sbatch", title: []string{"(stdin)"}}
+	s := script{name: "sbatch", title: "(stdin)"}
 	source := os.Stdin
 	if len(operands) > 0 {
 		path, err := findScript(operands[0])
@@ -43,7 +44,7 @@ func readScript(operands []string) (script, error) {
 			return s, fmt.Errorf("unable to open file %s: %w", operands[0], errors.Unwrap(err))
 		}
 		defer source.Close()
-		s = script{args: operands[1:], name: filepath.Base(path), title: append([]string{path}, operands[1:]...)}
+		s = script{args: operands[1:], name: filepath.Base(path), title: strings.Join(append([]string{path}, operands[1:]...), " ")}
 	}
 	var err error
 	s.text, err = io.ReadAll(io.LimitReader(source, task.MaxScript+1))

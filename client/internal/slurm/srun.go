@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
+
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 	"github.com/jobd/jobd/client/internal/slurm/options"
 	"github.com/jobd/jobd/client/internal/slurm/task"
@@ -116,7 +118,7 @@ func runAsJob(ctx context.Context, c *call) (int, error) {
 		}
 		s.request.Terminal = &jobv1.TerminalSize{}
 	}
-	if err := s.setPlan(task.Plan{Step: &step}, c.operands, c.operands); err != nil {
+	if err := s.setPlan(task.Plan{Step: &step}, c.operands, shellescape.QuoteCommand(c.operands)); err != nil {
 		return 0, err
 	}
 	return c.host.Attach(ctx, s.request)

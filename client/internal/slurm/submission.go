@@ -272,12 +272,12 @@ func hasLabels(node *jobv1.Node, required map[string]string) bool {
 }
 
 // setPlan has the job run a plan with some arguments. title says what that is.
-func (s *submission) setPlan(plan task.Plan, args, title []string) (err error) {
+func (s *submission) setPlan(plan task.Plan, args []string, title string) (err error) {
 	s.request.Program, err = os.Executable()
 	if err != nil {
 		return err
 	}
-	text := clip(strings.Join(title, " "), longestTitle)
+	text := clip(title, longestTitle)
 	if s.request.GetArray() != nil { // jobd would take these for its own placeholders
 		text = strings.NewReplacer("{item}", "{{item}}", "{index}", "{{index}}").Replace(text)
 	}
