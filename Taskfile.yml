@@ -87,6 +87,13 @@ tasks:
     cmd: >-
       {{.WITH_PROGRAMS}} go test -tags outside -count=1 -v -run 'TestThePackages|TestGoInstall|TestTheTour' ./e2e
 
+  test:slurm:
+    desc: Compare with the real Slurm, and run Snakemake, submitit, Dask and batchtools; it first installs those
+    interactive: true
+    cmds:
+      - e2e/prerequisites slurm
+      - go test -C e2e -tags outside -count=1 -v -timeout=20m -run 'Slurm' {{.CLI_ARGS}}
+
   test:outside:
     desc: Try the archive on S3 and the Kubernetes manifests; needs weed, etcd, kube-apiserver and kubectl on PATH
     deps: [prerequisites]

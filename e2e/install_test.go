@@ -47,6 +47,8 @@ func TestThePackages(t *testing.T) {
 			t.Errorf("the completions are %q, want %q", completions, want)
 		}
 	}
+	sh(t, dir, `tar/bin/jobc slurm install links
+		for shipped in tar/slurm {deb,rpm}/usr/lib/jobd/slurm; do diff <(ls links) <(ls $shipped); $shipped/sbatch --version; done`)
 	if versions := sh(t, dir, "tar/bin/jobd --version; tar/bin/jobc --version; dpkg-deb -f *.deb Version"); versions != "v1.2.3\nv1.2.3\n1.2.3\n" {
 		t.Errorf("the versions are %q", versions)
 	}

@@ -30,12 +30,13 @@ func stocked(b *testing.B, jobs int) *server {
 			INSERT INTO ` + table + ` SELECT * FROM copied;
 			DROP TABLE copied`))
 	}
-	copyRows("jobs", "seq", ", root = new, created_at = new, id = LOWER(HEX(RANDOMBLOB(18)))")
+	copyRows("jobs", "seq", ", root = new, created_at = new, id = LOWER(HEX(RANDOMBLOB(18))), number = 2 + rowid")
 	copyRows("requests", "job", ", key = HEX(RANDOMBLOB(13))")
 	copyRows("labels", "job", "")
 	must(db.Exec(`
 		INSERT INTO outputs (job, attempt, bytes, owner) SELECT new, attempt, bytes, owner FROM copies CROSS JOIN (SELECT * FROM outputs LIMIT 1) ON job = old;
 		INSERT INTO events (id, owner, state, attempt) SELECT id, owner, state, attempt FROM jobs LIMIT 100000;
+		UPDATE totals SET last_number = (SELECT MAX(number) FROM jobs);
 		UPDATE kept_output SET bytes = (SELECT SUM(bytes) FROM outputs);
 		UPDATE demands SET queued = (SELECT COUNT(*) FROM jobs WHERE state = 6) WHERE queued > 0`))
 	must(0, db.Close())

@@ -24,11 +24,14 @@ func newClientLab(t *testing.T) slurmLab {
 
 func TestSlurmClientSnakemake(t *testing.T) {
 	l := newClientLab(t)
-	const snakemake = "timeout 240 snakemake --slurm --jobs 2 --max-status-checks-per-second 2 "
-	l.run(snakemake+"--default-resources slurm_account=bob && cat total.txt").want(0, "42\n", anything)
-	for rule, state := range map[string]string{"fails": "FAILED", "hogs": "OUT_OF_MEMORY", "cancelled": "CANCELLED"} {
-		l.run(snakemake+rule+".txt").want(1, anything, holding(`SLURM status is: '`+state+`'`))
-	}
+	l.run("timeout 240 snakemake --slurm --jobs 8 --keep-going --default-resources slurm_account=bob -- total.txt fails.txt hogs.txt cancelled.txt 2>log; "+
+		"echo $?; cat total.txt; grep -o 'SLURM status is.*' log | sort").
+		want(0, "1\n42\n.*'CANCELLED'\n.*'FAILED'\n.*'OUT_OF_MEMORY'\n", "")
+}
+
+func TestTheSlurmPage(t *testing.T) {
+	l := newClientLab(t)
+	l.run(consoleScript("docs/slurm.md", "sudo")+"cat total.txt").want(0, holding(`\ndefault\* +up +infinite +1 +idle lab\n`, "\nhello from job 1\n42\n"), anything)
 }
 
 func TestSlurmClientSubmitit(t *testing.T) {

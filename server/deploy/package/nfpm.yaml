@@ -13,6 +13,14 @@ suggests: [logrotate, runc]
 umask: 0o022
 contents:
   - { src: bin/*, dst: /usr/bin/ }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/sacct, type: symlink }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/sacctmgr, type: symlink }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/sbatch, type: symlink }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/scancel, type: symlink }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/scontrol, type: symlink }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/sinfo, type: symlink }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/squeue, type: symlink }
+  - { src: ../../../bin/jobc, dst: /usr/lib/jobd/slurm/srun, type: symlink }
   - { src: systemd/*, dst: /usr/lib/systemd/system/ }
   - { src: jobd.toml, dst: /etc/jobd/jobd.toml, type: config|noreplace }
   - { src: logrotate, dst: /etc/logrotate.d/jobd, type: config|noreplace }

@@ -13,7 +13,7 @@ const TimeLayout = "2006-01-02T15:04:05"
 var (
 	fromNow = regexp.MustCompile(`^now(?:([+-]\d{1,9}) *(sec(?:ond)?|min(?:ute)?|hour|day|week|)s?)?$`)
 	// dateAndClock parts a date from the time of day that may follow it.
-	dateAndClock = regexp.MustCompile(`^(\d{4}-\d\d?-\d\d?|\d\d?[/.]\d\d?(?:[/.]\d\d)?|\d{4}(?:\d\d)?|today|tomorrow)?[-t ]?(.*)$`)
+	dateAndClock = regexp.MustCompile(`^(?:(\d{4}-\d\d?-\d\d?|\d\d?[/.]\d\d?(?:[/.]\d\d)?|\d{4}(?:\d\d)?|today|tomorrow)(?:[-t ]|$))?(.*)$`)
 
 	offsetUnits = map[string]time.Duration{
 		"": time.Second, "sec": time.Second, "second": time.Second, "min": time.Minute, "minute": time.Minute,
