@@ -3,6 +3,9 @@ package e2e
 import (
 	"database/sql"
 	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -12,8 +15,8 @@ import (
 
 // stocked returns a server with this many jobs, of which a tenth are queued in its paused pool. It
 // copies the rows of two real jobs, since to run a million would take hours.
-func stocked(b *testing.B, jobs int) *server {
-	s := (&server{config: "pools.default.slots = 1"}).start(b)
+func stocked(b *testing.B, jobs int, args ...string) *server {
+	s := (&server{config: "pools.default.slots = 1", args: args}).start(b)
 	ended := s.ranJob("--label", "kind=old", "echo", "done")
 	s.jobc("pool", "pause", "default")
 	queued := s.submit("--priority=-1", "sleep", "3600")
@@ -93,4 +96,46 @@ func BenchmarkHistory(b *testing.B) {
 		fmt.Printf("  %-12s %9v with 1,000 jobs, %9v with 1,000,000: %.2f times\n", name, small, large, float64(large)/float64(small))
 	}
 	fmt.Printf("  jobd's peak RSS with 1,000,000: %d kB\n", kilobytes(servers[1].pid(), "status", "VmHWM"))
+}
+
+// BenchmarkSlurmCommands times whole commands of an account that has 100 jobs queued, among 100,000 of another user's.
+func BenchmarkSlurmCommands(b *testing.B) {
+	dir := openDir(b)
+	s := stocked(b, 100_000, "--socket", dir+"/jobd.sock")
+	s.jobc("user", "set", "unix:daemon", "--role", "operator").want(0, anything, "")
+	succeed(exec.Command("cp", bin+"/jobc", dir))
+	succeed(exec.Command(dir+"/jobc", "slurm", "install", dir))
+	run := func(uid uint32, line string) string {
+		argv := strings.Fields(line)
+		command := exec.Command(dir+"/"+argv[0], argv[1:]...)
+		command.Dir = dir
+		command.Env = []string{"JOBC_SOCKET=" + dir + "/jobd.sock", "HOME=/nonexistent"}
+		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+		return strings.TrimSpace(execute(b, command).want(0, anything, "").stdout)
+	}
+	const daemon = 1
+	var own string
+	for range 100 {
+		own = run(daemon, "sbatch --parsable --wrap true")
+	}
+	compare("With 100,000 stored jobs, of which 10,000 are queued: the whole client process", 30, func(r *race, _ int) {
+		for _, c := range []struct {
+			name  string
+			uid   uint32
+			line  string
+			lines int
+		}{
+			{"squeue -u, 100 rows", daemon, "squeue -u daemon", 101},
+			{"sacct -j, queued", daemon, "sacct -j " + own, 3},
+			{"sacct -j, ended", 0, "sacct -j 50000", 4},
+			{"squeue, 10,100 rows", 0, "squeue", 10_101},
+			{"squeue -u, another's", 0, "squeue -u daemon", 101},
+		} {
+			r.time(c.name, 1, func() {
+				if got := strings.Count(run(c.uid, c.line), "\n") + 1; got != c.lines {
+					b.Fatalf("%s gave %d lines", c.line, got)
+				}
+			})
+		}
+	})
 }

@@ -53,7 +53,7 @@ func parseExports(text string) exports {
 }
 
 func unquote(value string) string {
-	isQuoted := len(value) >= 2 && value[0] == value[len(value)-1] && strings.Contains(`"'`, value[:1])
+	isQuoted := len(value) >= 2 && value[0] == value[len(value)-1] && (value[0] == '"' || value[0] == '\'')
 	if isQuoted {
 		return value[1 : len(value)-1]
 	}

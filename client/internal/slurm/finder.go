@@ -99,18 +99,22 @@ func (f finder) lookUp(ctx context.Context, id jobID) ([]*jobv1.Job, error) {
 
 // search has the server apply as much of the criteria as it can.
 func (f finder) search(ctx context.Context) (jobs []*jobv1.Job, _ error) {
-	var owner, name string
-	if len(f.users) == 1 && f.isCaller(f.users[0]) {
+	var owner, account, name string
+	switch {
+	case len(f.users) != 1:
+	case f.isCaller(f.users[0]):
 		owner = f.info.GetUser()
+	default:
+		account = f.users[0]
 	}
 	if len(f.names) == 1 {
 		name = f.names[0]
 	}
 	// An array that has not ended may have members in any state.
-	requests := []*jobv1.ListJobsRequest{{Owner: owner, Name: name, States: slices.Concat(queuedState, runningStates)}}
+	requests := []*jobv1.ListJobsRequest{{Owner: owner, OwnerOrAccount: account, Name: name, States: slices.Concat(queuedState, runningStates)}}
 	since := timestamppb.New(f.endedSince)
 	if f.admitsEnded() {
-		requests = append(requests, &jobv1.ListJobsRequest{Owner: owner, Name: name, EndedSince: since})
+		requests = append(requests, &jobv1.ListJobsRequest{Owner: owner, OwnerOrAccount: account, Name: name, EndedSince: since})
 	}
 	for _, request := range requests {
 		listed, err := f.list(ctx, request)

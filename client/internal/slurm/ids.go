@@ -65,3 +65,8 @@ func (id jobID) means(job *jobv1.Job) bool {
 	}
 	return job.GetNumber() == id.number
 }
+
+// covers reports whether the id is that of a job, or of its array.
+func (id jobID) covers(job *jobv1.Job) bool {
+	return id.means(job) || (id.index == nil && id.number == job.GetNumber())
+}

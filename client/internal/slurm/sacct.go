@@ -11,7 +11,6 @@ import (
 
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 	"github.com/jobd/jobd/client/internal/slurm/options"
-	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 const (
@@ -162,40 +161,4 @@ func (f finder) withEarlierAttempts(ctx context.Context, entries []entry) ([]ent
 		}
 		return append(all, e), err
 	})
-}
-
-// record is one line of sacct's: a whole job, or the one step that stands for all that ran in it.
-type record struct {
-	entry
-	// step is empty for the whole job.
-	step string
-	// unit and unconverted say how sizes are written.
-	unit        string
-	unconverted bool
-}
-
-// withSteps returns the records of a whole job, or only that of its step if the ids name just that.
-func (r record) withSteps(ids []jobID, withoutSteps bool) []record {
-	if withoutSteps || r.node == "" {
-		return []record{r}
-	}
-	step := r
-	step.step = "batch"
-	if r.request().GetStdin() { // as a job of srun's has
-		step.step = "0"
-	}
-	namesStep := slices.ContainsFunc(ids, func(id jobID) bool { return id.step != "" && id.covers(r.job) })
-	namesJob := slices.ContainsFunc(ids, func(id jobID) bool { return id.step == "" && id.covers(r.job) })
-	if !namesStep || namesJob {
-		return []record{r, step}
-	}
-	if slices.ContainsFunc(ids, func(id jobID) bool { return id.step == step.step && id.covers(r.job) }) {
-		return []record{step}
-	}
-	return nil
-}
-
-// covers reports whether the id is that of a job, or of its array.
-func (id jobID) covers(job *jobv1.Job) bool {
-	return id.means(job) || (id.index == nil && id.number == job.GetNumber())
 }

@@ -171,11 +171,13 @@ func (s *submission) setOpenMode() (err error) {
 
 // appends reports whether --open-mode keeps what the output files hold.
 func appends(flags options.Values) (bool, error) {
-	mode := strings.ToLower(cmp.Or(flags.Get("open-mode"), "truncate"))
-	if !strings.HasPrefix("append", mode) && !strings.HasPrefix("truncate", mode) {
-		return false, badValue{"open-mode", errors.New("write append or truncate")}
+	switch strings.ToLower(flags.Get("open-mode")) {
+	case "append", "a":
+		return true, nil
+	case "truncate", "t", "":
+		return false, nil
 	}
-	return mode[0] == 'a', nil
+	return false, badValue{"open-mode", errors.New("write append or truncate")}
 }
 
 // setConstraints takes each feature, and the type of GPU, for a label of the node. A feature is NAME=VALUE, or NAME for NAME=true.

@@ -4250,9 +4250,11 @@ type ListJobsRequest struct {
 	// The whole name.
 	Name string `protobuf:"bytes,14,opt,name=name,proto3" json:"name,omitempty"`
 	// Ended at or after this time.
-	EndedSince    *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_since,json=endedSince,proto3" json:"ended_since,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EndedSince *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_since,json=endedSince,proto3" json:"ended_since,omitempty"`
+	// Owned by the user with this name, or by one whose Unix account has it.
+	OwnerOrAccount string `protobuf:"bytes,16,opt,name=owner_or_account,json=ownerOrAccount,proto3" json:"owner_or_account,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
@@ -4388,6 +4390,13 @@ func (x *ListJobsRequest) GetEndedSince() *timestamppb.Timestamp {
 		return x.EndedSince
 	}
 	return nil
+}
+
+func (x *ListJobsRequest) GetOwnerOrAccount() string {
+	if x != nil {
+		return x.OwnerOrAccount
+	}
+	return ""
 }
 
 type ListJobsResponse struct {
@@ -6754,7 +6763,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tsucceeded\x18\x05 \x01(\bR\tsucceeded\x12\x1d\n" +
 	"\x03job\x18\x06 \x01(\v2\v.job.v1.JobR\x03jobB\f\n" +
 	"\n" +
-	"_exit_code\"\xd9\x04\n" +
+	"_exit_code\"\x83\x05\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -6773,7 +6782,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x12captured_variables\x18\r \x01(\bR\x11capturedVariables\x12\x12\n" +
 	"\x04name\x18\x0e \x01(\tR\x04name\x12;\n" +
 	"\vended_since\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"endedSince\x1a9\n" +
+	"endedSince\x12(\n" +
+	"\x10owner_or_account\x18\x10 \x01(\tR\x0eownerOrAccount\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"s\n" +

@@ -95,6 +95,12 @@ func (h *jobHandler) parseFilter(ctx context.Context, request *jobv1.ListJobsReq
 	if request.GetUntil() != nil {
 		filter.Until = request.GetUntil().AsTime()
 	}
+	if name := request.GetOwnerOrAccount(); name != "" {
+		filter.AnyOwner, err = h.find.policy().KnownAs(name)
+		if err != nil {
+			return filter, err
+		}
+	}
 	if request.GetEndedSince() != nil {
 		filter.EndedSince = request.GetEndedSince().AsTime()
 	}

@@ -44,6 +44,21 @@ func (u User) OwnAccount() string {
 	return u.GetEntry().GetLocalAccount()
 }
 
+// KnownAs returns the users whom a name may mean: the one who has it, and those whose Unix account has.
+func (u Users) KnownAs(name string) ([]string, error) {
+	names := []string{name, LocalPrefix + name}
+	if name == rootAccount {
+		names = append(names, pki.Admin)
+	}
+	users, err := u.List()
+	for _, user := range users {
+		if user.OwnAccount() == name || user.GetEntry().GetRunAs() == name {
+			names = append(names, user.GetName())
+		}
+	}
+	return names, err
+}
+
 // FindPeer returns the user behind a connection to the socket, or an [ErrDenied]. The kernel vouches for the uid.
 func (p *Policy) FindPeer(uid int) (User, error) {
 	if p.only != "" {

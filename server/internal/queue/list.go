@@ -23,12 +23,14 @@ type Filter struct {
 	States []job.State
 	Failed bool
 	Owner  string
-	Pool   string
-	Group  string
-	Name   string
-	Labels map[string]string
-	Since  time.Time
-	Until  time.Time
+	// AnyOwner selects the jobs of any of some users.
+	AnyOwner []string
+	Pool     string
+	Group    string
+	Name     string
+	Labels   map[string]string
+	Since    time.Time
+	Until    time.Time
 	// EndedSince selects the jobs that ended at or after it.
 	EndedSince time.Time
 	// Search is the start of an id, or a part of a job's name and command. For members it is a part of the item.
@@ -149,6 +151,13 @@ func (f Filter) conditions(position string) *conditions {
 	}
 	if f.Owner != "" {
 		where.add("owner = ?", f.Owner)
+	}
+	if len(f.AnyOwner) > 0 {
+		var owners []any
+		for _, name := range f.AnyOwner {
+			owners = append(owners, name)
+		}
+		where.add("owner IN (?"+strings.Repeat(", ?", len(owners)-1)+")", owners...)
 	}
 	if f.Pool != "" {
 		where.add("pool = ?", f.Pool)
