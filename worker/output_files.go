@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -42,9 +43,11 @@ func (s *Spec) validateOutputFiles() error {
 
 // outputFiles returns the spec's for its shim.
 func (s *Spec) outputFiles() control.OutputFiles {
-	files := control.OutputFiles(s.OutputFiles)
-	if s.Restore != (ID{}) { // the files have the output from before the checkpoint
-		files.Append = true
+	return control.OutputFiles{
+		Stdout: s.OutputFiles.Stdout,
+		Stderr: s.OutputFiles.Stderr,
+		// After a restore, the files have the output from before the checkpoint.
+		Append:      s.OutputFiles.Append || s.Restore != ID{},
+		MemoryLimit: cmp.Or(s.Limits.MemoryBytes, s.Group.Totals.MemoryBytes),
 	}
-	return files
 }

@@ -3,9 +3,12 @@ package worker
 import (
 	"errors"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func toFile(path string) func(*Spec) { return func(s *Spec) { s.OutputFiles.Stdout = path } }
@@ -77,4 +80,36 @@ func TestASandboxedJobsOutputFileStaysInItsDirectory(t *testing.T) {
 	if !strings.Contains(status.Message, "leads out of $JOB_DIR") {
 		t.Errorf("through a link: %+v", status)
 	}
+}
+
+func TestAnOutputFileIsNoWayAroundALimit(t *testing.T) {
+	dir := mount(t, "tmpfs", "size=64m,mode=777")
+	must(0, os.Chmod(dir+"/..", 0o755))
+	w := newUntracedWorker(t)
+	status, _ := run(t, w, here("head -c 17M /dev/zero", func(s *Spec) {
+		s.OutputFiles.Stdout = dir + "/out"
+		s.Limits = Limits{MemoryBytes: 16 << 20}
+	}))
+	if size := must(os.Stat(dir + "/out")).Size(); size > 16<<20 || status.Reason != OutputFailed {
+		t.Errorf("with %d bytes in memory, it is %+v", size, status)
+	}
+
+	// The disk limit cannot see a deleted file that only the shim has open.
+	a := must(w.Start(with(sh(pause+"rm out; sleep 1000"), toFile("out"))))
+	awaitState(a, Started)
+	isOpen := func() bool {
+		links, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+		return slices.ContainsFunc(links, func(link string) bool {
+			target, _ := os.Readlink(link)
+			return strings.Contains(target, a.ID().String()+"/"+filesName+"/out")
+		})
+	}
+	if !isOpen() {
+		t.Fatal("the test cannot see the shim's file")
+	}
+	resume(a)
+	for isOpen() {
+		time.Sleep(20 * time.Millisecond)
+	}
+	expect(t, must(a.Stop(t.Context(), 0)), "stopped cancelled 137")
 }

@@ -49,9 +49,9 @@ type jobOptions struct {
 	Tmp         string   `placeholder:"private|host" help:"An empty /tmp of its own (the default), or the server's."`
 	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
 
-	StdoutFile   string `group:"Output files (in $$JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" placeholder:"PATH" help:"Also write stdout to this file on the server."`
-	StderrFile   string `group:"Output files (in $$JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" placeholder:"PATH" help:"Also write stderr to this one."`
-	AppendOutput bool   `group:"Output files (in $$JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" help:"Keep what those files hold already."`
+	StdoutFile   string `group:"Output files (in $JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" placeholder:"PATH" help:"Also write stdout to this file on the server."`
+	StderrFile   string `group:"Output files (in $JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" placeholder:"PATH" help:"Also write stderr to this one."`
+	AppendOutput bool   `group:"Output files (in $JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" help:"Keep what those files hold already."`
 
 	Container containerFlags `embed:"" group:"Runtime, image and devices"`
 	Queue     queueFlags     `embed:"" group:"Queue"`

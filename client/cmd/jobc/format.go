@@ -52,8 +52,11 @@ func quote(text string) string { return printable(shellescape.Quote(text)) }
 // commandLine returns a job's command as it could be typed in a shell.
 func commandLine(request *jobv1.RunJobRequest) string {
 	root := cmp.Or(request.GetImage(), request.GetRootfs())
-	if request.GetProgram() == "" && root != "" {
+	switch {
+	case request.GetProgram() == "" && root != "":
 		return printable(strings.TrimSpace("(the command of " + root + ") " + shellescape.QuoteCommand(request.GetArgs())))
+	case request.GetProgram() == "" && len(request.GetArgs()) == 0: // as for a job that has been removed
+		return ""
 	}
 	return printable(shellescape.QuoteCommand(append([]string{request.GetProgram()}, request.GetArgs()...)))
 }

@@ -223,7 +223,7 @@ func writeJobRow(table *tabwriter.Writer, job *jobv1.Job) {
 	name := clip(cmp.Or(job.GetRequest().GetName(), "-"), 24)
 	command := clip(commandLine(job.GetRequest()), 60)
 	writeRow(table, numberOf(job), shortID(job.GetId()), state, formatTime(job.GetCreatedAt()), cell(runTime(status)), diskCell(job),
-		printable(job.GetOwner()), name, command)
+		printable(job.GetOwner()), name, cell(command))
 }
 
 func writeMemberRow(table *tabwriter.Writer, job *jobv1.Job) {

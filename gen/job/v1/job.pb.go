@@ -864,7 +864,7 @@ type RunJobRequest struct {
 	Group string `protobuf:"bytes,39,opt,name=group,proto3" json:"group,omitempty"`
 	// Keeps the job queued until ResumeJob.
 	Hold bool `protobuf:"varint,40,opt,name=hold,proto3" json:"hold,omitempty"`
-	// Jobs that must have started, or have ended without starting. Of an array, that goes for each member.
+	// Jobs that must have begun an attempt, or have ended without one. Of an array, no member may be queued.
 	AfterStart []string `protobuf:"bytes,41,rep,name=after_start,json=afterStart,proto3" json:"after_start,omitempty"`
 	// Jobs that must end without success. If one succeeds, this ends with END_REASON_DEPENDENCY_FAILED.
 	AfterFailure []string `protobuf:"bytes,42,rep,name=after_failure,json=afterFailure,proto3" json:"after_failure,omitempty"`

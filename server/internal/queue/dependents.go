@@ -53,13 +53,16 @@ func (d *dependents) release() {
 	}
 	var broken []edge
 	var freed []int64
-	const query = `SELECT prior, job, success, failure FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`
+	const query = `SELECT prior, job, success, failure, only_start FROM dependencies WHERE prior {{inList "$1"}} ORDER BY prior, job`
 	for row := range t.Rows(query, t.JSON(slices.Sorted(maps.Keys(ended)))) {
 		var e edge
-		row.Scan(&e.prior, &e.dependent, &e.MustSucceed, &e.MustFail)
-		if e.Accepts(ended[e.prior].Status) {
+		row.Scan(&e.prior, &e.dependent, &e.MustSucceed, &e.MustFail, &e.OnlyStart)
+		switch {
+		case e.OnlyStart: // that wait must be ended only once, though the start may have been noted already
+			d.addStarted(e.prior)
+		case e.Accepts(ended[e.prior].Status):
 			freed = append(freed, e.dependent)
-		} else {
+		default:
 			broken = append(broken, e)
 		}
 	}
@@ -79,7 +82,7 @@ func (d *dependents) free(seqs []int64) {
 		t.Exec(`UPDATE jobs SET waits = waits - 1 WHERE seq = $1 AND waits > 0`, seq)
 		t.arrays.touch(seq)
 	}
-	const singletons = `SELECT seq FROM jobs WHERE seq {{inList "$1"}} AND singleton = 1 AND waits = 0 AND state = 6`
+	const singletons = `SELECT seq FROM jobs WHERE seq {{inList "$1"}} AND singleton = 1 AND waits = 0 AND state = 6 ORDER BY seq`
 	for _, seq := range store.Column[int64](&t.Session, singletons, t.JSON(seqs)) {
 		d.awaitNamesake(seq)
 	}
@@ -88,17 +91,23 @@ func (d *dependents) free(seqs []int64) {
 
 // awaitNamesake has a singleton that waits for nothing else wait for the latest of its owner's earlier jobs which has its
 // name and has not ended. Waiting for one at a time keeps a long line of them linear.
+//
+// It passes over a job that an edit has made wait for the singleton, since the two would wait for each other for ever.
 func (d *dependents) awaitNamesake(seq int64) {
-	const query = `SELECT j.seq FROM jobs j {{indexedBy "jobs_by_state"}} {{joinInOrder}} requests r ON r.job = j.seq
-		WHERE j.state = $2 AND j.id IS NOT NULL AND j.seq < $1 AND (r.owner, r.name) = (SELECT owner, name FROM requests WHERE job = $1)
-		ORDER BY j.seq DESC LIMIT 1`
-	for _, state := range []job.State{job.Queued, job.Created, job.Started, job.Stopping} {
-		var namesake int64
-		if d.t.Get(query, seq, state).Scan(&namesake) {
-			d.t.Exec(`INSERT INTO dependencies (prior, job, success, files) VALUES ($1, $2, 0, 0)`, namesake, seq)
-			d.t.Exec(`UPDATE jobs SET waits = 1 WHERE seq = $1`, seq)
-			return
-		}
+	const query = `WITH RECURSIVE waiting (seq) AS (
+			SELECT CAST($1 AS {{int}})
+			UNION SELECT d.job FROM waiting {{joinInOrder}} jobs w ON w.seq = waiting.seq
+				{{joinInOrder}} dependencies d ON d.prior >= w.seq AND d.prior <= w.seq + w.size)
+		SELECT seq FROM jobs {{indexedBy "jobs_named"}}
+		WHERE owner = $2 AND job_name = $3 AND job_name != '' AND ended_at = 0 AND seq < $1 AND seq NOT IN (SELECT seq FROM waiting)
+		ORDER BY seq DESC LIMIT 1`
+	t := d.t
+	var owner, name string
+	var namesake int64
+	t.Get(`SELECT owner, job_name FROM jobs WHERE seq = $1`, seq).Scan(&owner, &name)
+	if t.Get(query, seq, owner, name).Scan(&namesake) {
+		t.Exec(`INSERT INTO dependencies (prior, job, success, files) VALUES ($1, $2, 0, 0)`, namesake, seq)
+		t.Exec(`UPDATE jobs SET waits = 1 WHERE seq = $1`, seq)
 	}
 }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"testing"
+	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
@@ -72,5 +73,33 @@ func TestASingletonWaitsForAllItsEarlierNamesakes(t *testing.T) {
 		r.wantClaims(t, "four")
 		r.succeed("four")
 		r.wantClaims(t, "five")
+	})
+}
+
+func TestAnArrayThatStartsAndEndsAtOnceEndsOneWait(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		array := withMembers(grouped("array", ""), 2, 1)
+		array.Request.Pool = "out"
+		r.submit(array)
+		r.submit(job.Spec{ID: "gate", Request: &jobv1.RunJobRequest{Pool: "a", Hold: true}})
+		r.submit(job.Spec{ID: "both", After: []job.Dependency{{ID: "array", OnlyStart: true}, {ID: "gate"}}})
+		must(r.Consumers.Offer("out", time.Minute))
+		must(0, r.Stops.Ask(r.get("array"), 0))
+		r.wantClaims(t, "")
+		must(0, r.Stops.Ask(r.get("gate"), 0))
+		r.wantClaims(t, "both")
+	})
+}
+
+func TestASingletonNeverWaitsForAJobThatWaitsForIt(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		r.submit(job.Spec{ID: "gate"})
+		r.submit(job.Spec{ID: "first", Request: &jobv1.RunJobRequest{Pool: "a", Name: "n", Hold: true}})
+		r.submit(job.Spec{ID: "second", Request: &jobv1.RunJobRequest{Pool: "a", Name: "n", Singleton: true}, After: []job.Dependency{{ID: "gate"}}})
+		must(0, r.edit("first", func(spec *job.Spec) { spec.After = []job.Dependency{{ID: "second"}} }))
+		must(0, r.Pauses.Ask(r.get("first"), false))
+		r.succeed("gate")
+		r.succeed("second")
+		r.wantClaims(t, "gate second first")
 	})
 }

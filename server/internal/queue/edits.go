@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/store"
 )
 
 // ErrChanged is the error for an edit of a job that another edit has changed since it was read.
@@ -110,7 +111,8 @@ func applyEdit(t *txn, old Job, edit Edit, dependencies dependencyStates) {
 		WHERE seq >= $1 AND seq <= $2`,
 		old.seq, old.lastSeq(), edited.Pool, spec.Request.GetPriority(), reserve.MilliCPUs, reserve.Memory, edited.Size.GPUs,
 		edited.lane().Class, edited.needs, edited.UnreservedMemory, edited.timeout, edited.Group, edited.Group != "")
-	t.Exec(`UPDATE jobs SET waits = $2, due = $3, singleton = $4 WHERE seq = $1`, old.seq, dependencies.unfinished, due, spec.Request.GetSingleton())
+	t.Exec(`UPDATE jobs SET waits = $2, due = $3, singleton = $4, job_name = $5 WHERE seq = $1`,
+		old.seq, dependencies.unfinished, due, spec.Request.GetSingleton(), store.StoredName(spec.Request.GetName()))
 	t.Exec(`UPDATE pools SET head = 0 WHERE head >= $1 AND head <= $2`, old.seq, old.lastSeq()) // a consumer was shown the old spec
 
 	t.Get(`SELECT fingerprint FROM requests WHERE job = $1`, old.seq).Scan(&spec.Fingerprint)

@@ -103,8 +103,7 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 		return Job{}, err
 	}
 	if dependencies.broken != nil && spec.RetryOf != "" {
-		return Job{}, fmt.Errorf("%w could never start again: it waits for job %s, which %s; retry that one first",
-			ErrState, dependencies.broken.ID, describeSuccess(*dependencies.broken))
+		return Job{}, refuseRetry(*dependencies.broken)
 	}
 
 	now := t.now.UnixNano()
@@ -133,6 +132,15 @@ func insertJob(t *txn, spec job.Spec) (Job, error) {
 		t.dependents.fail(t.load(j.seq), *dependencies.broken)
 	}
 	return j, nil
+}
+
+// refuseRetry returns the error for a retry that waits for a job which has not ended as it had to.
+func refuseRetry(awaited Job) error {
+	if awaited.Status.GetSucceeded() {
+		return fmt.Errorf("%w could never start again: it waits for job %s to fail, which succeeded; --unset after-failure drops that",
+			ErrState, awaited.ID)
+	}
+	return fmt.Errorf("%w could never start again: a job that it needs has just failed; retry that one first", ErrState)
 }
 
 // dueOf returns when a spec's delay and start time are over, from now, or 0 if they are already.
@@ -169,11 +177,12 @@ func insertRow(t *txn, j Job, spec job.Spec) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
 			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs,
-				unreserved_memory, timeout, input_bytes, number, held, job_group, gated, singleton)
-		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)`,
+				unreserved_memory, timeout, input_bytes, number, held, job_group, gated, singleton, job_name)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)`,
 		j.seq, j.ID, len(spec.Members), j.Owner, j.Pool, j.CreatedAt.UnixNano(), spec.Request.GetPriority(),
 		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs,
-		j.UnreservedMemory, j.timeout, j.InputBytes, j.Number, j.held, j.Group, j.Group != "", spec.Request.GetSingleton())
+		j.UnreservedMemory, j.timeout, j.InputBytes, j.Number, j.held, j.Group, j.Group != "", spec.Request.GetSingleton(),
+		store.StoredName(spec.Request.GetName()))
 }
 
 // insertDetails writes a job's spec, its labels and its dependencies.

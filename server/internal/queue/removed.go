@@ -13,6 +13,16 @@ import (
 	"github.com/jobd/jobd/server/internal/store"
 )
 
+// These are about how many bytes the rows of a removed job and of one member take, besides the job's summary.
+const (
+	removedJobBytes    = 100
+	removedMemberBytes = 200
+)
+
+// keptRemovedBytes bounds what is kept of one owner's removed jobs. Past it, those that were removed first are forgotten.
+// A test lowers it.
+var keptRemovedBytes int64 = 256 << 20
+
 // Removed reads what is kept of the jobs that have been removed.
 type Removed struct{ core *core }
 
@@ -54,14 +64,31 @@ func rememberJob(t *txn, j Job) {
 	if j.Options.HereAs != "" {
 		summary.Request.Here = &jobv1.Here{}
 	}
-	t.Exec(`INSERT INTO removed_jobs (seq, number, size, numbered, owner, name, ended_at, summary)
-		SELECT seq, number, size, $2, owner, $3, ended_at, $4 FROM jobs WHERE seq = $1`, j.seq, j.Options.Numbered, name, t.Encode(summary))
+	encoded := t.Encode(summary)
+	var total int64
+	t.Get(`SELECT COALESCE(MAX(total), 0) FROM removed_jobs WHERE owner = $1`, j.Owner).Scan(&total)
+	total += int64(len(encoded)+len(name)) + removedJobBytes + removedMemberBytes*(j.lastSeq()-j.seq)
+	t.Exec(`INSERT INTO removed_jobs (seq, number, size, numbered, owner, name, ended_at, total, summary)
+		SELECT seq, number, size, $2, owner, $3, ended_at, $4, $5 FROM jobs WHERE seq = $1`, j.seq, j.Options.Numbered, name, total, encoded)
+	if total > keptRemovedBytes {
+		forgetRemoved(t, j.Owner, total-keptRemovedBytes)
+	}
+}
+
+// forgetRemoved deletes an owner's removed jobs up to some total.
+func forgetRemoved(t *txn, owner string, total int64) {
+	const oldest = `removed_jobs WHERE owner = $1 AND total <= $2`
+	for _, seq := range store.Column[int64](&t.Session, `SELECT seq FROM `+oldest+` AND size > 0`, owner, total) {
+		t.Exec(`DELETE FROM removed_members WHERE seq > $1 AND seq <= (SELECT seq + size FROM removed_jobs WHERE seq = $1)`, seq)
+	}
+	t.Exec(`DELETE FROM `+oldest, owner, total)
 }
 
 // rememberMembers keeps the outcomes of an array's members, from one seq to another, whose rows are about to be deleted.
 func rememberMembers(tx *store.Tx, array, first, last int64) {
 	tx.Exec(`INSERT INTO removed_members (seq, idx, state, attempt, node, status)
-		SELECT seq, idx, state, attempt, node, status FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3 AND idx IS NOT NULL`, first, last, array)
+		SELECT seq, idx, state, attempt, node, status FROM jobs WHERE seq >= $1 AND seq <= $2 AND root = $3 AND idx IS NOT NULL
+			AND EXISTS (SELECT 1 FROM removed_jobs WHERE seq = $3)`, first, last, array)
 }
 
 // List returns at most limit plain jobs and arrays, the last to end first.

@@ -9,6 +9,7 @@ import (
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/store/pgtest"
 	"github.com/jobd/jobd/worker"
 )
 
@@ -80,6 +81,34 @@ func TestWhatIsKeptOfARemovedJob(t *testing.T) {
 			for _, removal := range removals {
 				must(0, r.Removals.Purge(removal, func(worker.ID) error { return nil }))
 			}
+		}
+	})
+}
+
+func TestAnOwnersOldestRemovedJobsAreForgotten(t *testing.T) {
+	defer func(before int64) { keptRemovedBytes = before }(keptRemovedBytes)
+	keptRemovedBytes = 25 * removedMemberBytes
+	pgtest.Each(t, func(t *testing.T, url string) {
+		r := newRig(t, url)
+		ids := []string{r.submit(job.Spec{ID: "bobs", Owner: "bob", Request: &jobv1.RunJobRequest{Pool: "a", Hold: true}})}
+		for _, id := range []string{"one", "two", "three", "four"} {
+			spec := withMembers(grouped(id, ""), 20, 1)
+			spec.Request.Hold = true
+			ids = append(ids, r.submit(spec))
+		}
+		for _, id := range ids {
+			r.advance(time.Second)
+			must(0, r.Stops.Ask(r.get(id), 0))
+			must(0, r.Removals.Purge(must(r.Removals.Hide(r.get(id))), func(worker.ID) error { return nil }))
+		}
+		var kept []string
+		for _, j := range must(r.Removed.List(t.Context(), RemovedFilter{}, 9)) {
+			kept = append(kept, j.GetId())
+		}
+		var members int
+		r.store.Read().Get(`SELECT COUNT(*) FROM removed_members`).Scan(&members)
+		if strings.Join(kept, " ") != "four three bobs" || members != 40 {
+			t.Errorf("%v are kept, with %d members", kept, members)
 		}
 	})
 }

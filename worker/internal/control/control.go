@@ -74,10 +74,11 @@ type Warning struct {
 	After  time.Duration
 }
 
-// OutputFiles is a worker.OutputFiles.
+// OutputFiles describes the files that get a copy of the output. See worker.OutputFiles.
 type OutputFiles struct {
 	Stdout, Stderr string
 	Append         bool
+	MemoryLimit    int64 // the job's own or else its group's, or 0
 }
 
 // Job returns the job's own part.

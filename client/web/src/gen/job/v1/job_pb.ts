@@ -354,7 +354,7 @@ export type RunJobRequest = Message<"job.v1.RunJobRequest"> & {
   hold: boolean;
 
   /**
-   * Jobs that must have started, or have ended without starting. Of an array, that goes for each member.
+   * Jobs that must have begun an attempt, or have ended without one. Of an array, no member may be queued.
    *
    * @generated from field: repeated string after_start = 41;
    */
