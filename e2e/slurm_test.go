@@ -186,8 +186,13 @@ func TestSlurmOutcomesThatNeedJobd(t *testing.T) {
 	l.as("alice", "squeue -h; sacct -an; sacct -n -j 1,10; scancel 10; scancel -u bob").want(0, "", "")
 	l.as("root", "squeue -h -u bob -o '%i %u %t %r'; scancel -u bob").want(0, "12 bob PD Resources\n10 bob R None\n11 bob R None\n", "")
 
+	// Memory per CPU follows the CPUs that a job has in the end.
+	l.run(`all=$(sbatch --parsable -H --exclusive --mem-per-cpu 100 --wrap true); one=$(sbatch --parsable -H --mem-per-cpu 50 --wrap true)
+		scontrol update job $one NumCPUs=2; squeue -h -j $all,$one -o '%C %m'; scontrol update job $one MinMemoryNode=70 NumCPUs=1
+		squeue -h -j $one -o '%C %m'; scancel $all $one`).want(0, "2 200M\n2 100M\n1 70M\n", "")
+
 	term := newTerminal(t, 30, 100)
-	shell := term.start(l.script(`exec srun --pty bash --norc -i`))
+	shell := term.start(l.script(`exec srun -n2 --pty bash --norc -i`))
 	term.press("stty size; sleep 600\r")
 	term.await("30 100\r\n")
 	term.press("\x03")

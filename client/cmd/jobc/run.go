@@ -33,18 +33,24 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	return runAttached(ctx, s, request)
+	return runAttached(ctx, s, request, extraSignals{})
+}
+
+// extraSignals are those that an attached run handles, besides SIGINT and SIGTERM.
+type extraSignals struct {
+	// stopping stop the job, and relayed are sent on to its main process.
+	stopping, relayed []os.Signal
 }
 
 // runAttached submits a job, joins jobc's streams to it, and returns an [exitCode] unless it succeeds.
-func runAttached(ctx context.Context, s *session, request *jobv1.RunJobRequest) error {
+func runAttached(ctx context.Context, s *session, request *jobv1.RunJobRequest, extra extraSignals) error {
 	hasTerminal := request.GetTerminal() != nil
 	request.HoldOutput = !hasTerminal
 
 	// An interrupt during the submit waits for the job's id, and then stops the job.
 	submitted := sync.OnceValues(func() (*jobv1.RunJobResponse, error) { return submit(ctx, s, request) })
 	interrupts := make(chan os.Signal, 2)
-	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
+	signal.Notify(interrupts, append(extra.stopping, os.Interrupt, syscall.SIGTERM)...)
 	go stopOnInterrupt(ctx, s, submitted, interrupts)
 	job, err := submitted()
 	if err != nil {
@@ -52,6 +58,9 @@ func runAttached(ctx context.Context, s *session, request *jobv1.RunJobRequest) 
 	}
 
 	id := job.GetId()
+	for _, relayed := range extra.relayed {
+		go relaySignal(ctx, s, id, relayed)
+	}
 	status := job.GetStatus()
 	if succeededSilently(status) && !s.json {
 		explainKilled(id, status)
@@ -116,4 +125,15 @@ func stopOnInterrupt(ctx context.Context, s *session, submitted func() (*jobv1.R
 	restoreTerminal()
 	signal.Stop(interrupts) // a third ends jobc, even if its stdout is stalled
 	stop(durationpb.New(0))
+}
+
+// relaySignal sends a job each signal of one kind that jobc gets, for as long as jobc runs.
+func relaySignal(ctx context.Context, s *session, id string, kind os.Signal) {
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, kind)
+	for range received {
+		if _, err := s.SignalJob(ctx, &jobv1.SignalJobRequest{Id: id, Signal: fmt.Sprintf("%d", kind)}); err != nil {
+			notice("cannot signal job %s: %s", shortID(id), errorText(err))
+		}
+	}
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 
 	"github.com/alecthomas/kong"
 
@@ -49,7 +51,11 @@ func (h *slurmHost) Attach(ctx context.Context, request *jobv1.RunJobRequest) (i
 	if request.GetTerminal() != nil {
 		request.Terminal = terminalSize()
 	}
-	err := runAttached(ctx, h.session, request)
+	extra := extraSignals{relayed: []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2}}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		extra.stopping = []os.Signal{syscall.SIGHUP}
+	}
+	err := runAttached(ctx, h.session, request, extra)
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code), nil
 	}

@@ -72,7 +72,7 @@ func (c *requeueCommand) Run(ctx context.Context, s *session) error {
 	if c.Grace != nil {
 		grace = durationpb.New(time.Duration(*c.Grace))
 	}
-	if os.Getenv("JOB_ID") != "" { // the stop that this asks for may be its own job's
+	if os.Getenv("JOB_ID") != "" || os.Getenv("SLURM_JOB_ID") != "" { // the stop that this asks for may be its own job's
 		signal.Ignore(syscall.SIGTERM)
 	}
 	return c.Jobs.run(ctx, s, action{

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/jobd/jobd/client/internal/slurm/notation"
+	"github.com/jobd/jobd/client/internal/slurm/task"
 )
 
 // systemPath is the PATH of a job that is not given its submitter's.
@@ -20,7 +21,7 @@ const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 var (
 	// describesJob matches the variables that tell of an enclosing job, and so must not pass to a job that it submits.
-	describesJob = regexp.MustCompile(`^(SLURMD_NODENAME|SLURM_(JOB_?ID|JOB_\w+|ARRAY_\w+|STEP\w+|CPUS_\w+|GPUS\w*|MEM_PER_\w+|` +
+	describesJob = regexp.MustCompile(`^(SLURMD_NODENAME|SLURM_(JOB_?ID|JOBD?_\w+|ARRAY_\w+|STEP\w+|CPUS_\w+|GPUS\w*|MEM_PER_\w+|` +
 		`NTASKS\w*|NPROCS|NNODES|NODE\w+|PROCID|LOCALID|GTIDS|TASK\w+|RESTART_COUNT|OPEN_MODE|OVERCOMMIT|NO_REQUEUE|SUBMIT_\w+))$`)
 	// alwaysExported matches those that pass whatever --export says: who the user is, and how to reach the server.
 	alwaysExported = regexp.MustCompile(`^(HOME|USER|LOGNAME|SHELL|JOB_SOCKET|XDG_CONFIG_HOME|JOBC_\w+|SLURM_\w+)$`)
@@ -85,7 +86,9 @@ func (s *submission) setEnvironment() error {
 	here := s.request.GetHere()
 	here.AnyNode = true
 	exported := parseExports(s.flags.Get("export"))
-	drops := func(name string) bool { return !exported.passes(name) || describesJob.MatchString(name) }
+	drops := func(name string) bool {
+		return !exported.passes(name) || describesJob.MatchString(name) || task.DescribesEnclosingJob(name)
+	}
 	if _, inheritsGPUs := here.GetVariables()["SLURM_JOB_GPUS"]; inheritsGPUs {
 		delete(here.Variables, "CUDA_VISIBLE_DEVICES")
 		delete(here.Variables, "ROCR_VISIBLE_DEVICES")
@@ -98,8 +101,12 @@ func (s *submission) setEnvironment() error {
 	maps.Copy(here.Variables, exported.values())
 	maps.Copy(here.Variables, s.jobVariables())
 
-	// These are not secret, so that squeue can show them.
-	s.request.Env = map[string]string{}
+	// These are not secret, so that squeue can show them and scontrol can change them.
+	s.request.Env = map[string]string{"SLURM_CPUS_ON_NODE": strconv.Itoa(s.resources.cpus)}
+	if memory := s.flags.Last(memoryFlags...); s.resources.memory > 0 {
+		each, _ := notation.ParseMemory(memory.Text) // the resources were read from the same
+		s.request.Env[memoryVariables[memory.Flag]] = fmt.Sprint(each / notation.Mebibyte)
+	}
 	if tasks := s.resources.tasks; tasks > 0 {
 		s.request.Env["SLURM_NTASKS"] = strconv.Itoa(tasks)
 	}
@@ -152,10 +159,6 @@ func (s *submission) jobVariables() map[string]string {
 	}
 	if s.resources.gpus > 0 {
 		variables["SLURM_GPUS_ON_NODE"] = strconv.Itoa(s.resources.gpus)
-	}
-	if memory := s.flags.Last(memoryFlags...); s.resources.memory > 0 {
-		each, _ := notation.ParseMemory(memory.Text) // the resources were read from the same
-		variables[memoryVariables[memory.Flag]] = fmt.Sprint(each / notation.Mebibyte)
 	}
 	if s.request.GetAppendOutput() {
 		variables["SLURM_OPEN_MODE"] = "a"

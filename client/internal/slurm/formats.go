@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -25,6 +26,9 @@ var percentSpecifier = regexp.MustCompile(`%%|%(\.?)(#|\d*)([^%]?)`)
 // parsePercentFormat reads the --format of squeue and sinfo.
 func parsePercentFormat[Row any](format string, fields []field[Row]) (table[Row], error) {
 	var t table[Row]
+	if format == "%all" {
+		return t, errors.New("the format %all is not supported; --help lists the fields")
+	}
 	literal := &t.prefix
 	end := 0
 	for _, at := range percentSpecifier.FindAllStringSubmatchIndex(format, -1) {

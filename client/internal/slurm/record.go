@@ -62,6 +62,14 @@ func wholeMinutes(d time.Duration) string { return fmt.Sprint(int((d + time.Minu
 
 func cpuCount(r record) string { return fmt.Sprint(r.cpus()) }
 
+// taskCount returns that of a step. A batch script is one task.
+func taskCount(r record) string {
+	if r.step == "batch" {
+		return "1"
+	}
+	return r.variable("SLURM_NTASKS")
+}
+
 func requested(r record) string { return fmt.Sprintf("billing=%d,%s", r.cpus(), r.resources(r.unit)) }
 
 func allocated(r record) string {

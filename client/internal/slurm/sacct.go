@@ -25,10 +25,10 @@ var sacct = command{
 		Honoured: `A,accounts= X,allocations a,allusers b,brief M,clusters= delimiter= D,duplicates E,endtime= o,format= fields= h,help
 			e,helpformat j,jobs= l,long name= noconvert N,nodelist= n,noheader p,parsable P,parsable2 r,partition= S,starttime= s,state=
 			uid= units= usage u,user= V,version`,
-		Accepted: "L,allclusters federation local q,qos= use-local-uid v,verbose whole-hetjob[=",
+		Accepted: "L,allclusters federation local use-local-uid v,verbose whole-hetjob[=",
 		Refused: []options.Refusal{
 			{
-				Flags: `x,associations= c,completion C,constraints= f,file= F,flags= g,gid= group= i,nnodes= I,ncpus= R,reason=
+				Flags: `x,associations= c,completion C,constraints= f,file= F,flags= g,gid= group= i,nnodes= I,ncpus= q,qos= R,reason=
 					K,timelimit-max= k,timelimit-min= T,truncate W,wckeys=`,
 				Reason: "this sacct has no such filter",
 			},
@@ -66,6 +66,12 @@ func runSacct(ctx context.Context, c *call) error {
 		wanted.users = []string{s.caller()}
 	}
 
+	// With an end time, the states are those that a job had until then, and not those that it has now.
+	var pastStates []state
+	if !until.IsZero() {
+		pastStates = wanted.states
+		wanted.states = nil
+	}
 	f := finder{s, wanted}
 	entries, err := f.entries(ctx)
 	if err == nil && c.flags.Has("duplicates") {
@@ -76,7 +82,9 @@ func runSacct(ctx context.Context, c *call) error {
 	}
 	var records []record
 	for _, e := range entries {
-		if !until.IsZero() && asTime(e.job.GetCreatedAt()).After(until) {
+		isTooNew := !until.IsZero() && asTime(e.job.GetCreatedAt()).After(until)
+		hadState := slices.ContainsFunc(pastStates, func(past state) bool { return e.wasIn(past, wanted.endedSince, until) })
+		if isTooNew || (len(pastStates) > 0 && !hadState) {
 			continue
 		}
 		whole := record{entry: e, unit: unit, unconverted: c.flags.Has("noconvert")}
@@ -84,6 +92,18 @@ func runSacct(ctx context.Context, c *call) error {
 	}
 	layout.write(c.out, records, !c.flags.Has("noheader"))
 	return nil
+}
+
+// wasIn reports whether a job, which existed between two times, had some state between them.
+func (e entry) wasIn(past state, since, until time.Time) bool {
+	started := asTime(e.status.GetStartedAt())
+	switch past {
+	case pending:
+		return started.IsZero() || started.After(since)
+	case running:
+		return !started.IsZero() && started.Before(until)
+	}
+	return e.state() == past && asTime(e.status.GetEndedAt()).Before(until)
 }
 
 func accountingLayout(c *call) (table[record], error) {

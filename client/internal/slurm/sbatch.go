@@ -123,7 +123,7 @@ func (s *submission) makeBatch(script script) error {
 func (s *submission) setArray(text string) error {
 	span, throttle, isThrottled := strings.Cut(text, "%")
 	span = strings.TrimSuffix(strings.TrimPrefix(span, "["), "]")
-	indexes, err := notation.ParseIndexes(span)
+	indexes, err := notation.ParseIndexes(strings.TrimSuffix(span, ","))
 	if err != nil {
 		return err
 	}
@@ -152,6 +152,9 @@ func (s *submission) setOutput() {
 	}
 	stdout := cmp.Or(s.flags.Get("output"), standard)
 	stderr := cmp.Or(s.flags.Get("error"), stdout)
+	if stderr == "/dev/stdout" {
+		stderr = stdout
+	}
 	s.request.StdoutFile = s.outputPath(stdout)
 	s.request.MergeStderr = stderr == stdout
 	if stderr != stdout {
@@ -161,7 +164,7 @@ func (s *submission) setOutput() {
 
 // outputPath turns one of Slurm's patterns into a path with jobd's placeholders. It returns "" for no file.
 func (s *submission) outputPath(pattern string) string {
-	if pattern == os.DevNull || strings.EqualFold(pattern, "none") {
+	if slices.Contains([]string{os.DevNull, "/dev/stdout", "/dev/stderr"}, pattern) || strings.EqualFold(pattern, "none") {
 		return ""
 	}
 	literal := strings.NewReplacer("{", "{{").Replace

@@ -30,6 +30,9 @@ func update(ctx context.Context, c *call, args []string) error {
 	for _, arg := range args {
 		key, value, hasValue := strings.Cut(arg, "=")
 		next := setting{strings.ToLower(key), value}
+		if next.key == "timelimit+" || next.key == "timelimit-" { // TimeLimit+=5 is TimeLimit=+5
+			next = setting{"timelimit", key[len(key)-1:] + value}
+		}
 		isSubject := isJobKey(key) || slices.Contains([]string{"node", "nodename", "partitionname"}, next.key)
 		switch {
 		case !hasValue:
@@ -169,16 +172,22 @@ func (e *jobEdit) limits() *jobv1.Limits {
 func (e *jobEdit) setMemory(_ context.Context, value string) error {
 	bytes, err := notation.ParseMemory(value)
 	e.limits().MemoryBytes = &bytes
+	e.unset = append(e.unset, "env.SLURM_MEM_PER_CPU", "env.SLURM_MEM_PER_GPU")
 	e.changes.Env["SLURM_MEM_PER_NODE"] = fmt.Sprint(bytes / notation.Mebibyte)
 	return err
 }
 
 func (e *jobEdit) setCPUs(_ context.Context, value string) error {
 	cpus, err := strconv.Atoi(value)
-	if err != nil || cpus < 1 {
+	if err != nil || cpus < 1 || cpus > mostCounted {
 		return fmt.Errorf("%.20q is no number of CPUs", value)
 	}
 	e.limits().Cpus = new(float64(cpus))
+	e.changes.Env["SLURM_CPUS_ON_NODE"] = value
+	each, _ := strconv.ParseInt(e.job.GetRequest().GetEnv()["SLURM_MEM_PER_CPU"], 10, 64) // which is 0 without --mem-per-cpu
+	if each > 0 && e.limits().MemoryBytes == nil {
+		e.limits().MemoryBytes = new(each * notation.Mebibyte * int64(cpus))
+	}
 	return nil
 }
 

@@ -31,9 +31,9 @@ var squeue = command{
 	flags: options.Table{
 		Honoured: `A,account= r,array M,clusters= o,format= O,Format= help i,iterate= j,jobs= l,long me n,name= w,nodelist= h,noheader
 			p,partition= S,sort= start t,states= usage u,user= V,version`,
-		Accepted: "a,all array-unique federation hide local noconvert P,priority q,qos= sibling v,verbose",
+		Accepted: "a,all array-unique federation hide local noconvert P,priority sibling v,verbose",
 		Refused: []options.Refusal{
-			{Flags: "L,licenses= R,reservation= s,steps[=", Reason: "jobd keeps no such thing"},
+			{Flags: "L,licenses= q,qos= R,reservation= s,steps[=", Reason: "jobd keeps no such thing"},
 			{Flags: "json yaml", Reason: "jobc list --json has jobd's own"},
 		},
 		Variables: map[string]string{

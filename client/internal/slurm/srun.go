@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,8 +21,8 @@ import (
 )
 
 var srun = command{usage: "[FLAG...] COMMAND [ARG...]", badUsage: 255, run: runSrun, flags: options.Table{
-	Honoured: jobFlags + "K,kill-on-bad-exit[= l,label mpi= overlap pty W,wait=",
-	Accepted: acceptedJobFlags + `accel-bind= compress[= cpu_bind= X,disable-status exact msg-timeout= E,preserve-env quit-on-interrupt
+	Honoured: jobFlags + "exact K,kill-on-bad-exit[= l,label mpi= overlap pty W,wait=",
+	Accepted: acceptedJobFlags + `accel-bind= compress[= cpu_bind= X,disable-status msg-timeout= E,preserve-env quit-on-interrupt
 		slurmd-debug= T,threads= u,unbuffered`,
 	Refused: slices.Concat(refusedJobFlags, []options.Refusal{
 		{Flags: "het-group=", Reason: "heterogeneous jobs are not supported"},
@@ -31,7 +32,8 @@ var srun = command{usage: "[FLAG...] COMMAND [ARG...]", badUsage: 255, run: runS
 		{Flags: "epilog= I,immediate[= multi-prog prolog= task-epilog= task-prolog= x11[=", Reason: "this srun has no such feature"},
 	}),
 	Variables: map[string]string{
-		"SLURM_ACCOUNT": "account", "SLURM_CONSTRAINT": "constraint", "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit", "SLURM_LABELIO": "label",
+		"SLURM_ACCOUNT": "account", "SLURM_CONSTRAINT": "constraint", "SLURM_EXPORT_ENV": "export",
+		"SLURM_KILL_BAD_EXIT": "kill-on-bad-exit", "SLURM_LABELIO": "label",
 		"SLURM_MPI_TYPE": "mpi", "SLURM_OPEN_MODE": "open-mode", "SLURM_OVERCOMMIT": "overcommit", "SLURM_OVERLAP": "overlap",
 		"SLURM_PARTITION": "partition", "SLURM_TIMELIMIT": "time", "SRUN_CPUS_PER_TASK": "cpus-per-task", "SRUN_EXPORT_ENV": "export",
 	},
@@ -113,9 +115,10 @@ func runAsJob(ctx context.Context, c *call) (int, error) {
 		warning.ChildrenOf = task.StepCommand
 	}
 	if flags.Has("pty") {
-		if step.Tasks > 1 || step.Streams != (task.Streams{Append: step.Streams.Append}) {
-			return 0, errors.New("--pty goes with one task, and with none of --input, --output, --error and --label")
+		if step.Streams != (task.Streams{Append: step.Streams.Append}) {
+			return 0, errors.New("--pty goes with none of --input, --output, --error and --label")
 		}
+		step.Streams.Terminal = true
 		s.request.Terminal = &jobv1.TerminalSize{}
 	}
 	if err := s.setPlan(task.Plan{Step: &step}, c.operands, shellescape.QuoteCommand(c.operands)); err != nil {
@@ -141,7 +144,17 @@ func runAsStep(_ context.Context, c *call) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if wanted.cpusPerTask == 0 {
+	node := os.Getenv("SLURMD_NODENAME")
+	if listed := cmp.Or(flags.Get("nodelist"), node); listed != node {
+		return 0, fmt.Errorf("--nodelist is %.60q, and the job has only %s", listed, node)
+	}
+	if flags.Has("chdir") {
+		step.Dir, err = filepath.Abs(flags.Get("chdir"))
+		if err != nil {
+			return 0, badValue{"chdir", err}
+		}
+	}
+	if wanted.cpusPerTask == 0 && !flags.Has("exact", "exclusive") {
 		step.CPUsPerTask = max(1, min(task.Number("SLURM_CPUS_PER_TASK"), task.Number("SLURM_CPUS_ON_NODE")/step.Tasks))
 	}
 	step.Limit, err = notation.ParseLimit(cmp.Or(c.flags.Get("time"), "0"))
@@ -154,13 +167,18 @@ func runAsStep(_ context.Context, c *call) (int, error) {
 	return step.Run(c.operands)
 }
 
-// enterStep gives this process the directory and the variables that its tasks are to inherit.
+// enterStep gives this process the variables that its tasks are to inherit.
 func enterStep(flags options.Values) error {
 	exported := parseExports(flags.Get("export"))
 	values := exported.values()
+	for flag, name := range map[string]string{"cpus-per-task": "SLURM_CPUS_PER_TASK", "job-name": "SLURM_JOB_NAME"} {
+		if flags.Has(flag) {
+			values[name] = flags.Get(flag)
+		}
+	}
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		isJobs := strings.HasPrefix(name, "JOB_") || strings.HasPrefix(name, "SLURM") || strings.HasSuffix(name, "_VISIBLE_DEVICES")
+		isJobs := name == "JOB_CPUS" || strings.HasPrefix(name, "SLURM") || strings.HasSuffix(name, "_VISIBLE_DEVICES")
 		if !isJobs && !exported.passes(name) {
 			_ = os.Unsetenv(name) // which cannot fail
 		}
@@ -169,9 +187,6 @@ func enterStep(flags options.Values) error {
 		if err := os.Setenv(name, value); err != nil {
 			return badValue{"export", err}
 		}
-	}
-	if flags.Has("chdir") {
-		return os.Chdir(flags.Get("chdir"))
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"regexp"
 	"slices"
@@ -240,13 +239,20 @@ func (s *submission) setLimits(ctx context.Context) error {
 	if s.server.info.GetCgroups() == "none" {
 		return errors.New("this server has no cgroups, so it cannot hold a job to its CPUs; use one that root runs, or jobc add")
 	}
+	if s.flags.Has("exclusive") {
+		if err := s.takeWholeNode(ctx); err != nil {
+			return err
+		}
+	}
 	s.request.Limits.Cpus = new(float64(s.resources.cpus))
 	if s.resources.memory > 0 {
 		s.request.Limits.MemoryBytes = &s.resources.memory
 	}
-	if !s.flags.Has("exclusive") {
-		return nil
-	}
+	return nil
+}
+
+// takeWholeNode raises the job's CPUs to those of the largest node that it may run on, and with them any memory per CPU.
+func (s *submission) takeWholeNode(ctx context.Context) error {
 	if s.flags.Get("exclusive") != "" {
 		return errors.New("--exclusive with a value is refused; without one, it reserves all of a node's CPUs")
 	}
@@ -255,12 +261,15 @@ func (s *submission) setLimits(ctx context.Context) error {
 		return err
 	}
 	nodes, err := s.server.workers(ctx, slices.DeleteFunc(pools, func(pool *jobv1.Pool) bool { return pool.GetName() != s.request.GetPool() }))
+	if err != nil {
+		return err
+	}
 	for _, node := range nodes {
 		if slices.Contains(node.GetPools(), s.request.GetPool()) && hasLabels(node, s.request.GetRequire()) {
-			s.request.Limits.Cpus = new(max(s.request.GetLimits().GetCpus(), math.Floor(node.GetCpus())))
+			s.resources.cpus = max(s.resources.cpus, int(node.GetCpus()))
 		}
 	}
-	return err
+	return s.resources.readMemory(s.flags.Last(memoryFlags...))
 }
 
 // hasLabels takes a standalone server, whose labels are not listed, to have them all.

@@ -31,6 +31,9 @@ func (t Table) ReadHeader(script []byte) (Header, error) {
 			header.ForeignLine = number
 		}
 		directive, isDirective := strings.CutPrefix(text, "#SBATCH")
+		if strings.HasPrefix(text, "#SLURM -") { // an old spelling
+			directive, isDirective = strings.CutPrefix(text, "#SLURM")
+		}
 		if !isDirective {
 			continue
 		}

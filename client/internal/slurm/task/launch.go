@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,8 +17,21 @@ import (
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 )
 
-// scriptName is that of the batch script's copy, in the job's directory.
-const scriptName = "slurm_script"
+const (
+	// scriptName is that of the batch script's copy, in the job's directory.
+	scriptName = "slurm_script"
+	// DirVariable holds the job's directory, in place of JOB_DIR.
+	DirVariable = "SLURM_JOBD_DIR"
+)
+
+// jobdVariables are those by which jobd describes a job. Slurm's scripts use such names for their own ends, so [Launch]
+// takes them away. JOB_CPUS stays, since it marks the thread counts that jobd has set.
+var jobdVariables = []string{"JOB_ARRAY", "JOB_ATTEMPT", "JOB_DIR", "JOB_ID", "JOB_INDEX", "JOB_INPUTS", "JOB_ITEM", "JOB_NODE", "JOB_NUMBER"}
+
+// DescribesEnclosingJob reports whether a variable of this process is jobd's, from a job that is not sbatch's or srun's.
+func DescribesEnclosingJob(name string) bool {
+	return slices.Contains(jobdVariables, name) && os.Getenv("JOB_ATTEMPT") != ""
+}
 
 // Launch runs the plan of the job whose main process this is, and returns the exit code. For a batch script it returns
 // only if that cannot be started. Such a code is the errno, as in Slurm.
@@ -26,6 +41,12 @@ func Launch() (int, error) {
 		return 1, err
 	}
 	describeJob()
+	for _, name := range jobdVariables {
+		_ = os.Unsetenv(name) // which cannot fail
+	}
+	for name, value := range plan.Variables {
+		_ = os.Setenv(name, value) // jobd has checked it
+	}
 	if plan.Step != nil {
 		return plan.Step.Run(args)
 	}
@@ -43,7 +64,12 @@ func describeJob() {
 	}
 	set(os.Getenv("JOB_NUMBER"), "SLURM_JOB_ID", "SLURM_JOBID")
 	set(os.Getenv("JOB_NODE"), "SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME", "HOSTNAME")
-	set(os.Getenv("JOB_CPUS"), "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE")
+	set(os.Getenv("JOB_DIR"), DirVariable)
+	cpus := Number("JOB_CPUS")
+	if cpus >= runtime.NumCPU() { // JOB_CPUS stops at the host's cores, and a server may give out more
+		cpus = max(cpus, Number("SLURM_CPUS_ON_NODE"))
+	}
+	set(strconv.Itoa(cpus), "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE")
 	set(strconv.Itoa(os.Getuid()), "SLURM_JOB_UID")
 	set(strconv.Itoa(os.Getgid()), "SLURM_JOB_GID")
 	set(strconv.Itoa(os.Getpid()), "SLURM_TASK_PID")
@@ -67,12 +93,12 @@ func Number(variable string) int {
 }
 
 // InJob reports whether this process belongs to a job of sbatch's or srun's.
-func InJob() bool { return os.Getenv("SLURM_JOB_ID") != "" && os.Getenv("JOB_DIR") != "" }
+func InJob() bool { return os.Getenv("SLURM_JOB_ID") != "" && os.Getenv(DirVariable) != "" }
 
 // runScript replaces this process with the script's interpreter. It reads the #! line itself, since the job's
 // directory may be on a filesystem where nothing can be executed.
 func runScript(plan Plan, args []string) error {
-	path := filepath.Join(os.Getenv("JOB_DIR"), scriptName)
+	path := filepath.Join(os.Getenv(DirVariable), scriptName)
 	if err := os.WriteFile(path, plan.Script, 0o700); err != nil {
 		return err
 	}

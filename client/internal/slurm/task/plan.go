@@ -37,6 +37,8 @@ type Plan struct {
 	Step *Step `json:"step,omitempty"`
 	// Args are the script's arguments, or the step's command.
 	Args [][]byte `json:"args,omitempty"`
+	// Variables are those of the user's own that have the names of jobd's, and so would not reach the job.
+	Variables map[string]string `json:"variables,omitempty"`
 }
 
 // AddTo puts the plan, with some arguments, among a job's captured variables.
@@ -44,6 +46,12 @@ type Plan struct {
 // There only the job's owner can read it, it is stored in the same write as the job, and a removal wipes it.
 func (p Plan) AddTo(here *jobv1.Here, args []string) error {
 	p.Version = planVersion
+	p.Variables = map[string]string{}
+	for name, value := range here.GetVariables() {
+		if slices.Contains(jobdVariables, name) {
+			p.Variables[name] = value
+		}
+	}
 	for _, arg := range args {
 		p.Args = append(p.Args, []byte(arg))
 	}

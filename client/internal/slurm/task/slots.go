@@ -41,7 +41,7 @@ type slots struct{ file *os.File }
 
 // openSlots returns the step's number, from 0.
 func openSlots() (_ slots, step int64, _ error) {
-	file, err := os.OpenFile(filepath.Join(os.Getenv("JOB_DIR"), slotsName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	file, err := os.OpenFile(filepath.Join(os.Getenv(DirVariable), slotsName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return slots{}, 0, err
 	}

@@ -9,12 +9,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 )
 
 // StepCommand is the name of the process whose children are a step's tasks.
 const StepCommand = "srun"
+
+// threadVariables are those by which jobd sizes a job's thread pools.
+var threadVariables = []string{
+	"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "GOMAXPROCS", "RAYON_NUM_THREADS",
+	"CARGO_BUILD_JOBS", "PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT", "POLARS_MAX_THREADS",
+}
 
 // Step is some copies of one command, which run side by side within a job.
 type Step struct {
@@ -28,6 +33,8 @@ type Step struct {
 	Overlap    bool `json:"overlap,omitempty"`
 	Overcommit bool `json:"overcommit,omitempty"`
 
+	// Dir, unless it is empty, is where the tasks run. The paths of Streams do not depend on it.
+	Dir     string  `json:"-"`
 	Streams Streams `json:"streams"`
 	// Limit, unless it is 0, is how long it may run, and Straggle how long it may after its first task has ended.
 	Limit         time.Duration `json:"limit,omitempty"`
@@ -56,13 +63,8 @@ func (s Step) Run(command []string) (int, error) {
 	id := strconv.FormatInt(number, 10)
 	tasks := make([]*exec.Cmd, s.Tasks)
 	for rank := range tasks {
-		task := exec.Command(command[0], command[1:]...)
-		if errors.Is(task.Err, exec.ErrDot) { // the user's PATH asks for that
-			task.Err = nil
-		}
-		task.Env = s.environment(id, rank, gpus)
-		task.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		tasks[rank] = task
+		tasks[rank] = s.newTask(command)
+		tasks[rank].Env = s.environment(id, rank, gpus)
 	}
 	finish, err := s.Streams.connect(tasks, id)
 	if err != nil {
@@ -73,6 +75,21 @@ func (s Step) Run(command []string) (int, error) {
 		return cmp.Or(code, 1), err
 	}
 	return code, nil
+}
+
+// newTask looks for the program on PATH and then, as Slurm does, in the task's directory.
+func (s Step) newTask(command []string) *exec.Cmd {
+	task := exec.Command(command[0], command[1:]...)
+	task.Dir = s.Dir
+	_, notLocal := exec.LookPath(cmp.Or(s.Dir, ".") + "/" + command[0])
+	switch {
+	case errors.Is(task.Err, exec.ErrDot): // the user's PATH asks for that
+		task.Err = nil
+	case errors.Is(task.Err, exec.ErrNotFound) && notLocal == nil:
+		task.Path = "./" + command[0]
+		task.Err = nil
+	}
+	return task
 }
 
 // reserve returns the GPUs that the step has to itself.
@@ -115,6 +132,9 @@ func (s Step) environment(step string, rank int, gpus []string) []string {
 	set(strings.Join(ranks, ","), "SLURM_GTIDS")
 	set(s.Tasks, "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE")
 	set(1, "SLURM_STEP_NUM_NODES")
+	if s.Dir != "" {
+		set(s.Dir, "PWD")
+	}
 	set(os.Getenv("SLURMD_NODENAME"), "SLURM_STEP_NODELIST")
 
 	if s.GPUsPerTask > 0 {
@@ -123,7 +143,7 @@ func (s Step) environment(step string, rank int, gpus []string) []string {
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
 		// jobd sizes thread pools for the whole job, and each of several tasks has only its part.
-		sizedForJob := strings.HasSuffix(name, "_THREADS") && value == os.Getenv("JOB_CPUS")
+		sizedForJob := slices.Contains(threadVariables, name) && value == os.Getenv("JOB_CPUS")
 		switch {
 		case sizedForJob && s.Tasks > 1:
 			set(s.CPUsPerTask, name)

@@ -32,6 +32,8 @@ type Streams struct {
 	Append bool   `json:"append,omitempty"`
 	// Label begins each line with its task's number.
 	Label bool `json:"label,omitempty"`
+	// Terminal, in place of all those, gives srun's streams to the first task, and none to the others.
+	Terminal bool `json:"terminal,omitempty"`
 }
 
 // wiring is the files and pipes of one step.
@@ -52,6 +54,9 @@ type linePipe struct{ ours, theirs *os.File }
 // connect gives the tasks their streams. Once they have ended, finish waits for the last of their output.
 func (s Streams) connect(tasks []*exec.Cmd, step string) (finish func() error, err error) {
 	w := &wiring{Streams: s, step: step, files: map[string]*os.File{}}
+	if s.Terminal {
+		tasks = tasks[:1]
+	}
 	for rank, task := range tasks {
 		label := ""
 		if s.Label {

@@ -26,6 +26,11 @@ const (
 type supervisor struct {
 	Step
 	tasks []*exec.Cmd
+	// grouped says that each task leads a process group, through which its children are ended with it. On a terminal the
+	// tasks stay in srun's group instead, since only that may read the terminal.
+	grouped bool
+	// hasEnded marks the tasks whose pids may be another process's by now.
+	hasEnded []bool
 	// highest is the step's exit code so far.
 	highest int
 	// A nil channel is never ready, so each of these is off until it is set.
@@ -37,8 +42,10 @@ func (s Step) supervise(tasks []*exec.Cmd) (int, error) {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGCONT, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM)
 
+	w := supervisor{Step: s, tasks: tasks, grouped: !hasTerminal(), hasEnded: make([]bool, len(tasks))}
 	ended := make(chan int)
 	for rank, task := range tasks {
+		task.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: w.grouped}
 		if err := task.Start(); err != nil {
 			return notStarted, err
 		}
@@ -48,7 +55,6 @@ func (s Step) supervise(tasks []*exec.Cmd) (int, error) {
 		}()
 	}
 
-	w := supervisor{Step: s, tasks: tasks}
 	if s.Limit > 0 {
 		w.limitDue = time.After(s.Limit)
 	}
@@ -66,16 +72,24 @@ func (s Step) supervise(tasks []*exec.Cmd) (int, error) {
 		case <-w.terminateDue:
 			w.terminate()
 		case <-w.killDue:
-			w.signal(unix.SIGKILL)
+			w.signalGroups(unix.SIGKILL)
 		}
 	}
 	return w.highest, err
 }
 
+func hasTerminal() bool {
+	terminal, err := os.Open("/dev/tty")
+	return err == nil && terminal.Close() == nil
+}
+
 // pass sends a signal on to the tasks, unless they have had it already.
 func (w *supervisor) pass(received os.Signal) {
 	switch received {
-	case unix.SIGINT, unix.SIGQUIT: // a terminal sends these to the whole process group
+	case unix.SIGINT, unix.SIGQUIT:
+		if w.grouped { // or else the terminal has sent it to the tasks too
+			w.signalGroups(received.(unix.Signal))
+		}
 	case unix.SIGTERM:
 		w.terminateDue = time.After(continueWait)
 	case unix.SIGCONT: // a stop sends each process SIGTERM and then this, and a second SIGTERM could cut a task's cleanup short
@@ -91,14 +105,31 @@ func (w *supervisor) signal(sent os.Signal) {
 	}
 }
 
+// signalGroups reaches the tasks' children too, where it can.
+func (w *supervisor) signalGroups(sent unix.Signal) {
+	if !w.grouped {
+		w.signal(sent)
+		return
+	}
+	for rank, task := range w.tasks {
+		if !w.hasEnded[rank] {
+			_ = unix.Kill(-task.Process.Pid, sent) // the group may be empty
+		}
+	}
+}
+
 func (w *supervisor) terminate() {
 	if w.killDue == nil {
-		w.signal(unix.SIGTERM)
+		w.signalGroups(unix.SIGTERM)
 		w.killDue = time.After(Grace)
 	}
 }
 
 func (w *supervisor) noteEnd(rank int, first bool) {
+	w.hasEnded[rank] = true
+	if w.grouped && w.killDue != nil { // nothing of a step that was terminated goes on
+		_ = unix.Kill(-w.tasks[rank].Process.Pid, unix.SIGKILL)
+	}
 	status := w.tasks[rank].ProcessState.Sys().(syscall.WaitStatus)
 	code := status.ExitStatus()
 	ending := fmt.Sprint("Exited with exit code ", code)
