@@ -123,7 +123,7 @@ func BenchmarkContainer(b *testing.B) {
 
 func BenchmarkThroughput(b *testing.B) {
 	s, all := (&server{}).start(b), peers(b)
-	counts := map[string]int{"ssh, shared": 1000, "ssh, cold": 20, "task-spooler": 900, "ctr run": 40, "pueue": 20, "Slurm": 100}
+	counts := map[string]int{"ssh, shared": 1000, "ssh, cold": 20, "task-spooler": 900, "ctr run": 40, "pueue": 20, "Slurm": 30}
 	compare("Many `true`, two at a time, from the submit to the last result: the time for each", 3, func(r *race, _ int) {
 		for _, network := range []string{"none", "host"} {
 			name := strings.TrimSuffix("jobd, network "+network, ", network none")
@@ -134,17 +134,21 @@ func BenchmarkThroughput(b *testing.B) {
 		}
 		for _, p := range all {
 			count := counts[p.name]
-			r.time(p.name, count, func() {
-				if p.batch != nil {
-					p.batch(count)
-					return
-				}
+			inPairs := func() {
 				together(2, func(int) {
 					for range count / 2 {
 						succeed(p.run("true"))
 					}
 				})
-			})
+			}
+			if p.batch == nil {
+				r.time(p.name, count, inPairs)
+				continue
+			}
+			r.time(p.name, count, func() { p.batch(count) })
+			if p.name == "Slurm" { // which starts a queued job only at its scheduler's next round, but srun's at once
+				r.time("Slurm, srun", count, inPairs)
+			}
 		}
 	})
 }
