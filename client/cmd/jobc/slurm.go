@@ -5,6 +5,10 @@ type slurmCommand struct {
 	Launch  slurmLaunchCommand  `cmd:"" hidden:"" help:"Be the main process of a job of sbatch's or srun's."`
 }
 
+func (slurmCommand) Help() string {
+	return "Example:\n\n  jobc slurm install ~/.local/bin\n  sbatch --wrap 'echo hello'"
+}
+
 type slurmInstallCommand struct {
 	Dir string `arg:"" type:"filename" help:"A directory on PATH. It is made if it is missing."`
 }
