@@ -25,6 +25,7 @@ func TestOutputAlsoGoesToFiles(t *testing.T) {
 }
 
 func TestAnOutputFileIsWrittenAsTheJobsAccount(t *testing.T) {
+	hostOnly(t)
 	dir := mount(t, "tmpfs", "size=64k,mode=777")
 	must(0, os.Chmod(dir+"/..", 0o755))
 	w := newUntracedWorker(t)
@@ -65,6 +66,7 @@ func TestAnOutputFileIsWrittenAsTheJobsAccount(t *testing.T) {
 }
 
 func TestASandboxedJobsOutputFileStaysInItsDirectory(t *testing.T) {
+	hostOnly(t)
 	w := newUntracedWorker(t)
 	for _, path := range []string{"/dev/shm/x", "../x"} {
 		if err := w.Check(with(sh("true"), toFile(path))); !errors.Is(err, ErrInvalid) {
@@ -83,6 +85,7 @@ func TestASandboxedJobsOutputFileStaysInItsDirectory(t *testing.T) {
 }
 
 func TestAnOutputFileIsNoWayAroundALimit(t *testing.T) {
+	hostOnly(t)
 	dir := mount(t, "tmpfs", "size=64m,mode=777")
 	must(0, os.Chmod(dir+"/..", 0o755))
 	w := newUntracedWorker(t)
