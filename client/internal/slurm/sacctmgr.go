@@ -85,7 +85,8 @@ func parseAssociationQuery(entity string, words []string, withAssociations bool)
 	var names []string
 	for _, word := range words {
 		key, value, hasValue := strings.Cut(word, "=")
-		switch key = strings.TrimSuffix(strings.ToLower(key), "s"); {
+		key = singular(key)
+		switch {
 		case !hasValue && key == "withassoc":
 			withAssociations = true
 		case !hasValue && key == "where", key == "cluster":
@@ -104,7 +105,8 @@ func parseAssociationQuery(entity string, words []string, withAssociations bool)
 		}
 	}
 
-	switch entity = strings.TrimSuffix(strings.ToLower(entity), "s"); {
+	entity = singular(entity)
+	switch {
 	case entity == "user":
 		q.users = append(q.users, names...)
 		q.byAccount = withAssociations
@@ -118,7 +120,7 @@ func parseAssociationQuery(entity string, words []string, withAssociations bool)
 		q.format = cmp.Or(q.format, "Cluster,Account,User,Partition,QOS")
 	case entity == "cluster":
 		q.format = cmp.Or(q.format, "Cluster")
-	case entity == "qo":
+	case entity == singular("qos"):
 		q.format = cmp.Or(q.format, "Name")
 	default:
 		return q, fmt.Errorf("there is no list of %.40q, only of user, association, account, cluster and qos", entity)
@@ -153,3 +155,6 @@ func groupNames() (names []string) {
 	}
 	return names
 }
+
+// singular returns a keyword in lower case and without a final s, since sacctmgr takes Users for user.
+func singular(keyword string) string { return strings.TrimSuffix(strings.ToLower(keyword), "s") }
