@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // result is what a command did.
@@ -69,6 +70,7 @@ func background(t testing.TB, command *exec.Cmd) *running {
 	t.Helper()
 	r := &running{Cmd: command, t: t, pipe: must(command.StdoutPipe())}
 	r.stdout, command.Stderr = bufio.NewReader(r.pipe), &r.stderr
+	command.WaitDelay = time.Minute // for children that keep its stderr open
 	must(0, command.Start())
 	t.Cleanup(func() {
 		if command.ProcessState == nil {
@@ -82,6 +84,7 @@ func background(t testing.TB, command *exec.Cmd) *running {
 // expect reads exactly text from stdout.
 func (r *running) expect(text string) *running {
 	r.t.Helper()
+	defer r.limitWait()()
 	got := make([]byte, len(text))
 	if _, err := io.ReadFull(r.stdout, got); err != nil || string(got) != text {
 		r.t.Fatalf("%q: read %q (%v), want %q; stderr: %s", r.Args, got, err, text, r.stderr.String())
@@ -91,12 +94,25 @@ func (r *running) expect(text string) *running {
 
 // finish reads the rest of stdout, and waits.
 func (r *running) finish() result {
+	defer r.limitWait()()
 	rest, err := io.ReadAll(r.stdout)
 	if err != nil && !errors.Is(err, os.ErrClosed) {
 		panic(err)
 	}
 	r.Wait()
 	return result{r.t, r.Args, string(rest), r.stderr.String(), r.ProcessState.ExitCode()}
+}
+
+// longestWait is far more than any command takes. It turns a hang into one test's failure, with that command's output.
+const longestWait = 8 * time.Minute
+
+// limitWait ends the command after longestWait, unless the function that it returns is called first.
+func (r *running) limitWait() (done func() bool) {
+	return time.AfterFunc(longestWait, func() {
+		r.t.Errorf("%.200q hangs; stderr: %.2000q", r.Args, r.stderr.String())
+		r.Process.Kill()
+		r.pipe.Close()
+	}).Stop
 }
 
 type syncBuffer struct {

@@ -7,10 +7,12 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -54,6 +56,12 @@ func runTests(m *testing.M) error {
 	must(0, errors.Join(os.WriteFile(logins+"/config.json", []byte("{}"), 0o600), os.Setenv("DOCKER_CONFIG", logins)))
 	// Nor is any to take this machine's socket. A test that wants one names it.
 	must(0, os.Setenv("JOBD_SOCKET", "none"))
+	// A program inherits an ignored signal, as under nohup, but gets the default for one that its parent handles.
+	for _, kind := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(kind) {
+			signal.Notify(make(chan os.Signal, 1), kind)
+		}
+	}
 	if m.Run() != 0 {
 		return errors.New("tests failed")
 	}

@@ -191,6 +191,12 @@ func TestSlurmOutcomesThatNeedJobd(t *testing.T) {
 		scontrol update job $one NumCPUs=2; squeue -h -j $all,$one -o '%C %m'; scontrol update job $one MinMemoryNode=70 NumCPUs=1
 		squeue -h -j $one -o '%C %m'; scancel $all $one`).want(0, "2 200M\n2 100M\n1 70M\n", "")
 
+	// A task can be running before srun hears that its job was accepted. A signal in that gap still reaches it.
+	l.run(`mkfifo listening; for n in 1 2 3 4 5; do
+			srun bash -c 'trap "echo relayed; exit" USR1; echo >listening; for n in {1..1200}; do sleep 0.05; done' &
+			read <listening; kill -USR1 $!; wait $!
+		done`).want(0, `(relayed\n){5}`, "")
+
 	term := newTerminal(t, 30, 100)
 	shell := term.start(l.script(`exec srun -n2 --pty bash --norc -i`))
 	term.press("stty size; sleep 600\r")

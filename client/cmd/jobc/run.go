@@ -47,20 +47,22 @@ func runAttached(ctx context.Context, s *session, request *jobv1.RunJobRequest, 
 	hasTerminal := request.GetTerminal() != nil
 	request.HoldOutput = !hasTerminal
 
-	// An interrupt during the submit waits for the job's id, and then stops the job.
+	// A job can be running before the submit returns, so a signal that comes meanwhile waits for the job's id.
 	submitted := sync.OnceValues(func() (*jobv1.RunJobResponse, error) { return submit(ctx, s, request) })
 	interrupts := make(chan os.Signal, 2)
 	signal.Notify(interrupts, append(extra.stopping, os.Interrupt, syscall.SIGTERM)...)
 	go stopOnInterrupt(ctx, s, submitted, interrupts)
+	toRelay := make(chan os.Signal, len(extra.relayed))
+	for _, kind := range extra.relayed {
+		signal.Notify(toRelay, kind)
+	}
 	job, err := submitted()
 	if err != nil {
 		return err
 	}
 
 	id := job.GetId()
-	for _, relayed := range extra.relayed {
-		go relaySignal(ctx, s, id, relayed)
-	}
+	go relaySignals(ctx, s, id, toRelay)
 	status := job.GetStatus()
 	if succeededSilently(status) && !s.json {
 		explainKilled(id, status)
@@ -127,11 +129,9 @@ func stopOnInterrupt(ctx context.Context, s *session, submitted func() (*jobv1.R
 	stop(durationpb.New(0))
 }
 
-// relaySignal sends a job each signal of one kind that jobc gets, for as long as jobc runs.
-func relaySignal(ctx context.Context, s *session, id string, kind os.Signal) {
-	received := make(chan os.Signal, 1)
-	signal.Notify(received, kind)
-	for range received {
+// relaySignals sends a job the signals that jobc gets, for as long as jobc runs.
+func relaySignals(ctx context.Context, s *session, id string, received <-chan os.Signal) {
+	for kind := range received {
 		if _, err := s.SignalJob(ctx, &jobv1.SignalJobRequest{Id: id, Signal: fmt.Sprintf("%d", kind)}); err != nil {
 			notice("cannot signal job %s: %s", shortID(id), errorText(err))
 		}
