@@ -44,6 +44,10 @@ type Client struct {
 	jobv1connect.NodeServiceClient
 	jobv1connect.FleetServiceClient
 	jobv1connect.LedgerServiceClient
+	jobv1connect.FlowServiceClient
+	jobv1connect.ScheduleServiceClient
+	jobv1connect.SecretServiceClient
+	jobv1connect.NotificationServiceClient
 
 	config    Config
 	transport *transport
@@ -62,15 +66,19 @@ func New(config Config) (*Client, error) {
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(t.retryOnOtherNodes)),
 	)
 	return &Client{
-		JobServiceClient:    jobv1connect.NewJobServiceClient(t, url, options),
-		PoolServiceClient:   jobv1connect.NewPoolServiceClient(t, url, options),
-		GroupServiceClient:  jobv1connect.NewGroupServiceClient(t, url, options),
-		UserServiceClient:   jobv1connect.NewUserServiceClient(t, url, options),
-		NodeServiceClient:   jobv1connect.NewNodeServiceClient(t, url, options),
-		FleetServiceClient:  jobv1connect.NewFleetServiceClient(t, url, options),
-		LedgerServiceClient: jobv1connect.NewLedgerServiceClient(t, url, options),
-		config:              config,
-		transport:           t,
+		JobServiceClient:          jobv1connect.NewJobServiceClient(t, url, options),
+		PoolServiceClient:         jobv1connect.NewPoolServiceClient(t, url, options),
+		GroupServiceClient:        jobv1connect.NewGroupServiceClient(t, url, options),
+		UserServiceClient:         jobv1connect.NewUserServiceClient(t, url, options),
+		NodeServiceClient:         jobv1connect.NewNodeServiceClient(t, url, options),
+		FleetServiceClient:        jobv1connect.NewFleetServiceClient(t, url, options),
+		LedgerServiceClient:       jobv1connect.NewLedgerServiceClient(t, url, options),
+		FlowServiceClient:         jobv1connect.NewFlowServiceClient(t, url, options),
+		ScheduleServiceClient:     jobv1connect.NewScheduleServiceClient(t, url, options),
+		SecretServiceClient:       jobv1connect.NewSecretServiceClient(t, url, options),
+		NotificationServiceClient: jobv1connect.NewNotificationServiceClient(t, url, options),
+		config:                    config,
+		transport:                 t,
 	}, nil
 }
 

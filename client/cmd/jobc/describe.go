@@ -50,6 +50,8 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	describeQueueing(out, job)
 	if !isExternal(ctx, s, request.GetPool()) {
 		describeContainer(out, request, status)
+		describeSecrets(out, request)
+		describeNotify(out, request)
 		describeSandbox(out, request)
 	}
 	describeAttempts(out, job)

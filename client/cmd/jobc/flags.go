@@ -55,6 +55,8 @@ type jobOptions struct {
 
 	Container containerFlags `embed:"" group:"Runtime, image and devices"`
 	Queue     queueFlags     `embed:"" group:"Queue"`
+	Secrets   secretFlags    `embed:"" group:"Secrets and notifications"`
+	Notify    notifyFlags    `embed:"" group:"Secrets and notifications"`
 	Members   memberFlags    `embed:"" group:"Arrays and sweeps (a member's {index}, {item} and {COLUMN} in its arguments stay text)"`
 }
 
@@ -105,7 +107,10 @@ func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 		},
 	}
 	f.Container.apply(request)
-	if err := cmp.Or(badEnv, badNetwork, badTmp, f.Queue.apply(request)); err != nil {
+	f.Secrets.apply(request)
+	var badNotify error
+	request.Notify, request.NotifyOn, badNotify = f.Notify.wish()
+	if err := cmp.Or(badEnv, badNetwork, badTmp, badNotify, f.Queue.apply(request)); err != nil {
 		return nil, err
 	}
 	switch {

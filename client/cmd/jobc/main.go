@@ -51,6 +51,8 @@ type cli struct {
 	Dashboard  dashboardCommand  `cmd:"" help:"Open the dashboard in a browser, with no certificate to import."`
 	Cp         cpCommand         `cmd:"" help:"Fetch files from a job's directory."`
 	Rm         removeCommand     `cmd:"" help:"Delete jobs that have ended, with their output and files."`
+	Secret     secretCommand     `cmd:"" help:"Store values that only your jobs get."`
+	Notify     notifyCommand     `cmd:"" help:"List where notifications can go or, as an admin, try one."`
 	Info       infoCommand       `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`
 	Pool       poolCommand       `cmd:"" help:"List the pools or, as an admin, pause, resume and resize them."`
 	Fleet      fleetCommand      `cmd:"" help:"Show the machines that pools create or, as an admin, retire one."`

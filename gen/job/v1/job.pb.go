@@ -463,6 +463,61 @@ func (OnLost) EnumDescriptor() ([]byte, []int) {
 	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
+// Which endings send a notification.
+type NotifyOn int32
+
+const (
+	// The default: NOTIFY_ON_END.
+	NotifyOn_NOTIFY_ON_UNSPECIFIED NotifyOn = 0
+	NotifyOn_NOTIFY_ON_END         NotifyOn = 1
+	// Any end but success, and so also a stop.
+	NotifyOn_NOTIFY_ON_FAILURE NotifyOn = 2
+	NotifyOn_NOTIFY_ON_SUCCESS NotifyOn = 3
+)
+
+// Enum value maps for NotifyOn.
+var (
+	NotifyOn_name = map[int32]string{
+		0: "NOTIFY_ON_UNSPECIFIED",
+		1: "NOTIFY_ON_END",
+		2: "NOTIFY_ON_FAILURE",
+		3: "NOTIFY_ON_SUCCESS",
+	}
+	NotifyOn_value = map[string]int32{
+		"NOTIFY_ON_UNSPECIFIED": 0,
+		"NOTIFY_ON_END":         1,
+		"NOTIFY_ON_FAILURE":     2,
+		"NOTIFY_ON_SUCCESS":     3,
+	}
+)
+
+func (x NotifyOn) Enum() *NotifyOn {
+	p := new(NotifyOn)
+	*p = x
+	return p
+}
+
+func (x NotifyOn) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NotifyOn) Descriptor() protoreflect.EnumDescriptor {
+	return file_job_v1_job_proto_enumTypes[7].Descriptor()
+}
+
+func (NotifyOn) Type() protoreflect.EnumType {
+	return &file_job_v1_job_proto_enumTypes[7]
+}
+
+func (x NotifyOn) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NotifyOn.Descriptor instead.
+func (NotifyOn) EnumDescriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
+}
+
 type OutputStream int32
 
 const (
@@ -497,11 +552,11 @@ func (x OutputStream) String() string {
 }
 
 func (OutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[7].Descriptor()
+	return file_job_v1_job_proto_enumTypes[8].Descriptor()
 }
 
 func (OutputStream) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[7]
+	return &file_job_v1_job_proto_enumTypes[8]
 }
 
 func (x OutputStream) Number() protoreflect.EnumNumber {
@@ -510,7 +565,7 @@ func (x OutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputStream.Descriptor instead.
 func (OutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 type OutputGap_Cause int32
@@ -556,11 +611,11 @@ func (x OutputGap_Cause) String() string {
 }
 
 func (OutputGap_Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[8].Descriptor()
+	return file_job_v1_job_proto_enumTypes[9].Descriptor()
 }
 
 func (OutputGap_Cause) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[8]
+	return &file_job_v1_job_proto_enumTypes[9]
 }
 
 func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
@@ -616,11 +671,11 @@ func (x TraceEvent_Kind) String() string {
 }
 
 func (TraceEvent_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[9].Descriptor()
+	return file_job_v1_job_proto_enumTypes[10].Descriptor()
 }
 
 func (TraceEvent_Kind) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[9]
+	return &file_job_v1_job_proto_enumTypes[10]
 }
 
 func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
@@ -669,11 +724,11 @@ func (x JobFile_Kind) String() string {
 }
 
 func (JobFile_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[10].Descriptor()
+	return file_job_v1_job_proto_enumTypes[11].Descriptor()
 }
 
 func (JobFile_Kind) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[10]
+	return &file_job_v1_job_proto_enumTypes[11]
 }
 
 func (x JobFile_Kind) Number() protoreflect.EnumNumber {
@@ -881,8 +936,21 @@ type RunJobRequest struct {
 	AppendOutput bool `protobuf:"varint,46,opt,name=append_output,json=appendOutput,proto3" json:"append_output,omitempty"`
 	// A signal that tells the job of its timeout beforehand. A remote pool takes none.
 	TimeoutWarning *TimeoutWarning `protobuf:"bytes,47,opt,name=timeout_warning,json=timeoutWarning,proto3" json:"timeout_warning,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// For any of `input_from`, a name in place of the id in $JOB_INPUTS/ID: up to 64 letters, digits, _ and -.
+	InputNames map[string]string `protobuf:"bytes,48,rep,name=input_names,json=inputNames,proto3" json:"input_names,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The owner's secrets that the job gets as variables, each NAME or VARIABLE=NAME; see SecretService.
+	Secrets []string `protobuf:"bytes,49,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// Those that it gets as files in memory, each at $JOB_SECRETS/NAME.
+	SecretFiles []string `protobuf:"bytes,50,rep,name=secret_files,json=secretFiles,proto3" json:"secret_files,omitempty"`
+	// Keeps the job's output, trace and files to its owner and admins. The server sets it for a job that has secrets, or
+	// that reads the files of a private job. It cannot be taken back.
+	Private bool `protobuf:"varint,51,opt,name=private,proto3" json:"private,omitempty"`
+	// Destinations that get one message when the job, or the whole array, has ended; see NotificationService.
+	// Each is NAME or, for mail to an address of one's own, NAME:ADDRESS. At most 8.
+	Notify        []string `protobuf:"bytes,52,rep,name=notify,proto3" json:"notify,omitempty"`
+	NotifyOn      NotifyOn `protobuf:"varint,53,opt,name=notify_on,json=notifyOn,proto3,enum=job.v1.NotifyOn" json:"notify_on,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunJobRequest) Reset() {
@@ -1242,6 +1310,48 @@ func (x *RunJobRequest) GetTimeoutWarning() *TimeoutWarning {
 		return x.TimeoutWarning
 	}
 	return nil
+}
+
+func (x *RunJobRequest) GetInputNames() map[string]string {
+	if x != nil {
+		return x.InputNames
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetSecrets() []string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetSecretFiles() []string {
+	if x != nil {
+		return x.SecretFiles
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetPrivate() bool {
+	if x != nil {
+		return x.Private
+	}
+	return false
+}
+
+func (x *RunJobRequest) GetNotify() []string {
+	if x != nil {
+		return x.Notify
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetNotifyOn() NotifyOn {
+	if x != nil {
+		return x.NotifyOn
+	}
+	return NotifyOn_NOTIFY_ON_UNSPECIFIED
 }
 
 type TimeoutWarning struct {
@@ -2671,7 +2781,7 @@ type JobStatus struct {
 	// Set if that is not the one that the job asked for: why it fell back. An array has both from its
 	// first member that did.
 	Fallback string `protobuf:"bytes,18,opt,name=fallback,proto3" json:"fallback,omitempty"`
-	// The digest of the image that it ran from.
+	// The digest of the image that it ran from. An array has its members' or, if those differ, two of them with a comma between.
 	ImageDigest string `protobuf:"bytes,19,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
 	// The CDI names of the GPUs that it was given.
 	Gpus []string `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
@@ -3232,8 +3342,10 @@ type Job struct {
 	// Set for a member of an array that is `numbered`. It names the member as any number names a job.
 	MemberNumber int64 `protobuf:"varint,19,opt,name=member_number,json=memberNumber,proto3" json:"member_number,omitempty"`
 	// request.stdout_file and request.stderr_file, with each placeholder filled in that has a value yet.
-	StdoutFile    string `protobuf:"bytes,20,opt,name=stdout_file,json=stdoutFile,proto3" json:"stdout_file,omitempty"`
-	StderrFile    string `protobuf:"bytes,21,opt,name=stderr_file,json=stderrFile,proto3" json:"stderr_file,omitempty"`
+	StdoutFile string `protobuf:"bytes,20,opt,name=stdout_file,json=stdoutFile,proto3" json:"stdout_file,omitempty"`
+	StderrFile string `protobuf:"bytes,21,opt,name=stderr_file,json=stderrFile,proto3" json:"stderr_file,omitempty"`
+	// For a flow's step, the number of the run that made it; see FlowService. QueryJob fills it in.
+	FlowRun       int64 `protobuf:"varint,22,opt,name=flow_run,json=flowRun,proto3" json:"flow_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3413,6 +3525,13 @@ func (x *Job) GetStderrFile() string {
 		return x.StderrFile
 	}
 	return ""
+}
+
+func (x *Job) GetFlowRun() int64 {
+	if x != nil {
+		return x.FlowRun
+	}
+	return 0
 }
 
 // Where the files in $JOB_INPUTS/ID come from.
@@ -6447,7 +6566,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
 	"\r_output_bytesB\r\n" +
-	"\v_disk_bytes\"\xf5\r\n" +
+	"\v_disk_bytes\"\x9a\x10\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -6502,7 +6621,14 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\vstderr_file\x18- \x01(\tR\n" +
 	"stderrFile\x12#\n" +
 	"\rappend_output\x18. \x01(\bR\fappendOutput\x12?\n" +
-	"\x0ftimeout_warning\x18/ \x01(\v2\x16.job.v1.TimeoutWarningR\x0etimeoutWarning\x1a6\n" +
+	"\x0ftimeout_warning\x18/ \x01(\v2\x16.job.v1.TimeoutWarningR\x0etimeoutWarning\x12F\n" +
+	"\vinput_names\x180 \x03(\v2%.job.v1.RunJobRequest.InputNamesEntryR\n" +
+	"inputNames\x12\x18\n" +
+	"\asecrets\x181 \x03(\tR\asecrets\x12!\n" +
+	"\fsecret_files\x182 \x03(\tR\vsecretFiles\x12\x18\n" +
+	"\aprivate\x183 \x01(\bR\aprivate\x12\x16\n" +
+	"\x06notify\x184 \x03(\tR\x06notify\x12-\n" +
+	"\tnotify_on\x185 \x01(\x0e2\x10.job.v1.NotifyOnR\bnotifyOn\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -6510,6 +6636,9 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fInputNamesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +
 	"\x0eTimeoutWarning\x12\x16\n" +
@@ -6671,7 +6800,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x05 \x01(\x05R\x06failed\x12\x12\n" +
 	"\x04held\x18\x06 \x01(\x05R\x04held\x12%\n" +
-	"\x0equeued_indexes\x18\a \x01(\tR\rqueuedIndexes\"\xcb\x06\n" +
+	"\x0equeued_indexes\x18\a \x01(\tR\rqueuedIndexes\"\xe6\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x129\n" +
@@ -6699,7 +6828,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\vstdout_file\x18\x14 \x01(\tR\n" +
 	"stdoutFile\x12\x1f\n" +
 	"\vstderr_file\x18\x15 \x01(\tR\n" +
-	"stderrFile\x1a9\n" +
+	"stderrFile\x12\x19\n" +
+	"\bflow_run\x18\x16 \x01(\x03R\aflowRun\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -7027,7 +7157,12 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06OnLost\x12\x17\n" +
 	"\x13ON_LOST_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fON_LOST_FAIL\x10\x01\x12\x11\n" +
-	"\rON_LOST_RERUN\x10\x02*a\n" +
+	"\rON_LOST_RERUN\x10\x02*f\n" +
+	"\bNotifyOn\x12\x19\n" +
+	"\x15NOTIFY_ON_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rNOTIFY_ON_END\x10\x01\x12\x15\n" +
+	"\x11NOTIFY_ON_FAILURE\x10\x02\x12\x15\n" +
+	"\x11NOTIFY_ON_SUCCESS\x10\x03*a\n" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
@@ -7073,8 +7208,8 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 	return file_job_v1_job_proto_rawDescData
 }
 
-var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
+var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 12)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 79)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
@@ -7083,248 +7218,252 @@ var file_job_v1_job_proto_goTypes = []any{
 	(Network)(0),                    // 4: job.v1.Network
 	(Tmp)(0),                        // 5: job.v1.Tmp
 	(OnLost)(0),                     // 6: job.v1.OnLost
-	(OutputStream)(0),               // 7: job.v1.OutputStream
-	(OutputGap_Cause)(0),            // 8: job.v1.OutputGap.Cause
-	(TraceEvent_Kind)(0),            // 9: job.v1.TraceEvent.Kind
-	(JobFile_Kind)(0),               // 10: job.v1.JobFile.Kind
-	(*Limits)(nil),                  // 11: job.v1.Limits
-	(*RunJobRequest)(nil),           // 12: job.v1.RunJobRequest
-	(*TimeoutWarning)(nil),          // 13: job.v1.TimeoutWarning
-	(*Here)(nil),                    // 14: job.v1.Here
-	(*Mount)(nil),                   // 15: job.v1.Mount
-	(*Array)(nil),                   // 16: job.v1.Array
-	(*Row)(nil),                     // 17: job.v1.Row
-	(*TerminalSize)(nil),            // 18: job.v1.TerminalSize
-	(*RunJobResponse)(nil),          // 19: job.v1.RunJobResponse
-	(*RetryJobRequest)(nil),         // 20: job.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),        // 21: job.v1.RetryJobResponse
-	(*EditJobRequest)(nil),          // 22: job.v1.EditJobRequest
-	(*EditJobResponse)(nil),         // 23: job.v1.EditJobResponse
-	(*RequeueJobRequest)(nil),       // 24: job.v1.RequeueJobRequest
-	(*RequeueJobResponse)(nil),      // 25: job.v1.RequeueJobResponse
-	(*PauseJobRequest)(nil),         // 26: job.v1.PauseJobRequest
-	(*PauseJobResponse)(nil),        // 27: job.v1.PauseJobResponse
-	(*ResumeJobRequest)(nil),        // 28: job.v1.ResumeJobRequest
-	(*ResumeJobResponse)(nil),       // 29: job.v1.ResumeJobResponse
-	(*MoveJobFirstRequest)(nil),     // 30: job.v1.MoveJobFirstRequest
-	(*MoveJobFirstResponse)(nil),    // 31: job.v1.MoveJobFirstResponse
-	(*SignalJobRequest)(nil),        // 32: job.v1.SignalJobRequest
-	(*SignalJobResponse)(nil),       // 33: job.v1.SignalJobResponse
-	(*Usage)(nil),                   // 34: job.v1.Usage
-	(*NetworkUsage)(nil),            // 35: job.v1.NetworkUsage
-	(*JobStatus)(nil),               // 36: job.v1.JobStatus
-	(*KilledProcess)(nil),           // 37: job.v1.KilledProcess
-	(*PullProgress)(nil),            // 38: job.v1.PullProgress
-	(*ArrayCounts)(nil),             // 39: job.v1.ArrayCounts
-	(*Job)(nil),                     // 40: job.v1.Job
-	(*InputSource)(nil),             // 41: job.v1.InputSource
-	(*ExecJobRequest)(nil),          // 42: job.v1.ExecJobRequest
-	(*ExecJobResponse)(nil),         // 43: job.v1.ExecJobResponse
-	(*CheckpointJobRequest)(nil),    // 44: job.v1.CheckpointJobRequest
-	(*CheckpointJobResponse)(nil),   // 45: job.v1.CheckpointJobResponse
-	(*RestoreJobRequest)(nil),       // 46: job.v1.RestoreJobRequest
-	(*RestoreJobResponse)(nil),      // 47: job.v1.RestoreJobResponse
-	(*StopJobRequest)(nil),          // 48: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 49: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 50: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 51: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 52: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 53: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 54: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 55: job.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),        // 56: job.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),       // 57: job.v1.WatchJobsResponse
-	(*WriteJobInputRequest)(nil),    // 58: job.v1.WriteJobInputRequest
-	(*WriteJobInputResponse)(nil),   // 59: job.v1.WriteJobInputResponse
-	(*RemoveJobRequest)(nil),        // 60: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 61: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 62: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 63: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 64: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 65: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 66: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 67: job.v1.TraceEvent
-	(*UsageSample)(nil),             // 68: job.v1.UsageSample
-	(*GetJobUsageRequest)(nil),      // 69: job.v1.GetJobUsageRequest
-	(*GetJobUsageResponse)(nil),     // 70: job.v1.GetJobUsageResponse
-	(*ListUsageRequest)(nil),        // 71: job.v1.ListUsageRequest
-	(*ListUsageResponse)(nil),       // 72: job.v1.ListUsageResponse
-	(*RunningJob)(nil),              // 73: job.v1.RunningJob
-	(*ListJobFilesRequest)(nil),     // 74: job.v1.ListJobFilesRequest
-	(*ListJobFilesResponse)(nil),    // 75: job.v1.ListJobFilesResponse
-	(*JobFile)(nil),                 // 76: job.v1.JobFile
-	(*GetInfoRequest)(nil),          // 77: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 78: job.v1.GetInfoResponse
-	(*RemotePool)(nil),              // 79: job.v1.RemotePool
-	(*Runtime)(nil),                 // 80: job.v1.Runtime
-	nil,                             // 81: job.v1.RunJobRequest.EnvEntry
-	nil,                             // 82: job.v1.RunJobRequest.LabelsEntry
-	nil,                             // 83: job.v1.RunJobRequest.RequireEntry
-	nil,                             // 84: job.v1.Here.VariablesEntry
-	nil,                             // 85: job.v1.Here.RlimitsEntry
-	nil,                             // 86: job.v1.Job.ValuesEntry
-	nil,                             // 87: job.v1.ExecJobRequest.EnvEntry
-	nil,                             // 88: job.v1.ListJobsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 89: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 90: google.protobuf.Timestamp
+	(NotifyOn)(0),                   // 7: job.v1.NotifyOn
+	(OutputStream)(0),               // 8: job.v1.OutputStream
+	(OutputGap_Cause)(0),            // 9: job.v1.OutputGap.Cause
+	(TraceEvent_Kind)(0),            // 10: job.v1.TraceEvent.Kind
+	(JobFile_Kind)(0),               // 11: job.v1.JobFile.Kind
+	(*Limits)(nil),                  // 12: job.v1.Limits
+	(*RunJobRequest)(nil),           // 13: job.v1.RunJobRequest
+	(*TimeoutWarning)(nil),          // 14: job.v1.TimeoutWarning
+	(*Here)(nil),                    // 15: job.v1.Here
+	(*Mount)(nil),                   // 16: job.v1.Mount
+	(*Array)(nil),                   // 17: job.v1.Array
+	(*Row)(nil),                     // 18: job.v1.Row
+	(*TerminalSize)(nil),            // 19: job.v1.TerminalSize
+	(*RunJobResponse)(nil),          // 20: job.v1.RunJobResponse
+	(*RetryJobRequest)(nil),         // 21: job.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),        // 22: job.v1.RetryJobResponse
+	(*EditJobRequest)(nil),          // 23: job.v1.EditJobRequest
+	(*EditJobResponse)(nil),         // 24: job.v1.EditJobResponse
+	(*RequeueJobRequest)(nil),       // 25: job.v1.RequeueJobRequest
+	(*RequeueJobResponse)(nil),      // 26: job.v1.RequeueJobResponse
+	(*PauseJobRequest)(nil),         // 27: job.v1.PauseJobRequest
+	(*PauseJobResponse)(nil),        // 28: job.v1.PauseJobResponse
+	(*ResumeJobRequest)(nil),        // 29: job.v1.ResumeJobRequest
+	(*ResumeJobResponse)(nil),       // 30: job.v1.ResumeJobResponse
+	(*MoveJobFirstRequest)(nil),     // 31: job.v1.MoveJobFirstRequest
+	(*MoveJobFirstResponse)(nil),    // 32: job.v1.MoveJobFirstResponse
+	(*SignalJobRequest)(nil),        // 33: job.v1.SignalJobRequest
+	(*SignalJobResponse)(nil),       // 34: job.v1.SignalJobResponse
+	(*Usage)(nil),                   // 35: job.v1.Usage
+	(*NetworkUsage)(nil),            // 36: job.v1.NetworkUsage
+	(*JobStatus)(nil),               // 37: job.v1.JobStatus
+	(*KilledProcess)(nil),           // 38: job.v1.KilledProcess
+	(*PullProgress)(nil),            // 39: job.v1.PullProgress
+	(*ArrayCounts)(nil),             // 40: job.v1.ArrayCounts
+	(*Job)(nil),                     // 41: job.v1.Job
+	(*InputSource)(nil),             // 42: job.v1.InputSource
+	(*ExecJobRequest)(nil),          // 43: job.v1.ExecJobRequest
+	(*ExecJobResponse)(nil),         // 44: job.v1.ExecJobResponse
+	(*CheckpointJobRequest)(nil),    // 45: job.v1.CheckpointJobRequest
+	(*CheckpointJobResponse)(nil),   // 46: job.v1.CheckpointJobResponse
+	(*RestoreJobRequest)(nil),       // 47: job.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),      // 48: job.v1.RestoreJobResponse
+	(*StopJobRequest)(nil),          // 49: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 50: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 51: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 52: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 53: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 54: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 55: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 56: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 57: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 58: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 59: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 60: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 61: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 62: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 63: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 64: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 65: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 66: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 67: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 68: job.v1.TraceEvent
+	(*UsageSample)(nil),             // 69: job.v1.UsageSample
+	(*GetJobUsageRequest)(nil),      // 70: job.v1.GetJobUsageRequest
+	(*GetJobUsageResponse)(nil),     // 71: job.v1.GetJobUsageResponse
+	(*ListUsageRequest)(nil),        // 72: job.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),       // 73: job.v1.ListUsageResponse
+	(*RunningJob)(nil),              // 74: job.v1.RunningJob
+	(*ListJobFilesRequest)(nil),     // 75: job.v1.ListJobFilesRequest
+	(*ListJobFilesResponse)(nil),    // 76: job.v1.ListJobFilesResponse
+	(*JobFile)(nil),                 // 77: job.v1.JobFile
+	(*GetInfoRequest)(nil),          // 78: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 79: job.v1.GetInfoResponse
+	(*RemotePool)(nil),              // 80: job.v1.RemotePool
+	(*Runtime)(nil),                 // 81: job.v1.Runtime
+	nil,                             // 82: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 83: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 84: job.v1.RunJobRequest.RequireEntry
+	nil,                             // 85: job.v1.RunJobRequest.InputNamesEntry
+	nil,                             // 86: job.v1.Here.VariablesEntry
+	nil,                             // 87: job.v1.Here.RlimitsEntry
+	nil,                             // 88: job.v1.Job.ValuesEntry
+	nil,                             // 89: job.v1.ExecJobRequest.EnvEntry
+	nil,                             // 90: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 91: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 92: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	81,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
-	11,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	89,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	82,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	12,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
+	91,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
 	4,   // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
 	5,   // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	89,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	91,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
 	6,   // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
-	89,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
-	90,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
-	82,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
-	16,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
-	18,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
-	15,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
-	83,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
-	14,  // 14: job.v1.RunJobRequest.here:type_name -> job.v1.Here
-	13,  // 15: job.v1.RunJobRequest.timeout_warning:type_name -> job.v1.TimeoutWarning
-	89,  // 16: job.v1.TimeoutWarning.before:type_name -> google.protobuf.Duration
-	84,  // 17: job.v1.Here.variables:type_name -> job.v1.Here.VariablesEntry
-	85,  // 18: job.v1.Here.rlimits:type_name -> job.v1.Here.RlimitsEntry
-	17,  // 19: job.v1.Array.rows:type_name -> job.v1.Row
-	36,  // 20: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
-	12,  // 21: job.v1.RetryJobRequest.changes:type_name -> job.v1.RunJobRequest
-	36,  // 22: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
-	12,  // 23: job.v1.EditJobRequest.changes:type_name -> job.v1.RunJobRequest
-	40,  // 24: job.v1.EditJobResponse.job:type_name -> job.v1.Job
-	89,  // 25: job.v1.RequeueJobRequest.grace:type_name -> google.protobuf.Duration
-	36,  // 26: job.v1.PauseJobResponse.status:type_name -> job.v1.JobStatus
-	36,  // 27: job.v1.ResumeJobResponse.status:type_name -> job.v1.JobStatus
-	36,  // 28: job.v1.MoveJobFirstResponse.status:type_name -> job.v1.JobStatus
-	89,  // 29: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	89,  // 30: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
-	35,  // 31: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
-	0,   // 32: job.v1.JobStatus.state:type_name -> job.v1.JobState
-	1,   // 33: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
-	3,   // 34: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	90,  // 35: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	90,  // 36: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
-	34,  // 37: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	39,  // 38: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
-	38,  // 39: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
-	37,  // 40: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
-	90,  // 41: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
-	89,  // 42: job.v1.JobStatus.paused_time:type_name -> google.protobuf.Duration
-	2,   // 43: job.v1.JobStatus.wait_reason:type_name -> job.v1.WaitReason
-	90,  // 44: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	12,  // 45: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	36,  // 46: job.v1.Job.status:type_name -> job.v1.JobStatus
-	36,  // 47: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	41,  // 48: job.v1.Job.input_sources:type_name -> job.v1.InputSource
-	86,  // 49: job.v1.Job.values:type_name -> job.v1.Job.ValuesEntry
-	87,  // 50: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
-	18,  // 51: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
-	7,   // 52: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
-	36,  // 53: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
-	36,  // 54: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
-	36,  // 55: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
-	89,  // 56: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	36,  // 57: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,   // 58: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,   // 59: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	40,  // 60: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,   // 61: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,   // 62: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	40,  // 63: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	0,   // 64: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	88,  // 65: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	90,  // 66: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	90,  // 67: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	90,  // 68: job.v1.ListJobsRequest.ended_since:type_name -> google.protobuf.Timestamp
-	40,  // 69: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	0,   // 70: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	40,  // 71: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	18,  // 72: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
-	7,   // 73: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	7,   // 74: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	90,  // 75: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	64,  // 76: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	36,  // 77: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	36,  // 78: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
-	38,  // 79: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
-	8,   // 80: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	67,  // 81: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	36,  // 82: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	36,  // 83: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
-	9,   // 84: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	90,  // 85: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	90,  // 86: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
-	90,  // 87: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
-	89,  // 88: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
-	89,  // 89: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
-	35,  // 90: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
-	68,  // 91: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
-	73,  // 92: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
-	11,  // 93: job.v1.RunningJob.limits:type_name -> job.v1.Limits
-	90,  // 94: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
-	68,  // 95: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
-	68,  // 96: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
-	76,  // 97: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
-	10,  // 98: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
-	90,  // 99: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
-	11,  // 100: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	80,  // 101: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
-	79,  // 102: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
-	12,  // 103: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	20,  // 104: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	48,  // 105: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	24,  // 106: job.v1.JobService.RequeueJob:input_type -> job.v1.RequeueJobRequest
-	22,  // 107: job.v1.JobService.EditJob:input_type -> job.v1.EditJobRequest
-	26,  // 108: job.v1.JobService.PauseJob:input_type -> job.v1.PauseJobRequest
-	28,  // 109: job.v1.JobService.ResumeJob:input_type -> job.v1.ResumeJobRequest
-	30,  // 110: job.v1.JobService.MoveJobFirst:input_type -> job.v1.MoveJobFirstRequest
-	32,  // 111: job.v1.JobService.SignalJob:input_type -> job.v1.SignalJobRequest
-	50,  // 112: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	52,  // 113: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	54,  // 114: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	56,  // 115: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	60,  // 116: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	62,  // 117: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	65,  // 118: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	69,  // 119: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
-	71,  // 120: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
-	74,  // 121: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
-	58,  // 122: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	42,  // 123: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
-	44,  // 124: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
-	46,  // 125: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
-	77,  // 126: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	19,  // 127: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	21,  // 128: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	49,  // 129: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	25,  // 130: job.v1.JobService.RequeueJob:output_type -> job.v1.RequeueJobResponse
-	23,  // 131: job.v1.JobService.EditJob:output_type -> job.v1.EditJobResponse
-	27,  // 132: job.v1.JobService.PauseJob:output_type -> job.v1.PauseJobResponse
-	29,  // 133: job.v1.JobService.ResumeJob:output_type -> job.v1.ResumeJobResponse
-	31,  // 134: job.v1.JobService.MoveJobFirst:output_type -> job.v1.MoveJobFirstResponse
-	33,  // 135: job.v1.JobService.SignalJob:output_type -> job.v1.SignalJobResponse
-	51,  // 136: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	53,  // 137: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	55,  // 138: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	57,  // 139: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	61,  // 140: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	63,  // 141: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	66,  // 142: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	70,  // 143: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
-	72,  // 144: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
-	75,  // 145: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
-	59,  // 146: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	43,  // 147: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
-	45,  // 148: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
-	47,  // 149: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
-	78,  // 150: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	127, // [127:151] is the sub-list for method output_type
-	103, // [103:127] is the sub-list for method input_type
-	103, // [103:103] is the sub-list for extension type_name
-	103, // [103:103] is the sub-list for extension extendee
-	0,   // [0:103] is the sub-list for field type_name
+	91,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	92,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	83,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	17,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
+	19,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
+	16,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
+	84,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
+	15,  // 14: job.v1.RunJobRequest.here:type_name -> job.v1.Here
+	14,  // 15: job.v1.RunJobRequest.timeout_warning:type_name -> job.v1.TimeoutWarning
+	85,  // 16: job.v1.RunJobRequest.input_names:type_name -> job.v1.RunJobRequest.InputNamesEntry
+	7,   // 17: job.v1.RunJobRequest.notify_on:type_name -> job.v1.NotifyOn
+	91,  // 18: job.v1.TimeoutWarning.before:type_name -> google.protobuf.Duration
+	86,  // 19: job.v1.Here.variables:type_name -> job.v1.Here.VariablesEntry
+	87,  // 20: job.v1.Here.rlimits:type_name -> job.v1.Here.RlimitsEntry
+	18,  // 21: job.v1.Array.rows:type_name -> job.v1.Row
+	37,  // 22: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
+	13,  // 23: job.v1.RetryJobRequest.changes:type_name -> job.v1.RunJobRequest
+	37,  // 24: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
+	13,  // 25: job.v1.EditJobRequest.changes:type_name -> job.v1.RunJobRequest
+	41,  // 26: job.v1.EditJobResponse.job:type_name -> job.v1.Job
+	91,  // 27: job.v1.RequeueJobRequest.grace:type_name -> google.protobuf.Duration
+	37,  // 28: job.v1.PauseJobResponse.status:type_name -> job.v1.JobStatus
+	37,  // 29: job.v1.ResumeJobResponse.status:type_name -> job.v1.JobStatus
+	37,  // 30: job.v1.MoveJobFirstResponse.status:type_name -> job.v1.JobStatus
+	91,  // 31: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	91,  // 32: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	36,  // 33: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
+	0,   // 34: job.v1.JobStatus.state:type_name -> job.v1.JobState
+	1,   // 35: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
+	3,   // 36: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
+	92,  // 37: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	92,  // 38: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	35,  // 39: job.v1.JobStatus.usage:type_name -> job.v1.Usage
+	40,  // 40: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	39,  // 41: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
+	38,  // 42: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
+	92,  // 43: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
+	91,  // 44: job.v1.JobStatus.paused_time:type_name -> google.protobuf.Duration
+	2,   // 45: job.v1.JobStatus.wait_reason:type_name -> job.v1.WaitReason
+	92,  // 46: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	13,  // 47: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	37,  // 48: job.v1.Job.status:type_name -> job.v1.JobStatus
+	37,  // 49: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	42,  // 50: job.v1.Job.input_sources:type_name -> job.v1.InputSource
+	88,  // 51: job.v1.Job.values:type_name -> job.v1.Job.ValuesEntry
+	89,  // 52: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
+	19,  // 53: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
+	8,   // 54: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
+	37,  // 55: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
+	37,  // 56: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
+	37,  // 57: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
+	91,  // 58: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	37,  // 59: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,   // 60: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,   // 61: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	41,  // 62: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,   // 63: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,   // 64: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	41,  // 65: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,   // 66: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	90,  // 67: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	92,  // 68: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	92,  // 69: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	92,  // 70: job.v1.ListJobsRequest.ended_since:type_name -> google.protobuf.Timestamp
+	41,  // 71: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,   // 72: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	41,  // 73: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	19,  // 74: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	8,   // 75: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	8,   // 76: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	92,  // 77: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	65,  // 78: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	37,  // 79: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	37,  // 80: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	39,  // 81: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
+	9,   // 82: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	68,  // 83: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	37,  // 84: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	37,  // 85: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	10,  // 86: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	92,  // 87: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	92,  // 88: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	92,  // 89: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	91,  // 90: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	91,  // 91: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	36,  // 92: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	69,  // 93: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	74,  // 94: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	12,  // 95: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	92,  // 96: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	69,  // 97: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	69,  // 98: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	77,  // 99: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	11,  // 100: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	92,  // 101: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	12,  // 102: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	81,  // 103: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
+	80,  // 104: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
+	13,  // 105: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	21,  // 106: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	49,  // 107: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	25,  // 108: job.v1.JobService.RequeueJob:input_type -> job.v1.RequeueJobRequest
+	23,  // 109: job.v1.JobService.EditJob:input_type -> job.v1.EditJobRequest
+	27,  // 110: job.v1.JobService.PauseJob:input_type -> job.v1.PauseJobRequest
+	29,  // 111: job.v1.JobService.ResumeJob:input_type -> job.v1.ResumeJobRequest
+	31,  // 112: job.v1.JobService.MoveJobFirst:input_type -> job.v1.MoveJobFirstRequest
+	33,  // 113: job.v1.JobService.SignalJob:input_type -> job.v1.SignalJobRequest
+	51,  // 114: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	53,  // 115: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	55,  // 116: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	57,  // 117: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	61,  // 118: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	63,  // 119: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	66,  // 120: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	70,  // 121: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	72,  // 122: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	75,  // 123: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	59,  // 124: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	43,  // 125: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
+	45,  // 126: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
+	47,  // 127: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
+	78,  // 128: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	20,  // 129: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	22,  // 130: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	50,  // 131: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	26,  // 132: job.v1.JobService.RequeueJob:output_type -> job.v1.RequeueJobResponse
+	24,  // 133: job.v1.JobService.EditJob:output_type -> job.v1.EditJobResponse
+	28,  // 134: job.v1.JobService.PauseJob:output_type -> job.v1.PauseJobResponse
+	30,  // 135: job.v1.JobService.ResumeJob:output_type -> job.v1.ResumeJobResponse
+	32,  // 136: job.v1.JobService.MoveJobFirst:output_type -> job.v1.MoveJobFirstResponse
+	34,  // 137: job.v1.JobService.SignalJob:output_type -> job.v1.SignalJobResponse
+	52,  // 138: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	54,  // 139: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	56,  // 140: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	58,  // 141: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	62,  // 142: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	64,  // 143: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	67,  // 144: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	71,  // 145: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	73,  // 146: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	76,  // 147: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	60,  // 148: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	44,  // 149: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
+	46,  // 150: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
+	48,  // 151: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
+	79,  // 152: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	129, // [129:153] is the sub-list for method output_type
+	105, // [105:129] is the sub-list for method input_type
+	105, // [105:105] is the sub-list for extension type_name
+	105, // [105:105] is the sub-list for extension extendee
+	0,   // [0:105] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -7353,8 +7492,8 @@ func file_job_v1_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
-			NumEnums:      11,
-			NumMessages:   78,
+			NumEnums:      12,
+			NumMessages:   79,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

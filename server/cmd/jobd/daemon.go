@@ -136,6 +136,16 @@ func (d *daemon) listen(ctx context.Context) (err error) {
 	return nil
 }
 
+// portAddress returns where the port listens, or "" on a personal server.
+func (d *daemon) portAddress() string {
+	if d.listener == nil {
+		return ""
+	}
+	return d.listener.Addr().String()
+}
+
+func (d *daemon) settingsInForce() *config.Config { return d.policy.Load().Config }
+
 // admitSudoAccount lets in the account that has started this server with sudo.
 func (d *daemon) admitSudoAccount(context.Context) error {
 	account := sudoAccount()
@@ -225,16 +235,16 @@ func (d *daemon) openWorker(context.Context) error {
 
 // hiddenPaths returns the files and directories that jobs must not see.
 func (d *daemon) hiddenPaths() []string {
-	hidden := append(registryCredentials(), d.settings.StateDir, serverFiles(d.settings).Key)
-	if d.node != nil {
-		hidden = append(hidden, d.source.File()) // it may hold the database's password
+	hidden := append(registryCredentials(), d.settings.StateDir, serverFiles(d.settings).Key, d.settings.SecretKey)
+	// The config may hold the database's password, a plugin's secret or a destination's, and a reload may add one.
+	if info, err := os.Stat(d.source.File()); err != nil || info.Mode().IsRegular() {
+		hidden = append(hidden, d.source.File())
 	}
 	if d.node != nil && d.node.archive != nil && d.node.archive.Dir != "" {
 		hidden = append(hidden, d.node.archive.Dir)
 	}
 	for _, settings := range d.settings.Pools {
 		if settings.Kind().RunsRemotely() {
-			hidden = append(hidden, d.source.File()) // a plugin's table may hold a secret
 			hidden = append(hidden, settings.Remote.Secrets()...)
 		}
 	}

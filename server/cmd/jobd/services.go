@@ -15,12 +15,13 @@ import (
 	"github.com/jobd/jobd/server/internal/artifacts"
 	"github.com/jobd/jobd/server/internal/audit"
 	"github.com/jobd/jobd/server/internal/cluster"
-	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/fleet"
 	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/metrics"
+	"github.com/jobd/jobd/server/internal/notify"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
+	"github.com/jobd/jobd/server/internal/secrets"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
@@ -70,6 +71,7 @@ func startServices(d *daemon) (*services, error) {
 	}
 	s.tasks.Go(func() { parts.Queue.Timer.Run(ctx, pace) })
 	s.tasks.Go(func() { parts.Collector.Run(ctx) })
+	s.tasks.Go(func() { parts.Courier.Run(ctx) })
 	if d.worker != nil {
 		s.tasks.Go(func() { s.runner.Run(ctx) })
 	}
@@ -90,6 +92,8 @@ func newServices(d *daemon) (*services, error) {
 	s.api = api.Config{
 		Files:   d.files,
 		Ledger:  ledger.New(d.store),
+		Secrets: secrets.New(d.store, d.settings),
+		Courier: notify.New(notify.Config{Store: d.store, Settings: d.settingsInForce, Address: d.portAddress(), Logger: d.log}),
 		Policy:  d.policy.Load,
 		Trust:   d.trust,
 		Audit:   audit.New(d.settings.StateDir, d.log),
@@ -104,7 +108,7 @@ func newServices(d *daemon) (*services, error) {
 	parts.Fleets = fleet.New(fleet.Config{
 		Queue:      parts.Queue.Fleets,
 		Membership: parts.Membership,
-		Settings:   func() *config.Config { return d.policy.Load().Config },
+		Settings:   d.settingsInForce,
 		Machines:   fleet.Plugins{},
 		Logger:     d.log,
 	})
@@ -113,10 +117,11 @@ func newServices(d *daemon) (*services, error) {
 	}
 	parts.Admission = admission.New(admission.Config{
 		Checker: &admission.Checker{
-			Policy: parts.Policy,
-			Jobs:   parts.Queue.Jobs,
-			Pools:  parts.Queue.Pools,
-			Files:  d.files,
+			Policy:  parts.Policy,
+			Jobs:    parts.Queue.Jobs,
+			Pools:   parts.Queue.Pools,
+			Files:   d.files,
+			Secrets: parts.Secrets,
 		},
 		Intake:  parts.Queue.Intake,
 		Edits:   parts.Queue.Edits,
@@ -203,6 +208,7 @@ func (s *services) wireJobs(d *daemon) (err error) {
 		Holds:      parts.Holds,
 		Archiver:   s.archiver,
 		Pins:       pins,
+		Secrets:    parts.Secrets,
 		Policy:     parts.Policy,
 		Audit:      parts.Audit,
 		Metrics:    parts.Metrics,

@@ -14,7 +14,8 @@ import (
 )
 
 // fixedFields are those of a stored request that neither an edit nor a retry may change.
-var fixedFields = []string{"key", "upload", "hold_output", "array", "array.range", "array.items", "array.columns", "array.rows", "array.numbered"}
+var fixedFields = []string{"key", "upload", "hold_output", "private",
+	"array", "array.range", "array.items", "array.columns", "array.rows", "array.numbered"}
 
 // Changes says how an edited job, or a retry, differs from the stored one.
 type Changes struct {

@@ -9,10 +9,12 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/notify"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/pool"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runtimes"
+	"github.com/jobd/jobd/server/internal/secrets"
 	"github.com/jobd/jobd/worker"
 )
 
@@ -22,10 +24,11 @@ var ErrNeverFits = errors.New("the job could never start")
 // Checker completes and checks specs.
 type Checker struct {
 	// Policy returns the one in force.
-	Policy func() *policy.Policy
-	Jobs   *queue.Jobs
-	Pools  *queue.Pools
-	Files  *files.Store
+	Policy  func() *policy.Policy
+	Jobs    *queue.Jobs
+	Pools   *queue.Pools
+	Files   *files.Store
+	Secrets *secrets.Vault
 }
 
 // Complete fills in all that a spec leaves open, or refuses it. It returns warnings about what the request asks for.
@@ -35,6 +38,10 @@ func (c *Checker) Complete(owner policy.User, spec *job.Spec, find Finder) (warn
 	if err != nil {
 		return nil, err
 	}
+	if err := cmp.Or(c.Secrets.CheckRequest(owner.GetName(), spec.Request), notify.CheckWish(p.Config, owner, spec.Request)); err != nil {
+		return nil, err
+	}
+	spec.Request.Private = spec.Request.GetPrivate() || len(spec.Request.GetSecrets())+len(spec.Request.GetSecretFiles()) > 0
 	if err := resolveDependencies(spec, find, c.Jobs.Retries()); err != nil {
 		return nil, err
 	}
@@ -72,7 +79,7 @@ func (c *Checker) checkRunnable(p *policy.Policy, owner policy.User, spec *job.S
 
 	forWorker := p.WorkerSpec(owner, hardest, choice)
 	for _, id := range spec.Request.GetInputFrom() {
-		forWorker.Inputs[id] = c.Files.Dir(id)
+		forWorker.Inputs[spec.InputName(id)] = c.Files.Dir(id)
 	}
 	forWorker.Devices, err = p.Devices(spec.Request.GetDevices())
 	if err != nil {

@@ -20,10 +20,12 @@ import (
 	"github.com/jobd/jobd/server/internal/fleet"
 	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/metrics"
+	"github.com/jobd/jobd/server/internal/notify"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
+	"github.com/jobd/jobd/server/internal/secrets"
 )
 
 // maxRequest leaves room for the items of the largest array, at the length of usual paths.
@@ -35,6 +37,8 @@ type Config struct {
 	Control   *runner.Control
 	Monitor   *runner.Monitor
 	Offers    *runner.Offers
+	Secrets   *secrets.Vault
+	Courier   *notify.Courier
 
 	Files     *files.Store
 	Storage   *artifacts.Storage

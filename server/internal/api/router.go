@@ -29,18 +29,20 @@ type jobService struct {
 
 // handlers has one for each resource.
 type handlers struct {
-	jobs      jobService
-	ledger    *ledgerHandler
-	pools     *poolHandler
-	groups    *groupHandler
-	fleets    *fleetHandler
-	nodes     *nodeHandler
-	users     *userHandler
-	uploads   *uploadHandler
-	forms     *formHandler
-	consumers *consumerHandler
-	health    *healthHandler
-	metrics   *metricsHandler
+	jobs          jobService
+	ledger        *ledgerHandler
+	pools         *poolHandler
+	groups        *groupHandler
+	secrets       *secretHandler
+	notifications *notificationHandler
+	fleets        *fleetHandler
+	nodes         *nodeHandler
+	users         *userHandler
+	uploads       *uploadHandler
+	forms         *formHandler
+	consumers     *consumerHandler
+	health        *healthHandler
+	metrics       *metricsHandler
 }
 
 // newHandlers builds each resource's handler, and gives it only the parts of the server that it uses.
@@ -92,14 +94,16 @@ func newHandlers(c Config, open *calls) *handlers {
 				version:    c.Version,
 			},
 		},
-		ledger:  &ledgerHandler{ledger: c.Ledger, removed: q.Removed, policy: c.Policy},
-		pools:   &poolHandler{pools: q.Pools, policy: c.Policy},
-		groups:  &groupHandler{groups: q.Groups},
-		fleets:  &fleetHandler{fleets: c.Fleets, stored: q.Fleets},
-		nodes:   &nodeHandler{nodes: c.Nodes},
-		users:   &userHandler{policy: c.Policy, trust: c.Trust, peers: c.Peers, calls: open},
-		uploads: uploads,
-		forms:   &formHandler{submits: submits, uploads: uploads},
+		ledger:        &ledgerHandler{ledger: c.Ledger, removed: q.Removed, policy: c.Policy},
+		pools:         &poolHandler{pools: q.Pools, policy: c.Policy},
+		groups:        &groupHandler{groups: q.Groups},
+		secrets:       &secretHandler{vault: c.Secrets},
+		notifications: &notificationHandler{courier: c.Courier},
+		fleets:        &fleetHandler{fleets: c.Fleets, stored: q.Fleets},
+		nodes:         &nodeHandler{nodes: c.Nodes},
+		users:         &userHandler{policy: c.Policy, trust: c.Trust, peers: c.Peers, calls: open},
+		uploads:       uploads,
+		forms:         &formHandler{submits: submits, uploads: uploads},
 		consumers: &consumerHandler{
 			find:      find,
 			offers:    c.Offers,
@@ -128,6 +132,8 @@ func (h *handlers) rpcs() http.Handler {
 		jobv1connect.JobServiceName,
 		jobv1connect.PoolServiceName,
 		jobv1connect.GroupServiceName,
+		jobv1connect.SecretServiceName,
+		jobv1connect.NotificationServiceName,
 		jobv1connect.UserServiceName,
 		jobv1connect.NodeServiceName,
 		jobv1connect.FleetServiceName,
@@ -138,6 +144,8 @@ func (h *handlers) rpcs() http.Handler {
 	mux.Handle(jobv1connect.NewJobServiceHandler(h.jobs, options))
 	mux.Handle(jobv1connect.NewPoolServiceHandler(h.pools, options))
 	mux.Handle(jobv1connect.NewGroupServiceHandler(h.groups, options))
+	mux.Handle(jobv1connect.NewSecretServiceHandler(h.secrets, options))
+	mux.Handle(jobv1connect.NewNotificationServiceHandler(h.notifications, options))
 	mux.Handle(jobv1connect.NewUserServiceHandler(h.users, options))
 	mux.Handle(jobv1connect.NewNodeServiceHandler(h.nodes, options))
 	mux.Handle(jobv1connect.NewFleetServiceHandler(h.fleets, options))

@@ -80,6 +80,13 @@ var rules = map[string]rule{
 	rpc.GroupServiceListGroupsProcedure:  {needs: policy.Query},
 	rpc.GroupServiceUpdateGroupProcedure: {needs: policy.Start},
 
+	rpc.SecretServiceSetSecretProcedure:    {needs: policy.Start},
+	rpc.SecretServiceListSecretsProcedure:  {needs: policy.Start},
+	rpc.SecretServiceRemoveSecretProcedure: {needs: policy.Start},
+
+	rpc.NotificationServiceListDestinationsProcedure: {needs: policy.Query},
+	rpc.NotificationServiceTestDestinationProcedure:  {needs: policy.ManagePools},
+
 	rpc.PoolServiceListPoolsProcedure:  {needs: policy.Query},
 	rpc.PoolServiceUpdatePoolProcedure: {needs: policy.ManagePools},
 

@@ -37,6 +37,9 @@ type Settings struct {
 	Allow       []string `toml:"allow" sep:"none" placeholder:"NAME:/PATH:/PATH" help:"The only programs and directories that a user may run. One with no role becomes an operator."`
 	AllowOrigin []string `toml:"allow_origin" placeholder:"https://HOST" help:"A web origin whose pages may call this server with their visitor's certificate."`
 
+	PublicURL string `toml:"public_url" name:"public-url" placeholder:"https://HOST:PORT" help:"Where users open the dashboard, for the links in notifications (default: where it listens, or the host's name)."`
+	SecretKey string `toml:"secret_key" restart:"" placeholder:"FILE" help:"The key that users' secrets are encrypted with (default: secrets.key in the state directory)."`
+
 	Socket      string   `toml:"socket" restart:"" group:"Local accounts" placeholder:"PATH" help:"The unix socket on which they call with no certificate, or none (default: /run/jobd/jobd.sock for root, else jobd.sock in the state directory)."`
 	LocalGroups []string `toml:"local_groups" group:"Local accounts" placeholder:"GROUP" help:"The Unix groups whose members are operators there, or none (default: jobd)."`
 	Personal    bool     `toml:"personal" restart:"" group:"Local accounts" help:"Serve only this account, on the socket alone, and set no limits on all jobs together. jobc add starts such a server."`
@@ -99,9 +102,10 @@ type Settings struct {
 // Config is the settings, with the tables that only the file has.
 type Config struct {
 	Settings
-	Users  map[string]Entry `toml:"users"`
-	Groups map[string]Entry `toml:"groups"`
-	Pools  map[string]Pool  `toml:"pools"`
+	Users  map[string]Entry       `toml:"users"`
+	Groups map[string]Entry       `toml:"groups"`
+	Pools  map[string]Pool        `toml:"pools"`
+	Notify map[string]Destination `toml:"notify"`
 }
 
 // Limits returns each job's default limits.
@@ -179,7 +183,8 @@ func (c *Config) complete() (err error) {
 	case time.Duration(c.ShareHalfLife) < time.Second:
 		return errors.New("--share-half-life must be at least 1s")
 	}
-	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster(), c.completeLocal()); err != nil {
+	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster(), c.completeLocal(),
+		c.completeDestinations()); err != nil {
 		return err
 	}
 	if c.StateDir == "" {
@@ -189,6 +194,7 @@ func (c *Config) complete() (err error) {
 		}
 	}
 	c.StateDir, err = filepath.Abs(c.StateDir)
+	c.SecretKey = cmp.Or(c.SecretKey, filepath.Join(c.StateDir, "secrets.key"))
 	return err
 }
 

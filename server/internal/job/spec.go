@@ -17,6 +17,9 @@ import (
 	"github.com/jobd/jobd/server/internal/placeholder"
 )
 
+// ScheduleLabel is the label that names the schedule which has made a job.
+const ScheduleLabel = "schedule"
+
 // Spec is all that is settled about a job before it is stored.
 type Spec struct {
 	ID    string
@@ -116,6 +119,9 @@ func RootID(id string) string {
 
 // HasInputs reports whether input files were uploaded for the job.
 func (s Spec) HasInputs() bool { return s.Request.GetUpload() != "" }
+
+// InputName returns the name in $JOB_INPUTS of an id of the job's input_from.
+func (s Spec) InputName(id string) string { return cmp.Or(s.Request.GetInputNames()[id], id) }
 
 // SuppliersOf returns the jobs whose files the job finds under an id of its input_from.
 func (s Spec) SuppliersOf(id string) []string {

@@ -90,6 +90,10 @@ type Options struct {
 	HasInputs  bool
 	Runtime    string
 	Image      string
+	// Private is whether only the job's owner and admins may read its output and files.
+	Private bool
+	// Notifies is whether its end may send a message.
+	Notifies bool
 	// HereAs is the account of a job that runs outside any sandbox, and is empty for any other job.
 	HereAs string
 	// Parallel is how many of an array's members may be under way at once.

@@ -64,6 +64,8 @@ func briefOf(r *jobv1.RunJobRequest) *jobv1.RunJobRequest {
 		Upload:     r.GetUpload(),
 		Runtime:    r.GetRuntime(),
 		Image:      r.GetImage(),
+		Private:    r.GetPrivate(),
+		Notify:     r.GetNotify(),
 		Array:      &jobv1.Array{Parallel: r.GetArray().GetParallel(), Numbered: r.GetArray().GetNumbered()},
 	}
 	if r.GetHere() != nil {
@@ -84,6 +86,8 @@ func optionsOf(r *jobv1.RunJobRequest) Options {
 		HasInputs:  r.GetUpload() != "",
 		Runtime:    r.GetRuntime(),
 		Image:      r.GetImage(),
+		Private:    r.GetPrivate(),
+		Notifies:   len(r.GetNotify()) > 0,
 		HereAs:     job.HereAccount(r),
 		Parallel:   r.GetArray().GetParallel(),
 		Numbered:   r.GetArray().GetNumbered(),

@@ -56,6 +56,9 @@ func (t *txn) move(j *Job, next *job.Status) {
 	writeJob(t, j)
 
 	t.recordEvent(*j, j.State())
+	if j.Ended() && j.Options.Notifies && !j.IsMember() {
+		announceEnd(t, *j)
+	}
 	if j.Ended() && !j.independent {
 		t.dependents.add(*j)
 	}

@@ -207,7 +207,7 @@ func (l *launcher) prepareFiles(ctx context.Context, spec *worker.Spec) error {
 		if err := l.keepReadable(spec, id, dir); err != nil {
 			return err
 		}
-		spec.Inputs[id] = dir
+		spec.Inputs[l.spec.InputName(id)] = dir
 	}
 	makeJobDir := func(inputs string) (err error) {
 		spec.Dir, err = l.config.Files.Prepare(l.job.ID, inputs)

@@ -21,6 +21,7 @@ import (
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/secrets"
 	"github.com/jobd/jobd/server/internal/wake"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/image"
@@ -83,6 +84,7 @@ type Config struct {
 	Holds    *artifacts.Holds
 	Archiver *artifacts.Archiver
 	Pins     *artifacts.Pins
+	Secrets  *secrets.Vault
 
 	// Policy returns the one in force.
 	Policy  func() *policy.Policy
