@@ -103,7 +103,6 @@ func (x *Flow) GetNotifyOn() NotifyOn {
 	return NotifyOn_NOTIFY_ON_UNSPECIFIED
 }
 
-// A step has a `request`, or `reuse`, or for an array both.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 64 letters, digits, _ and -. As an id in any request, it stands for the step's job in the caller's latest run.
@@ -113,12 +112,15 @@ type Step struct {
 	Request *RunJobRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
 	// The directory within the flow's upload that has this step's input files.
 	InputDirectory string `protobuf:"bytes,3,opt,name=input_directory,json=inputDirectory,proto3" json:"input_directory,omitempty"`
-	// The `jobs` that the step has in GetFlowHistory. With a request, only the members run that succeeded in none of these.
+	// The `jobs` that the step has in GetFlowHistory. Unless it is `unchanged`, it must be an array, and only the members
+	// run that succeeded in none of these.
 	Reuse []string `protobuf:"bytes,4,rep,name=reuse,proto3" json:"reuse,omitempty"`
 	// Kept for the client, which finds by it whether the step has changed. At most 8 entries of 128 bytes.
 	Fingerprint map[string]string `protobuf:"bytes,5,rep,name=fingerprint,proto3" json:"fingerprint,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Fills {NAME} in the request's program and arguments, as text, by the rules for an array's {item}.
-	Params        map[string]string `protobuf:"bytes,6,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Params map[string]string `protobuf:"bytes,6,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Makes no job, and takes those in `reuse`. Of its request, only the steps that it waits for count.
+	Unchanged     bool `protobuf:"varint,7,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +197,13 @@ func (x *Step) GetParams() map[string]string {
 	return nil
 }
 
+func (x *Step) GetUnchanged() bool {
+	if x != nil {
+		return x.Unchanged
+	}
+	return false
+}
+
 type FlowRun struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From 1. No other run of the server or the cluster ever has it.
@@ -206,7 +215,7 @@ type FlowRun struct {
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	// Absent until every step has ended.
 	EndedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	// It has ended, and no step failed. A step that did not run because of how another ended is no failure of its own.
+	// It has ended, and no step failed. A step with an `after_failure` that did not come is no failure, nor are those after it.
 	Succeeded bool `protobuf:"varint,7,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
 	// The step that failed first, and how. They are set as soon as that happens.
 	FailedStep string     `protobuf:"bytes,8,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
@@ -1254,14 +1263,15 @@ const file_job_v1_flow_proto_rawDesc = "" +
 	"\x05steps\x18\x02 \x03(\v2\f.job.v1.StepR\x05steps\x12\x16\n" +
 	"\x06upload\x18\x03 \x01(\tR\x06upload\x12\x16\n" +
 	"\x06notify\x18\x04 \x03(\tR\x06notify\x12-\n" +
-	"\tnotify_on\x18\x05 \x01(\x0e2\x10.job.v1.NotifyOnR\bnotifyOn\"\xf8\x02\n" +
+	"\tnotify_on\x18\x05 \x01(\x0e2\x10.job.v1.NotifyOnR\bnotifyOn\"\x96\x03\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
 	"\arequest\x18\x02 \x01(\v2\x15.job.v1.RunJobRequestR\arequest\x12'\n" +
 	"\x0finput_directory\x18\x03 \x01(\tR\x0einputDirectory\x12\x14\n" +
 	"\x05reuse\x18\x04 \x03(\tR\x05reuse\x12?\n" +
 	"\vfingerprint\x18\x05 \x03(\v2\x1d.job.v1.Step.FingerprintEntryR\vfingerprint\x120\n" +
-	"\x06params\x18\x06 \x03(\v2\x18.job.v1.Step.ParamsEntryR\x06params\x1a>\n" +
+	"\x06params\x18\x06 \x03(\v2\x18.job.v1.Step.ParamsEntryR\x06params\x12\x1c\n" +
+	"\tunchanged\x18\a \x01(\bR\tunchanged\x1a>\n" +
 	"\x10FingerprintEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +

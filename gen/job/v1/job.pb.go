@@ -3344,7 +3344,7 @@ type Job struct {
 	// request.stdout_file and request.stderr_file, with each placeholder filled in that has a value yet.
 	StdoutFile string `protobuf:"bytes,20,opt,name=stdout_file,json=stdoutFile,proto3" json:"stdout_file,omitempty"`
 	StderrFile string `protobuf:"bytes,21,opt,name=stderr_file,json=stderrFile,proto3" json:"stderr_file,omitempty"`
-	// For a flow's step, the number of the run that made it; see FlowService. QueryJob fills it in.
+	// For a flow's step, the number of the run that made it; see FlowService.
 	FlowRun       int64 `protobuf:"varint,22,opt,name=flow_run,json=flowRun,proto3" json:"flow_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -219,8 +219,9 @@ type Schedule struct {
 	NextAt *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=next_at,json=nextAt,proto3" json:"next_at,omitempty"`
 	// The latest that was not a skip.
 	LastRun *ScheduleRun `protobuf:"bytes,14,opt,name=last_run,json=lastRun,proto3" json:"last_run,omitempty"`
-	// The start of the job's command line, or the flow's name. Lists have this in place of `job` and `flow`.
+	// The start of the job's command line, or the flow's name. Lists have these in place of `job` and `flow`.
 	Summary       string `protobuf:"bytes,15,opt,name=summary,proto3" json:"summary,omitempty"`
+	IsFlow        bool   `protobuf:"varint,16,opt,name=is_flow,json=isFlow,proto3" json:"is_flow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -360,6 +361,13 @@ func (x *Schedule) GetSummary() string {
 	return ""
 }
 
+func (x *Schedule) GetIsFlow() bool {
+	if x != nil {
+		return x.IsFlow
+	}
+	return false
+}
+
 // What came of a due time.
 type ScheduleRun struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -376,7 +384,9 @@ type ScheduleRun struct {
 	Status        *JobStatus `protobuf:"bytes,8,opt,name=status,proto3" json:"status,omitempty"`
 	FlowRunNumber int64      `protobuf:"varint,9,opt,name=flow_run_number,json=flowRunNumber,proto3" json:"flow_run_number,omitempty"`
 	// Without its steps. Absent once its jobs have been removed.
-	FlowRun       *FlowRun `protobuf:"bytes,10,opt,name=flow_run,json=flowRun,proto3" json:"flow_run,omitempty"`
+	FlowRun *FlowRun `protobuf:"bytes,10,opt,name=flow_run,json=flowRun,proto3" json:"flow_run,omitempty"`
+	// When the server acted on it.
+	RecordedAt    *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=recorded_at,json=recordedAt,proto3" json:"recorded_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +487,13 @@ func (x *ScheduleRun) GetFlowRunNumber() int64 {
 func (x *ScheduleRun) GetFlowRun() *FlowRun {
 	if x != nil {
 		return x.FlowRun
+	}
+	return nil
+}
+
+func (x *ScheduleRun) GetRecordedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RecordedAt
 	}
 	return nil
 }
@@ -1166,7 +1183,7 @@ var File_job_v1_schedule_proto protoreflect.FileDescriptor
 
 const file_job_v1_schedule_proto_rawDesc = "" +
 	"\n" +
-	"\x15job/v1/schedule.proto\x12\x06job.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11job/v1/flow.proto\x1a\x10job/v1/job.proto\"\x9d\x04\n" +
+	"\x15job/v1/schedule.proto\x12\x06job.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11job/v1/flow.proto\x1a\x10job/v1/job.proto\"\xb6\x04\n" +
 	"\bSchedule\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04cron\x18\x02 \x01(\tR\x04cron\x12\x1a\n" +
@@ -1184,7 +1201,8 @@ const file_job_v1_schedule_proto_rawDesc = "" +
 	"\x06paused\x18\f \x01(\bR\x06paused\x123\n" +
 	"\anext_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x06nextAt\x12.\n" +
 	"\blast_run\x18\x0e \x01(\v2\x13.job.v1.ScheduleRunR\alastRun\x12\x18\n" +
-	"\asummary\x18\x0f \x01(\tR\asummary\"\xd2\x03\n" +
+	"\asummary\x18\x0f \x01(\tR\asummary\x12\x17\n" +
+	"\ais_flow\x18\x10 \x01(\bR\x06isFlow\"\x8f\x04\n" +
 	"\vScheduleRun\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.job.v1.ScheduleRun.KindR\x04kind\x121\n" +
 	"\x06due_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05dueAt\x12\x16\n" +
@@ -1197,7 +1215,9 @@ const file_job_v1_schedule_proto_rawDesc = "" +
 	"\x06status\x18\b \x01(\v2\x11.job.v1.JobStatusR\x06status\x12&\n" +
 	"\x0fflow_run_number\x18\t \x01(\x03R\rflowRunNumber\x12*\n" +
 	"\bflow_run\x18\n" +
-	" \x01(\v2\x0f.job.v1.FlowRunR\aflowRun\"e\n" +
+	" \x01(\v2\x0f.job.v1.FlowRunR\aflowRun\x12;\n" +
+	"\vrecorded_at\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"recordedAt\"e\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eKIND_SUBMITTED\x10\x01\x12\x10\n" +
@@ -1312,33 +1332,34 @@ var file_job_v1_schedule_proto_depIdxs = []int32{
 	22, // 9: job.v1.ScheduleRun.due_at:type_name -> google.protobuf.Timestamp
 	23, // 10: job.v1.ScheduleRun.status:type_name -> job.v1.JobStatus
 	24, // 11: job.v1.ScheduleRun.flow_run:type_name -> job.v1.FlowRun
-	3,  // 12: job.v1.AddScheduleRequest.schedule:type_name -> job.v1.Schedule
-	3,  // 13: job.v1.AddScheduleResponse.schedule:type_name -> job.v1.Schedule
-	3,  // 14: job.v1.ListSchedulesResponse.schedules:type_name -> job.v1.Schedule
-	3,  // 15: job.v1.GetScheduleResponse.schedule:type_name -> job.v1.Schedule
-	4,  // 16: job.v1.GetScheduleResponse.runs:type_name -> job.v1.ScheduleRun
-	4,  // 17: job.v1.RunScheduleResponse.run:type_name -> job.v1.ScheduleRun
-	3,  // 18: job.v1.PauseScheduleResponse.schedule:type_name -> job.v1.Schedule
-	3,  // 19: job.v1.ResumeScheduleResponse.schedule:type_name -> job.v1.Schedule
-	5,  // 20: job.v1.ScheduleService.AddSchedule:input_type -> job.v1.AddScheduleRequest
-	7,  // 21: job.v1.ScheduleService.ListSchedules:input_type -> job.v1.ListSchedulesRequest
-	9,  // 22: job.v1.ScheduleService.GetSchedule:input_type -> job.v1.GetScheduleRequest
-	11, // 23: job.v1.ScheduleService.RunSchedule:input_type -> job.v1.RunScheduleRequest
-	13, // 24: job.v1.ScheduleService.PauseSchedule:input_type -> job.v1.PauseScheduleRequest
-	15, // 25: job.v1.ScheduleService.ResumeSchedule:input_type -> job.v1.ResumeScheduleRequest
-	17, // 26: job.v1.ScheduleService.RemoveSchedule:input_type -> job.v1.RemoveScheduleRequest
-	6,  // 27: job.v1.ScheduleService.AddSchedule:output_type -> job.v1.AddScheduleResponse
-	8,  // 28: job.v1.ScheduleService.ListSchedules:output_type -> job.v1.ListSchedulesResponse
-	10, // 29: job.v1.ScheduleService.GetSchedule:output_type -> job.v1.GetScheduleResponse
-	12, // 30: job.v1.ScheduleService.RunSchedule:output_type -> job.v1.RunScheduleResponse
-	14, // 31: job.v1.ScheduleService.PauseSchedule:output_type -> job.v1.PauseScheduleResponse
-	16, // 32: job.v1.ScheduleService.ResumeSchedule:output_type -> job.v1.ResumeScheduleResponse
-	18, // 33: job.v1.ScheduleService.RemoveSchedule:output_type -> job.v1.RemoveScheduleResponse
-	27, // [27:34] is the sub-list for method output_type
-	20, // [20:27] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	22, // 12: job.v1.ScheduleRun.recorded_at:type_name -> google.protobuf.Timestamp
+	3,  // 13: job.v1.AddScheduleRequest.schedule:type_name -> job.v1.Schedule
+	3,  // 14: job.v1.AddScheduleResponse.schedule:type_name -> job.v1.Schedule
+	3,  // 15: job.v1.ListSchedulesResponse.schedules:type_name -> job.v1.Schedule
+	3,  // 16: job.v1.GetScheduleResponse.schedule:type_name -> job.v1.Schedule
+	4,  // 17: job.v1.GetScheduleResponse.runs:type_name -> job.v1.ScheduleRun
+	4,  // 18: job.v1.RunScheduleResponse.run:type_name -> job.v1.ScheduleRun
+	3,  // 19: job.v1.PauseScheduleResponse.schedule:type_name -> job.v1.Schedule
+	3,  // 20: job.v1.ResumeScheduleResponse.schedule:type_name -> job.v1.Schedule
+	5,  // 21: job.v1.ScheduleService.AddSchedule:input_type -> job.v1.AddScheduleRequest
+	7,  // 22: job.v1.ScheduleService.ListSchedules:input_type -> job.v1.ListSchedulesRequest
+	9,  // 23: job.v1.ScheduleService.GetSchedule:input_type -> job.v1.GetScheduleRequest
+	11, // 24: job.v1.ScheduleService.RunSchedule:input_type -> job.v1.RunScheduleRequest
+	13, // 25: job.v1.ScheduleService.PauseSchedule:input_type -> job.v1.PauseScheduleRequest
+	15, // 26: job.v1.ScheduleService.ResumeSchedule:input_type -> job.v1.ResumeScheduleRequest
+	17, // 27: job.v1.ScheduleService.RemoveSchedule:input_type -> job.v1.RemoveScheduleRequest
+	6,  // 28: job.v1.ScheduleService.AddSchedule:output_type -> job.v1.AddScheduleResponse
+	8,  // 29: job.v1.ScheduleService.ListSchedules:output_type -> job.v1.ListSchedulesResponse
+	10, // 30: job.v1.ScheduleService.GetSchedule:output_type -> job.v1.GetScheduleResponse
+	12, // 31: job.v1.ScheduleService.RunSchedule:output_type -> job.v1.RunScheduleResponse
+	14, // 32: job.v1.ScheduleService.PauseSchedule:output_type -> job.v1.PauseScheduleResponse
+	16, // 33: job.v1.ScheduleService.ResumeSchedule:output_type -> job.v1.ResumeScheduleResponse
+	18, // 34: job.v1.ScheduleService.RemoveSchedule:output_type -> job.v1.RemoveScheduleResponse
+	28, // [28:35] is the sub-list for method output_type
+	21, // [21:28] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_schedule_proto_init() }

@@ -15,6 +15,7 @@ import (
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/schedule"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/image"
@@ -93,12 +94,16 @@ func backUp(ctx context.Context, stateDir, dest string) (count int, err error) {
 			c.add("files", strings.Replace(entry.ID, ".", "/", 1))
 		}
 	})
+	scheduled, schedulesErr := schedule.InputIDs(db)
+	for _, id := range scheduled {
+		c.add("inputs", id)
+	}
 	pinned, pinsErr := image.PinnedPaths(filepath.Join(stateDir, "images"))
 	for _, path := range pinned {
 		c.add("images", path)
 	}
 	c.flush()
-	return count, errors.Join(err, pinsErr, c.err, queue.MarkBackup(db), db.Close(), files.SyncTree(dest))
+	return count, errors.Join(err, schedulesErr, pinsErr, c.err, queue.MarkBackup(db), db.Close(), files.SyncTree(dest))
 }
 
 // pauseIfRestored keeps a server from running what the original of its state may have run since the backup.

@@ -21,6 +21,7 @@ import (
 	"github.com/jobd/jobd/server/internal/notify"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
+	"github.com/jobd/jobd/server/internal/schedule"
 	"github.com/jobd/jobd/server/internal/secrets"
 	"github.com/jobd/jobd/server/internal/store"
 )
@@ -28,13 +29,15 @@ import (
 // services is the server's packages, wired together and running. Nothing but this command holds it.
 type services struct {
 	// api has all the parts that requests reach.
-	api      api.Config
-	runner   *runner.Runner
-	archiver *artifacts.Archiver
+	api       api.Config
+	runner    *runner.Runner
+	archiver  *artifacts.Archiver
+	schedules *schedule.Timer
 	// replaced gets an error if another node takes this one's name.
 	replaced chan error
 
-	stopFleets context.CancelFunc
+	// stopNewWork stops the fleets and the schedules.
+	stopNewWork context.CancelFunc
 	// reconfigureFleets has the fleets take up the settings in force.
 	reconfigureFleets func()
 	stopTasks         context.CancelFunc
@@ -76,8 +79,9 @@ func startServices(d *daemon) (*services, error) {
 		s.tasks.Go(func() { s.runner.Run(ctx) })
 	}
 
-	managing, stopFleets := context.WithCancel(ctx)
-	s.stopFleets = stopFleets
+	managing, stopNewWork := context.WithCancel(ctx)
+	s.stopNewWork = stopNewWork
+	s.tasks.Go(func() { s.schedules.Run(managing, pace.Jitter) })
 	s.reconfigureFleets = func() { parts.Fleets.Reconfigure(managing) }
 	s.reconfigure()
 	if warning, _ := parts.Queue.Pools.RestoreWarning(); warning != "" { // a failure of the store shows elsewhere
@@ -115,6 +119,14 @@ func newServices(d *daemon) (*services, error) {
 	if err := s.wireJobs(d); err != nil {
 		return nil, err
 	}
+	s.wireAdmission(d)
+	parts.MetricsState = func() metrics.State { return metricsState(d, parts) }
+	return s, nil
+}
+
+// wireAdmission makes the parts that take on jobs, flows and schedules.
+func (s *services) wireAdmission(d *daemon) {
+	parts := &s.api
 	parts.Admission = admission.New(admission.Config{
 		Checker: &admission.Checker{
 			Policy:  parts.Policy,
@@ -130,8 +142,18 @@ func newServices(d *daemon) (*services, error) {
 		Storage: parts.Storage,
 		Logger:  d.log,
 	})
-	parts.MetricsState = func() metrics.State { return metricsState(d, parts) }
-	return s, nil
+	parts.Flows = &admission.Flows{Service: parts.Admission, Intake: parts.Queue.FlowIntake}
+	parts.Images = &admission.Images{Policy: parts.Policy, Cache: d.images}
+	parts.Schedules, s.schedules = schedule.New(schedule.Config{
+		Store:     d.store,
+		Admitter:  &admission.Scheduled{Service: parts.Admission, Flows: parts.Flows},
+		Jobs:      parts.Queue.Jobs,
+		FlowRuns:  parts.Queue.FlowRuns,
+		RemoveJob: parts.Collector.Remove,
+		Now:       d.store.Now,
+		Audit:     parts.Audit,
+		Logger:    d.log,
+	})
 }
 
 // wireQueue makes the membership and the queue.
@@ -188,6 +210,7 @@ func (s *services) wireJobs(d *daemon) (err error) {
 	parts.Logs = artifacts.NewLogs(shared, parts.Storage)
 	parts.Holds = artifacts.NewHolds(shared)
 	parts.Collector = artifacts.NewCollector(shared, parts.Storage, parts.Holds, pins)
+	parts.Collector.KeepsInputs = func(id string) (bool, error) { return schedule.KeepsInputs(d.store, id) }
 	s.archiver = artifacts.NewArchiver(shared, parts.Storage)
 
 	var echo io.Writer
@@ -245,7 +268,7 @@ func (s *services) reconfigure() {
 // drain starts no more jobs. Those that are queued stay so, for the next start.
 func (s *services) drain() {
 	s.runner.Drain()
-	s.stopFleets()
+	s.stopNewWork()
 }
 
 // close stores the result of each job that has ended, and stops everything.

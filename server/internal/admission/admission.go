@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 
 	"github.com/google/uuid"
 
@@ -35,7 +34,7 @@ type Config struct {
 // Service admits jobs. It is safe for concurrent use.
 type Service struct {
 	config     Config
-	arrayTurns sync.Map // of chan struct{}, by user; see [Service.takeArrayTurn]
+	arrayTurns turns
 }
 
 // New returns a service.
@@ -103,17 +102,10 @@ func newSpec(request *jobv1.RunJobRequest) (job.Spec, error) {
 	return spec, err
 }
 
-// takeArrayTurn lets a user store one array at a time. A few bytes can ask for a second of the store's work, and
+// takeArrayTurn lets a user store one array or flow at a time. A few bytes can ask for a second of the store's work, and
 // many such requests must not hold up everyone else.
 func (s *Service) takeArrayTurn(ctx context.Context, user string) (done func(), _ error) {
-	entry, _ := s.arrayTurns.LoadOrStore(user, make(chan struct{}, 1))
-	turn := entry.(chan struct{})
-	select {
-	case turn <- struct{}{}:
-		return func() { <-turn }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	return s.arrayTurns.take(ctx, user)
 }
 
 // store checks a spec and stores its job. If the job has inputs, giveInputs must put them under its id.
@@ -125,7 +117,7 @@ func (s *Service) store(ctx context.Context, owner policy.User, spec job.Spec, f
 	var err error
 	receipt.Warnings, err = s.config.Checker.Complete(owner, &spec, find)
 	if err == nil {
-		receipt.Submitted, err = s.submit(ctx, owner, spec, giveInputs)
+		receipt.Submitted, err = s.submit(ctx, owner, spec, giveInputs, nil)
 	}
 	if err != nil {
 		// A repeated request gets its job, even if the same request would be refused now.
@@ -141,7 +133,9 @@ func (s *Service) store(ctx context.Context, owner policy.User, spec job.Spec, f
 }
 
 // submit puts the inputs in place before the job is stored, so that no job is ever without them.
-func (s *Service) submit(ctx context.Context, owner policy.User, spec job.Spec, giveInputs func(id string) error) (submitted queue.Submitted, err error) {
+func (s *Service) submit(
+	ctx context.Context, owner policy.User, spec job.Spec, giveInputs func(id string) error, along queue.Along,
+) (submitted queue.Submitted, err error) {
 	if spec.HasInputs() {
 		defer func() {
 			// After an outage the job may have been stored after all, so its inputs stay for the sweep to judge.
@@ -159,7 +153,7 @@ func (s *Service) submit(ctx context.Context, owner policy.User, spec job.Spec, 
 		}
 	}
 	crash.Point("checked")
-	return s.config.Intake.Submit(spec)
+	return s.config.Intake.SubmitAlong(spec, along)
 }
 
 func (s *Service) removeInputs(ctx context.Context, whose, id string) {

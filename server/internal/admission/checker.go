@@ -33,6 +33,34 @@ type Checker struct {
 
 // Complete fills in all that a spec leaves open, or refuses it. It returns warnings about what the request asks for.
 func (c *Checker) Complete(owner policy.User, spec *job.Spec, find Finder) (warnings []string, _ error) {
+	return c.complete(owner, spec, func(spec *job.Spec) error {
+		if err := resolveDependencies(spec, find, c.Jobs.Retries()); err != nil {
+			return err
+		}
+		return c.inheritPrivacy(owner, spec)
+	})
+}
+
+// inheritPrivacy makes a job private if it reads the files of one that is, and refuses those to any other user but an admin.
+func (c *Checker) inheritPrivacy(owner policy.User, spec *job.Spec) error {
+	for _, dependency := range spec.After {
+		if !dependency.ReadsFiles {
+			continue
+		}
+		source, err := c.Jobs.Get(dependency.ID)
+		if err != nil {
+			return err
+		}
+		if source.Options.Private && !owner.SeesVariablesOf(source.Owner) {
+			return policy.Denied("job %s is private, as one that had a secret is, so only its owner and admins may read its files", source.ID)
+		}
+		spec.Request.Private = spec.Request.GetPrivate() || source.Options.Private
+	}
+	return nil
+}
+
+// complete is Complete with a function that gives the spec its After and InputSources, and gives its request whole ids.
+func (c *Checker) complete(owner policy.User, spec *job.Spec, resolve func(*job.Spec) error) (warnings []string, _ error) {
 	p := c.Policy().ForAdmission()
 	warnings, err := applyDefaults(p, owner, spec.Request)
 	if err != nil {
@@ -42,7 +70,7 @@ func (c *Checker) Complete(owner policy.User, spec *job.Spec, find Finder) (warn
 		return nil, err
 	}
 	spec.Request.Private = spec.Request.GetPrivate() || len(spec.Request.GetSecrets())+len(spec.Request.GetSecretFiles()) > 0
-	if err := resolveDependencies(spec, find, c.Jobs.Retries()); err != nil {
+	if err := resolve(spec); err != nil {
 		return nil, err
 	}
 	runtimeFailed, err := c.checkRunnable(p, owner, spec)

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,6 +24,7 @@ type dependencies struct {
 func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) error {
 	request := spec.Request
 	named := map[string]queue.Job{}
+	inputs := slices.Clone(request.GetInputFrom())
 	for _, ids := range job.AwaitedLists(request) {
 		for i, id := range ids {
 			dependency, err := find(id)
@@ -32,6 +34,10 @@ func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) err
 			ids[i] = dependency.ID
 			named[dependency.ID] = dependency
 		}
+	}
+
+	if err := renameInputs(request, inputs); err != nil {
+		return err
 	}
 
 	d := &dependencies{spec: spec, find: find, retries: retries, byID: map[string]job.Dependency{}}
@@ -56,6 +62,31 @@ func resolveDependencies(spec *job.Spec, find Finder, retries queue.Retries) err
 	}
 	spec.After = slices.Collect(maps.Values(d.byID))
 	spec.InputSources = d.sources
+	return nil
+}
+
+// renameInputs gives a request's input_names the whole ids that its input_from now has, in place of those that were typed.
+// It drops the name of a job that is not read, which an edit of input_from leaves.
+func renameInputs(request *jobv1.RunJobRequest, typed []string) error {
+	asTyped := request.GetInputNames()
+	if len(asTyped) == 0 {
+		return nil
+	}
+	request.InputNames = map[string]string{}
+	idsByName := map[string]string{}
+	for i, id := range request.GetInputFrom() {
+		name, isNamed := asTyped[typed[i]]
+		if isNamed {
+			request.InputNames[id] = name
+		} else {
+			name = id
+		}
+		taken := cmp.Or(idsByName[name], id) != id
+		if taken || (isNamed && !plainName.MatchString(name)) {
+			return job.Invalid("the input name %.70q is used twice, or is not up to 64 letters, digits, _ and -", name)
+		}
+		idsByName[name] = id
+	}
 	return nil
 }
 

@@ -22,16 +22,21 @@ func (s *Service) checkInputs(ctx context.Context, owner policy.User, spec job.S
 	if err := checkDiskLimit(spec, bytes); err != nil {
 		return 0, err
 	}
+	return bytes, s.checkTotalDisk(owner, bytes)
+}
+
+// checkTotalDisk refuses new inputs that are past what their owner has left.
+func (s *Service) checkTotalDisk(owner policy.User, bytes int64) error {
 	total := owner.GetPolicy().GetTotalDiskBytes()
 	if total == 0 {
-		return bytes, nil
+		return nil
 	}
-	kept, err := s.config.Disks.Kept(spec.Owner)
+	kept, err := s.config.Disks.Kept(owner.GetName())
 	if err == nil && kept+bytes > total {
 		err = fmt.Errorf("%w: its inputs take %s, and your jobs keep %s of your total_disk of %s; jobc list shows their sizes, and jobc rm makes room",
 			files.ErrLimit, formatSize(bytes), formatSize(kept), formatSize(total))
 	}
-	return bytes, err
+	return err
 }
 
 // checkDiskLimit refuses a job whose inputs alone are past its disk limit.

@@ -25,6 +25,7 @@ import (
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
+	"github.com/jobd/jobd/server/internal/schedule"
 	"github.com/jobd/jobd/server/internal/secrets"
 )
 
@@ -34,6 +35,9 @@ const maxRequest = 16 << 20
 // Config is all that the handlers call. Each handler takes only its own part.
 type Config struct {
 	Admission *admission.Service
+	Flows     *admission.Flows
+	Images    *admission.Images
+	Schedules *schedule.Schedules
 	Control   *runner.Control
 	Monitor   *runner.Monitor
 	Offers    *runner.Offers

@@ -19,6 +19,7 @@ import (
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/schedule"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/nss"
@@ -65,6 +66,12 @@ var codes = []struct {
 	{artifacts.ErrNoArchive, connect.CodeFailedPrecondition},
 	{cluster.ErrNoNode, connect.CodeNotFound},
 	{queue.ErrNoInstance, connect.CodeNotFound},
+	{queue.ErrNoRun, connect.CodeNotFound},
+	{queue.ErrOvertaken, connect.CodeAborted},
+	{schedule.ErrNotFound, connect.CodeNotFound},
+	{schedule.ErrExists, connect.CodeAlreadyExists},
+	{schedule.ErrTooMany, connect.CodeResourceExhausted},
+	{schedule.ErrState, connect.CodeFailedPrecondition},
 	{cluster.ErrNodeState, connect.CodeFailedPrecondition},
 	{store.ErrUnavailable, connect.CodeUnavailable},
 	{archive.ErrUnavailable, connect.CodeUnavailable},

@@ -33,6 +33,8 @@ type handlers struct {
 	ledger        *ledgerHandler
 	pools         *poolHandler
 	groups        *groupHandler
+	flows         *flowHandler
+	schedules     *scheduleHandler
 	secrets       *secretHandler
 	notifications *notificationHandler
 	fleets        *fleetHandler
@@ -97,6 +99,8 @@ func newHandlers(c Config, open *calls) *handlers {
 		ledger:        &ledgerHandler{ledger: c.Ledger, removed: q.Removed, policy: c.Policy},
 		pools:         &poolHandler{pools: q.Pools, policy: c.Policy},
 		groups:        &groupHandler{groups: q.Groups},
+		flows:         &flowHandler{known: known, flows: c.Flows, images: c.Images, runs: q.FlowRuns, peers: c.Peers},
+		schedules:     &scheduleHandler{known: known, schedules: c.Schedules},
 		secrets:       &secretHandler{vault: c.Secrets},
 		notifications: &notificationHandler{courier: c.Courier},
 		fleets:        &fleetHandler{fleets: c.Fleets, stored: q.Fleets},
@@ -132,6 +136,8 @@ func (h *handlers) rpcs() http.Handler {
 		jobv1connect.JobServiceName,
 		jobv1connect.PoolServiceName,
 		jobv1connect.GroupServiceName,
+		jobv1connect.FlowServiceName,
+		jobv1connect.ScheduleServiceName,
 		jobv1connect.SecretServiceName,
 		jobv1connect.NotificationServiceName,
 		jobv1connect.UserServiceName,
@@ -144,6 +150,8 @@ func (h *handlers) rpcs() http.Handler {
 	mux.Handle(jobv1connect.NewJobServiceHandler(h.jobs, options))
 	mux.Handle(jobv1connect.NewPoolServiceHandler(h.pools, options))
 	mux.Handle(jobv1connect.NewGroupServiceHandler(h.groups, options))
+	mux.Handle(jobv1connect.NewFlowServiceHandler(h.flows, options))
+	mux.Handle(jobv1connect.NewScheduleServiceHandler(h.schedules, options))
 	mux.Handle(jobv1connect.NewSecretServiceHandler(h.secrets, options))
 	mux.Handle(jobv1connect.NewNotificationServiceHandler(h.notifications, options))
 	mux.Handle(jobv1connect.NewUserServiceHandler(h.users, options))

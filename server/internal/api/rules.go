@@ -80,6 +80,22 @@ var rules = map[string]rule{
 	rpc.GroupServiceListGroupsProcedure:  {needs: policy.Query},
 	rpc.GroupServiceUpdateGroupProcedure: {needs: policy.Start},
 
+	rpc.FlowServiceRunFlowProcedure:        {needs: policy.Start},
+	rpc.FlowServiceGetFlowRunProcedure:     {needs: policy.Query},
+	rpc.FlowServiceWatchFlowRunProcedure:   {needs: policy.Query, stream: true},
+	rpc.FlowServiceListFlowRunsProcedure:   {needs: policy.Query},
+	rpc.FlowServiceStopFlowRunProcedure:    {needs: policy.Stop},
+	rpc.FlowServiceGetFlowHistoryProcedure: {needs: policy.Query},
+	rpc.FlowServiceResolveImageProcedure:   {needs: policy.Start, stream: true},
+
+	rpc.ScheduleServiceAddScheduleProcedure:    {needs: policy.Start},
+	rpc.ScheduleServiceListSchedulesProcedure:  {needs: policy.Query},
+	rpc.ScheduleServiceGetScheduleProcedure:    {needs: policy.Query},
+	rpc.ScheduleServiceRunScheduleProcedure:    {needs: policy.Start},
+	rpc.ScheduleServicePauseScheduleProcedure:  {needs: policy.Stop},
+	rpc.ScheduleServiceResumeScheduleProcedure: {needs: policy.Start},
+	rpc.ScheduleServiceRemoveScheduleProcedure: {needs: policy.Stop},
+
 	rpc.SecretServiceSetSecretProcedure:    {needs: policy.Start},
 	rpc.SecretServiceListSecretsProcedure:  {needs: policy.Start},
 	rpc.SecretServiceRemoveSecretProcedure: {needs: policy.Start},

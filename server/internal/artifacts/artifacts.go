@@ -36,6 +36,8 @@ type Inputs interface {
 	Adopt(ctx context.Context, user, upload, id string) error
 	// Share gives a new job the inputs of another, durably.
 	Share(ctx context.Context, fromID, toID string) error
+	// SharePart is Share for one directory at the top of those inputs.
+	SharePart(ctx context.Context, fromID, name, toID string) error
 	// Read calls use with a directory that holds the inputs of a job or an array.
 	Read(ctx context.Context, id string, use func(dir string) error) error
 }

@@ -20,6 +20,10 @@ const (
 
 // Collector deletes jobs and their artifacts: on request, after the retention period, and when nobody will come for them.
 type Collector struct {
+	// KeepsInputs, unless it is nil, reports whether the inputs with an id that no job has are in use all the same, as a
+	// schedule's are. Set it before any other call.
+	KeepsInputs func(id string) (bool, error)
+
 	config  Config
 	storage *Storage
 	pins    *Pins
@@ -43,14 +47,19 @@ func NewCollector(config Config, storage *Storage, holds *Holds, pins *Pins) *Co
 
 // RemoveOrphans deletes the inputs of the submits that a crash cut short. Call it before any submit.
 func (c *Collector) RemoveOrphans() {
-	err := c.config.Files.Sweep(func(id string) (exists bool, _ error) {
-		_, err := c.config.Queue.Jobs.Get(id)
-		if errors.Is(err, queue.ErrNotFound) {
-			return false, nil
-		}
+	c.logFailure("remove the inputs that belong to no job", c.config.Files.Sweep(c.inputsInUse))
+}
+
+// inputsInUse reports whether the inputs with an id must stay.
+func (c *Collector) inputsInUse(id string) (bool, error) {
+	_, err := c.config.Queue.Jobs.Get(id)
+	switch {
+	case !errors.Is(err, queue.ErrNotFound):
 		return true, err
-	})
-	c.logFailure("remove the inputs that belong to no job", err)
+	case c.KeepsInputs == nil:
+		return false, nil
+	}
+	return c.KeepsInputs(id)
 }
 
 // Remove deletes a job that has ended, with its output and files. What cannot be deleted now is deleted later.
@@ -131,7 +140,7 @@ func (c *Collector) sweep(ctx context.Context) {
 	c.logFailure("remove old uploads", errors.Join(c.config.Files.Uploads.Expire(), sweepCopies(c.storage.archive.cache, jobs)))
 	if c.storage.archive.exists() && time.Since(c.archiveSwept) >= files.UploadLife {
 		c.archiveSwept = time.Now()
-		c.logFailure("remove old uploads", sweepArchive(ctx, c.storage.archive.bucket, jobs))
+		c.logFailure("remove old uploads", sweepArchive(ctx, c.storage.archive.bucket, c.inputsInUse))
 	}
 	c.logFailure("remove the merged inputs of jobs that have ended", sweepMerged(c.config.Files, jobs))
 	c.logFailure("drop old events", events.Trim(c.eventCursor))

@@ -32,6 +32,10 @@ func (l localInputs) Share(_ context.Context, fromID, toID string) error {
 	return l.files.Share(fromID, toID)
 }
 
+func (l localInputs) SharePart(_ context.Context, fromID, name, toID string) error {
+	return l.files.SharePart(fromID, name, toID)
+}
+
 func (l localInputs) Read(_ context.Context, id string, use func(string) error) error {
 	return use(l.files.InputsDir(id))
 }

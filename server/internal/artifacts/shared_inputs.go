@@ -151,6 +151,16 @@ func (s sharedInputs) Share(ctx context.Context, fromID, toID string) error {
 	return s.Read(ctx, job.RootID(fromID), func(dir string) error { return ArchiveInputs(ctx, s.archive.bucket, toID, dir) })
 }
 
+func (s sharedInputs) SharePart(ctx context.Context, fromID, name, toID string) error {
+	return s.Read(ctx, fromID, func(all string) error {
+		dir, err := files.Part(all, name)
+		if err != nil {
+			return err
+		}
+		return ArchiveInputs(ctx, s.archive.bucket, toID, dir)
+	})
+}
+
 func (s sharedInputs) Read(ctx context.Context, id string, use func(string) error) error {
 	if !s.archive.exists() {
 		return ErrNoArchive

@@ -41,10 +41,10 @@ func sweepMerged(local *files.Store, jobs *queue.Jobs) error {
 }
 
 // sweepArchive deletes the uploads and inputs that no job has taken.
-func sweepArchive(ctx context.Context, bucket *archive.Archive, jobs *queue.Jobs) error {
+func sweepArchive(ctx context.Context, bucket *archive.Archive, inUse func(id string) (bool, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*archiveTimeout)
 	defer cancel()
-	return errors.Join(sweepUploads(ctx, bucket), sweepInputs(ctx, bucket, jobs))
+	return errors.Join(sweepUploads(ctx, bucket), sweepInputs(ctx, bucket, inUse))
 }
 
 // sweepUploads deletes the uploads in the archive that have had no PUT for [files.UploadLife].
@@ -69,7 +69,7 @@ func sweepUploads(ctx context.Context, bucket *archive.Archive) error {
 }
 
 // sweepInputs deletes the inputs of the submits that a crash cut short. It looks at each only during its first day.
-func sweepInputs(ctx context.Context, bucket *archive.Archive, jobs *queue.Jobs) error {
+func sweepInputs(ctx context.Context, bucket *archive.Archive, inUse func(id string) (bool, error)) error {
 	for object, err := range bucket.List(ctx, "inputs/") {
 		if err != nil {
 			return err
@@ -79,8 +79,8 @@ func sweepInputs(ctx context.Context, bucket *archive.Archive, jobs *queue.Jobs)
 			continue
 		}
 		id, _, _ := strings.Cut(path.Base(object.Key), ".")
-		_, err = jobs.Get(id)
-		if errors.Is(err, queue.ErrNotFound) {
+		used, err := inUse(id)
+		if err == nil && !used {
 			err = bucket.Delete(ctx, object.Key)
 		}
 		if err != nil {

@@ -37,6 +37,14 @@ func (l Log) Record(user, action string, details ...any) {
 	l.file.sync()
 }
 
+// RecordEach is Record for several actions of one kind, which share a sync.
+func (l Log) RecordEach(user, action string, each [][]any) {
+	for _, details := range each {
+		l.logger.Info(action, append([]any{"user", user}, details...)...)
+	}
+	l.file.sync()
+}
+
 // Deny notes a refusal. It is synced within a second, so that a flood of refused calls causes no flood of syncs.
 func (l Log) Deny(user string, details ...any) {
 	l.logger.Info("deny", append([]any{"user", user}, details...)...)

@@ -27,6 +27,8 @@ type Peer struct {
 	Jobs jobv1connect.JobServiceClient
 	// Ready is whether the node has been heard from lately.
 	Ready bool
+	// Worker is whether it runs jobs.
+	Worker bool
 
 	peers   *Peers
 	name    string
@@ -36,6 +38,11 @@ type Peer struct {
 // Users returns a client for the node's UserService.
 func (p *Peer) Users() jobv1connect.UserServiceClient {
 	return jobv1connect.NewUserServiceClient(p, "https://"+p.address, connect.WithGRPC())
+}
+
+// Flows returns a client for the node's FlowService.
+func (p *Peer) Flows() jobv1connect.FlowServiceClient {
+	return jobv1connect.NewFlowServiceClient(p, "https://"+p.address, connect.WithGRPC())
 }
 
 // Do sends a request on behalf of its context's [Caller].

@@ -153,6 +153,7 @@ func (p *Peers) Ready(ctx context.Context) ([]*Peer, error) {
 func (p *Peers) newPeer(node *jobv1.Node) *Peer {
 	peer := &Peer{
 		Ready:   node.GetState() == jobv1.Node_STATE_READY,
+		Worker:  node.GetWorker(),
 		peers:   p,
 		name:    node.GetName(),
 		address: node.GetAddress(),

@@ -144,6 +144,25 @@ func (s *Store) Share(fromID, toID string) error {
 	return err
 }
 
+// SharePart is Share for one directory at the top of those inputs.
+func (s *Store) SharePart(fromID, name, toID string) error {
+	dir, err := Part(s.InputsDir(fromID), name)
+	if err != nil {
+		return err
+	}
+	return s.keep(dir, toID)
+}
+
+// Part returns the path of a directory at the top of some inputs. It refuses a link, which could lead anywhere.
+func Part(inputs, name string) (string, error) {
+	dir := filepath.Join(inputs, name)
+	info, err := os.Lstat(dir)
+	if err != nil || !info.IsDir() || filepath.Dir(dir) != filepath.Clean(inputs) {
+		return "", fmt.Errorf("%w: the upload has no directory %.70q", ErrNoFile, name)
+	}
+	return dir, nil
+}
+
 // Adopt makes a user's upload the inputs of a job, and syncs them. The upload stays as it is.
 func (s *Store) Adopt(user, upload, jobID string) error {
 	return s.Uploads.read(user, upload, func(dir string) error { return s.keep(dir, jobID) })

@@ -53,6 +53,8 @@ type Spec struct {
 	// Columns names that member's values, if it belongs to a sweep.
 	Columns []string
 
+	// FlowRun is the number of the flow's run that makes the job, if one does. The queue sets it.
+	FlowRun int64
 	// RetryOf is the id of the job that this one repeats.
 	RetryOf string
 	// Partial is set for a retry that has only some of the members of the original array.

@@ -126,7 +126,11 @@ func Compile(c Command) (Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	known := fieldsOf(c.Columns)
+	return c.compileWords(words, fieldsOf(c.Columns))
+}
+
+// compileWords takes the program and its arguments with their marks, and returns the template of the arguments.
+func (c Command) compileWords(words []string, known fields) (Template, error) {
 	call := c.findCall(words)
 	if len(call.code) == 1 && isOneField(words[call.code[0]]) {
 		return words[1:], nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -35,4 +36,29 @@ func notificationType(subject string, succeeded bool) string {
 		return subject + ".succeeded"
 	}
 	return subject + ".failed"
+}
+
+// announceRunEnd writes the notifications of a flow's run that has just ended.
+func announceRunEnd(t *txn, number int64) {
+	var stored []byte
+	t.Get(`SELECT notify FROM flow_runs WHERE number = $1`, number).Scan(&stored)
+	wish := &jobv1.Flow{}
+	if proto.Unmarshal(stored, wish) != nil || len(wish.GetNotify()) == 0 {
+		return
+	}
+	run, _ := findRun(&t.Session, number)
+	outbox.Add(t.Tx, wish, &jobv1.Notification{
+		Type:      notificationType("flow", run.GetSucceeded()),
+		Timestamp: run.GetEndedAt(),
+		Owner:     run.GetOwner(),
+		Name:      run.GetName(),
+		Succeeded: run.GetSucceeded(),
+		Cause:     describeRunEnd(run.FlowRun),
+		JobId:     run.failedJob.GetId(),
+		JobNumber: run.failedJob.GetNumber(),
+		Status:    run.GetFailure(),
+		FlowRun:   number,
+		Step:      run.GetFailedStep(),
+		Schedule:  run.GetSchedule(),
+	})
 }

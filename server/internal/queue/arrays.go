@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -104,10 +105,10 @@ func (a *arrayChanges) countMember(m Job, running int) {
 	}
 }
 
-// noteMemberStatus makes an array's status tell of the first fallback among its members, and of what had to be
-// killed in them.
+// noteMemberStatus makes an array's status tell of the first fallback among its members, of their image, and of what
+// had to be killed in them.
 func (a *arrayChanges) noteMemberStatus(seq int64, member *job.Status) {
-	if member.GetFallback() == "" && len(member.GetKilled()) == 0 {
+	if member.GetFallback() == "" && member.GetImageDigest() == "" && len(member.GetKilled()) == 0 {
 		return
 	}
 	array := a.t.load(seq)
@@ -117,6 +118,12 @@ func (a *arrayChanges) noteMemberStatus(seq int64, member *job.Status) {
 	if array.Status.GetFallback() == "" && member.GetFallback() != "" {
 		array.Status.Runtime = member.GetRuntime()
 		array.Status.Fallback = member.GetFallback()
+		changed = true
+	}
+	// Two digests are enough to show that the members did not all have the same image.
+	digests := splitDigests(array.Status.GetImageDigest())
+	if member.GetImageDigest() != "" && len(digests) < 2 && !slices.Contains(digests, member.GetImageDigest()) {
+		array.Status.ImageDigest = strings.Join(append(digests, member.GetImageDigest()), ",")
 		changed = true
 	}
 	if changed {

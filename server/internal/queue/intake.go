@@ -32,7 +32,13 @@ type Submitted struct {
 
 // Submit stores a job, and returns once that is on disk. If an earlier request with the same key and fingerprint has
 // made a job, it returns that one, whose id is then not the spec's.
-func (in *Intake) Submit(spec job.Spec) (Submitted, error) {
+func (in *Intake) Submit(spec job.Spec) (Submitted, error) { return in.SubmitAlong(spec, nil) }
+
+// Along is a further change in the transaction that stores a job. Its error undoes the job.
+type Along func(*store.Tx, Job) error
+
+// SubmitAlong is Submit with such a change, which may be nil.
+func (in *Intake) SubmitAlong(spec job.Spec, along Along) (Submitted, error) {
 	var stored Job
 	var committed *txn
 	claimsBefore := in.core.claimCount.Load()
@@ -42,7 +48,10 @@ func (in *Intake) Submit(spec job.Spec) (Submitted, error) {
 		if errors.Is(err, ErrNotFound) {
 			stored, err = insertJob(t, spec)
 		}
-		return err
+		if err != nil || along == nil {
+			return err
+		}
+		return along(t.Tx, stored)
 	}))
 	if err != nil {
 		return Submitted{}, err
@@ -158,6 +167,7 @@ func newJob(spec job.Spec, seq int64, now time.Time) Job {
 		CreatedAt:        now,
 		Size:             spec.Size(),
 		Options:          optionsOf(spec.Request),
+		FlowRun:          spec.FlowRun,
 		RetryOf:          spec.RetryOf,
 		RestoredFrom:     spec.RestoredFrom,
 		Partial:          spec.Partial,
@@ -177,12 +187,12 @@ func insertRow(t *txn, j Job, spec job.Spec) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
 			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs,
-				unreserved_memory, timeout, input_bytes, number, held, job_group, gated, singleton, job_name)
-		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)`,
+				unreserved_memory, timeout, input_bytes, number, held, job_group, gated, singleton, job_name, flow_run)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)`,
 		j.seq, j.ID, len(spec.Members), j.Owner, j.Pool, j.CreatedAt.UnixNano(), spec.Request.GetPriority(),
 		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs,
 		j.UnreservedMemory, j.timeout, j.InputBytes, j.Number, j.held, j.Group, j.Group != "", spec.Request.GetSingleton(),
-		store.StoredName(spec.Request.GetName()))
+		store.StoredName(spec.Request.GetName()), j.FlowRun)
 }
 
 // insertDetails writes a job's spec, its labels and its dependencies.

@@ -35,6 +35,8 @@ type Job struct {
 	InputBytes       int64
 	Options          Options
 
+	// FlowRun is the number of the flow's run that made the job, if one did. A member has none.
+	FlowRun      int64
 	RetryOf      string
 	RestoredFrom string
 	// Partial is set for a retry that has only some of the members of the original array, and for its members.

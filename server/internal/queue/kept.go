@@ -20,10 +20,7 @@ func newKeptBytes() keptBytes {
 
 func (k keptBytes) flush(tx *store.Tx) {
 	for owner, bytes := range k.files {
-		if bytes != 0 {
-			tx.Exec(`INSERT INTO kept_files (owner, bytes) VALUES ($1, $2)
-				ON CONFLICT (owner) DO UPDATE SET bytes = kept_files.bytes + $2`, owner, bytes)
-		}
+		AddKeptFiles(tx, owner, bytes)
 	}
 	for holder, bytes := range k.output {
 		tx.Exec(`INSERT INTO kept_output (owner, node, bytes) VALUES ($1, $2, $3)
@@ -31,6 +28,14 @@ func (k keptBytes) flush(tx *store.Tx) {
 	}
 	clear(k.files)
 	clear(k.output)
+}
+
+// AddKeptFiles counts some bytes, which may be negative, toward the files that an owner keeps.
+func AddKeptFiles(tx *store.Tx, owner string, bytes int64) {
+	if bytes != 0 {
+		tx.Exec(`INSERT INTO kept_files (owner, bytes) VALUES ($1, $2)
+			ON CONFLICT (owner) DO UPDATE SET bytes = kept_files.bytes + $2`, owner, bytes)
+	}
 }
 
 // setFiles records how much an attempt has left in its job's directory, in place of what an earlier one had.

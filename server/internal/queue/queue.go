@@ -50,23 +50,25 @@ type Config struct {
 
 // Queue is the parts of one node's queue. A caller takes only the parts that it needs. All are safe for concurrent use.
 type Queue struct {
-	Intake    *Intake
-	Jobs      *Jobs
-	Members   *Members
-	Stops     *Stops
-	Pauses    *Pauses
-	Edits     *Edits
-	Groups    *Groups
-	Claims    *Claims
-	Consumers *Consumers
-	Pools     *Pools
-	Fleets    *Fleets
-	Events    *Events
-	Outputs   *Outputs
-	Disks     *Disks
-	Removals  *Removals
-	Removed   *Removed
-	Timer     *Timer
+	Intake     *Intake
+	FlowIntake *FlowIntake
+	FlowRuns   *FlowRuns
+	Jobs       *Jobs
+	Members    *Members
+	Stops      *Stops
+	Pauses     *Pauses
+	Edits      *Edits
+	Groups     *Groups
+	Claims     *Claims
+	Consumers  *Consumers
+	Pools      *Pools
+	Fleets     *Fleets
+	Events     *Events
+	Outputs    *Outputs
+	Disks      *Disks
+	Removals   *Removals
+	Removed    *Removed
+	Timer      *Timer
 	// Workload is for [cluster.Membership.Join].
 	Workload *Workload
 }
@@ -77,24 +79,26 @@ func New(config Config) *Queue {
 	jobs := &Jobs{c}
 	workload := newWorkload(c)
 	return &Queue{
-		Intake:    &Intake{c},
-		Jobs:      jobs,
-		Members:   &Members{c},
-		Stops:     &Stops{core: c, jobs: jobs, nodes: cluster.NewNodes(config.Store, workload)},
-		Pauses:    &Pauses{core: c, jobs: jobs},
-		Edits:     &Edits{core: c, jobs: jobs},
-		Groups:    &Groups{c},
-		Claims:    &Claims{c},
-		Consumers: &Consumers{c},
-		Pools:     &Pools{c},
-		Fleets:    &Fleets{c},
-		Events:    &Events{c},
-		Outputs:   &Outputs{c},
-		Disks:     &Disks{c},
-		Removals:  &Removals{c},
-		Removed:   &Removed{c},
-		Timer:     &Timer{c},
-		Workload:  workload,
+		Intake:     &Intake{c},
+		FlowIntake: &FlowIntake{c},
+		FlowRuns:   &FlowRuns{c},
+		Jobs:       jobs,
+		Members:    &Members{c},
+		Stops:      &Stops{core: c, jobs: jobs, nodes: cluster.NewNodes(config.Store, workload)},
+		Pauses:     &Pauses{core: c, jobs: jobs},
+		Edits:      &Edits{core: c, jobs: jobs},
+		Groups:     &Groups{c},
+		Claims:     &Claims{c},
+		Consumers:  &Consumers{c},
+		Pools:      &Pools{c},
+		Fleets:     &Fleets{c},
+		Events:     &Events{c},
+		Outputs:    &Outputs{c},
+		Disks:      &Disks{c},
+		Removals:   &Removals{c},
+		Removed:    &Removed{c},
+		Timer:      &Timer{c},
+		Workload:   workload,
 	}
 }
 

@@ -145,8 +145,16 @@ func (r referenceSearch) reached(condition string, args ...any) []Job {
 	return loadJobs(r.session, `WHERE $1 IN ('', j.owner) AND `+condition, append([]any{r.from.Reach}, args...)...)
 }
 
-// named returns the caller's latest job with a name, if there is one.
+// named returns the caller's latest job with a name, if there is one. A flow's step counts as of the latest run that
+// had it, even if that run reused an older job.
 func (r referenceSearch) named(name string) []Job {
-	return loadJobs(r.session, `WHERE j.seq = (SELECT job FROM requests {{indexedBy "requests_by_name"}}
-		WHERE owner = $1 AND name = $2 AND name != '' ORDER BY job DESC LIMIT 1)`, r.from.Caller, name)
+	var newest, step, stepUsed int64
+	r.session.Get(`SELECT job FROM requests {{indexedBy "requests_by_name"}}
+		WHERE owner = $1 AND name = $2 AND name != '' ORDER BY job DESC LIMIT 1`, r.from.Caller, name).Scan(&newest)
+	r.session.Get(`SELECT job, used FROM flow_steps {{indexedBy "flow_steps_by_name"}}
+		WHERE owner = $1 AND name = $2 AND latest = 1 ORDER BY used DESC LIMIT 1`, r.from.Caller, name).Scan(&step, &stepUsed)
+	if stepUsed >= newest {
+		newest = step // which is 0 if it has been removed: an older job of that name would be a stale result
+	}
+	return loadJobs(r.session, `WHERE j.seq = $1`, newest)
 }

@@ -75,6 +75,9 @@ func hide(t *txn, j Job) {
 	t.Exec(`DELETE FROM labels WHERE job = $1`, j.seq)
 	t.Exec(`DELETE FROM dependencies WHERE prior >= $1 AND prior <= $2`, j.seq, j.lastSeq())
 	t.Exec(`DELETE FROM dependencies WHERE job = $1`, j.seq)
+	if j.FlowRun != 0 {
+		forgetStep(t, j)
+	}
 	t.recordEvent(j, removed)
 }
 

@@ -30,7 +30,7 @@ const (
 		j.millicpus, j.memory, j.gpus, j.needs, j.state, j.attempt, j.node, j.status,
 		j.waits, j.due, j.lease_end, j.failures, j.claims, j.boot_id, j.in_backup, j.stop_grace,
 		j.unreserved_memory, j.timeout, j.file_bytes, j.input_bytes, r.number, j.job_group, j.held, j.paused, j.gated, j.lift, j.cells,
-		j.requeue, COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), COALESCE(q.partial, 0), q.brief,
+		j.requeue, j.flow_run, COALESCE(q.retry_of, ''), COALESCE(q.restores, ''), COALESCE(q.partial, 0), q.brief,
 		COALESCE(a.running, 0), COALESCE(a.succeeded, 0), COALESCE(a.failed, 0), COALESCE(a.file_bytes, 0),
 		CASE WHEN j.size = 0 OR j.held = 1 OR j.ended_at > 0 THEN 0 ELSE (SELECT COUNT(*) FROM jobs m {{indexedBy "jobs_held"}}
 			WHERE m.held = 1 AND m.ended_at = 0 AND m.seq > j.seq AND m.seq <= j.seq + j.size) END`
@@ -54,7 +54,7 @@ func scanJob(row store.Row, more ...any) (Job, bool) {
 		&j.Size.Resources.MilliCPUs, &j.Size.Resources.Memory, &j.Size.GPUs, &j.needs, &state, &attempt, &node, &status,
 		&j.waits, &j.due, &j.leaseEnd, &j.failures, &j.claims, &j.BootID, &j.InBackup, &j.StopGrace,
 		&j.UnreservedMemory, &j.timeout, &j.files, &j.InputBytes, &j.Number, &j.Group, &j.held, &j.paused, &j.gated, &j.Lift, &cells,
-		&j.requeue, &j.RetryOf, &j.RestoredFrom, &j.Partial, &brief,
+		&j.requeue, &j.FlowRun, &j.RetryOf, &j.RestoredFrom, &j.Partial, &brief,
 		&counts.Running, &counts.Succeeded, &counts.Failed, &membersFiles, &counts.Held,
 	}
 	if !row.Scan(append(columns, more...)...) {

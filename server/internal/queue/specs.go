@@ -37,6 +37,7 @@ func (d Details) Proto() *jobv1.Job {
 		Request:             job.WithoutCaptured(d.Spec.Request),
 		Status:              d.Status,
 		Index:               d.Index(),
+		FlowRun:             d.FlowRun,
 		RetryOf:             d.RetryOf,
 		RestoredFrom:        d.RestoredFrom,
 		ReservedCpus:        d.Size.Resources.CPUs(),

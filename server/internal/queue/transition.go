@@ -59,6 +59,9 @@ func (t *txn) move(j *Job, next *job.Status) {
 	if j.Ended() && j.Options.Notifies && !j.IsMember() {
 		announceEnd(t, *j)
 	}
+	if j.Ended() && j.FlowRun != 0 {
+		endStep(t, *j)
+	}
 	if j.Ended() && !j.independent {
 		t.dependents.add(*j)
 	}
@@ -77,6 +80,7 @@ func inherit(j Job, next *job.Status) {
 		next.Runtime = j.Status.GetRuntime()
 		next.Fallback = j.Status.GetFallback()
 		next.Killed = j.Status.GetKilled()
+		next.ImageDigest = j.Status.GetImageDigest()
 	}
 	if next.GetState() == job.Queued {
 		return

@@ -67,7 +67,7 @@ type FlowServiceClient interface {
 	StopFlowRun(context.Context, *v1.StopFlowRunRequest) (*v1.StopFlowRunResponse, error)
 	// Gives each step of one of the caller's flows as the latest run which had that step left it.
 	GetFlowHistory(context.Context, *v1.GetFlowHistoryRequest) (*v1.GetFlowHistoryResponse, error)
-	// Tells which image a job would run from if it started now. It pulls no layers.
+	// Tells which image a job would run from if it started now. It pulls the image as that job would.
 	ResolveImage(context.Context, *v1.ResolveImageRequest) (*v1.ResolveImageResponse, error)
 }
 
@@ -216,7 +216,7 @@ type FlowServiceHandler interface {
 	StopFlowRun(context.Context, *v1.StopFlowRunRequest) (*v1.StopFlowRunResponse, error)
 	// Gives each step of one of the caller's flows as the latest run which had that step left it.
 	GetFlowHistory(context.Context, *v1.GetFlowHistoryRequest) (*v1.GetFlowHistoryResponse, error)
-	// Tells which image a job would run from if it started now. It pulls no layers.
+	// Tells which image a job would run from if it started now. It pulls the image as that job would.
 	ResolveImage(context.Context, *v1.ResolveImageRequest) (*v1.ResolveImageResponse, error)
 }
 

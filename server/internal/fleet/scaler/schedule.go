@@ -8,7 +8,7 @@ import (
 	"time"
 	_ "time/tzdata" // a small host may have none
 
-	"github.com/robfig/cron/v3"
+	cron "github.com/netresearch/go-cron"
 )
 
 // Idle says what is kept in reserve.
@@ -41,7 +41,7 @@ func ParsePeriod(text string, zone *time.Location) (Period, error) {
 	if strings.Contains(text, "=") {
 		return Period{}, errors.New("its time zone has a key of its own")
 	}
-	minutes, err := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow).Parse(text)
+	minutes, err := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom).Parse(text)
 	if err == nil {
 		minutes.(*cron.SpecSchedule).Location = zone
 	}

@@ -29,6 +29,7 @@ CREATE TABLE flow_steps (
     job      {{int}}  NOT NULL, -- 0 once it has been removed
     used     {{int}}  NOT NULL, -- when the run took the job, in the order of jobs.seq
     latest   {{int}}  NOT NULL, -- 1 until a later run of the flow has the step
+    may_skip {{int}}  NOT NULL, -- see queue.StepSpec
     record   {{blob}} NOT NULL, -- the parts of a job.v1.FlowRunStep that never change
     PRIMARY KEY (run, position)
 ) {{strictWithoutRowid}};
@@ -63,6 +64,7 @@ CREATE TABLE schedule_runs (
     schedule {{text}} NOT NULL,
     turn     {{int}}  NOT NULL,
     kind     {{int}}  NOT NULL, -- a job.v1.ScheduleRun.Kind
+    going    {{int}}  NOT NULL, -- 1 for a run that has not been seen to end
     record   {{blob}} NOT NULL, -- the parts of a job.v1.ScheduleRun that never change
     PRIMARY KEY (schedule, turn)
 ) {{strictWithoutRowid}};

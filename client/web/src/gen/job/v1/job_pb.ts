@@ -1643,7 +1643,7 @@ export type Job = Message<"job.v1.Job"> & {
   stderrFile: string;
 
   /**
-   * For a flow's step, the number of the run that made it; see FlowService. QueryJob fills it in.
+   * For a flow's step, the number of the run that made it; see FlowService.
    *
    * @generated from field: int64 flow_run = 22;
    */

@@ -1,0 +1,76 @@
+package queue
+
+import (
+	"fmt"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// stepEnding is a step of a flow's run whose job has ended.
+type stepEnding struct {
+	name    string
+	maySkip bool
+	job     Job
+}
+
+// failsRun is false for a step that succeeded, and for one that was meant for a failure which did not come.
+func (e stepEnding) failsRun() bool {
+	skipped := e.maySkip && e.job.Status.GetReason() == job.DependencyFailed
+	return !e.job.Status.GetSucceeded() && !skipped
+}
+
+// endStep tells the runs that have a job as a step that it has ended. A later run has it too if that run reused it.
+func endStep(t *txn, j Job) {
+	var runs []int64
+	var endings []stepEnding
+	for row := range t.Rows(`SELECT run, name, may_skip FROM flow_steps WHERE job = $1 AND job > 0 ORDER BY run`, j.seq) {
+		var run int64
+		ending := stepEnding{job: j}
+		row.Scan(&run, &ending.name, &ending.maySkip)
+		runs = append(runs, run)
+		endings = append(endings, ending)
+	}
+	for i, run := range runs {
+		countEndings(t, run, endings[i])
+	}
+}
+
+// countEndings notes a run's first failure, and ends the run with its last step.
+func countEndings(t *txn, run int64, endings ...stepEnding) {
+	if len(endings) == 0 {
+		return
+	}
+	for _, ending := range endings {
+		if ending.failsRun() {
+			failure := &jobv1.Job{Id: ending.job.ID, Number: ending.job.Number, Status: ending.job.Status}
+			t.Exec(`UPDATE flow_runs SET failed_step = $2, failure = $3 WHERE number = $1 AND failed_step = ''`,
+				run, ending.name, t.Encode(failure))
+			break
+		}
+	}
+	t.Exec(`UPDATE flow_runs SET unended = unended - $2 WHERE number = $1`, run, len(endings))
+	if t.Count(`UPDATE flow_runs SET ended_at = $2 WHERE number = $1 AND unended = 0`, run, t.now.UnixNano()) > 0 {
+		announceRunEnd(t, run)
+	}
+}
+
+// forgetStep takes a job that is being removed out of the runs that have it. A run goes with the last of its jobs.
+func forgetStep(t *txn, j Job) {
+	runs := store.Column[int64](&t.Session, `SELECT run FROM flow_steps WHERE job = $1 AND job > 0`, j.seq)
+	t.Exec(`UPDATE flow_steps SET job = 0 WHERE job = $1 AND job > 0`, j.seq)
+	for _, run := range runs {
+		if !t.Exists(`SELECT 1 FROM flow_steps {{indexedBy "flow_steps_kept"}} WHERE run = $1 AND job > 0 LIMIT 1`, run) {
+			deleteRun(t, run)
+		}
+	}
+}
+
+// describeRunEnd says in words how a run ended.
+func describeRunEnd(run *jobv1.FlowRun) string {
+	if run.GetSucceeded() {
+		return fmt.Sprintf("none of its %d steps failed", run.GetStepCount())
+	}
+	return fmt.Sprintf("step %s: %s", run.GetFailedStep(), run.GetFailure().GetMessage())
+}

@@ -1,0 +1,174 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/store"
+)
+
+// ErrOvertaken is the error for a flow's run that was planned before another run of that flow was stored.
+var ErrOvertaken = errors.New("another run of the flow has just been submitted; run it again")
+
+// FlowSpec is all that is settled about a flow's run before it is stored.
+type FlowSpec struct {
+	Owner string
+	Name  string
+	// Key, unless it is empty, makes a repeat return the first run.
+	Key      string
+	Schedule string
+	// AfterRun, unless it is nil, must be the number of the flow's latest run, or 0 if it has none.
+	AfterRun *int64
+	// Notify has only the fields that ask for notifications.
+	Notify *jobv1.Flow
+	// Each step comes after those that it needs.
+	Steps []StepSpec
+}
+
+// StepSpec is one step of a [FlowSpec].
+type StepSpec struct {
+	// Record has the step's name, needs, jobs, awaited jobs and fingerprint.
+	Record *jobv1.FlowRunStep
+	// Job is the last of those jobs, or nil if that exists already.
+	Job *job.Spec
+	// MaySkip is set for a step that is to run only if another fails, or after such a step.
+	MaySkip bool
+}
+
+// FlowIntake stores the runs of flows.
+type FlowIntake struct{ core *core }
+
+// Submit stores a run with all its new jobs, and returns its number once that is on disk. If the owner has a run with
+// the spec's key, it returns that one's, and reports that it existed.
+//
+// along, which may be nil, is a further change in the same transaction. Its error undoes the run.
+func (in *FlowIntake) Submit(spec FlowSpec, along func(tx *store.Tx, number int64) error) (number int64, existed bool, _ error) {
+	err := in.core.Store.WriteNewWork(in.core.asChange(func(t *txn) (err error) {
+		number, existed = findRunByKey(&t.Session, spec.Owner, spec.Key)
+		if existed {
+			return nil
+		}
+		number, err = insertRun(t, spec)
+		if err != nil || along == nil {
+			return err
+		}
+		return along(t.Tx, number)
+	}))
+	return number, existed, err
+}
+
+// FindRepeat returns the number of an owner's run with a key, and whether there is one.
+func (in *FlowIntake) FindRepeat(owner, key string) (number int64, found bool, _ error) {
+	s := in.core.Store.Read()
+	number, found = findRunByKey(s, owner, key)
+	return number, found, s.Err()
+}
+
+func findRunByKey(s *store.Session, owner, key string) (number int64, found bool) {
+	if key == "" {
+		return 0, false
+	}
+	found = s.Get(`SELECT number FROM flow_runs WHERE owner = $1 AND key = $2`, owner, key).Scan(&number)
+	return number, found
+}
+
+// latestRunOf returns the number of a flow's latest run, or 0.
+func latestRunOf(s *store.Session, owner, name string) int64 {
+	var number int64
+	s.Get(`SELECT COALESCE(MAX(number), 0) FROM flow_runs WHERE owner = $1 AND name = $2`, owner, name).Scan(&number)
+	return number
+}
+
+func insertRun(t *txn, spec FlowSpec) (number int64, _ error) {
+	previous := latestRunOf(&t.Session, spec.Owner, spec.Name)
+	if spec.AfterRun != nil && *spec.AfterRun != previous {
+		return 0, ErrOvertaken
+	}
+	t.Exec(`UPDATE totals SET last_flow_run = last_flow_run + 1`)
+	t.Get(`SELECT last_flow_run FROM totals`).Scan(&number)
+	seqs, err := insertStepJobs(t, spec, number)
+	if err != nil {
+		return 0, err
+	}
+
+	reused := 0
+	for _, step := range spec.Steps {
+		reused += one(step.Job == nil)
+	}
+	t.Exec(`INSERT INTO flow_runs (number, owner, name, key, schedule, created_at, ended_at, steps, reused, unended, failed_step, notify)
+		VALUES ($1, $2, $3, NULLIF($4, ''), $5, $6, 0, $7, $8, $7, '', $9)`,
+		number, spec.Owner, spec.Name, spec.Key, spec.Schedule, t.now.UnixNano(), len(spec.Steps), reused, t.Encode(spec.Notify))
+	insertSteps(t, spec, number, seqs)
+	dropIdleRuns(t, spec, number)
+
+	// A reused job may have ended, and so may a new one that could never start.
+	ended := map[int64]Job{}
+	for _, j := range loadJobs(&t.Session, whereListed+` AND j.ended_at > 0`, t.JSON(seqs)) {
+		ended[j.seq] = j
+	}
+	var endings []stepEnding
+	for i, step := range spec.Steps {
+		if j, hasEnded := ended[seqs[i]]; hasEnded {
+			endings = append(endings, stepEnding{name: step.Record.GetName(), maySkip: step.MaySkip, job: j})
+		}
+	}
+	countEndings(t, number, endings...)
+	return number, nil
+}
+
+// insertStepJobs stores a run's new jobs, and returns the seq of each step's job, new or reused.
+func insertStepJobs(t *txn, spec FlowSpec, number int64) (seqs []int64, _ error) {
+	for _, step := range spec.Steps {
+		var seq int64
+		if step.Job == nil {
+			ids := step.Record.GetJobs()
+			if !t.Get(`SELECT seq FROM jobs WHERE id = $1`, ids[len(ids)-1]).Scan(&seq) {
+				return nil, noSuchJob(ids[len(ids)-1])
+			}
+			seqs = append(seqs, seq)
+			continue
+		}
+		stepJob := *step.Job
+		stepJob.FlowRun = number
+		inserted, err := insertJob(t, stepJob)
+		if err != nil {
+			return nil, fmt.Errorf("step %s: %w", step.Record.GetName(), err)
+		}
+		seqs = append(seqs, inserted.seq)
+	}
+	return seqs, nil
+}
+
+// insertSteps writes a run's steps, which become the latest of their names in the flow.
+func insertSteps(t *txn, spec FlowSpec, number int64, seqs []int64) {
+	var used int64
+	t.Get(`SELECT {{greatest}}(MAX(seq), $1) FROM jobs`, t.now.UnixNano()).Scan(&used)
+	for i, step := range spec.Steps {
+		name := step.Record.GetName()
+		t.Exec(`UPDATE flow_steps {{indexedBy "flow_steps_latest"}} SET latest = 0
+			WHERE owner = $1 AND flow = $2 AND name = $3 AND latest = 1`, spec.Owner, spec.Name, name)
+		t.Exec(`INSERT INTO flow_steps (run, position, owner, flow, name, job, used, latest, may_skip, record)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, 1, $8, $9)`,
+			number, i, spec.Owner, spec.Name, name, seqs[i], used, step.MaySkip, t.Encode(step.Record))
+	}
+}
+
+// dropIdleRuns deletes a flow's earlier runs that made no job, once a later run has each of their steps. Otherwise
+// finding a flow unchanged, again and again, would fill the store. The latest few stay, since their clients may be reading them.
+func dropIdleRuns(t *txn, spec FlowSpec, number int64) {
+	const kept = 3
+	idle := store.Column[int64](&t.Session, `SELECT number FROM flow_runs r
+		WHERE owner = $1 AND name = $2 AND number < $3 AND reused = steps AND ended_at > 0
+			AND NOT EXISTS (SELECT 1 FROM flow_steps s WHERE s.run = r.number AND s.latest = 1)
+		ORDER BY number DESC`, spec.Owner, spec.Name, number)
+	for _, run := range idle[min(len(idle), kept):] {
+		deleteRun(t, run)
+	}
+}
+
+func deleteRun(t *txn, number int64) {
+	t.Exec(`DELETE FROM flow_steps WHERE run = $1`, number)
+	t.Exec(`DELETE FROM flow_runs WHERE number = $1`, number)
+}
