@@ -68,46 +68,50 @@ func (c *Client) callRoute(ctx context.Context, method string, route url.URL, he
 
 // Download copies a file or a directory of a job's to dest, as cp -a would. A dest that is a directory,
 // or ends in a separator, receives it by name. For the path "", or one that ends in "/.", dest receives
-// the contents. Each member of an array goes to dest/INDEX.
+// the contents. Each member of an array goes to dest/INDEX, and so does each of a flow's step, in whichever run it succeeded.
 //
 // Whatever the server sends, nothing is written outside dest or through a link. A file appears only
 // once it is whole. An error of the local files is not a [*connect.Error].
 func (c *Client) Download(ctx context.Context, id, path, dest string, progress Progress) error {
-	a, err := c.fetch(ctx, id, path, progress)
+	parts, err := c.partsOf(ctx, id)
 	if err != nil {
 		return err
 	}
-	defer a.body.Close()
-	return extract(a, dest)
+	return c.downloadParts(ctx, parts, path, dest, progress)
 }
 
 // DownloadTo writes one file of a job's to w or, for an array, that file of each member in turn.
 func (c *Client) DownloadTo(ctx context.Context, id, path string, w io.Writer, progress Progress) error {
-	a, err := c.fetch(ctx, id, path, progress)
+	parts, err := c.partsOf(ctx, id)
+	if err != nil {
+		return err
+	}
+	if len(parts) > 1 {
+		return c.concatenateParts(ctx, parts, path, w, progress)
+	}
+	a, err := c.fetch(ctx, parts[0], path, progress)
 	if err != nil {
 		return err
 	}
 	defer a.body.Close()
-	directory := connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("%q is a directory; name a file in it, or copy it to a directory", path))
 	if a.contents {
-		return directory
+		return errDirectory(path)
 	}
 	return a.each(func(e entry) error {
 		if e.Typeflag != tar.TypeReg {
-			return directory
+			return errDirectory(path)
 		}
 		return a.copy(w)
 	})
 }
 
+func errDirectory(path string) error {
+	return connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("%q is a directory; name a file in it, or copy it to a directory", path))
+}
+
 // fetch asks for a path in a job's directory as a tar archive. It waits out an outage only until the answer begins.
 // The caller closes the archive's body.
-func (c *Client) fetch(ctx context.Context, id, name string, progress Progress) (*archive, error) {
-	found, err := repeat(ctx, c, c.QueryJob, &jobv1.QueryJobRequest{Id: id})
-	if err != nil {
-		return nil, err
-	}
-	job := found.GetJob()
+func (c *Client) fetch(ctx context.Context, job *jobv1.Job, name string, progress Progress) (*archive, error) {
 	local, err := withinJob(name, job.GetStatus().GetDirectory())
 	if err != nil {
 		return nil, err

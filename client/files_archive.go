@@ -17,9 +17,10 @@ import (
 
 // archive is the tar archive that the server sends for a path. Nothing in it is trusted.
 type archive struct {
-	name     string // the path's last step, with which each entry must begin, or "" for the whole directory
-	contents bool   // whether the directory's contents were asked for, as by "dir/."
-	array    bool   // whether each entry begins with a member's index, before name
+	name     string          // the path's last step, with which each entry must begin, or "" for the whole directory
+	contents bool            // whether the directory's contents were asked for, as by "dir/."
+	array    bool            // whether each entry begins with a member's index, before name
+	leftOut  map[string]bool // the indexes of the members to pass over
 
 	body   io.ReadCloser
 	raw    *bufio.Reader // the bytes beneath reader
@@ -73,6 +74,9 @@ func (a *archive) each(take func(entry) error) error {
 		e, ok := a.parse(header)
 		if !ok {
 			return unexpectedEntry(header)
+		}
+		if a.leftOut[e.member] {
+			continue
 		}
 		if err := take(e); err != nil {
 			return err

@@ -18,7 +18,7 @@ type inode struct{ device, number uint64 }
 
 // packer writes one upload's archive.
 type packer struct {
-	places []place
+	places map[string][]place // by [source.top]
 	count  meter
 
 	archive    *tar.Writer
@@ -58,7 +58,7 @@ func (p *packer) add(s source) error {
 			return err
 		}
 		header.Typeflag = tar.TypeSymlink
-		header.Linkname = filepath.ToSlash(targetInJob(p.places, s, target))
+		header.Linkname = filepath.ToSlash(targetInJob(p.places[s.top], s, target))
 	default:
 		return nil
 	}
@@ -102,9 +102,10 @@ func (p *packer) addFile(s source, header *tar.Header) error {
 type place struct{ local, name string }
 
 // placesOf returns the places of the paths to send. Each path has two: as it was typed, and with its links resolved.
-func placesOf(paths []string) (places []place) {
+func placesOf(paths []string, top string) (places []place) {
 	for _, path := range paths {
 		name, _ := nameInJob(path) // resolveSources has reported any error
+		name = filepath.Join(top, name)
 		whole, _ := filepath.Abs(path)
 		places = append(places, place{whole, name})
 		if physical, err := filepath.EvalSymlinks(whole); err == nil {
@@ -120,7 +121,8 @@ func targetInJob(places []place, link source, target string) string {
 	from := filepath.Dir(filepath.FromSlash(link.name))
 	absolute := target
 	if !filepath.IsAbs(target) {
-		if filepath.IsLocal(filepath.Join(from, target)) {
+		fromInJob, _ := filepath.Rel(filepath.Join(link.top, "."), from) // both are relative
+		if filepath.IsLocal(filepath.Join(fromInJob, target)) {
 			return target
 		}
 		absolute, _ = filepath.Abs(filepath.Join(filepath.Dir(link.path), target)) // as in placesOf

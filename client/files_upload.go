@@ -1,17 +1,21 @@
 package client
 
 import (
+	"archive/tar"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"time"
 )
 
 // These are the server's limits on an upload. They are checked here too, so that nothing is sent in vain.
@@ -32,11 +36,39 @@ func (c *Client) Upload(ctx context.Context, paths []string, progress Progress) 
 	if err != nil {
 		return "", err
 	}
+	return c.upload(ctx, sources, map[string][]place{"": placesOf(paths, "")}, progress)
+}
+
+// UploadDirectories is [Client.Upload] for a flow. Each list of paths lands in a directory with the name of its key, which
+// a step gives as its InputDirectory.
+func (c *Client) UploadDirectories(ctx context.Context, directories map[string][]string, progress Progress) (upload string, err error) {
+	var all []source
+	places := map[string][]place{}
+	for _, dir := range slices.Sorted(maps.Keys(directories)) {
+		sources, err := resolveSources(directories[dir])
+		if err != nil {
+			return "", err
+		}
+		all = append(all, source{name: dir, info: emptyDirectory})
+		for _, s := range sources {
+			s.name = dir + "/" + s.name
+			s.top = dir
+			all = append(all, s)
+		}
+		places[dir] = placesOf(directories[dir], dir)
+	}
+	return c.upload(ctx, all, places, progress)
+}
+
+// emptyDirectory describes a source that has no path.
+var emptyDirectory = (&tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Unix(0, 0)}).FileInfo()
+
+// upload takes the places of the sources, by their top.
+func (c *Client) upload(ctx context.Context, sources []source, places map[string][]place, progress Progress) (upload string, _ error) {
 	total, err := measureSources(ctx, sources)
 	if err != nil {
 		return "", err
 	}
-	places := placesOf(paths)
 	upload = rand.Text()
 	retrying := false
 	return upload, c.retry(ctx, func() error {
@@ -91,6 +123,8 @@ func (c *Client) putSources(ctx context.Context, upload string, sources []source
 type source struct {
 	path, name string
 	info       fs.FileInfo
+	// top is the directory of a flow's upload that will be the job's, and is empty in any other upload. name begins with it.
+	top string
 }
 
 // isSent reports whether the source is a file, a directory or a link. FIFOs, sockets and devices are left out.
@@ -104,6 +138,9 @@ func (s source) size() int64 {
 }
 
 func (s source) children() (children []source, _ error) {
+	if s.path == "" {
+		return nil, nil
+	}
 	entries, err := os.ReadDir(s.path)
 	for _, entry := range entries {
 		info, err := entry.Info()
@@ -113,7 +150,7 @@ func (s source) children() (children []source, _ error) {
 		// filepath.Join would let a .. in the path cancel a link before it, which the kernel does not.
 		path := s.path + string(filepath.Separator) + entry.Name()
 		name := filepath.ToSlash(filepath.Join(s.name, entry.Name()))
-		children = append(children, source{path: path, name: name, info: info})
+		children = append(children, source{path: path, name: name, info: info, top: s.top})
 	}
 	return children, err
 }
@@ -149,7 +186,7 @@ func resolveSource(path string) ([]source, error) {
 	if name == "." {
 		return source{path: path}.children()
 	}
-	return []source{{path, name, info}}, err
+	return []source{{path: path, name: name, info: info}}, err
 }
 
 // nameInJob returns "." for a path that stands for its contents.

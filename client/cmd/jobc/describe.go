@@ -221,7 +221,9 @@ func printLastLines(ctx context.Context, s *session, id string) error {
 		return err
 	}
 	lines := renderScreen(text.String())
-	fmt.Println()
+	if len(lines) > 0 {
+		fmt.Println()
+	}
 	for _, line := range lines[max(0, len(lines)-lastLines):] {
 		fmt.Println("  |", clip(line, lastWidth))
 	}

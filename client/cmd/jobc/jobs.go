@@ -26,10 +26,26 @@ func (c *statusCommand) Run(ctx context.Context, s *session) error {
 	return s.print(response, statusLine(response.GetJob().GetStatus()))
 }
 
+// graceFlags say how long a job that is stopped has to end by itself.
+type graceFlags struct {
+	Kill  bool      `xor:"how" help:"Send SIGKILL at once."`
+	Grace *duration `xor:"how" placeholder:"10s" help:"The time between SIGTERM and SIGKILL."`
+}
+
+// grace returns nil for the server's default.
+func (f graceFlags) grace() *durationpb.Duration {
+	switch {
+	case f.Kill:
+		return durationpb.New(0)
+	case f.Grace != nil:
+		return durationpb.New(time.Duration(*f.Grace))
+	}
+	return nil
+}
+
 type stopCommand struct {
 	Jobs   batchFlags `embed:""`
-	Kill   bool       `xor:"how" help:"Send SIGKILL at once."`
-	Grace  *duration  `xor:"how" placeholder:"10s" help:"The time between SIGTERM and SIGKILL."`
+	Grace  graceFlags `embed:""`
 	NoWait bool       `help:"Return once the stop is stored."`
 }
 
@@ -38,17 +54,11 @@ func (stopCommand) Help() string {
 }
 
 func (c *stopCommand) Run(ctx context.Context, s *session) error {
-	var grace *durationpb.Duration
-	if c.Kill {
-		grace = durationpb.New(0)
-	} else if c.Grace != nil {
-		grace = durationpb.New(time.Duration(*c.Grace))
-	}
 	return c.Jobs.run(ctx, s, action{
 		verb:  "stop",
 		suits: func(status *jobv1.JobStatus) bool { return !hasEnded(status) },
 		apply: func(ctx context.Context, id string) (statusMessage, error) {
-			return s.Stop(ctx, &jobv1.StopJobRequest{Id: id, Grace: grace, NoWait: c.NoWait})
+			return s.Stop(ctx, &jobv1.StopJobRequest{Id: id, Grace: c.Grace.grace(), NoWait: c.NoWait})
 		},
 	})
 }

@@ -51,6 +51,8 @@ type cli struct {
 	Dashboard  dashboardCommand  `cmd:"" help:"Open the dashboard in a browser, with no certificate to import."`
 	Cp         cpCommand         `cmd:"" help:"Fetch files from a job's directory."`
 	Rm         removeCommand     `cmd:"" help:"Delete jobs that have ended, with their output and files."`
+	Flow       flowCommand       `cmd:"" help:"Run a file of jobs that wait for each other, and resume it after a failure."`
+	Schedule   scheduleCommand   `cmd:"" help:"Run a program or a flow at set times."`
 	Secret     secretCommand     `cmd:"" help:"Store values that only your jobs get."`
 	Notify     notifyCommand     `cmd:"" help:"List where notifications can go or, as an admin, try one."`
 	Info       infoCommand       `cmd:"" help:"Describe the server, its defaults, and what it cannot enforce."`

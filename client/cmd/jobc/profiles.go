@@ -7,10 +7,11 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/jobd/jobd/client/internal/flow"
 )
 
 // savedFlags is a table of config.toml: job flags by their names, with _ for -.
@@ -32,16 +33,9 @@ func applySavedFlags(line *kong.Context, withDefaults bool) error {
 		return err
 	}
 
-	layers := flagLayers{flags: flags, settled: typedFlags(line), config: saved, partial: !withDefaults}
-	if name := flags[at].Target.String(); name != "" {
-		profile, found := saved.Profiles[name]
-		if !found {
-			names := cmp.Or(strings.Join(slices.Sorted(maps.Keys(saved.Profiles)), ", "), "none")
-			return fmt.Errorf("%s has no [profiles.%s]; it has %s", saved.path, name, names)
-		}
-		if err := layers.add("profiles."+name, profile); err != nil {
-			return err
-		}
+	layers := flagLayers{flags: flags, settled: typedFlags(line), refused: unsavedFlags, locate: saved.locate, partial: !withDefaults}
+	if err := layers.addProfile(flags[at].Target.String()); err != nil {
+		return err
 	}
 	if !withDefaults {
 		return nil
@@ -54,23 +48,49 @@ type flagLayers struct {
 	flags []*kong.Flag
 	// settled has the flags that a higher layer has given.
 	settled []*kong.Flag
-	config  config
+	// refused names the flags that no table may have, and otherKeys the keys that are taken out of a table beforehand.
+	refused   []string
+	otherKeys []string
+	// locate returns the file and the line of a key in a table.
+	locate func(table, key string) string
 	// partial is set for a command that has only some of the job flags.
 	partial bool
+}
+
+// addProfile adds one of config.toml's profiles, unless name is empty.
+func (l *flagLayers) addProfile(name string) error {
+	if name == "" {
+		return nil
+	}
+	saved, err := readConfig()
+	if err != nil {
+		return err
+	}
+	profile, found := saved.Profiles[name]
+	if !found {
+		names := cmp.Or(strings.Join(slices.Sorted(maps.Keys(saved.Profiles)), ", "), "none")
+		return fmt.Errorf("%s has no [profiles.%s]; it has %s", saved.file.Path, name, names)
+	}
+	inConfig := *l
+	inConfig.locate = saved.locate
+	inConfig.refused = slices.Concat(l.refused, unsavedFlags)
+	err = inConfig.add("profiles."+name, profile)
+	l.settled = inConfig.settled
+	return err
 }
 
 func (l *flagLayers) add(table string, saved savedFlags) error {
 	var given []*kong.Flag
 	for _, key := range slices.Sorted(maps.Keys(saved)) {
 		flag, err := l.find(key)
-		if err == nil && slices.Contains(given, flag) {
-			err = errors.New("the table has this flag twice")
+		if err == nil {
+			err = checkClash(flag, given)
 		}
 		if err == nil {
 			err = l.apply(flag, saved[key])
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %s in [%s]: %w", l.config.locate(table, key), key, table, err)
+			return fmt.Errorf("%s: %s: %w", l.locate(table, key), strings.TrimSuffix(key+" in ["+table+"]", " in []"), err)
 		}
 		given = append(given, flag)
 	}
@@ -78,18 +98,47 @@ func (l *flagLayers) add(table string, saved savedFlags) error {
 	return nil
 }
 
+// checkClash refuses a flag that cannot go with those before it in its table.
+func checkClash(flag *kong.Flag, given []*kong.Flag) error {
+	for _, other := range given {
+		switch {
+		case other == flag:
+			return errors.New("the table has this flag twice")
+		case areExclusive(flag, other):
+			return fmt.Errorf("it cannot go with %s", flow.CanonicalKey(other.Name))
+		}
+	}
+	return nil
+}
+
+func areExclusive(a, b *kong.Flag) bool {
+	return a != b && slices.ContainsFunc(a.Xor, func(group string) bool { return slices.Contains(b.Xor, group) })
+}
+
 func (l *flagLayers) find(key string) (*kong.Flag, error) {
 	name := strings.ReplaceAll(strings.ToLower(key), "_", "-")
 	at := slices.IndexFunc(l.flags, func(flag *kong.Flag) bool { return flag.Name == name })
 	switch {
-	case slices.Contains(unsavedFlags, name):
+	case slices.Contains(l.refused, name):
 		return nil, errors.New("this flag cannot be saved")
 	case at < 0 && l.partial:
 		return nil, errors.New("this command has no such job flag")
 	case at < 0:
-		return nil, errors.New("there is no such job flag; the keys are the flags of jobc start --help, with _ for -")
+		return nil, l.noSuchFlag(key)
 	}
 	return l.flags[at], nil
+}
+
+func (l *flagLayers) noSuchFlag(key string) error {
+	keys := slices.Clone(l.otherKeys)
+	for _, flag := range l.flags {
+		keys = append(keys, flow.CanonicalKey(flag.Name))
+	}
+	const advice = "there is no such job flag; the keys are the flags of jobc start --help, with _ for -"
+	if near := flow.Nearest(key, keys); near != "" {
+		return fmt.Errorf("%s; did you mean %s?", advice, near)
+	}
+	return errors.New(advice)
 }
 
 // apply checks a saved value even if a higher layer hides it.
@@ -123,9 +172,7 @@ func (l *flagLayers) apply(flag *kong.Flag, saved any) error {
 
 // excludes reports whether a higher layer has a flag that cannot go with this one, as --rootfs cannot with --image.
 func (l *flagLayers) excludes(flag *kong.Flag) bool {
-	return slices.ContainsFunc(l.settled, func(other *kong.Flag) bool {
-		return other != flag && slices.ContainsFunc(other.Xor, func(group string) bool { return slices.Contains(flag.Xor, group) })
-	})
+	return slices.ContainsFunc(l.settled, func(other *kong.Flag) bool { return areExclusive(flag, other) })
 }
 
 // settable gives a pointer something to point to, as kong does before it decodes a flag.
@@ -145,35 +192,25 @@ func textsOf(saved any, flagKind reflect.Kind) (texts []string, _ error) {
 		items = saved
 	case map[string]any:
 		for _, name := range slices.Sorted(maps.Keys(saved)) {
-			text, err := textOf(saved[name])
+			text, err := flow.Text(saved[name])
 			if err != nil {
 				return nil, err
 			}
 			items = append(items, name+"="+text)
 		}
 	default:
-		text, err := textOf(saved)
+		text, err := flow.Text(saved)
 		return []string{text}, err
 	}
 	if !repeatable {
 		return nil, errors.New("the flag takes one value, and no list or table")
 	}
 	for _, item := range items {
-		text, err := textOf(item)
+		text, err := flow.Text(item)
 		if err != nil {
 			return nil, err
 		}
 		texts = append(texts, text)
 	}
 	return texts, nil
-}
-
-func textOf(value any) (string, error) {
-	switch value := value.(type) {
-	case []any, map[string]any:
-		return "", errors.New("a list or a table cannot hold another")
-	case float64:
-		return strconv.FormatFloat(value, 'f', -1, 64), nil
-	}
-	return fmt.Sprint(value), nil
 }

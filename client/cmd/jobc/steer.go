@@ -5,9 +5,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
-
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -68,10 +65,7 @@ func (requeueCommand) Help() string {
 }
 
 func (c *requeueCommand) Run(ctx context.Context, s *session) error {
-	var grace *durationpb.Duration
-	if c.Grace != nil {
-		grace = durationpb.New(time.Duration(*c.Grace))
-	}
+	grace := graceFlags{Grace: c.Grace}.grace()
 	if os.Getenv("JOB_ID") != "" || os.Getenv("SLURM_JOB_ID") != "" { // the stop that this asks for may be its own job's
 		signal.Ignore(syscall.SIGTERM)
 	}

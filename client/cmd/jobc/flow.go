@@ -1,0 +1,199 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"github.com/jobd/jobd/client/internal/flow"
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
+
+type flowCommand struct {
+	Run    flowRunCommand    `cmd:"" help:"Run the steps that have changed or failed, and exit as the first failed step did."`
+	Status flowStatusCommand `cmd:"" help:"Show how each step of a run stands."`
+	Stop   flowStopCommand   `cmd:"" help:"End a run's steps."`
+	List   flowListCommand   `cmd:"" aliases:"ls" help:"List the runs of flows, newest first."`
+	Schema flowSchemaCommand `cmd:"" help:"Print the JSON Schema of a flow's file, for editors."`
+}
+
+func (flowCommand) Help() string {
+	return "A flow is a file of jobs that wait for each other, jobs.toml by default. A step's keys are the flags of jobc start, with _ for -.\n\nExample:\n\n" +
+		"  [jobs.build]\n  run = \"make\"\n  input = [\"src/.\"]\n\n  [jobs.test]\n  run = \"$JOB_INPUTS/build/tests\"\n  input_from = [\"build\"]\n  memory = \"2G\""
+}
+
+// runChoice names one run of a flow.
+type runChoice struct {
+	Flow string   `arg:"" optional:"" type:"filename" help:"A run's number, or a flow's file or name for its latest run (default: jobs.toml, else your latest run)."`
+	Set  []string `sep:"none" placeholder:"K=V" help:"As for jobc flow run, where the flow's name has a parameter."`
+}
+
+// number returns that of the chosen run.
+func (c *runChoice) number(ctx context.Context, s *session) (int64, error) {
+	if number, err := strconv.ParseInt(c.Flow, 10, 64); err == nil {
+		return number, nil
+	}
+	name, err := c.name()
+	if err != nil {
+		return 0, err
+	}
+	latest, err := s.ListFlowRuns(ctx, &jobv1.ListFlowRunsRequest{Name: name, Mine: true, PageSize: 1})
+	switch {
+	case err != nil:
+		return 0, err
+	case len(latest.GetRuns()) > 0:
+		return latest.GetRuns()[0].GetNumber(), nil
+	case name == "":
+		return 0, errors.New("you have run no flow; jobc flow run starts one")
+	}
+	return 0, fmt.Errorf("you have no run of the flow %s; jobc flow list shows the runs", name)
+}
+
+// name returns that of the chosen flow, or "" for any.
+func (c *runChoice) name() (string, error) {
+	path := cmp.Or(c.Flow, flow.DefaultFile)
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && info.IsDir()) {
+		return c.Flow, nil
+	}
+	file, err := flow.Read(path, c.Set)
+	if err != nil && len(c.Set) == 0 { // a file that is being edited must not keep its run from being stopped
+		return flow.DefaultName(path)
+	}
+	if err != nil {
+		return "", err
+	}
+	return file.Name, nil
+}
+
+type flowStatusCommand struct {
+	Choice runChoice `embed:""`
+	Wait   bool      `help:"Show its progress until it has ended, and exit as jobc flow run would."`
+}
+
+func (flowStatusCommand) Help() string {
+	return "Example:\n\n  jobc flow status\n  jobc flow status --wait 12"
+}
+
+func (c *flowStatusCommand) Run(ctx context.Context, s *session) error {
+	number, err := c.Choice.number(ctx, s)
+	if err != nil {
+		return err
+	}
+	if c.Wait {
+		return followRun(ctx, s, number, nil)
+	}
+	response, err := s.GetFlowRun(ctx, &jobv1.GetFlowRunRequest{Number: number})
+	if err != nil {
+		return err
+	}
+	if s.json {
+		return printJSON(response)
+	}
+	run := response.GetRun()
+	fmt.Printf("Run %d of %s: %s\n\n", number, printable(run.GetName()), describeRun(run))
+	table := newTable(os.Stdout)
+	writeRow(table, "STEP", "JOB", "STATUS", "TIME", "NEEDS")
+	for _, step := range run.GetSteps() {
+		writeRow(table, printable(step.GetName()), cell(jobNumberOf(step)...), stepStatus(step),
+			cell(runTime(step.GetStatus())), clip(cell(step.GetNeeds()...), 60))
+	}
+	return table.Flush()
+}
+
+// jobNumberOf returns the number of a step's job, or nothing if that has been removed.
+func jobNumberOf(step *jobv1.FlowRunStep) []string {
+	if step.GetStatus() == nil {
+		return nil
+	}
+	return []string{strconv.FormatInt(step.GetJobNumber(), 10)}
+}
+
+func stepStatus(step *jobv1.FlowRunStep) string {
+	status := step.GetStatus()
+	if status == nil {
+		return "removed"
+	}
+	line := statusLine(status)
+	if status.GetArray() != nil {
+		line += ", " + describeCounts(status.GetArray())
+	}
+	if step.GetReused() {
+		line += ", reused"
+	} else if len(step.GetJobs()) > 1 {
+		line += ", the rest reused"
+	}
+	return line
+}
+
+// describeRun says in a few words how a run stands.
+func describeRun(run *jobv1.FlowRun) string {
+	failure := "failed at step " + printable(run.GetFailedStep())
+	if run.GetFailure().GetReason() == jobv1.EndReason_END_REASON_CANCELLED {
+		failure = "stopped at step " + printable(run.GetFailedStep())
+	}
+	going := fmt.Sprintf("going, %d of %d steps ended", run.GetStepCount()-run.GetUnendedCount(), run.GetStepCount())
+	switch {
+	case run.GetSucceeded():
+		return "succeeded"
+	case run.GetEndedAt() != nil:
+		return failure
+	case run.GetFailedStep() != "":
+		return going + ", " + failure
+	}
+	return going
+}
+
+type flowStopCommand struct {
+	Choice runChoice  `embed:""`
+	Grace  graceFlags `embed:""`
+	NoWait bool       `help:"Return once the stop is stored."`
+}
+
+func (flowStopCommand) Help() string {
+	return "It returns when the steps have ended. jobc flow run then resumes from those that succeeded.\n\nExample:\n\n  jobc flow stop\n  jobc flow stop --kill 12"
+}
+
+func (c *flowStopCommand) Run(ctx context.Context, s *session) error {
+	number, err := c.Choice.number(ctx, s)
+	if err != nil {
+		return err
+	}
+	if _, err := s.StopFlowRun(ctx, &jobv1.StopFlowRunRequest{Number: number, Grace: c.Grace.grace()}); err != nil || c.NoWait {
+		return err
+	}
+	run, err := s.FollowFlow(ctx, number, func(*jobv1.FlowRun) {})
+	if err != nil {
+		return err
+	}
+	return s.print(run, fmt.Sprintf("Run %d: %s", number, describeRun(run)))
+}
+
+type flowListCommand struct {
+	Owner string `placeholder:"USER" help:"Only this user's."`
+	Going bool   `help:"Only those that have not ended."`
+	Limit int32  `short:"n" default:"20" help:"How many, up to 1000."`
+}
+
+func (flowListCommand) Help() string { return "Example:\n\n  jobc flow list\n  jobc flow list --going" }
+
+func (c *flowListCommand) Run(ctx context.Context, s *session) error {
+	response, err := s.ListFlowRuns(ctx, &jobv1.ListFlowRunsRequest{Owner: c.Owner, Unended: c.Going, PageSize: c.Limit})
+	if err != nil {
+		return err
+	}
+	if s.json {
+		return printJSON(response)
+	}
+	table := newTable(os.Stdout)
+	writeRow(table, "RUN", "OWNER", "CREATED", "STEPS", "REUSED", "STATUS", "SCHEDULE", "FLOW")
+	for _, run := range response.GetRuns() {
+		writeRow(table, run.GetNumber(), printable(run.GetOwner()), formatTime(run.GetCreatedAt()), run.GetStepCount(), run.GetReusedCount(),
+			describeRun(run), cell(run.GetSchedule()), printable(run.GetName()))
+	}
+	return table.Flush()
+}
