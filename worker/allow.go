@@ -2,8 +2,10 @@ package worker
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"regexp"
+	"slices"
 
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
@@ -29,7 +31,8 @@ func (s *Spec) checkAllowList() error {
 			return fmt.Errorf("%w: %q in its allow-list is not an absolute path", ErrInvalid, entry)
 		}
 	}
-	for name := range s.Env {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(s.Env)), maps.Keys(s.Secrets.Env))
+	for _, name := range names {
 		if loadsCode.MatchString(name) {
 			return fmt.Errorf("setting %.100s is %w with an allow-list, since it can make a program run other code", name, ErrNotAllowed)
 		}

@@ -27,13 +27,15 @@ func confinement(a account, limits Limits) string {
 // Checkpoint saves the processes and files of an attempt that is [Started], for [Spec.Restore], and
 // returns its final status. An attempt in another state, or one that ends otherwise meanwhile, is an
 // [ErrTransition]. The checkpoint goes ahead even if ctx ends first. It lasts until [Worker.Remove].
-// An attempt with [Spec.Mounts] or a shared /tmp cannot be checkpointed.
+// An attempt with [Spec.Secrets], [Spec.Mounts] or a shared /tmp cannot be checkpointed.
 func (a *Attempt) Checkpoint(ctx context.Context) (Status, error) {
 	switch {
 	case !a.shim.connected() || a.State() != Started:
 		return a.Status(), fmt.Errorf("%w: %v is %v, so it cannot be checkpointed", ErrTransition, a.id, a.State())
 	case !a.manifest.Can.Checkpoint:
 		return a.Status(), &CapabilityError{Runtime: a.manifest.Runtime, Capability: "checkpoint"}
+	case a.manifest.HasSecrets:
+		return a.Status(), fmt.Errorf("%w, and the job runs on: it has secrets, which a checkpoint would write to disk", ErrCheckpoint)
 	case a.manifest.SharesFiles:
 		return a.Status(), fmt.Errorf("%w, and the job runs on: %s", ErrCheckpoint, sharedFiles)
 	}

@@ -21,6 +21,7 @@ const (
 	filesName   = "files"
 	samplesName = "usage"
 	inputsName  = "inputs"
+	secretsName = "secrets"
 )
 
 // stateDir is the absolute path of a worker's directory, which holds:
@@ -36,6 +37,7 @@ const (
 //	  usage            a sampleFile
 //	  files/           its JOB_DIR, unless the spec gave one
 //	  inputs/          its JOB_INPUTS, if it has no sandbox
+//	  secrets/         its JOB_SECRETS, if it has no mounts of its own: links into the shim's memory, while it runs
 //	  tmp/, var-tmp/   its private /tmp and /var/tmp, while it runs or for a checkpoint
 //	  container/       while it runs in one, or for a checkpoint; see [control.ContainerName]
 type stateDir string
@@ -81,6 +83,7 @@ type manifest struct {
 	RuntimeDir   string                `json:"litter,omitempty"` // see [driver.Plan]
 	Note         string                `json:"note,omitempty"`
 	SharesFiles  bool                  `json:"shares_files,omitempty"`
+	HasSecrets   bool                  `json:"has_secrets,omitempty"`
 	Confinement  string                `json:"confinement,omitempty"` // set if the attempt can be checkpointed; see [confinement]
 
 	TmpOnDisk      bool    `json:"tmp_on_disk,omitempty"` // see [tmpDirs]

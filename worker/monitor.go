@@ -190,6 +190,7 @@ func (m *monitor) startTracing() bool {
 		return false
 	}
 	var err error
+	m.journal.OmitsArgs = a.manifest.HasSecrets
 	m.scope, err = m.worker.tracer.Watch(a.manifest.Cgroup.Unified, m.journal)
 	if err != nil {
 		m.worker.log.Warn("cannot trace an attempt", "attempt", a.id, "error", err)
@@ -226,7 +227,7 @@ func (m *monitor) freeResources() {
 	if a.manifest.Bridged {
 		err = errors.Join(err, m.worker.bridge.detach(a.id))
 	}
-	err = errors.Join(err, removeTmp(a))
+	err = errors.Join(err, removeTmp(a), removeSecretLinks(a))
 	if a.manifest.Can.Images {
 		err = errors.Join(err, removeContainer(a))
 	}

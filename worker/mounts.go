@@ -36,7 +36,7 @@ func (s *Spec) validateMounts() error {
 	if len(s.Mounts) > maxMounts {
 		return fmt.Errorf("it has more mounts than the limit of %d", maxMounts)
 	}
-	var targets []string
+	targets := sandbox.SecretTargets(s.Secrets.Files)
 	for _, m := range s.Mounts {
 		if err := m.validate(); err != nil {
 			return err

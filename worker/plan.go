@@ -2,6 +2,7 @@ package worker
 
 import (
 	"maps"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -68,6 +69,8 @@ func (l *launcher) sandboxConfig() sandbox.Config {
 		Isolated:          isolated,
 		Dir:               l.manifest.jobDir(l.home),
 		Inputs:            spec.Inputs,
+		SecretFiles:       spec.Secrets.Files,
+		HostSecretsDir:    filepath.Join(l.home, secretsName),
 		Hidden:            w.hidden,
 		PrivateTmp:        isolated && spec.Tmp != Shared,
 		PrivateNetwork:    isolated && spec.Network != Shared,
@@ -101,7 +104,11 @@ func (l *launcher) addVariables(job *sandbox.Config) {
 	if len(spec.Inputs) > 0 {
 		env["JOB_INPUTS"] = job.InputsPath()
 	}
+	if len(spec.Secrets.Files) > 0 {
+		env["JOB_SECRETS"] = job.SecretsPath()
+	}
 	spec.copyVariables(env)
+	maps.Copy(env, spec.Secrets.Env)
 	sandbox.AddDefaults(env, l.account.name, spec.Limits.CPUs, runtime.NumCPU())
 }
 

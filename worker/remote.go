@@ -47,6 +47,7 @@ func (s *Spec) checkRemote(has Enforced) error {
 		{"the host's /tmp", s.Tmp == Shared && has.Isolation},
 		{"an allow-list", s.Allow != nil && s.Image == nil},
 		{"mounts", len(s.Mounts) > 0},
+		{"secrets", !s.Secrets.empty()},
 		{"a terminal", s.Terminal != nil},
 		{"a file for its output", s.OutputFiles.Stdout != "" || s.OutputFiles.Stderr != ""},
 		{"a warning of its timeout", s.Warning != nil},

@@ -63,6 +63,8 @@ type Spec struct {
 	Env map[string]string
 	// Vars holds more variables, each without the JOB_ that is put before its name.
 	Vars map[string]string
+	// Secrets has the variables and files that must reach no disk.
+	Secrets Secrets
 	// Dir, if it is set, is the absolute path of a directory to be JOB_DIR. It and all in it are given
 	// to the job's account, so no job may have had it before. The caller hides it from other jobs
 	// (see [Config.Hidden]), and removes it.

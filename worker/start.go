@@ -102,6 +102,7 @@ func (l *launcher) newManifest() manifest {
 		Dir:            spec.Dir,
 		Stdin:          spec.Stdin || spec.Terminal != nil,
 		Note:           spec.Note,
+		HasSecrets:     !spec.Secrets.empty(),
 		Runtime:        spec.Runtime.Name(),
 		Can:            can,
 		Bridged:        spec.Network == Bridged && !can.Remote,

@@ -33,7 +33,7 @@ type Event struct {
 	// PID and ParentPID are those that the job sees.
 	PID, ParentPID int
 	Command        string // the kernel's name for the process
-	// Path and Args belong to an exec. Each is cut to 256 bytes in all.
+	// Path and Args belong to an exec. Each is cut to 256 bytes in all. An attempt with [Spec.Secrets] has no Args.
 	Path string
 	Args []string
 	// ExitCode and Signal belong to an exit.

@@ -68,11 +68,11 @@ func (s *Spec) validate() error {
 			return fmt.Errorf("the input %.100q needs a plain name and an absolute path", name)
 		}
 	}
-	if err := validateStrings(slices.Concat([]string{s.WorkDir, s.RunAs}, command, variables), s.Here.size()); err != nil {
+	if err := validateStrings(slices.Concat([]string{s.WorkDir, s.RunAs}, command, variables), s.Here.size()+s.Secrets.size()); err != nil {
 		return err
 	}
-	return cmp.Or(s.validateHere(), s.validateMounts(), s.validateDevices(), s.validateImage(), s.validateOutputFiles(),
-		s.validateWarning(), s.Limits.Check(), s.Group.Totals.limits().Check())
+	return cmp.Or(s.validateHere(), s.validateSecrets(), s.validateMounts(), s.validateDevices(), s.validateImage(),
+		s.validateOutputFiles(), s.validateWarning(), s.Limits.Check(), s.Group.Totals.limits().Check())
 }
 
 func (s *Spec) hasValidWorkDir() bool {
@@ -84,14 +84,13 @@ func (s *Spec) hasValidWorkDir() bool {
 }
 
 // ownVars are the variables, without their JOB_, that only the worker sets.
-var ownVars = []string{"ID", "ATTEMPT", "DIR", "INPUTS"}
+var ownVars = []string{"ID", "ATTEMPT", "DIR", "INPUTS", "SECRETS"}
 
 // validVariables checks the names in Env and Vars, and returns each variable as NAME=VALUE.
 func (s *Spec) validVariables() (variables []string, _ error) {
 	for name, value := range s.Env {
-		reserved := strings.HasPrefix(name, "JOB_") && name != sandbox.CPUsVariable
-		if reserved || !isVariableName(name) {
-			return nil, fmt.Errorf("the variable name %.100q is empty, contains = or starts with JOB_", name)
+		if err := validateEnvName(name); err != nil {
+			return nil, err
 		}
 		variables = append(variables, name+"="+value)
 	}
@@ -102,6 +101,15 @@ func (s *Spec) validVariables() (variables []string, _ error) {
 		variables = append(variables, "JOB_"+name+"="+value)
 	}
 	return variables, nil
+}
+
+// validateEnvName refuses a name that a job's owner may not give a variable.
+func validateEnvName(name string) error {
+	reserved := strings.HasPrefix(name, "JOB_") && name != sandbox.CPUsVariable
+	if reserved || !isVariableName(name) {
+		return fmt.Errorf("the variable name %.100q is empty, contains = or starts with JOB_", name)
+	}
+	return nil
 }
 
 func isVariableName(name string) bool { return name != "" && !strings.Contains(name, "=") }

@@ -80,6 +80,8 @@ var fieldOfFlag = map[string]string{
 	"label":        "labels",
 	"mount":        "mounts",
 	"device":       "devices",
+	"secret":       "secrets",
+	"secret_file":  "secret_files",
 	"parallel":     "array.parallel",
 	"max_failures": "array.max_failures",
 }

@@ -124,6 +124,7 @@ func describeSettings(source config.Source, settings *config.Config) (*tabwriter
 	}
 	fmt.Fprintf(out, "Config:\t%s; users %d, groups %d, pools %d\n", file, len(settings.Users), len(settings.Groups), len(settings.Pools))
 	fmt.Fprintf(out, "Certificate:\t%s\n", certificate)
+	fmt.Fprintf(out, "Secret key:\t%s\n", describeSecretKey(settings))
 	if settings.Database != "" {
 		fmt.Fprintf(out, "Node:\t%s; its database and archive were not tried\n", settings.NodeName)
 	}

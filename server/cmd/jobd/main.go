@@ -20,6 +20,7 @@ type cli struct {
 	Certs   certsCommand     `cmd:"" help:"Manage the certificates of jobd's own authority."`
 	Health  healthCommand    `cmd:"" help:"Ask the server on this machine whether it is serving."`
 	Backup  backupCommand    `cmd:"" help:"Copy the state of a server that is on its own."`
+	Secrets secretsCommand   `cmd:"" help:"Manage the key that users' secrets are encrypted with."`
 	Migrate migrateCommand   `cmd:"" help:"Make a server that was on its own the first node of a cluster."`
 	Config  string           `placeholder:"FILE" env:"JOBD_CONFIG" help:"The settings file (default: /etc/jobd/jobd.toml, if it exists)."`
 	Version kong.VersionFlag `env:"-" help:"Print the version."`

@@ -56,6 +56,9 @@ func (m *migrateCommand) Run(source config.Source) error {
 		return err
 	}
 	fmt.Printf("Copied %d jobs. %s is now the node %s, and its old database is %s.migrated.\n", count, c.StateDir, c.NodeName, path)
+	if _, err := os.Stat(c.SecretKey); err == nil {
+		fmt.Printf("Each node that you add needs a copy of %s, the key to users' secrets.\n", c.SecretKey)
+	}
 	return nil
 }
 

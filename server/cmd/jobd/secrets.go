@@ -25,7 +25,7 @@ func checkSecrets(c *config.Config) error {
 	if os.Geteuid() != 0 || c.NoWorker { // jobs are the account's own, or there are none
 		return nil
 	}
-	paths := []string{c.ServerKey}
+	paths := []string{c.ServerKey, c.SecretKey}
 	for _, pool := range c.Pools {
 		if pool.Remote != nil {
 			paths = append(paths, pool.Remote.Secrets()...)

@@ -155,6 +155,9 @@ func (c *Checker) applyChanges(caller, owner policy.User, spec *job.Spec, change
 	if err := changes.check(request); err != nil {
 		return err
 	}
+	if changes.touches("secrets", "secret_files") && caller.GetName() != owner.GetName() {
+		return policy.Denied("only a job's owner may change which secrets it gets")
+	}
 	if changes.touches("pool", "group") && c.hasDefaultParallel(p, owner, *spec) {
 		request.Array.Parallel = 0
 	}

@@ -60,6 +60,11 @@ func (s *Service) edit(caller, owner policy.User, j queue.Job, changes Changes) 
 	if err != nil {
 		return receipt, err
 	}
+	// A call that is waiting for the job's output, and a job that is waiting for its files, were let in while it was not private.
+	if spec.Request.GetPrivate() && !j.Options.Private {
+		return receipt, policy.Invalid("an edit cannot make a job private, as its first secret or a private job's files would; " +
+			"stop the job, and give jobc retry the flag")
+	}
 	if err := checkDiskLimit(spec, j.InputBytes); err != nil {
 		return receipt, err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/secrets"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/nss"
@@ -44,6 +45,9 @@ var codes = []struct {
 	{queue.ErrNotFound, connect.CodeNotFound},
 	{worker.ErrNotFound, connect.CodeNotFound},
 	{store.ErrNoUser, connect.CodeNotFound},
+	{secrets.ErrNotFound, connect.CodeNotFound},
+	{secrets.ErrNoKey, connect.CodeFailedPrecondition},
+	{secrets.ErrTooMany, connect.CodeResourceExhausted},
 	{policy.ErrDenied, connect.CodePermissionDenied},
 	{worker.ErrNotAllowed, connect.CodePermissionDenied},
 	{policy.ErrInvalid, connect.CodeInvalidArgument},

@@ -22,7 +22,7 @@ type fileHandler struct {
 }
 
 func (h *fileHandler) ListJobFiles(ctx context.Context, request *jobv1.ListJobFilesRequest) (*jobv1.ListJobFilesResponse, error) {
-	j, err := h.find.visible(ctx, request.GetId())
+	j, err := h.find.readable(ctx, request.GetId())
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (h *fileHandler) ListJobFiles(ctx context.Context, request *jobv1.ListJobFi
 // serveFiles sends a file or a directory of a job's, which may still be running.
 func (h *fileHandler) serveFiles(w *response, r *http.Request) error {
 	ctx := r.Context()
-	j, err := h.find.visible(ctx, r.PathValue("id"))
+	j, err := h.find.readable(ctx, r.PathValue("id"))
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func whyNoFile(j queue.Job) string {
 
 // serveInputs sends what was uploaded for a job, as it was before the job ran.
 func (h *fileHandler) serveInputs(w *response, r *http.Request) error {
-	j, err := h.find.visibleOrConsumed(r.Context(), r.PathValue("id"))
+	j, err := h.find.readableOrConsumed(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}

@@ -65,6 +65,15 @@ func (f finder) owned(ctx context.Context, id, action string) (queue.Job, error)
 	return j, c.CheckActsAs(j.Options.HereAs)
 }
 
+// readable is visible for a call that reads a job's output, trace or files.
+func (f finder) readable(ctx context.Context, id string) (queue.Job, error) {
+	j, err := f.visible(ctx, id)
+	if err != nil || !j.Options.Private {
+		return j, err
+	}
+	return j, callerOf(ctx).CheckReadsPrivate(j.Owner)
+}
+
 // consumes reports whether a pool is an external one that the caller consumes.
 func (f finder) consumes(ctx context.Context, pool string) bool {
 	return f.policy().Config.Pools[pool].Kind().HasConsumers() && callerOf(ctx).Consumes(pool)
@@ -82,13 +91,13 @@ func (f finder) consumed(ctx context.Context, id string) (queue.Job, error) {
 	return queue.Job{}, errorf(connect.CodePermissionDenied, "job %s is not in an external pool that you consume", j.ID)
 }
 
-// visibleOrConsumed is for a job's inputs, which its consumers may read too.
-func (f finder) visibleOrConsumed(ctx context.Context, id string) (queue.Job, error) {
+// readableOrConsumed is for a job's inputs, which its consumers may read too, unless it is private.
+func (f finder) readableOrConsumed(ctx context.Context, id string) (queue.Job, error) {
 	j, err := f.anyones(id)
-	if err == nil && f.consumes(ctx, j.Pool) {
+	if err == nil && f.consumes(ctx, j.Pool) && !j.Options.Private {
 		return j, nil
 	}
-	return f.visible(ctx, id)
+	return f.readable(ctx, id)
 }
 
 // viewer turns a job into what a caller is shown of it.

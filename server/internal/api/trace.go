@@ -85,7 +85,8 @@ func (h *traceHandler) sendTrace(ctx context.Context, request *jobv1.StreamJobTr
 		}
 		return h.logs.ReadTrace(ctx, s.job, s.attempt, options, func(event *jobv1.TraceEvent) error {
 			foundAny = true
-			if !seesArgs && len(event.GetArgs()) > 0 {
+			unrecorded := len(event.GetArgs()) == 0 // as in a job that has secrets
+			if event.GetKind() == jobv1.TraceEvent_KIND_EXEC && (unrecorded || !seesArgs) {
 				event.Args = nil
 				event.ArgsHidden = true
 			}

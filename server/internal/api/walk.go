@@ -32,7 +32,7 @@ type walker struct {
 
 // start takes the index of the member to begin with, or nil.
 func (wr walker) start(ctx context.Context, request position, index *int64) (*walk, error) {
-	j, err := wr.find.visible(ctx, request.GetId())
+	j, err := wr.find.readable(ctx, request.GetId())
 	attempt := request.GetAttempt()
 	switch {
 	case err != nil:

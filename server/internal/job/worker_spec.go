@@ -5,6 +5,7 @@ import (
 	"math"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -42,6 +43,7 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 		OutputFiles:    worker.OutputFiles{Stdout: request.GetStdoutFile(), Stderr: request.GetStderrFile(), Append: request.GetAppendOutput()},
 		Inputs:         map[string]string{},
 		Vars:           map[string]string{},
+		Secrets:        emptySecrets(request),
 	}
 	if warning := request.GetTimeoutWarning(); warning != nil {
 		signal, _ := ParseSignal(warning) // admission has parsed the same
@@ -65,6 +67,33 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 		spec.Vars[placeholder.Variable(s.Columns, i)] = s.Member.Values[i]
 	}
 	return spec
+}
+
+// emptySecrets returns a request's secrets with no values, which only the runner reads.
+func emptySecrets(request *jobv1.RunJobRequest) worker.Secrets {
+	secrets := worker.Secrets{Env: map[string]string{}, Files: map[string][]byte{}}
+	for _, entry := range request.GetSecrets() {
+		variable, _ := SplitSecret(entry)
+		secrets.Env[variable] = ""
+	}
+	for _, name := range request.GetSecretFiles() {
+		secrets.Files[name] = nil
+	}
+	return secrets
+}
+
+// SplitSecret takes one of a request's secrets, which is NAME or VARIABLE=NAME.
+func SplitSecret(entry string) (variable, name string) {
+	variable, name, renamed := strings.Cut(entry, "=")
+	if !renamed {
+		return entry, entry
+	}
+	return variable, name
+}
+
+// HasSecrets reports whether a request names any secret, as a variable or as a file.
+func HasSecrets(request *jobv1.RunJobRequest) bool {
+	return len(request.GetSecrets())+len(request.GetSecretFiles()) > 0
 }
 
 func workerLimits(limits *jobv1.Limits) worker.Limits {

@@ -81,6 +81,14 @@ func (u User) Redact(job *jobv1.Job) {
 	}
 }
 
+// CheckReadsPrivate refuses a user who may not read the output, trace, files or inputs of an owner's private jobs.
+func (u User) CheckReadsPrivate(owner string) error {
+	if u.SeesVariablesOf(owner) {
+		return nil
+	}
+	return Denied("the job is private, as one with secrets is, so only its owner and admins may read its output, trace and files")
+}
+
 // SeesVariablesOf reports whether the user may see the values of the variables of an owner's jobs, and so what may repeat them.
 func (u User) SeesVariablesOf(owner string) bool {
 	return u.IsAdmin() || owner == u.GetName()

@@ -90,6 +90,10 @@ func (c sandboxCheck) outside() error {
 		return Invalid("the pool %s is external, so this server gives its jobs no runtime, image, mounts, devices or GPUs; "+
 			"tell its consumers with labels", r.GetPool())
 	}
+	if r.GetPrivate() {
+		return Invalid("the pool %s is external, and its consumers read its jobs, so it takes none that has secrets or is private; "+
+			"give another --pool", r.GetPool())
+	}
 	return nil
 }
 
@@ -213,6 +217,9 @@ func (c sandboxCheck) onRemoteMachine() (runtimes.Choice, error) {
 		return choice, Denied("the pool %s has only the runtime %s", r.GetPool(), c.pool.Runtime)
 	case !can.Images && (hasImage(r) || r.GetPull() || r.GetNoEntrypoint()):
 		return choice, c.lacks("images")
+	case job.HasSecrets(r):
+		return choice, Invalid("the jobs of the pool %s run on other machines, where jobd cannot keep a secret off the disk; "+
+			"give another --pool", r.GetPool())
 	case len(r.GetDevices()) > 0:
 		return choice, c.lacks("devices")
 	case r.GetGpus() != 0:

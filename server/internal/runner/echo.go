@@ -12,9 +12,9 @@ import (
 // maxEchoLine is where a line without an end is broken.
 const maxEchoLine = 4 << 10
 
-// echo copies an attempt's output to [Config.Echo], if that is set, as an ordinary reader.
+// echo copies an attempt's output to [Config.Echo], if that is set, as an ordinary reader. It leaves private jobs out.
 func echo(r *run, attempt Attempt, options worker.OutputOptions) {
-	if r.config.Echo == nil {
+	if r.config.Echo == nil || r.job.Options.Private {
 		return
 	}
 	reader, err := attempt.Output(r.runner.alive, options)

@@ -43,8 +43,8 @@ type launcher struct {
 	runtimeFailed bool
 }
 
-// start makes one try at a launch: it reads the spec, gets the machine or the image, prepares the files, and starts the
-// attempt.
+// start makes one try at a launch: it reads the spec, gets the machine or the image, opens the secrets, prepares the
+// files, and starts the attempt.
 func (l *launcher) start() (Attempt, error) {
 	if err := l.readSpec(); err != nil {
 		return nil, err
@@ -59,6 +59,10 @@ func (l *launcher) start() (Attempt, error) {
 	case l.spec.Request.GetImage() != "":
 		spec, err = l.withImage(spec)
 	}
+	if err != nil {
+		return nil, err
+	}
+	spec.Secrets, err = l.config.Secrets.Open(l.job.Owner, l.spec.Request)
 	if err != nil {
 		return nil, err
 	}

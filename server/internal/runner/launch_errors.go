@@ -13,6 +13,7 @@ import (
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/secrets"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/image"
@@ -31,14 +32,15 @@ func isOutage(err error) bool {
 	return isAny(err, store.ErrUnavailable, archive.ErrUnavailable, cluster.ErrUnreachable, cluster.ErrBusy, files.ErrDiskFull, nss.ErrUnavailable)
 }
 
-// isMissingPart reports whether a launch failed for lack of the job's image, files or machine.
+// isMissingPart reports whether a launch failed for lack of the job's image, files, secrets or machine.
 // The text of such an error is fit for the job's owner.
 func isMissingPart(err error) bool {
 	_, refusedByPeer := errors.AsType[*connect.Error](err)
 	_, lacksMachine := errors.AsType[unreachableError](err)
 	lacksImage := isAny(err, image.ErrNotFound, image.ErrInvalid, image.ErrDenied, image.ErrTooLarge, image.ErrUnavailable)
 	lacksFiles := isAny(err, cluster.ErrRemoved, artifacts.ErrLost, artifacts.ErrNoArchive, files.ErrNoFile, files.ErrLimit, files.ErrInvalid)
-	return lacksImage || lacksFiles || refusedByPeer || lacksMachine
+	lacksSecret := isAny(err, secrets.ErrNotFound, secrets.ErrNoKey, secrets.ErrUnusable)
+	return lacksImage || lacksFiles || lacksSecret || refusedByPeer || lacksMachine
 }
 
 // isDenial reports whether a launch failed on what the job's owner may do.

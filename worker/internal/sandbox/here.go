@@ -47,10 +47,10 @@ func (h *Here) adopt(s *script) {
 	}
 }
 
-// prepareHere lets a job with [Here] reach its directory and its inputs.
+// prepareHere lets a job with [Here] reach its directory, its inputs and its secret files.
 func (c *Config) prepareHere() error {
 	if !c.Here.OwnMounts {
-		return c.linkInputs()
+		return errors.Join(c.linkInputs(), c.linkSecrets())
 	}
 	if err := (view{c}).mountHere(); err != nil {
 		return err

@@ -46,6 +46,11 @@ type Config struct {
 	// Here is set for a job that has no sandbox.
 	Here *Here
 
+	// SecretFiles has the contents of the files that the job finds at [Config.SecretsPath], by name.
+	SecretFiles map[string][]byte
+	// HostSecretsDir is that path for a job that is not Isolated. It does not exist yet.
+	HostSecretsDir string
+
 	// The rest holds only if the shim has namespaces of its own.
 	Isolated      bool
 	Dir           string            // the host directory to show at JobDir
@@ -136,7 +141,7 @@ func (c *Config) Prepare(group *cgroup.Paths) error {
 		return c.prepareHere()
 	}
 	if !c.Isolated {
-		return nil
+		return c.linkSecrets()
 	}
 	if os.Getpid() != 1 { // these would be the host's mounts
 		return fmt.Errorf("the shim has pid %d, so it is not in namespaces of its own", os.Getpid())

@@ -166,6 +166,7 @@ func (v view) prepareUpperLayer(changes string) error {
 	for name := range v.Inputs {
 		dirs = append(dirs, filepath.Join(InputsDir, name))
 	}
+	dirs = append(dirs, SecretTargets(v.SecretFiles)...)
 	for _, dir := range dirs {
 		err = errors.Join(err, root.MkdirAll(dir[1:], 0o755))
 	}
@@ -184,7 +185,7 @@ func (v view) prepareUpperLayer(changes string) error {
 
 // resolveTargets replaces the targets of the job's mounts by where the image's links lead.
 func (v view) resolveTargets(m *mounter, asked []graft) {
-	var taken []string
+	taken := SecretTargets(v.SecretFiles)
 	for i := range asked {
 		m.do(asked[i].target, func() error {
 			path, err := securejoin.SecureJoin(RootDir, asked[i].target)
@@ -212,11 +213,14 @@ func (v view) resolveTargets(m *mounter, asked []graft) {
 	}
 }
 
-// takeOwn copies the job's directory and its inputs.
+// takeOwn copies the job's directory and its inputs, and makes the mount of its secret files.
 func (v view) takeOwn(m *mounter) []graft {
 	own := []graft{m.take(v.Dir, v.dirPath(), unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)}
 	for _, name := range slices.Sorted(maps.Keys(v.Inputs)) {
 		own = append(own, m.take(v.Inputs[name], filepath.Join(v.InputsPath(), name), readOnly|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	}
+	if len(v.SecretFiles) > 0 {
+		own = append(own, v.takeSecrets(m))
 	}
 	return own
 }

@@ -118,6 +118,8 @@ func (c *container) writeSpec(binds []sandbox.Bind) error {
 func (c *container) writeGuest(job sandbox.Config) error {
 	job.Dir = ""
 	job.Inputs = nil
+	job.SecretFiles = nil
+	job.HostSecretsDir = ""
 	job.Hidden = nil
 	job.Mounts = nil
 	job.Isolated = false

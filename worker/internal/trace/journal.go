@@ -22,6 +22,9 @@ type Summary struct {
 
 // Journal keeps a job's events in its directory. It belongs to its scope while that is open.
 type Journal struct {
+	// OmitsArgs keeps the arguments of execs out of the journal.
+	OmitsArgs bool
+
 	writer  *ringlog.Writer
 	summary Summary
 	dropped int64 // by the kernel, since the scope began
@@ -73,6 +76,9 @@ func (j *Journal) note(event Event) {
 
 func (j *Journal) append(event Event) {
 	event.Sequence = j.summary.Last + 1
+	if j.OmitsArgs {
+		event.Args = nil
+	}
 	j.note(event)
 	if data, err := json.Marshal(event); err == nil { // otherwise it counts as dropped
 		j.writer.Append(1, data)
