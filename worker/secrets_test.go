@@ -66,7 +66,7 @@ func TestSecretsReachNoDisk(t *testing.T) {
 }
 
 // With root's account the job has no mounts of its own, and with another it has.
-func TestSecretFilesOfOwnWorkGoWithTheShim(t *testing.T) {
+func TestSecretFilesOfOwnWorkEndWithIt(t *testing.T) {
 	hostOnly(t)
 	w := newWorker(t)
 	for _, account := range []string{"nobody", "root"} {

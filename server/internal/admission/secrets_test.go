@@ -20,6 +20,7 @@ remote = { engine = "unix:///nonexistent/docker.sock" }
 // newRigWithSecrets gives each user the secrets S and T.
 func newRigWithSecrets(t *testing.T) *rig {
 	r := newRig(t, secretUsers)
+	must(0, secrets.KeyFile(r.Policy().Config.SecretKey).AddKey(r.Store))
 	vault := secrets.New(r.Store, r.Policy().Config)
 	r.config.Checker.Secrets = vault
 	for _, user := range []string{"ann", "bob"} {
