@@ -151,11 +151,16 @@ func TestSecretsWithoutRoot(t *testing.T) {
 	jobd(t, "secrets", "rekey", "--state-dir", s.state).want(0, anything, "") // as root, who must leave the file readable
 	s.jobc(secretJob("run")...).want(0, usedSecret, "")
 
+	contained := noUserNamespaces + ` && exec setpriv --reuid 65534 --regid 65534 --clear-groups "$@"`
+	unconfined := &server{state: dirOfNobody(t), args: []string{"--unconfined"}, wrapper: []string{"unshare", "-m", "sh", "-c", contained, "-"}}
+	unconfined.start(t).setSecret("TOKEN", plantedSecret+"\n").want(0, "", "")
+	unconfined.jobc(secretJob("run")...).want(0, usedSecret, "")
+
 	l := newLab(t, "")
 	const script = `trap 'jobc shutdown' EXIT; echo ` + plantedSecret + ` | jobc secret set TOKEN
 		jobc add --secret TOKEN --secret-file TOKEN '` + usesSecret + `' >/dev/null; jobc logs last`
 	l.as("alice", script).want(0, usedSecret, "jobc: started your own jobd .*\n")
-	wantNotPlanted(t, s.state, l.home("alice"))
+	wantNotPlanted(t, s.state, unconfined.state, l.home("alice"))
 }
 
 func TestThePromptForASecret(t *testing.T) {
