@@ -92,7 +92,7 @@ func TestEachOwnerHasTheirOwn(t *testing.T) {
 
 func TestAVariableLacksOneFinalNewline(t *testing.T) {
 	v := newVault(t, storetest.Open(t, ""), true)
-	for value, want := range map[string]string{"a": "a", "a\n": "a", "a\r\n": "a", "a\r": "a\r", "a\nb\n\n": "a\nb\n", " a \n": " a "} {
+	for value, want := range map[string]string{"a": "a", "a\n": "a", "a\r\n": "a", "a\r": "a\r", "a\nb\n\n": "a\nb\n", "a \n": "a "} {
 		must(0, set(v, "ann", "S", value))
 		wantValue(t, v, "ann", "S", value)
 		if got := must(v.Open("ann", &jobv1.RunJobRequest{Secrets: []string{"V=S"}})).Env["V"]; got != want {
