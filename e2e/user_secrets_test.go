@@ -41,6 +41,7 @@ func (s *server) savedLog() string {
 func wantPrivate(viewer user, id string) {
 	viewer.t.Helper()
 	viewer.jobc("status", id).want(0, "STOPPED 0.*\n", "")
+	viewer.jobc("describe", id).want(0, holding("Secrets: +TOKEN", "Private:"), "").wantNo("\n  |")
 	viewer.jobc("stream", id).refused("the job is private")
 	viewer.jobc("trace", id).refused("the job is private")
 	viewer.jobc("cp", id+":size", "-").refused("the job is private")
@@ -60,6 +61,8 @@ func TestAPlantedSecretOnOneServer(t *testing.T) {
 	input := writeFile(t, t.TempDir()+"/in", "sent\n")
 	ann.jobc(secretJob("run")...).refused("no such secret: TOKEN")
 	ann.setSecret("TOKEN", plantedSecret+"\n").want(0, "", "")
+	notBase64 := asJSON(`{"name": "TOKEN", "value": "` + plantedSecret + `!"}`)
+	ann.curl("/job.v1.SecretService/SetSecret", notBase64...).want(0, holding("invalid_argument"), "").wantNo(plantedSecret)
 	ann.jobc("secret", "list").want(0, "NAME +UPDATED\nTOKEN +20.*\n", "")
 	s.jobc("secret", "list", "--owner", "ann").want(0, holding("TOKEN"), "")
 	ann.jobc("secret", "list", "--owner", "admin").refused("only an admin")
@@ -79,7 +82,7 @@ func TestAPlantedSecretOnOneServer(t *testing.T) {
 	jobd(t, "secrets", "rekey", "--state-dir", s.state).want(0, "Encrypted 1 secrets .*\n", "")
 	ann.jobc(secretJob("run")...).want(0, usedSecret, "")
 	backup := t.TempDir() + "/backup"
-	jobd(t, "backup", "--state-dir", s.state, backup).want(0, anything, "")
+	jobd(t, "backup", "--state-dir", s.state, backup).want(0, holding("secrets is not in the copy"), "")
 	execute(t, exec.Command("grep", "-rl", "AGE-SECRET-KEY", backup)).want(1, "", "")
 
 	// The old key no longer opens anything, and so is as good as none.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"connectrpc.com/connect"
+
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -77,7 +79,11 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	if status.GetOutputBytes() == 0 || status.GetUnreachable() {
 		return nil
 	}
-	return printLastLines(ctx, s, job.GetId())
+	err = printLastLines(ctx, s, job.GetId())
+	if request.GetPrivate() && connect.CodeOf(err) == connect.CodePermissionDenied {
+		return nil
+	}
+	return err
 }
 
 // describeOutcome adds which job it is, and why it waits or how it ended.

@@ -63,6 +63,9 @@ func (b *backupCommand) Run(source config.Source) error {
 		return err
 	}
 	fmt.Printf("Copied %d jobs to %s.\n", count, dest)
+	if _, err := os.Stat(c.SecretKey); err == nil {
+		fmt.Printf("The key to users' secrets is not in the copy. Keep %s somewhere else: without it, they cannot be restored.\n", c.SecretKey)
+	}
 	return nil
 }
 

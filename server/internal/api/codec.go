@@ -2,9 +2,12 @@ package api
 
 import (
 	"bytes"
+	"errors"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
 // strictJSON refuses unknown fields, which Connect's own codec drops: a misspelt limit must not
@@ -22,5 +25,10 @@ func (strictJSON) Unmarshal(data []byte, message any) error {
 	if len(data) == 0 {
 		return nil
 	}
-	return protojson.Unmarshal(data, message.(proto.Message))
+	err := protojson.Unmarshal(data, message.(proto.Message))
+	_, holdsSecret := message.(*jobv1.SetSecretRequest)
+	if err != nil && holdsSecret { // the error may quote the value
+		return errors.New(`the request is not {"name": "NAME", "value": "BASE64"}`)
+	}
+	return err
 }

@@ -73,6 +73,7 @@ func (w *wiper) await(ctx context.Context) bool {
 	case <-time.After(wipeDelay):
 		return true
 	case <-ctx.Done():
+		w.asked.Notify() // for Close
 		return false
 	}
 }
@@ -90,10 +91,13 @@ func (w *wiper) rewrite(ctx context.Context) {
 	w.emptyLog()
 }
 
-// Close leaves a wipe that is due to SQLite, which deletes the log as its last connection closes.
+// Close tries a wipe that is due once. SQLite also deletes the log as its last connection closes.
 func (w *wiper) Close() error {
 	w.stop()
 	<-w.done
+	if len(w.asked) > 0 { // another process may have the database open, and so keep the log
+		w.emptyLog()
+	}
 	return w.db.Close()
 }
 
