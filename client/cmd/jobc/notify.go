@@ -1,6 +1,13 @@
 package main
 
-import jobv1 "github.com/jobd/jobd/gen/job/v1"
+import (
+	"cmp"
+	"context"
+	"os"
+	"strings"
+
+	jobv1 "github.com/jobd/jobd/gen/job/v1"
+)
 
 type notifyFlags struct {
 	Notify   []string `sep:"none" placeholder:"NAME" help:"Send a message there when all of it has ended. jobc notify lists the names."`
@@ -13,7 +20,72 @@ func (f *notifyFlags) wish() (destinations []string, on jobv1.NotifyOn, _ error)
 	return f.Notify, jobv1.NotifyOn(number), err
 }
 
-type notifyCommand struct{}
+type notifyCommand struct {
+	List notifyListCommand `cmd:"" default:"1" aliases:"ls" help:"List the destinations that --notify takes."`
+	Test notifyTestCommand `cmd:"" help:"As an admin, send a message to one now."`
+}
+
+func (notifyCommand) Help() string {
+	return "An admin names the destinations in the server's config, as [notify.NAME].\n\nExample:\n\n" +
+		"  jobc notify\n  jobc start --notify mail --notify-on failure -- ./backup"
+}
+
+type notifyListCommand struct{}
+
+func (notifyListCommand) Help() string {
+	return "One that has DOMAINS also takes an address in those, as NAME:ADDRESS. PENDING counts the messages that have yet to be delivered. " +
+		"Admins see why.\n\nExample:\n\n  jobc notify list"
+}
+
+func (notifyListCommand) Run(ctx context.Context, s *session) error {
+	response, err := s.ListDestinations(ctx, &jobv1.ListDestinationsRequest{})
+	if err != nil {
+		return err
+	}
+	if s.json {
+		return printJSON(response)
+	}
+	if len(response.GetDestinations()) == 0 {
+		notice("there is no destination for you; an admin adds one to the server's config, as [notify.NAME]")
+		return nil
+	}
+	table := newTable(os.Stdout)
+	writeRow(table, "NAME", "KIND", "DOMAINS", "PENDING", "SINCE", "PROBLEM")
+	for _, d := range response.GetDestinations() {
+		writeRow(table, cell(d.GetName()), cell(d.GetKind()), cell(d.GetDomains()...), d.GetPending(),
+			cmp.Or(formatTime(d.GetOldestPendingAt()), "-"), cell(d.GetProblem()))
+	}
+	return table.Flush()
+}
+
+type notifyTestCommand struct {
+	Name string `arg:"" help:"The destination, or NAME:ADDRESS."`
+}
+
+func (notifyTestCommand) Help() string {
+	return "It waits for the destination's answer. If that is good, the messages that are pending there are tried again too.\n\n" +
+		"Example:\n\n  jobc notify test chat"
+}
+
+func (c *notifyTestCommand) Run(ctx context.Context, s *session) error {
+	response, err := s.TestDestination(ctx, &jobv1.TestDestinationRequest{Destination: c.Name})
+	if err != nil {
+		return err
+	}
+	return s.print(response, "delivered to "+printable(c.Name))
+}
 
 // describeNotify adds where a job's end is told.
-func describeNotify(sheet, *jobv1.RunJobRequest) {}
+func describeNotify(out sheet, request *jobv1.RunJobRequest) {
+	if len(request.GetNotify()) == 0 {
+		return
+	}
+	when := "when it ends"
+	switch request.GetNotifyOn() {
+	case jobv1.NotifyOn_NOTIFY_ON_FAILURE:
+		when = "if it fails"
+	case jobv1.NotifyOn_NOTIFY_ON_SUCCESS:
+		when = "if it succeeds"
+	}
+	out.add("Notify", strings.Join(request.GetNotify(), ", ")+" ("+when+")")
+}

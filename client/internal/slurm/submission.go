@@ -25,10 +25,10 @@ import (
 const (
 	jobFlags = `A,account= b,begin= D,chdir= M,clusters= comment= C,constraint= cpus-per-gpu= c,cpus-per-task= d,dependency=
 		e,error= exclusive[= export= G,gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= h,help H,hold i,input=
-		J,job-name= mem= mem-per-cpu= mem-per-gpu= mincpus= nice[= w,nodelist= N,nodes= n,ntasks= ntasks-per-gpu=
+		J,job-name= mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= nice[= w,nodelist= N,nodes= n,ntasks= ntasks-per-gpu=
 		ntasks-per-node= open-mode= o,output= O,overcommit p,partition= Q,quiet signal= t,time= usage V,version `
 	acceptedJobFlags = `acctg-freq= cluster-constraint= contiguous S,core-spec= cores-per-socket= cpu-bind= cpu-freq=
-		delay-boot= m,distribution= B,extra-node-info= gpu-bind= gpu-freq= gres-flags= hint= mail-type= mail-user= mcs-label=
+		delay-boot= m,distribution= B,extra-node-info= gpu-bind= gpu-freq= gres-flags= hint= mcs-label=
 		mem-bind= network= k,no-kill[= ntasks-per-core= ntasks-per-socket= s,oversubscribe power= prefer= profile=
 		propagate[= q,qos= sockets-per-node= spread-job switches= thread-spec= threads-per-core= time-min= tmp= use-min-nodes
 		v,verbose wckey= `
@@ -80,9 +80,6 @@ func newSubmission(ctx context.Context, c *call, flags options.Values, name stri
 	if err := cmp.Or(s.setTimes(), s.setPriority(), s.setWarning(), s.setOpenMode(), s.setConstraints()); err != nil {
 		return nil, err
 	}
-	if flags.Has("mail-type") && !strings.EqualFold(flags.Get("mail-type"), "none") {
-		c.warn("--mail-type has no effect, since jobd sends no mail")
-	}
 
 	s.server, err = c.connect(ctx)
 	if err != nil {
@@ -92,6 +89,7 @@ func newSubmission(ctx context.Context, c *call, flags options.Values, name stri
 	if err != nil {
 		return nil, err
 	}
+	s.setMail(ctx)
 	return s, s.setEnvironment()
 }
 

@@ -14,6 +14,7 @@ func metricsState(d *daemon, parts *api.Config) metrics.State {
 		store.LogFailure(d.log, "read the queue's metrics", err)
 		state = metrics.State{DatabaseDown: true}
 	}
+	state.Deliveries = parts.Courier.Deliveries()
 	if d.worker == nil {
 		return state
 	}
@@ -50,6 +51,10 @@ func storedState(parts *api.Config) (state metrics.State, err error) {
 		state.StoredOutput += bytes
 	}
 	state.Fleets, err = parts.Fleets.List()
+	if err != nil {
+		return state, err
+	}
+	state.Destinations, err = parts.Courier.Destinations()
 	if err != nil {
 		return state, err
 	}

@@ -156,6 +156,7 @@ func (r reloader) loadConfig(confirmed bool) error {
 	d.runtimes.Use(c)
 	d.usePolicy(next)
 	r.services.reconfigure()
+	r.services.api.Courier.Reconfigure()
 	return nil
 }
 

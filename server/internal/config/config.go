@@ -106,6 +106,9 @@ type Config struct {
 	Groups map[string]Entry       `toml:"groups"`
 	Pools  map[string]Pool        `toml:"pools"`
 	Notify map[string]Destination `toml:"notify"`
+
+	// Warnings says what is unsafe about the file.
+	Warnings []string `toml:"-"`
 }
 
 // Limits returns each job's default limits.
@@ -184,7 +187,7 @@ func (c *Config) complete() (err error) {
 		return errors.New("--share-half-life must be at least 1s")
 	}
 	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster(), c.completeLocal(),
-		c.completeDestinations()); err != nil {
+		c.completePublicURL()); err != nil {
 		return err
 	}
 	if c.StateDir == "" {

@@ -41,11 +41,11 @@ func (s Source) Load() (*Config, error) {
 	if err != nil && !noDefaultFile {
 		return nil, err
 	}
-	if c.Database != s.Flags.Database && hasPassword(c.Database) {
-		info, err := os.Stat(s.File())
-		if err == nil && info.Mode()&0o004 != 0 {
-			return nil, fmt.Errorf("%s has the database's password, and any account can read it; run chmod 600 on it", s.File())
-		}
+	if c.Database != s.Flags.Database && hasPassword(c.Database) && isPublic(s.File()) {
+		return nil, fmt.Errorf("%s has the database's password, and any account can read it; run chmod 600 on it", s.File())
+	}
+	if c.hasDestinationCredential() && isPublic(s.File()) {
+		c.Warnings = append(c.Warnings, s.File()+" has a destination's URL or password, and any account can read it; run chmod 600 on it")
 	}
 	for field, flag := range reflect.ValueOf(s.Flags).Fields() {
 		if slices.Contains(s.Given, field.Tag.Get("toml")) {
@@ -53,6 +53,12 @@ func (s Source) Load() (*Config, error) {
 		}
 	}
 	return c, c.complete()
+}
+
+// isPublic reports whether a file's mode lets any account read it.
+func isPublic(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode()&0o004 != 0
 }
 
 // NeedRestart returns the keys that differ from those of a running server, and that it cannot change.
@@ -91,10 +97,14 @@ func decode(text []byte, c *Config) error {
 	if err := toml.Unmarshal(text, &plain); err != nil {
 		return explainSyntax(text, err)
 	}
-	if err := cmp.Or(checkCase(plain), checkSchema(text)); err != nil {
+	lines, badSchema := checkSchema(text)
+	if err := cmp.Or(checkCase(plain), badSchema); err != nil {
 		return err
 	}
-	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c)
+	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c); err != nil {
+		return err
+	}
+	return c.completeDestinations(lines)
 }
 
 // lineError is a mistake on one line of the file.

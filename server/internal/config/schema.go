@@ -19,8 +19,8 @@ import (
 // checkSchema finds the first key that [Config] lacks, or whose value it cannot take, in a file of
 // valid TOML. It goes before the decoder, whose errors speak of Go's types, and which stores an
 // integer without calling UnmarshalText: it would read retention = 30 as nanoseconds.
-func checkSchema(text []byte) error {
-	var check schemaCheck
+func checkSchema(text []byte) (keyLines, error) {
+	check := schemaCheck{lines: keyLines{}}
 	check.parser.Reset(text)
 	root := place{kind: reflect.TypeFor[Config]()}
 	table := root
@@ -33,16 +33,29 @@ func checkSchema(text []byte) error {
 			table, err = check.header(root, expression)
 		}
 		if err != nil {
-			return &lineError{check.line, err}
+			return nil, &lineError{check.line, err}
 		}
 	}
-	return check.parser.Error()
+	return check.lines, check.parser.Error()
 }
+
+// keyLines has the line on which each key or table first appears.
+type keyLines map[string]int
+
+func (l keyLines) add(key []string, line int) {
+	if l.of(key...) == 0 {
+		l[strings.ToLower(place{key: key}.String())] = line
+	}
+}
+
+// of returns 0 for a key that the file lacks.
+func (l keyLines) of(key ...string) int { return l[strings.ToLower(place{key: key}.String())] }
 
 // schemaCheck compares a config file's syntax with the types of its keys, so that a mistake is reported with its line.
 type schemaCheck struct {
 	parser unstable.Parser
 	line   int // of the last key that was read
+	lines  keyLines
 }
 
 // place is a key of the file, with the type that holds its value.
@@ -82,6 +95,7 @@ func (c *schemaCheck) follow(at place, parts unstable.Iterator) (_ place, err er
 	for err == nil && parts.Next() {
 		c.line = c.parser.Shape(parts.Node().Raw).Start.Line
 		at, err = at.item().child(string(parts.Node().Data))
+		c.lines.add(at.key, c.line)
 	}
 	return at, err
 }

@@ -16,6 +16,9 @@ type State struct {
 	Pools        []*jobv1.Pool
 	Nodes        []*jobv1.Node
 	Fleets       []*jobv1.Fleet
+	Destinations []*jobv1.Destination
+	// Deliveries counts what has become of notifications on this node.
+	Deliveries map[Delivery]int64
 	// Running counts the jobs that have left the queue, by pool.
 	Running                            map[string]map[jobv1.JobState]int
 	Output, StoredOutput, DroppedTrace int64
@@ -84,6 +87,7 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	for _, fleet := range state.Fleets {
 		collectFleet(out, fleet)
 	}
+	collectNotifications(out, state)
 	for _, runtime := range state.Runtimes {
 		gauge(up, oneIf(runtime.GetProblem() == ""), runtime.GetName())
 	}
