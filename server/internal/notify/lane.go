@@ -40,7 +40,8 @@ func (c *Courier) drain(ctx context.Context, lane outbox.Lane) error {
 			return err
 		}
 		failure := c.try(ctx, destination, entry)
-		if failure != nil && ctx.Err() != nil { // the shutdown is no fault of the destination's
+		isCutShort := failure != nil && ctx.Err() != nil
+		if isCutShort { // by the shutdown, which is no fault of the destination's
 			break
 		}
 		if err := c.record(lane.Destination, entry, failure); err != nil {
