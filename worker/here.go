@@ -86,7 +86,7 @@ func (h *Here) size() (bytes int) {
 // isJobVariable reports whether a variable is one that a worker, or its caller, gives each job anew.
 func isJobVariable(name string) bool {
 	suffix, isOurs := strings.CutPrefix(name, "JOB_")
-	given := slices.Contains(ownVars, suffix) || slices.Contains([]string{"CPUS", "INDEX", "ITEM", "NUMBER", "ARRAY", "NODE"}, suffix)
+	given := slices.Contains(ownVars, suffix) || slices.Contains([]string{"CPUS", "INDEX", "ITEM", "NUMBER", "ARRAY", "NODE", "SECRET_VARIABLES"}, suffix)
 	return isOurs && (given || strings.HasPrefix(suffix, "VALUE_"))
 }
 

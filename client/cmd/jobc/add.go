@@ -76,6 +76,7 @@ func userShell() string {
 // captureHere gives a request this process's directory, variables and the like. A relative workdir is within that directory.
 func captureHere(request *jobv1.RunJobRequest, s *session) (err error) {
 	request.Here = local.Capture()
+	passSecretsOn(request)
 	if s.server.socket != "" { // so that the job's own calls of jobc reach the same server
 		request.Here.Variables[jobSocketVariable] = s.server.socket
 	}

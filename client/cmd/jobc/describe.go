@@ -53,9 +53,9 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 	if !isExternal(ctx, s, request.GetPool()) {
 		describeContainer(out, request, status)
 		describeSecrets(out, request)
-		describeNotify(out, request)
 		describeSandbox(out, request)
 	}
+	describeNotify(out, request)
 	describeAttempts(out, job)
 	out.add("Created", formatTime(job.GetCreatedAt()))
 	out.add("Started", formatTime(status.GetStartedAt()))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"unicode/utf8"
@@ -33,6 +34,24 @@ func describeSecrets(out sheet, request *jobv1.RunJobRequest) {
 	out.add("Secret files", strings.Join(request.GetSecretFiles(), ", "))
 	if request.GetPrivate() {
 		out.add("Private", "only its owner and admins may read its output, trace and files")
+	}
+}
+
+// secretVariables has a line for each --secret of the job that jobc runs in, if any.
+const secretVariables = "JOB_SECRET_VARIABLES"
+
+// passSecretsOn gives a request by name the secrets that it has captured as variables, so that their values are not stored.
+func passSecretsOn(request *jobv1.RunJobRequest) {
+	captured := request.GetHere().GetVariables()
+	for entry := range strings.SplitSeq(captured[secretVariables], "\n") {
+		variable, _, _ := strings.Cut(entry, "=")
+		_, isCaptured := captured[variable]
+		_, isInEnv := request.GetEnv()[variable]
+		isGiven := slices.ContainsFunc(request.GetSecrets(), func(given string) bool { return strings.HasPrefix(given+"=", variable+"=") })
+		delete(captured, variable)
+		if isCaptured && !isInEnv && !isGiven {
+			request.Secrets = append(request.Secrets, entry)
+		}
 	}
 }
 

@@ -78,6 +78,22 @@ func (e exports) values() map[string]string {
 	return values
 }
 
+// exportSecrets holds the secrets that an enclosing job passes on to --export, as if they were plain variables.
+func (s *submission) exportSecrets(exported exports) {
+	named := exported.values()
+	var kept []string
+	for _, entry := range s.request.GetSecrets() {
+		variable, _, _ := strings.Cut(entry, "=")
+		_, isNamed := named[variable]
+		_, isSetAnew := exported.set[variable]
+		if !isSetAnew && (isNamed || exported.passes(variable)) {
+			kept = append(kept, entry)
+			delete(s.request.Here.Variables, variable)
+		}
+	}
+	s.request.Secrets = kept
+}
+
 // setEnvironment gives the request its submitter's directory and variables, and those of Slurm's that are known now.
 func (s *submission) setEnvironment() error {
 	if err := s.call.host.Capture(s.request); err != nil {
@@ -100,6 +116,7 @@ func (s *submission) setEnvironment() error {
 	})
 	maps.Copy(here.Variables, exported.values())
 	maps.Copy(here.Variables, s.jobVariables())
+	s.exportSecrets(exported)
 
 	// These are not secret, so that squeue can show them and scontrol can change them.
 	s.request.Env = map[string]string{"SLURM_CPUS_ON_NODE": strconv.Itoa(s.resources.cpus)}

@@ -5471,6 +5471,7 @@ type TraceEvent struct {
 	// When the process was forked. With `pid`, it tells a process from a later one with the same id.
 	ForkedAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=forked_at,json=forkedAt,proto3" json:"forked_at,omitempty"`
 	// Set if `args` was emptied. Arguments can hold the values of variables, so only the owner and admins see them.
+	// A job with secrets records none.
 	ArgsHidden    bool `protobuf:"varint,13,opt,name=args_hidden,json=argsHidden,proto3" json:"args_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -79,7 +79,7 @@ func checkWorker(source config.Source, settings *config.Config) (err error) {
 	describeFeatures(out, p)
 	flaws := describeRuntimes(out, p)
 	p.Runtimes.Machines.Check(context.Background())
-	for _, warning := range slices.Concat(p.Warnings, p.Runtimes.Warnings(), flaws, p.ConfigWarnings()) {
+	for _, warning := range slices.Concat(p.Warnings, p.Runtimes.Warnings(), flaws, p.ConfigWarnings(), settings.Warnings) {
 		fmt.Fprintf(out, "Warning:\t%s\n", warning)
 	}
 	return out.Flush()
@@ -110,6 +110,9 @@ func checkAPI(source config.Source, settings *config.Config) error {
 	out, err := describeSettings(source, settings)
 	if err != nil {
 		return err
+	}
+	for _, warning := range settings.Warnings {
+		fmt.Fprintf(out, "Warning:\t%s\n", warning)
 	}
 	return out.Flush()
 }

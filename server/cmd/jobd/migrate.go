@@ -12,6 +12,7 @@ import (
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/schedule"
 	"github.com/jobd/jobd/server/internal/store"
 )
 
@@ -119,5 +120,16 @@ func archiveInputs(ctx context.Context, stateDir string, db *store.Store, a *arc
 			failure = fmt.Errorf("job %s has input files and has not ended, and %w", entry.ID, artifacts.ErrNoArchive)
 		}
 	})
-	return count, errors.Join(err, failure)
+	return count, errors.Join(err, failure, archiveScheduledInputs(ctx, local, db, a))
+}
+
+func archiveScheduledInputs(ctx context.Context, local *files.Store, db *store.Store, a *archive.Archive) error {
+	ids, err := schedule.InputIDs(db)
+	if len(ids) > 0 && a == nil {
+		return fmt.Errorf("a schedule has input files, and %w", artifacts.ErrNoArchive)
+	}
+	for _, id := range ids {
+		err = errors.Join(err, artifacts.ArchiveInputs(ctx, a, id, local.InputsDir(id)))
+	}
+	return err
 }

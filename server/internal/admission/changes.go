@@ -121,6 +121,9 @@ func (c Changes) layOver(request *jobv1.RunJobRequest) {
 			target.Set(field, value)
 		}
 	}
+	if len(request.GetNotify()) == 0 && !c.touches("notify_on") { // it goes with the last destination
+		request.NotifyOn = jobv1.NotifyOn_NOTIFY_ON_UNSPECIFIED
+	}
 }
 
 // dropCaptured takes a variable out of what a job has captured. It takes nil.

@@ -51,10 +51,13 @@ func (c *Checker) inheritPrivacy(owner policy.User, spec *job.Spec) error {
 		if err != nil {
 			return err
 		}
-		if source.Options.Private && !owner.SeesVariablesOf(source.Owner) {
-			return policy.Denied("job %s is private, as one that had a secret is, so only its owner and admins may read its files", source.ID)
+		if !source.Options.Private {
+			continue
 		}
-		spec.Request.Private = spec.Request.GetPrivate() || source.Options.Private
+		if err := owner.CheckReadsPrivate(source.Owner); err != nil {
+			return fmt.Errorf("it cannot read the files of job %s: %w", source.ID, err)
+		}
+		spec.Request.Private = true
 	}
 	return nil
 }
@@ -69,7 +72,7 @@ func (c *Checker) complete(owner policy.User, spec *job.Spec, resolve func(*job.
 	if err := cmp.Or(c.Secrets.CheckRequest(owner.GetName(), spec.Request), notify.CheckWish(p.Config, owner, spec.Request)); err != nil {
 		return nil, err
 	}
-	spec.Request.Private = spec.Request.GetPrivate() || len(spec.Request.GetSecrets())+len(spec.Request.GetSecretFiles()) > 0
+	spec.Request.Private = spec.Request.GetPrivate() || job.HasSecrets(spec.Request)
 	if err := resolve(spec); err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func (h *steerHandler) EditJob(ctx context.Context, request *jobv1.EditJobReques
 		return nil, err
 	}
 	details := []any{"job", j.ID, "owner", j.Owner, "fields", changes.Fields()}
-	c.audit("edit", append(details, requestDetails(receipt.Request)...)...)
+	c.audit("edit", append(details, job.AuditDetails(receipt.Request)...)...)
 
 	shown, err := h.view.load(ctx, receipt.Job)
 	if err != nil {

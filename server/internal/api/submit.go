@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"connectrpc.com/connect"
@@ -84,63 +83,11 @@ func (h *submitHandler) RestoreJob(ctx context.Context, request *jobv1.RestoreJo
 // Its only error is for a program that was refused at once.
 func (h *submitHandler) acknowledge(ctx context.Context, receipt admission.Receipt, details ...any) (*job.Status, error) {
 	if !receipt.Existed {
-		callerOf(ctx).audit("start", slices.Concat([]any{"job", receipt.ID}, requestDetails(receipt.Request), details)...)
+		callerOf(ctx).audit("start", slices.Concat([]any{"job", receipt.ID}, job.AuditDetails(receipt.Request), details)...)
 	}
 	launched := h.monitor.AwaitLaunch(ctx, receipt.Submitted)
 	if launched.Status.GetStartFailure() == job.NotAllowed && !launched.IsArray() {
 		return nil, alreadyAudited{errorf(connect.CodePermissionDenied, "%s", launched.Status.GetMessage())}
 	}
 	return launched.Status, nil
-}
-
-// requestDetails returns what the audit log says of a job: its command, its account, and all that it has beyond a
-// plain sandbox.
-func requestDetails(request *jobv1.RunJobRequest) []any {
-	details := []any{"command", job.Summarize(request), "run_as", request.GetRunAs()}
-	if request.GetHere() != nil {
-		details = append(details, "here", fmt.Sprintf("%.1000s", request.GetWorkdir()))
-	}
-	if request.GetStdoutFile() != "" || request.GetStderrFile() != "" {
-		details = append(details, "output_files", fmt.Sprintf("%.1000q %.1000q", request.GetStdoutFile(), request.GetStderrFile()))
-	}
-	if len(request.GetSecrets()) > 0 {
-		details = append(details, "secrets", request.GetSecrets())
-	}
-	if len(request.GetSecretFiles()) > 0 {
-		details = append(details, "secret_files", request.GetSecretFiles())
-	}
-	if request.GetHold() {
-		details = append(details, "hold", true)
-	}
-	switch {
-	case request.GetImage() != "":
-		details = append(details, "runtime", request.GetRuntime(), "image", request.GetImage())
-	case request.GetRootfs() != "":
-		details = append(details, "runtime", request.GetRuntime(), "rootfs", request.GetRootfs())
-	}
-	if request.GetNetwork() == jobv1.Network_NETWORK_BRIDGE {
-		details = append(details, "network", "bridge")
-	}
-	if len(request.GetMounts()) > 0 {
-		details = append(details, "mounts", describeMounts(request.GetMounts()))
-	}
-	if len(request.GetDevices()) > 0 {
-		details = append(details, "devices", request.GetDevices())
-	}
-	if request.GetGpus() > 0 {
-		details = append(details, "gpus", request.GetGpus())
-	}
-	return details
-}
-
-func describeMounts(mounts []*jobv1.Mount) []string {
-	var described []string
-	for _, mount := range mounts {
-		text := fmt.Sprintf("%.200s:%.200s", mount.GetSource(), mount.GetTarget())
-		if mount.GetReadOnly() {
-			text += ":ro"
-		}
-		described = append(described, text)
-	}
-	return described
 }

@@ -25,6 +25,12 @@ func AuditDetails(request *jobv1.RunJobRequest) []any {
 	if request.GetStdoutFile() != "" || request.GetStderrFile() != "" {
 		details = append(details, "output_files", fmt.Sprintf("%.1000q %.1000q", request.GetStdoutFile(), request.GetStderrFile()))
 	}
+	if len(request.GetSecrets()) > 0 {
+		details = append(details, "secrets", request.GetSecrets())
+	}
+	if len(request.GetSecretFiles()) > 0 {
+		details = append(details, "secret_files", request.GetSecretFiles())
+	}
 	if request.GetHold() {
 		details = append(details, "hold", true)
 	}

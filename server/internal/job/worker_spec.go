@@ -59,6 +59,9 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 	if request.GetHoldOutput() {
 		spec.HoldOutput = HoldTimeout
 	}
+	if len(request.GetSecrets()) > 0 { // by which a jobc within the job keeps from capturing their values
+		spec.Vars["SECRET_VARIABLES"] = strings.Join(request.GetSecrets(), "\n")
+	}
 	if s.Member != nil {
 		spec.Vars["INDEX"] = strconv.FormatInt(s.Member.Index, 10)
 		spec.Vars["ITEM"] = s.Member.Value()

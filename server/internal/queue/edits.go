@@ -74,11 +74,6 @@ func checkEdit(t *txn, old Job, edit Edit) (dependencyStates, error) {
 	if !t.Exists(`SELECT 1 FROM requests WHERE job = $1 AND revision = $2`, old.seq, edit.Revision) {
 		return dependencyStates{}, ErrChanged
 	}
-	// Someone else may be waiting to read its output already, or may have a job that is to read its files.
-	if edit.Spec.Request.GetPrivate() && !old.Options.Private {
-		return dependencyStates{}, fmt.Errorf("%w cannot be given its first secret, or the files of a job that has one, by an edit; "+
-			"stop it, and give jobc retry the flag", ErrState)
-	}
 	dependencies, err := loadDependencies(t, edit.Spec.After)
 	switch {
 	case err != nil:

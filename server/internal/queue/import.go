@@ -12,7 +12,7 @@ import (
 )
 
 // ErrNotEmpty is the error for importing into a database that is in use.
-var ErrNotEmpty = errors.New("the database has jobs or users already, or a node of that name; give it a new one")
+var ErrNotEmpty = errors.New("the database has jobs, users, schedules or secrets already, or a node of that name; give it a new one")
 
 // clusterTables say nothing of jobs, so an import leaves them as they are.
 var clusterTables = []string{"cluster", "nodes", "leases", "revocations", "goose_db_version"}
@@ -24,7 +24,8 @@ func Import(to, from *store.Store, node, identity string, hasArchive bool) error
 		if tx.Exists(`SELECT 1 FROM nodes WHERE name = $1 AND identity = $2`, node, identity) {
 			return nil
 		}
-		if tx.Exists(`SELECT 1 FROM jobs UNION ALL SELECT 1 FROM users UNION ALL SELECT 1 FROM nodes WHERE name = $1 LIMIT 1`, node) {
+		if tx.Exists(`SELECT 1 FROM jobs UNION ALL SELECT 1 FROM users UNION ALL SELECT 1 FROM schedules
+			UNION ALL SELECT 1 FROM secrets UNION ALL SELECT 1 FROM nodes WHERE name = $1 LIMIT 1`, node) {
 			return ErrNotEmpty
 		}
 		source := from.Read()

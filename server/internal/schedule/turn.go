@@ -20,6 +20,7 @@ import (
 	"github.com/jobd/jobd/server/internal/outbox"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
+	"github.com/jobd/jobd/server/internal/secrets"
 	"github.com/jobd/jobd/server/internal/store"
 	"github.com/jobd/jobd/worker"
 	"github.com/jobd/jobd/worker/nss"
@@ -35,6 +36,7 @@ var passing = []error{
 var refusals = []error{
 	policy.ErrDenied, policy.ErrInvalid, worker.ErrInvalid, worker.ErrNotAllowed, worker.ErrUnsupported, admission.ErrNeverFits,
 	queue.ErrTooMany, queue.ErrNotFound, queue.ErrAmbiguous, queue.ErrState, files.ErrLimit, files.ErrNoFile, artifacts.ErrNoArchive,
+	secrets.ErrNotFound,
 }
 
 func isAny(err error, kinds []error) bool {

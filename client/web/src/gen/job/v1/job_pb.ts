@@ -2777,6 +2777,7 @@ export type TraceEvent = Message<"job.v1.TraceEvent"> & {
 
   /**
    * Set if `args` was emptied. Arguments can hold the values of variables, so only the owner and admins see them.
+   * A job with secrets records none.
    *
    * @generated from field: bool args_hidden = 13;
    */

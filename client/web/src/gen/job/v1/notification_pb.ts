@@ -238,7 +238,8 @@ export const TestDestinationResponseSchema: GenMessage<TestDestinationResponse> 
  */
 export const NotificationService: GenService<{
   /**
-   * Lists the destinations that the caller may use, by name.
+   * Lists the destinations that the caller may use, by name. Admins get all, and with no kind those that have left the
+   * config but have messages pending.
    *
    * @generated from rpc job.v1.NotificationService.ListDestinations
    */
