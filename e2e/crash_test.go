@@ -28,9 +28,10 @@ var (
 	crashSeed  = flag.Uint64("seed", 1, "the seed of its choices")
 )
 
-// steps are the crash points of a job's life.
+// steps are the crash points of a job's life, of a schedule's run and of a notification.
 var steps = strings.Fields(`checked stored claimed prepared launched seen-started stored-started
-	pause-asked pause-applied stop-asked seen-stopping stored-stopping seen-stopped stored-stopped seen-failed stored-failed hidden`)
+	pause-asked pause-applied stop-asked seen-stopping stored-stopping seen-stopped stored-stopped seen-failed stored-failed hidden
+	due scheduled delivered`)
 
 // soak is a stream of jobs, and what each acknowledged one must come to.
 type soak struct {
@@ -42,6 +43,8 @@ type soak struct {
 	gates  string
 	count  atomic.Int64
 	wanted sync.Map // of outcome, by id
+	// announced has the ids of the jobs, and the numbers of the flows' runs, that have asked for a notification.
+	announced sync.Map
 }
 
 // outcome is a job's end. Each attempt leaves one line in a file of its own.
@@ -57,7 +60,11 @@ func TestCrashes(t *testing.T) {
 	hostOnly(t)
 	binary := filepath.Join(bin, "jobd-crashpoints")
 	must(0, build("CGO_ENABLED=0", "-trimpath", "-tags", "crashpoints", "-o", binary, "../server/cmd/jobd"))
-	s := (&server{binary: binary, config: "pools.default.slots = 6"}).start(t)
+	hook := newWebhook(t)
+	s := (&server{binary: binary, config: "pools.default.slots = 6\n" + hook.table("hook")}).start(t)
+	ticks := scratch(t)
+	s.jobc("schedule", "add", "tick", "--every", "1s", "--overlap", "allow", "--catch-up", "all", "--notify", "hook", "--input", writeFile(t, t.TempDir()+"/in", "ran\n"),
+		"--", "sh", "-c", "cat in >>"+ticks+"/$SCHEDULED_AT").want(0, anything, "")
 	k := &soak{Client: s.client(), t: t, ctx: t.Context(), plain: s.protocols()["JSON"], marks: scratch(t), gates: scratch(t)}
 	var clients sync.WaitGroup
 	var killing atomic.Bool
@@ -94,7 +101,14 @@ func TestCrashes(t *testing.T) {
 	s.restart()
 	killing.Store(false)
 	clients.Wait()
+	for _, job := range wantEachSecondOnce(s.user, "tick", ticks) {
+		k.announced.Store(job.GetId(), true)
+		k.check(errorOf(k.RemoveJob(k.ctx, &jobv1.RemoveJobRequest{Id: job.GetId()})))
+	}
+	s.jobc("schedule", "rm", "tick").want(0, "", "")
 	k.verify()
+	s.awaitEmptyOutbox()
+	k.verifyMessages(hook.received())
 	t.Logf("%d kills, %d jobs", *crashKills, k.count.Load())
 
 	eventually(t, func() string {
@@ -126,12 +140,55 @@ func (k *soak) check(err error) {
 
 func (k *soak) submit(script string, request *jobv1.RunJobRequest, want outcome) string {
 	request.Program, request.Key = cmp.Or(request.GetProgram(), "sh"), fmt.Sprint("key", k.count.Add(1))
-	// The mark comes before the output, at the sight of which a job may be killed.
-	request.Args = []string{"-c", "trap '' TERM; echo ran >>" + k.marks + "/$JOB_ID.$JOB_ATTEMPT; echo ran; " + script}
+	request.Args = k.marked(script)
 	job, err := insist(k, k.RunJob, request)
 	k.check(err)
 	k.wanted.Store(job.GetId(), want)
 	return job.GetId()
+}
+
+// marked returns the arguments of sh for a script. The mark comes before the output, at the sight of which a job may be killed.
+func (k *soak) marked(script string) []string {
+	return []string{"-c", "trap '' TERM; echo ran >>" + k.marks + "/$JOB_ID.$JOB_ATTEMPT; echo ran; " + script}
+}
+
+// submitFlow returns the id of its last step's job.
+func (k *soak) submitFlow(want outcome) (id string) {
+	key := fmt.Sprint("key", k.count.Add(1))
+	answer, err := insist(k, k.RunFlow, &jobv1.RunFlowRequest{Key: key, Flow: &jobv1.Flow{Name: key, Notify: []string{"hook"}, Steps: []*jobv1.Step{
+		{Name: "make", Request: &jobv1.RunJobRequest{Program: "sh", Args: k.marked("echo made >result")}},
+		{Name: "use", Request: &jobv1.RunJobRequest{Program: "sh", Args: k.marked("grep -q made $JOB_INPUTS/make/result"), InputFrom: []string{"make"}}},
+	}}})
+	k.check(err)
+	k.announced.Store(answer.GetRun().GetNumber(), true)
+	stored, err := insist(k, k.GetFlowRun, &jobv1.GetFlowRunRequest{Number: answer.GetRun().GetNumber()})
+	k.check(err)
+	for _, step := range stored.GetRun().GetSteps() {
+		id = step.GetJobs()[0]
+		k.wanted.Store(id, want)
+	}
+	return id
+}
+
+// verifyMessages checks that each end was told, and always as the same message.
+func (k *soak) verifyMessages(messages []*jobv1.Notification) {
+	told := map[any]string{}
+	for _, message := range messages {
+		var subject any = message.GetJobId()
+		if message.GetFlowRun() != 0 {
+			subject = message.GetFlowRun()
+		}
+		_, asked := k.announced.Load(subject)
+		if !asked || !message.GetSucceeded() || cmp.Or(told[subject], message.GetId()) != message.GetId() {
+			k.t.Errorf("an unexpected message: %v", message)
+		}
+		told[subject] = message.GetId()
+	}
+	for subject := range k.announced.Range {
+		if told[subject] == "" {
+			k.t.Errorf("the end of %v was not told", subject)
+		}
+	}
 }
 
 func (k *soak) awaitOutput(id string) {
@@ -147,7 +204,7 @@ func (k *soak) act(random *rand.Rand) {
 	const exited = jobv1.EndReason_END_REASON_EXITED
 	once := outcome{reason: exited, attempts: 1}
 	var id string
-	switch request := new(jobv1.RunJobRequest); random.IntN(11) {
+	switch request := new(jobv1.RunJobRequest); random.IntN(13) {
 	case 0:
 		request.Program = "no-such-program"
 		id = k.submit("", request, outcome{reason: jobv1.EndReason_END_REASON_START_FAILED})
@@ -190,6 +247,12 @@ func (k *soak) act(random *rand.Rand) {
 			k.t.Errorf("%s is not paused: %v (%v)", id, answer, err)
 		}
 		k.check(errorOf(insist(k, k.ResumeJob, &jobv1.ResumeJobRequest{Id: id})))
+	case 9:
+		request.Notify = []string{"hook"}
+		id = k.submit("", request, once)
+		k.announced.Store(id, true)
+	case 10:
+		id = k.submitFlow(once)
 	default:
 		id = k.submit("", request, once)
 	}

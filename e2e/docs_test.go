@@ -61,7 +61,7 @@ func TestTheOwnWorkPages(t *testing.T) {
 
 func TestTheConsoleBlocks(t *testing.T) {
 	hostOnly(t)
-	s := (&server{config: "groups.builders.role = 'operator'\npools.maps.runtime = 'external'"}).start(t)
+	s := (&server{config: "groups.builders.role = 'operator'\npools.maps.runtime = 'external'\nnotify.ops.command = ['true']"}).start(t)
 	runConsole(t, s, "README.md", "trap 'cat results/20/size' EXIT", "jobc (add|logs)").want(0, `hello from nobody\n137\n.*\d\d:\d\d.*\nSTOPPED 143 \(cancelled\)\nSTOPPED 0\n51\n`, anything)
 	// Alice is on another machine, and /etc is not the test's.
 	runConsole(t, s, "docs/users.md", `jobc() { if [ $1 = login ]; then HOME=$PWD/a command jobc "$@"; else command jobc "$@"; fi; }`, "").want(0, holding("\nbob "), holding("you are alice@example.com"))
@@ -71,8 +71,8 @@ func TestTheConsoleBlocks(t *testing.T) {
 	runConsole(t, s, "docs/dashboard.md", "jobd certs issue alice --out alice; trap 'ls *.p12' EXIT", "jobc dashboard").want(0, anything+"alice.p12\n", anything)
 	runConsole(t, s, "docs/queue.md", "echo a.mov >videos.txt", "").want(0, `FAILED \(start-failed\)\n[0-9a-f-]{36}\n`, anything)
 	runConsole(t, s, "docs/files.md", `mkdir src; printf 'all:\n\tmkdir build; echo built >build/app\n' >Makefile; trap 'cat app' EXIT`, "").want(0, "STOPPED 0\nbuilt\n", anything)
-	runConsole(t, s, "docs/wordcount.md", `mkdir texts; echo one two >texts/a; echo a >list.txt; trap 'jobc stream $(cat id)' EXIT
-		jobc() { case "$*" in *--each-line*) command jobc "$@" >id;; *) command jobc "$@";; esac; }`, "").want(0, "2 /run/inputs/.*/texts/a\n", anything)
+	runConsole(t, s, "docs/unattended.md", `TOKEN=abc; echo 'jobs.a = {run = "echo $API_TOKEN", secret = "API_TOKEN"}' >jobs.toml; trap 'jobc logs a' EXIT`, "").
+		want(0, holding("Run 1 succeeded", "\nnightly +admin +0 2 ", "\nabc\n"), anything)
 	api := regexp.MustCompile(`(?m)^api\(\).*`).FindString(string(must(os.ReadFile("../docs/api.md"))))
 	runConsole(t, s, "docs/consumers.md", "cd ~/.config/jobc; echo text >book.txt; "+api, "").want(0, `(\{"id": ?"[0-9a-f-]{36}".*\n?){2}`, anything)
 }

@@ -287,5 +287,6 @@ func TestTheFilesPage(t *testing.T) {
 
 func TestTheWordCountPage(t *testing.T) {
 	hostOnly(t)
-	runPage(t, "wordcount.md").want(0, anything+"5 the\n2 be\n2 it\n2 of\n2 times\n2 to\n2 was\nparts/1/counts\nparts/2/counts\nparts/3/counts\n", anything)
+	runPage(t, "wordcount.md").want(0, holding("reduce +failed as job 2", `\| m?awk: `, "Run 1 failed at step reduce.\nIt failed.\nmap +is reused from job 1\n",
+		"Run 2 succeeded.\n5 the\n2 be\n2 it\n2 of\n2 times\n2 to\n2 was\nparts/1/counts\nparts/2/counts\nparts/3/counts\nmap +runs, since its inputs"), anything)
 }

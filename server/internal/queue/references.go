@@ -123,7 +123,10 @@ func (r referenceSearch) roots(text string) (found []Job, certain bool) {
 		mayBePrefix = tooLongForNumber || len(text) >= printedPrefix
 	}
 
-	if mayBePrefix {
+	// A step's name is in a file, and must go on working when some job's id comes to begin with db or e2e.
+	named := r.named(text)
+	isShortStep := len(named) > 0 && named[0].FlowRun != 0 && len(text) < printedPrefix
+	if mayBePrefix && !isShortStep {
 		found = append(found, r.reached(`j.id >= $2 AND j.id < $3 ORDER BY j.id LIMIT $4`, lower, lower+"~", maxCandidates+1)...)
 	}
 	if lower == latestWord {
@@ -131,7 +134,7 @@ func (r referenceSearch) roots(text string) (found []Job, certain bool) {
 			(SELECT seq FROM jobs {{indexedBy "jobs_by_owner"}} WHERE owner = $1 AND id IS NOT NULL ORDER BY seq DESC LIMIT 1)`,
 			r.from.Caller)...)
 	}
-	return append(found, r.named(text)...), false
+	return append(found, named...), false
 }
 
 // numberedMember returns the member that has a number of its own, if there is one.
