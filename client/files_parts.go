@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"connectrpc.com/connect"
 
@@ -26,33 +27,39 @@ func (c *Client) partsOf(ctx context.Context, id string) ([]*jobv1.Job, error) {
 		return nil, err
 	}
 	parts := []*jobv1.Job{job}
-	for job.GetFlowRun() != 0 && job.GetRetryOf() != "" && job.GetStatus().GetArray() != nil {
-		earlier, err := c.Query(ctx, job.GetRetryOf())
-		if connect.CodeOf(err) == connect.CodeNotFound {
-			return nil, connect.NewError(connect.CodeNotFound, fmt.Errorf(
-				"some of the step's members ran in job %s, which has been removed; jobc flow run makes them again", job.GetRetryOf()))
-		}
-		if err != nil {
+	for parts[0].GetRetryOf() != "" && sizeOf(parts[0]) > 0 {
+		array, _, _ := strings.Cut(parts[0].GetRetryOf(), ".")
+		earlier, err := c.Query(ctx, array)
+		switch {
+		case connect.CodeOf(err) == connect.CodeNotFound && parts[0].GetFlowRun() == 0:
+			return []*jobv1.Job{job}, nil
+		case connect.CodeOf(err) == connect.CodeNotFound:
+			return nil, connect.NewError(connect.CodeNotFound,
+				fmt.Errorf("some of the step's members ran in job %s, which has been removed; jobc flow run makes them again", array))
+		case err != nil:
 			return nil, err
 		}
 		parts = slices.Insert(parts, 0, earlier)
-		job = earlier
+	}
+	if parts[0].GetFlowRun() == 0 {
+		return []*jobv1.Job{job}, nil
 	}
 	return parts, nil
 }
 
-// failedMembers returns the indexes of an array's members that did not succeed.
-func (c *Client) failedMembers(ctx context.Context, id string) (map[string]bool, error) {
-	failed := map[string]bool{}
-	request := &jobv1.ListJobsRequest{Array: id, Failed: true, PageSize: 1000}
+func sizeOf(job *jobv1.Job) int32 { return job.GetStatus().GetArray().GetSize() }
+
+// addMembers adds the indexes of an array's members to a set.
+func (c *Client) addMembers(ctx context.Context, indexes map[string]bool, id string) error {
+	request := &jobv1.ListJobsRequest{Array: id, PageSize: 1000}
 	for {
 		page, err := repeat(ctx, c, c.ListJobs, request)
 		for _, member := range page.GetJobs() {
-			failed[strconv.FormatInt(member.GetIndex(), 10)] = true
+			indexes[strconv.FormatInt(member.GetIndex(), 10)] = true
 		}
 		request.PageToken = page.GetNextPageToken()
 		if request.GetPageToken() == "" {
-			return failed, err
+			return err
 		}
 	}
 }
@@ -60,19 +67,17 @@ func (c *Client) failedMembers(ctx context.Context, id string) (map[string]bool,
 // downloadParts is [Client.Download] for a step's parts. Each member comes from the last part that has it.
 func (c *Client) downloadParts(ctx context.Context, parts []*jobv1.Job, name, dest string, progress Progress) error {
 	var missing []error
-	for i, part := range parts {
-		var replaced map[string]bool
-		var err error
-		if i < len(parts)-1 {
-			replaced, err = c.failedMembers(ctx, part.GetId())
-		}
-		if err != nil {
-			return err
-		}
-		err = c.downloadBut(ctx, part, replaced, name, dest, progress)
+	replaced := map[string]bool{}
+	for i, part := range slices.Backward(parts) {
+		err := c.downloadBut(ctx, part, replaced, name, dest, progress)
 		if connect.CodeOf(err) == connect.CodeNotFound {
 			missing = append(missing, err)
-		} else if err != nil {
+			err = nil
+		}
+		if err == nil && i > 0 {
+			err = c.addMembers(ctx, replaced, part.GetId())
+		}
+		if err != nil {
 			return err
 		}
 	}

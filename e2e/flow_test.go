@@ -210,21 +210,36 @@ func TestWhoSeesAndSteersFlowsAndSchedules(t *testing.T) {
 	}
 
 	must(0, following.Process.Signal(os.Interrupt))
-	following.finish().want(143, holding("Run 1 stopped at step a"), "")
+	following.finish().want(143, holding("Run 1 stopped"), "")
 	s.jobc("schedule", "run", "s", "--owner", "ann").want(0, "2\n", "")
 	ann.jobc("flow", "list").want(0, holding("\n2 +ann .* s "), "")
+	// A schedule's runs are apart from those by hand.
+	ann.jobc("flow", "status", file).want(0, "Run 1 "+anything, "")
+	ann.jobc("flow", "run", file, "--dry-run").want(0, "a +runs, since it was stopped last time\n", "")
+
+	s.jobc("user", "set", "temp", "--role", "operator").want(0, anything, anything)
+	s.issue("temp").jobc("schedule", "add", "left", "--every", "1h", "true").want(0, anything, "")
+	s.jobc("user", "rm", "temp").want(0, anything, anything)
+	s.jobc("schedule", "list", "--owner", "temp").want(0, holding("left .* paused"), "")
 }
 
 func BenchmarkFlow(b *testing.B) {
 	const steps = 1000
-	s := serve(b)
-	for _, shape := range []struct{ name, keys string }{
-		{"a chain", "input_from = 'PREVIOUS'"},
-		{"a chain with an input each", "input_from = 'PREVIOUS'\ninput = 'NAME.in'"},
+	alone, node := serve(b), newCluster(b, "", "--archive", b.TempDir()).add("a")
+	for _, shape := range []struct {
+		name, keys string
+		*server
+	}{
+		{"a chain", "input_from = 'PREVIOUS'", alone},
+		{"a chain with an input each", "input_from = 'PREVIOUS'\ninput = 'NAME.in'", alone},
+		{"a chain with reads and writes", "after = 'PREVIOUS'\nreads = ['PREVIOUS.in', 'jobs.toml']\nwrites = 'NAME.in'", alone},
+		{"a chain, on PostgreSQL", "input_from = 'PREVIOUS'", node},
 	} {
+		s := shape.server
 		compare("A flow of 1,000 steps, "+shape.name+": the whole client process", 3, func(r *race, _ int) {
 			dir := b.TempDir()
 			text := "[jobs.s0]\nrun = 'true'\ndelay = '1s'\n"
+			writeFile(b, dir+"/s0.in", "")
 			for n := 1; n < steps; n++ {
 				name := fmt.Sprint("s", n)
 				text += fmt.Sprintf("[jobs.%s]\nrun = 'true'\n%s\n", name, strings.NewReplacer("PREVIOUS", fmt.Sprint("s", n-1), "NAME", name).Replace(shape.keys))

@@ -25,7 +25,8 @@ func RemoveDir(path string) error {
 		case !errors.Is(err, unix.ENOTEMPTY):
 			return &fs.PathError{Op: "remove", Path: path, Err: err}
 		}
-		if err := emptyDir(unix.AT_FDCWD, path, -1, 0); err != nil {
+		err = emptyDir(unix.AT_FDCWD, path, -1, 0)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // another removal of it may have been quicker
 			return &fs.PathError{Op: "remove what is in", Path: path, Err: err}
 		}
 	}

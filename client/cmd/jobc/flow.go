@@ -41,7 +41,12 @@ func (c *runChoice) number(ctx context.Context, s *session) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	latest, err := s.ListFlowRuns(ctx, &jobv1.ListFlowRunsRequest{Name: name, Mine: true, PageSize: 1})
+	request := &jobv1.ListFlowRunsRequest{Name: name, Mine: true, Unscheduled: true, PageSize: 1}
+	latest, err := s.ListFlowRuns(ctx, request)
+	if err == nil && len(latest.GetRuns()) == 0 {
+		request.Unscheduled = false
+		latest, err = s.ListFlowRuns(ctx, request)
+	}
 	switch {
 	case err != nil:
 		return 0, err
@@ -68,6 +73,25 @@ func (c *runChoice) name() (string, error) {
 		return "", err
 	}
 	return file.Name, nil
+}
+
+// stepHere returns the number of a step's latest job in the flow of ./jobs.toml, or 0 if there is none.
+// Other flows may have a step with that name, and have run since.
+func stepHere(ctx context.Context, s *session, name string) (number int64, _ error) {
+	file, err := flow.Read(flow.DefaultFile, nil)
+	if err != nil || file.NameVaries {
+		return 0, nil //nolint:nilerr // the name then means the latest job that has it
+	}
+	history, err := s.GetFlowHistory(ctx, &jobv1.GetFlowHistoryRequest{Name: file.Name})
+	for _, step := range history.GetSteps() {
+		if step.GetName() == name && step.GetStatus() == nil {
+			return 0, fmt.Errorf("the job of step %s has been removed; jobc flow run makes another", name)
+		}
+		if step.GetName() == name {
+			return step.GetJobNumber(), nil
+		}
+	}
+	return 0, err
 }
 
 type flowStatusCommand struct {
@@ -118,6 +142,9 @@ func stepStatus(step *jobv1.FlowRunStep) string {
 	if status == nil {
 		return "removed"
 	}
+	if status.GetReason() == jobv1.EndReason_END_REASON_DEPENDENCY_FAILED {
+		return "did not run"
+	}
 	line := statusLine(status)
 	if status.GetArray() != nil {
 		line += ", " + describeCounts(status.GetArray())
@@ -134,7 +161,7 @@ func stepStatus(step *jobv1.FlowRunStep) string {
 func describeRun(run *jobv1.FlowRun) string {
 	failure := "failed at step " + printable(run.GetFailedStep())
 	if run.GetFailure().GetReason() == jobv1.EndReason_END_REASON_CANCELLED {
-		failure = "stopped at step " + printable(run.GetFailedStep())
+		failure = "stopped"
 	}
 	going := fmt.Sprintf("going, %d of %d steps ended", run.GetStepCount()-run.GetUnendedCount(), run.GetStepCount())
 	switch {

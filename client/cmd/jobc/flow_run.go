@@ -12,7 +12,6 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/jobd/jobd/client/internal/flow"
@@ -53,7 +52,7 @@ func (c *flowRunCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	if c.DryRun {
-		return loaded.Locate(rehearse(ctx, s, plan, request))
+		return loaded.Locate(dryRun(ctx, s, plan, request))
 	}
 	if err := uploadFlow(ctx, s, plan, request.GetFlow()); err != nil {
 		return err
@@ -77,9 +76,6 @@ func (c *flowRunCommand) Run(ctx context.Context, s *session) error {
 }
 
 func uploadFlow(ctx context.Context, s *session, plan *flow.Plan, message *jobv1.Flow) error {
-	if proto.Size(message) > maxRequest-laterFields {
-		return fmt.Errorf("the flow's steps, with their items and variables, pass the %s that one request can hold", formatBytes(maxRequest))
-	}
 	bar := newProgressBar()
 	defer bar.clear()
 	return plan.Upload(ctx, s.Client, message, bar.transfer("sent"))
@@ -97,8 +93,8 @@ func submitFlow(ctx context.Context, s *session, request *jobv1.RunFlowRequest) 
 	return response, err
 }
 
-// rehearse has the server check a plan, and prints that.
-func rehearse(ctx context.Context, s *session, plan *flow.Plan, request *jobv1.RunFlowRequest) error {
+// dryRun has the server check a plan, and prints that.
+func dryRun(ctx context.Context, s *session, plan *flow.Plan, request *jobv1.RunFlowRequest) error {
 	request.DryRun = true
 	if _, err := submitFlow(ctx, s, request); err != nil {
 		return err
@@ -194,6 +190,9 @@ func (f *flowSource) addNotify(message *jobv1.Flow, flags notifyFlags) (err erro
 	layers := flagLayers{flags: kong.Must(&fromFile).Model.Flags, locate: f.file.Locate}
 	if err := layers.add(f.file.Top.Name, f.file.Top.Values); err != nil {
 		return err
+	}
+	if _, _, err := fromFile.wish(); err != nil {
+		return fmt.Errorf("%s: %w", f.file.Locate("", "notify_on"), err)
 	}
 	flags.Notify = append(fromFile.Notify, flags.Notify...)
 	flags.NotifyOn = cmp.Or(flags.NotifyOn, fromFile.NotifyOn)

@@ -53,7 +53,7 @@ env = ["A=own"]
 retry_delay = 5
 
 [jobs.first]
-run = ["echo", 1.5]
+run = ["echo", 3.10]
 memory = "64M"
 vary = ["x=1,2"]
 `
@@ -67,7 +67,7 @@ func TestAFlowsFile(t *testing.T) {
 	first, second := want.GetSteps()[0].GetRequest(), want.GetSteps()[1].GetRequest()
 	got := fmt.Sprintf("%s %s; %q %d %s; %q %d %q %v", want.GetName(), want.GetNotify(), first.GetArgs(), first.GetLimits().GetMemoryBytes()>>20,
 		first.GetArray().GetColumns(), second.GetArgs(), second.GetLimits().GetMemoryBytes()>>20, second.GetEnv(), want.GetSteps()[1].GetParams())
-	if got != `sample-3 [ops]; ["1.5"] 64 [x]; ["-e" "-c" "one {size}\ntwo\n"] 3072 map["A":"own" "B":"{size} ${size} {other}"] map[size:3]` {
+	if got != `sample-3 [ops]; ["3.10"] 64 [x]; ["-e" "-c" "one {size}\ntwo\n"] 3072 map["A":"own" "B":"{size} ${size} {other}"] map[size:3]` {
 		t.Error(got)
 	}
 
@@ -105,17 +105,24 @@ func TestMistakesInAFlowNameTheirLine(t *testing.T) {
 		a + "after = ['A']":                  `jobs.toml:3: step a: after: there is no step "A"; did you mean a\?`,
 		a + "[defaults]\nafter = 'zzz'":      `jobs.toml:4: step a: after: there is no step "zzz"; there are a`,
 		a + "[defaults]\ncpus = 'x'":         `jobs.toml:4: cpus in \[defaults\]`,
-		a + "[job.b]":                        `jobs.toml:3: unknown or repeated key "job"`,
-		a + "[jobs.b]\nmemory = '1G'":        `jobs.toml:3: step b: it needs a command`,
-		a + "[jobs.b]\nrun = 3":              `jobs.toml:4: step b: run must be`,
-		a + "[jobs.'b c']":                   `jobs.toml:3: the step "b c" needs a name`,
-		a + "[params]\nv = [1]":              `jobs.toml:4: the parameter "v" needs one value`,
-		a + "vary = 'v=1'\n[params]\nv = 1":  `jobs.toml:1: step a: {v} is both a parameter and a column`,
-		"notify_on = [1]\n" + a:              `jobs.toml:1: notify_on: the flag takes one value`,
-		"[[jobs]]\nrun = 'true'":             `jobs.toml:1: jobs must be a table`,
-		"[jobs]\nrun = 'true'":               `jobs.toml:2: "run" needs a step of its own`,
-		"[jobs]\nb = {run = 'x', cpu = 1}":   `jobs.toml:2: cpu in \[jobs.b\]`,
-		strings.ReplaceAll(a, "\n", "\r"):    `jobs.toml:1: its lines end in CR alone`,
+		a + "needs = 'b'":                    `jobs.toml:3: step a: there is no key needs; write after`,
+		a + "Run = 'b'":                      `jobs.toml:2: .*has this key twice`,
+		a + "reads = '*.c'":                  `jobs.toml:3: .*a path is no pattern`,
+		a + "[jobs.7]":                       `jobs.toml:3: a step cannot be named 7`,
+		"notify_on = 'x'\n" + a:              `jobs.toml:1: --notify-on is "x"`,
+		a + "vary = 'x=1'\nenv = 'E={v}'\n[params]\nv = '{x}'":                                                `jobs.toml:4: .*would take for a placeholder`,
+		a + "name = '" + strings.Repeat("{v}", 9000) + "'\n[params]\nv = '" + strings.Repeat("x", 9000) + "'": `jobs.toml: with its parameters`,
+		a + "[job.b]":                       `jobs.toml:3: unknown or repeated key "job"`,
+		a + "[jobs.b]\nmemory = '1G'":       `jobs.toml:3: step b: it needs a command`,
+		a + "[jobs.b]\nrun = 3":             `jobs.toml:4: step b: run must be`,
+		a + "[jobs.'b c']":                  `jobs.toml:3: the step "b c" needs a name`,
+		a + "[params]\nv = [1]":             `jobs.toml:4: the parameter "v" needs one value`,
+		a + "vary = 'v=1'\n[params]\nv = 1": `jobs.toml:1: step a: {v} is both a parameter and a column`,
+		"notify_on = [1]\n" + a:             `jobs.toml:1: notify_on: the flag takes one value`,
+		"[[jobs]]\nrun = 'true'":            `jobs.toml:1: jobs must be a table`,
+		"[jobs]\nrun = 'true'":              `jobs.toml:2: "run" needs a step of its own`,
+		"[jobs]\nb = {run = 'x', cpu = 1}":  `jobs.toml:2: cpu in \[jobs.b\]`,
+		strings.ReplaceAll(a, "\n", "\r"):   `jobs.toml:1: its lines end in CR alone`,
 		a + "input_from = ['b']\n[jobs.b]\nrun = 'true'\n\nafter_any = ['a']": `jobs.toml:7: step b: .*cycle: b -> a -> b$`,
 		a + "env = " + strings.Repeat("[", 1<<20):                             `jobs.toml:3: `,
 		a + "#" + strings.Repeat(" ", 4<<20):                                  `jobs.toml is larger than the limit`,

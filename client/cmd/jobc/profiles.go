@@ -121,6 +121,8 @@ func (l *flagLayers) find(key string) (*kong.Flag, error) {
 	switch {
 	case slices.Contains(l.refused, name):
 		return nil, errors.New("this flag cannot be saved")
+	case slices.Contains(l.otherKeys, flow.CanonicalKey(key)):
+		return nil, errors.New("the table has this key twice")
 	case at < 0 && l.partial:
 		return nil, errors.New("this command has no such job flag")
 	case at < 0:

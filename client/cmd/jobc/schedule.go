@@ -149,6 +149,9 @@ func (c *scheduleDescribeCommand) Run(ctx context.Context, s *session) error {
 		if run.GetManual() {
 			outcome += ", run by hand"
 		}
+		if run.GetKind() == jobv1.ScheduleRun_KIND_SUBMITTED && run.GetMessage() != "" {
+			outcome += "; " + run.GetMessage()
+		}
 		writeRow(table, formatTime(run.GetDueAt()), printable(outcome))
 	}
 	return table.Flush()

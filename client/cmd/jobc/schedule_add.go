@@ -134,7 +134,7 @@ func (c *scheduleAddCommand) addFlow(ctx context.Context, s *session, line *kong
 		return nil, err
 	}
 	plan := loaded.Everything()
-	schedule.Flow = plan.ForLater()
+	schedule.Flow = plan.Request().GetFlow()
 	if err := c.source.addNotify(schedule.GetFlow(), c.Job.Options.Notify); err != nil {
 		return nil, err
 	}

@@ -221,9 +221,18 @@ func (s *session) pin(ctx context.Context, id *string) error {
 	if lastingID.MatchString(*id) {
 		return nil
 	}
-	job, err := s.Query(ctx, *id)
-	if err == nil {
-		*id = numberOf(job)
+	reference := *id
+	job, err := s.Query(ctx, reference)
+	if err != nil {
+		return err
+	}
+	*id = numberOf(job)
+	if job.GetFlowRun() == 0 {
+		return nil
+	}
+	number, err := stepHere(ctx, s, reference)
+	if number != 0 {
+		*id = strconv.FormatInt(number, 10)
 	}
 	return err
 }

@@ -38,8 +38,9 @@ const (
 )
 
 var (
-	validStepName  = regexp.MustCompile(StepName)
-	validParamName = regexp.MustCompile(ParamName)
+	validStepName   = regexp.MustCompile(StepName)
+	validParamName  = regexp.MustCompile(ParamName)
+	namesAnotherJob = regexp.MustCompile(`^(?i:\d+|last)$`)
 )
 
 // Table is one of a file's tables.
@@ -71,6 +72,8 @@ type File struct {
 	Dir string
 	// Name is the one that the file gives, or else its absolute path.
 	Name string
+	// NameVaries is whether that has a parameter in it.
+	NameVaries bool
 	// Top has the keys that come before any table, but for the name.
 	Top Table
 
@@ -112,7 +115,7 @@ func Read(path string, settings []string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{source: source}
+	f := &File{source: source.WithFloatsAsText()}
 	f.Name, err = DefaultName(path)
 	if err != nil {
 		return nil, err
@@ -213,6 +216,8 @@ func (f *File) takeSteps(order map[string]int) error {
 		switch {
 		case !isTable:
 			return f.errorAt(jobs, name, "%.70q needs a step of its own above it, such as [jobs.NAME]", name)
+		case namesAnotherJob.MatchString(name):
+			return f.errorAt(jobs, name, "a step cannot be named %s, since that names another job in commands such as jobc cp", name)
 		case !validStepName.MatchString(name):
 			return f.errorAt(jobs, name, "the step %.70q needs a name of up to 64 letters, digits, _ and -", name)
 		}
@@ -229,6 +234,7 @@ func (f *File) takeName() error {
 		return f.errorAt(f.Top, typed, "the flow's name must be text in quotes")
 	}
 	f.Name = cmp.Or(f.params.fill(name), f.Name)
+	f.NameVaries = f.params.fill(name) != name
 	for _, key := range slices.Sorted(maps.Keys(f.Top.Values)) {
 		if !slices.Contains([]string{"notify", "notify_on", "$schema"}, CanonicalKey(key)) {
 			return f.errorAt(f.Top, key, "unknown or repeated key %.70q; a flow has name, notify, notify_on, [params], [defaults] and [jobs.NAME]", key)

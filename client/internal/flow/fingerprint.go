@@ -4,13 +4,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -37,13 +33,12 @@ func digestOf(values ...any) string {
 // It refuses a step that lacks any of those files.
 func (f *Flow) fingerprint() error {
 	inputs := inputDigests{}
-	reads := readDigests{}
 	for _, s := range f.Steps {
 		ofInputs, err := inputs.of(s.inputs)
 		if err != nil {
 			return f.file.errorIn(s, "input", err)
 		}
-		ofReads, err := f.digestReads(s, reads)
+		ofReads, err := f.hostFiles.digestReads(s)
 		if err != nil {
 			return f.file.errorIn(s, "reads", err)
 		}
@@ -61,7 +56,7 @@ func (s *Step) digestDefinition() string {
 		request.Here = &jobv1.Here{AnyNode: request.GetHere().GetAnyNode()}
 	}
 	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(request) // the submit reports a text that is not UTF-8
-	return digestOf(encoded, s.params, s.inputs, s.reads, s.writes)
+	return digestOf(encoded, s.params, s.inputs, s.listsReads, s.reads, s.writes)
 }
 
 // inputDigests remembers the digest of each path, since many steps may have the same input.
@@ -71,56 +66,31 @@ func (known inputDigests) of(paths []string) (string, error) {
 	var digests []string
 	for _, path := range paths {
 		if known[path] == "" {
-			digest, err := client.DigestInput(path)
+			sent, err := client.DigestInput(path)
 			if err != nil {
 				return "", err
 			}
-			known[path] = digest
+			known[path] = digestOf(sent, stampLinkTargets(path))
 		}
 		digests = append(digests, known[path])
 	}
 	return digestOf(digests), nil
 }
 
-// digestReads covers the files that a step reads, but for those that it or an earlier step writes. Those do not have their
-// final content yet, so they are noted in the step's made, and their times are checked instead.
-func (f *Flow) digestReads(s *Step, known readDigests) (string, error) {
-	if len(s.reads) == 0 {
-		return "", nil
-	}
-	var written []string
-	for _, earlier := range f.ancestorsOf(s) {
-		written = append(written, cleanAll(earlier.writes)...)
-	}
-	tree := treeDigest{files: known, leftOut: append(cleanAll(s.writes), written...)}
-	for _, path := range cleanAll(s.reads) {
-		if isWithinAny(path, written) {
-			s.made = append(s.made, path)
-			continue
+// stampLinkTargets returns a line for each file that a link in an input leads to by an absolute path. Only the link is sent, so
+// the job reads such a file in place. It passes over what cannot be read here, which the job may well not read either.
+func stampLinkTargets(input string) (lines []string) {
+	_ = filepath.WalkDir(beneath(input), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Type() != fs.ModeSymlink {
+			return nil //nolint:nilerr // an input that is a file has no links
 		}
-		madeWithin := slices.DeleteFunc(slices.Clone(written), func(output string) bool { return !isWithinAny(output, []string{path}) })
-		s.made = append(s.made, madeWithin...)
-		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && len(madeWithin) == 0 {
-			return "", fmt.Errorf("it reads %s, which does not exist, and which is in the writes of no step before it", path)
+		if target, _ := os.Readlink(path); filepath.IsAbs(target) {
+			_ = walkFollowing(target, func(path string, info fs.FileInfo) error {
+				lines = appendStamp(lines, path, info)
+				return nil
+			})
 		}
-		if err := walkFollowing(path, tree.add); err != nil {
-			return "", err
-		}
-	}
-	return digestOf(tree.lines), nil
-}
-
-// cleanAll returns paths in a form in which they can be compared.
-func cleanAll(paths []string) (cleaned []string) {
-	for _, path := range paths {
-		whole, _ := filepath.Abs(path) // the working directory has just been entered
-		cleaned = append(cleaned, whole)
-	}
-	return cleaned
-}
-
-func isWithinAny(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool {
-		return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, string(filepath.Separator))+string(filepath.Separator))
+		return nil
 	})
+	return lines
 }

@@ -1,31 +1,43 @@
 package flow
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"google.golang.org/protobuf/proto"
 )
 
 // Flow is a file's steps, checked and ready to plan.
 type Flow struct {
 	file *File
 	// Each of Steps comes after those that it needs. Otherwise they are in the order of the file.
-	Steps  []*Step
-	byName map[string]*Step
+	Steps     []*Step
+	byName    map[string]*Step
+	hostFiles hostFiles
 }
+
+// maxBytes is what one request can hold.
+const maxBytes = 16 << 20
 
 // Load checks a whole file. With only, the flow has just those steps and the steps that they need.
 func Load(file *File, decode Decoder, only []string) (*Flow, error) {
 	f := &Flow{file: file, byName: map[string]*Step{}}
 	var all []string
-	for _, table := range file.steps {
+	bytes := 0
+	for place, table := range file.steps {
 		step, err := file.newStep(table, decode)
 		if err != nil {
 			return nil, err
 		}
+		bytes += proto.Size(step.request)
+		if bytes > maxBytes {
+			return nil, file.errorIn(step, "", errors.New("with its items and variables, the steps pass the 16 MiB that one request can hold"))
+		}
+		step.place = place
 		f.byName[step.Name] = step
 		all = append(all, step.Name)
 	}
@@ -45,6 +57,7 @@ func Load(file *File, decode Decoder, only []string) (*Flow, error) {
 			return nil, err
 		}
 	}
+	f.hostFiles = newHostFiles(f.byName)
 	return f, f.fingerprint()
 }
 
@@ -124,9 +137,12 @@ func (s *sorter) place(step *Step) error {
 	s.entered[step.Name] = true
 	s.path = append(s.path, step.Name)
 	for _, name := range step.Needs {
-		if err := s.place(s.flow.byName[name]); err != nil {
+		needed := s.flow.byName[name]
+		if err := s.place(needed); err != nil {
 			return err
 		}
+		step.ancestors.Or(&step.ancestors, &needed.ancestors)
+		step.ancestors.SetBit(&step.ancestors, needed.place, 1)
 	}
 	s.path = s.path[:len(s.path)-1]
 	s.placed[step.Name] = true
@@ -142,17 +158,4 @@ func (s *sorter) cycleTo(name string) error {
 	keys := slices.Sorted(maps.Keys(awaited))
 	key := keys[slices.IndexFunc(keys, func(key string) bool { return slices.Contains(awaited[key], name) })]
 	return s.flow.file.errorIn(last, key, fmt.Errorf("it waits for itself, in a cycle: %.500s", strings.Join(cycle, " -> ")))
-}
-
-// ancestorsOf returns the steps that one needs, directly or not.
-func (f *Flow) ancestorsOf(s *Step) (ancestors []*Step) {
-	seen := map[string]bool{}
-	for next := slices.Clone(s.Needs); len(next) > 0; next = next[1:] {
-		if !seen[next[0]] {
-			seen[next[0]] = true
-			ancestors = append(ancestors, f.byName[next[0]])
-			next = append(next, f.byName[next[0]].Needs...)
-		}
-	}
-	return ancestors
 }

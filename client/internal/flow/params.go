@@ -47,6 +47,18 @@ func (f *File) takeParams(settings []string) error {
 		}
 		f.params[name] = value
 	}
+	return f.checkParamSizes()
+}
+
+// checkParamSizes refuses values that would make the file's text larger than any request.
+func (f *File) checkParamSizes() error {
+	bytes := 0
+	for _, found := range braced.FindAll(f.source.Text, -1) {
+		bytes += len(f.params[strings.Trim(string(found), "${}")])
+	}
+	if bytes > maxBytes {
+		return fmt.Errorf("%s: with its parameters filled in, it passes the 16 MiB that one request can hold; send data with input", f.source.Path)
+	}
 	return nil
 }
 

@@ -1,11 +1,9 @@
 package flow
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -73,6 +71,7 @@ func (f *Flow) Plan(ctx context.Context, server Server, force []string) (*Plan, 
 	}
 	p := &planner{
 		server:  server,
+		files:   f.hostFiles,
 		latest:  history.GetLatestRun(),
 		force:   force,
 		decided: map[string]Decision{},
@@ -110,6 +109,7 @@ func (f *Flow) checkForced(names []string) error {
 // planner decides on a flow's steps, in order.
 type planner struct {
 	server Server
+	files  hostFiles
 	// latest is nil if the flow has no run.
 	latest  *jobv1.FlowRun
 	force   []string
@@ -118,56 +118,60 @@ type planner struct {
 }
 
 func (p *planner) decide(ctx context.Context, s *Step, past *jobv1.FlowRunStep) (Decision, error) {
-	decision := Decision{Step: s, Action: Run, Past: past, Reason: p.change(s, past)}
+	decided := func(action Action, reason string) (Decision, error) {
+		return Decision{Step: s, Action: action, Reason: reason, Past: past}, nil
+	}
 	status := past.GetStatus()
 	if status != nil && !hasEnded(status) {
-		return p.await(ctx, decision)
+		return Decision{Step: s, Action: Await, Past: past}, p.checkAwaitable(ctx, s, past)
+	}
+	if change := p.change(s, past); change != "" {
+		return decided(Run, change)
 	}
 	hasResults := status.GetSucceeded() || status.GetArray().GetSucceeded() > 0 || len(past.GetJobs()) > 1
-	switch {
-	case decision.Reason != "":
-		return decision, nil
-	case !hasResults:
-		decision.Reason = describeFailure(status)
-		return decision, nil
+	if !hasResults {
+		return decided(Run, describeFailure(status))
+	}
+	if spoiled := p.files.spoiledWrite(s, status.GetEndedAt().AsTime()); spoiled != "" {
+		return decided(Run, spoiled)
+	}
+	imageChanged, unknown := p.checkImage(ctx, s, past)
+	if imageChanged {
+		return decided(Run, changedImage)
 	}
 
-	imageChange, doubt := p.checkImage(ctx, s, past)
 	if s.readsAnything() {
-		doubt = "it can read any file, and has no reads to list them"
+		unknown = "it can read any file, and has no reads to list them"
 	}
-	decision.Reason = cmp.Or(imageChange, staleness(s, status.GetStartedAt().AsTime()))
 	isResumed := past.GetRun() == p.latest.GetNumber() && !p.latest.GetSucceeded()
 	switch {
-	case decision.Reason != "":
-	case doubt != "" && !isResumed:
-		decision.Reason = doubt
+	case unknown != "" && !isResumed:
+		return decided(Run, unknown)
 	case !status.GetSucceeded():
-		decision.Action = RunFailed
-		decision.Reason = fmt.Sprintf("%d of its members did not succeed", status.GetArray().GetFailed())
-	case doubt != "":
-		decision.Action = Reuse
-		decision.Reason = fmt.Sprintf("run %d did not finish", past.GetRun())
-	default:
-		decision.Action = Reuse
+		return decided(RunFailed, fmt.Sprintf("%d of its members did not succeed", status.GetArray().GetFailed()))
+	case unknown != "":
+		return decided(Reuse, fmt.Sprintf("run %d did not finish; if you have changed what it reads, add --force %s", past.GetRun(), s.Name))
 	}
-	return decision, nil
+	return decided(Reuse, "")
 }
 
-// await takes over a job that has yet to end. If its step has changed, it refuses: two jobs of one step must not run at once.
-func (p *planner) await(ctx context.Context, d Decision) (Decision, error) {
-	if d.Reason == "" && len(d.Past.GetImageDigests()) > 0 {
-		d.Reason, _ = p.checkImage(ctx, d.Step, d.Past)
+// checkAwaitable refuses to take over a job that has yet to end if its step has changed. Nor can that step run anew, since
+// two jobs of one step must not run at once.
+func (p *planner) checkAwaitable(ctx context.Context, s *Step, past *jobv1.FlowRunStep) error {
+	if past.GetStatus().GetState() == jobv1.JobState_JOB_STATE_STOPPING {
+		return fmt.Errorf("step %s of run %d is still being stopped; jobc flow status --wait %[2]d waits for that", s.Name, past.GetRun())
 	}
-	if d.Past.GetStatus().GetState() == jobv1.JobState_JOB_STATE_STOPPING {
-		return d, fmt.Errorf("step %s of run %d is still being stopped; jobc flow status --wait %[2]d waits for that", d.Name, d.Past.GetRun())
+	change := p.change(s, past)
+	if change == "" && len(past.GetImageDigests()) > 0 {
+		if imageChanged, _ := p.checkImage(ctx, s, past); imageChanged {
+			change = changedImage
+		}
 	}
-	if d.Reason != "" {
-		return d, fmt.Errorf("step %s must run anew, since %s, but its job in run %d has not ended; "+
-			"end that run with jobc flow stop %[3]d, or wait for it with jobc flow status --wait %[3]d", d.Name, d.Reason, d.Past.GetRun())
+	if change == "" {
+		return nil
 	}
-	d.Action = Await
-	return d, nil
+	return fmt.Errorf("step %s must run anew, since %s, but its job in run %d has not ended; "+
+		"end that run with jobc flow stop %[3]d, or wait for it with jobc flow status --wait %[3]d", s.Name, change, past.GetRun())
 }
 
 // change says how a step, or what it follows from, differs from its latest job. It returns "" if it does not.
@@ -214,39 +218,4 @@ func describeFailure(status *jobv1.JobStatus) string {
 		return "it was stopped last time"
 	}
 	return "it failed last time"
-}
-
-// imageQuestion is what decides the image of a step.
-type imageQuestion struct {
-	pool, runtime, image string
-	pull                 bool
-}
-
-// checkImage compares the image that a step would run from with those that its jobs did. It says how they differ, or why
-// that cannot be told, or neither.
-func (p *planner) checkImage(ctx context.Context, s *Step, past *jobv1.FlowRunStep) (change, doubt string) {
-	r := s.request
-	if r.GetHere() != nil || r.GetRootfs() != "" || strings.Contains(r.GetImage(), "@") { // it has none, or names its digest
-		return "", ""
-	}
-	now := p.resolve(ctx, imageQuestion{pool: r.GetPool(), runtime: r.GetRuntime(), image: r.GetImage(), pull: r.GetPull()})
-	switch {
-	case now.GetProblem() != "":
-		return "", "it is not known whether its image has changed: " + now.GetProblem()
-	case strings.Join(past.GetImageDigests(), ",") != now.GetDigest():
-		return "its image has changed", ""
-	}
-	return "", ""
-}
-
-func (p *planner) resolve(ctx context.Context, q imageQuestion) *jobv1.ResolveImageResponse {
-	if p.images[q] != nil {
-		return p.images[q]
-	}
-	answer, err := p.server.ResolveImage(ctx, &jobv1.ResolveImageRequest{Pool: q.pool, Runtime: q.runtime, Image: q.image, Pull: q.pull})
-	if err != nil { // if the step must then run, the submit is refused with the cause
-		answer = &jobv1.ResolveImageResponse{Problem: err.Error()}
-	}
-	p.images[q] = answer
-	return answer
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/big"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,6 +18,9 @@ type Decoder func(command []string, own, defaults Table) (request *jobv1.RunJobR
 
 // OwnKeys are those of a step that are not job flags.
 var OwnKeys = []string{"run", "reads", "writes"}
+
+// keysOfOtherTools has our key for each that a user is likely to bring along.
+var keysOfOtherTools = map[string]string{"needs": "after", "depends": "after", "depends_on": "after", "cmd": "run", "command": "run", "script": "run"}
 
 // KeyError is an error that begins with its line already.
 type KeyError struct{ Err error }
@@ -31,19 +36,24 @@ type Step struct {
 	request *jobv1.RunJobRequest
 	params  params
 	inputs  []string
-	// reads is nil unless the step lists what it reads, which may be nothing.
-	reads  []string
-	writes []string
-	// made has those paths among and within reads that an earlier step writes.
-	made        []string
+	// listsReads is whether the step has the key reads, which may list nothing. Its paths and those of writes are absolute.
+	listsReads  bool
+	reads       []string
+	writes      []string
 	fingerprint map[string]string
+
+	// place is the step's own among the file's. ancestors has a bit for the place of each that it needs, directly or not.
+	place     int
+	ancestors big.Int
 
 	// tables are where its keys come from: its own, and the defaults.
 	tables [2]Table
 }
 
+func (s *Step) comesAfter(other *Step) bool { return s.ancestors.Bit(other.place) == 1 }
+
 // readsAnything reports whether a step may read files that its fingerprint does not cover.
-func (s *Step) readsAnything() bool { return s.reads == nil && s.reachesFiles() }
+func (s *Step) readsAnything() bool { return !s.listsReads && s.reachesFiles() }
 
 // reachesFiles reports whether a step is given files other than its inputs and its image.
 func (s *Step) reachesFiles() bool {
@@ -82,6 +92,11 @@ func (f *File) errorIn(s *Step, key string, err error) error {
 // newStep decodes one of the file's steps.
 func (f *File) newStep(from stepTable, decode Decoder) (*Step, error) {
 	s := &Step{Name: from.name, tables: [2]Table{from.Table, f.defaults}}
+	for typed := range from.Values {
+		if ours := keysOfOtherTools[CanonicalKey(typed)]; ours != "" {
+			return nil, f.errorAt(from.Table, typed, "step %s: there is no key %s; write %s", s.Name, typed, ours)
+		}
+	}
 	own := Table{Name: from.Name, Values: maps.Clone(from.Values)}
 	defaults := Table{Name: f.defaults.Name, Values: maps.Clone(f.defaults.Values)}
 	_, ownRun := own.Take("run")
@@ -94,11 +109,11 @@ func (f *File) newStep(from stepTable, decode Decoder) (*Step, error) {
 
 	own = f.params.fillTable(own)
 	defaults = f.params.fillTable(defaults)
-	s.reads, err = takePaths("reads", defaults, own)
+	s.reads, s.listsReads, err = takePaths("reads", defaults, own)
 	if err != nil {
 		return nil, f.errorIn(s, "reads", err)
 	}
-	s.writes, err = takePaths("writes", defaults, own)
+	s.writes, _, err = takePaths("writes", defaults, own)
 	if err != nil {
 		return nil, f.errorIn(s, "writes", err)
 	}
@@ -129,6 +144,13 @@ func (f *File) checkStep(s *Step) error {
 	for _, column := range s.request.GetArray().GetColumns() {
 		if _, isParam := f.params[column]; isParam {
 			return f.errorIn(s, "", fmt.Errorf("{%s} is both a parameter and a column; rename one", column))
+		}
+		for name, value := range f.params {
+			hasValue := func(text string) bool { return strings.Contains(text, value) }
+			looksLikeColumn := strings.Contains(strings.ToLower(value), "{"+strings.ToLower(column)+"}")
+			if looksLikeColumn && slices.ContainsFunc(slices.Collect(maps.Values(s.request.GetEnv())), hasValue) {
+				return f.errorIn(s, "env", fmt.Errorf("the value of {%s} has {%s}, which the sweep would take for a placeholder", name, column))
+			}
 		}
 	}
 	return nil
@@ -167,22 +189,29 @@ func textsOf(list []any) ([]string, error) {
 	return texts, nil
 }
 
-// takePaths removes a key from some tables, and joins its paths. It returns nil only if no table has the key.
-func takePaths(key string, tables ...Table) (paths []string, _ error) {
+// takePaths removes a key from some tables, and returns all its paths, made absolute. It reports whether any had the key.
+func takePaths(key string, tables ...Table) (paths []string, found bool, _ error) {
 	for _, table := range tables {
 		typed, value := table.Take(key)
 		if typed == "" {
 			continue
 		}
+		found = true
 		list, isList := value.([]any)
 		if !isList {
 			list = []any{value}
 		}
 		texts, err := textsOf(list)
 		if err != nil || slices.Contains(texts, "") {
-			return nil, fmt.Errorf(`%s must be a list of paths, as in ["src", "Makefile"]`, key)
+			return nil, true, fmt.Errorf(`%s must be a list of paths, as in ["src", "Makefile"]`, key)
 		}
-		paths = append(texts, paths...)
+		for _, text := range texts {
+			path, err := filepath.Abs(text)
+			if err != nil {
+				return nil, true, err
+			}
+			paths = append(paths, path)
+		}
 	}
-	return paths, nil
+	return paths, found, nil
 }

@@ -37,18 +37,6 @@ func (p *Plan) Request() *jobv1.RunFlowRequest {
 	return &jobv1.RunFlowRequest{Flow: flow, AfterRun: &p.afterRun}
 }
 
-// ForLater returns the plan's flow for a schedule. What its steps read may change before each run, so no later run may take
-// those files for unchanged.
-func (p *Plan) ForLater() *jobv1.Flow {
-	flow := p.Request().GetFlow()
-	for _, step := range flow.GetSteps() {
-		if step.GetFingerprint()[readsPart] != "" {
-			step.Fingerprint[readsPart] = "unknown"
-		}
-	}
-	return flow
-}
-
 // Upload sends the inputs of the steps that make jobs, and tells the plan's flow where they are. Steps that have the same
 // inputs share one copy.
 func (p *Plan) Upload(ctx context.Context, c *client.Client, flow *jobv1.Flow, progress client.Progress) (err error) {

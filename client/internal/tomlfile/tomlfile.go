@@ -71,6 +71,30 @@ func (f File) Keys(yield func(Key) bool) {
 	}
 }
 
+// WithFloatsAsText returns the file with quotes around each number that has a fraction or an exponent, so that a version such
+// as 3.10 is not decoded as 3.1. Each key stays on its line.
+func (f File) WithFloatsAsText() File {
+	var parser unstable.Parser
+	parser.Reset(f.Text)
+	var quoted []byte
+	copied := 0
+	var visit func(*unstable.Node)
+	visit = func(node *unstable.Node) {
+		if node.Kind == unstable.Float {
+			at := parser.Range(node.Data)
+			quoted = fmt.Appendf(quoted, "%s'%s'", f.Text[copied:at.Offset], bytes.ReplaceAll(node.Data, []byte("_"), nil))
+			copied = int(at.Offset + at.Length)
+		}
+		for children := node.Children(); children.Next(); {
+			visit(children.Node())
+		}
+	}
+	for parser.NextExpression() {
+		visit(parser.Expression())
+	}
+	return File{Path: f.Path, Text: append(quoted, f.Text[copied:]...)}
+}
+
 // Locate returns the file's path with the line of a key, whose parts have dots between them. For a key that has no line
 // of its own, that is the line of the nearest table that has it.
 func (f File) Locate(dotted string) string {

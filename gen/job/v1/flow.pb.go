@@ -115,7 +115,7 @@ type Step struct {
 	// The `jobs` that the step has in GetFlowHistory. Unless it is `unchanged`, it must be an array, and only the members
 	// run that succeeded in none of these.
 	Reuse []string `protobuf:"bytes,4,rep,name=reuse,proto3" json:"reuse,omitempty"`
-	// Kept for the client, which finds by it whether the step has changed. At most 8 entries of 128 bytes.
+	// Kept for the client, which finds by it whether the step has changed. At most 1 KiB.
 	Fingerprint map[string]string `protobuf:"bytes,5,rep,name=fingerprint,proto3" json:"fingerprint,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Fills {NAME} in the request's program and arguments, as text, by the rules for an array's {item}.
 	Params map[string]string `protobuf:"bytes,6,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -497,7 +497,8 @@ func (x *FlowRunStep) GetImageDigests() []string {
 type RunFlowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Flow  *Flow                  `protobuf:"bytes,1,opt,name=flow,proto3" json:"flow,omitempty"`
-	// Makes the call safe to repeat: while the caller has a run with this key, that run is the answer.
+	// While the caller has a run with this key, the same flow returns that run, and another is `already_exists`. That makes
+	// the call safe to repeat.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// The `latest_run` that the client's plan goes by, or 0 for none. If the flow has had a run since, the call is `aborted`.
 	AfterRun *int64 `protobuf:"varint,3,opt,name=after_run,json=afterRun,proto3,oneof" json:"after_run,omitempty"`
@@ -806,7 +807,9 @@ type ListFlowRunsRequest struct {
 	// Only the caller's own.
 	Mine bool `protobuf:"varint,5,opt,name=mine,proto3" json:"mine,omitempty"`
 	// Only those that have not ended.
-	Unended       bool `protobuf:"varint,6,opt,name=unended,proto3" json:"unended,omitempty"`
+	Unended bool `protobuf:"varint,6,opt,name=unended,proto3" json:"unended,omitempty"`
+	// Only those that no schedule made.
+	Unscheduled   bool `protobuf:"varint,7,opt,name=unscheduled,proto3" json:"unscheduled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -879,6 +882,13 @@ func (x *ListFlowRunsRequest) GetMine() bool {
 func (x *ListFlowRunsRequest) GetUnended() bool {
 	if x != nil {
 		return x.Unended
+	}
+	return false
+}
+
+func (x *ListFlowRunsRequest) GetUnscheduled() bool {
+	if x != nil {
+		return x.Unscheduled
 	}
 	return false
 }
@@ -1331,7 +1341,7 @@ const file_job_v1_flow_proto_rawDesc = "" +
 	"\x13WatchFlowRunRequest\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\"9\n" +
 	"\x14WatchFlowRunResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.job.v1.FlowRunR\x03run\"\xa9\x01\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.job.v1.FlowRunR\x03run\"\xcb\x01\n" +
 	"\x13ListFlowRunsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1339,7 +1349,8 @@ const file_job_v1_flow_proto_rawDesc = "" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x12\n" +
 	"\x04mine\x18\x05 \x01(\bR\x04mine\x12\x18\n" +
-	"\aunended\x18\x06 \x01(\bR\aunended\"c\n" +
+	"\aunended\x18\x06 \x01(\bR\aunended\x12 \n" +
+	"\vunscheduled\x18\a \x01(\bR\vunscheduled\"c\n" +
 	"\x14ListFlowRunsResponse\x12#\n" +
 	"\x04runs\x18\x01 \x03(\v2\x0f.job.v1.FlowRunR\x04runs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"]\n" +

@@ -376,7 +376,8 @@ type ScheduleRun struct {
 	// RunSchedule asked for it.
 	Manual bool `protobuf:"varint,3,opt,name=manual,proto3" json:"manual,omitempty"`
 	// How many due times in a row this stands for, up to and with `due_at`. It is above 1 only for skips and misses.
-	Count     int64  `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	Count int64 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	// Why it was refused or, for a run, a warning.
 	Message   string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	JobId     string `protobuf:"bytes,6,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	JobNumber int64  `protobuf:"varint,7,opt,name=job_number,json=jobNumber,proto3" json:"job_number,omitempty"`

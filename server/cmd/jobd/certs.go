@@ -154,7 +154,7 @@ type revokeCommand struct {
 }
 
 func (revokeCommand) Help() string {
-	return "Their jobs run on, and their entry stays; jobc user rm removes it.\n\nExample:\n\n  sudo jobd certs revoke alice@example.com"
+	return "Their jobs and schedules run on, and their entry stays. jobc user rm removes that, and pauses the schedules.\n\nExample:\n\n  sudo jobd certs revoke alice@example.com"
 }
 
 func (c *revokeCommand) Run(parent *certsCommand, source config.Source) error {

@@ -134,7 +134,7 @@ func (s *Service) store(ctx context.Context, owner policy.User, spec job.Spec, f
 
 // submit puts the inputs in place before the job is stored, so that no job is ever without them.
 func (s *Service) submit(
-	ctx context.Context, owner policy.User, spec job.Spec, giveInputs func(id string) error, along queue.Along,
+	ctx context.Context, owner policy.User, spec job.Spec, giveInputs func(id string) error, hook queue.SubmitHook,
 ) (submitted queue.Submitted, err error) {
 	if spec.HasInputs() {
 		defer func() {
@@ -153,7 +153,7 @@ func (s *Service) submit(
 		}
 	}
 	crash.Point("checked")
-	return s.config.Intake.SubmitAlong(spec, along)
+	return s.config.Intake.SubmitWith(spec, hook)
 }
 
 func (s *Service) removeInputs(ctx context.Context, whose, id string) {

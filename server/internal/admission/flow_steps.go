@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/job"
@@ -22,9 +23,10 @@ const (
 	maxSteps       = 5000
 	maxFlowMembers = 200_000
 	// maxParts bounds the jobs that have one array's results between them.
-	maxParts            = 1000
-	maxFingerprintParts = 8
-	maxFingerprintText  = 128
+	maxParts       = 1000
+	maxFingerprint = 1024
+	// maxFlowBytes bounds the steps' requests once their parameters have been filled in.
+	maxFlowBytes = 32 << 20
 )
 
 // plainName matches the name of a step, and that of a directory of inputs.
@@ -41,6 +43,7 @@ type graph struct {
 	// reused has the ids of the jobs that earlier steps reuse.
 	reused   map[string]bool
 	members  int
+	bytes    int
 	warnings []string
 }
 
@@ -89,12 +92,9 @@ func (g *graph) add(step *jobv1.Step) error {
 func (g *graph) checkShape(step *jobv1.Step) error {
 	request := step.GetRequest()
 	_, taken := g.byName[step.GetName()]
-	for name, text := range step.GetFingerprint() {
-		if len(step.GetFingerprint()) > maxFingerprintParts || len(name)+len(text) > maxFingerprintText {
-			return policy.Invalid("its fingerprint is past the limit of %d entries of %d bytes", maxFingerprintParts, maxFingerprintText)
-		}
-	}
 	switch {
+	case proto.Size(&jobv1.Step{Fingerprint: step.GetFingerprint()}) > maxFingerprint:
+		return policy.Invalid("its fingerprint is larger than the limit of %d bytes", maxFingerprint)
 	case !plainName.MatchString(step.GetName()):
 		return policy.Invalid("a step needs a name of up to 64 letters, digits, _ and -")
 	case taken:
@@ -166,6 +166,10 @@ func (g *graph) newJob(step *jobv1.Step, parts []queue.Job) (*job.Spec, error) {
 	}
 	if err := fillParams(checker.Policy(), g.owner, request, step.GetParams()); err != nil {
 		return nil, err
+	}
+	g.bytes += proto.Size(request)
+	if g.bytes > maxFlowBytes {
+		return nil, policy.Invalid("with their parameters filled in, the steps are larger than the limit of %d MiB", maxFlowBytes>>20)
 	}
 	spec, err := newSpec(request)
 	if err != nil {

@@ -23,6 +23,8 @@ import (
 
 const (
 	maxFlowName = 1024
+	// maxFlowEntries bounds the links that one submit makes, since each step gets inputs of its own.
+	maxFlowEntries = 500_000
 	// sharesAtOnce is how many steps are given their inputs side by side, so that their syncs overlap.
 	sharesAtOnce = 16
 )
@@ -56,9 +58,10 @@ func (f *Flows) Submit(ctx context.Context, caller policy.User, request *jobv1.R
 		return FlowReceipt{}, err
 	}
 	defer done()
-	number, existed, err := f.Intake.FindRepeat(owner, request.GetKey())
-	if existed || err != nil {
-		return FlowReceipt{Number: number, Existed: existed}, err
+	asked := queue.FlowSpec{Owner: owner, Key: request.GetKey(), Fingerprint: flowFingerprint(flow)}
+	number, err := f.Intake.FindRepeat(asked)
+	if number != 0 || err != nil {
+		return FlowReceipt{Number: number, Existed: true}, err
 	}
 	if err := f.claimHere(caller, flow); err != nil {
 		return FlowReceipt{}, err
@@ -67,7 +70,8 @@ func (f *Flows) Submit(ctx context.Context, caller policy.User, request *jobv1.R
 	if err != nil || request.GetDryRun() {
 		return FlowReceipt{Warnings: run.warnings}, err
 	}
-	run.spec.Key = request.GetKey()
+	run.spec.Key = asked.Key
+	run.spec.Fingerprint = asked.Fingerprint
 	run.spec.AfterRun = request.AfterRun
 	if flow.GetUpload() == "" {
 		return f.store(ctx, run, "", nil)
@@ -148,7 +152,7 @@ func (f *Flows) check(owner policy.User, flow *jobv1.Flow) (checkedRun, error) {
 }
 
 // store gives a run's steps their parts of the inputs that are kept under an id, and then stores it.
-func (f *Flows) store(ctx context.Context, run checkedRun, inputsID string, along func(*store.Tx, int64) error) (receipt FlowReceipt, err error) {
+func (f *Flows) store(ctx context.Context, run checkedRun, inputsID string, hook func(*store.Tx, int64) error) (receipt FlowReceipt, err error) {
 	receipt.Warnings = run.warnings
 	for _, step := range run.spec.Steps {
 		if step.Job != nil {
@@ -161,7 +165,7 @@ func (f *Flows) store(ctx context.Context, run checkedRun, inputsID string, alon
 	err = f.shareInputs(ctx, run, inputsID)
 	if err == nil {
 		crash.Point("checked")
-		receipt.Number, receipt.Existed, err = f.Intake.Submit(run.spec, along)
+		receipt.Number, receipt.Existed, err = f.Intake.Submit(run.spec, hook)
 	}
 	// After an outage the run may have been stored after all, so its inputs stay for the sweep to judge.
 	inputsUnused := receipt.Existed || (err != nil && !errors.Is(err, store.ErrUnavailable))
@@ -178,39 +182,34 @@ func (f *Flows) measureInputs(ctx context.Context, run checkedRun, inputsID stri
 	if inputsID == "" {
 		return nil
 	}
-	sizes := map[string]int64{}
-	var total int64
-	err := f.Service.config.Storage.Inputs.Read(ctx, inputsID, func(all string) error {
+	sizes := map[string]files.PartSize{}
+	var total files.PartSize
+	err := f.Service.config.Storage.Inputs.Read(ctx, inputsID, func(all string) (err error) {
 		for i, step := range run.spec.Steps {
 			if step.Job == nil || !step.Job.HasInputs() {
 				continue
 			}
-			var err error
-			step.Job.InputBytes, err = sizeOfPart(sizes, all, run.inputDirectories[i])
+			name := run.inputDirectories[i]
+			if _, isKnown := sizes[name]; !isKnown {
+				sizes[name], err = files.SizeOfPart(all, name)
+			}
+			step.Job.InputBytes = sizes[name].Bytes
 			if err := cmp.Or(err, checkDiskLimit(*step.Job, step.Job.InputBytes)); err != nil {
 				return inStep(step.Record.GetName(), err)
 			}
-			total += step.Job.InputBytes
+			total.Bytes += sizes[name].Bytes
+			total.Entries += sizes[name].Entries
 		}
 		return nil
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case total.Entries > maxFlowEntries:
+		return fmt.Errorf("%w: the steps' inputs have %d files, directories and links between them, and the most is %d; "+
+			"give them to one step, and the others input_from that one", files.ErrLimit, total.Entries, maxFlowEntries)
 	}
-	return f.Service.checkTotalDisk(run.owner, total)
-}
-
-// sizeOfPart returns the size of one directory of a flow's inputs, and remembers that in known.
-func sizeOfPart(known map[string]int64, all, name string) (int64, error) {
-	if bytes, found := known[name]; found {
-		return bytes, nil
-	}
-	dir, err := files.Part(all, name)
-	if err != nil {
-		return 0, err
-	}
-	known[name], err = files.SizeOf(dir)
-	return known[name], err
+	return f.Service.checkTotalDisk(run.owner, total.Bytes)
 }
 
 func (f *Flows) shareInputs(ctx context.Context, run checkedRun, inputsID string) error {

@@ -61,6 +61,9 @@ func TestAFlowIsStoredWholeOrNotAtAll(t *testing.T) {
 	if again := must(r.tryFlow("ann", first, `key: "k" after_run: 0`)); !again.Existed || again.Number != made.Number {
 		t.Errorf("a repeat gave %+v", again)
 	}
+	if _, err := r.tryFlow("ann", step("b", ""), `key: "k"`); !errors.Is(err, queue.ErrKeyTaken) {
+		t.Errorf("another flow with the key: %v", err)
+	}
 	if _, err := r.tryFlow("ann", first, `after_run: 0`); !errors.Is(err, queue.ErrOvertaken) {
 		t.Errorf("a plan from before the last run: %v", err)
 	}

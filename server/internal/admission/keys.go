@@ -30,6 +30,18 @@ func requestFingerprint(request *jobv1.RunJobRequest) []byte {
 	return fingerprint(request)
 }
 
+// flowFingerprint is [requestFingerprint] for a flow.
+func flowFingerprint(flow *jobv1.Flow) []byte {
+	flow = proto.CloneOf(flow)
+	if flow.GetUpload() != "" {
+		flow.Upload = anyUpload
+	}
+	for _, step := range flow.GetSteps() {
+		step.Request = job.WithoutCaptured(step.GetRequest())
+	}
+	return fingerprint(flow)
+}
+
 func fingerprint(request proto.Message) []byte {
 	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(request) // it was decoded, so it encodes
 	sum := sha256.Sum256(data)

@@ -1,7 +1,10 @@
 package admission
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -10,6 +13,7 @@ import (
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/files"
 	"github.com/jobd/jobd/server/internal/job"
+	"github.com/jobd/jobd/server/internal/notify"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/store"
@@ -60,7 +64,7 @@ func (s *Scheduled) Accept(ctx context.Context, caller policy.User, schedule *jo
 		return accepted, err
 	}
 	defer done()
-	accepted.Warnings, err = s.rehearse(caller, forRun(schedule, time.Now()))
+	accepted.Warnings, err = s.dryRun(caller, forRun(schedule, time.Now()))
 	upload := uploadOf(schedule)
 	if err != nil || upload == "" {
 		return accepted, err
@@ -94,7 +98,7 @@ func (s *Scheduled) Release(ctx context.Context, inputsID string) {
 }
 
 func uploadOf(schedule *jobv1.Schedule) string {
-	return schedule.GetJob().GetUpload() + schedule.GetFlow().GetUpload() // it has only one of the two
+	return cmp.Or(schedule.GetJob().GetUpload(), schedule.GetFlow().GetUpload())
 }
 
 // checkRepeatable refuses what makes sense for one submit only.
@@ -133,8 +137,8 @@ func forRun(schedule *jobv1.Schedule, due time.Time) *jobv1.Schedule {
 	return schedule
 }
 
-// rehearse checks a run, and stores nothing.
-func (s *Scheduled) rehearse(owner policy.User, run *jobv1.Schedule) (warnings []string, _ error) {
+// dryRun checks a run, and stores nothing.
+func (s *Scheduled) dryRun(owner policy.User, run *jobv1.Schedule) (warnings []string, _ error) {
 	if run.GetFlow() != nil {
 		checked, err := s.Flows.check(owner, run.GetFlow())
 		return checked.warnings, err
@@ -160,7 +164,8 @@ type Due struct {
 	Schedule *jobv1.Schedule
 	InputsID string
 	At       time.Time
-	// Record is called in the transaction that stores the run, with its job or its flow's number. Its error undoes the run.
+	// Record is called in the transaction that stores the run, with its job or its flow's number, and any warning.
+	// Its error undoes the run.
 	Record func(*store.Tx, *jobv1.ScheduleRun) error
 }
 
@@ -171,8 +176,13 @@ func (s *Scheduled) Submit(ctx context.Context, due Due) ([]*job.Spec, error) {
 		return nil, err
 	}
 	run := forRun(due.Schedule, due.At)
+	made := &jobv1.ScheduleRun{Message: s.dropUnusableDestinations(owner, run)}
 	if run.GetFlow() == nil {
-		spec, err := s.submitJob(ctx, owner, run.GetJob(), due)
+		spec, err := s.submitJob(ctx, owner, run.GetJob(), due.InputsID, func(tx *store.Tx, j queue.Job) error {
+			made.JobId = j.ID
+			made.JobNumber = j.Number
+			return due.Record(tx, made)
+		})
 		return []*job.Spec{&spec}, err
 	}
 	checked, err := s.Flows.check(owner, run.GetFlow())
@@ -181,12 +191,40 @@ func (s *Scheduled) Submit(ctx context.Context, due Due) ([]*job.Spec, error) {
 	}
 	checked.spec.Schedule = run.GetName()
 	receipt, err := s.Flows.store(ctx, checked, due.InputsID, func(tx *store.Tx, number int64) error {
-		return due.Record(tx, &jobv1.ScheduleRun{FlowRunNumber: number})
+		made.FlowRunNumber = number
+		return due.Record(tx, made)
 	})
 	return receipt.Jobs, err
 }
 
-func (s *Scheduled) submitJob(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, due Due) (job.Spec, error) {
+// dropUnusableDestinations lets a run go ahead without the destinations that have left the config, or that its owner may no
+// longer use. It says why it has dropped one, if it has.
+func (s *Scheduled) dropUnusableDestinations(owner policy.User, run *jobv1.Schedule) (warning string) {
+	settings := s.Service.config.Checker.Policy().Config
+	drop := func(destinations *[]string, on *jobv1.NotifyOn) {
+		*destinations = slices.DeleteFunc(*destinations, func(name string) bool {
+			err := notify.CheckWish(settings, owner, &jobv1.Flow{Notify: []string{name}})
+			if err != nil {
+				warning = fmt.Sprintf("its end is not told to %.100s: %v", name, err)
+			}
+			return err != nil
+		})
+		if len(*destinations) == 0 {
+			*on = jobv1.NotifyOn_NOTIFY_ON_UNSPECIFIED
+		}
+	}
+	for _, request := range RequestsOf(run) {
+		drop(&request.Notify, &request.NotifyOn)
+	}
+	if flow := run.GetFlow(); flow != nil {
+		drop(&flow.Notify, &flow.NotifyOn)
+	}
+	return warning
+}
+
+func (s *Scheduled) submitJob(
+	ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, inputsID string, hook queue.SubmitHook,
+) (job.Spec, error) {
 	spec, err := newSpec(request)
 	if err != nil {
 		return spec, err
@@ -196,9 +234,7 @@ func (s *Scheduled) submitJob(ctx context.Context, owner policy.User, request *j
 	if _, err := s.Service.config.Checker.Complete(owner, &spec, s.finderOf(owner)); err != nil {
 		return spec, err
 	}
-	giveInputs := func(id string) error { return s.Service.config.Storage.Inputs.Share(ctx, due.InputsID, id) }
-	_, err = s.Service.submit(ctx, owner, spec, giveInputs, func(tx *store.Tx, j queue.Job) error {
-		return due.Record(tx, &jobv1.ScheduleRun{JobId: j.ID, JobNumber: j.Number})
-	})
+	giveInputs := func(id string) error { return s.Service.config.Storage.Inputs.Share(ctx, inputsID, id) }
+	_, err = s.Service.submit(ctx, owner, spec, giveInputs, hook)
 	return spec, err
 }

@@ -86,7 +86,13 @@ func (h *flowHandler) ListFlowRuns(ctx context.Context, request *jobv1.ListFlowR
 	if request.GetMine() {
 		only = c.GetName()
 	}
-	filter := queue.RunFilter{Owner: cmp.Or(request.GetOwner(), only), Name: request.GetName(), Unended: request.GetUnended(), Before: before}
+	filter := queue.RunFilter{
+		Owner:       cmp.Or(request.GetOwner(), only),
+		Name:        request.GetName(),
+		Unended:     request.GetUnended(),
+		Unscheduled: request.GetUnscheduled(),
+		Before:      before,
+	}
 	page := &jobv1.ListFlowRunsResponse{}
 	if (only != "" && filter.Owner != only) || strings.ContainsRune(filter.Owner+filter.Name, 0) {
 		return page, nil

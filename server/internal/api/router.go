@@ -105,7 +105,7 @@ func newHandlers(c Config, open *calls) *handlers {
 		notifications: &notificationHandler{courier: c.Courier},
 		fleets:        &fleetHandler{fleets: c.Fleets, stored: q.Fleets},
 		nodes:         &nodeHandler{nodes: c.Nodes},
-		users:         &userHandler{policy: c.Policy, trust: c.Trust, peers: c.Peers, calls: open},
+		users:         &userHandler{schedules: c.Schedules, policy: c.Policy, trust: c.Trust, peers: c.Peers, calls: open},
 		uploads:       uploads,
 		forms:         &formHandler{submits: submits, uploads: uploads},
 		consumers: &consumerHandler{

@@ -14,14 +14,16 @@ import (
 	"github.com/jobd/jobd/server/internal/cluster"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
+	"github.com/jobd/jobd/server/internal/schedule"
 )
 
 // userHandler serves the UserService.
 type userHandler struct {
-	policy func() *policy.Policy
-	trust  *pki.Trust
-	peers  *cluster.Peers
-	calls  *calls
+	schedules *schedule.Schedules
+	policy    func() *policy.Policy
+	trust     *pki.Trust
+	peers     *cluster.Peers
+	calls     *calls
 }
 
 func (h *userHandler) GetSelf(ctx context.Context, _ *jobv1.GetSelfRequest) (*jobv1.GetSelfResponse, error) {
@@ -58,6 +60,10 @@ func (h *userHandler) RemoveUser(ctx context.Context, request *jobv1.RemoveUserR
 	}
 	callerOf(ctx).audit("remove-user", "name", request.GetName())
 	h.calls.recheck()
+	// Or else they would run again for whoever is next given that name.
+	if _, err := h.policy().Find(request.GetName()); errors.Is(err, policy.ErrDenied) {
+		return &jobv1.RemoveUserResponse{}, h.schedules.PauseAll(request.GetName())
+	}
 	return &jobv1.RemoveUserResponse{}, nil
 }
 

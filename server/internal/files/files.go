@@ -163,6 +163,25 @@ func Part(inputs, name string) (string, error) {
 	return dir, nil
 }
 
+// PartSize is how much a directory at the top of some inputs holds.
+type PartSize struct {
+	Bytes   int64
+	Entries int
+}
+
+// SizeOfPart measures the directory that [Part] returns.
+func SizeOfPart(inputs, name string) (size PartSize, _ error) {
+	dir, err := Part(inputs, name)
+	if err != nil {
+		return size, err
+	}
+	size.Bytes, err = SizeOf(dir)
+	return size, errors.Join(err, visitTree(dir, func(string, fs.FileInfo) error {
+		size.Entries++
+		return nil
+	}))
+}
+
 // Adopt makes a user's upload the inputs of a job, and syncs them. The upload stays as it is.
 func (s *Store) Adopt(user, upload, jobID string) error {
 	return s.Uploads.read(user, upload, func(dir string) error { return s.keep(dir, jobID) })

@@ -8,8 +8,13 @@ import (
 	"strings"
 )
 
-// paramPrefix begins the name of the variable by which a shell's script gets a flow's parameter.
-const paramPrefix = "FLOW_PARAM_"
+const (
+	// paramPrefix begins the name of the variable by which a shell's script gets a flow's parameter.
+	paramPrefix = "FLOW_PARAM_"
+	maxParams   = 256
+	// maxParamBytes is as much as a job's arguments may be.
+	maxParamBytes = 1 << 20
+)
 
 // likePlaceholder matches what an array could take for one of its own placeholders.
 var likePlaceholder = regexp.MustCompile(`\{[\pL_][^{}]*\}`)
@@ -25,6 +30,9 @@ type Filled struct {
 // FillParams gives a command the values of a flow's parameters, by the rules for {item}. It leaves any other text in
 // braces as it is, so an array's command can then go to [Compile].
 func FillParams(c Command, params map[string]string, isArray bool) (Filled, error) {
+	if len(params) > maxParams {
+		return Filled{}, fmt.Errorf("the command has more parameters than the limit of %d", maxParams)
+	}
 	names := slices.Sorted(maps.Keys(params))
 	var member Member
 	known := fields{}
@@ -45,6 +53,9 @@ func FillParams(c Command, params map[string]string, isArray bool) (Filled, erro
 		return Filled{}, errNUL
 	}
 	words = replaceInEach(words, strings.NewReplacer(replacements...))
+	if Template(words).Growth(member) > maxParamBytes {
+		return Filled{}, fmt.Errorf("with its parameters filled in, the command is larger than the limit of %d MiB", maxParamBytes>>20)
+	}
 	words[0] = Template(words[:1]).Fill(member)[0] // so that it is known which of the arguments are code
 	c.Program = words[0]
 

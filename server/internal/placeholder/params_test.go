@@ -43,12 +43,13 @@ func TestParametersThatAreRefused(t *testing.T) {
 		{"echo|{v}", "v", "{item}", true, "would take for a placeholder"},
 		{"echo|{v}", "v", `{"a": 1}`, true, "<nil>"},
 		{"echo|{v}", "v", "\x00i", false, "NUL"},
+		{"echo|" + strings.Repeat("{v}", 2000), "v", strings.Repeat("x", 1000), false, "larger than the limit"},
 		{"echo|{v-w}", "v-w", "1", false, "needs a name"},
 	} {
 		words := strings.Split(c.command, "|")
 		_, err := FillParams(Command{Program: words[0], Args: words[1:]}, map[string]string{c.name: c.value}, c.isArray)
 		if !strings.Contains(fmt.Sprint(err), c.want) {
-			t.Errorf("%+v: %v", c, err)
+			t.Errorf("%.100v: %v", c, err)
 		}
 	}
 }

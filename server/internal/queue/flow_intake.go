@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -16,9 +18,10 @@ var ErrOvertaken = errors.New("another run of the flow has just been submitted; 
 type FlowSpec struct {
 	Owner string
 	Name  string
-	// Key, unless it is empty, makes a repeat return the first run.
-	Key      string
-	Schedule string
+	// Key, unless it is empty, makes a request with the same Fingerprint return the first run.
+	Key         string
+	Fingerprint []byte
+	Schedule    string
 	// AfterRun, unless it is nil, must be the number of the flow's latest run, or 0 if it has none.
 	AfterRun *int64
 	// Notify has only the fields that ask for notifications.
@@ -43,47 +46,49 @@ type FlowIntake struct{ core *core }
 // Submit stores a run with all its new jobs, and returns its number once that is on disk. If the owner has a run with
 // the spec's key, it returns that one's, and reports that it existed.
 //
-// along, which may be nil, is a further change in the same transaction. Its error undoes the run.
-func (in *FlowIntake) Submit(spec FlowSpec, along func(tx *store.Tx, number int64) error) (number int64, existed bool, _ error) {
+// hook, which may be nil, is a further change in the same transaction. Its error undoes the run.
+func (in *FlowIntake) Submit(spec FlowSpec, hook func(tx *store.Tx, number int64) error) (number int64, existed bool, _ error) {
 	err := in.core.Store.WriteNewWork(in.core.asChange(func(t *txn) (err error) {
-		number, existed = findRunByKey(&t.Session, spec.Owner, spec.Key)
-		if existed {
-			return nil
-		}
-		number, err = insertRun(t, spec)
-		if err != nil || along == nil {
+		number, err = findRunByKey(&t.Session, spec)
+		existed = number != 0
+		if existed || err != nil {
 			return err
 		}
-		return along(t.Tx, number)
+		number, err = insertRun(t, spec)
+		if err != nil || hook == nil {
+			return err
+		}
+		return hook(t.Tx, number)
 	}))
 	return number, existed, err
 }
 
-// FindRepeat returns the number of an owner's run with a key, and whether there is one.
-func (in *FlowIntake) FindRepeat(owner, key string) (number int64, found bool, _ error) {
+// FindRepeat returns the number of the run that an earlier request with a spec's owner, key and fingerprint made, or 0.
+func (in *FlowIntake) FindRepeat(spec FlowSpec) (int64, error) {
 	s := in.core.Store.Read()
-	number, found = findRunByKey(s, owner, key)
-	return number, found, s.Err()
+	number, err := findRunByKey(s, spec)
+	return number, cmp.Or(s.Err(), err)
 }
 
-func findRunByKey(s *store.Session, owner, key string) (number int64, found bool) {
-	if key == "" {
-		return 0, false
+func findRunByKey(s *store.Session, spec FlowSpec) (number int64, _ error) {
+	var fingerprint []byte
+	const query = `SELECT number, fingerprint FROM flow_runs WHERE owner = $1 AND key = $2`
+	found := spec.Key != "" && s.Get(query, spec.Owner, spec.Key).Scan(&number, &fingerprint)
+	if found && !bytes.Equal(fingerprint, spec.Fingerprint) {
+		return 0, fmt.Errorf("%w: %q belongs to run %d, whose flow was different", ErrKeyTaken, spec.Key, number)
 	}
-	found = s.Get(`SELECT number FROM flow_runs WHERE owner = $1 AND key = $2`, owner, key).Scan(&number)
-	return number, found
+	return number, nil
 }
 
-// latestRunOf returns the number of a flow's latest run, or 0.
+// latestRunOf returns the number of a flow's latest run that no schedule made, or 0.
 func latestRunOf(s *store.Session, owner, name string) int64 {
 	var number int64
-	s.Get(`SELECT COALESCE(MAX(number), 0) FROM flow_runs WHERE owner = $1 AND name = $2`, owner, name).Scan(&number)
+	s.Get(`SELECT number FROM flow_runs WHERE owner = $1 AND name = $2 AND schedule = '' ORDER BY number DESC LIMIT 1`, owner, name).Scan(&number)
 	return number
 }
 
 func insertRun(t *txn, spec FlowSpec) (number int64, _ error) {
-	previous := latestRunOf(&t.Session, spec.Owner, spec.Name)
-	if spec.AfterRun != nil && *spec.AfterRun != previous {
+	if spec.AfterRun != nil && *spec.AfterRun != latestRunOf(&t.Session, spec.Owner, spec.Name) {
 		return 0, ErrOvertaken
 	}
 	t.Exec(`UPDATE totals SET last_flow_run = last_flow_run + 1`)
@@ -97,11 +102,15 @@ func insertRun(t *txn, spec FlowSpec) (number int64, _ error) {
 	for _, step := range spec.Steps {
 		reused += one(step.Job == nil)
 	}
-	t.Exec(`INSERT INTO flow_runs (number, owner, name, key, schedule, created_at, ended_at, steps, reused, unended, failed_step, notify)
-		VALUES ($1, $2, $3, NULLIF($4, ''), $5, $6, 0, $7, $8, $7, '', $9)`,
-		number, spec.Owner, spec.Name, spec.Key, spec.Schedule, t.now.UnixNano(), len(spec.Steps), reused, t.Encode(spec.Notify))
+	t.Exec(`INSERT INTO flow_runs
+			(number, owner, name, key, schedule, created_at, ended_at, steps, reused, unended, failed_step, notify, fingerprint)
+		VALUES ($1, $2, $3, NULLIF($4, ''), $5, $6, 0, $7, $8, $7, '', $9, $10)`,
+		number, spec.Owner, spec.Name, spec.Key, spec.Schedule, t.now.UnixNano(), len(spec.Steps), reused, t.Encode(spec.Notify),
+		spec.Fingerprint)
 	insertSteps(t, spec, number, seqs)
-	dropIdleRuns(t, spec, number)
+	if spec.Schedule == "" { // a schedule's runs all make jobs
+		dropIdleRuns(t, spec, number)
+	}
 
 	// A reused job may have ended, and so may a new one that could never start.
 	ended := map[int64]Job{}
@@ -148,10 +157,10 @@ func insertSteps(t *txn, spec FlowSpec, number int64, seqs []int64) {
 	for i, step := range spec.Steps {
 		name := step.Record.GetName()
 		t.Exec(`UPDATE flow_steps {{indexedBy "flow_steps_latest"}} SET latest = 0
-			WHERE owner = $1 AND flow = $2 AND name = $3 AND latest = 1`, spec.Owner, spec.Name, name)
-		t.Exec(`INSERT INTO flow_steps (run, position, owner, flow, name, job, used, latest, may_skip, record)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, 1, $8, $9)`,
-			number, i, spec.Owner, spec.Name, name, seqs[i], used, step.MaySkip, t.Encode(step.Record))
+			WHERE owner = $1 AND flow = $2 AND schedule = $3 AND name = $4 AND latest = 1`, spec.Owner, spec.Name, spec.Schedule, name)
+		t.Exec(`INSERT INTO flow_steps (run, position, owner, flow, schedule, name, job, used, latest, may_skip, record)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 1, $9, $10)`,
+			number, i, spec.Owner, spec.Name, spec.Schedule, name, seqs[i], used, step.MaySkip, t.Encode(step.Record))
 	}
 }
 

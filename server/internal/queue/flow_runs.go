@@ -73,9 +73,10 @@ func (rs *FlowRuns) Get(number int64) (*jobv1.FlowRun, error) {
 
 // RunFilter selects runs. Each field that is set narrows it.
 type RunFilter struct {
-	Owner   string
-	Name    string
-	Unended bool
+	Owner       string
+	Name        string
+	Unended     bool
+	Unscheduled bool
 	// Before is the number of the last run of an earlier page.
 	Before int64
 }
@@ -92,6 +93,9 @@ func (rs *FlowRuns) List(ctx context.Context, f RunFilter, limit int) ([]*jobv1.
 	}
 	if f.Unended {
 		where.add("ended_at = 0")
+	}
+	if f.Unscheduled {
+		where.add("schedule = ''")
 	}
 	query := fmt.Sprintf("%s WHERE %s ORDER BY number DESC LIMIT %d", selectRuns, strings.Join(where.all, " AND "), limit)
 	s := rs.core.Store.Read()
@@ -162,7 +166,7 @@ func (rs *FlowRuns) History(owner, name string) (*jobv1.GetFlowHistoryResponse, 
 	s := rs.core.Store.Read()
 	// If a run comes after this read, the plan that goes by these steps is refused.
 	latest, _ := findRun(s, latestRunOf(s, owner, name))
-	steps := loadSteps(s, `owner = $1 AND flow = $2 AND latest = 1`, owner, name)
+	steps := loadSteps(s, `owner = $1 AND flow = $2 AND schedule = '' AND latest = 1`, owner, name)
 	history := &jobv1.GetFlowHistoryResponse{LatestRun: latest.FlowRun, Steps: refreshSteps(s, steps)}
 	addHistory(s, steps)
 	return history, s.Err()

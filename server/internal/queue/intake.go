@@ -32,13 +32,13 @@ type Submitted struct {
 
 // Submit stores a job, and returns once that is on disk. If an earlier request with the same key and fingerprint has
 // made a job, it returns that one, whose id is then not the spec's.
-func (in *Intake) Submit(spec job.Spec) (Submitted, error) { return in.SubmitAlong(spec, nil) }
+func (in *Intake) Submit(spec job.Spec) (Submitted, error) { return in.SubmitWith(spec, nil) }
 
-// Along is a further change in the transaction that stores a job. Its error undoes the job.
-type Along func(*store.Tx, Job) error
+// SubmitHook is a further change in the transaction that stores a job. Its error undoes the job.
+type SubmitHook func(*store.Tx, Job) error
 
-// SubmitAlong is Submit with such a change, which may be nil.
-func (in *Intake) SubmitAlong(spec job.Spec, along Along) (Submitted, error) {
+// SubmitWith is Submit with such a change, which may be nil.
+func (in *Intake) SubmitWith(spec job.Spec, hook SubmitHook) (Submitted, error) {
 	var stored Job
 	var committed *txn
 	claimsBefore := in.core.claimCount.Load()
@@ -48,10 +48,10 @@ func (in *Intake) SubmitAlong(spec job.Spec, along Along) (Submitted, error) {
 		if errors.Is(err, ErrNotFound) {
 			stored, err = insertJob(t, spec)
 		}
-		if err != nil || along == nil {
+		if err != nil || hook == nil {
 			return err
 		}
-		return along(t.Tx, stored)
+		return hook(t.Tx, stored)
 	}))
 	if err != nil {
 		return Submitted{}, err

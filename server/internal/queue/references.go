@@ -157,7 +157,9 @@ func (r referenceSearch) named(name string) []Job {
 	r.session.Get(`SELECT job, used FROM flow_steps {{indexedBy "flow_steps_by_name"}}
 		WHERE owner = $1 AND name = $2 AND latest = 1 ORDER BY used DESC LIMIT 1`, r.from.Caller, name).Scan(&step, &stepUsed)
 	if stepUsed >= newest {
-		newest = step // which is 0 if it has been removed: an older job of that name would be a stale result
+		newest = step
 	}
-	return loadJobs(r.session, `WHERE j.seq = $1`, newest)
+	// A job that a later run has replaced is a stale result, even once that run's job has been removed.
+	return loadJobs(r.session, `WHERE j.seq = $1
+		AND (j.flow_run = 0 OR EXISTS (SELECT 1 FROM flow_steps s WHERE s.job = j.seq AND s.job > 0 AND s.latest = 1))`, newest)
 }

@@ -35,9 +35,9 @@ func (p pruner) prune(ctx context.Context, e Entry) error {
 	s := p.config.Store.Read()
 	var old []storedRun
 	if keep := e.settings.GetKeep(); keep > 0 {
-		const ended = isSubmitted + ` AND going = 0`
+		ended := isSubmitted + ` AND going = 0`
 		var oldestKept int64
-		s.Get(`SELECT turn FROM schedule_runs WHERE schedule = $1 AND `+ended+` ORDER BY turn DESC LIMIT 1 OFFSET $2`, e.id, keep-1).Scan(&oldestKept)
+		s.Get(`SELECT version FROM schedule_runs WHERE schedule = $1 AND `+ended+` ORDER BY version DESC LIMIT 1 OFFSET $2`, e.id, keep-1).Scan(&oldestKept)
 		old = loadRunsBefore(s, e, ended, oldestKept)
 	}
 	isDone := !anyGoing
@@ -53,7 +53,7 @@ func (p pruner) prune(ctx context.Context, e Entry) error {
 		return s.Err()
 	}
 	return p.config.Store.Write(func(tx *store.Tx) error {
-		tx.Exec(`UPDATE schedules SET pruning = 0 WHERE id = $1 AND turns = $2`, e.id, e.turns)
+		tx.Exec(`UPDATE schedules SET pruning = 0 WHERE id = $1 AND version = $2`, e.id, e.version)
 		return nil
 	})
 }
@@ -69,14 +69,14 @@ func (p pruner) noteEndings(e Entry) (anyGoing bool, _ error) {
 		}
 		anyGoing = anyGoing || going
 		if !going {
-			ended = append(ended, run.turn)
+			ended = append(ended, run.version)
 		}
 	}
 	if len(ended) == 0 {
 		return anyGoing, s.Err()
 	}
 	return anyGoing, p.config.Store.Write(func(tx *store.Tx) error {
-		tx.Exec(`UPDATE schedule_runs SET going = 0 WHERE schedule = $1 AND turn {{inList "$2"}}`, e.id, tx.JSON(ended))
+		tx.Exec(`UPDATE schedule_runs SET going = 0 WHERE schedule = $1 AND version {{inList "$2"}}`, e.id, tx.JSON(ended))
 		return nil
 	})
 }

@@ -22,12 +22,12 @@ type Entry struct {
 	id       string
 	// nextDue is zero while the schedule is paused.
 	nextDue    time.Time
-	turns      int64
+	version    int64
 	inputsID   string
 	inputBytes int64
 }
 
-const selectEntries = `SELECT id, owner, name, next_due, turns, inputs, input_bytes, settings FROM schedules `
+const selectEntries = `SELECT id, owner, name, next_due, version, inputs, input_bytes, settings FROM schedules `
 
 // loadEntries returns the schedules that a clause selects. A damaged one has only its owner and name.
 func loadEntries(s *store.Session, clause string, args ...any) []Entry {
@@ -37,7 +37,7 @@ func loadEntries(s *store.Session, clause string, args ...any) []Entry {
 		var owner, name string
 		var nextDue int64
 		var settings []byte
-		row.Scan(&e.id, &owner, &name, &nextDue, &e.turns, &e.inputsID, &e.inputBytes, &settings)
+		row.Scan(&e.id, &owner, &name, &nextDue, &e.version, &e.inputsID, &e.inputBytes, &settings)
 		if proto.Unmarshal(settings, e.settings) != nil {
 			e.settings = &jobv1.Schedule{Owner: owner, Name: name, Summary: store.DamagedRecord}
 		}
@@ -72,17 +72,17 @@ func loadWhole(s *store.Session, e Entry) (*jobv1.Schedule, error) {
 	return whole, nil
 }
 
-// takeTurn gives a schedule its next due time, or a zero one for a pause. It returns [errOvertaken] if any other change
+// moveOn gives a schedule its next due time, or a zero one for a pause. It returns [errOvertaken] if any other change
 // has come since the entry was read, so of several nodes that act on one due time, one succeeds.
-func takeTurn(tx *store.Tx, e Entry, nextDue time.Time) error {
-	if tx.Count(`UPDATE schedules SET turns = turns + 1, next_due = $3 WHERE id = $1 AND turns = $2`, e.id, e.turns, column(nextDue)) == 0 {
+func moveOn(tx *store.Tx, e Entry, nextDue time.Time) error {
+	if tx.Count(`UPDATE schedules SET version = version + 1, next_due = $3 WHERE id = $1 AND version = $2`, e.id, e.version, storedTime(nextDue)) == 0 {
 		return errOvertaken
 	}
 	return nil
 }
 
-// column returns a time as it is stored.
-func column(t time.Time) int64 {
+// storedTime returns a time as it is stored.
+func storedTime(t time.Time) int64 {
 	if t.IsZero() {
 		return 0
 	}

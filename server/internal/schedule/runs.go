@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 
@@ -17,35 +18,35 @@ import (
 // shownRuns is how many of a schedule's runs are remembered, and how many of its other records.
 const shownRuns = 100
 
-// SQL has no names for the kinds of record.
-const (
-	isSubmitted = `kind = 1`
-	isNoSkip    = `kind IN (1, 4)`
+// These are conditions on records.
+var (
+	isSubmitted = fmt.Sprintf(`kind = %d`, jobv1.ScheduleRun_KIND_SUBMITTED)
+	isNoSkip    = fmt.Sprintf(`kind IN (%d, %d)`, jobv1.ScheduleRun_KIND_SUBMITTED, jobv1.ScheduleRun_KIND_REFUSED)
 )
 
-const selectRuns = `SELECT turn, record FROM schedule_runs WHERE schedule = $1 AND `
+const selectRuns = `SELECT version, record FROM schedule_runs WHERE schedule = $1 AND `
 
 // storedRun is what came of one due time, or of several in a row that made no run.
 type storedRun struct {
 	*jobv1.ScheduleRun
-	turn int64
+	version int64
 }
 
 // loadRuns returns at most limit of a schedule's records that meet a condition, newest first.
 func loadRuns(s *store.Session, e Entry, condition string, limit int) []storedRun {
-	return scanRuns(s.Rows(selectRuns+condition+` ORDER BY turn DESC LIMIT $2`, e.id, limit))
+	return scanRuns(s.Rows(selectRuns+condition+` ORDER BY version DESC LIMIT $2`, e.id, limit))
 }
 
-// loadRunsBefore returns all of those that came before a turn.
-func loadRunsBefore(s *store.Session, e Entry, condition string, turn int64) []storedRun {
-	return scanRuns(s.Rows(selectRuns+condition+` AND turn < $2`, e.id, turn))
+// loadRunsBefore returns all of those that came before a version of the schedule.
+func loadRunsBefore(s *store.Session, e Entry, condition string, version int64) []storedRun {
+	return scanRuns(s.Rows(selectRuns+condition+` AND version < $2`, e.id, version))
 }
 
 func scanRuns(rows iter.Seq[store.Row]) (runs []storedRun) {
 	for row := range rows {
 		run := storedRun{ScheduleRun: &jobv1.ScheduleRun{}}
 		var record []byte
-		row.Scan(&run.turn, &record)
+		row.Scan(&run.version, &record)
 		if proto.Unmarshal(record, run.ScheduleRun) != nil {
 			run.ScheduleRun = &jobv1.ScheduleRun{Message: store.DamagedRecord}
 		}
@@ -54,9 +55,9 @@ func scanRuns(rows iter.Seq[store.Row]) (runs []storedRun) {
 	return runs
 }
 
-// record takes a schedule's turn, and writes what came of it. Skips in a row share a record, and so do misses.
+// record moves a schedule on, and writes what came of its due time. Skips in a row share a record, and so do misses.
 func record(tx *store.Tx, e Entry, nextDue time.Time, run *jobv1.ScheduleRun) error {
-	if err := takeTurn(tx, e, nextDue); err != nil {
+	if err := moveOn(tx, e, nextDue); err != nil {
 		return err
 	}
 	run = proto.CloneOf(run) // the transaction may be tried again
@@ -69,8 +70,8 @@ func record(tx *store.Tx, e Entry, nextDue time.Time, run *jobv1.ScheduleRun) er
 		}
 	}
 	submitted := run.GetKind() == jobv1.ScheduleRun_KIND_SUBMITTED
-	tx.Exec(`INSERT INTO schedule_runs (schedule, turn, kind, going, record) VALUES ($1, $2, $3, $4, $5)`,
-		e.id, e.turns+1, int(run.GetKind()), submitted, tx.Encode(run))
+	tx.Exec(`INSERT INTO schedule_runs (schedule, version, kind, going, record) VALUES ($1, $2, $3, $4, $5)`,
+		e.id, e.version+1, int(run.GetKind()), submitted, tx.Encode(run))
 
 	switch {
 	case !submitted:
@@ -86,11 +87,11 @@ func record(tx *store.Tx, e Entry, nextDue time.Time, run *jobv1.ScheduleRun) er
 // forgetOld deletes all but the latest of a schedule's records that meet a condition.
 func forgetOld(tx *store.Tx, e Entry, condition string) {
 	records := `FROM schedule_runs WHERE schedule = $1 AND ` + condition
-	tx.Exec(`DELETE `+records+` AND turn <= (SELECT turn `+records+` ORDER BY turn DESC LIMIT 1 OFFSET $2)`, e.id, shownRuns)
+	tx.Exec(`DELETE `+records+` AND version <= (SELECT version `+records+` ORDER BY version DESC LIMIT 1 OFFSET $2)`, e.id, shownRuns)
 }
 
 func deleteRecord(tx *store.Tx, e Entry, run storedRun) {
-	tx.Exec(`DELETE FROM schedule_runs WHERE schedule = $1 AND turn = $2`, e.id, run.turn)
+	tx.Exec(`DELETE FROM schedule_runs WHERE schedule = $1 AND version = $2`, e.id, run.version)
 }
 
 // outcomes finds out how the jobs and flows stand that schedules have submitted.

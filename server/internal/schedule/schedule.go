@@ -109,7 +109,7 @@ func (s *Schedules) Add(ctx context.Context, caller policy.User, schedule *jobv1
 	err = s.config.Store.WriteNewWork(func(tx *store.Tx) (err error) {
 		replaced, err = findReplaced(&tx.Session, settings, replace)
 		if err == nil {
-			put(tx, succeed(replaced, added, now), &jobv1.Schedule{Job: schedule.GetJob(), Flow: schedule.GetFlow()})
+			put(tx, inherit(replaced, added, now), &jobv1.Schedule{Job: schedule.GetJob(), Flow: schedule.GetFlow()})
 			queue.AddKeptFiles(tx, caller.GetName(), added.inputBytes-replaced.inputBytes)
 		}
 		return err
@@ -168,15 +168,15 @@ func findReplaced(s *store.Session, settings *jobv1.Schedule, replace bool) (Ent
 	return Entry{}, s.Err()
 }
 
-// succeed returns a new entry with what it inherits from the one that it replaces, if any, and with its first due time.
-func succeed(old, added Entry, now time.Time) Entry {
+// inherit returns a new entry with what it keeps from the one that it replaces, if any, and with its first due time.
+func inherit(old, added Entry, now time.Time) Entry {
 	times, _ := timetableOf(added.settings) // settingsOf has checked it
 	added.nextDue = times.next(now)
 	if old.id == "" {
 		return added
 	}
 	added.id = old.id
-	added.turns = old.turns + 1
+	added.version = old.version + 1
 	was := old.settings
 	added.settings = proto.CloneOf(added.settings)
 	sameTimes := was.GetCron() == added.settings.GetCron() && was.GetTimezone() == added.settings.GetTimezone() &&
@@ -194,8 +194,8 @@ func succeed(old, added Entry, now time.Time) Entry {
 func put(tx *store.Tx, e Entry, work *jobv1.Schedule) {
 	tx.Exec(`DELETE FROM schedules WHERE id = $1`, e.id)
 	tx.Wipe() // its variables may be secrets
-	tx.Exec(`INSERT INTO schedules (id, owner, name, next_due, turns, pruning, inputs, input_bytes, settings, padding, work)
+	tx.Exec(`INSERT INTO schedules (id, owner, name, next_due, version, pruning, inputs, input_bytes, settings, padding, work)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
-		e.id, e.settings.GetOwner(), e.settings.GetName(), column(e.nextDue), e.turns, e.settings.GetKeep() > 0,
+		e.id, e.settings.GetOwner(), e.settings.GetName(), storedTime(e.nextDue), e.version, e.settings.GetKeep() > 0,
 		e.inputsID, e.inputBytes, tx.Encode(e.settings), store.Padding, tx.Encode(work))
 }

@@ -142,11 +142,11 @@ func TestEachRunIsCheckedUnderTheOwnersEntry(t *testing.T) {
 	r.pass(1)
 	r.Configure(strings.Replace(annsEntry, "operator", "viewer", 1))
 	r.pass(1)
-	r.Configure(annsEntry)
+	r.Configure("users.ann.role = 'operator'")
 	r.pass(1)
 	r.want("refused 1, refused 2, submitted 3", "3")
 	runs := must(r.schedules.Runs(r.entry()))
-	if !strings.Contains(runs[1].GetMessage(), "job:start") || !strings.Contains(runs[2].GetMessage(), "max_cpus") {
+	if !strings.Contains(runs[0].GetMessage(), "not told to log") || !strings.Contains(runs[1].GetMessage(), "job:start") || !strings.Contains(runs[2].GetMessage(), "max_cpus") {
 		t.Error(runs)
 	}
 	if told := store.Column[string](r.Store.Read(), `SELECT destination FROM outbox`); len(told) != 2 {
@@ -175,7 +175,7 @@ func TestRecordsAreBounded(t *testing.T) {
 	r.add(trueJob + `overlap: OVERLAP_ALLOW catch_up: CATCH_UP_ALL`)
 	r.pass(110)
 	r.pass(5)
-	kinds := store.Column[jobv1.ScheduleRun_Kind](r.Store.Read(), `SELECT kind FROM schedule_runs ORDER BY turn`)
+	kinds := store.Column[jobv1.ScheduleRun_Kind](r.Store.Read(), `SELECT kind FROM schedule_runs ORDER BY version`)
 	if len(kinds) != 1+shownRuns || kinds[0] != jobv1.ScheduleRun_KIND_MISSED {
 		t.Error(kinds)
 	}

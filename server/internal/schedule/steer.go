@@ -97,19 +97,27 @@ func (s *Schedules) SetPaused(e Entry, paused bool) (Entry, error) {
 			return err
 		}
 		if paused {
-			return takeTurn(tx, current, time.Time{})
+			return moveOn(tx, current, time.Time{})
 		}
 		times, err := timetableOf(current.settings)
 		if err != nil {
 			return err
 		}
-		return takeTurn(tx, current, times.next(now))
+		return moveOn(tx, current, times.next(now))
 	})
 	if err != nil {
 		return e, err
 	}
 	s.changed.Notify()
 	return s.Find(e.settings.GetOwner(), e.settings.GetName())
+}
+
+// PauseAll pauses each of an owner's schedules.
+func (s *Schedules) PauseAll(owner string) error {
+	return s.config.Store.Write(func(tx *store.Tx) error {
+		tx.Exec(`UPDATE schedules SET version = version + 1, next_due = 0 WHERE owner = $1`, owner)
+		return nil
+	})
 }
 
 // Remove deletes a schedule, with its input files and its records. Its jobs stay.

@@ -114,11 +114,21 @@ func (c calendar) offsetAt(t time.Time) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
+// nextChange returns a later time before which the zone's offset stays as it is, or the zero time if it does for ever.
+func (c calendar) nextChange(t time.Time) time.Time {
+	_, change := t.In(c.zone).ZoneBounds()
+	// Past a zone's last listed change, Go ends a leap year a day early, and so gives a bound that is not after t.
+	if !change.IsZero() && !change.After(t) {
+		return t.Truncate(time.Hour).Add(time.Hour)
+	}
+	return change
+}
+
 // nextReading returns when the clocks next show a matching time, even if they have shown it before.
 func (c calendar) nextReading(after time.Time) time.Time {
 	for within := after; ; {
 		offset := c.offsetAt(within)
-		_, change := within.In(c.zone).ZoneBounds()
+		change := c.nextChange(within)
 		due := c.readings.Next(after.Add(offset)).Add(-offset)
 		if change.IsZero() || due.Before(change) {
 			return due
@@ -131,7 +141,7 @@ func (c calendar) nextReading(after time.Time) time.Time {
 // firstReached returns when the clocks first show a reading, or jump past it.
 func (c calendar) firstReached(reading time.Time) time.Time {
 	for from := reading.Add(-24 * time.Hour); ; { // no zone is a day ahead of UTC
-		_, change := from.In(c.zone).ZoneBounds()
+		change := c.nextChange(from)
 		shown := reading.Add(-c.offsetAt(from))
 		switch {
 		case shown.Before(from):

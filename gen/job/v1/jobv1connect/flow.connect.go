@@ -65,7 +65,8 @@ type FlowServiceClient interface {
 	ListFlowRuns(context.Context, *v1.ListFlowRunsRequest) (*v1.ListFlowRunsResponse, error)
 	// Stops each of a run's steps that has not ended. It answers once that is stored.
 	StopFlowRun(context.Context, *v1.StopFlowRunRequest) (*v1.StopFlowRunResponse, error)
-	// Gives each step of one of the caller's flows as the latest run which had that step left it.
+	// Gives each step of one of the caller's flows as the latest run which had that step left it. The runs of
+	// schedules do not count.
 	GetFlowHistory(context.Context, *v1.GetFlowHistoryRequest) (*v1.GetFlowHistoryResponse, error)
 	// Tells which image a job would run from if it started now. It pulls the image as that job would.
 	ResolveImage(context.Context, *v1.ResolveImageRequest) (*v1.ResolveImageResponse, error)
@@ -214,7 +215,8 @@ type FlowServiceHandler interface {
 	ListFlowRuns(context.Context, *v1.ListFlowRunsRequest) (*v1.ListFlowRunsResponse, error)
 	// Stops each of a run's steps that has not ended. It answers once that is stored.
 	StopFlowRun(context.Context, *v1.StopFlowRunRequest) (*v1.StopFlowRunResponse, error)
-	// Gives each step of one of the caller's flows as the latest run which had that step left it.
+	// Gives each step of one of the caller's flows as the latest run which had that step left it. The runs of
+	// schedules do not count.
 	GetFlowHistory(context.Context, *v1.GetFlowHistoryRequest) (*v1.GetFlowHistoryResponse, error)
 	// Tells which image a job would run from if it started now. It pulls the image as that job would.
 	ResolveImage(context.Context, *v1.ResolveImageRequest) (*v1.ResolveImageResponse, error)

@@ -5,6 +5,7 @@ CREATE TABLE flow_runs (
     owner       {{text}} NOT NULL,
     name        {{text}} NOT NULL,
     key         {{text}},
+    fingerprint {{blob}},          -- of the request that had the key
     schedule    {{text}} NOT NULL,
     created_at  {{int}}  NOT NULL,
     ended_at    {{int}}  NOT NULL,
@@ -25,6 +26,7 @@ CREATE TABLE flow_steps (
     position {{int}}  NOT NULL,
     owner    {{text}} NOT NULL,
     flow     {{text}} NOT NULL,
+    schedule {{text}} NOT NULL, -- its run's; each schedule has a history of its own
     name     {{text}} NOT NULL,
     job      {{int}}  NOT NULL, -- 0 once it has been removed
     used     {{int}}  NOT NULL, -- when the run took the job, in the order of jobs.seq
@@ -36,7 +38,7 @@ CREATE TABLE flow_steps (
 
 CREATE INDEX flow_steps_by_job ON flow_steps (job, run) WHERE job > 0;
 CREATE INDEX flow_steps_kept ON flow_steps (run) WHERE job > 0;
-CREATE INDEX flow_steps_latest ON flow_steps (owner, flow, name) WHERE latest = 1;
+CREATE INDEX flow_steps_latest ON flow_steps (owner, flow, schedule, name) WHERE latest = 1;
 CREATE INDEX flow_steps_by_name ON flow_steps (owner, name, used) WHERE latest = 1;
 
 ALTER TABLE jobs ADD COLUMN flow_run {{int}} NOT NULL DEFAULT 0; -- that made it; a member has 0
@@ -46,7 +48,7 @@ CREATE TABLE schedules (
     owner       {{text}} NOT NULL,
     name        {{text}} NOT NULL,
     next_due    {{int}}  NOT NULL, -- 0 while it is paused
-    turns       {{int}}  NOT NULL, -- counts its changes and runs, and so lets only one node act on a due time
+    version     {{int}}  NOT NULL, -- counts its changes and runs, and so lets only one node act on a due time
     pruning     {{int}}  NOT NULL, -- 1 while it may have, or come to have, more ended runs than it keeps
     inputs      {{text}} NOT NULL, -- the id under which its input files are kept, or ''
     input_bytes {{int}}  NOT NULL,
@@ -62,9 +64,9 @@ CREATE INDEX schedules_by_inputs ON schedules (inputs) WHERE inputs != '';
 
 CREATE TABLE schedule_runs (
     schedule {{text}} NOT NULL,
-    turn     {{int}}  NOT NULL,
+    version  {{int}}  NOT NULL, -- the schedule's, once this was recorded
     kind     {{int}}  NOT NULL, -- a job.v1.ScheduleRun.Kind
     going    {{int}}  NOT NULL, -- 1 for a run that has not been seen to end
     record   {{blob}} NOT NULL, -- the parts of a job.v1.ScheduleRun that never change
-    PRIMARY KEY (schedule, turn)
+    PRIMARY KEY (schedule, version)
 ) {{strictWithoutRowid}};

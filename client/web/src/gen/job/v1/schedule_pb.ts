@@ -161,6 +161,8 @@ export type ScheduleRun = Message<"job.v1.ScheduleRun"> & {
   count: bigint;
 
   /**
+   * Why it was refused or, for a run, a warning.
+   *
    * @generated from field: string message = 5;
    */
   message: string;

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -26,8 +27,8 @@ import (
 	"github.com/jobd/jobd/worker/nss"
 )
 
-// passing are the errors that leave a due time to be tried again.
-var passing = []error{
+// transient are the errors that leave a due time to be tried again.
+var transient = []error{
 	errOvertaken, context.Canceled, context.DeadlineExceeded,
 	store.ErrUnavailable, store.ErrClosed, store.ErrFull, files.ErrDiskFull, archive.ErrUnavailable, nss.ErrUnavailable,
 }
@@ -69,7 +70,7 @@ func (t *Timer) advance(ctx context.Context, e Entry, now time.Time) (moved bool
 
 	_, err = submitRun(ctx, t.config, e, nextDue, run)
 	switch {
-	case err == nil || isAny(err, passing):
+	case err == nil || isAny(err, transient):
 		return true, err
 	case isAny(err, refusals):
 		return true, t.refuse(e, nextDue, step.due, err.Error())
@@ -92,9 +93,7 @@ func submitRun(ctx context.Context, config Config, e Entry, nextDue time.Time, r
 		InputsID: e.inputsID,
 		At:       run.GetDueAt().AsTime(),
 		Record: func(tx *store.Tx, made *jobv1.ScheduleRun) error {
-			run.JobId = made.GetJobId()
-			run.JobNumber = made.GetJobNumber()
-			run.FlowRunNumber = made.GetFlowRunNumber()
+			proto.Merge(run, made)
 			return record(tx, e, nextDue, run)
 		},
 	})
@@ -102,6 +101,9 @@ func submitRun(ctx context.Context, config Config, e Entry, nextDue time.Time, r
 		return nil, err
 	}
 	crash.Point("scheduled")
+	if run.GetMessage() != "" {
+		config.Logger.Warn("a schedule has lost a destination", "owner", whole.GetOwner(), "schedule", whole.GetName(), "problem", run.GetMessage())
+	}
 	config.Audit.RecordEach(whole.GetOwner(), "start", job.AuditStarts(specs, "schedule", whole.GetName()))
 	return run, nil
 }
