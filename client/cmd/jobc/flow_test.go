@@ -85,6 +85,14 @@ func TestAFlowsFile(t *testing.T) {
 	}
 }
 
+func numbered(format string, count int) string {
+	var text strings.Builder
+	for n := range count {
+		fmt.Fprintf(&text, format, n)
+	}
+	return text.String()
+}
+
 func TestMistakesInAFlowNameTheirLine(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const a = "[jobs.a]\nrun = 'true'\n"
@@ -112,20 +120,23 @@ func TestMistakesInAFlowNameTheirLine(t *testing.T) {
 		"notify_on = 'x'\n" + a:              `jobs.toml:1: --notify-on is "x"`,
 		a + "vary = 'x=1'\nenv = 'E={v}'\n[params]\nv = '{x}'":                                                `jobs.toml:4: .*would take for a placeholder`,
 		a + "name = '" + strings.Repeat("{v}", 9000) + "'\n[params]\nv = '" + strings.Repeat("x", 9000) + "'": `jobs.toml: with its parameters`,
-		a + "[job.b]":                       `jobs.toml:3: unknown or repeated key "job"`,
-		a + "[jobs.b]\nmemory = '1G'":       `jobs.toml:3: step b: it needs a command`,
-		a + "[jobs.b]\nrun = 3":             `jobs.toml:4: step b: run must be`,
-		a + "[jobs.'b c']":                  `jobs.toml:3: the step "b c" needs a name`,
-		a + "[params]\nv = [1]":             `jobs.toml:4: the parameter "v" needs one value`,
-		a + "vary = 'v=1'\n[params]\nv = 1": `jobs.toml:1: step a: {v} is both a parameter and a column`,
-		"notify_on = [1]\n" + a:             `jobs.toml:1: notify_on: the flag takes one value`,
-		"[[jobs]]\nrun = 'true'":            `jobs.toml:1: jobs must be a table`,
-		"[jobs]\nrun = 'true'":              `jobs.toml:2: "run" needs a step of its own`,
-		"[jobs]\nb = {run = 'x', cpu = 1}":  `jobs.toml:2: cpu in \[jobs.b\]`,
-		strings.ReplaceAll(a, "\n", "\r"):   `jobs.toml:1: its lines end in CR alone`,
-		a + "input_from = ['b']\n[jobs.b]\nrun = 'true'\n\nafter_any = ['a']": `jobs.toml:7: step b: .*cycle: b -> a -> b$`,
-		a + "env = " + strings.Repeat("[", 1<<20):                             `jobs.toml:3: `,
-		a + "#" + strings.Repeat(" ", 4<<20):                                  `jobs.toml is larger than the limit`,
+		a + "env = " + strings.Repeat("{a = ", 9) + "1" + strings.Repeat("}", 9):                              `jobs.toml:3: .*nested deeper`,
+		a + "env = {" + numbered("k%d = 1, ", 10_001) + "}":                                                   `jobs.toml:3: there are more keys than the limit`,
+		numbered("[jobs.s%d]\n", 5001):                                                                        `jobs.toml has more steps than the limit`,
+		a + "[job.b]":                                                                                         `jobs.toml:3: unknown or repeated key "job"`,
+		a + "[jobs.b]\nmemory = '1G'":                                                                         `jobs.toml:3: step b: it needs a command`,
+		a + "[jobs.b]\nrun = 3":                                                                               `jobs.toml:4: step b: run must be`,
+		a + "[jobs.'b c']":                                                                                    `jobs.toml:3: the step "b c" needs a name`,
+		a + "[params]\nv = [1]":                                                                               `jobs.toml:4: the parameter "v" needs one value`,
+		a + "vary = 'v=1'\n[params]\nv = 1":                                                                   `jobs.toml:1: step a: {v} is both a parameter and a column`,
+		"notify_on = [1]\n" + a:                                                                               `jobs.toml:1: notify_on: the flag takes one value`,
+		"[[jobs]]\nrun = 'true'":                                                                              `jobs.toml:1: jobs must be a table`,
+		"[jobs]\nrun = 'true'":                                                                                `jobs.toml:2: "run" needs a step of its own`,
+		"[jobs]\nb = {run = 'x', cpu = 1}":                                                                    `jobs.toml:2: cpu in \[jobs.b\]`,
+		strings.ReplaceAll(a, "\n", "\r"):                                                                     `jobs.toml:1: its lines end in CR alone`,
+		a + "input_from = ['b']\n[jobs.b]\nrun = 'true'\n\nafter_any = ['a']":                                 `jobs.toml:7: step b: .*cycle: b -> a -> b$`,
+		a + "env = " + strings.Repeat("[", 1<<20):                                                             `jobs.toml:3: `,
+		a + "#" + strings.Repeat(" ", 4<<20):                                                                  `jobs.toml is larger than the limit`,
 	} {
 		if _, err := loadFlow(t, text); !regexp.MustCompile("^" + want).MatchString(fmt.Sprint(err)) {
 			t.Errorf("%.100q: %.300v", text, err)
@@ -137,8 +148,8 @@ func TestTheFlowSchema(t *testing.T) {
 	const path = "../../../docs/jobs.schema.json"
 	var committed, current any
 	text, _ := os.ReadFile(path)
-	encoded, _ := json.Marshal(flowSchema())
-	if json.Unmarshal(text, &committed) != nil || json.Unmarshal(encoded, &current) != nil || !reflect.DeepEqual(committed, current) {
+	encoded, err := json.Marshal(flowSchema())
+	if err != nil || json.Unmarshal(text, &committed) != nil || json.Unmarshal(encoded, &current) != nil || !reflect.DeepEqual(committed, current) {
 		t.Fatal("docs/jobs.schema.json is stale; jobc flow schema prints the current one")
 	}
 	validator := jsonschema.NewCompiler().MustCompile(path)

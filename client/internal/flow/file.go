@@ -28,13 +28,12 @@ import (
 const (
 	// DefaultFile is read if no other is named.
 	DefaultFile = "jobs.toml"
-	// StepName is the pattern of a step's name, and ParamName that of a parameter's.
-	StepName  = `^[A-Za-z0-9_-]{1,64}$`
+	// StepName is the pattern of a step's name.
+	StepName = `^[A-Za-z0-9_-]{1,64}$`
+	// ParamName is that of a parameter's.
 	ParamName = `^[A-Za-z_][A-Za-z0-9_]*$`
 
 	maxSteps = 5000
-	// maxKeysInTable keeps the decoder quick: it compares each key of a table with all before it.
-	maxKeysInTable = 10_000
 )
 
 var (
@@ -139,21 +138,15 @@ func Read(path string, settings []string) (*File, error) {
 	return f, nil
 }
 
-// stepOrder returns the place of each step in the file. It refuses a file that is past a limit.
+// stepOrder returns the place of each step in the file. It refuses a file that has too many.
 func (f *File) stepOrder() (map[string]int, error) {
 	order := map[string]int{}
-	keysIn := map[string]int{}
 	for key := range f.source.Keys {
-		parent := strings.Join(key.Path[:len(key.Path)-1], ".")
-		keysIn[parent]++
 		if len(key.Path) > 1 && CanonicalKey(key.Path[0]) == "jobs" && order[key.Path[1]] == 0 {
 			order[key.Path[1]] = len(order) + 1
 		}
-		switch {
-		case len(order) > maxSteps:
+		if len(order) > maxSteps {
 			return nil, fmt.Errorf("%s has more steps than the limit of %d; each_line makes one step of many like jobs", f.source.Path, maxSteps)
-		case keysIn[parent] > maxKeysInTable:
-			return nil, fmt.Errorf("%s: the table has more keys than the limit of %d", f.source.Locate(parent), maxKeysInTable)
 		}
 	}
 	return order, nil

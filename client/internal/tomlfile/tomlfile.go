@@ -38,13 +38,30 @@ func Read(path string) (File, error) {
 	}
 	// TOML keeps a CRLF within a string of several lines, where a shell would take the CR for a part of a word.
 	f.Text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	return f, err
+	if err != nil {
+		return f, err
+	}
+	return f, f.checkLimits()
 }
 
 // Key is the whole path of a table's header or of a key, as it is typed.
 type Key struct {
 	Path   []string
 	offset int
+	// value is nil for a header. It is valid only until the next key is yielded.
+	value *unstable.Node
+}
+
+// keyOf returns the key of a header, or of a key with its value, without the table that it is in.
+func keyOf(node *unstable.Node) (key Key) {
+	for parts := node.Key(); parts.Next(); {
+		key.Path = append(key.Path, string(parts.Node().Data))
+		key.offset = int(parts.Node().Raw.Offset)
+	}
+	if node.Kind == unstable.KeyValue {
+		key.value = node.Value()
+	}
+	return key
 }
 
 // Keys yields the headers and keys in the order of the text, up to the first mistake in its syntax. It leaves out those within
@@ -54,13 +71,8 @@ func (f File) Keys(yield func(Key) bool) {
 	parser.Reset(f.Text)
 	var table []string
 	for parser.NextExpression() {
-		expression := parser.Expression()
-		var key Key
-		for parts := expression.Key(); parts.Next(); {
-			key.Path = append(key.Path, string(parts.Node().Data))
-			key.offset = int(parts.Node().Raw.Offset)
-		}
-		if expression.Kind == unstable.KeyValue {
+		key := keyOf(parser.Expression())
+		if key.value != nil {
 			key.Path = slices.Concat(table, key.Path)
 		} else {
 			table = key.Path

@@ -117,7 +117,8 @@ func TestRunsThatFindNothingChangedDoNotPileUp(t *testing.T) {
 	id := must(r.tryFlow("admin", step("a", ""), "")).Jobs[0].ID
 	r.End(id, 0, queue.Remains{})
 	r.submit(`name: "a"`)
-	for !strings.HasPrefix(r.submit(""), "a") { // whose id the name could be the start of
+	for other := ""; !strings.HasPrefix(other, "a"); { // a job whose id the name could be the start of
+		other = r.submit("")
 	}
 	for range 10 {
 		must(r.tryFlow("admin", reused("a", id), ""))

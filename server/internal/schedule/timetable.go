@@ -2,13 +2,12 @@ package schedule
 
 import (
 	"cmp"
-	"strings"
 	"time"
-	_ "time/tzdata" // a small host may have none
 
 	cron "github.com/netresearch/go-cron"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
+	"github.com/jobd/jobd/server/internal/crontab"
 	"github.com/jobd/jobd/server/internal/policy"
 )
 
@@ -16,8 +15,6 @@ const (
 	shortestInterval = time.Second
 	longestInterval  = 10 * 365 * 24 * time.Hour
 	maxCronLength    = 500
-	// searchYears reaches the next 29 February, even across a century that has none.
-	searchYears = 9
 )
 
 // timetable is a schedule's due times.
@@ -65,28 +62,19 @@ type calendar struct {
 	zone     *time.Location
 }
 
-// cronParser joins the day of the month and the day of the week by "or", as cron does.
-var cronParser = cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom)
-
 func parseCalendar(expression, zoneName string) (timetable, error) {
 	const example = "write five fields, as in '0 2 * * *' for 02:00 each day or '*/15 9-17 * * mon-fri', or a word such as @daily"
 	zone, err := time.LoadLocation(zoneName)
 	if err != nil || zoneName == "Local" { // which would differ between nodes
 		return nil, policy.Invalid("there is no time zone %.70q; write one such as Europe/Paris or UTC", zoneName)
 	}
-	if len(expression) > maxCronLength || strings.Contains(expression, "=") {
-		return nil, policy.Invalid("%.70q is no cron expression; %s, and give its zone with --timezone", expression, example)
+	if len(expression) > maxCronLength {
+		return nil, policy.Invalid("the cron expression is longer than the limit of %d bytes", maxCronLength)
 	}
-	parsed, err := cronParser.Parse(strings.ToLower(strings.TrimSpace(expression)))
+	readings, err := crontab.Parse(expression, time.UTC)
 	if err != nil {
 		return nil, policy.Invalid("%.70q is no cron expression (%.200s); %s", expression, err.Error(), example)
 	}
-	readings, isCalendar := parsed.(*cron.SpecSchedule)
-	if !isCalendar {
-		return nil, policy.Invalid("%.70q names no times of day; %s, or use --every", expression, example)
-	}
-	readings.Location = time.UTC
-	readings.MaxSearchYears = searchYears
 	if readings.Next(time.Now()).IsZero() {
 		return nil, policy.Invalid("%.70q names no date that exists", expression)
 	}

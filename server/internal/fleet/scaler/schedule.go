@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strings"
 	"time"
-	_ "time/tzdata" // a small host may have none
 
 	cron "github.com/netresearch/go-cron"
+
+	"github.com/jobd/jobd/server/internal/crontab"
 )
 
 // Idle says what is kept in reserve.
@@ -38,13 +39,10 @@ type Period struct {
 
 // ParsePeriod reads a cron expression of five fields.
 func ParsePeriod(text string, zone *time.Location) (Period, error) {
-	if strings.Contains(text, "=") {
-		return Period{}, errors.New("its time zone has a key of its own")
+	if strings.Contains(text, "@") { // such a word stands for one minute, and not for a stretch of time
+		return Period{}, errors.New("it needs five fields")
 	}
-	minutes, err := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom).Parse(text)
-	if err == nil {
-		minutes.(*cron.SpecSchedule).Location = zone
-	}
+	minutes, err := crontab.Parse(text, zone)
 	return Period{text, minutes}, err
 }
 
