@@ -3,11 +3,15 @@ import { createGrpcWebTransport } from "@connectrpc/connect-web";
 import { signal } from "@preact/signals";
 import { sentence } from "./format";
 import { FleetService } from "./gen/job/v1/fleet_pb";
+import { FlowService } from "./gen/job/v1/flow_pb";
 import { GroupService } from "./gen/job/v1/group_pb";
 import { JobService } from "./gen/job/v1/job_pb";
 import { LedgerService } from "./gen/job/v1/ledger_pb";
 import { NodeService } from "./gen/job/v1/node_pb";
+import { NotificationService } from "./gen/job/v1/notification_pb";
 import { PoolService } from "./gen/job/v1/pool_pb";
+import { ScheduleService } from "./gen/job/v1/schedule_pb";
+import { SecretService } from "./gen/job/v1/secret_pb";
 import { UserService } from "./gen/job/v1/user_pb";
 
 // Behind `jobc dashboard` the page's path is a secret that every request must carry.
@@ -35,10 +39,14 @@ const transport = createGrpcWebTransport({
 
 export const jobs = createClient(JobService, transport);
 export const fleets = createClient(FleetService, transport);
+export const flows = createClient(FlowService, transport);
 export const groups = createClient(GroupService, transport);
 export const ledger = createClient(LedgerService, transport);
 export const nodes = createClient(NodeService, transport);
+export const notifications = createClient(NotificationService, transport);
 export const pools = createClient(PoolService, transport);
+export const schedules = createClient(ScheduleService, transport);
+export const secrets = createClient(SecretService, transport);
 export const users = createClient(UserService, transport);
 
 /** The relative URL of a plain route, such as `routeUrl("jobs", id, "output")`. */

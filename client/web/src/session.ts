@@ -31,7 +31,20 @@ export function lacks(runtime: string, capability: "images" | "tracing"): boolea
   return found !== undefined && !found.problem && !found.capabilities.includes(capability);
 }
 
+export function isOwner(owner: string): boolean {
+  return owner === session.value?.user?.name;
+}
+
+export function isOwnerOrAdmin(owner: string): boolean {
+  return isAdmin() || isOwner(owner);
+}
+
+/** Whether the user may read a job's output, trace, files and inputs. */
+export function mayRead(job: Job): boolean {
+  return !job.request?.private || isOwnerOrAdmin(job.owner);
+}
+
 /** Whether the user may edit, signal or retry a job. */
 export function mayChange(job: Job): boolean {
-  return may("job:start") && ((isAdmin() && !job.request?.here) || job.owner === session.value?.user?.name);
+  return may("job:start") && ((isAdmin() && !job.request?.here) || isOwner(job.owner));
 }

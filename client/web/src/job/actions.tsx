@@ -3,7 +3,7 @@ import { jobs } from "../api";
 import { jobNumber, plural } from "../format";
 import { type Job, JobState } from "../gen/job/v1/job_pb";
 import { href, navigate } from "../route";
-import { may, mayChange } from "../session";
+import { isOwner, may, mayChange } from "../session";
 import { isFinal } from "../status";
 import { Dialog } from "../ui/dialog";
 import { perform, toast } from "../ui/toast";
@@ -93,6 +93,7 @@ function Retry({ job }: { job: Job }) {
           title={`Retry job ${jobNumber(job)}`}
           verb="Retry"
           request={job.request}
+          withSecrets={isOwner(job.owner)}
           send={send}
           onClose={() => setChanging(false)}
         />

@@ -1,7 +1,7 @@
 import { join } from "shlex";
 import { formatBytes, formatDuration, millis } from "../format";
 import type { RunJobRequest } from "../gen/job/v1/job_pb";
-import { type Draft, emptyDraft, type Problems, readDraft } from "../submit/draft";
+import { type Draft, emptyDraft, occasions, type Problems, readDraft } from "../submit/draft";
 
 /** How an edited job, or a retry, differs from the stored one. */
 export interface Changes {
@@ -18,6 +18,10 @@ const paths = {
   cpus: "limits.cpus",
   memory: "limits.memory_bytes",
   timeout: "timeout",
+  secrets: "secrets",
+  secretFiles: "secret_files",
+  notify: "notify",
+  notifyOn: "notify_on",
 } satisfies Partial<Record<keyof Draft, string>>;
 
 /** The form for a stored request. Its sizes and times are rounded, so only what the user changes may be sent back. */
@@ -34,6 +38,10 @@ export function draftOf(request: RunJobRequest): Draft {
     cpus: cpus ? String(cpus) : "",
     memory: memoryBytes ? formatBytes(memoryBytes) : "",
     timeout: timeout ? formatDuration(timeout) : "",
+    secrets: request.secrets.join(" "),
+    secretFiles: request.secretFiles.join(" "),
+    notify: request.notify.join(" "),
+    notifyOn: Object.keys(occasions).find((word) => occasions[word] === request.notifyOn) ?? "",
   };
 }
 

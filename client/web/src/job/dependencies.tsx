@@ -49,7 +49,10 @@ export function Dependencies({ request }: { request: RunJobRequest }) {
 }
 
 function condition(request: RunJobRequest, id: string): string {
-  return outcomeNeeded(request, id) + (request.inputFrom.includes(id) ? ", and gives its files" : "");
+  const needed = outcomeNeeded(request, id);
+  if (!request.inputFrom.includes(id)) return needed;
+  const name = request.inputNames[id];
+  return `${needed}, and gives its files${name ? ` as ${name}` : ""}`;
 }
 
 function outcomeNeeded(request: RunJobRequest, id: string): string {

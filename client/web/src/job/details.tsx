@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { routeUrl } from "../api";
+import { describeNotify } from "../destinations/words";
 import {
   formatBytes,
   formatCount,
@@ -13,6 +14,8 @@ import {
 } from "../format";
 import { type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
 import { href } from "../route";
+import { secretFacts } from "../secrets/facts";
+import { mayRead } from "../session";
 import { attemptStatus, commandLine } from "../status";
 import { FactRows, type Facts } from "../ui/facts";
 import { Badge, Elapsed } from "../ui/state";
@@ -113,7 +116,10 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
         {job.envHidden && <p class="muted">Only the owner and admins see their values.</p>}
       </>
     ),
-    Inputs: request.upload && (
+    ...secretFacts([request]),
+    Private: request.private && "only its owner and admins may read its output, timeline and files",
+    Notifies: describeNotify(request),
+    Inputs: request.upload && mayRead(job) && (
       <a href={`${routeUrl("jobs", job.id, "inputs")}/?format=tar`} download>
         Download as .tar
       </a>
@@ -142,11 +148,12 @@ function Limits({ request }: { request: RunJobRequest }) {
 
 function Runtime({ request, status }: { request: RunJobRequest; status: JobStatus }) {
   const lines = (texts: string[]) => texts.some(Boolean) && <code>{printable(texts.join("\n"))}</code>;
+  const digests = status.imageDigest.split(","); // an array whose members differ has two of theirs
   const facts = {
     Name: status.runtime || request.runtime,
     "Fell back": status.fallback,
     Image: lines([request.image]),
-    Digest: lines([status.imageDigest]),
+    [digests.length > 1 ? "Digests include" : "Digest"]: lines(digests),
     "Root directory": lines([request.rootfs]),
     Entrypoint: request.noEntrypoint && "left out",
     Mounts: lines(request.mounts.map(({ source, target, readOnly }) => `${source}:${target}${readOnly ? ":ro" : ""}`)),

@@ -2,6 +2,7 @@ import { useMemo, useState } from "preact/hooks";
 import type { RunJobRequest } from "../gen/job/v1/job_pb";
 import { type Draft, type Problems, placeRefusal } from "../submit/draft";
 import { Command, Form, Text } from "../submit/fields";
+import { NotifyFields, SecretFields } from "../submit/unattended";
 import { Dialog } from "../ui/dialog";
 import { type Changes, draftOf, readChanges } from "./changes";
 
@@ -9,13 +10,15 @@ interface Props {
   title: string;
   verb: string;
   request: RunJobRequest;
+  /** Whether the user may change which secrets the job gets. */
+  withSecrets: boolean;
   /** Sends the changes. `key` is the same for as long as they are. */
   send: (changes: Changes, key: string) => Promise<unknown>;
   onClose: () => void;
 }
 
 /** A form that changes a stored request, for an edit or a retry. */
-export function ChangesDialog({ title, verb, request, send, onClose }: Props) {
+export function ChangesDialog({ title, verb, request, withSecrets, send, onClose }: Props) {
   const before = useMemo(() => draftOf(request), []);
   const [draft, setDraft] = useState(before);
   const [problems, setProblems] = useState<Problems>({});
@@ -51,6 +54,8 @@ export function ChangesDialog({ title, verb, request, send, onClose }: Props) {
             <Text name="memory" label="Memory" placeholder="default" />
             <Text name="timeout" label="Time limit" placeholder="default" />
             <Text name="retries" label="Retries" />
+            {withSecrets && <SecretFields />}
+            <NotifyFields />
           </section>
         </Form.Provider>
         <p class="problem" role="alert">

@@ -8,7 +8,7 @@ import { QueryField, ViewChooser } from "../list/filters";
 import { JobTable } from "../list/table";
 import { Output } from "../output";
 import { href, route, setQuery } from "../route";
-import { seesOthers } from "../session";
+import { mayRead, seesOthers } from "../session";
 import { attemptStatus, outcome } from "../status";
 import { Timeline } from "../timeline";
 import { Failure, Loading, Notice } from "../ui/notice";
@@ -36,6 +36,7 @@ function isTab(name: string | undefined): name is Tab {
 
 const arrayTabs: Tab[] = ["members", "output", "files", "details"];
 const plainTabs: Tab[] = ["output", "timeline", "usage", "files", "details"];
+const privateTabs: Tab[] = ["output", "timeline", "files"];
 
 /** One job: its summary, above the tab that the URL names. */
 export function JobPage({ id, tab }: { id: string; tab?: string }) {
@@ -50,7 +51,7 @@ export function JobPage({ id, tab }: { id: string; tab?: string }) {
   const tabs = isArray ? arrayTabs : plainTabs;
   const defaultTab = isArray ? "members" : "output";
   const current = isTab(tab) ? tab : defaultTab;
-  const Panel = panels[current];
+  const Panel = privateTabs.includes(current) && !mayRead(job) ? Private : panels[current];
   return (
     <>
       <Summary job={job} attempt={attempt} />
@@ -81,6 +82,14 @@ function Missing({ removed }: { removed: boolean }) {
     <Notice title={removed ? "This job has been removed" : "There is no such job"}>
       {!removed && <p>It may have been removed{seesOthers() ? "" : ", or be another user's"}.</p>}
       <a href="#/jobs">See all jobs</a>
+    </Notice>
+  );
+}
+
+function Private() {
+  return (
+    <Notice title="This job is private">
+      <p>Only its owner and admins see its output, timeline and files, as with any job that has secrets.</p>
     </Notice>
   );
 }

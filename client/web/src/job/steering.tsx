@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import { jobs } from "../api";
 import { jobNumber } from "../format";
 import { type Job, JobState } from "../gen/job/v1/job_pb";
-import { may, mayChange } from "../session";
+import { isOwner, may, mayChange } from "../session";
 import { Dialog } from "../ui/dialog";
 import { perform, toast } from "../ui/toast";
 import type { Changes } from "./changes";
@@ -69,6 +69,7 @@ function Edit({ job }: { job: Job }) {
           title={`Edit job ${jobNumber(job)}`}
           verb="Save"
           request={job.request}
+          withSecrets={isOwner(job.owner) && job.request.private} // an edit cannot give a job its first secret
           send={send}
           onClose={() => setEditing(false)}
         />

@@ -1,6 +1,7 @@
 import { formatBytes, formatDuration, formatTime, jobNumber, millis, printable, sentence, shortId } from "../format";
 import { EndReason, type Job, JobState, type JobStatus, type PullProgress } from "../gen/job/v1/job_pb";
 import { href } from "../route";
+import { scheduleLink } from "../schedules/words";
 import { attemptStatus, commandLine, isFinal, outcome } from "../status";
 import { Age, Badge, Bar, describeCounts, Elapsed, Progress } from "../ui/state";
 import { useTitle } from "../ui/title";
@@ -39,6 +40,7 @@ export function Summary({ job, attempt }: { job: Job; attempt: number }) {
 
 function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
   const [root = ""] = job.id.split(".");
+  const schedule = job.request?.labels.schedule;
   const usage = isFinal(status) ? status?.usage : undefined;
   return (
     <ul class="job-facts">
@@ -61,6 +63,16 @@ function Facts({ job, status }: { job: Job; status: JobStatus | undefined }) {
       {job.restoredFrom && (
         <li>
           restored from <a href={href(["jobs", job.restoredFrom])}>{shortId(job.restoredFrom)}</a>
+        </li>
+      )}
+      {job.flowRun > 0 && (
+        <li>
+          step of <a href={href(["flows", String(job.flowRun)])}>run {String(job.flowRun)}</a>
+        </li>
+      )}
+      {schedule && (
+        <li>
+          schedule <a href={scheduleLink(schedule, job.owner)}>{printable(schedule)}</a>
         </li>
       )}
       <li>

@@ -14,9 +14,17 @@ export function ViewChooser({ filter }: { filter: Filter }) {
   );
 }
 
+interface QueryFieldProps {
+  name: string;
+  value: string;
+  label: string;
+  shortcut?: string;
+  /** Another parameter, which a change to this one drops. */
+  resets?: string;
+}
+
 /** A field for one parameter of the URL, which it sets once typing pauses. */
-export function QueryField(props: { name: string; value: string; label: string; shortcut?: string }) {
-  const { name, value, label, shortcut } = props;
+export function QueryField({ name, value, label, shortcut, resets }: QueryFieldProps) {
   const [text, setText] = useState(value);
   const timer = useRef<ReturnType<typeof setTimeout>>();
   useEffect(() => setText((typed) => (typed.trim() === value ? typed : value)), [value]);
@@ -24,7 +32,8 @@ export function QueryField(props: { name: string; value: string; label: string; 
   const type = (typed: string) => {
     setText(typed);
     clearTimeout(timer.current);
-    timer.current = setTimeout(() => setQuery({ [name]: typed.trim() }), 150);
+    const dropped = resets ? { [resets]: "" } : {};
+    timer.current = setTimeout(() => setQuery({ ...dropped, [name]: typed.trim() }), 150);
   };
   return (
     <input

@@ -1,7 +1,10 @@
 import { Code } from "@connectrpc/connect";
 import { useState } from "preact/hooks";
 import { connected, errorText, hasCode, poll, refusals } from "../api";
+import { DestinationsPage } from "../destinations/page";
 import { FleetsPage } from "../fleets/page";
+import { FlowsPage } from "../flows/list";
+import { FlowRunPage } from "../flows/page";
 import { sentence } from "../format";
 import { JobPage } from "../job/page";
 import { LedgerPage } from "../ledger/page";
@@ -9,6 +12,9 @@ import { JobsPage } from "../list/page";
 import { NodesPage } from "../nodes/page";
 import { PoolsPage } from "../pools/page";
 import { route } from "../route";
+import { SchedulesPage } from "../schedules/list";
+import { SchedulePage } from "../schedules/page";
+import { SecretsPage } from "../secrets/page";
 import { refreshSession, session } from "../session";
 import { SubmitPage } from "../submit/page";
 import { useTask } from "../task";
@@ -58,8 +64,14 @@ function useSession(): unknown {
 
 function Page() {
   const [section, id, tab] = route.value.path;
+  const owner = route.value.query.get("owner") ?? "";
   if (!session.value) return <Loading />;
   if (section === "jobs") return id ? <JobPage key={id} id={id} tab={tab} /> : <JobsPage />;
+  if (section === "flows") return id ? <FlowRunPage key={id} number={id} /> : <FlowsPage />;
+  if (section === "schedules" && id) return <SchedulePage key={`${id} ${owner}`} name={id} owner={owner} />;
+  if (section === "schedules") return <SchedulesPage />;
+  if (section === "destinations") return <DestinationsPage />;
+  if (section === "secrets") return <SecretsPage />;
   if (section === "pools") return <PoolsPage />;
   if (section === "usage") return <LedgerPage />;
   if (section === "nodes") return <NodesPage />;

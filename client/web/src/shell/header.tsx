@@ -1,5 +1,6 @@
 import { useRef, useState } from "preact/hooks";
 import { publicAddress } from "../api";
+import { isAutomation } from "../automation/frame";
 import { printable } from "../format";
 import { Role } from "../gen/job/v1/user_pb";
 import { route } from "../route";
@@ -25,6 +26,9 @@ export function Header({ admitted }: { admitted: boolean }) {
         <nav class="tabs" aria-label="Sections">
           <a href={list.current} aria-current={section === "jobs" ? "page" : undefined} aria-keyshortcuts="l">
             Jobs
+          </a>
+          <a href="#/flows" aria-current={isAutomation(section) ? "page" : undefined} aria-keyshortcuts="a">
+            Automation
           </a>
           <a href="#/pools" aria-current={section === "pools" ? "page" : undefined} aria-keyshortcuts="p">
             Pools

@@ -1,13 +1,15 @@
 import { create } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { errorText, isOutage } from "../api";
-import { Network, type RunJobRequest, RunJobRequestSchema } from "../gen/job/v1/job_pb";
+import { Network, NotifyOn, type RunJobRequest, RunJobRequestSchema } from "../gen/job/v1/job_pb";
+import { CatchUp, Overlap, type Schedule, ScheduleSchema } from "../gen/job/v1/schedule_pb";
 import {
   parseCommand,
   parseCpus,
   parseDuration,
   parseLabels,
   parseMounts,
+  parseNames,
   parseRange,
   parseSize,
   parseVariables,
@@ -42,10 +44,25 @@ export const emptyDraft = {
   until: "after" as "after" | "afterAny" | "inputFrom",
   env: "",
   require: "",
+  secrets: "",
+  secretFiles: "",
+  notify: "",
+  notifyOn: "",
+  // The rest counts only if `repeat` is set.
+  repeat: "" as "" | "cron" | "every",
+  schedule: "",
+  cron: "",
+  timezone: new Intl.DateTimeFormat().resolvedOptions().timeZone,
+  every: "",
+  overlap: String(Overlap.SKIP),
+  catchUp: String(CatchUp.ONE),
+  keep: "",
+  replace: false,
 };
 
 export type Draft = typeof emptyDraft;
 export type TextField = { [Name in keyof Draft]: Draft[Name] extends string ? Name : never }[keyof Draft];
+export type CheckField = { [Name in keyof Draft]: Draft[Name] extends boolean ? Name : never }[keyof Draft];
 /** `form` is for what belongs to no one field. */
 export type Problems = Partial<Record<keyof Draft | "form", string>>;
 
@@ -53,17 +70,25 @@ export function commandWords({ command, shell }: Draft): string[] {
   return shell ? ["sh", "-c", command] : parseCommand(command);
 }
 
-/** Makes a request of a draft. It is fit to send only if there are no problems. */
-export function readDraft(draft: Draft, poolImage = ""): { request: RunJobRequest; problems: Problems } {
-  const problems: Problems = {};
-  function read<T>(field: TextField, parse: (text: string) => T): T | undefined {
+/** The values of `notifyOn`, but for the default. */
+export const occasions: Record<string, NotifyOn> = { failure: NotifyOn.FAILURE, success: NotifyOn.SUCCESS };
+
+/** Returns a function that parses a field unless it is empty, and adds to `problems` if that fails. */
+function fieldReader(draft: Draft, problems: Problems) {
+  return <T>(field: TextField, parse: (text: string) => T): T | undefined => {
     try {
       return draft[field].trim() ? parse(draft[field].trim()) : undefined;
     } catch (error) {
       problems[field] = (error as Error).message;
       return undefined;
     }
-  }
+  };
+}
+
+/** Makes a request of a draft. It is fit to send only if there are no problems. */
+export function readDraft(draft: Draft, poolImage = ""): { request: RunJobRequest; problems: Problems } {
+  const problems: Problems = {};
+  const read = fieldReader(draft, problems);
   const [program, ...args] = read("command", () => commandWords(draft)) ?? [];
   const range = read("array", parseRange);
   const parallel = read("parallel", (text) => parseWhole(text, 1, 100_000));
@@ -94,13 +119,48 @@ export function readDraft(draft: Draft, poolImage = ""): { request: RunJobReques
     priority: read("priority", (text) => parseWhole(text, -1000, 1000)),
     env: read("env", parseVariables),
     require: read("require", parseLabels),
+    secrets: parseNames(draft.secrets),
+    secretFiles: parseNames(draft.secretFiles),
+    notify: parseNames(draft.notify),
+    notifyOn: occasions[draft.notifyOn],
   });
-  request[draft.until] = draft.after.split(/[\s,]+/).filter(Boolean);
+  request[draft.until] = parseNames(draft.after);
   return { request, problems };
+}
+
+/** Makes a schedule, without its job, of a draft that repeats. */
+export function readSchedule(draft: Draft): { schedule?: Schedule; problems: Problems } {
+  const problems: Problems = {};
+  if (!draft.repeat) return { problems };
+  const read = fieldReader(draft, problems);
+  const schedule = create(ScheduleSchema, {
+    name: draft.schedule.trim(),
+    overlap: Number(draft.overlap),
+    catchUp: Number(draft.catchUp),
+    keep: read("keep", (text) => parseWhole(text, 0, 1000)),
+  });
+  if (!schedule.name) problems.schedule = "Give the schedule a name.";
+  if (draft.repeat === "cron") {
+    schedule.cron = draft.cron.trim();
+    schedule.timezone = draft.timezone.trim();
+    if (!schedule.cron) problems.cron = "Write five fields, such as 0 2 * * * for 2:00 each day.";
+  } else {
+    schedule.every = read("every", (text) => durationFromMs(parseDuration(text)));
+    if (!schedule.every) problems.every ??= "Write the time between runs, such as 10m.";
+  }
+  return { schedule, problems };
 }
 
 /** The server's refusals are sentences, so a field is told by the words. The first match wins. */
 const subjects: [keyof Draft, RegExp][] = [
+  ["secrets", /secret/],
+  ["secretFiles", /secret/],
+  ["notifyOn", /notify-on/],
+  ["notify", /notify|destination/],
+  ["schedule", /schedule needs a name|schedule with that name/],
+  ["cron", /cron expression|names no (times|date)/],
+  ["timezone", /no time zone/],
+  ["every", /--every must/],
   ["require", /require|no node of the pool/],
   ["after", /no such job|job's id|may wait for/],
   ["files", /upload/],
@@ -129,13 +189,16 @@ function subjectOf(text: string, draft: Draft): keyof Draft | undefined {
   const room = words.match(/could never start: .*, and .*?([\d.]+) cpu/)?.[1]; // this one names memory too
   if (Number(draft.cpus) > Number(room)) return "cpus";
   if (/needs an image/.test(words)) return "image";
+  const missingSecret = text.match(/no such secret: ([\w.-]+)/i)?.[1] ?? "";
+  if (parseNames(draft.secretFiles).includes(missingSecret)) return "secretFiles";
   const filled = (field: keyof Draft) => String(draft[field]) !== String(emptyDraft[field]);
   return subjects.find(([field, pattern]) => filled(field) && pattern.test(words))?.[0];
 }
 
 /** Puts the server's refusal beside the field that it is about, if one that was filled in fits. */
 export function placeRefusal(error: unknown, draft: Draft): Problems {
-  if (isOutage(error)) return { form: "jobd cannot be reached. Submitting again will not make a second job." };
+  const made = draft.repeat ? "schedule" : "job";
+  if (isOutage(error)) return { form: `jobd cannot be reached. Submitting again will not make a second ${made}.` };
   const text = errorText(error);
   return { [subjectOf(text, draft) ?? "form"]: text };
 }

@@ -1,8 +1,8 @@
 import { type ComponentChildren, createContext } from "preact";
 import { useContext } from "preact/hooks";
 import { formatBytes, printable } from "../format";
-import { commandWords, type Draft, emptyDraft, type Problems, type TextField } from "./draft";
-import { looksLikeShell } from "./values";
+import { type CheckField, commandWords, type Draft, emptyDraft, type Problems, type TextField } from "./draft";
+import { looksLikeShell, parseNames } from "./values";
 
 export const Form = createContext({
   draft: emptyDraft,
@@ -60,6 +60,43 @@ export function Lines({ placeholder, ...field }: Labelled<TextField> & { placeho
   );
 }
 
+const mostOffered = 12;
+
+/** A field for names. Beneath it is a button for each of the first few that are known, which adds or drops it. */
+export function Names({ offered, ...field }: Labelled<TextField> & { placeholder: string; offered: string[] }) {
+  const { draft, change } = useContext(Form);
+  const typed = parseNames(draft[field.name]);
+  const toggle = (name: string) => {
+    const names = typed.includes(name) ? typed.filter((other) => other !== name) : [...typed, name];
+    change({ [field.name]: names.join(" ") });
+  };
+  return (
+    <Field {...field}>
+      <input type="text" {...verbatim} {...useControl(field.name)} placeholder={field.placeholder} />
+      {offered.length > 0 && (
+        <fieldset class="offered" aria-label={`Choices for ${field.label}`}>
+          {offered.slice(0, mostOffered).map((name) => (
+            <button key={name} type="button" aria-pressed={typed.includes(name)} onClick={() => toggle(name)}>
+              <span class="clip">{name}</span>
+            </button>
+          ))}
+          {offered.length > mostOffered && <span class="note">and {offered.length - mostOffered} more</span>}
+        </fieldset>
+      )}
+    </Field>
+  );
+}
+
+export function Check({ name, children }: { name: CheckField; children: ComponentChildren }) {
+  const { draft, change } = useContext(Form);
+  return (
+    <label class="check span-4">
+      <input type="checkbox" checked={draft[name]} onChange={() => change({ [name]: !draft[name] })} />
+      {children}
+    </label>
+  );
+}
+
 export type Option = [value: string, text: string];
 
 /** The options of a choice whose empty value stands for the usual one. */
@@ -82,7 +119,7 @@ export function Choice({ options, ...field }: Labelled<TextField> & { options: O
 }
 
 export function Command() {
-  const { draft, change } = useContext(Form);
+  const { draft } = useContext(Form);
   return (
     <>
       <Lines
@@ -92,10 +129,7 @@ export function Command() {
         placeholder="make -j4 'my target'"
         hint={<Words draft={draft} />}
       />
-      <label class="check span-4">
-        <input type="checkbox" checked={draft.shell} onChange={() => change({ shell: !draft.shell })} />
-        Run it in a shell, for pipes, redirection and variables
-      </label>
+      <Check name="shell">Run it in a shell, for pipes, redirection and variables</Check>
     </>
   );
 }

@@ -1,18 +1,21 @@
 import { signal } from "@preact/signals";
 import { useEffect, useRef, useState } from "preact/hooks";
+import { jobs, schedules } from "../api";
 import { formatBytes } from "../format";
 import { Network } from "../gen/job/v1/job_pb";
 import type { Pool } from "../gen/job/v1/pool_pb";
 import { usePools } from "../pools/live";
 import { href, navigate } from "../route";
+import { scheduleLink } from "../schedules/words";
 import { isAdmin, may, session } from "../session";
 import { Notice } from "../ui/notice";
 import { useTitle } from "../ui/title";
 import { toast } from "../ui/toast";
-import { type Draft, emptyDraft, type Problems, placeRefusal, readDraft } from "./draft";
+import { type Draft, emptyDraft, type Problems, placeRefusal, readDraft, readSchedule } from "./draft";
 import { Choice, Command, Form, InputFiles, Lines, type Option, Text, usualFirst } from "./fields";
 import { SandboxOptions } from "./sandbox";
 import { send } from "./send";
+import { NotifyFields, ScheduleFields, SecretFields } from "./unattended";
 import "./submit.css";
 
 // The draft outlasts a look at another page, as for an id to wait for. Its key changes with it, so
@@ -20,9 +23,20 @@ import "./submit.css";
 const newDraft = (draft: Draft) => ({ draft, key: crypto.randomUUID() });
 const current = signal(newDraft(emptyDraft));
 
-/** The form for a new job. */
+/** Opens the form, set to make a schedule. */
+export function draftSchedule(): void {
+  const { draft } = current.value;
+  current.value = newDraft({ ...draft, repeat: draft.repeat || "cron" });
+  navigate("#/submit");
+}
+
+function titleOf(draft: Draft): string {
+  return draft.repeat ? "New schedule" : "New job";
+}
+
+/** The form for a new job, or for a schedule of one. */
 export function SubmitPage() {
-  useTitle("New job");
+  useTitle(titleOf(current.value.draft));
   if (may("job:start")) return <SubmitForm />;
   return (
     <Notice title="You may not start jobs">
@@ -61,13 +75,24 @@ function SubmitForm() {
   const submit = async (event: Event) => {
     event.preventDefault();
     if (step) return;
-    const { request, problems } = readDraft(draft, pool?.image);
+    const { request, problems: jobProblems } = readDraft(draft, pool?.image);
+    const { schedule, problems: scheduleProblems } = readSchedule(draft);
+    const problems = { ...jobProblems, ...scheduleProblems };
     if (Object.keys(problems).length) return refuse(problems);
+    const store = async (upload: string) => {
+      if (!schedule) {
+        const { id, warnings } = await jobs.runJob({ ...request, key, upload });
+        return { link: href(["jobs", id]), warnings };
+      }
+      const job = { ...request, upload };
+      const added = await schedules.addSchedule({ schedule: { ...schedule, job }, replace: draft.replace });
+      return { link: scheduleLink(schedule.name, added.schedule?.owner ?? ""), warnings: added.warnings };
+    };
     try {
-      const { id, warnings } = await send({ ...request, key }, draft.files, setStep);
+      const { link, warnings } = await send(store, draft.files, setStep);
       if (warnings.length) toast(`Submitted, but ${warnings.join("; ")}.`);
       current.value = newDraft(emptyDraft);
-      navigate(href(["jobs", id]));
+      navigate(link);
     } catch (error) {
       refuse(placeRefusal(error, draft));
     }
@@ -79,13 +104,13 @@ function SubmitForm() {
 
   return (
     <form ref={form} class="submit" noValidate onSubmit={submit} onKeyDown={submitOnControlEnter}>
-      <h1>New job</h1>
+      <h1>{titleOf(draft)}</h1>
       <Form.Provider value={{ draft, problems, change }}>
         <Fields pool={pool} pools={choices} />
       </Form.Provider>
       <div class="toolbar send">
         <button type="submit" class="primary" aria-disabled={step !== ""}>
-          {step || "Submit"}
+          {step || (draft.repeat ? "Add schedule" : "Submit")}
         </button>
         <span class="muted wide-only">
           <kbd>Ctrl</kbd> <kbd>Enter</kbd>
@@ -168,6 +193,11 @@ function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
         {info?.node && <Text name="require" label="Node must have" span={4} placeholder="labels, such as disk=ssd" />}
         <Lines name="env" label="Variables" span={4} placeholder="NAME=value" />
       </section>
+      <section aria-label="Secrets and notifications">
+        <SecretFields />
+        <NotifyFields />
+      </section>
+      <ScheduleFields />
     </div>
   );
 }

@@ -1,6 +1,5 @@
 import { Code, ConnectError } from "@connectrpc/connect";
-import { isOutage, jobs, routeUrl } from "../api";
-import type { RunJobRequest, RunJobResponse } from "../gen/job/v1/job_pb";
+import { isOutage, routeUrl } from "../api";
 
 /** A browser does not tell a file's mode, so scripts and programs are known by how they begin. */
 async function isProgram(file: File): Promise<boolean> {
@@ -24,12 +23,12 @@ async function upload(name: string, file: File): Promise<void> {
   throw refusal(message);
 }
 
-/** Uploads the files and submits the job. With the request's key, it is safe to call again. */
-export async function send(
-  request: RunJobRequest,
+/** Uploads the files, and calls `submit` with the upload's name, which is empty if there are none. */
+export async function send<Answer>(
+  submit: (upload: string) => Promise<Answer>,
   files: File[],
   onStep: (step: string) => void,
-): Promise<RunJobResponse> {
+): Promise<Answer> {
   const name = files.length ? crypto.randomUUID() : "";
   try {
     for (const [i, file] of files.entries()) {
@@ -37,7 +36,7 @@ export async function send(
       await upload(name, file);
     }
     onStep("Submitting…");
-    return await jobs.runJob({ ...request, upload: name });
+    return await submit(name);
   } catch (error) {
     // After an outage the job may yet take the upload. The server drops one that is left.
     if (name && !isOutage(error)) await fetch(routeUrl("uploads", name), { method: "DELETE" }).catch(() => {});

@@ -76,6 +76,11 @@ export function parseVariables(text: string): Record<string, string> {
   );
 }
 
+/** Names with spaces or commas between them. */
+export function parseNames(text: string): string[] {
+  return text.split(/[\s,]+/).filter(Boolean);
+}
+
 export function parseLabels(text: string): Record<string, string> {
   const pairs = text.split(/[\s,]+/).map((pair) => pair.split("="));
   if (pairs.some((pair) => pair.length !== 2)) throw new Error("Write labels such as disk=ssd zone=a.");

@@ -1,0 +1,47 @@
+import type { ComponentChildren } from "preact";
+import { capitalize } from "../format";
+import { href } from "../route";
+import { may } from "../session";
+import { useTitle } from "../ui/title";
+import "./automation.css";
+
+/** The pages that share the header's Automation tab. */
+const sections = ["flows", "schedules", "destinations", "secrets"] as const;
+
+export function isAutomation(section: string | undefined): boolean {
+  return sections.some((name) => name === section);
+}
+
+interface Props {
+  section: (typeof sections)[number];
+  /** The page's filters and buttons. */
+  tools?: ComponentChildren;
+  children: ComponentChildren;
+}
+
+/** One of those pages, beneath the tabs that lead to the others. */
+export function AutomationFrame({ section, tools, children }: Props) {
+  const offered = sections.filter((name) => name !== "secrets" || may("job:start"));
+  useTitle(capitalize(section));
+  return (
+    <>
+      <h1 class="visually-hidden">{capitalize(section)}</h1>
+      <div class="automation-bar">
+        <nav class="tabs" aria-label="Automation">
+          {offered.map((name, i) => (
+            <a
+              key={name}
+              href={href([name])}
+              aria-current={name === section ? "page" : undefined}
+              aria-keyshortcuts={String(i + 1)}
+            >
+              {capitalize(name)}
+            </a>
+          ))}
+        </nav>
+        {tools && <div class="toolbar">{tools}</div>}
+      </div>
+      {children}
+    </>
+  );
+}
