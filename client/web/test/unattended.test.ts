@@ -108,7 +108,7 @@ test("the form makes a schedule, which is run, paused, resumed and removed", asy
 
   await server.admin("schedule", "add", "busy", "--every", "1s", "--", "sleep", "600");
   await page.getByRole("button", { name: "Run now" }).dblclick();
-  await rowsBecome(page, /job \d+ run by hand/);
+  await rowsBecome(page, /job \d+ started by hand/);
   await page.getByRole("link", { name: /^job \d+/ }).click();
   await page.locator(".xterm-rows").getByText("on time").waitFor();
   await link(page, "yearly").click();

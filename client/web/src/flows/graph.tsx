@@ -1,6 +1,7 @@
 import { type Signal, useComputed, useSignal } from "@preact/signals";
 import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import type { FlowRunStep } from "../gen/job/v1/flow_pb";
+import { EndReason } from "../gen/job/v1/job_pb";
 import { Progress } from "../ui/state";
 import { findDependents } from "./boxes";
 import { columnsIn, type Layout, layOut, type Rectangle } from "./layout";
@@ -88,14 +89,15 @@ function StepCard(props: { live: LiveRun; step: Signal<FlowRunStep>; place: Rect
   const step = props.step.value;
   const failedFirst = useComputed(() => props.live.failedStep.value === step.name).value;
   const [, tone] = stepOutcome(step);
+  const stopped = step.status?.reason === EndReason.CANCELLED;
   const kinds = [`step tone-${tone}`, step.reused && "reused", failedFirst && "failed-first"];
   return (
     <li style={{ ...props.place }}>
       {/* A step whose job has been removed links to nothing, but the keys still reach it. */}
       <a class={kinds.filter(Boolean).join(" ")} href={stepLink(step)} tabIndex={0} data-step={step.name}>
         <span class="step-line">
-          <strong class="clip" title={step.name}>
-            {step.name}
+          <strong class="clip clip-start" title={step.name}>
+            <bdi>{step.name}</bdi>
           </strong>
           <span class="muted">
             <StepTime step={step} />
@@ -105,7 +107,7 @@ function StepCard(props: { live: LiveRun; step: Signal<FlowRunStep>; place: Rect
           <StepBadge step={step} />
           {step.status?.array && <Progress counts={step.status.array} />}
         </span>
-        {failedFirst && <span class="step-flag">{tone === "bad" ? "First failure" : "Ended the run"}</span>}
+        {failedFirst && <span class="step-flag">{stopped ? "Stopped first" : "First failure"}</span>}
         {step.needs.length > 0 && <span class="visually-hidden">needs {describeNeeds(step)}</span>}
       </a>
     </li>

@@ -77,8 +77,14 @@ function hasLane(from: Box, to: Box): boolean {
   return to.layer - from.layer <= longestLane;
 }
 
-function sizeOf({ names }: Box, columns: number): { width: number; height: number } {
+/** A grid is as square as the window lets it be, which leaves room for the other boxes of its layer. */
+function gridColumns(count: number, most: number): number {
+  return Math.min(most, Math.ceil(Math.sqrt(count)));
+}
+
+function sizeOf({ names }: Box, mostColumns: number): { width: number; height: number } {
   if (names.length === 1) return { width: stepWidth, height: stepHeight };
+  const columns = gridColumns(names.length, mostColumns);
   const rows = Math.ceil(names.length / columns);
   return { width: columns * (stepWidth + padding) + padding, height: rows * (stepHeight + padding) + padding };
 }
@@ -178,8 +184,9 @@ function rectangleOf({ centre, top, width, height }: Slot): Rectangle {
   return { left: centre - width / 2, top, width, height };
 }
 
-function placeSteps(slot: Slot, columns: number): [string, Rectangle][] {
+function placeSteps(slot: Slot, mostColumns: number): [string, Rectangle][] {
   const names = slot.box?.names ?? [];
+  const columns = gridColumns(names.length, mostColumns);
   const frame = rectangleOf(slot);
   const inset = names.length > 1 ? padding : 0;
   return names.map((name, i) => {

@@ -80,14 +80,14 @@ function RunTable({ runs }: { runs: FlowRun[] }) {
     <table class="table records" aria-label="Runs">
       <thead>
         <tr>
-          <th class="medium">State</th>
+          <th class="short">State</th>
           <th>Flow</th>
           <th class="brief number">Run</th>
-          {seesOthers() && <th class="medium roomy-only">Owner</th>}
-          <th class="medium roomy-only">Schedule</th>
-          <th class="long wide-only">Steps</th>
+          {seesOthers() && <th class="short roomy-only">Owner</th>}
+          <th class="short roomy-only">Schedule</th>
+          <th class="medium wide-only">Steps ended</th>
           <th class="brief number roomy-only">Took</th>
-          <th class="medium number wide-only">Submitted</th>
+          <th class="short number wide-only">Submitted</th>
         </tr>
       </thead>
       <tbody>
@@ -109,7 +109,7 @@ function RunRow({ run }: { run: FlowRun }) {
       </td>
       <td>
         <a class="row-link" href={href(["flows", String(run.number)])} title={name}>
-          <strong class="clip path">
+          <strong class="clip clip-start">
             <bdi>{name}</bdi>
           </strong>
           <span class="clip muted wide-only">{describeFailure(run)}</span>
@@ -121,7 +121,6 @@ function RunRow({ run }: { run: FlowRun }) {
       <td class="muted wide-only">
         {ended}
         {formatCount(run.stepCount)}
-        {ended && " ended"}
         {run.reusedCount > 0 && `, ${formatCount(run.reusedCount)} reused`}
       </td>
       <td class="number roomy-only">{run.endedAt && formatDuration(millis(run.endedAt) - millis(run.createdAt))}</td>

@@ -22,7 +22,7 @@ export function RunSummary({ live }: { live: LiveRun }) {
           <span role="status">
             <RunBadge run={run} />
           </span>
-          <h1 class="clip path" title={name}>
+          <h1 class="clip clip-start" title={name}>
             <bdi>{name}</bdi>
           </h1>
         </div>

@@ -34,7 +34,7 @@ export function describeRecord(record: ScheduleRun): string {
     record.kind === ScheduleRun_Kind.MISSED && "no server was running, or the last run was going",
     record.kind === ScheduleRun_Kind.REFUSED && record.message,
     record.flowRun && describeFailure(record.flowRun),
-    record.manual && "run by hand",
+    record.manual && "started by hand",
   ];
   return printable(notes.filter(Boolean).join("; "));
 }

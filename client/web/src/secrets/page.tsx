@@ -69,7 +69,7 @@ function SecretTable(props: { secrets: Secret[]; onSet?: (name: string) => void;
   const remove = ({ name, owner }: Secret) =>
     perform("remove the secret", async () => {
       await service.removeSecret({ name, owner });
-      toast(`Removed secret ${name}.`);
+      toast(`Removed ${name}.`);
       onChange();
     });
   return (

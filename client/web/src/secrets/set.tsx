@@ -45,7 +45,7 @@ export function SetSecretDialog({ name: given, taken, onSet, onClose }: Props) {
     event.preventDefault();
     try {
       await secrets.setSecret({ name: name.trim(), value: await readValue(value.current) });
-      toast(`Set secret ${name.trim()}.`);
+      toast(`Stored ${name.trim()}.`);
       onSet();
       onClose();
     } catch (error) {
