@@ -35,8 +35,9 @@ function Schedules() {
   if (value.schedules.length === 0) {
     return (
       <Notice title="No schedules yet">
+        <p>A schedule submits a job at set times.</p>
         <p>
-          A schedule submits a job at set times. For a flow, use <code>jobc schedule add --flow</code>.
+          For a flow, use <code>jobc schedule add --flow</code>.
         </p>
       </Notice>
     );
