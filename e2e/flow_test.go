@@ -210,7 +210,7 @@ func TestWhoSeesAndSteersFlowsAndSchedules(t *testing.T) {
 	}
 
 	must(0, following.Process.Signal(os.Interrupt))
-	following.finish().want(143, holding("Run 1 stopped"), "")
+	following.finish().want(143, holding("Run 1 stopped at step a"), "")
 	s.jobc("schedule", "run", "s", "--owner", "ann").want(0, "2\n", "")
 	ann.jobc("flow", "list").want(0, holding("\n2 +ann .* s "), "")
 	// A schedule's runs are apart from those by hand.

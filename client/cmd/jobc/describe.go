@@ -56,6 +56,9 @@ func (c *describeCommand) Run(ctx context.Context, s *session) error {
 		describeSandbox(out, request)
 	}
 	describeNotify(out, request)
+	if job.GetFlowRun() != 0 {
+		out.add("Flow", fmt.Sprint("run ", job.GetFlowRun()))
+	}
 	describeAttempts(out, job)
 	out.add("Created", formatTime(job.GetCreatedAt()))
 	out.add("Started", formatTime(status.GetStartedAt()))

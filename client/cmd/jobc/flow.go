@@ -161,7 +161,7 @@ func stepStatus(step *jobv1.FlowRunStep) string {
 func describeRun(run *jobv1.FlowRun) string {
 	failure := "failed at step " + printable(run.GetFailedStep())
 	if run.GetFailure().GetReason() == jobv1.EndReason_END_REASON_CANCELLED {
-		failure = "stopped"
+		failure = "stopped at step " + printable(run.GetFailedStep())
 	}
 	going := fmt.Sprintf("going, %d of %d steps ended", run.GetStepCount()-run.GetUnendedCount(), run.GetStepCount())
 	switch {

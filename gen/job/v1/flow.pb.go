@@ -217,7 +217,8 @@ type FlowRun struct {
 	EndedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// It has ended, and no step failed. A step with an `after_failure` that did not come is no failure, nor are those after it.
 	Succeeded bool `protobuf:"varint,7,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
-	// The step that failed first, and how. They are set as soon as that happens.
+	// The step that failed first, and how. They are set as soon as that happens. One that was stopped in the queue gives
+	// way to any that ran.
 	FailedStep string     `protobuf:"bytes,8,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
 	Failure    *JobStatus `protobuf:"bytes,9,opt,name=failure,proto3" json:"failure,omitempty"`
 	// How many steps it has, how many of those it took from earlier runs, and how many have yet to end.

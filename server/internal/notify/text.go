@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -103,7 +104,7 @@ func link(dashboard string, message *jobv1.Notification) string {
 	case "flow":
 		return fmt.Sprint(dashboard, "/#/flows/", message.GetFlowRun())
 	case "schedule":
-		return dashboard + "/#/schedules"
+		return dashboard + "/#/schedules/" + url.PathEscape(message.GetSchedule()) + "?owner=" + url.QueryEscape(message.GetOwner())
 	default:
 		return dashboard + "/"
 	}

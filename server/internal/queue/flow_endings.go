@@ -44,16 +44,24 @@ func countEndings(t *txn, run int64, endings ...stepEnding) {
 	}
 	for _, ending := range endings {
 		if ending.failsRun() {
-			failure := &jobv1.Job{Id: ending.job.ID, Number: ending.job.Number, Status: ending.job.Status}
-			t.Exec(`UPDATE flow_runs SET failed_step = $2, failure = $3 WHERE number = $1 AND failed_step = ''`,
-				run, ending.name, t.Encode(failure))
-			break
+			noteFailure(t, run, ending)
 		}
 	}
 	t.Exec(`UPDATE flow_runs SET unended = unended - $2 WHERE number = $1`, run, len(endings))
 	if t.Count(`UPDATE flow_runs SET ended_at = $2 WHERE number = $1 AND unended = 0`, run, t.now.UnixNano()) > 0 {
 		announceRunEnd(t, run)
 	}
+}
+
+// noteFailure keeps a run's first failure. A step that was ended in the queue gives way to a later one that was not: a stop
+// ends those at once, and the running steps only after.
+func noteFailure(t *txn, run int64, ending stepEnding) {
+	j := ending.job
+	wasEnded := j.Status.GetReason() == job.Cancelled || j.Status.GetReason() == job.DependencyFailed
+	provisional := wasEnded && j.Status.GetStartedAt() == nil
+	t.Exec(`UPDATE flow_runs SET failed_step = $2, failure = $3, provisional = $4
+		WHERE number = $1 AND (failed_step = '' OR provisional > $4)`,
+		run, ending.name, t.Encode(&jobv1.Job{Id: j.ID, Number: j.Number, Status: j.Status}), one(provisional))
 }
 
 // forgetStep takes a job that is being removed out of the runs that have it. A run goes with the last of its jobs.

@@ -103,8 +103,8 @@ func insertRun(t *txn, spec FlowSpec) (number int64, _ error) {
 		reused += one(step.Job == nil)
 	}
 	t.Exec(`INSERT INTO flow_runs
-			(number, owner, name, key, schedule, created_at, ended_at, steps, reused, unended, failed_step, notify, fingerprint)
-		VALUES ($1, $2, $3, NULLIF($4, ''), $5, $6, 0, $7, $8, $7, '', $9, $10)`,
+			(number, owner, name, key, schedule, created_at, ended_at, steps, reused, unended, failed_step, provisional, notify, fingerprint)
+		VALUES ($1, $2, $3, NULLIF($4, ''), $5, $6, 0, $7, $8, $7, '', 1, $9, $10)`,
 		number, spec.Owner, spec.Name, spec.Key, spec.Schedule, t.now.UnixNano(), len(spec.Steps), reused, t.Encode(spec.Notify),
 		spec.Fingerprint)
 	insertSteps(t, spec, number, seqs)

@@ -14,6 +14,7 @@ CREATE TABLE flow_runs (
     unended     {{int}}  NOT NULL,
     failed_step {{text}} NOT NULL, -- the first
     failure     {{blob}},          -- that step's job, as a job.v1.Job with only its id, number and status
+    provisional {{int}}  NOT NULL, -- 1 while no step has failed but those that were ended in the queue
     notify      {{blob}} NOT NULL  -- a job.v1.Flow with only notify and notify_on
 ) {{strict}};
 

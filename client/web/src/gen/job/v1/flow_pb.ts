@@ -172,7 +172,8 @@ export type FlowRun = Message<"job.v1.FlowRun"> & {
   succeeded: boolean;
 
   /**
-   * The step that failed first, and how. They are set as soon as that happens.
+   * The step that failed first, and how. They are set as soon as that happens. One that was stopped in the queue gives
+   * way to any that ran.
    *
    * @generated from field: string failed_step = 8;
    */
