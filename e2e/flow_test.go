@@ -25,7 +25,7 @@ type project struct {
 	param    int
 }
 
-var projectSteps = []string{"source", "map", "side", "reduce", "top"}
+var projectSteps = []string{"source", "map", "side", "reduce", "top", "any"}
 
 func (p *project) write() {
 	text := "[params]\nv = 0\n"
@@ -34,6 +34,7 @@ func (p *project) write() {
 		{"map", `echo $JOB_ITEM; cat shared/* $JOB_INPUTS/source/out`, "input = ['shared']\neach_line = 'items'\ninput_from = ['source']"},
 		{"side", "echo {v}; cat shared/*", "input = ['shared']"},
 		{"reduce", "cat $JOB_INPUTS/map/*/out $JOB_INPUTS/side/out", "input_from = ['map', 'side']"},
+		{"any", "cat $JOB_INPUTS/map/*/out", "input_from = ['map']\nafter_any = ['map']"},
 		{"top", "cat $JOB_INPUTS/reduce/out", "input_from = ['reduce']"},
 	} {
 		text += fmt.Sprintf("[jobs.%s]\nrun = 'echo broken >out; test ! -e %s/%[1]s$JOB_ITEM && { echo %[3]d; %s; } >out'\n%s\n",
@@ -65,8 +66,11 @@ func (p *project) disturb() string {
 		p.param = 1 - p.param
 		return "set v"
 	case 3:
+		step = p.pick("source", "map", "side")
+		p.versions[step] = 1 - p.versions[step]
+		p.write()
 		p.run("jobs.toml", "--only", step)
-		return "only " + step
+		return "change and run only " + step
 	case 4:
 		p.jobc("rm", step)
 		return "remove " + step
@@ -103,7 +107,7 @@ func testResumingEqualsRunningEverything(t *testing.T, u user, seed uint64, roun
 		if anew := p.results(); resumed != anew || strings.Contains(anew, "broken") {
 			t.Fatalf("after %q, resuming gave\n%s\nand running everything gave\n%s", history, resumed, anew)
 		}
-		p.run("jobs.toml").want(0, `(\w+ +is reused from job \d+\n){5}Run \d+ succeeded.\n`, "")
+		p.run("jobs.toml").want(0, `(\w+ +is reused from job \d+\n){6}Run \d+ succeeded.\n`, "")
 	}
 	if !strings.Contains(told, "is reused") || !strings.Contains(told, "runs in part") {
 		t.Errorf("the seed has missed a case:\n%s", told)
@@ -173,7 +177,13 @@ func TestAStepRunsAgainWhenItsImageHasChanged(t *testing.T) {
 	push := func(version string) string {
 		return r.push("tool", busyboxImage(v1.Config{Env: []string{"VERSION=" + version}}, nil))
 	}
-	s := r.serve(t, fmt.Sprintf("pools.default = {runtime = 'runc', image = %q}", push("1")))
+	config := fmt.Sprintf("pools.default = {runtime = 'runc', image = %q}", push("1"))
+	// The node that is asked has no images of its own.
+	c := newCluster(t, config)
+	worker := c.newNode("worker", "--insecure-registry", r.host)
+	worker.wrapper = r.newServer(t, config).wrapper
+	worker.start(t)
+	s := c.add("front", "--no-worker")
 	file := writeFile(t, t.TempDir()+"/jobs.toml", "jobs.cached = {run = 'echo $VERSION', array = '1-2'}\njobs.pulled = {run = 'echo $VERSION', pull = true}")
 	s.jobc("flow", "run", file).want(0, anything, "")
 	s.jobc("flow", "run", file, "--dry-run").want(0, "cached +is reused.*\npulled +is reused.*\n", "")

@@ -17,6 +17,7 @@ func TestMigrate(t *testing.T) {
 	ann.jobc("wait", old).want(0, anything, "")
 	running := s.submit("--cpus", "0.5", "--on-lost", "rerun", "sh", "-c", gate+"echo attempt $JOB_ATTEMPT")
 	waiting := s.submit("--after", running, "--input", input, "cat", "in")
+	s.jobc("schedule", "add", "later", "--every", "1d", "--input", input, "cat", "in").want(0, anything, "")
 	s.awaitOutput("STARTED", "status", running)
 	listed := s.jobc("list", "--owner", "ann").stdout
 
@@ -55,9 +56,11 @@ func TestMigrate(t *testing.T) {
 	ann.jobc("stream", old).want(0, "1.2\n2.2\n", anything)
 	ann.curl("/v1/jobs/"+old+".1/output?attempt=1").want(0, "1.1\n", "")
 	ann.jobc("cp", old+":file", "-").want(0, "1.2\n2.2\n", "")
+	second.jobc("schedule", "run", "later").want(0, anything, "")
+	second.jobc("stream", "later").want(0, "sent\n", anything)
 
 	other := serve(t)
 	other.stop()
-	jobd(t, "migrate", "--state-dir", other.state, "--database", c.database.url, "--node-name", "third", "--archive", archive).want(1, "", holding("has jobs or users already"))
+	jobd(t, "migrate", "--state-dir", other.state, "--database", c.database.url, "--node-name", "third", "--archive", archive).want(1, "", holding("has jobs, users, schedules or secrets already"))
 	other.restart()
 }

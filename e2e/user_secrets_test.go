@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -161,8 +162,9 @@ func TestSecretsWithoutRoot(t *testing.T) {
 
 	l := newLab(t, "")
 	const script = `trap 'jobc shutdown' EXIT; echo ` + plantedSecret + ` | jobc secret set TOKEN
-		jobc add --secret TOKEN --secret-file TOKEN '` + usesSecret + `' >/dev/null; jobc logs last`
-	l.as("alice", script).want(0, usedSecret, "jobc: started your own jobd .*\n")
+		jobc add --secret TOKEN --secret-file TOKEN '` + usesSecret + `' >/dev/null; jobc logs last
+		jobc wait $(jobc add --secret VAR=TOKEN 'jobc add "printenv VAR | wc -c"') >/dev/null; jobc logs last`
+	l.as("alice", script).want(0, usedSecret+fmt.Sprintln(len(plantedSecret)+1), "jobc: started your own jobd .*\n")
 	wantNotPlanted(t, s.state, unconfined.state, l.home("alice"))
 }
 

@@ -93,9 +93,9 @@ func TestEachTypeHasItsPageAndItsCommand(t *testing.T) {
 	for kind, want := range map[string]string{
 		"job.failed":      "Job 12 failed, B/#/jobs/ID, jobc describe 12",
 		"flow.failed":     "Flow run 7 failed, B/#/flows/7, jobc flow status 7",
-		"schedule.failed": "A scheduled run could not start, B/#/schedules, jobc schedule list",
+		"schedule.failed": "A scheduled run could not start, B/#/schedules/nightly?owner=unix%3Aann, jobc schedule list",
 	} {
-		message := &jobv1.Notification{Type: kind, JobId: "ID", JobNumber: 12, FlowRun: 7}
+		message := &jobv1.Notification{Type: kind, JobId: "ID", JobNumber: 12, FlowRun: 7, Schedule: "nightly", Owner: "unix:ann"}
 		message.Url = link("", message)
 		_, more, _ := strings.Cut(strings.TrimSpace(plainBody(message)), "More: ")
 		if got := title(message) + ", " + link("B", message) + ", " + more; got != want {
