@@ -59,10 +59,12 @@ tasks:
   test:host:
     desc: Run the unit and end-to-end tests on this machine's kernel
     deps: [prerequisites]
-    # The pointer checks that come with -race would make SQLite four times slower.
+    # SQLite is C turned into Go, which the checks that come with -race would make several times slower. Only its lib package
+    # can go without the race checks: the others instantiate generics that the whole program shares.
     env: { GORACE: atexit_sleep_ms=0 }
     cmd: >-
-      {{.WITH_PROGRAMS}} go test -tags integration -race -gcflags=modernc.org/...=-d=checkptr=0 -count=1 -p=3 -parallel=3 -timeout=40m {{.CLI_ARGS | default "./..."}}
+      {{.WITH_PROGRAMS}} go test -tags integration -race -gcflags=modernc.org/...=-d=checkptr=0 -gcflags=modernc.org/sqlite/lib=-race=false
+      -count=1 -p=3 -parallel=3 -timeout=40m {{.CLI_ARGS | default "./..."}}
 
   test:web:
     desc: Test the dashboard in Chromium; SCREENSHOTS=DIR keeps a picture of each page

@@ -46,7 +46,9 @@ func runTests(m *testing.M) error {
 		daemon = built
 	} else if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		daemon += "-race"
-		if err := build("CGO_ENABLED=1", "-race", "-gcflags=modernc.org/...=-d=checkptr=0", "-o", daemon, "../server/cmd/jobd"); err != nil {
+		// These are the flags of ./task test:host, so the two share Go's cache.
+		err := build("CGO_ENABLED=1", "-race", "-gcflags=modernc.org/...=-d=checkptr=0", "-gcflags=modernc.org/sqlite/lib=-race=false", "-o", daemon, "../server/cmd/jobd")
+		if err != nil {
 			return err
 		}
 	}
