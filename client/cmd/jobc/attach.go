@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -42,7 +43,7 @@ func (c *attachCommand) Run(ctx context.Context, s *session) error {
 	}, terminal)
 	link.rejoined = true
 	link.endOn = []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !hasEnded(job.GetStatus()) {
+	if !jobstate.HasEnded(job.GetStatus()) {
 		link.input = s.MoreInput(ctx, id)
 	}
 	return link.serve(ctx)

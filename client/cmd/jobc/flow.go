@@ -123,18 +123,18 @@ func (c *flowStatusCommand) Run(ctx context.Context, s *session) error {
 	table := newTable(os.Stdout)
 	writeRow(table, "STEP", "JOB", "STATUS", "TIME", "NEEDS")
 	for _, step := range run.GetSteps() {
-		writeRow(table, printable(step.GetName()), cell(jobNumberOf(step)...), stepStatus(step),
+		writeRow(table, printable(step.GetName()), cell(jobNumberOf(step)), stepStatus(step),
 			cell(runTime(step.GetStatus())), clip(cell(step.GetNeeds()...), 60))
 	}
 	return table.Flush()
 }
 
-// jobNumberOf returns the number of a step's job, or nothing if that has been removed.
-func jobNumberOf(step *jobv1.FlowRunStep) []string {
+// jobNumberOf returns the number of a step's job, or "" if that has been removed.
+func jobNumberOf(step *jobv1.FlowRunStep) string {
 	if step.GetStatus() == nil {
-		return nil
+		return ""
 	}
-	return []string{strconv.FormatInt(step.GetJobNumber(), 10)}
+	return strconv.FormatInt(step.GetJobNumber(), 10)
 }
 
 func stepStatus(step *jobv1.FlowRunStep) string {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jobd/jobd/client"
 	"github.com/jobd/jobd/client/internal/flow"
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -106,11 +107,11 @@ func describeProgress(step *jobv1.FlowRunStep) string {
 		return "has been removed"
 	case status.GetHeld():
 		return fmt.Sprintf("is held; jobc resume %d lets it go on", step.GetJobNumber())
-	case !hasEnded(status) && status.GetAttempt() > 1:
+	case !jobstate.HasEnded(status) && status.GetAttempt() > 1:
 		return fmt.Sprintf("is on attempt %d as job %d", status.GetAttempt(), step.GetJobNumber())
 	case isRunning(status):
 		return fmt.Sprintf("has started as job %d", step.GetJobNumber())
-	case !hasEnded(status):
+	case !jobstate.HasEnded(status):
 		return ""
 	case status.GetSucceeded():
 		return fmt.Sprintf("succeeded in %s as job %d", runTime(status), step.GetJobNumber())

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/jobd/jobd/client/internal/escape"
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -104,12 +105,8 @@ func stateName(status *jobv1.JobStatus) string {
 	return strings.TrimPrefix(status.GetState().String(), "JOB_STATE_")
 }
 
-func hasEnded(status *jobv1.JobStatus) bool {
-	return status.GetState() == jobv1.JobState_JOB_STATE_STOPPED || status.GetState() == jobv1.JobState_JOB_STATE_FAILED
-}
-
 func isRunning(status *jobv1.JobStatus) bool {
-	return !hasEnded(status) && status.GetState() != jobv1.JobState_JOB_STATE_QUEUED
+	return !jobstate.HasEnded(status) && status.GetState() != jobv1.JobState_JOB_STATE_QUEUED
 }
 
 // describeCounts gives a line such as "3 of 10 succeeded, 1 failed, 6 queued".

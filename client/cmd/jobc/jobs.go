@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -56,7 +57,7 @@ func (stopCommand) Help() string {
 func (c *stopCommand) Run(ctx context.Context, s *session) error {
 	return c.Jobs.run(ctx, s, action{
 		verb:  "stop",
-		suits: func(status *jobv1.JobStatus) bool { return !hasEnded(status) },
+		suits: func(status *jobv1.JobStatus) bool { return !jobstate.HasEnded(status) },
 		apply: func(ctx context.Context, id string) (statusMessage, error) {
 			return s.Stop(ctx, &jobv1.StopJobRequest{Id: id, Grace: c.Grace.grace(), NoWait: c.NoWait})
 		},
@@ -74,7 +75,7 @@ func (removeCommand) Help() string {
 func (c *removeCommand) Run(ctx context.Context, s *session) error {
 	return c.Jobs.run(ctx, s, action{
 		verb:  "remove",
-		suits: hasEnded,
+		suits: jobstate.HasEnded,
 		apply: func(ctx context.Context, id string) (statusMessage, error) {
 			_, err := s.RemoveJob(ctx, &jobv1.RemoveJobRequest{Id: id})
 			return nil, err

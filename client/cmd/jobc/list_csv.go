@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -102,7 +103,7 @@ func outcomeCells(job *jobv1.Job) []string {
 		"output_bytes": strconv.FormatInt(status.GetOutputBytes(), 10),
 		"id":           job.GetId(),
 	}
-	if hasEnded(status) {
+	if jobstate.HasEnded(status) {
 		cells["succeeded"] = strconv.FormatBool(status.GetSucceeded())
 		cells["reason"] = reasonWord(status.GetReason())
 	}

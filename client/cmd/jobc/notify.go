@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"strings"
@@ -53,7 +52,7 @@ func (notifyListCommand) Run(ctx context.Context, s *session) error {
 	writeRow(table, "NAME", "KIND", "DOMAINS", "PENDING", "SINCE", "PROBLEM")
 	for _, d := range response.GetDestinations() {
 		writeRow(table, cell(d.GetName()), cell(d.GetKind()), cell(d.GetDomains()...), d.GetPending(),
-			cmp.Or(formatTime(d.GetOldestPendingAt()), "-"), cell(d.GetProblem()))
+			cell(formatTime(d.GetOldestPendingAt())), cell(d.GetProblem()))
 	}
 	return table.Flush()
 }

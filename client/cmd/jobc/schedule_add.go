@@ -123,8 +123,9 @@ func (c *scheduleAddCommand) addFlow(ctx context.Context, s *session, line *kong
 	if len(withoutDashes(c.Command)) > 0 {
 		return nil, errors.New("give either --flow or a program")
 	}
+	stepFlags := newStepDecoder(nil, nil).flags
 	for _, flag := range typedFlags(line) {
-		isJobFlag := slices.ContainsFunc(newStepDecoder(nil, nil).flags, func(other *kong.Flag) bool { return other.Name == flag.Name })
+		isJobFlag := slices.ContainsFunc(stepFlags, func(other *kong.Flag) bool { return other.Name == flag.Name })
 		if isJobFlag && !strings.HasPrefix(flag.Name, "notify") {
 			return nil, fmt.Errorf("--%s does not go with --flow; write it beneath [defaults] in the flow's file", flag.Name)
 		}

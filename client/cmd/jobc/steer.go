@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -26,7 +27,7 @@ func (c *pauseCommand) Run(ctx context.Context, s *session) error {
 			if c.QueuedOnly && status.GetWaitReason() == jobv1.WaitReason_WAIT_REASON_UNSPECIFIED {
 				return false
 			}
-			return !hasEnded(status) && !isOnHold(status) && status.GetState() != jobv1.JobState_JOB_STATE_STOPPING
+			return !jobstate.HasEnded(status) && !isOnHold(status) && status.GetState() != jobv1.JobState_JOB_STATE_STOPPING
 		},
 		apply: func(ctx context.Context, id string) (statusMessage, error) {
 			return s.PauseJob(ctx, &jobv1.PauseJobRequest{Id: id, QueuedOnly: c.QueuedOnly})

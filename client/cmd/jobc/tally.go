@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -24,7 +25,7 @@ func startTally(ctx context.Context, s *session, bar *progressBar, jobs []*jobv1
 	unfinished := make(chan int, len(jobs))
 	for i, job := range jobs {
 		t.statuses = append(t.statuses, job.GetStatus())
-		if !hasEnded(job.GetStatus()) {
+		if !jobstate.HasEnded(job.GetStatus()) {
 			unfinished <- i
 		}
 	}
@@ -65,7 +66,7 @@ func followStatus(ctx context.Context, s *session, job *jobv1.Job, report func(*
 		if status != nil {
 			report(status)
 		}
-		if hasEnded(status) {
+		if jobstate.HasEnded(status) {
 			return
 		}
 	}
@@ -98,7 +99,7 @@ func countsOf(status *jobv1.JobStatus) *jobv1.ArrayCounts {
 	switch {
 	case status.GetArray() != nil:
 		return status.GetArray()
-	case !hasEnded(status):
+	case !jobstate.HasEnded(status):
 		return &jobv1.ArrayCounts{Size: 1}
 	case status.GetSucceeded():
 		return &jobv1.ArrayCounts{Size: 1, Succeeded: 1}

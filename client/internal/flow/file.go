@@ -2,7 +2,7 @@
 //
 // It is a client of the public API. [Read] parses the file, and [Load] makes a [Flow] of it, with a request and a
 // fingerprint for each step. [Flow.Plan] compares those with what the server remembers of each step's latest job, and
-// [Plan.Request] uploads the inputs of the steps that must run. The server then needs no more from the client.
+// [Plan.Upload] sends the inputs of the steps that must run. The server then needs no more from the client.
 //
 // A stale result is worse than a wasted run, so a step runs whenever it cannot be shown to be unchanged.
 //
@@ -172,11 +172,12 @@ var unquotedValue = regexp.MustCompile(`^\s*[\w.-]+\s*=\s*\[?\s*([^\s"'\[{].*)$`
 func explainSyntax(line string, bad *toml.DecodeError) string {
 	cause := strings.TrimPrefix(bad.Error(), "toml: ")
 	validAlone := toml.Unmarshal([]byte(line), new(map[string]any)) == nil
+	advice := tomlfile.Lookalike(line)
 	switch {
 	case validAlone:
 		return cause
-	case tomlfile.Lookalike(line) != "":
-		return tomlfile.Lookalike(line)
+	case advice != "":
+		return advice
 	case unquotedValue.MatchString(line):
 		return `text needs quotes, as in memory = "2G" or after = ["build"]`
 	case strings.Contains(cause, "escape"):

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -122,7 +123,7 @@ func (p *planner) decide(ctx context.Context, s *Step, past *jobv1.FlowRunStep) 
 		return Decision{Step: s, Action: action, Reason: reason, Past: past}, nil
 	}
 	status := past.GetStatus()
-	if status != nil && !hasEnded(status) {
+	if status != nil && !jobstate.HasEnded(status) {
 		return Decision{Step: s, Action: Await, Past: past}, p.checkAwaitable(ctx, s, past)
 	}
 	if change := p.change(s, past); change != "" {
@@ -204,10 +205,6 @@ func (p *planner) change(s *Step, past *jobv1.FlowRunStep) string {
 		}
 	}
 	return ""
-}
-
-func hasEnded(status *jobv1.JobStatus) bool {
-	return status.GetState() == jobv1.JobState_JOB_STATE_STOPPED || status.GetState() == jobv1.JobState_JOB_STATE_FAILED
 }
 
 func describeFailure(status *jobv1.JobStatus) string {

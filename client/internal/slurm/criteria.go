@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 )
 
@@ -57,7 +58,7 @@ func (c criteria) admitsJob(e entry, s *server) bool {
 
 // admits applies the rest.
 func (c criteria) admits(e entry) bool {
-	isTooOld := hasEnded(e.status) && (c.endedSince.IsZero() || e.end().Before(c.endedSince))
+	isTooOld := jobstate.HasEnded(e.status) && (c.endedSince.IsZero() || e.end().Before(c.endedSince))
 	return !isTooOld && allows(c.nodes, e.node) && c.admitsAny([]state{e.state()})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/options"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -115,7 +116,7 @@ func isAwaited(job *jobv1.Job, kind string) bool {
 	if kind == "after" {
 		return job.GetStatus().GetWaitReason() != jobv1.WaitReason_WAIT_REASON_UNSPECIFIED
 	}
-	return job != nil && !hasEnded(job.GetStatus())
+	return job != nil && !jobstate.HasEnded(job.GetStatus())
 }
 
 func dependencyID(job *jobv1.Job) string {

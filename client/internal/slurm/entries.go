@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -110,7 +111,7 @@ func (f finder) readMembers(ctx context.Context, array *jobv1.Job) (members []*j
 	if f.admitsEnded() {
 		ended = finalStates
 	}
-	if hasEnded(array.GetStatus()) {
+	if jobstate.HasEnded(array.GetStatus()) {
 		if ended != nil {
 			members, err = list(ended)
 		}

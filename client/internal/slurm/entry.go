@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -202,7 +203,7 @@ func (e entry) start() time.Time {
 
 // end returns when the job has ended or, at the latest, will.
 func (e entry) end() time.Time {
-	if hasEnded(e.status) || e.limit() == 0 || e.start().IsZero() {
+	if jobstate.HasEnded(e.status) || e.limit() == 0 || e.start().IsZero() {
 		return asTime(e.status.GetEndedAt())
 	}
 	return e.start().Add(e.limit())

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 )
 
@@ -98,7 +99,7 @@ func recordedName(r record) string {
 }
 
 func recordedStart(r record) string {
-	if hasEnded(r.status) {
+	if jobstate.HasEnded(r.status) {
 		return formatTime(asTime(r.status.GetStartedAt()), "None")
 	}
 	return formatTime(asTime(r.status.GetStartedAt()), "Unknown")

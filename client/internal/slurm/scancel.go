@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/options"
 	"github.com/jobd/jobd/client/internal/slurm/task"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -147,7 +148,7 @@ func (f finder) cancelTargets(ctx context.Context) (targets []target, _ error) {
 		counts := status.GetArray()
 		whole := target{id: job.GetId(), shown: entry{job: job}.id(), queued: status.GetState() == jobv1.JobState_JOB_STATE_QUEUED}
 		switch {
-		case hasEnded(status):
+		case jobstate.HasEnded(status):
 		case counts == nil || whole.queued:
 			if f.admits(f.newEntry(job, status)) {
 				targets = append(targets, whole)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/options"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -113,7 +114,7 @@ func actOnJobs(ctx context.Context, c *call, lists []string, act func(context.Co
 // hold, as in Slurm, leaves a job that is running as it is.
 func hold(ctx context.Context, s *server, job *jobv1.Job) error {
 	status := job.GetStatus()
-	if !hasEnded(status) && status.GetWaitReason() == jobv1.WaitReason_WAIT_REASON_UNSPECIFIED {
+	if !jobstate.HasEnded(status) && status.GetWaitReason() == jobv1.WaitReason_WAIT_REASON_UNSPECIFIED {
 		return nil
 	}
 	_, err := s.PauseJob(ctx, &jobv1.PauseJobRequest{Id: job.GetId(), QueuedOnly: true})
@@ -137,7 +138,7 @@ func suspend(ctx context.Context, s *server, job *jobv1.Job) error {
 }
 
 func resume(ctx context.Context, s *server, job *jobv1.Job) error {
-	if hasEnded(job.GetStatus()) {
+	if jobstate.HasEnded(job.GetStatus()) {
 		return errFinished
 	}
 	_, err := s.ResumeJob(ctx, &jobv1.ResumeJobRequest{Id: job.GetId()})

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/notation"
 	"github.com/jobd/jobd/client/internal/slurm/options"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
@@ -88,7 +89,7 @@ func jobSettingNames() (names []string) {
 }
 
 func editJob(ctx context.Context, s *server, job *jobv1.Job, settings []setting) error {
-	if hasEnded(job.GetStatus()) {
+	if jobstate.HasEnded(job.GetStatus()) {
 		return errFinished
 	}
 	edit := &jobEdit{server: s, job: job, changes: &jobv1.RunJobRequest{Env: map[string]string{}, Labels: map[string]string{}}}

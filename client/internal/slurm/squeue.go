@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	"github.com/jobd/jobd/client/internal/slurm/options"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -166,7 +167,7 @@ func (f finder) checkOnlyID(ctx context.Context) error {
 		return nil
 	}
 	job, err := f.job(ctx, jobID{number: f.ids[0].number})
-	isForgotten := job == nil || (hasEnded(job.GetStatus()) && asTime(job.GetStatus().GetEndedAt()).Before(f.endedSince))
+	isForgotten := job == nil || (jobstate.HasEnded(job.GetStatus()) && asTime(job.GetStatus().GetEndedAt()).Before(f.endedSince))
 	if err == nil && isForgotten {
 		return errInvalidJobID
 	}

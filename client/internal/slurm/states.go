@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jobd/jobd/client/internal/jobstate"
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -61,7 +62,7 @@ func stateOf(status *jobv1.JobStatus) state {
 		return completing
 	case status.GetPaused():
 		return suspended
-	case !hasEnded(status):
+	case !jobstate.HasEnded(status):
 		return running
 	case status.GetSucceeded():
 		return completed
@@ -80,10 +81,6 @@ func stateOf(status *jobv1.JobStatus) state {
 	default:
 		return failed
 	}
-}
-
-func hasEnded(status *jobv1.JobStatus) bool {
-	return status.GetState() == jobv1.JobState_JOB_STATE_STOPPED || status.GetState() == jobv1.JobState_JOB_STATE_FAILED
 }
 
 // exit is a job's exit code and the signal that has ended it. At most one of them is not 0.

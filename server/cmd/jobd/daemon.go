@@ -276,8 +276,11 @@ func (d *daemon) loadPolicy(context.Context) error {
 	return nil
 }
 
-// usePolicy puts a policy in force, and logs the entries that will not work.
+// usePolicy puts a policy in force, and logs what is unsafe about its config and the entries that will not work.
 func (d *daemon) usePolicy(p *policy.Policy) {
+	for _, warning := range p.Config.Warnings {
+		d.log.Warn(warning)
+	}
 	for _, warning := range p.ConfigWarnings() {
 		d.log.Warn("an entry will not work as written", "problem", warning)
 	}

@@ -143,13 +143,20 @@ func (s *Scheduled) dryRun(owner policy.User, run *jobv1.Schedule) (warnings []s
 		checked, err := s.Flows.check(owner, run.GetFlow())
 		return checked.warnings, err
 	}
-	spec, err := newSpec(run.GetJob())
+	_, warnings, err := s.checkJob(owner, run.GetJob())
+	return warnings, err
+}
+
+// checkJob returns the complete spec of a run that is one job.
+func (s *Scheduled) checkJob(owner policy.User, request *jobv1.RunJobRequest) (_ job.Spec, warnings []string, _ error) {
+	spec, err := newSpec(request)
 	if err != nil {
-		return nil, err
+		return spec, nil, err
 	}
 	spec.ID = uuid.NewString()
 	spec.Owner = owner.GetName()
-	return s.Service.config.Checker.Complete(owner, &spec, s.finderOf(owner))
+	warnings, err = s.Service.config.Checker.Complete(owner, &spec, s.finderOf(owner))
+	return spec, warnings, err
 }
 
 // finderOf takes a name for the owner's latest job with that name at the time of each run.
@@ -225,13 +232,8 @@ func (s *Scheduled) dropUnusableDestinations(owner policy.User, run *jobv1.Sched
 func (s *Scheduled) submitJob(
 	ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, inputsID string, hook queue.SubmitHook,
 ) (job.Spec, error) {
-	spec, err := newSpec(request)
+	spec, _, err := s.checkJob(owner, request)
 	if err != nil {
-		return spec, err
-	}
-	spec.ID = uuid.NewString()
-	spec.Owner = owner.GetName()
-	if _, err := s.Service.config.Checker.Complete(owner, &spec, s.finderOf(owner)); err != nil {
 		return spec, err
 	}
 	giveInputs := func(id string) error { return s.Service.config.Storage.Inputs.Share(ctx, inputsID, id) }

@@ -111,9 +111,6 @@ func (c *Courier) Run(ctx context.Context) {
 // are tried again at once.
 func (c *Courier) takeUpSettings(before map[string]config.Destination) map[string]config.Destination {
 	settings := c.config.Settings()
-	for _, warning := range settings.Warnings {
-		c.config.Logger.Warn(warning)
-	}
 	for name, destination := range settings.Notify {
 		if !reflect.DeepEqual(destination, before[name]) {
 			c.retryNow(name)

@@ -3,7 +3,6 @@ package secrets
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/store"
@@ -80,7 +79,7 @@ func resealAll(tx *store.Tx, known keys) (int, error) {
 		return 0, err
 	}
 	newest := known[0]
-	all := listAll(&tx.Session)
+	all := listWhere(&tx.Session, `TRUE`)
 	for _, secret := range all {
 		id := secretID{owner: secret.GetOwner(), name: secret.GetName()}
 		var sealed []byte
@@ -97,17 +96,6 @@ func resealAll(tx *store.Tx, known keys) (int, error) {
 	}
 	tx.Wipe()
 	return len(all), nil
-}
-
-// listAll returns all users' secrets.
-func listAll(s *store.Session) (all []*jobv1.Secret) {
-	for row := range s.Rows(`SELECT owner, name, updated_at FROM secrets ORDER BY owner, name`) {
-		var id secretID
-		var updated int64
-		row.Scan(&id.owner, &id.name, &updated)
-		all = append(all, id.describe(time.Unix(0, updated)))
-	}
-	return all
 }
 
 // Lost returns the secrets whose key the file lacks, which is all of them or none.
@@ -139,5 +127,5 @@ func (k keys) lost(s *store.Session) []*jobv1.Secret {
 	if k.checkOpens(s) == nil {
 		return nil
 	}
-	return listAll(s)
+	return listWhere(s, `TRUE`)
 }

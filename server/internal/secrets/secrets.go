@@ -133,14 +133,19 @@ func storedRecipient(s *store.Session) (recipient string) {
 // List returns an owner's secrets, by name.
 func (v *Vault) List(owner string) ([]*jobv1.Secret, error) {
 	read := v.db.Read()
-	var all []*jobv1.Secret
-	for row := range read.Rows(`SELECT name, updated_at FROM secrets WHERE owner = $1 ORDER BY name`, owner) {
-		id := secretID{owner: owner}
+	all := listWhere(read, `owner = $1`, owner)
+	return all, read.Err()
+}
+
+// listWhere returns the secrets that a condition selects, by owner and name.
+func listWhere(s *store.Session, condition string, args ...any) (all []*jobv1.Secret) {
+	for row := range s.Rows(`SELECT owner, name, updated_at FROM secrets WHERE `+condition+` ORDER BY owner, name`, args...) {
+		var id secretID
 		var updated int64
-		row.Scan(&id.name, &updated)
+		row.Scan(&id.owner, &id.name, &updated)
 		all = append(all, id.describe(time.Unix(0, updated)))
 	}
-	return all, read.Err()
+	return all
 }
 
 // Remove deletes one of an owner's secrets. It needs no key.
