@@ -63,8 +63,8 @@ tasks:
     # can go without the race checks: the others instantiate generics that the whole program shares.
     env: { GORACE: atexit_sleep_ms=0 }
     cmd: >-
-      {{.WITH_PROGRAMS}} go test -tags integration -race -gcflags=modernc.org/...=-d=checkptr=0 -gcflags=modernc.org/sqlite/lib=-race=false
-      -count=1 -p=3 -parallel=3 -timeout=40m {{.CLI_ARGS | default "./..."}}
+      {{.WITH_PROGRAMS}} e2e/summarize go test -tags integration -race -gcflags=modernc.org/...=-d=checkptr=0 -gcflags=modernc.org/sqlite/lib=-race=false
+      -count=1 -p=3 -parallel=3 -timeout=25m {{.CLI_ARGS | default "./..."}}
 
   test:web:
     desc: Test the dashboard in Chromium; SCREENSHOTS=DIR keeps a picture of each page

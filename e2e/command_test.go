@@ -106,13 +106,19 @@ func (r *running) finish() result {
 // longestWait is far more than any command takes. It turns a hang into one test's failure, with that command's output.
 const longestWait = 8 * time.Minute
 
-// limitWait ends the command after longestWait, unless the function that it returns is called first.
-func (r *running) limitWait() (done func() bool) {
+// limitWait fails the test and ends a command after longestWait, unless the function that it returns is called first.
+func limitWait(t testing.TB, args []string, output *syncBuffer, end func()) (done func() bool) {
 	return time.AfterFunc(longestWait, func() {
-		r.t.Errorf("%.200q hangs; stderr: %.2000q", r.Args, r.stderr.String())
+		t.Errorf("%.200q hangs, after writing %.2000q", args, output.String())
+		end()
+	}).Stop
+}
+
+func (r *running) limitWait() (done func() bool) {
+	return limitWait(r.t, r.Args, &r.stderr, func() {
 		r.Process.Kill()
 		r.pipe.Close()
-	}).Stop
+	})
 }
 
 type syncBuffer struct {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jobd/jobd/certs"
 	"github.com/jobd/jobd/client"
@@ -71,6 +72,7 @@ func (s *server) launch(extra ...string) {
 	process, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
 	s.process, s.exited, s.stdout, s.stderr = process, exited, new(syncBuffer), new(syncBuffer)
 	process.Stdout, process.Stderr, process.SysProcAttr = s.stdout, s.stderr, &syscall.SysProcAttr{Credential: s.account}
+	process.WaitDelay = time.Minute // for children that keep its stderr open
 	must(0, process.Start())
 	go func() {
 		process.Wait()
@@ -97,7 +99,9 @@ func (s *server) restart(extra ...string) {
 
 // signal sends a signal that ends jobd, and returns its exit code.
 func (s *server) signal(signal os.Signal) int {
-	s.process.Process.Signal(signal)
+	process := s.process.Process
+	defer limitWait(s.t, s.process.Args, s.stderr, func() { process.Signal(syscall.SIGQUIT) })() // for its goroutines
+	process.Signal(signal)
 	<-s.exited
 	code := s.process.ProcessState.ExitCode()
 	s.process = nil
@@ -237,8 +241,14 @@ const gate = "mkfifo gate; echo ready; read _ <gate; "
 
 func (s *server) open(id string) {
 	s.t.Helper()
-	eventually(s.t, func() string {
-		fifo, err := os.OpenFile(filepath.Join(s.state, "files", strings.Replace(id, ".", "/", 1), "gate"), os.O_WRONLY, 0)
+	openGate(s.t, filepath.Join(s.state, "files", strings.Replace(id, ".", "/", 1)))
+}
+
+// openGate lets the job with a directory go on. It fails, and does not block, if that job has died.
+func openGate(t testing.TB, dir string) {
+	t.Helper()
+	eventually(t, func() string {
+		fifo, err := os.OpenFile(dir+"/gate", os.O_WRONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			return err.Error()
 		}

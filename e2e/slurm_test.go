@@ -199,12 +199,18 @@ func TestSlurmOutcomesThatNeedJobd(t *testing.T) {
 
 	term := newTerminal(t, 30, 100)
 	shell := term.start(l.script(`exec srun -n2 --pty bash --norc -i`))
-	term.press("stty size; sleep 600\r")
+	// The size comes from the very process that is to get the Ctrl-C: bash mishandles one that comes while it starts a command.
+	term.press("sh -c 'stty size; read _'\r")
 	term.await("30 100\r\n")
 	term.press("\x03")
 	term.await(`\^C[^$]*\$ `)
 	term.press("exit 7\r")
 	term.finish(shell, 7)
+
+	// Only the first task has the terminal.
+	term = newTerminal(t, 30, 100)
+	term.finish(term.start(l.script(`exec srun -n2 --pty sh -c 'true </dev/tty && touch terminal$SLURM_PROCID; true'`)), 0)
+	l.run("ls terminal*").want(0, "terminal0\n", "")
 }
 
 func TestASlurmJobRunsOnAnotherNode(t *testing.T) {

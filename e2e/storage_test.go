@@ -26,7 +26,7 @@ func TestAFullDiskRefusesSubmitsAndKeepsTheRest(t *testing.T) {
 		t.Fatal("the disk is not full")
 	}
 	s.jobc("start", "true").refused("disk is full")
-	must(0, os.WriteFile(inside+"/files/"+running+"/gate", []byte("\n"), 0))
+	openGate(t, inside+"/files/"+running)
 	s.jobc("wait", running).want(3, "STOPPED 3\n", "")
 	for _, id := range others {
 		s.jobc("stop", id).want(0, anything, "")

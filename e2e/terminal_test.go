@@ -68,6 +68,7 @@ func (term *terminal) await(pattern string) {
 // finish checks a command's exit code, and that it left the terminal as it found it.
 func (term *terminal) finish(command *exec.Cmd, code int) {
 	term.t.Helper()
+	defer limitWait(term.t, command.Args, &term.screen, func() { command.Process.Kill() })()
 	command.Wait()
 	if got, restored := command.ProcessState.ExitCode(), term.currentSettings() == term.settings; got != code || !restored {
 		term.t.Errorf("%q: exit code %d, want %d; restored: %v; screen: %q", command.Args, got, code, restored, term.screen.String())

@@ -26,9 +26,9 @@ const (
 type supervisor struct {
 	Step
 	tasks []*exec.Cmd
-	// grouped says that each task leads a process group, through which its children are ended with it. On a terminal the
-	// tasks stay in srun's group instead, since only that may read the terminal.
-	grouped bool
+	// grouped marks the tasks that lead a process group, through which their children are ended with them. Those that
+	// share srun's terminal stay in its group instead, since only that may read the terminal.
+	grouped []bool
 	// hasEnded marks the tasks whose pids may be another process's by now.
 	hasEnded []bool
 	// highest is the step's exit code so far.
@@ -42,10 +42,14 @@ func (s Step) supervise(tasks []*exec.Cmd) (int, error) {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGCONT, unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM)
 
-	w := supervisor{Step: s, tasks: tasks, grouped: !hasTerminal(), hasEnded: make([]bool, len(tasks))}
+	w := supervisor{Step: s, tasks: tasks, grouped: make([]bool, len(tasks)), hasEnded: make([]bool, len(tasks))}
 	ended := make(chan int)
+	onTerminal := hasTerminal()
 	for rank, task := range tasks {
-		task.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: w.grouped}
+		// With --pty the terminal is the first task's alone. Another task's shell would take it over, or be stopped for trying.
+		detached := s.Streams.Terminal && rank > 0
+		w.grouped[rank] = detached || !onTerminal
+		task.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: detached, Setpgid: !detached && !onTerminal}
 		if err := task.Start(); err != nil {
 			return notStarted, err
 		}
@@ -87,8 +91,10 @@ func hasTerminal() bool {
 func (w *supervisor) pass(received os.Signal) {
 	switch received {
 	case unix.SIGINT, unix.SIGQUIT:
-		if w.grouped { // or else the terminal has sent it to the tasks too
-			w.signalGroups(received.(unix.Signal))
+		for rank := range w.tasks {
+			if w.grouped[rank] { // or else the terminal has sent it to the task too
+				w.signalGroup(rank, received.(unix.Signal))
+			}
 		}
 	case unix.SIGTERM:
 		w.terminateDue = time.After(continueWait)
@@ -105,16 +111,20 @@ func (w *supervisor) signal(sent os.Signal) {
 	}
 }
 
-// signalGroups reaches the tasks' children too, where it can.
 func (w *supervisor) signalGroups(sent unix.Signal) {
-	if !w.grouped {
-		w.signal(sent)
-		return
+	for rank := range w.tasks {
+		w.signalGroup(rank, sent)
 	}
-	for rank, task := range w.tasks {
-		if !w.hasEnded[rank] {
-			_ = unix.Kill(-task.Process.Pid, sent) // the group may be empty
-		}
+}
+
+// signalGroup reaches a task's children too, where it can.
+func (w *supervisor) signalGroup(rank int, sent unix.Signal) {
+	process := w.tasks[rank].Process
+	switch {
+	case !w.grouped[rank]:
+		_ = process.Signal(sent) // the task may have ended
+	case !w.hasEnded[rank]:
+		_ = unix.Kill(-process.Pid, sent) // the group may be empty
 	}
 }
 
@@ -127,7 +137,7 @@ func (w *supervisor) terminate() {
 
 func (w *supervisor) noteEnd(rank int, first bool) {
 	w.hasEnded[rank] = true
-	if w.grouped && w.killDue != nil { // nothing of a step that was terminated goes on
+	if w.grouped[rank] && w.killDue != nil { // nothing of a step that was terminated goes on
 		_ = unix.Kill(-w.tasks[rank].Process.Pid, unix.SIGKILL)
 	}
 	status := w.tasks[rank].ProcessState.Sys().(syscall.WaitStatus)
