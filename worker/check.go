@@ -98,6 +98,7 @@ func (w *Worker) checkLocal(spec *Spec) error {
 		{"read-only inputs", len(spec.Inputs) > 0 && spec.Here == nil, w.host.Isolation},
 		{"a bridged network", spec.Network == Bridged, noBridge},
 		{"a container", spec.Image != nil, noCgroups},
+		{"a container's user namespace", spec.Image != nil, w.host.UserNamespaces},
 		{"devices", !spec.Devices.empty() || !spec.GPUs.empty(), noRoot},
 		{"mounts", len(spec.Mounts) > 0, w.host.Isolation},
 		{"a private /tmp", spec.Tmp == Private, w.host.Isolation},

@@ -107,7 +107,12 @@ func (l *launcher) useSavedAccount(old *Attempt, shared account) {
 func (l *launcher) copyCheckpoint() error {
 	from := containerDir(l.checkpoint.home)
 	to := containerDir(l.home)
+	var err error
+	if l.manifest.IDs != nil {
+		err = copyTree(filepath.Join(from, control.IdentityName), filepath.Join(to, control.IdentityName), "--reflink=auto")
+	}
 	return errors.Join(
+		err,
 		copyTree(l.checkpoint.Dir(), l.manifest.jobDir(l.home), "--reflink=auto"),
 		copyTree(filepath.Join(from, control.ChangesName), filepath.Join(to, control.ChangesName), "--reflink=auto"),
 		copyTree(filepath.Join(from, control.SavedName), filepath.Join(to, control.RestoredName), "--link"),

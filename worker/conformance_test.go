@@ -74,7 +74,7 @@ func inRuntimesThat(t *testing.T, able func(Capabilities) bool, test func(*testi
 	for _, runtime := range Runtimes() {
 		all = append(all, Remote{runtime, func(t *testing.T) (Runtime, *Image) {
 			if runtime.Capabilities().Images {
-				return runtime, &Image{Layers: []string{busybox(t)}, Digest: "busybox"}
+				return runtime, &Image{Layers: []string{busybox(t)}, Digest: "busybox", User: "nobody"}
 			}
 			return runtime, nil
 		}})

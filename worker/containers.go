@@ -37,7 +37,7 @@ func (c *initCopy) ensure() error {
 		return err
 	}
 	// An earlier worker's copy may still be linked from checkpoints, so it is unlinked and not overwritten.
-	err = errors.Join(os.RemoveAll(c.path), os.WriteFile(c.path, program, 0o700))
+	err = errors.Join(os.RemoveAll(c.path), os.WriteFile(c.path, program, 0o700), os.Chmod(c.path, 0o755))
 	c.copied = err == nil
 	return err
 }

@@ -24,7 +24,7 @@ type Host struct {
 	// Each of these is nil if the feature works, and otherwise says why it does not.
 	Isolation, Tracing                        error
 	CPULimit, MemoryLimit, IOLimit, PidsLimit error
-	// UserNamespaces is what gives a [Spec.PrivateUID] its name, outside an image.
+	// UserNamespaces is what an image needs, and what gives a [Spec.PrivateUID] its name.
 	UserNamespaces error
 }
 

@@ -20,7 +20,11 @@ type Image struct {
 
 	Entrypoint, Command []string
 	Env                 []string // each NAME=VALUE
-	WorkDir             string
+	WorkDir             string   // which is made if it is missing
+	// User is NAME|UID[:GROUP|GID], as the image knows them. Empty is root. On the host, that user is the job's account.
+	User string
+	// StopSignal, such as SIGQUIT or 3, takes the place of SIGTERM at a stop.
+	StopSignal string
 
 	// Name is for a remote runtime, in place of all the above: what its machine knows the image by. That
 	// fetches it if it lacks it, or with Pull in any case. NoEntrypoint leaves out the image's.
@@ -52,7 +56,7 @@ func (s *Spec) validateImage() error {
 	if empty || slices.ContainsFunc(s.Image.Layers, isRelative) {
 		return errors.New("its image needs layers, with absolute paths")
 	}
-	return nil
+	return s.validateImageUser()
 }
 
 // addImageAndDevices gives a job what its image, mounts and devices bring. It returns the devices' hooks.

@@ -27,6 +27,7 @@ const (
 // stateDir is the absolute path of a worker's directory, which holds:
 //
 //	cgroups.json       a treeList
+//	subordinate-ids.json  a blockFile
 //	init               a copy of jobd-shim, for containers
 //	live/ID            a manifest, from before the attempt's cgroup is made until it is removed
 //	attempts/ID/
@@ -43,6 +44,7 @@ const (
 type stateDir string
 
 func (d stateDir) treeList() string      { return filepath.Join(string(d), "cgroups.json") }
+func (d stateDir) blocks() string        { return filepath.Join(string(d), "subordinate-ids.json") }
 func (d stateDir) init() string          { return filepath.Join(string(d), control.InitName) }
 func (d stateDir) live() string          { return filepath.Join(string(d), "live") }
 func (d stateDir) manifest(id ID) string { return filepath.Join(d.live(), id.String()) }
@@ -85,6 +87,7 @@ type manifest struct {
 	SharesFiles  bool                  `json:"shares_files,omitempty"`
 	HasSecrets   bool                  `json:"has_secrets,omitempty"`
 	Confinement  string                `json:"confinement,omitempty"` // set if the attempt can be checkpointed; see [confinement]
+	IDs          *containerIDs         `json:"ids,omitempty"`
 
 	TmpOnDisk      bool    `json:"tmp_on_disk,omitempty"` // see [tmpDirs]
 	DiskLimit      int64   `json:"disk_limit,omitempty"`

@@ -135,6 +135,8 @@ func (m *monitor) salvage() record {
 	if group := a.manifest.Cgroup; group != nil {
 		if err := group.Remove(); err != nil {
 			log.Error("cannot end a lost attempt's processes", "attempt", a.id, "error", err)
+		} else if err := reclaimResults(a); err != nil {
+			log.Error("cannot give a lost attempt's files to its account", "attempt", a.id, "error", err)
 		}
 	}
 	stored, err := ringlog.Log{Dir: m.root, Name: control.OutputName}.Recover()

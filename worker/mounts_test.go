@@ -13,7 +13,7 @@ import (
 func TestImages(t *testing.T) {
 	hostOnly(t)
 	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
-		top := layer(t, map[string]string{"app/greet": "#!/bin/sh\necho \"$PWD $A $B [$*]\"; echo changed >>open; cat open", "app/open": "as built\n", "etc/passwd": "top\n"})
+		top := layer(t, map[string]string{"app/greet": "#!/bin/sh\necho \"$PWD $A $B [$*]\"; echo changed >>open; cat open", "app/open": "as built\n", "etc/passwd": "top:x:0:0::/:\n"})
 		must(0, os.Chmod(top+"/app/open", 0o666))
 		image := &Image{
 			Layers: append(slices.Clone(w.image.Layers), top), Digest: "sha256:0",
@@ -26,7 +26,7 @@ func TestImages(t *testing.T) {
 			}
 		}
 		image = &Image{Layers: image.Layers}
-		if _, output := run(t, w, with(sh("cat /etc/passwd; ls /usr/bin/env "+string(w.dir)+" 2>/dev/null"), func(s *Spec) { s.Image = image })); output != "top\n" {
+		if _, output := run(t, w, with(sh("cat /etc/passwd; ls /usr/bin/env "+string(w.dir)+" 2>/dev/null"), func(s *Spec) { s.Image = image })); output != "top:x:0:0::/:\n" {
 			t.Errorf("got %q", output)
 		}
 		for spec, want := range map[*Spec]StartFailure{{Program: "curl"}: ProgramNotFound, {Program: "/etc"}: ProgramNotExecutable, {Program: "true", WorkDir: "/none"}: 0} {
@@ -106,12 +106,16 @@ func TestDevices(t *testing.T) {
 			Mounts: []Mount{{Source: layer(t, map[string]string{"driver": "driver\n"}) + "/driver", Target: "/mnt/driver", ReadOnly: true}},
 		}
 		spec.MergeStderr = true
+		groups := "65534 44"
+		if w.can.Images { // where the host's groups come after the image's
+			groups = "65534 65536"
+		}
 		if !w.can.Devices {
 			_, err := w.Start(spec)
 			if lack, ok := errors.AsType[*CapabilityError](err); !ok || lack.Capability != "devices" || !errors.Is(err, ErrUnsupported) {
 				t.Errorf("got %v", err)
 			}
-		} else if status, output := run(t, w, spec); !strings.HasPrefix(output, "3\n0\n65534 44\ndriver\n") || !strings.Contains(output, "Permission denied") {
+		} else if status, output := run(t, w, spec); !strings.HasPrefix(output, "3\n0\n"+groups+"\ndriver\n") || !strings.Contains(output, "Permission denied") {
 			t.Errorf("got %q, %+v", output, status)
 		}
 	})

@@ -58,6 +58,7 @@ func (l *launcher) sandboxConfig() sandbox.Config {
 		Args:    command[1:],
 		WorkDir: spec.WorkDir,
 		Account: l.account.ids,
+		Image:   l.sandboxImage(),
 		Allow:   spec.Allow,
 		Linger:  stretchLinger(w.linger, spec.lowestCPULimit(w.totals)),
 		Env: map[string]string{
@@ -109,7 +110,11 @@ func (l *launcher) addVariables(job *sandbox.Config) {
 	}
 	spec.copyVariables(env)
 	maps.Copy(env, spec.Secrets.Env)
-	sandbox.AddDefaults(env, l.account.name, spec.Limits.CPUs, runtime.NumCPU())
+	account := l.account.name
+	if job.Image != nil { // only the shim learns the name of the image's user
+		account = ""
+	}
+	sandbox.AddDefaults(env, account, spec.Limits.CPUs, runtime.NumCPU())
 }
 
 // copyVariables adds [Spec.Env] and [Spec.Vars] to env.

@@ -81,6 +81,7 @@ type Spec struct {
 	// RunAs is a Unix account, other than root unless Here is set. It defaults to [Host.RunAs]. With a remote runtime it
 	// only owns the files that are fetched.
 	RunAs string
+	User  string
 	// PrivateUID, unless it is 0, is the uid and only gid that the job has on the host, in place of those of
 	// RunAs. The job still goes by that account's name, unless [Host.UserNamespaces] says why not.
 	PrivateUID int

@@ -81,6 +81,9 @@ func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 		l.manifest.TmpOnDisk = l.checkpoint.manifest.TmpOnDisk
 		l.manifest.OOMScore = l.checkpoint.manifest.OOMScore
 	}
+	if err := l.assignIDs(); err != nil {
+		return nil, err
+	}
 	l.plan, err = l.newPlan()
 	if err != nil {
 		return nil, err

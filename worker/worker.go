@@ -46,6 +46,9 @@ type Config struct {
 	// NamespacesOptional lets root open a worker on a host that refuses namespaces. Only root's own attempts, with
 	// [Spec.Here], can then run.
 	NamespacesOptional bool
+	// SubordinateIDs are uids and gids that nothing else on the host uses. Each account that runs an image gets 65,536 of
+	// them, for good, to stand for the image's other users. The default is 2001000000-2146999999.
+	SubordinateIDs IDRange
 	// Bridge, which may be nil, connects the attempts whose network is [Bridged].
 	Bridge Bridge
 	// Spares keeps a few shims started ahead while attempts are coming, so that those begin sooner.
@@ -75,12 +78,13 @@ type Worker struct {
 	victims *victimWatch // nil if the host has no memory limits for it
 
 	// Each of these guards itself.
-	live      registry
-	shims     shimPool
-	init      initCopy
-	forecast  memoryForecast
-	written   atomic.Int64 // bytes of output, of all attempts
-	closeOnce sync.Once
+	live        registry
+	shims       shimPool
+	init        initCopy
+	subordinate subordinateIDs
+	forecast    memoryForecast
+	written     atomic.Int64 // bytes of output, of all attempts
+	closeOnce   sync.Once
 }
 
 // New opens a worker, and adopts the attempts that an earlier one left running in config.Dir.
@@ -125,6 +129,9 @@ func New(config Config) (*Worker, error) {
 // open finds out what the host can do, and takes over from the last worker.
 func (w *Worker) open(config Config) error {
 	if err := w.probeHost(config); err != nil {
+		return err
+	}
+	if err := w.subordinate.open(w.dir.blocks(), config.SubordinateIDs); err != nil {
 		return err
 	}
 	if err := w.setTotals(config.Totals); err != nil {

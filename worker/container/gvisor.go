@@ -81,6 +81,16 @@ func (c GVisorConfig) examine(*worker.Health) error {
 	return nil
 }
 
+// openDevices lets each of the image's users have the job's devices, since only the shim learns which is the job's.
+func openDevices(devices []specs.LinuxDevice) {
+	for i, device := range devices {
+		mode := *device.FileMode
+		devices[i].FileMode = new(mode | mode>>3 | mode>>6)
+		devices[i].UID = nil
+		devices[i].GID = nil
+	}
+}
+
 // adjust changes a container's plan and spec to suit gVisor, and returns the flags for runsc.
 func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 	root := control.RuntimeRoot
@@ -97,6 +107,9 @@ func (c GVisorConfig) adjust(plan *driver.Plan, d *draft) dialect {
 		})
 	} else if d.Job.PrivateNetwork {
 		network = "none"
+	}
+	if d.Job.Image != nil {
+		openDevices(d.spec.Linux.Devices)
 	}
 	d.PausesItself = true
 	// Its kernel holds the job to the limit, and would crash at the cgroup's.

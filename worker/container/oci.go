@@ -16,8 +16,12 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// initCapabilities are what the container's pid 1 needs in order to start a job that has none, and to stop it.
-var initCapabilities = []string{"CAP_CHOWN", "CAP_KILL", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID"}
+var (
+	// initCapabilities are what the container's pid 1 needs in order to start a job that has none, and to stop it.
+	initCapabilities = []string{"CAP_CHOWN", "CAP_KILL", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID"}
+	// rootCapabilities are what it needs besides, in a user namespace, to pass on to an image's root.
+	rootCapabilities = []string{"CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_NET_BIND_SERVICE"}
+)
 
 // draft is a container that a runtime has yet to adjust.
 type draft struct {
@@ -30,7 +34,9 @@ func prepare(plan *driver.Plan, program string, adjust func(*driver.Plan, *draft
 	job := plan.Job
 	job.WorkDir = cmp.Or(job.WorkDir, sandbox.JobDir)
 	job.Contained = true
-	job.SetDefault("HOME", sandbox.JobDir)
+	if job.Image == nil { // otherwise the image's user may have one
+		job.SetDefault("HOME", sandbox.JobDir)
+	}
 	job.SetDefault("JOB_DIR", sandbox.JobDir)
 	// The container takes the shim's network, which so exists before it and is no part of a checkpoint.
 	plan.Shim.Cloneflags = unix.CLONE_NEWNS
@@ -44,6 +50,9 @@ func prepare(plan *driver.Plan, program string, adjust func(*driver.Plan, *draft
 			Layers: plan.Layers,
 		},
 		spec: baseSpec(job),
+	}
+	if job.Image != nil {
+		addUserNamespace(&d.spec)
 	}
 	d.spec.Hooks, err = hooks(plan.Hooks)
 	if err != nil {
@@ -130,6 +139,13 @@ func baseSpec(job sandbox.Config) specs.Spec {
 		}
 	}
 	return spec
+}
+
+// addUserNamespace gives a container one, whose maps the shim adds.
+func addUserNamespace(spec *specs.Spec) {
+	spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.UserNamespace})
+	all := slices.Concat(initCapabilities, rootCapabilities)
+	spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: all, Effective: all, Permitted: all}
 }
 
 func mount(kind, target string, options ...string) specs.Mount {

@@ -88,6 +88,32 @@ func knownEscapes(version string) string {
 	return ""
 }
 
+// deviceAccess holds an image's root, whom no mode binds, to a device's permissions.
+func deviceAccess(device specs.LinuxDevice) (access string) {
+	if *device.FileMode&0o400 != 0 {
+		access += "r"
+	}
+	if *device.FileMode&0o200 != 0 {
+		access += "w"
+	}
+	return cmp.Or(access, "m") // which no job has the capability for
+}
+
+// joinStage has a container take from the shim its user namespace, and what cannot be made inside that: /sys and the devices.
+func joinStage(spec *specs.Spec) {
+	spec.Linux.Devices = nil
+	for i, namespace := range spec.Linux.Namespaces {
+		if namespace.Type == specs.UserNamespace {
+			spec.Linux.Namespaces[i].Path = sandbox.UserNamespacePath
+		}
+	}
+	for i, m := range spec.Mounts {
+		if m.Type == "sysfs" {
+			spec.Mounts[i] = specs.Mount{Type: "bind", Source: sandbox.SysDir, Destination: m.Destination, Options: append(m.Options, "rbind")}
+		}
+	}
+}
+
 // adjustRunc makes the job's v2 cgroup the root of all that runc sees, so that on any host it makes
 // none of its own and can remove none. It adds only its filter of devices.
 func adjustRunc(plan *driver.Plan, d *draft) dialect {
@@ -108,8 +134,11 @@ func adjustRunc(plan *driver.Plan, d *draft) dialect {
 			Type:   device.Type,
 			Major:  &device.Major,
 			Minor:  &device.Minor,
-			Access: "rw",
+			Access: deviceAccess(device),
 		})
+	}
+	if d.Job.Image != nil {
+		joinStage(&d.spec)
 	}
 	if len(plan.Launch.Cgroup.V1) > 0 { // for the controllers' mount points
 		d.spec.Mounts = append(d.spec.Mounts, mount("tmpfs", "/sys/fs/cgroup", "nodev", "noexec", "mode=755"))

@@ -8,11 +8,12 @@ import (
 )
 
 // ContainerName is the directory, within an attempt's, that holds the rest of these. A checkpoint is
-// the first three.
+// the first four.
 const (
 	ContainerName = "container"
 	ChangesName   = "changes"  // the overlay's upper layer
 	InitName      = "init"     // the copy of jobd-shim that is the container's pid 1
+	IdentityName  = "identity" // its ids, and its [Key]
 	SavedName     = "saved"    // the runtime's image of the processes
 	RestoredName  = "restored" // the one that this attempt goes on from
 	ScratchName   = "scratch"  // overlayfs's own
@@ -33,7 +34,7 @@ type Container struct {
 	Job    sandbox.Config
 	Dir    string // the path of ContainerName
 	Layers []string
-	// Spec is the OCI spec, to which the shim adds the bind mounts.
+	// Spec is the OCI spec, to which the shim adds the bind mounts and the maps of ids.
 	Spec  json.RawMessage
 	Files map[string]string // to be written, by path
 	// PlacesItself is whether the runtime puts the container in the job's v2 cgroup, which is all that
@@ -55,7 +56,8 @@ type Container struct {
 const (
 	GuestName = "job"  // a Guest
 	SizeName  = "size" // a Size, announced by SIGWINCH
-	ExitName  = "exit" // an Exit
+	ExitName  = "exit" // an Exit, which a [Key] has sealed
+	KeyName   = "key"  // that key, until pid 1 is ready
 	// SignalsName has the latest [ListedSignal]s, oldest first. SIGWINCH announces it too.
 	SignalsName = "signals"
 	// LingerName is the Exit that holds if the container is killed while it waits for the job's leftover processes.

@@ -30,6 +30,10 @@ func Init() error {
 	if err != nil {
 		return err
 	}
+	outbox, err := openOutbox()
+	if err != nil {
+		return err
+	}
 	guest.Job.ShowLimits()
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGWINCH)
@@ -57,7 +61,7 @@ func Init() error {
 	resize := followSize(relay)
 	go relay.feed(pipes.In, resize) // the signal may come after the input that followed it
 	var terminated atomic.Bool
-	go obey(signals, &terminated, resize, followSignals(pid))
+	go obey(signals, guest.Job.StopSignal(), &terminated, resize, followSignals(pid))
 	go dieWithShim()
 	files.Report(control.Report{StartedAt: time.Now().UnixNano()})
 	_ = errors.Join(files[control.ExecOrders].Close(), files[control.ExecReports].Close())
@@ -66,27 +70,14 @@ func Init() error {
 	config := leftover.Config{Limit: guest.Job.Linger, AsJob: guest.Job.AsJob, Stdin: leftover.Name(relay.stdio.In)}
 	exit.Leftovers = awaitLeftovers(config, &terminated, func(left control.Leftovers) {
 		exit.Leftovers = left
-		_ = write(control.LingerName, exit) // without it, a kill is reported as the main process's
+		_ = outbox.write(control.LingerName, exit) // without it, a kill is reported as the main process's
 	})
 	_ = unix.Kill(-1, unix.SIGKILL)
 	defer relay.finish() // which may have to wait for a reader, so the exit is told first
 	if exit.Code != 0 {
 		exit.Obstacles = guest.Job.Obstacles()
 	}
-	return write(control.ExitName, exit)
-}
-
-// write replaces a file in one step, since this process may be killed at any moment.
-func write(name string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	path := sandbox.GuestDir + "/" + name
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return outbox.write(control.ExitName, exit)
 }
 
 // begin readies a process that a runtime has started in a container, and returns the job and the process's pipes.
@@ -152,12 +143,12 @@ func followSize(relay *relay) func() {
 	}
 }
 
-// obey passes SIGTERM on to all of the container's processes, and takes any other signal for news in the shim's files.
-func obey(signals <-chan os.Signal, terminated *atomic.Bool, resize, sendSignals func()) {
+// obey passes SIGTERM on to all of the container's processes, as stop, and takes any other signal for news in the shim's files.
+func obey(signals <-chan os.Signal, stop unix.Signal, terminated *atomic.Bool, resize, sendSignals func()) {
 	for signal := range signals {
 		if signal == unix.SIGTERM {
-			terminated.Store(true)
-			_ = unix.Kill(-1, unix.SIGTERM)
+			terminated.Store(stop == unix.SIGTERM) // after another signal, those left over are still owed that one
+			_ = unix.Kill(-1, stop)
 			_ = unix.Kill(-1, unix.SIGCONT)
 		} else {
 			resize()

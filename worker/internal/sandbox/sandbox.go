@@ -43,6 +43,9 @@ type Config struct {
 	// ShownLimits is what to write to that kernel's cgroup files, by which runtimes such as Java's size themselves.
 	ShownLimits map[string]string
 
+	// Image is set for a container, unless it goes on from a checkpoint that has no user namespace.
+	Image *Image
+
 	// Here is set for a job that has no sandbox.
 	Here *Here
 

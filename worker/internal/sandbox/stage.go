@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -25,7 +24,12 @@ const (
 	// SharedDir is what that has as GuestDir.
 	SharedDir = StageDir + "/guest"
 
-	// GuestDir is root's alone.
+	// UserNamespacePath is the container's user namespace, for its runtime to join.
+	UserNamespacePath = StageDir + "/userns"
+	// SysDir is a sysfs for the container, which may not mount one for a network that is the shim's.
+	SysDir = StageDir + "/sys"
+
+	// GuestDir belongs to the host's root, so nothing in the container can change what is in it.
 	GuestDir = "/.jobd"
 	// GuestProgram is the container's pid 1.
 	GuestProgram = GuestDir + "/init"
@@ -38,6 +42,10 @@ type Stage struct {
 	Init             string   // the file to be GuestProgram
 	// Group, if it is set, is the cgroup for the job to see. The runtime sees no other.
 	Group *cgroup.Paths
+	// Restored is whether Changes comes from a checkpoint.
+	Restored bool
+	// Identity is that of the checkpoint, and is otherwise set by [Config.Stage]. It stays nil without a [Config.Image].
+	Identity *Identity
 }
 
 // Bind is a mount as the OCI spec has it.
@@ -51,16 +59,18 @@ type Bind struct {
 // Stage mounts a container's parts, and returns the binds that put them together. The shim must have a
 // mount namespace of its own.
 //
-// A runtime follows the paths of binds as root, and then runs GuestProgram as root. So each of those
-// paths is resolved here, while nothing can change it, and none leads through another bind.
-func (c *Config) Stage(s Stage) ([]Bind, error) {
+// A runtime follows the paths of binds with privilege, and then runs GuestProgram with more than the job has. So each
+// of those paths is resolved here, while nothing can change it, and none leads through another bind.
+func (c *Config) Stage(s *Stage) ([]Bind, error) {
 	v := view{c}
 	var m mounter
 	defer m.close()
 	m.mount("", "/", unix.MS_REC|unix.MS_SLAVE, "")
 
 	// Take everything from the host first, since the tmpfs at StageDir may cover it.
-	own := append(v.takeOwn(&m), v.takeTmp(&m)...)
+	own := v.takeOwn(&m)
+	privateTmp := v.takeTmp(&m)
+	own = append(own, privateTmp...)
 	asked := v.takeMounts(&m)
 	if !c.PrivateTmp {
 		own = append(own, m.take("/tmp", "/tmp", unix.MOUNT_ATTR_NOSUID), m.take("/var/tmp", "/var/tmp", unix.MOUNT_ATTR_NOSUID))
@@ -72,17 +82,25 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 	m.do(s.Init, func() error { // the state directory may be on a mount that allows no programs
 		return unix.MountSetattr(init.tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NOEXEC})
 	})
-	m.do("the image", func() error { return v.prepareUpperLayer(s.Changes) })
-	options := s.overlayOptions(&m)
+	root := &imageRoot{view: v, stage: s}
+	root.take(&m)
 
-	m.mount("tmpfs", StageDir, inert, "mode=700")
+	m.mount("tmpfs", StageDir, inert, "mode=711") // the runtime passes through it as the container's root
 	m.do(StageDir, func() error {
 		initPoint := SharedDir + "/" + filepath.Base(GuestProgram)
-		return errors.Join(os.Mkdir(RootDir, 0o755), os.Mkdir(SharedDir, 0o700), os.WriteFile(initPoint, nil, 0o600))
+		return errors.Join(os.Mkdir(RootDir, 0o755), os.Mkdir(SharedDir, 0o700), os.WriteFile(initPoint, nil, 0o644))
 	})
-	m.do("the image", func() error { return explainOverlay(unix.Mount("overlay", RootDir, "overlay", inert, options)) })
-	if c.Account != nil && c.Account.Alias != nil {
-		m.do("the image", func() error { return c.Account.nameInImage(RootDir) })
+	root.mount(&m)
+	if c.Image != nil {
+		m.do(GuestDir, func() error { return s.Identity.admit(privateTmp) })
+	}
+	if s.Restored {
+		checkRestoredTargets(&m, own)
+	}
+	var nodes []Bind
+	if c.Image != nil && !c.Emulated {
+		mountSys(&m)
+		nodes = v.stageNodes(&m)
 	}
 	v.resolveTargets(&m, asked)
 	if s.Group != nil {
@@ -91,7 +109,42 @@ func (c *Config) Stage(s Stage) ([]Bind, error) {
 
 	shared := m.take(SharedDir, GuestDir, 0)
 	binds := stageBinds(&m, slices.Concat(own, asked, []graft{shared, init}))
-	return binds, m.err
+	return append(binds, nodes...), m.err
+}
+
+// admit lets the container's root read [SharedDir], and gives it the private /tmp and /var/tmp.
+func (id *Identity) admit(privateTmp []graft) error {
+	err := errors.Join(os.Chown(SharedDir, 0, id.GIDs.host(0)), os.Chmod(SharedDir, 0o750))
+	for _, g := range privateTmp {
+		err = errors.Join(err, unix.Fchownat(g.tree, "", id.UIDs.host(0), id.GIDs.host(0), unix.AT_EMPTY_PATH))
+	}
+	return err
+}
+
+func mountSys(m *mounter) {
+	m.do("/sys", func() error { return os.Mkdir(SysDir, 0o755) })
+	m.mount("sysfs", SysDir, inert|unix.MS_NOEXEC|unix.MS_RDONLY, "")
+}
+
+// stageNodes makes the job's devices, which nothing in a user namespace can, and returns their binds.
+func (v view) stageNodes(m *mounter) (binds []Bind) {
+	if len(v.Nodes) == 0 {
+		return nil
+	}
+	const dir = StageDir + "/devices"
+	m.do(dir, func() error { return os.Mkdir(dir, 0o755) })
+	m.mount("tmpfs", dir, unix.MS_NOSUID, "mode=755")
+	staged := Config{Account: v.Account}
+	for _, node := range v.Nodes {
+		bind := Bind{Destination: node.Path, Type: "bind", Source: dir + node.Path, Options: []string{"bind"}}
+		node.Path = bind.Source
+		staged.Nodes = append(staged.Nodes, node)
+		if !slices.ContainsFunc(binds, func(b Bind) bool { return b.Source == bind.Source }) {
+			binds = append(binds, bind)
+		}
+	}
+	view{&staged}.makeNodes(m)
+	return binds
 }
 
 // stageBinds attaches each graft at a numbered path in StageDir, and returns the binds from there to its target.
@@ -120,67 +173,6 @@ func (g graft) options() ([]string, error) {
 		options = append(options, "noexec")
 	}
 	return options, err
-}
-
-// overlayOptions returns the options of the overlay mount. It names the directories by descriptors, which are short and
-// need no quoting. Those stay open for the shim's life, with the locks that keep the layers from being evicted.
-func (s Stage) overlayOptions(m *mounter) string {
-	var paths []string
-	for i, dir := range append([]string{s.Changes, s.Scratch}, s.Layers...) {
-		m.do(dir, func() error {
-			fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-			paths = append(paths, fdPath(fd))
-			if err != nil || i < 2 {
-				return err
-			}
-			return unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB)
-		})
-	}
-	if m.err != nil {
-		return ""
-	}
-	slices.Reverse(paths[2:])
-	// Without volatile, each job's end would sync the whole disk. The rest keep Changes fit to be copied.
-	return fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,volatile,index=off,metacopy=off", paths[0], paths[1], strings.Join(paths[2:], ":"))
-}
-
-func explainOverlay(err error) error {
-	if errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("%w; the state directory must be on a filesystem that overlayfs can write to, such as ext4 or XFS", err)
-	}
-	if errors.Is(err, unix.ELOOP) {
-		return errors.New("its directory holds jobd's own files, or lies among them")
-	}
-	return err
-}
-
-// prepareUpperLayer puts into the upper layer, and so over whatever the image has there, the mount points that
-// every container has, and the files that name the host and its resolver.
-func (v view) prepareUpperLayer(changes string) error {
-	root, err := os.OpenRoot(changes)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	dirs := []string{"/proc", "/sys", "/dev", "/tmp", "/var/tmp", "/etc", JobDir, GuestDir}
-	for name := range v.Inputs {
-		dirs = append(dirs, filepath.Join(InputsDir, name))
-	}
-	dirs = append(dirs, SecretTargets(v.SecretFiles)...)
-	for _, dir := range dirs {
-		err = errors.Join(err, root.MkdirAll(dir[1:], 0o755))
-	}
-	for _, tmp := range []string{"tmp", "var/tmp"} { // runc gives a tmpfs the mode of its mount point
-		err = errors.Join(err, root.Chmod(tmp, os.ModeSticky|0o777))
-	}
-	name, _ := os.Hostname()
-	hosts := []byte("127.0.0.1 localhost " + name + "\n::1 localhost\n")
-	resolver := []byte(v.Resolver)
-	if !v.PrivateNetwork { // where the host has none, the job has empty ones
-		hosts, _ = os.ReadFile("/etc/hosts")
-		resolver, _ = os.ReadFile("/etc/resolv.conf")
-	}
-	return errors.Join(err, root.WriteFile("etc/hosts", hosts, 0o644), root.WriteFile("etc/resolv.conf", resolver, 0o644))
 }
 
 // resolveTargets replaces the targets of the job's mounts by where the image's links lead.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,9 @@ func (s Stdio) Close() {
 // that forks it ends, so no goroutine of the shim's may end while it is locked to one. A [*ProgramError] means that
 // the program itself is at fault.
 func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
+	if err := c.makeImageWorkDir(); err != nil {
+		return 0, err
+	}
 	var path string
 	err = c.AsJob(func() (err error) {
 		path, err = finder{c}.findProgram()
@@ -65,8 +69,9 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 	if c.OOMScore != 0 && !c.Contained { // a container's runtime has set it
 		setOOMScore(s, c.OOMScore)
 	}
-	if c.MaxTasks > 0 { // the main process stays on root's account there
-		limit := &unix.Rlimit{Cur: uint64(c.MaxTasks - 1), Max: uint64(c.MaxTasks - 1)}
+	if c.MaxTasks > 0 {
+		tasks := c.taskLimit()
+		limit := &unix.Rlimit{Cur: tasks, Max: tasks}
 		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, pin(s, limit))
 	}
 	if c.Here != nil {
@@ -87,6 +92,20 @@ func (c *Config) Start(group *cgroup.Group, stdio Stdio) (pid int, err error) {
 		return 0, ExecError(path, failed.errno)
 	}
 	return pid, err
+}
+
+// taskLimit returns the RLIMIT_NPROC that leaves the job MaxTasks in gVisor, which counts them by user. The main process
+// stays on root's count there, with the threads of the container's pid 1 and of an exec's supervisor.
+func (c *Config) taskLimit() uint64 {
+	if !c.isImageRoot() {
+		return uint64(c.MaxTasks - 1)
+	}
+	limit := uint64(c.MaxTasks)
+	for _, pid := range slices.Compact([]int{1, os.Getpid()}) {
+		threads, _ := os.ReadDir("/proc/" + strconv.Itoa(pid) + "/task")
+		limit += uint64(len(threads))
+	}
+	return limit
 }
 
 // Give makes the job's account the owner of its streams. Otherwise the job could not open /dev/stdout.
@@ -139,8 +158,13 @@ func setOOMScore(s *script, score int) {
 	s.try(unix.SYS_CLOSE, fd)
 }
 
-// dropPrivilege adds the calls that take all of root's powers from the process. Their order matters.
+// dropPrivilege adds the calls that take all of root's powers from the process, but for those that an image's root has in
+// its user namespace. Their order matters.
 func (c *Config) dropPrivilege(s *script) {
+	var kept uint32
+	if c.isImageRoot() {
+		kept = rootCapabilities
+	}
 	// The bounding set goes while the process still has the capability to change it. A new user namespace fills that set
 	// again, so with an alias it goes after that.
 	aliased := c.Isolated && c.UserNamespaces && c.Account != nil && c.Account.Alias != nil
@@ -148,15 +172,15 @@ func (c *Config) dropPrivilege(s *script) {
 	case aliased:
 		s.add("keep capabilities", unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
 	case c.Isolated || c.Contained:
-		dropBoundingSet(s)
+		dropBoundingSet(s, kept)
 	}
 	c.becomeAccount(s)
 	if aliased {
 		c.Account.Alias.enter(s)
-		dropBoundingSet(s)
+		dropBoundingSet(s, kept)
 	}
 	// A change of user leaves the inheritable set, and in a user namespace there was no change.
-	setCapabilities(s, "clear capabilities", unix.CapUserData{})
+	setCapabilities(s, "clear capabilities", unix.CapUserData{Effective: kept, Permitted: kept})
 	s.add("disable setuid programs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	// The filter comes after no_new_privs, which it needs, and after the calls above, some of which it forbids.
 	if !c.Emulated {
@@ -181,12 +205,14 @@ func (c *Config) becomeAccount(s *script) {
 	s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
 }
 
-func dropBoundingSet(s *script) {
+func dropBoundingSet(s *script, kept uint32) {
 	for capability := uintptr(0); ; capability++ {
 		if _, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); err != nil {
 			return
 		}
-		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+		if kept>>capability&1 == 0 {
+			s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+		}
 	}
 }
 

@@ -11,6 +11,11 @@ import (
 // StartTool runs a program of the host's with the shim's own privileges, in as much of a cgroup as
 // entry leads into. It has files as its descriptors from 0, and the shim's in place of those that are nil.
 func StartTool(command, environment []string, files []*os.File, entry cgroup.Entry) (pid int, err error) {
+	return StartToolInGroups(command, environment, files, entry, nil)
+}
+
+// StartToolInGroups is [StartTool] with other supplementary groups than the shim's, unless groups is empty.
+func StartToolInGroups(command, environment []string, files []*os.File, entry cgroup.Entry, groups []uint32) (pid int, err error) {
 	var copies []int // out of the way of the numbers that they will get
 	defer func() {
 		for _, fd := range copies {
@@ -22,6 +27,9 @@ func StartTool(command, environment []string, files []*os.File, entry cgroup.Ent
 		return 0, err
 	}
 	s.enter(entry)
+	if len(groups) > 0 {
+		s.add("set groups", unix.SYS_SETGROUPS, uintptr(len(groups)), pin(s, &groups[0]))
+	}
 	for fd, file := range files {
 		if file != nil {
 			copied, _ := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, len(files)) // a failure shows in the script

@@ -41,7 +41,9 @@ func AddDefaults(env map[string]string, account string, cpus float64, hostCPUs i
 			}
 		}
 	}
-	add(account, "USER", "LOGNAME")
+	if account != "" {
+		add(account, "USER", "LOGNAME")
+	}
 	add("1", PythonUnbuffered)
 	add(strconv.Itoa(Threads(cpus, max(1, hostCPUs))), CPUsVariable)
 	if cpus > 0 {

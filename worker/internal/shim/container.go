@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,8 @@ import (
 type container struct {
 	*shim
 	config *control.Container
+	// identity is set by prepare.
+	identity identity
 
 	main           atomic.Int64           // the host's process that stands for the container
 	startObstacles sandbox.Obstacles      // what the container's pid 1 saw, if the job could not start
@@ -65,11 +68,16 @@ func (c *container) path(name string) string { return filepath.Join(c.config.Dir
 
 // prepare mounts the container's files, and writes what the runtime and the container's pid 1 will read.
 func (c *container) prepare(group *cgroup.Paths) error {
-	stage := sandbox.Stage{
-		Layers:  c.config.Layers,
-		Changes: c.path(control.ChangesName),
-		Scratch: c.path(control.ScratchName),
-		Init:    c.path(control.InitName),
+	if err := c.loadIdentity(); err != nil {
+		return err
+	}
+	stage := &sandbox.Stage{
+		Restored: c.config.Restore != nil,
+		Identity: c.identity.IDs,
+		Layers:   c.config.Layers,
+		Changes:  c.path(control.ChangesName),
+		Scratch:  c.path(control.ScratchName),
+		Init:     c.path(control.InitName),
 	}
 	if c.config.PlacesItself {
 		stage.Group = group
@@ -82,7 +90,9 @@ func (c *container) prepare(group *cgroup.Paths) error {
 	if err != nil {
 		return err
 	}
-	if err := c.writeSpec(binds); err != nil {
+	c.identity.IDs = stage.Identity
+	openLowPorts(&job)
+	if err := cmp.Or(c.saveIdentity(), c.writeSpec(binds)); err != nil {
 		return err
 	}
 	for path, text := range c.config.Files {
@@ -93,7 +103,7 @@ func (c *container) prepare(group *cgroup.Paths) error {
 	return c.writeGuest(job)
 }
 
-// writeSpec adds bind mounts to the OCI spec, and writes it. The shim treats the rest of the spec as opaque.
+// writeSpec adds bind mounts and the maps of ids to the OCI spec, and writes it. The shim treats the rest of the spec as opaque.
 func (c *container) writeSpec(binds []sandbox.Bind) error {
 	var spec map[string]json.RawMessage
 	if err := json.Unmarshal(c.config.Spec, &spec); err != nil {
@@ -111,6 +121,9 @@ func (c *container) writeSpec(binds []sandbox.Bind) error {
 		return err
 	}
 	spec["mounts"] = encoded
+	if err := c.addIDMaps(spec); err != nil {
+		return err
+	}
 	return writeJSON(control.SpecPath, spec)
 }
 
@@ -123,6 +136,14 @@ func (c *container) writeGuest(job sandbox.Config) error {
 	job.Hidden = nil
 	job.Mounts = nil
 	job.Isolated = false
+	job.ListedCgroups = nil
+	job.TmpDirs = maps.Clone(job.TmpDirs)
+	for target := range job.TmpDirs {
+		job.TmpDirs[target] = ""
+	}
+	if c.identity.IDs != nil {
+		c.identity.IDs.Apply(&job)
+	}
 	return writeJSON(sharedPath(control.GuestName), control.Guest{
 		Job:      job,
 		Stdin:    c.launch.Stdin || c.launch.Terminal != nil,
@@ -132,9 +153,10 @@ func (c *container) writeGuest(job sandbox.Config) error {
 
 func sharedPath(name string) string { return sandbox.SharedDir + "/" + name }
 
+// writeJSON writes a file that the container's root, which is not the host's, can read.
 func writeJSON(path string, value any) error {
 	data, err := json.Marshal(value)
-	return errors.Join(err, os.WriteFile(path, data, 0o600))
+	return errors.Join(err, os.WriteFile(path, data, 0o644))
 }
 
 func (c *container) terminal() (stdio sandbox.Stdio, err error) {
@@ -153,6 +175,9 @@ func (c *container) resize(size control.Size) {
 }
 
 func (c *container) start(stdio sandbox.Stdio, begin func() error) (pid int, err error) {
+	if err := c.config.Job.Give(stdio); err != nil {
+		return 0, err
+	}
 	if c.config.Restore != nil {
 		err = c.restore(stdio, begin)
 	} else {
@@ -192,7 +217,7 @@ func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 	if c.config.Pids > 0 { // a thread that came after the count would take one of the job's pids
 		awaitIdleThreads(int(c.main.Load()))
 	}
-	if err := cmp.Or(c.limitPids(), begin()); err != nil {
+	if err := cmp.Or(c.limitPids(), withdrawKey(), begin()); err != nil {
 		return err
 	}
 	// If pid 1 dies from here on, the job may have run, and how the container ends tells the rest.
@@ -205,7 +230,7 @@ func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 }
 
 func (c *container) restore(stdio sandbox.Stdio, begin func() error) error {
-	if err := cmp.Or(c.config.Job.Give(stdio), begin()); err != nil {
+	if err := begin(); err != nil {
 		return err
 	}
 	if err := c.create(c.config.Restore, []*os.File{stdio.In, stdio.Out, stdio.Err}); err != nil {
@@ -257,7 +282,8 @@ func (c *container) startInside(command []string, files []*os.File) (int, error)
 	if c.config.PlacesItself {
 		return sandbox.StartTool(command, toolEnvironment, files, cgroup.Entry{Tasks: entry.Tasks})
 	}
-	return sandbox.StartTool(command, toolEnvironment, files, entry)
+	// gVisor opens the job's files with the groups that it is started with, so those must be the account's.
+	return sandbox.StartToolInGroups(command, toolEnvironment, files, entry, c.config.Job.Account.Groups)
 }
 
 // limitPids leaves the job all of its limit, beside the threads of the container's pid 1.
@@ -271,15 +297,15 @@ func (c *container) limitPids() error {
 
 // conclude replaces the exit of the container's pid 1 with that of the job, which pid 1 has left in a file.
 func (c *container) conclude(exit *control.Exit, _ bool) {
-	var reported control.Exit
-	data, err := os.ReadFile(sharedPath(control.ExitName))
-	if err != nil {
-		data, _ = os.ReadFile(sharedPath(control.LingerName))
+	c.reclaimResults(exit)
+	reported, isReported := c.readExit(control.ExitName)
+	if !isReported {
+		reported, isReported = c.readExit(control.LingerName)
 	}
 	switch {
 	case exit.StartError != nil:
 		exit.Obstacles = c.startObstacles
-	case json.Unmarshal(data, &reported) == nil:
+	case isReported:
 		exit.Code = reported.Code
 		exit.Signal = reported.Signal
 		exit.Obstacles = reported.Obstacles
@@ -310,6 +336,9 @@ func (c *container) exec(files control.Pipes) {
 
 // startExec returns a pipe that reaches its end when the command does.
 func (c *container) startExec(files control.Pipes) (*os.File, error) {
+	if err := c.config.Job.Give(files.Stdio()); err != nil { // nothing in the container can give away the host's root's pipes
+		return nil, err
+	}
 	ours, theirs, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -332,9 +361,9 @@ func (c *container) startExec(files control.Pipes) (*os.File, error) {
 
 // finishing reports whether the job has ended, and only its terminal's last output keeps the container.
 func (c *container) finishing() bool {
-	_, err := os.Stat(sharedPath(control.ExitName))
-	if err == nil {
+	_, ended := c.readExit(control.ExitName)
+	if ended {
 		c.spool.stopWaiting()
 	}
-	return err == nil
+	return ended
 }

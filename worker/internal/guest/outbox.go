@@ -1,0 +1,32 @@
+package guest
+
+import (
+	"errors"
+	"os"
+
+	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
+)
+
+// outbox is how a container's pid 1 tells the shim of the job's exit.
+type outbox struct{ key control.Key }
+
+// openOutbox must be called before pid 1 reports that it is ready, since the shim then removes the key.
+func openOutbox() (outbox, error) {
+	key, err := os.ReadFile(sandbox.GuestDir + "/" + control.KeyName)
+	return outbox{key}, err
+}
+
+// write overwrites the start of a file in one step, since this process may be killed at any moment.
+func (o outbox) write(name string, exit control.Exit) error {
+	line, err := o.key.Seal(name, exit)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(sandbox.GuestDir+"/"+name, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(line)
+	return errors.Join(err, file.Close())
+}
