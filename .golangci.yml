@@ -73,40 +73,44 @@ linters:
           files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/api/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/api, desc: arrows point only down }
+        below-oneshot:
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot}/**"]
+          deny:
+            - { pkg: github.com/jobd/jobd/server/internal/oneshot, desc: arrows point only down }
         below-schedule:
           files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/schedule, desc: arrows point only down }
         below-notify:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission,notify}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission,notify}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/notify, desc: arrows point only down }
         below-admission:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/admission, desc: arrows point only down }
         below-runner:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission,runner}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission,runner}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/runner, desc: arrows point only down }
         below-artifacts:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission,runner,artifacts}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission,runner,artifacts}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/artifacts, desc: arrows point only down }
         below-fleet:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission,runner,artifacts,fleet}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission,runner,artifacts,fleet}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/fleet$, desc: arrows point only down }
         below-queue:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission,runner,artifacts,fleet,queue}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission,runner,artifacts,fleet,queue}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/queue, desc: arrows point only down }
         below-placement:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission,runner,artifacts,fleet,queue,placement}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission,runner,artifacts,fleet,queue,placement}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/placement, desc: arrows point only down }
         below-cluster:
-          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,schedule,admission,runner,artifacts,fleet,queue,placement,cluster}/**"]
+          files: ["${base-path}/server/internal/**", "!$test", "!${base-path}/server/internal/{api,oneshot,schedule,admission,runner,artifacts,fleet,queue,placement,cluster}/**"]
           deny:
             - { pkg: github.com/jobd/jobd/server/internal/cluster, desc: arrows point only down }
         # These do no I/O, and so name all that they may import.

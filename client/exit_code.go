@@ -19,7 +19,7 @@ const (
 // ExitCode returns the code that stands for a final status in a shell:
 //
 //   - the job's own, where that tells what happened;
-//   - 124 after a timeout;
+//   - 124 after a timeout, of wall time or of CPU time;
 //   - 127 for a program that is missing, and 126 for one that cannot be executed;
 //   - 143 for a stopped job that would otherwise look like a success;
 //   - 255 for a code of Windows's that is too large for a shell;
@@ -28,7 +28,7 @@ func ExitCode(status *jobv1.JobStatus) int {
 	code := status.GetExitCode()
 	reason := status.GetReason()
 	switch {
-	case reason == jobv1.EndReason_END_REASON_TIMED_OUT:
+	case reason == jobv1.EndReason_END_REASON_TIMED_OUT, reason == jobv1.EndReason_END_REASON_OUT_OF_CPU_TIME:
 		return exitTimedOut
 	case uint32(code) > exitLargest:
 		return exitLargest

@@ -78,8 +78,8 @@ func (w *Worker) checkLocal(spec *Spec) error {
 	var noRoot, noCgroups, noBridge error
 	if os.Geteuid() != 0 {
 		noRoot = errNeedsRoot
-	} else if w.cgroups == nil {
-		noCgroups = w.host.PidsLimit
+	} else {
+		noCgroups = w.cgroupsProblem()
 	}
 	if spec.Network == Bridged {
 		noBridge = w.bridge.check()
@@ -94,6 +94,9 @@ func (w *Worker) checkLocal(spec *Spec) error {
 		{"a memory limit", spec.Limits.MemoryBytes > 0 || totals.MemoryBytes > 0, w.host.MemoryLimit},
 		{"an I/O limit", spec.Limits.IOBytesPerSecond > 0, w.host.IOLimit},
 		{"a pids limit", spec.Limits.Pids > 0 || totals.Pids > 0, w.host.PidsLimit},
+		{"a limit on CPU time", spec.CPUTime > 0, w.cgroupsProblem()},
+		{"a view of only the system's files", spec.SystemFiles, w.host.Isolation},
+		{"a live sandbox", spec.IdleTimeout > 0, w.host.Isolation},
 		{"a private network", spec.Network == Private, w.host.Isolation},
 		{"read-only inputs", len(spec.Inputs) > 0 && spec.Here == nil, w.host.Isolation},
 		{"a bridged network", spec.Network == Bridged, noBridge},
@@ -106,6 +109,14 @@ func (w *Worker) checkLocal(spec *Spec) error {
 		if feature.wanted && feature.missing != nil {
 			return &FeatureError{Feature: feature.name, Cause: feature.missing}
 		}
+	}
+	return nil
+}
+
+// cgroupsProblem says why jobs get no cgroup, or is nil if they do.
+func (w *Worker) cgroupsProblem() error {
+	if w.cgroups == nil {
+		return w.host.PidsLimit
 	}
 	return nil
 }

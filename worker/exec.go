@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
@@ -25,6 +26,8 @@ type ExecSpec struct {
 	Allow    []string
 	Stdin    bool
 	Terminal *TerminalSize
+	// Timeout, unless it is 0, is when the command is killed with all that it has started.
+	Timeout time.Duration
 }
 
 // Exec is a command that runs inside an attempt. Its output is not stored, so it waits to be read.
@@ -53,6 +56,9 @@ func (a *Attempt) Exec(spec ExecSpec) (*Exec, error) {
 	if !a.manifest.Can.Exec {
 		return nil, &CapabilityError{Runtime: a.manifest.Runtime, Capability: "exec"}
 	}
+	if spec.Timeout > 0 && !a.manifest.MetersExecs {
+		return nil, fmt.Errorf("%w: an earlier release started %v, so a command in it takes no timeout", ErrTransition, a.id)
+	}
 	if a.manifest.Can.Images {
 		spec.Allow = nil // an allow-list does not apply inside an image
 	}
@@ -69,12 +75,19 @@ func (a *Attempt) Exec(spec ExecSpec) (*Exec, error) {
 		ours.Close()
 		return nil, fmt.Errorf("%w: %v has just ended", ErrTransition, a.id)
 	}
-	return startExec(ours, spec, a.manifest.Runtime), nil
+	return startExec(ours, spec, a.manifest), nil
+}
+
+// Touch counts as a use of a live sandbox, which then waits its whole [Spec.IdleTimeout] again.
+func (a *Attempt) Touch() {
+	if a.manifest.isSandbox() {
+		a.shim.send(control.Command{Touch: true})
+	}
 }
 
 // check holds a command to the same rules as a job's.
 func (s ExecSpec) check() error {
-	asJob := Spec{Program: s.Program, Args: s.Args, Env: s.Env, WorkDir: s.WorkDir, Allow: s.Allow}
+	asJob := Spec{Program: s.Program, Args: s.Args, Env: s.Env, WorkDir: s.WorkDir, Allow: s.Allow, Timeout: s.Timeout}
 	if err := asJob.validate(); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
@@ -102,7 +115,7 @@ func execPipes() (ours, theirs control.Pipes, _ error) {
 }
 
 // startExec orders the command over pipes whose other ends the shim has.
-func startExec(pipes control.Pipes, spec ExecSpec, runtime string) *Exec {
+func startExec(pipes control.Pipes, spec ExecSpec, job manifest) *Exec {
 	e := &Exec{
 		Stdout: &execOutput{pipe: pipes[control.ExecStdout]},
 		Stderr: &execOutput{pipe: pipes[control.ExecStderr]},
@@ -121,13 +134,18 @@ func startExec(pipes control.Pipes, spec ExecSpec, runtime string) *Exec {
 		WorkDir:  spec.WorkDir,
 		Allow:    spec.Allow,
 		Terminal: (*control.Size)(spec.Terminal),
+		Timeout:  spec.Timeout,
 	}
 	e.sending.Lock() // until the command has been sent, so that no resize comes before it
 	go func() {
 		defer close(e.done)
 		e.send(control.Order{Exec: command})
 		e.sending.Unlock()
-		e.status, e.err = e.awaitExit(runtime)
+		last, err := e.awaitExit()
+		e.err = err
+		if err == nil {
+			e.status = execStatus(last, spec, job)
+		}
 		e.releasePipes()
 	}()
 	return e
@@ -138,8 +156,8 @@ func (e *Exec) send(order control.Order) {
 	_ = json.NewEncoder(e.ours[control.ExecOrders]).Encode(order) //nolint:errchkjson // see above
 }
 
-// awaitExit reads the command's reports, and returns how it ended.
-func (e *Exec) awaitExit(runtime string) (Status, error) {
+// awaitExit reads the command's reports, and returns one that says how it ended.
+func (e *Exec) awaitExit() (control.Report, error) {
 	var last control.Report
 	var err error
 	reports := json.NewDecoder(e.ours[control.ExecReports])
@@ -151,14 +169,24 @@ func (e *Exec) awaitExit(runtime string) (Status, error) {
 		last.StartedAt = 0
 	case err == nil:
 	case errors.Is(err, os.ErrClosed):
-		return Status{}, fmt.Errorf("the command was closed: %w", err)
+		return last, fmt.Errorf("the command was closed: %w", err)
 	case last.StartedAt == 0:
 		last.Exit = &control.Exit{StartError: &control.StartError{Message: "the job is ending, or has no room for another process"}}
 	default: // only SIGKILL ends the process that reports, and that takes the command with it
 		last.Exit = &control.Exit{Code: 128 + int(unix.SIGKILL), Signal: int(unix.SIGKILL)}
 	}
 	last.Exit.At = cmp.Or(last.Exit.At, time.Now().UnixNano())
-	return record{Report: last, Manifest: manifest{Runtime: runtime}}.status(), nil
+	return last, nil
+}
+
+// execStatus turns a command's last report into a status.
+func execStatus(last control.Report, spec ExecSpec, job manifest) Status {
+	status := record{Report: last, Manifest: manifest{Runtime: job.Runtime, Timeout: spec.Timeout}}.status()
+	if status.Reason == OOMKilled {
+		limit := units.BytesSize(float64(job.MemoryLimits[control.JobLevel]))
+		status.Message = "was killed because its sandbox reached the memory limit of " + limit + ", and it held the most"
+	}
+	return status
 }
 
 // releasePipes wakes those who wait on a command that has ended. Processes that it left running may keep the pipes open.
@@ -198,13 +226,14 @@ func (e *Exec) Resize(size TerminalSize) {
 	e.send(control.Order{Resize: (*control.Size)(&size)})
 }
 
-// Wait returns how the command ended: as [Exited], [Signaled] or [StartFailed]. It fails only after Close.
+// Wait returns how the command ended: as [Exited], [Signaled], [TimedOut], [StartFailed] or, in a live sandbox,
+// [OOMKilled]. Its usage has its CPU time, and the peak memory of its largest process. Wait fails only after Close.
 func (e *Exec) Wait() (Status, error) {
 	<-e.done
 	return e.status, e.err
 }
 
-// Close kills the command's process group, unless the command has ended, and ends any read, write or Wait.
+// Close kills the command with all that it has started, unless the command has ended, and ends any read, write or Wait.
 func (e *Exec) Close() {
 	e.ours.Close()
 	<-e.done

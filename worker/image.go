@@ -33,7 +33,7 @@ type Image struct {
 func (s *Spec) command() []string {
 	own := append([]string{s.Program}, s.Args...)
 	switch {
-	case s.Image == nil:
+	case s.Image == nil || s.IdleTimeout > 0:
 		return own
 	case s.Image.Name != "": // whose command only its machine knows
 		return append([]string{s.Image.Name}, own...)

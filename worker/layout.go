@@ -92,7 +92,15 @@ type manifest struct {
 	Share          float64 `json:"share,omitempty"`
 	// OOMScore is the one that it began with. gVisor restores a checkpoint only under the same.
 	OOMScore int `json:"oom_score,omitempty"`
+
+	CPUTime     time.Duration `json:"cpu_time,omitempty"`
+	IdleTimeout time.Duration `json:"idle_timeout,omitempty"`
+	// MetersExecs is false if an earlier release runs its commands, which then have neither a timeout nor a usage.
+	MetersExecs bool `json:"meters_execs,omitempty"`
 }
+
+// isSandbox reports whether the attempt is a live sandbox.
+func (m manifest) isSandbox() bool { return m.IdleTimeout > 0 }
 
 // jobDir returns the path of JOB_DIR, for an attempt whose own directory is home.
 func (m manifest) jobDir(home string) string {

@@ -82,3 +82,16 @@ func (m Mount) checkAgainst(allow []string) error {
 	}
 	return nil
 }
+
+// checkSystemPaths refuses those of [Config.SystemPaths] that would cover a part of the sandbox.
+func checkSystemPaths(paths []string) error {
+	for _, path := range paths {
+		if !filepath.IsAbs(path) {
+			return fmt.Errorf("the system path %.100q is not absolute", path)
+		}
+		if err := sandbox.CheckTarget(filepath.Clean(path), []string{"/run", "/tmp", "/var/tmp"}); err != nil {
+			return fmt.Errorf("a system path: %w", err)
+		}
+	}
+	return nil
+}

@@ -61,8 +61,11 @@ func (r record) failed() bool {
 
 // lostFiles reports whether a job that ended by itself has files that are missing, or may be damaged.
 func (r record) lostFiles() bool {
-	return r.Stopping == "" && (r.Exit.Unfetched != "" || r.Exit.Unsynced != "")
+	return r.ranItsCourse() && (r.Exit.Unfetched != "" || r.Exit.Unsynced != "")
 }
+
+// ranItsCourse reports whether nothing has cut the attempt short.
+func (r record) ranItsCourse() bool { return r.Stopping == "" || r.Stopping == control.Idle }
 
 // describeEnd fills in the fields of a final status.
 func (r record) describeEnd(s *Status) {
@@ -71,11 +74,13 @@ func (r record) describeEnd(s *Status) {
 	s.DiskBytes = r.Disk.Kept
 	s.EndedAt = time.Unix(0, exit.At)
 	s.Usage = newUsage(exit.Usage, r.Network)
+	s.StdoutTruncated = exit.Truncated[control.Stdout]
+	s.StderrTruncated = exit.Truncated[control.Stderr]
 	s.Reason, s.Message = r.outcome()
 	if s.Reason == Checkpointed {
 		return // its processes were killed only once they were saved, which says nothing of the job
 	}
-	if s.State == Stopped && r.StartedAt != 0 {
+	if s.State == Stopped && r.StartedAt != 0 && !r.Manifest.isSandbox() {
 		s.ExitCode = new(exit.Code)
 		s.Signal = syscall.Signal(exit.Signal)
 	}
@@ -113,10 +118,14 @@ func (r record) outcome() (_ Reason, message string) {
 		return Checkpointed, "was checkpointed"
 	case exit.OOM != nil:
 		return OOMKilled, r.describeOOM()
-	case r.Stopping == control.OutOfDisk, r.Stopping == "" && r.Disk.Fault != "":
+	case r.Stopping == control.OutOfDisk, r.ranItsCourse() && r.Disk.Fault != "":
 		return OutOfDisk, fmt.Sprintf("%s, and %s", cmp.Or(r.Disk.Fault, "ran out of disk space"), ending)
 	case r.Stopping == control.TimedOut:
 		return TimedOut, fmt.Sprintf("ran out of its %v, and %s", r.Manifest.Timeout, ending)
+	case r.Stopping == control.OutOfCPUTime:
+		return OutOfCPUTime, fmt.Sprintf("used up its %v of CPU time, and %s", r.Manifest.CPUTime, ending)
+	case r.Stopping == control.Idle:
+		return Idle, fmt.Sprintf("went unused for %v, and %s", r.Manifest.IdleTimeout, ending)
 	case r.Stopping == control.Shutdown:
 		return Shutdown, "was stopped for a shutdown, and " + ending
 	case r.Stopping != "":
@@ -137,6 +146,8 @@ func (r record) describeExit() string {
 	switch {
 	case r.StartedAt == 0:
 		text = "never began"
+	case r.Manifest.isSandbox():
+		text = "was closed"
 	case exit.Signal != 0:
 		text = fmt.Sprintf("was ended by signal %d (%v)", exit.Signal, syscall.Signal(exit.Signal))
 	default:
@@ -166,6 +177,7 @@ func (r record) obstacles() Obstacles {
 		Denied:       seen.Denied,
 		Unwritable:   seen.Unwritable,
 		NotInTmp:     seen.NotInTmp,
+		NotShown:     seen.NotShown,
 		TmpBytes:     seen.TmpBytes,
 	}
 }

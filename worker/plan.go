@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"maps"
 	"path/filepath"
 	"runtime"
@@ -81,6 +82,9 @@ func (l *launcher) sandboxConfig() sandbox.Config {
 	if l.manifest.TmpOnDisk {
 		config.TmpDirs = tmpDirs(l.home)
 	}
+	if spec.SystemFiles && spec.Image == nil {
+		config.System = &sandbox.System{Account: l.account.name, Paths: w.systemPaths}
+	}
 	config.UserNamespaces = w.host.UserNamespaces == nil
 	if l.manifest.Cgroup != nil && l.manifest.ShowsLimits {
 		config.ListedCgroups = w.cgroups.Listed
@@ -123,19 +127,25 @@ func (s *Spec) copyVariables(env map[string]string) {
 // launchMessage returns the part of the shim's first message that is the same in every runtime.
 func (l *launcher) launchMessage() control.Launch {
 	spec := &l.spec
-	return control.Launch{
+	launch := control.Launch{
 		Version:     control.Version,
 		Cgroup:      l.manifest.Cgroup,
 		Timeout:     spec.Timeout,
 		Warning:     spec.warning(),
-		Grace:       DefaultGrace,
+		Grace:       *cmp.Or(spec.Grace, new(DefaultGrace)),
+		CPUTime:     spec.CPUTime,
 		Lease:       leaseOn(control.Uptime, spec.Lease),
 		BootLease:   leaseOn(control.BootTime, spec.Lease),
 		OutputLimit: spec.Limits.OutputBytes,
+		OutputCap:   spec.OutputCap,
 		MergeStderr: spec.MergeStderr,
 		HoldOutput:  spec.HoldOutput,
 		OutputFiles: spec.outputFiles(),
 		Stdin:       spec.Stdin,
 		Terminal:    (*control.Size)(spec.Terminal),
 	}
+	if spec.IdleTimeout > 0 {
+		launch.Live = &control.Live{IdleTimeout: spec.IdleTimeout, MemoryLimit: spec.Limits.MemoryBytes}
+	}
+	return launch
 }

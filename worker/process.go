@@ -36,6 +36,9 @@ func prepareProcess(plan *driver.Plan) error {
 		sandbox.MountNamespace(&plan.Shim, job.PrivateNetwork)
 	}
 	job.WorkDir = cmp.Or(job.WorkDir, dir)
+	if job.System != nil { // which does not show the account's home
+		plan.Home = ""
+	}
 	if job.Allow != nil { // the job's directory may come with files, and programs obey those in HOME
 		job.SetDefault("HOME", cmp.Or(plan.Home, "/nonexistent"))
 	}

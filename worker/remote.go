@@ -39,6 +39,8 @@ func (s *Spec) checkRemote(has Enforced) error {
 		{"a CPU limit", s.Limits.CPUs > 0 && !has.CPULimit},
 		{"a memory limit", s.Limits.MemoryBytes > 0 && !has.MemoryLimit},
 		{"a pids limit", s.Limits.Pids > 0 && !has.PidsLimit},
+		{"a limit on CPU time", s.CPUTime > 0},
+		{"a view of only the system's files", s.SystemFiles && s.Image == nil},
 		{"an I/O limit", s.Limits.IOBytesPerSecond > 0},
 		{"a disk limit", s.Limits.DiskBytes > 0},
 		{"limits that it shares with others", s.Group.Totals != Totals{}},

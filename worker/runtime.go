@@ -86,6 +86,7 @@ func (s *Spec) checkRuntime() error {
 		Checkpoint:  s.Restore != ID{} && !has.Checkpoint,
 		Devices:     !s.Devices.empty() && !has.Devices,
 		GPUs:        !s.GPUs.empty() && !has.GPUs,
+		Exec:        s.IdleTimeout > 0 && !has.Exec,
 		JoinNetwork: s.Network == Bridged && !has.JoinNetwork,
 	}.Names()
 	switch {

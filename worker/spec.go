@@ -59,6 +59,9 @@ type Spec struct {
 	// and Args follow the entrypoint, and without it the image's command does.
 	Program string
 	Args    []string
+	// IdleTimeout, unless it is 0, makes the attempt a live sandbox. That has no program, and only waits for
+	// [Attempt.Exec]. It ends as [Idle] once no command has run in it for this long. A stop gives it no grace.
+	IdleTimeout time.Duration
 	// Env is laid over the defaults, such as PATH, HOME, USER and OMP_NUM_THREADS. Of JOB_*, it may set only JOB_CPUS.
 	Env map[string]string
 	// Vars holds more variables, each without the JOB_ that is put before its name.
@@ -71,6 +74,8 @@ type Spec struct {
 	Dir string
 	// Inputs has host directories, by name, that the job may read as $JOB_INPUTS/NAME.
 	Inputs map[string]string
+	// SystemFiles shows a job that has no Image only the system's programs and libraries, and [Config.SystemPaths].
+	SystemFiles bool
 	// Mounts shows the job more of the host's files.
 	Mounts []Mount
 	// Devices and GPUs each need the capability of their name.
@@ -81,6 +86,8 @@ type Spec struct {
 	// RunAs is a Unix account, other than root unless Here is set. It defaults to [Host.RunAs]. With a remote runtime it
 	// only owns the files that are fetched.
 	RunAs string
+	// User is one of the Image's users, in place of its own: a name or a number, perhaps followed by :GROUP.
+	User string
 	// PrivateUID, unless it is 0, is the uid and only gid that the job has on the host, in place of those of
 	// RunAs. The job still goes by that account's name, unless [Host.UserNamespaces] says why not.
 	PrivateUID int
@@ -100,6 +107,10 @@ type Spec struct {
 	// Group holds the attempt together with the others that name it.
 	Group   Group
 	Timeout time.Duration
+	// Grace, unless it is nil, replaces [DefaultGrace] at the Timeout.
+	Grace *time.Duration
+	// CPUTime, unless it is 0, is what all its processes may use together. It is then killed, and ends as [OutOfCPUTime].
+	CPUTime time.Duration
 	// Warning, unless it is nil, is sent before the Timeout.
 	Warning *Warning
 	// Lease, if it is set, is when the shim kills the job, unless [Attempt.Renew] has moved that. It then
@@ -117,6 +128,8 @@ type Spec struct {
 	// HoldOutput makes the job wait rather than overwrite what the reader with
 	// [OutputOptions.Hold] has not read, until that reader has been absent for this long.
 	HoldOutput time.Duration
+	// OutputCap, unless it is 0, is how much of the start of each stream is stored. The rest is dropped.
+	OutputCap int64
 	// OutputFiles get a copy of the output.
 	OutputFiles OutputFiles
 }

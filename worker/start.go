@@ -79,6 +79,7 @@ func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 		}
 		l.manifest.ShowsLimits = l.checkpoint.manifest.ShowsLimits
 		l.manifest.TmpOnDisk = l.checkpoint.manifest.TmpOnDisk
+		l.manifest.MetersExecs = l.checkpoint.manifest.MetersExecs
 		l.manifest.OOMScore = l.checkpoint.manifest.OOMScore
 	}
 	l.plan, err = l.newPlan()
@@ -98,6 +99,9 @@ func (l *launcher) newManifest() manifest {
 		ShowsLimits:    true,
 		OutputLimit:    spec.Limits.OutputBytes,
 		Timeout:        spec.Timeout,
+		CPUTime:        spec.CPUTime,
+		IdleTimeout:    spec.IdleTimeout,
+		MetersExecs:    true,
 		Group:          spec.Group.Name,
 		Dir:            spec.Dir,
 		Stdin:          spec.Stdin || spec.Terminal != nil,
@@ -213,6 +217,9 @@ func (l *launcher) makeJobDir(home *os.Root) error {
 func (l *launcher) makeCgroup(m *monitor) error {
 	limits := l.spec.Limits
 	limits.Pids = l.plan.Pids // a runtime may need room for its own processes
+	if guard := l.plan.Launch.Live; guard != nil && guard.MemoryLimit > 0 {
+		limits.MemoryBytes += guard.Headroom()
+	}
 	if err := l.worker.cgroups.create(*l.manifest.Cgroup, limits, l.spec.Group, l.worker.totals); err != nil {
 		return err
 	}

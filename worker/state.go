@@ -63,11 +63,13 @@ const (
 	Checkpointed Reason = 11 // by [Attempt.Checkpoint]
 	OutOfDisk    Reason = 12 // it passed [Limits.DiskBytes] or [Worker.LimitDisk], or was filling the disk
 	OutputFailed Reason = 13 // by itself, but one of its [OutputFiles] lacks some of its output
+	OutOfCPUTime Reason = 15 // it used up [Spec.CPUTime]
+	Idle         Reason = 16 // it went unused for [Spec.IdleTimeout]
 )
 
 func (r Reason) String() string {
 	return nameOf(int(r), "exited", "signaled", "cancelled", "shutdown", "oom-killed", "timed-out", "start-failed", "lost",
-		"none", "none", "checkpointed", "disk-full", "output-failed")
+		"none", "none", "checkpointed", "disk-full", "output-failed", "none", "out-of-cpu-time", "idle")
 }
 
 // nameOf returns the name of a constant that counts from 1.

@@ -26,7 +26,7 @@ type Status struct {
 
 	Reason  Reason
 	EndedAt time.Time
-	// ExitCode is nil if the attempt never ran, was lost or was checkpointed. After a signal it is 128 + Signal.
+	// ExitCode is nil if the attempt never ran, was lost, was checkpointed or had no program. After a signal it is 128 + Signal.
 	ExitCode *int
 	Signal   syscall.Signal
 	// Message says in a sentence how it ended.
@@ -43,6 +43,8 @@ type Status struct {
 	// that was not being stopped is [Lost]. Nobody has tried if the job never began, or if its shim vanished
 	// or was of an earlier release.
 	FilesSynced bool
+	// These tell which streams went past [Spec.OutputCap].
+	StdoutTruncated, StderrTruncated bool
 }
 
 // KilledProcess is a process that the main process left behind.
@@ -53,8 +55,10 @@ type KilledProcess struct {
 	Working bool
 }
 
-// Succeeded reports whether the job exited with 0 of its own accord.
-func (s Status) Succeeded() bool { return s.Reason == Exited && s.ExitCode != nil && *s.ExitCode == 0 }
+// Succeeded reports whether the job exited with 0 of its own accord, or is a live sandbox that ended as [Idle].
+func (s Status) Succeeded() bool {
+	return s.Reason == Idle || (s.Reason == Exited && s.ExitCode != nil && *s.ExitCode == 0)
+}
 
 // StartFailure tells apart the causes of [StartFailed] that lie with the program. It is 0 for any other.
 type StartFailure int
@@ -95,6 +99,7 @@ type Obstacles struct {
 	Denied       string // a path that it was given and that its account may not use
 	Unwritable   string // its working directory, if its account may not write there
 	NotInTmp     string // a path that it was given and that its private /tmp lacks
+	NotShown     string // a path that it was given and that is not among the files of [Spec.SystemFiles]
 	TmpBytes     int64  // the memory that its files in /tmp took, if it went on from a checkpoint that has those in memory
 }
 

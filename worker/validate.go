@@ -38,7 +38,7 @@ func (s Spec) Check() error {
 // validate returns the first mistake in the spec.
 func (s *Spec) validate() error {
 	command := s.command()
-	noProgram := len(command) == 0 || command[0] == ""
+	noProgram := s.IdleTimeout == 0 && (len(command) == 0 || command[0] == "")
 	switch {
 	case s.ID != ID{} && !s.ID.valid():
 		return fmt.Errorf("%q is not an attempt's id", s.ID)
@@ -54,8 +54,12 @@ func (s *Spec) validate() error {
 		return fmt.Errorf("the directory %.100q is not an absolute path", s.Dir)
 	case s.PrivateUID < 0 || s.PrivateUID > math.MaxInt32:
 		return fmt.Errorf("%d cannot be a uid of its own", s.PrivateUID)
-	case s.Timeout < 0 || s.HoldOutput < 0:
+	case min(s.Timeout, s.HoldOutput, s.CPUTime, s.IdleTimeout) < 0, s.Grace != nil && *s.Grace < 0:
 		return errors.New("a time is negative")
+	case s.OutputCap < 0:
+		return errors.New("the cap on its output is negative")
+	case s.User != "" && s.Image == nil:
+		return errors.New("--user picks one of an image's users, and it has no image; --run-as picks an account of the server's")
 	case s.Network < 0 || s.Network > Bridged, s.Tmp < 0 || s.Tmp > Shared:
 		return errors.New("the network or /tmp is neither private nor shared")
 	}
@@ -71,8 +75,31 @@ func (s *Spec) validate() error {
 	if err := validateStrings(slices.Concat([]string{s.WorkDir, s.RunAs}, command, variables), s.Here.size()+s.Secrets.size()); err != nil {
 		return err
 	}
-	return cmp.Or(s.validateHere(), s.validateSecrets(), s.validateMounts(), s.validateDevices(), s.validateImage(),
+	return cmp.Or(s.validateSandbox(), s.validateSystemFiles(), s.validateHere(), s.validateSecrets(), s.validateMounts(), s.validateDevices(), s.validateImage(),
 		s.validateOutputFiles(), s.validateWarning(), s.Limits.Check(), s.Group.Totals.limits().Check())
+}
+
+// validateSandbox refuses what a live sandbox has no use for.
+func (s *Spec) validateSandbox() error {
+	switch {
+	case s.IdleTimeout == 0:
+		return nil
+	case s.Program != "" || len(s.Args) > 0 || s.Stdin || s.Terminal != nil || s.Warning != nil:
+		return errors.New("a live sandbox has no program, and so no stdin, terminal or warning; give those to jobc exec")
+	case s.Here != nil:
+		return errors.New("a job with --here has no sandbox, so it cannot be a live one")
+	}
+	return nil
+}
+
+func (s *Spec) validateSystemFiles() error {
+	switch {
+	case s.SystemFiles && s.Here != nil:
+		return errors.New("a job with --here sees all that its account does, so it takes no --files system")
+	case s.SystemFiles && s.Tmp == Shared:
+		return errors.New("--files system shows none of the server's data, so it does not go with --tmp host")
+	}
+	return nil
 }
 
 func (s *Spec) hasValidWorkDir() bool {

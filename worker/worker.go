@@ -41,6 +41,8 @@ type Config struct {
 	Totals Totals
 	// Hidden lists files and directories, besides Dir, that jobs must not see.
 	Hidden []string
+	// SystemPaths lists more files and directories, such as a toolchain in /opt, that a job with [Spec.SystemFiles] may read.
+	SystemPaths []string
 	// Sockets lists unix sockets that only the attempts with [Spec.Here] may reach.
 	Sockets []string
 	// NamespacesOptional lets root open a worker on a host that refuses namespaces. Only root's own attempts, with
@@ -60,19 +62,20 @@ type Config struct {
 // Worker starts attempts and keeps track of them.
 type Worker struct {
 	// These are set once New has returned.
-	dir     stateDir
-	lock    *os.File // the flock on dir
-	hidden  []string // dir, and [Config.Hidden]
-	sockets []string // [Config.Sockets]
-	log     *slog.Logger
-	host    Host
-	totals  Totals        // [Config.Totals], less what the host cannot enforce
-	linger  time.Duration // see defaultLinger
-	cgroups *cgroupTree   // nil if the host has no cgroups for the worker
-	tracer  *trace.Tracer // nil if the host has no eBPF for it
-	bridge  bridgeClient
-	disk    *diskWatch
-	victims *victimWatch // nil if the host has no memory limits for it
+	dir         stateDir
+	lock        *os.File // the flock on dir
+	hidden      []string // dir, and [Config.Hidden]
+	sockets     []string // [Config.Sockets]
+	systemPaths []string // [Config.SystemPaths]
+	log         *slog.Logger
+	host        Host
+	totals      Totals        // [Config.Totals], less what the host cannot enforce
+	linger      time.Duration // see defaultLinger
+	cgroups     *cgroupTree   // nil if the host has no cgroups for the worker
+	tracer      *trace.Tracer // nil if the host has no eBPF for it
+	bridge      bridgeClient
+	disk        *diskWatch
+	victims     *victimWatch // nil if the host has no memory limits for it
 
 	// Each of these guards itself.
 	live      registry
@@ -96,6 +99,9 @@ func New(config Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkSystemPaths(config.SystemPaths); err != nil {
+		return nil, err
+	}
 	dir := stateDir(hidden[0])
 	lock, err := dir.open()
 	if err != nil {
@@ -103,16 +109,17 @@ func New(config Config) (*Worker, error) {
 	}
 
 	w := &Worker{
-		dir:     dir,
-		lock:    lock,
-		hidden:  hidden,
-		sockets: config.Sockets,
-		log:     cmp.Or(config.Logger, slog.Default()),
-		linger:  defaultLinger,
-		bridge:  bridgeClient{config.Bridge},
-		live:    registry{attempts: map[ID]*Attempt{}},
-		shims:   shimPool{program: shim, keepSpares: config.Spares},
-		init:    initCopy{source: shim, path: dir.init()},
+		dir:         dir,
+		lock:        lock,
+		hidden:      hidden,
+		sockets:     config.Sockets,
+		systemPaths: config.SystemPaths,
+		log:         cmp.Or(config.Logger, slog.Default()),
+		linger:      defaultLinger,
+		bridge:      bridgeClient{config.Bridge},
+		live:        registry{attempts: map[ID]*Attempt{}},
+		shims:       shimPool{program: shim, keepSpares: config.Spares},
+		init:        initCopy{source: shim, path: dir.init()},
 	}
 	w.disk = startDiskWatch(lock, w.log)
 	if err := w.open(config); err != nil {

@@ -14,6 +14,7 @@ type containerFlags struct {
 	Rootfs       nonEmpty  `xor:"root" placeholder:"DIR" help:"For admins, a directory on the server in place of an image."`
 	Pull         bool      `help:"Ask the registry what the image's tag means now."`
 	NoEntrypoint bool      `help:"Leave the image's entrypoint out."`
+	User         nonEmpty  `placeholder:"USER[:GROUP]" help:"One of the image's users, by name or number, in place of its own."`
 	Mount        mountList `placeholder:"SRC:DST[:ro]" help:"Show the job a file or directory of the server's."`
 	Device       []string  `sep:"none" placeholder:"VENDOR/CLASS=NAME" help:"Give it a CDI device."`
 	GPUs         int32     `name:"gpus" placeholder:"N" help:"Wait for so many GPUs, and give them to this job alone."`
@@ -25,6 +26,7 @@ func (f *containerFlags) apply(r *jobv1.RunJobRequest) {
 	r.Rootfs = string(f.Rootfs)
 	r.Pull = f.Pull
 	r.NoEntrypoint = f.NoEntrypoint
+	r.User = string(f.User)
 	r.Mounts = f.Mount
 	r.Devices = f.Device
 	r.Gpus = f.GPUs
@@ -53,6 +55,7 @@ func describeContainer(out sheet, request *jobv1.RunJobRequest, status *jobv1.Jo
 	out.add("Image", request.GetImage())
 	out.add("Digest", status.GetImageDigest())
 	out.add("Rootfs", request.GetRootfs())
+	out.add("Image's user", request.GetUser())
 	if request.GetNoEntrypoint() {
 		out.add("Entrypoint", "left out")
 	}

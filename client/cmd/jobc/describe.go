@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
@@ -140,14 +141,22 @@ func isExternal(ctx context.Context, s *session, name string) bool {
 func describeSandbox(out sheet, request *jobv1.RunJobRequest) {
 	account := cmp.Or(request.GetRunAs(), "the other machine's account")
 	sandbox := fmt.Sprintf("run as %s, network %s, /tmp %s", account, enumWord(request.GetNetwork(), "NETWORK_"), enumWord(request.GetTmp(), "TMP_"))
+	if request.GetFiles() == jobv1.Files_FILES_SYSTEM {
+		sandbox += ", files system"
+	}
 	if request.GetHere() != nil {
 		sandbox = "none (--here); " + sandbox
 	}
 	out.add("Sandbox", sandbox)
 	out.add("Limits", describeLimits(request.GetLimits()))
-	if timeout := request.GetTimeout().AsDuration(); timeout > 0 {
-		out.add("Timeout", timeout.String())
+	out.add("Output cap", sizeIfAny(request.GetOutputCap()))
+	out.add("Timeout", durationIfAny(request.GetTimeout()))
+	if request.GetGrace() != nil {
+		out.add("Grace", request.GetGrace().AsDuration().String())
 	}
+	out.add("CPU time limit", durationIfAny(request.GetCpuTime()))
+	out.add("Idle timeout", durationIfAny(request.GetIdleTimeout()))
+	out.add("Removed after", durationIfAny(request.GetRemoveAfter()))
 	if warning := request.GetTimeoutWarning(); warning != nil {
 		out.add("Warning", fmt.Sprintf("%s, %v before the timeout", warning.GetSignal(), warning.GetBefore().AsDuration()))
 	}
@@ -156,6 +165,13 @@ func describeSandbox(out sheet, request *jobv1.RunJobRequest) {
 	} else if request.GetStdin() {
 		out.add("Stdin", "a pipe")
 	}
+}
+
+func durationIfAny(length *durationpb.Duration) string {
+	if length.AsDuration() == 0 {
+		return ""
+	}
+	return length.AsDuration().String()
 }
 
 func describeUsage(out sheet, status *jobv1.JobStatus) {

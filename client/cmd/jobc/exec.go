@@ -18,6 +18,7 @@ type execCommand struct {
 	TTY     bool     `short:"t" name:"tty" help:"Give the command a terminal. It implies -i."`
 	Env     []string `short:"e" sep:"none" placeholder:"K[=V]" help:"Add a variable to the job's, or pass on your own."`
 	Workdir string   `placeholder:"DIR" help:"Where in the job to run (default: where the job began)."`
+	Timeout duration `placeholder:"30s" help:"How long it may run. It is then killed, with all that it has started."`
 	ID      string   `arg:"" predictor:"job" help:"A running job."`
 	Command []string `arg:"" name:"program" passthrough:"partial" help:"The program and its arguments. No shell is implied."`
 }
@@ -28,7 +29,7 @@ func (execCommand) Help() string {
 }
 
 func (c *execCommand) request() (request *jobv1.ExecJobRequest, err error) {
-	request = &jobv1.ExecJobRequest{Id: c.ID, Workdir: c.Workdir, Stdin: c.Stdin || c.TTY}
+	request = &jobv1.ExecJobRequest{Id: c.ID, Workdir: c.Workdir, Stdin: c.Stdin || c.TTY, Timeout: c.Timeout.proto()}
 	request.Program, request.Args, err = splitCommand(c.Command)
 	if err != nil {
 		return nil, err

@@ -54,6 +54,9 @@ func causeAndHints(status *jobv1.JobStatus) string {
 // explainEnd says how a job ended, unless it is running or its exit code says it all.
 func explainEnd(id string, status *jobv1.JobStatus) {
 	explainKilled(id, status)
+	if status.GetStdoutTruncated() || status.GetStderrTruncated() {
+		notice("job %s wrote more than its --output-cap, and the rest was dropped", shortID(id))
+	}
 	reason := status.GetReason()
 	if reason == jobv1.EndReason_END_REASON_UNSPECIFIED || status.GetSucceeded() {
 		return

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 )
 
@@ -31,14 +29,17 @@ type jobOptions struct {
 	AnyNode bool   `help:"With --here, let any of a cluster's nodes run it. They must share your account and directory."`
 	Profile string `short:"p" predictor:"profile" placeholder:"NAME" help:"Take the flags that are saved as [profiles.NAME] in config.toml."`
 
-	CPUs           *float64 `name:"cpus" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"0.5" help:"Cores' worth of CPU time."`
-	Memory         *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"64M" help:"Memory, with no swap."`
-	IO             *size    `name:"io" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10M" help:"Disk reads and writes, each, a second."`
-	Pids           *int64   `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"N" help:"Processes and threads."`
-	OutputLimit    *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"1G" help:"How much of the latest output is kept."`
-	Disk           *size    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10G" help:"What it may keep in $$JOB_DIR, /tmp and its image."`
-	Timeout        duration `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"5m" help:"How long it may run."`
-	TimeoutWarning warning  `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"USR1@1m" help:"Send its main process a signal, this long before the timeout. all:USR1@1m reaches each process."`
+	CPUs           *float64  `name:"cpus" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"0.5" help:"Cores' worth of CPU time."`
+	Memory         *size     `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"64M" help:"Memory, with no swap."`
+	IO             *size     `name:"io" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10M" help:"Disk reads and writes, each, a second."`
+	Pids           *int64    `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"N" help:"Processes and threads."`
+	OutputLimit    *size     `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"1G" help:"How much of the latest output is kept."`
+	OutputCap      size      `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"1M" help:"Keep only this much of the start of stdout, and of stderr."`
+	Disk           *size     `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10G" help:"What it may keep in $$JOB_DIR, /tmp and its image."`
+	Timeout        duration  `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"5m" help:"How long it may run."`
+	Grace          *duration `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"10s" help:"The time between SIGTERM and SIGKILL at the timeout; 0 kills at once."`
+	CPUTime        duration  `name:"cpu-time" group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"2s" help:"The CPU time that all its processes may use together."`
+	TimeoutWarning warning   `group:"Limits (the defaults are in jobc info; 0 is unlimited)" placeholder:"USR1@1m" help:"Send its main process a signal, this long before the timeout. all:USR1@1m reaches each process."`
 
 	Name        string   `placeholder:"N" help:"A name for the job, which need not be unique."`
 	Pool        string   `placeholder:"NAME" help:"The pool whose slots it takes (default: default)."`
@@ -47,6 +48,7 @@ type jobOptions struct {
 	RunAs       string   `placeholder:"ACCOUNT" help:"The Unix account to run as (default: the one in jobc info)."`
 	Network     string   `placeholder:"none|bridge|host" help:"Only a loopback (the default), an address of its own, or the server's network."`
 	Tmp         string   `placeholder:"private|host" help:"An empty /tmp of its own (the default), or the server's."`
+	Files       string   `placeholder:"host|system" help:"All of the server's files that its account may use (the default), or only the system's programs and libraries."`
 	MergeStderr bool     `help:"Send stderr to stdout, which keeps their exact order."`
 
 	StdoutFile   string `group:"Output files (in $JOB_DIR or, with --here, anywhere; they take {number}, {array}, {index}, {attempt} and {node})" placeholder:"PATH" help:"Also write stdout to this file on the server."`
@@ -83,6 +85,7 @@ func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 	env, badEnv := variables(f.Env)
 	network, badNetwork := parseEnum("--network", f.Network, "NETWORK_", jobv1.Network_value, "none, bridge or host")
 	tmp, badTmp := parseEnum("--tmp", f.Tmp, "TMP_", jobv1.Tmp_value, "private or host")
+	files, badFiles := parseFiles(f.Files)
 	request := &jobv1.RunJobRequest{
 		Name:           f.Name,
 		Pool:           f.Pool,
@@ -91,11 +94,15 @@ func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 		RunAs:          f.RunAs,
 		Network:        jobv1.Network(network),
 		Tmp:            jobv1.Tmp(tmp),
+		Files:          files,
 		MergeStderr:    f.MergeStderr,
+		OutputCap:      int64(f.OutputCap),
 		StdoutFile:     f.StdoutFile,
 		StderrFile:     f.StderrFile,
 		AppendOutput:   f.AppendOutput,
 		Timeout:        f.Timeout.proto(),
+		Grace:          f.Grace.ifGiven(),
+		CpuTime:        f.CPUTime.proto(),
 		TimeoutWarning: f.TimeoutWarning.message,
 		Limits: &jobv1.Limits{
 			Cpus:             f.CPUs,
@@ -110,7 +117,7 @@ func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 	f.Secrets.apply(request)
 	var badNotify error
 	request.Notify, request.NotifyOn, badNotify = f.Notify.wish()
-	if err := cmp.Or(badEnv, badNetwork, badTmp, badNotify, f.Queue.apply(request)); err != nil {
+	if err := cmp.Or(badEnv, badNetwork, badTmp, badFiles, badNotify, f.Queue.apply(request)); err != nil {
 		return nil, err
 	}
 	switch {
@@ -122,6 +129,11 @@ func (f *jobOptions) request(s *session) (*jobv1.RunJobRequest, error) {
 		return nil, errors.New("--any-node goes with --here; any node may run other jobs already")
 	}
 	return request, nil
+}
+
+func parseFiles(word string) (jobv1.Files, error) {
+	files, err := parseEnum("--files", word, "FILES_", jobv1.Files_value, "host or system")
+	return jobv1.Files(files), err
 }
 
 // splitCommand gives no program if there are no words. It refuses an empty one, so that an unset
@@ -176,6 +188,7 @@ type queueFlags struct {
 	Retries      int32      `placeholder:"N" help:"Repeat the job up to N times if it fails."`
 	RetryDelay   *duration  `placeholder:"1s" help:"The pause before the first repeat. It doubles each time."`
 	OnLost       string     `placeholder:"fail|rerun" help:"Whether a lost job fails (the default) or runs again."`
+	RemoveAfter  duration   `placeholder:"1h" help:"Remove the job this long after it has ended, and keep no summary of it."`
 	Require      labelSet   `placeholder:"K=V" help:"Run only on a node with this label, or with node=NAME on that one."`
 	Label        labelSet   `placeholder:"K=V" help:"A label to find the job by."`
 }
@@ -201,8 +214,7 @@ func (f *queueFlags) apply(r *jobv1.RunJobRequest) error {
 	r.Require = f.Require
 	r.Group = string(f.Group)
 	r.Hold = f.Hold
-	if f.RetryDelay != nil {
-		r.RetryDelay = durationpb.New(time.Duration(*f.RetryDelay))
-	}
+	r.RetryDelay = f.RetryDelay.ifGiven()
+	r.RemoveAfter = f.RemoveAfter.proto()
 	return err
 }

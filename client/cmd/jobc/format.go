@@ -54,6 +54,8 @@ func quote(text string) string { return printable(shellescape.Quote(text)) }
 func commandLine(request *jobv1.RunJobRequest) string {
 	root := cmp.Or(request.GetImage(), request.GetRootfs())
 	switch {
+	case request.GetSandbox():
+		return "(a live sandbox)"
 	case request.GetProgram() == "" && root != "":
 		return printable(strings.TrimSpace("(the command of " + root + ") " + shellescape.QuoteCommand(request.GetArgs())))
 	case request.GetProgram() == "" && len(request.GetArgs()) == 0: // as for a job that has been removed

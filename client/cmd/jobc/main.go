@@ -30,6 +30,7 @@ type cli struct {
 	Status     statusCommand     `cmd:"" help:"Print how a job stands, in one line."`
 	Stream     streamCommand     `cmd:"" aliases:"logs" help:"Replay a job's output, and follow it."`
 	Attach     attachCommand     `cmd:"" help:"Return to a job that has a stdin or a terminal."`
+	Sandbox    sandboxCommand    `cmd:"" help:"Start a job that only waits for jobc exec, and print its id."`
 	Exec       execCommand       `cmd:"" help:"Run a command inside a running job."`
 	Stop       stopCommand       `cmd:"" help:"End jobs."`
 	Pause      pauseCommand      `cmd:"" help:"Freeze running jobs, or hold queued ones."`
@@ -142,7 +143,7 @@ func execute(args []string) error {
 
 // isSubmit reports whether a command line makes a job from nothing but its flags.
 func isSubmit(line *kong.Context) bool {
-	return slices.Contains([]string{"add", "run", "start"}, line.Selected().Name)
+	return slices.Contains([]string{"add", "run", "start", "sandbox"}, line.Selected().Name)
 }
 
 // isOwnWork reports whether a command line is one for which jobc starts the user's own server, if there is no other.

@@ -26,6 +26,11 @@ func (c *startCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
+	return startDetached(ctx, s, request)
+}
+
+// startDetached submits a job, and prints its id.
+func startDetached(ctx context.Context, s *session, request *jobv1.RunJobRequest) error {
 	job, err := submit(ctx, s, request)
 	if err != nil {
 		return err

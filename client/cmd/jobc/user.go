@@ -108,6 +108,7 @@ type userSetCommand struct {
 	Mounts       []string `placeholder:"PATH[:ro]" help:"The paths that they may mount, with all beneath them."`
 	Devices      []string `placeholder:"VENDOR/CLASS[=NAME]" help:"The CDI devices that they may have."`
 	HostTmp      *bool    `negatable:"" help:"Whether they may ask for --tmp host."`
+	Files        string   `placeholder:"host|system" help:"With system, their jobs see only the system's programs and libraries."`
 	Unset        []string `placeholder:"FLAG" help:"Flags to put back to their defaults, such as allow or max-memory."`
 
 	MaxCPUs   *float64    `name:"max-cpus" group:"The most that one job may ask for (0 is unlimited)" placeholder:"N" help:"Cores."`
@@ -137,6 +138,7 @@ func (userSetCommand) Help() string {
 func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 	role, badRole := parseEnum("--role", c.Role, "ROLE_", jobv1.Role_value, "admin, operator or viewer")
 	scope, badScope := parseEnum("--scope", c.Scope, "SCOPE_", jobv1.Scope_value, "own or all")
+	files, badFiles := parseFiles(c.Files)
 	request := &jobv1.SetUserRequest{
 		Name: c.Name,
 		Entry: &jobv1.Policy{
@@ -148,6 +150,7 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 			LocalAccount:        c.LocalAccount,
 			Pools:               c.Pools,
 			HostTmp:             c.HostTmp,
+			Files:               files,
 			MaxCpus:             c.MaxCPUs,
 			MaxMemoryBytes:      (*int64)(c.MaxMemory),
 			MaxIoBytesPerSecond: (*int64)(c.MaxIO),
@@ -188,7 +191,7 @@ func (c *userSetCommand) request() (*jobv1.SetUserRequest, error) {
 	for _, flag := range c.Unset {
 		request.Unset = append(request.Unset, cmp.Or(names[strings.ReplaceAll(strings.ToLower(flag), "-", "_")], flag))
 	}
-	return request, cmp.Or(badRole, badScope)
+	return request, cmp.Or(badRole, badScope, badFiles)
 }
 
 func (c *userSetCommand) Run(ctx context.Context, s *session) error {

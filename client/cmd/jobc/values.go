@@ -65,6 +65,14 @@ func (d *duration) UnmarshalText(raw []byte) error {
 	return nil
 }
 
+// ifGiven is for a flag whose 0 differs from its absence. It returns nil for nil.
+func (d *duration) ifGiven() *durationpb.Duration {
+	if d == nil {
+		return nil
+	}
+	return durationpb.New(time.Duration(*d))
+}
+
 func isNumber(text string) bool {
 	_, err := strconv.ParseFloat(text, 64)
 	return err == nil

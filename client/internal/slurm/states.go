@@ -70,7 +70,7 @@ func stateOf(status *jobv1.JobStatus) state {
 	switch status.GetReason() {
 	case jobv1.EndReason_END_REASON_CANCELLED, jobv1.EndReason_END_REASON_DEPENDENCY_FAILED, jobv1.EndReason_END_REASON_CHECKPOINTED:
 		return cancelled
-	case jobv1.EndReason_END_REASON_TIMED_OUT:
+	case jobv1.EndReason_END_REASON_TIMED_OUT, jobv1.EndReason_END_REASON_OUT_OF_CPU_TIME:
 		return timedOut
 	case jobv1.EndReason_END_REASON_OOM_KILLED:
 		return outOfMemory
@@ -124,6 +124,7 @@ var endReasons = map[jobv1.EndReason]string{
 	jobv1.EndReason_END_REASON_SIGNALED:          "RaisedSignal",
 	jobv1.EndReason_END_REASON_OOM_KILLED:        "OutOfMemory",
 	jobv1.EndReason_END_REASON_TIMED_OUT:         "TimeLimit",
+	jobv1.EndReason_END_REASON_OUT_OF_CPU_TIME:   "TimeLimit",
 	jobv1.EndReason_END_REASON_START_FAILED:      "JobLaunchFailure",
 	jobv1.EndReason_END_REASON_LOST:              "NodeDown",
 	jobv1.EndReason_END_REASON_SHUTDOWN:          "NodeDown",

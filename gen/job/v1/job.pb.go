@@ -117,6 +117,10 @@ const (
 	EndReason_END_REASON_OUTPUT_FAILED EndReason = 13
 	// RequeueJob stopped it. Only an earlier attempt has this reason.
 	EndReason_END_REASON_REQUEUED EndReason = 14
+	// Its processes together used up its cpu_time.
+	EndReason_END_REASON_OUT_OF_CPU_TIME EndReason = 15
+	// It is a live sandbox, and went unused for its idle_timeout. That counts as success.
+	EndReason_END_REASON_IDLE EndReason = 16
 )
 
 // Enum value maps for EndReason.
@@ -137,6 +141,8 @@ var (
 		12: "END_REASON_DISK_FULL",
 		13: "END_REASON_OUTPUT_FAILED",
 		14: "END_REASON_REQUEUED",
+		15: "END_REASON_OUT_OF_CPU_TIME",
+		16: "END_REASON_IDLE",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":       0,
@@ -154,6 +160,8 @@ var (
 		"END_REASON_DISK_FULL":         12,
 		"END_REASON_OUTPUT_FAILED":     13,
 		"END_REASON_REQUEUED":          14,
+		"END_REASON_OUT_OF_CPU_TIME":   15,
+		"END_REASON_IDLE":              16,
 	}
 )
 
@@ -411,6 +419,59 @@ func (Tmp) EnumDescriptor() ([]byte, []int) {
 	return file_job_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
+// Which of the server's files a job sees.
+type Files int32
+
+const (
+	// The default: FILES_HOST, unless the pool or the owner's entry has FILES_SYSTEM.
+	Files_FILES_UNSPECIFIED Files = 0
+	// All that its account may use. With an image it sees that instead.
+	Files_FILES_HOST Files = 1
+	// Only the system's programs and libraries, read-only, or else its image; and its mounts.
+	Files_FILES_SYSTEM Files = 2
+)
+
+// Enum value maps for Files.
+var (
+	Files_name = map[int32]string{
+		0: "FILES_UNSPECIFIED",
+		1: "FILES_HOST",
+		2: "FILES_SYSTEM",
+	}
+	Files_value = map[string]int32{
+		"FILES_UNSPECIFIED": 0,
+		"FILES_HOST":        1,
+		"FILES_SYSTEM":      2,
+	}
+)
+
+func (x Files) Enum() *Files {
+	p := new(Files)
+	*p = x
+	return p
+}
+
+func (x Files) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Files) Descriptor() protoreflect.EnumDescriptor {
+	return file_job_v1_job_proto_enumTypes[6].Descriptor()
+}
+
+func (Files) Type() protoreflect.EnumType {
+	return &file_job_v1_job_proto_enumTypes[6]
+}
+
+func (x Files) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Files.Descriptor instead.
+func (Files) EnumDescriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+}
+
 // What follows when an attempt is lost, or is stopped because jobd shuts down.
 type OnLost int32
 
@@ -447,11 +508,11 @@ func (x OnLost) String() string {
 }
 
 func (OnLost) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[6].Descriptor()
+	return file_job_v1_job_proto_enumTypes[7].Descriptor()
 }
 
 func (OnLost) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[6]
+	return &file_job_v1_job_proto_enumTypes[7]
 }
 
 func (x OnLost) Number() protoreflect.EnumNumber {
@@ -460,7 +521,7 @@ func (x OnLost) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OnLost.Descriptor instead.
 func (OnLost) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 // Which endings send a notification.
@@ -502,11 +563,11 @@ func (x NotifyOn) String() string {
 }
 
 func (NotifyOn) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[7].Descriptor()
+	return file_job_v1_job_proto_enumTypes[8].Descriptor()
 }
 
 func (NotifyOn) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[7]
+	return &file_job_v1_job_proto_enumTypes[8]
 }
 
 func (x NotifyOn) Number() protoreflect.EnumNumber {
@@ -515,7 +576,7 @@ func (x NotifyOn) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NotifyOn.Descriptor instead.
 func (NotifyOn) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 type OutputStream int32
@@ -552,11 +613,11 @@ func (x OutputStream) String() string {
 }
 
 func (OutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[8].Descriptor()
+	return file_job_v1_job_proto_enumTypes[9].Descriptor()
 }
 
 func (OutputStream) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[8]
+	return &file_job_v1_job_proto_enumTypes[9]
 }
 
 func (x OutputStream) Number() protoreflect.EnumNumber {
@@ -565,7 +626,7 @@ func (x OutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputStream.Descriptor instead.
 func (OutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 type OutputGap_Cause int32
@@ -611,11 +672,11 @@ func (x OutputGap_Cause) String() string {
 }
 
 func (OutputGap_Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[9].Descriptor()
+	return file_job_v1_job_proto_enumTypes[10].Descriptor()
 }
 
 func (OutputGap_Cause) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[9]
+	return &file_job_v1_job_proto_enumTypes[10]
 }
 
 func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
@@ -624,7 +685,7 @@ func (x OutputGap_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OutputGap_Cause.Descriptor instead.
 func (OutputGap_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{53, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{57, 0}
 }
 
 type TraceEvent_Kind int32
@@ -671,11 +732,11 @@ func (x TraceEvent_Kind) String() string {
 }
 
 func (TraceEvent_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[10].Descriptor()
+	return file_job_v1_job_proto_enumTypes[11].Descriptor()
 }
 
 func (TraceEvent_Kind) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[10]
+	return &file_job_v1_job_proto_enumTypes[11]
 }
 
 func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
@@ -684,7 +745,7 @@ func (x TraceEvent_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TraceEvent_Kind.Descriptor instead.
 func (TraceEvent_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{56, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{60, 0}
 }
 
 type JobFile_Kind int32
@@ -724,11 +785,11 @@ func (x JobFile_Kind) String() string {
 }
 
 func (JobFile_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_v1_job_proto_enumTypes[11].Descriptor()
+	return file_job_v1_job_proto_enumTypes[12].Descriptor()
 }
 
 func (JobFile_Kind) Type() protoreflect.EnumType {
-	return &file_job_v1_job_proto_enumTypes[11]
+	return &file_job_v1_job_proto_enumTypes[12]
 }
 
 func (x JobFile_Kind) Number() protoreflect.EnumNumber {
@@ -737,7 +798,7 @@ func (x JobFile_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobFile_Kind.Descriptor instead.
 func (JobFile_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{65, 0}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{69, 0}
 }
 
 // An absent limit takes the server's default. 0 is unlimited. CPUs and memory that a request names
@@ -947,8 +1008,23 @@ type RunJobRequest struct {
 	Private bool `protobuf:"varint,51,opt,name=private,proto3" json:"private,omitempty"`
 	// Destinations that get one message when the job, or the whole array, has ended; see NotificationService.
 	// Each is NAME or, for mail to an address of one's own, NAME:ADDRESS. At most 8.
-	Notify        []string `protobuf:"bytes,52,rep,name=notify,proto3" json:"notify,omitempty"`
-	NotifyOn      NotifyOn `protobuf:"varint,53,opt,name=notify_on,json=notifyOn,proto3,enum=job.v1.NotifyOn" json:"notify_on,omitempty"`
+	Notify   []string `protobuf:"bytes,52,rep,name=notify,proto3" json:"notify,omitempty"`
+	NotifyOn NotifyOn `protobuf:"varint,53,opt,name=notify_on,json=notifyOn,proto3,enum=job.v1.NotifyOn" json:"notify_on,omitempty"`
+	Files    Files    `protobuf:"varint,54,opt,name=files,proto3,enum=job.v1.Files" json:"files,omitempty"`
+	// The time between SIGTERM and SIGKILL at the timeout. The default is 10s; 0s kills at once.
+	Grace *durationpb.Duration `protobuf:"bytes,55,opt,name=grace,proto3" json:"grace,omitempty"`
+	// The most CPU time that all its processes may use together. It is then killed at once. Absent or 0 is unlimited.
+	CpuTime *durationpb.Duration `protobuf:"bytes,56,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
+	// Makes the job a live sandbox, which has no program and only waits for ExecJob. A stop kills all in it at once.
+	Sandbox bool `protobuf:"varint,57,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// How long a live sandbox waits while no command runs in it. The default is 10 minutes.
+	IdleTimeout *durationpb.Duration `protobuf:"bytes,58,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
+	// One of the image's users, in place of its USER: a name or a number, perhaps followed by :GROUP.
+	User string `protobuf:"bytes,59,opt,name=user,proto3" json:"user,omitempty"`
+	// Keeps only so many of the first bytes of stdout, and of stderr. Absent or 0 keeps the latest, by limits.output_bytes.
+	OutputCap int64 `protobuf:"varint,60,opt,name=output_cap,json=outputCap,proto3" json:"output_cap,omitempty"`
+	// Removes the job this long after it has ended, and keeps no summary of it. Absent or 0 leaves that to the server's retention.
+	RemoveAfter   *durationpb.Duration `protobuf:"bytes,61,opt,name=remove_after,json=removeAfter,proto3" json:"remove_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1352,6 +1428,62 @@ func (x *RunJobRequest) GetNotifyOn() NotifyOn {
 		return x.NotifyOn
 	}
 	return NotifyOn_NOTIFY_ON_UNSPECIFIED
+}
+
+func (x *RunJobRequest) GetFiles() Files {
+	if x != nil {
+		return x.Files
+	}
+	return Files_FILES_UNSPECIFIED
+}
+
+func (x *RunJobRequest) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetCpuTime() *durationpb.Duration {
+	if x != nil {
+		return x.CpuTime
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetSandbox() bool {
+	if x != nil {
+		return x.Sandbox
+	}
+	return false
+}
+
+func (x *RunJobRequest) GetIdleTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.IdleTimeout
+	}
+	return nil
+}
+
+func (x *RunJobRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *RunJobRequest) GetOutputCap() int64 {
+	if x != nil {
+		return x.OutputCap
+	}
+	return 0
+}
+
+func (x *RunJobRequest) GetRemoveAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RemoveAfter
+	}
+	return nil
 }
 
 type TimeoutWarning struct {
@@ -1860,6 +1992,230 @@ func (x *RunJobResponse) GetNumber() int64 {
 	return 0
 }
 
+type RunToEndRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A plain job, with no terminal. Its output_cap can be at most 4 MiB.
+	Job *RunJobRequest `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// What it reads from stdin. Give text in `stdin`, or any bytes in `raw_stdin`.
+	Stdin    string `protobuf:"bytes,2,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	RawStdin []byte `protobuf:"bytes,3,opt,name=raw_stdin,json=rawStdin,proto3" json:"raw_stdin,omitempty"`
+	// Files for $JOB_DIR, by their paths within that. The one that `job.program` names is executable.
+	Files    map[string]string `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RawFiles map[string][]byte `protobuf:"bytes,5,rep,name=raw_files,json=rawFiles,proto3" json:"raw_files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The paths of files in $JOB_DIR to return: at most 100, of 8 MiB together.
+	ResultFiles []string `protobuf:"bytes,6,rep,name=result_files,json=resultFiles,proto3" json:"result_files,omitempty"`
+	// Keeps the job afterwards, as any other.
+	Keep          bool `protobuf:"varint,7,opt,name=keep,proto3" json:"keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunToEndRequest) Reset() {
+	*x = RunToEndRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunToEndRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunToEndRequest) ProtoMessage() {}
+
+func (x *RunToEndRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunToEndRequest.ProtoReflect.Descriptor instead.
+func (*RunToEndRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RunToEndRequest) GetJob() *RunJobRequest {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *RunToEndRequest) GetStdin() string {
+	if x != nil {
+		return x.Stdin
+	}
+	return ""
+}
+
+func (x *RunToEndRequest) GetRawStdin() []byte {
+	if x != nil {
+		return x.RawStdin
+	}
+	return nil
+}
+
+func (x *RunToEndRequest) GetFiles() map[string]string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *RunToEndRequest) GetRawFiles() map[string][]byte {
+	if x != nil {
+		return x.RawFiles
+	}
+	return nil
+}
+
+func (x *RunToEndRequest) GetResultFiles() []string {
+	if x != nil {
+		return x.ResultFiles
+	}
+	return nil
+}
+
+func (x *RunToEndRequest) GetKeep() bool {
+	if x != nil {
+		return x.Keep
+	}
+	return false
+}
+
+type RunToEndResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Status *JobStatus             `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	// What it wrote, as text. Bytes that are not UTF-8 are replaced here, and the raw field then has the stream as it was.
+	Stdout    *string `protobuf:"bytes,3,opt,name=stdout,proto3,oneof" json:"stdout,omitempty"`
+	Stderr    *string `protobuf:"bytes,4,opt,name=stderr,proto3,oneof" json:"stderr,omitempty"`
+	RawStdout []byte  `protobuf:"bytes,5,opt,name=raw_stdout,json=rawStdout,proto3" json:"raw_stdout,omitempty"`
+	RawStderr []byte  `protobuf:"bytes,6,opt,name=raw_stderr,json=rawStderr,proto3" json:"raw_stderr,omitempty"`
+	// Whether it wrote more than this answer has.
+	StdoutTruncated *bool `protobuf:"varint,7,opt,name=stdout_truncated,json=stdoutTruncated,proto3,oneof" json:"stdout_truncated,omitempty"`
+	StderrTruncated *bool `protobuf:"varint,8,opt,name=stderr_truncated,json=stderrTruncated,proto3,oneof" json:"stderr_truncated,omitempty"`
+	// Each of the result_files is in one of these three: as text if it is UTF-8, else as bytes, or else with why it cannot be had.
+	Files         map[string]string `protobuf:"bytes,9,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RawFiles      map[string][]byte `protobuf:"bytes,10,rep,name=raw_files,json=rawFiles,proto3" json:"raw_files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	MissingFiles  map[string]string `protobuf:"bytes,11,rep,name=missing_files,json=missingFiles,proto3" json:"missing_files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunToEndResponse) Reset() {
+	*x = RunToEndResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunToEndResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunToEndResponse) ProtoMessage() {}
+
+func (x *RunToEndResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunToEndResponse.ProtoReflect.Descriptor instead.
+func (*RunToEndResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RunToEndResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RunToEndResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *RunToEndResponse) GetStdout() string {
+	if x != nil && x.Stdout != nil {
+		return *x.Stdout
+	}
+	return ""
+}
+
+func (x *RunToEndResponse) GetStderr() string {
+	if x != nil && x.Stderr != nil {
+		return *x.Stderr
+	}
+	return ""
+}
+
+func (x *RunToEndResponse) GetRawStdout() []byte {
+	if x != nil {
+		return x.RawStdout
+	}
+	return nil
+}
+
+func (x *RunToEndResponse) GetRawStderr() []byte {
+	if x != nil {
+		return x.RawStderr
+	}
+	return nil
+}
+
+func (x *RunToEndResponse) GetStdoutTruncated() bool {
+	if x != nil && x.StdoutTruncated != nil {
+		return *x.StdoutTruncated
+	}
+	return false
+}
+
+func (x *RunToEndResponse) GetStderrTruncated() bool {
+	if x != nil && x.StderrTruncated != nil {
+		return *x.StderrTruncated
+	}
+	return false
+}
+
+func (x *RunToEndResponse) GetFiles() map[string]string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *RunToEndResponse) GetRawFiles() map[string][]byte {
+	if x != nil {
+		return x.RawFiles
+	}
+	return nil
+}
+
+func (x *RunToEndResponse) GetMissingFiles() map[string]string {
+	if x != nil {
+		return x.MissingFiles
+	}
+	return nil
+}
+
 type RetryJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1876,7 +2232,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +2244,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[9]
+	mi := &file_job_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +2257,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RetryJobRequest) GetId() string {
@@ -1951,7 +2307,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1963,7 +2319,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[10]
+	mi := &file_job_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1976,7 +2332,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RetryJobResponse) GetId() string {
@@ -2015,7 +2371,7 @@ type EditJobRequest struct {
 
 func (x *EditJobRequest) Reset() {
 	*x = EditJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2383,7 @@ func (x *EditJobRequest) String() string {
 func (*EditJobRequest) ProtoMessage() {}
 
 func (x *EditJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[11]
+	mi := &file_job_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2396,7 @@ func (x *EditJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJobRequest.ProtoReflect.Descriptor instead.
 func (*EditJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *EditJobRequest) GetId() string {
@@ -2075,7 +2431,7 @@ type EditJobResponse struct {
 
 func (x *EditJobResponse) Reset() {
 	*x = EditJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2087,7 +2443,7 @@ func (x *EditJobResponse) String() string {
 func (*EditJobResponse) ProtoMessage() {}
 
 func (x *EditJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[12]
+	mi := &file_job_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2100,7 +2456,7 @@ func (x *EditJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJobResponse.ProtoReflect.Descriptor instead.
 func (*EditJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EditJobResponse) GetJob() *Job {
@@ -2130,7 +2486,7 @@ type RequeueJobRequest struct {
 
 func (x *RequeueJobRequest) Reset() {
 	*x = RequeueJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2142,7 +2498,7 @@ func (x *RequeueJobRequest) String() string {
 func (*RequeueJobRequest) ProtoMessage() {}
 
 func (x *RequeueJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[13]
+	mi := &file_job_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2155,7 +2511,7 @@ func (x *RequeueJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequeueJobRequest.ProtoReflect.Descriptor instead.
 func (*RequeueJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RequeueJobRequest) GetId() string {
@@ -2187,7 +2543,7 @@ type RequeueJobResponse struct {
 
 func (x *RequeueJobResponse) Reset() {
 	*x = RequeueJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2555,7 @@ func (x *RequeueJobResponse) String() string {
 func (*RequeueJobResponse) ProtoMessage() {}
 
 func (x *RequeueJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[14]
+	mi := &file_job_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2568,7 @@ func (x *RequeueJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequeueJobResponse.ProtoReflect.Descriptor instead.
 func (*RequeueJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 type PauseJobRequest struct {
@@ -2226,7 +2582,7 @@ type PauseJobRequest struct {
 
 func (x *PauseJobRequest) Reset() {
 	*x = PauseJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2238,7 +2594,7 @@ func (x *PauseJobRequest) String() string {
 func (*PauseJobRequest) ProtoMessage() {}
 
 func (x *PauseJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[15]
+	mi := &file_job_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2251,7 +2607,7 @@ func (x *PauseJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseJobRequest.ProtoReflect.Descriptor instead.
 func (*PauseJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PauseJobRequest) GetId() string {
@@ -2277,7 +2633,7 @@ type PauseJobResponse struct {
 
 func (x *PauseJobResponse) Reset() {
 	*x = PauseJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2645,7 @@ func (x *PauseJobResponse) String() string {
 func (*PauseJobResponse) ProtoMessage() {}
 
 func (x *PauseJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[16]
+	mi := &file_job_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2658,7 @@ func (x *PauseJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseJobResponse.ProtoReflect.Descriptor instead.
 func (*PauseJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PauseJobResponse) GetStatus() *JobStatus {
@@ -2321,7 +2677,7 @@ type ResumeJobRequest struct {
 
 func (x *ResumeJobRequest) Reset() {
 	*x = ResumeJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2689,7 @@ func (x *ResumeJobRequest) String() string {
 func (*ResumeJobRequest) ProtoMessage() {}
 
 func (x *ResumeJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[17]
+	mi := &file_job_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2702,7 @@ func (x *ResumeJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeJobRequest.ProtoReflect.Descriptor instead.
 func (*ResumeJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ResumeJobRequest) GetId() string {
@@ -2365,7 +2721,7 @@ type ResumeJobResponse struct {
 
 func (x *ResumeJobResponse) Reset() {
 	*x = ResumeJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2733,7 @@ func (x *ResumeJobResponse) String() string {
 func (*ResumeJobResponse) ProtoMessage() {}
 
 func (x *ResumeJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[18]
+	mi := &file_job_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2746,7 @@ func (x *ResumeJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeJobResponse.ProtoReflect.Descriptor instead.
 func (*ResumeJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ResumeJobResponse) GetStatus() *JobStatus {
@@ -2409,7 +2765,7 @@ type MoveJobFirstRequest struct {
 
 func (x *MoveJobFirstRequest) Reset() {
 	*x = MoveJobFirstRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2421,7 +2777,7 @@ func (x *MoveJobFirstRequest) String() string {
 func (*MoveJobFirstRequest) ProtoMessage() {}
 
 func (x *MoveJobFirstRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[19]
+	mi := &file_job_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2434,7 +2790,7 @@ func (x *MoveJobFirstRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveJobFirstRequest.ProtoReflect.Descriptor instead.
 func (*MoveJobFirstRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MoveJobFirstRequest) GetId() string {
@@ -2453,7 +2809,7 @@ type MoveJobFirstResponse struct {
 
 func (x *MoveJobFirstResponse) Reset() {
 	*x = MoveJobFirstResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2465,7 +2821,7 @@ func (x *MoveJobFirstResponse) String() string {
 func (*MoveJobFirstResponse) ProtoMessage() {}
 
 func (x *MoveJobFirstResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[20]
+	mi := &file_job_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2478,7 +2834,7 @@ func (x *MoveJobFirstResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveJobFirstResponse.ProtoReflect.Descriptor instead.
 func (*MoveJobFirstResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MoveJobFirstResponse) GetStatus() *JobStatus {
@@ -2504,7 +2860,7 @@ type SignalJobRequest struct {
 
 func (x *SignalJobRequest) Reset() {
 	*x = SignalJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2516,7 +2872,7 @@ func (x *SignalJobRequest) String() string {
 func (*SignalJobRequest) ProtoMessage() {}
 
 func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[21]
+	mi := &file_job_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2529,7 +2885,7 @@ func (x *SignalJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobRequest.ProtoReflect.Descriptor instead.
 func (*SignalJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SignalJobRequest) GetId() string {
@@ -2568,7 +2924,7 @@ type SignalJobResponse struct {
 
 func (x *SignalJobResponse) Reset() {
 	*x = SignalJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2936,7 @@ func (x *SignalJobResponse) String() string {
 func (*SignalJobResponse) ProtoMessage() {}
 
 func (x *SignalJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[22]
+	mi := &file_job_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2949,7 @@ func (x *SignalJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobResponse.ProtoReflect.Descriptor instead.
 func (*SignalJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 type Usage struct {
@@ -2615,7 +2971,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2627,7 +2983,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[23]
+	mi := &file_job_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2640,7 +2996,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Usage) GetCpuTime() *durationpb.Duration {
@@ -2703,7 +3059,7 @@ type NetworkUsage struct {
 
 func (x *NetworkUsage) Reset() {
 	*x = NetworkUsage{}
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2715,7 +3071,7 @@ func (x *NetworkUsage) String() string {
 func (*NetworkUsage) ProtoMessage() {}
 
 func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[24]
+	mi := &file_job_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2728,7 +3084,7 @@ func (x *NetworkUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkUsage.ProtoReflect.Descriptor instead.
 func (*NetworkUsage) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *NetworkUsage) GetReceivedBytes() int64 {
@@ -2748,12 +3104,12 @@ func (x *NetworkUsage) GetSentBytes() int64 {
 type JobStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	State JobState               `protobuf:"varint,1,opt,name=state,proto3,enum=job.v1.JobState" json:"state,omitempty"`
-	// Absent until the job ends, and when it never ran or was lost. 128 + signal after a signal.
+	// Absent until the job ends, when it never ran or was lost, and for a live sandbox. 128 + signal after a signal.
 	ExitCode *int32    `protobuf:"varint,2,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	Reason   EndReason `protobuf:"varint,3,opt,name=reason,proto3,enum=job.v1.EndReason" json:"reason,omitempty"`
 	// The signal that ended its main process.
 	Signal int32 `protobuf:"varint,4,opt,name=signal,proto3" json:"signal,omitempty"`
-	// True only if it exited with 0 of its own accord, or was completed with 0.
+	// True only if it exited with 0 of its own accord, was completed with 0, or ended with END_REASON_IDLE.
 	Succeeded bool `protobuf:"varint,5,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
 	// How it ended, in words.
 	Message      string       `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
@@ -2813,14 +3169,19 @@ type JobStatus struct {
 	// How long it was paused, in all. It is set once the job has ended.
 	PausedTime *durationpb.Duration `protobuf:"bytes,32,opt,name=paused_time,json=pausedTime,proto3" json:"paused_time,omitempty"`
 	// Set for a queued job, and for an array that has queued members. QueryJob and ListJobs fill it in.
-	WaitReason    WaitReason `protobuf:"varint,33,opt,name=wait_reason,json=waitReason,proto3,enum=job.v1.WaitReason" json:"wait_reason,omitempty"`
+	WaitReason WaitReason `protobuf:"varint,33,opt,name=wait_reason,json=waitReason,proto3,enum=job.v1.WaitReason" json:"wait_reason,omitempty"`
+	// Whether it wrote past its output_cap. These are set once it has ended.
+	StdoutTruncated bool `protobuf:"varint,34,opt,name=stdout_truncated,json=stdoutTruncated,proto3" json:"stdout_truncated,omitempty"`
+	StderrTruncated bool `protobuf:"varint,35,opt,name=stderr_truncated,json=stderrTruncated,proto3" json:"stderr_truncated,omitempty"`
+	// It ran in a container that its pool had kept ready.
+	Warm          bool `protobuf:"varint,36,opt,name=warm,proto3" json:"warm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2832,7 +3193,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[25]
+	mi := &file_job_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2845,7 +3206,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *JobStatus) GetState() JobState {
@@ -3079,6 +3440,27 @@ func (x *JobStatus) GetWaitReason() WaitReason {
 	return WaitReason_WAIT_REASON_UNSPECIFIED
 }
 
+func (x *JobStatus) GetStdoutTruncated() bool {
+	if x != nil {
+		return x.StdoutTruncated
+	}
+	return false
+}
+
+func (x *JobStatus) GetStderrTruncated() bool {
+	if x != nil {
+		return x.StderrTruncated
+	}
+	return false
+}
+
+func (x *JobStatus) GetWarm() bool {
+	if x != nil {
+		return x.Warm
+	}
+	return false
+}
+
 type KilledProcess struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As the job saw it.
@@ -3093,7 +3475,7 @@ type KilledProcess struct {
 
 func (x *KilledProcess) Reset() {
 	*x = KilledProcess{}
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3105,7 +3487,7 @@ func (x *KilledProcess) String() string {
 func (*KilledProcess) ProtoMessage() {}
 
 func (x *KilledProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[26]
+	mi := &file_job_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3118,7 +3500,7 @@ func (x *KilledProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KilledProcess.ProtoReflect.Descriptor instead.
 func (*KilledProcess) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *KilledProcess) GetPid() int32 {
@@ -3156,7 +3538,7 @@ type PullProgress struct {
 
 func (x *PullProgress) Reset() {
 	*x = PullProgress{}
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3168,7 +3550,7 @@ func (x *PullProgress) String() string {
 func (*PullProgress) ProtoMessage() {}
 
 func (x *PullProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[27]
+	mi := &file_job_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3181,7 +3563,7 @@ func (x *PullProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullProgress.ProtoReflect.Descriptor instead.
 func (*PullProgress) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *PullProgress) GetImage() string {
@@ -3230,7 +3612,7 @@ type ArrayCounts struct {
 
 func (x *ArrayCounts) Reset() {
 	*x = ArrayCounts{}
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3242,7 +3624,7 @@ func (x *ArrayCounts) String() string {
 func (*ArrayCounts) ProtoMessage() {}
 
 func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[28]
+	mi := &file_job_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3255,7 +3637,7 @@ func (x *ArrayCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayCounts.ProtoReflect.Descriptor instead.
 func (*ArrayCounts) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ArrayCounts) GetSize() int32 {
@@ -3352,7 +3734,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3364,7 +3746,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[29]
+	mi := &file_job_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3377,7 +3759,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Job) GetId() string {
@@ -3546,7 +3928,7 @@ type InputSource struct {
 
 func (x *InputSource) Reset() {
 	*x = InputSource{}
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3558,7 +3940,7 @@ func (x *InputSource) String() string {
 func (*InputSource) ProtoMessage() {}
 
 func (x *InputSource) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[30]
+	mi := &file_job_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3571,7 +3953,7 @@ func (x *InputSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputSource.ProtoReflect.Descriptor instead.
 func (*InputSource) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *InputSource) GetId() string {
@@ -3600,15 +3982,17 @@ type ExecJobRequest struct {
 	// The default is the job's.
 	Workdir string `protobuf:"bytes,5,opt,name=workdir,proto3" json:"workdir,omitempty"`
 	// WriteJobInput, with `exec`, feeds and resizes these.
-	Stdin         bool          `protobuf:"varint,6,opt,name=stdin,proto3" json:"stdin,omitempty"`
-	Terminal      *TerminalSize `protobuf:"bytes,7,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Stdin    bool          `protobuf:"varint,6,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	Terminal *TerminalSize `protobuf:"bytes,7,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// How long it may run. It is then killed at once, with all that it has started. Absent or 0 is unlimited.
+	Timeout       *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecJobRequest) Reset() {
 	*x = ExecJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3620,7 +4004,7 @@ func (x *ExecJobRequest) String() string {
 func (*ExecJobRequest) ProtoMessage() {}
 
 func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[31]
+	mi := &file_job_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3633,7 +4017,7 @@ func (x *ExecJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobRequest.ProtoReflect.Descriptor instead.
 func (*ExecJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ExecJobRequest) GetId() string {
@@ -3685,6 +4069,13 @@ func (x *ExecJobRequest) GetTerminal() *TerminalSize {
 	return nil
 }
 
+func (x *ExecJobRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
 // The first message has only `exec`, and the last only `status`.
 type ExecJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3692,7 +4083,8 @@ type ExecJobResponse struct {
 	Exec   string       `protobuf:"bytes,1,opt,name=exec,proto3" json:"exec,omitempty"`
 	Output []byte       `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
 	Stream OutputStream `protobuf:"varint,3,opt,name=stream,proto3,enum=job.v1.OutputStream" json:"stream,omitempty"`
-	// As a job's: END_REASON_EXITED, END_REASON_SIGNALED or END_REASON_START_FAILED.
+	// As a job's: END_REASON_EXITED, END_REASON_SIGNALED, END_REASON_TIMED_OUT, END_REASON_OOM_KILLED or
+	// END_REASON_START_FAILED. Its usage has the command's CPU time, and the peak memory of its largest process.
 	Status        *JobStatus `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3700,7 +4092,7 @@ type ExecJobResponse struct {
 
 func (x *ExecJobResponse) Reset() {
 	*x = ExecJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3712,7 +4104,7 @@ func (x *ExecJobResponse) String() string {
 func (*ExecJobResponse) ProtoMessage() {}
 
 func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[32]
+	mi := &file_job_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3725,7 +4117,7 @@ func (x *ExecJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecJobResponse.ProtoReflect.Descriptor instead.
 func (*ExecJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ExecJobResponse) GetExec() string {
@@ -3756,6 +4148,170 @@ func (x *ExecJobResponse) GetStatus() *JobStatus {
 	return nil
 }
 
+// The fields are as in RunToEndRequest.
+type ExecToEndRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It takes no terminal.
+	Command  *ExecJobRequest `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	Stdin    string          `protobuf:"bytes,2,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	RawStdin []byte          `protobuf:"bytes,3,opt,name=raw_stdin,json=rawStdin,proto3" json:"raw_stdin,omitempty"`
+	// The default is 1 MiB, the most 4 MiB.
+	OutputCap     int64 `protobuf:"varint,4,opt,name=output_cap,json=outputCap,proto3" json:"output_cap,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecToEndRequest) Reset() {
+	*x = ExecToEndRequest{}
+	mi := &file_job_v1_job_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecToEndRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecToEndRequest) ProtoMessage() {}
+
+func (x *ExecToEndRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecToEndRequest.ProtoReflect.Descriptor instead.
+func (*ExecToEndRequest) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ExecToEndRequest) GetCommand() *ExecJobRequest {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *ExecToEndRequest) GetStdin() string {
+	if x != nil {
+		return x.Stdin
+	}
+	return ""
+}
+
+func (x *ExecToEndRequest) GetRawStdin() []byte {
+	if x != nil {
+		return x.RawStdin
+	}
+	return nil
+}
+
+func (x *ExecToEndRequest) GetOutputCap() int64 {
+	if x != nil {
+		return x.OutputCap
+	}
+	return 0
+}
+
+// The fields are as in RunToEndResponse.
+type ExecToEndResponse struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Status          *JobStatus             `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	Stdout          *string                `protobuf:"bytes,3,opt,name=stdout,proto3,oneof" json:"stdout,omitempty"`
+	Stderr          *string                `protobuf:"bytes,4,opt,name=stderr,proto3,oneof" json:"stderr,omitempty"`
+	RawStdout       []byte                 `protobuf:"bytes,5,opt,name=raw_stdout,json=rawStdout,proto3" json:"raw_stdout,omitempty"`
+	RawStderr       []byte                 `protobuf:"bytes,6,opt,name=raw_stderr,json=rawStderr,proto3" json:"raw_stderr,omitempty"`
+	StdoutTruncated *bool                  `protobuf:"varint,7,opt,name=stdout_truncated,json=stdoutTruncated,proto3,oneof" json:"stdout_truncated,omitempty"`
+	StderrTruncated *bool                  `protobuf:"varint,8,opt,name=stderr_truncated,json=stderrTruncated,proto3,oneof" json:"stderr_truncated,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ExecToEndResponse) Reset() {
+	*x = ExecToEndResponse{}
+	mi := &file_job_v1_job_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecToEndResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecToEndResponse) ProtoMessage() {}
+
+func (x *ExecToEndResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_v1_job_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecToEndResponse.ProtoReflect.Descriptor instead.
+func (*ExecToEndResponse) Descriptor() ([]byte, []int) {
+	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *ExecToEndResponse) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *ExecToEndResponse) GetStdout() string {
+	if x != nil && x.Stdout != nil {
+		return *x.Stdout
+	}
+	return ""
+}
+
+func (x *ExecToEndResponse) GetStderr() string {
+	if x != nil && x.Stderr != nil {
+		return *x.Stderr
+	}
+	return ""
+}
+
+func (x *ExecToEndResponse) GetRawStdout() []byte {
+	if x != nil {
+		return x.RawStdout
+	}
+	return nil
+}
+
+func (x *ExecToEndResponse) GetRawStderr() []byte {
+	if x != nil {
+		return x.RawStderr
+	}
+	return nil
+}
+
+func (x *ExecToEndResponse) GetStdoutTruncated() bool {
+	if x != nil && x.StdoutTruncated != nil {
+		return *x.StdoutTruncated
+	}
+	return false
+}
+
+func (x *ExecToEndResponse) GetStderrTruncated() bool {
+	if x != nil && x.StderrTruncated != nil {
+		return *x.StderrTruncated
+	}
+	return false
+}
+
 type CheckpointJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A plain job.
@@ -3766,7 +4322,7 @@ type CheckpointJobRequest struct {
 
 func (x *CheckpointJobRequest) Reset() {
 	*x = CheckpointJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3778,7 +4334,7 @@ func (x *CheckpointJobRequest) String() string {
 func (*CheckpointJobRequest) ProtoMessage() {}
 
 func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[33]
+	mi := &file_job_v1_job_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3791,7 +4347,7 @@ func (x *CheckpointJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{33}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CheckpointJobRequest) GetId() string {
@@ -3810,7 +4366,7 @@ type CheckpointJobResponse struct {
 
 func (x *CheckpointJobResponse) Reset() {
 	*x = CheckpointJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3822,7 +4378,7 @@ func (x *CheckpointJobResponse) String() string {
 func (*CheckpointJobResponse) ProtoMessage() {}
 
 func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[34]
+	mi := &file_job_v1_job_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3835,7 +4391,7 @@ func (x *CheckpointJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointJobResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{34}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CheckpointJobResponse) GetStatus() *JobStatus {
@@ -3857,7 +4413,7 @@ type RestoreJobRequest struct {
 
 func (x *RestoreJobRequest) Reset() {
 	*x = RestoreJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3869,7 +4425,7 @@ func (x *RestoreJobRequest) String() string {
 func (*RestoreJobRequest) ProtoMessage() {}
 
 func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[35]
+	mi := &file_job_v1_job_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3882,7 +4438,7 @@ func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobRequest.ProtoReflect.Descriptor instead.
 func (*RestoreJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{35}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RestoreJobRequest) GetId() string {
@@ -3910,7 +4466,7 @@ type RestoreJobResponse struct {
 
 func (x *RestoreJobResponse) Reset() {
 	*x = RestoreJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3922,7 +4478,7 @@ func (x *RestoreJobResponse) String() string {
 func (*RestoreJobResponse) ProtoMessage() {}
 
 func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[36]
+	mi := &file_job_v1_job_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3935,7 +4491,7 @@ func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobResponse.ProtoReflect.Descriptor instead.
 func (*RestoreJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{36}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RestoreJobResponse) GetId() string {
@@ -3965,7 +4521,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3977,7 +4533,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[37]
+	mi := &file_job_v1_job_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3990,7 +4546,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{37}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -4023,7 +4579,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4035,7 +4591,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[38]
+	mi := &file_job_v1_job_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4048,7 +4604,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{38}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *StopJobResponse) GetStatus() *JobStatus {
@@ -4071,7 +4627,7 @@ type QueryJobRequest struct {
 
 func (x *QueryJobRequest) Reset() {
 	*x = QueryJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4083,7 +4639,7 @@ func (x *QueryJobRequest) String() string {
 func (*QueryJobRequest) ProtoMessage() {}
 
 func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[39]
+	mi := &file_job_v1_job_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4096,7 +4652,7 @@ func (x *QueryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobRequest.ProtoReflect.Descriptor instead.
 func (*QueryJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{39}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *QueryJobRequest) GetId() string {
@@ -4135,7 +4691,7 @@ type QueryJobResponse struct {
 
 func (x *QueryJobResponse) Reset() {
 	*x = QueryJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4147,7 +4703,7 @@ func (x *QueryJobResponse) String() string {
 func (*QueryJobResponse) ProtoMessage() {}
 
 func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[40]
+	mi := &file_job_v1_job_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4160,7 +4716,7 @@ func (x *QueryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryJobResponse.ProtoReflect.Descriptor instead.
 func (*QueryJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{40}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *QueryJobResponse) GetState() JobState {
@@ -4216,7 +4772,7 @@ type WaitJobRequest struct {
 
 func (x *WaitJobRequest) Reset() {
 	*x = WaitJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4228,7 +4784,7 @@ func (x *WaitJobRequest) String() string {
 func (*WaitJobRequest) ProtoMessage() {}
 
 func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[41]
+	mi := &file_job_v1_job_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4241,7 +4797,7 @@ func (x *WaitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobRequest.ProtoReflect.Descriptor instead.
 func (*WaitJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{41}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WaitJobRequest) GetId() string {
@@ -4273,7 +4829,7 @@ type WaitJobResponse struct {
 
 func (x *WaitJobResponse) Reset() {
 	*x = WaitJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4285,7 +4841,7 @@ func (x *WaitJobResponse) String() string {
 func (*WaitJobResponse) ProtoMessage() {}
 
 func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[42]
+	mi := &file_job_v1_job_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4298,7 +4854,7 @@ func (x *WaitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitJobResponse.ProtoReflect.Descriptor instead.
 func (*WaitJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{42}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WaitJobResponse) GetState() JobState {
@@ -4378,7 +4934,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4390,7 +4946,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[43]
+	mi := &file_job_v1_job_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4403,7 +4959,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{43}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -4531,7 +5087,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4543,7 +5099,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[44]
+	mi := &file_job_v1_job_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4556,7 +5112,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{44}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -4596,7 +5152,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4608,7 +5164,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[45]
+	mi := &file_job_v1_job_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4621,7 +5177,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{45}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *WatchJobsRequest) GetCursor() string {
@@ -4663,7 +5219,7 @@ type WatchJobsResponse struct {
 
 func (x *WatchJobsResponse) Reset() {
 	*x = WatchJobsResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4675,7 +5231,7 @@ func (x *WatchJobsResponse) String() string {
 func (*WatchJobsResponse) ProtoMessage() {}
 
 func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[46]
+	mi := &file_job_v1_job_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4688,7 +5244,7 @@ func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{46}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *WatchJobsResponse) GetCursor() string {
@@ -4751,7 +5307,7 @@ type WriteJobInputRequest struct {
 
 func (x *WriteJobInputRequest) Reset() {
 	*x = WriteJobInputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4763,7 +5319,7 @@ func (x *WriteJobInputRequest) String() string {
 func (*WriteJobInputRequest) ProtoMessage() {}
 
 func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[47]
+	mi := &file_job_v1_job_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4776,7 +5332,7 @@ func (x *WriteJobInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputRequest.ProtoReflect.Descriptor instead.
 func (*WriteJobInputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{47}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *WriteJobInputRequest) GetId() string {
@@ -4831,7 +5387,7 @@ type WriteJobInputResponse struct {
 
 func (x *WriteJobInputResponse) Reset() {
 	*x = WriteJobInputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4843,7 +5399,7 @@ func (x *WriteJobInputResponse) String() string {
 func (*WriteJobInputResponse) ProtoMessage() {}
 
 func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[48]
+	mi := &file_job_v1_job_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4856,7 +5412,7 @@ func (x *WriteJobInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteJobInputResponse.ProtoReflect.Descriptor instead.
 func (*WriteJobInputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{48}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *WriteJobInputResponse) GetClosed() bool {
@@ -4875,7 +5431,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4887,7 +5443,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[49]
+	mi := &file_job_v1_job_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4900,7 +5456,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{49}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -4918,7 +5474,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4930,7 +5486,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[50]
+	mi := &file_job_v1_job_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4943,7 +5499,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{50}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{54}
 }
 
 type StreamJobOutputRequest struct {
@@ -4975,7 +5531,7 @@ type StreamJobOutputRequest struct {
 
 func (x *StreamJobOutputRequest) Reset() {
 	*x = StreamJobOutputRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4987,7 +5543,7 @@ func (x *StreamJobOutputRequest) String() string {
 func (*StreamJobOutputRequest) ProtoMessage() {}
 
 func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[51]
+	mi := &file_job_v1_job_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5000,7 +5556,7 @@ func (x *StreamJobOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{51}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *StreamJobOutputRequest) GetId() string {
@@ -5135,7 +5691,7 @@ type StreamJobOutputResponse struct {
 
 func (x *StreamJobOutputResponse) Reset() {
 	*x = StreamJobOutputResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5147,7 +5703,7 @@ func (x *StreamJobOutputResponse) String() string {
 func (*StreamJobOutputResponse) ProtoMessage() {}
 
 func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[52]
+	mi := &file_job_v1_job_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5160,7 +5716,7 @@ func (x *StreamJobOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobOutputResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{52}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *StreamJobOutputResponse) GetOutput() []byte {
@@ -5244,7 +5800,7 @@ type OutputGap struct {
 
 func (x *OutputGap) Reset() {
 	*x = OutputGap{}
-	mi := &file_job_v1_job_proto_msgTypes[53]
+	mi := &file_job_v1_job_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5256,7 +5812,7 @@ func (x *OutputGap) String() string {
 func (*OutputGap) ProtoMessage() {}
 
 func (x *OutputGap) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[53]
+	mi := &file_job_v1_job_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5269,7 +5825,7 @@ func (x *OutputGap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputGap.ProtoReflect.Descriptor instead.
 func (*OutputGap) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{53}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *OutputGap) GetBytes() int64 {
@@ -5303,7 +5859,7 @@ type StreamJobTraceRequest struct {
 
 func (x *StreamJobTraceRequest) Reset() {
 	*x = StreamJobTraceRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[54]
+	mi := &file_job_v1_job_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5315,7 +5871,7 @@ func (x *StreamJobTraceRequest) String() string {
 func (*StreamJobTraceRequest) ProtoMessage() {}
 
 func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[54]
+	mi := &file_job_v1_job_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5328,7 +5884,7 @@ func (x *StreamJobTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceRequest.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{54}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *StreamJobTraceRequest) GetId() string {
@@ -5388,7 +5944,7 @@ type StreamJobTraceResponse struct {
 
 func (x *StreamJobTraceResponse) Reset() {
 	*x = StreamJobTraceResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[55]
+	mi := &file_job_v1_job_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5400,7 +5956,7 @@ func (x *StreamJobTraceResponse) String() string {
 func (*StreamJobTraceResponse) ProtoMessage() {}
 
 func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[55]
+	mi := &file_job_v1_job_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5413,7 +5969,7 @@ func (x *StreamJobTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamJobTraceResponse.ProtoReflect.Descriptor instead.
 func (*StreamJobTraceResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{55}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *StreamJobTraceResponse) GetAttempt() int32 {
@@ -5479,7 +6035,7 @@ type TraceEvent struct {
 
 func (x *TraceEvent) Reset() {
 	*x = TraceEvent{}
-	mi := &file_job_v1_job_proto_msgTypes[56]
+	mi := &file_job_v1_job_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5491,7 +6047,7 @@ func (x *TraceEvent) String() string {
 func (*TraceEvent) ProtoMessage() {}
 
 func (x *TraceEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[56]
+	mi := &file_job_v1_job_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5504,7 +6060,7 @@ func (x *TraceEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraceEvent.ProtoReflect.Descriptor instead.
 func (*TraceEvent) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{56}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *TraceEvent) GetKind() TraceEvent_Kind {
@@ -5616,7 +6172,7 @@ type UsageSample struct {
 
 func (x *UsageSample) Reset() {
 	*x = UsageSample{}
-	mi := &file_job_v1_job_proto_msgTypes[57]
+	mi := &file_job_v1_job_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5628,7 +6184,7 @@ func (x *UsageSample) String() string {
 func (*UsageSample) ProtoMessage() {}
 
 func (x *UsageSample) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[57]
+	mi := &file_job_v1_job_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5641,7 +6197,7 @@ func (x *UsageSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageSample.ProtoReflect.Descriptor instead.
 func (*UsageSample) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{57}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *UsageSample) GetTime() *timestamppb.Timestamp {
@@ -5705,7 +6261,7 @@ type GetJobUsageRequest struct {
 
 func (x *GetJobUsageRequest) Reset() {
 	*x = GetJobUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[58]
+	mi := &file_job_v1_job_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5717,7 +6273,7 @@ func (x *GetJobUsageRequest) String() string {
 func (*GetJobUsageRequest) ProtoMessage() {}
 
 func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[58]
+	mi := &file_job_v1_job_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5730,7 +6286,7 @@ func (x *GetJobUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetJobUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{58}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *GetJobUsageRequest) GetId() string {
@@ -5759,7 +6315,7 @@ type GetJobUsageResponse struct {
 
 func (x *GetJobUsageResponse) Reset() {
 	*x = GetJobUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[59]
+	mi := &file_job_v1_job_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5771,7 +6327,7 @@ func (x *GetJobUsageResponse) String() string {
 func (*GetJobUsageResponse) ProtoMessage() {}
 
 func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[59]
+	mi := &file_job_v1_job_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5784,7 +6340,7 @@ func (x *GetJobUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetJobUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{59}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *GetJobUsageResponse) GetSamples() []*UsageSample {
@@ -5811,7 +6367,7 @@ type ListUsageRequest struct {
 
 func (x *ListUsageRequest) Reset() {
 	*x = ListUsageRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[60]
+	mi := &file_job_v1_job_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5823,7 +6379,7 @@ func (x *ListUsageRequest) String() string {
 func (*ListUsageRequest) ProtoMessage() {}
 
 func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[60]
+	mi := &file_job_v1_job_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5836,7 +6392,7 @@ func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListUsageRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{60}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListUsageRequest) GetId() string {
@@ -5855,7 +6411,7 @@ type ListUsageResponse struct {
 
 func (x *ListUsageResponse) Reset() {
 	*x = ListUsageResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[61]
+	mi := &file_job_v1_job_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5867,7 +6423,7 @@ func (x *ListUsageResponse) String() string {
 func (*ListUsageResponse) ProtoMessage() {}
 
 func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[61]
+	mi := &file_job_v1_job_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5880,7 +6436,7 @@ func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListUsageResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{61}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListUsageResponse) GetJobs() []*RunningJob {
@@ -5908,7 +6464,7 @@ type RunningJob struct {
 
 func (x *RunningJob) Reset() {
 	*x = RunningJob{}
-	mi := &file_job_v1_job_proto_msgTypes[62]
+	mi := &file_job_v1_job_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5920,7 +6476,7 @@ func (x *RunningJob) String() string {
 func (*RunningJob) ProtoMessage() {}
 
 func (x *RunningJob) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[62]
+	mi := &file_job_v1_job_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5933,7 +6489,7 @@ func (x *RunningJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunningJob.ProtoReflect.Descriptor instead.
 func (*RunningJob) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{62}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *RunningJob) GetId() string {
@@ -6006,7 +6562,7 @@ type ListJobFilesRequest struct {
 
 func (x *ListJobFilesRequest) Reset() {
 	*x = ListJobFilesRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[63]
+	mi := &file_job_v1_job_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6018,7 +6574,7 @@ func (x *ListJobFilesRequest) String() string {
 func (*ListJobFilesRequest) ProtoMessage() {}
 
 func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[63]
+	mi := &file_job_v1_job_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6031,7 +6587,7 @@ func (x *ListJobFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListJobFilesRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{63}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListJobFilesRequest) GetId() string {
@@ -6066,7 +6622,7 @@ type ListJobFilesResponse struct {
 
 func (x *ListJobFilesResponse) Reset() {
 	*x = ListJobFilesResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[64]
+	mi := &file_job_v1_job_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6078,7 +6634,7 @@ func (x *ListJobFilesResponse) String() string {
 func (*ListJobFilesResponse) ProtoMessage() {}
 
 func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[64]
+	mi := &file_job_v1_job_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6091,7 +6647,7 @@ func (x *ListJobFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListJobFilesResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{64}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ListJobFilesResponse) GetFiles() []*JobFile {
@@ -6123,7 +6679,7 @@ type JobFile struct {
 
 func (x *JobFile) Reset() {
 	*x = JobFile{}
-	mi := &file_job_v1_job_proto_msgTypes[65]
+	mi := &file_job_v1_job_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6135,7 +6691,7 @@ func (x *JobFile) String() string {
 func (*JobFile) ProtoMessage() {}
 
 func (x *JobFile) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[65]
+	mi := &file_job_v1_job_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6148,7 +6704,7 @@ func (x *JobFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFile.ProtoReflect.Descriptor instead.
 func (*JobFile) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{65}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *JobFile) GetName() string {
@@ -6194,7 +6750,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_job_v1_job_proto_msgTypes[66]
+	mi := &file_job_v1_job_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6206,7 +6762,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[66]
+	mi := &file_job_v1_job_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6219,7 +6775,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{66}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{70}
 }
 
 type GetInfoResponse struct {
@@ -6256,7 +6812,7 @@ type GetInfoResponse struct {
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_job_v1_job_proto_msgTypes[67]
+	mi := &file_job_v1_job_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6268,7 +6824,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[67]
+	mi := &file_job_v1_job_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6281,7 +6837,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{67}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -6406,7 +6962,7 @@ type RemotePool struct {
 
 func (x *RemotePool) Reset() {
 	*x = RemotePool{}
-	mi := &file_job_v1_job_proto_msgTypes[68]
+	mi := &file_job_v1_job_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6418,7 +6974,7 @@ func (x *RemotePool) String() string {
 func (*RemotePool) ProtoMessage() {}
 
 func (x *RemotePool) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[68]
+	mi := &file_job_v1_job_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6431,7 +6987,7 @@ func (x *RemotePool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemotePool.ProtoReflect.Descriptor instead.
 func (*RemotePool) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{68}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *RemotePool) GetName() string {
@@ -6486,7 +7042,7 @@ type Runtime struct {
 
 func (x *Runtime) Reset() {
 	*x = Runtime{}
-	mi := &file_job_v1_job_proto_msgTypes[69]
+	mi := &file_job_v1_job_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6498,7 +7054,7 @@ func (x *Runtime) String() string {
 func (*Runtime) ProtoMessage() {}
 
 func (x *Runtime) ProtoReflect() protoreflect.Message {
-	mi := &file_job_v1_job_proto_msgTypes[69]
+	mi := &file_job_v1_job_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6511,7 +7067,7 @@ func (x *Runtime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Runtime.ProtoReflect.Descriptor instead.
 func (*Runtime) Descriptor() ([]byte, []int) {
-	return file_job_v1_job_proto_rawDescGZIP(), []int{69}
+	return file_job_v1_job_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *Runtime) GetName() string {
@@ -6567,7 +7123,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x14_io_bytes_per_secondB\a\n" +
 	"\x05_pidsB\x0f\n" +
 	"\r_output_bytesB\r\n" +
-	"\v_disk_bytes\"\x9a\x10\n" +
+	"\v_disk_bytes\"\xef\x12\n" +
 	"\rRunJobRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12\x12\n" +
@@ -6629,7 +7185,16 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fsecret_files\x182 \x03(\tR\vsecretFiles\x12\x18\n" +
 	"\aprivate\x183 \x01(\bR\aprivate\x12\x16\n" +
 	"\x06notify\x184 \x03(\tR\x06notify\x12-\n" +
-	"\tnotify_on\x185 \x01(\x0e2\x10.job.v1.NotifyOnR\bnotifyOn\x1a6\n" +
+	"\tnotify_on\x185 \x01(\x0e2\x10.job.v1.NotifyOnR\bnotifyOn\x12#\n" +
+	"\x05files\x186 \x01(\x0e2\r.job.v1.FilesR\x05files\x12/\n" +
+	"\x05grace\x187 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x124\n" +
+	"\bcpu_time\x188 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12\x18\n" +
+	"\asandbox\x189 \x01(\bR\asandbox\x12<\n" +
+	"\fidle_timeout\x18: \x01(\v2\x19.google.protobuf.DurationR\vidleTimeout\x12\x12\n" +
+	"\x04user\x18; \x01(\tR\x04user\x12\x1d\n" +
+	"\n" +
+	"output_cap\x18< \x01(\x03R\toutputCap\x12<\n" +
+	"\fremove_after\x18= \x01(\v2\x19.google.protobuf.DurationR\vremoveAfter\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -6685,7 +7250,51 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x1a\n" +
 	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12\x18\n" +
 	"\aexisted\x18\x04 \x01(\bR\aexisted\x12\x16\n" +
-	"\x06number\x18\x05 \x01(\x03R\x06number\"\x9b\x01\n" +
+	"\x06number\x18\x05 \x01(\x03R\x06number\"\x99\x03\n" +
+	"\x0fRunToEndRequest\x12'\n" +
+	"\x03job\x18\x01 \x01(\v2\x15.job.v1.RunJobRequestR\x03job\x12\x14\n" +
+	"\x05stdin\x18\x02 \x01(\tR\x05stdin\x12\x1b\n" +
+	"\traw_stdin\x18\x03 \x01(\fR\brawStdin\x128\n" +
+	"\x05files\x18\x04 \x03(\v2\".job.v1.RunToEndRequest.FilesEntryR\x05files\x12B\n" +
+	"\traw_files\x18\x05 \x03(\v2%.job.v1.RunToEndRequest.RawFilesEntryR\brawFiles\x12!\n" +
+	"\fresult_files\x18\x06 \x03(\tR\vresultFiles\x12\x12\n" +
+	"\x04keep\x18\a \x01(\bR\x04keep\x1a8\n" +
+	"\n" +
+	"FilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rRawFilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xee\x05\n" +
+	"\x10RunToEndResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
+	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x1b\n" +
+	"\x06stdout\x18\x03 \x01(\tH\x00R\x06stdout\x88\x01\x01\x12\x1b\n" +
+	"\x06stderr\x18\x04 \x01(\tH\x01R\x06stderr\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"raw_stdout\x18\x05 \x01(\fR\trawStdout\x12\x1d\n" +
+	"\n" +
+	"raw_stderr\x18\x06 \x01(\fR\trawStderr\x12.\n" +
+	"\x10stdout_truncated\x18\a \x01(\bH\x02R\x0fstdoutTruncated\x88\x01\x01\x12.\n" +
+	"\x10stderr_truncated\x18\b \x01(\bH\x03R\x0fstderrTruncated\x88\x01\x01\x129\n" +
+	"\x05files\x18\t \x03(\v2#.job.v1.RunToEndResponse.FilesEntryR\x05files\x12C\n" +
+	"\traw_files\x18\n" +
+	" \x03(\v2&.job.v1.RunToEndResponse.RawFilesEntryR\brawFiles\x12O\n" +
+	"\rmissing_files\x18\v \x03(\v2*.job.v1.RunToEndResponse.MissingFilesEntryR\fmissingFiles\x1a8\n" +
+	"\n" +
+	"FilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rRawFilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a?\n" +
+	"\x11MissingFilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
+	"\a_stdoutB\t\n" +
+	"\a_stderrB\x13\n" +
+	"\x11_stdout_truncatedB\x13\n" +
+	"\x11_stderr_truncated\"\x9b\x01\n" +
 	"\x0fRetryJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vfailed_only\x18\x02 \x01(\bR\n" +
@@ -6741,7 +7350,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fNetworkUsage\x12%\n" +
 	"\x0ereceived_bytes\x18\x01 \x01(\x03R\rreceivedBytes\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xb8\t\n" +
+	"sent_bytes\x18\x02 \x01(\x03R\tsentBytes\"\xa2\n" +
+	"\n" +
 	"\tJobStatus\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.job.v1.JobStateR\x05state\x12 \n" +
 	"\texit_code\x18\x02 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12)\n" +
@@ -6780,7 +7390,10 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\vpaused_time\x18  \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"pausedTime\x123\n" +
 	"\vwait_reason\x18! \x01(\x0e2\x12.job.v1.WaitReasonR\n" +
-	"waitReasonB\f\n" +
+	"waitReason\x12)\n" +
+	"\x10stdout_truncated\x18\" \x01(\bR\x0fstdoutTruncated\x12)\n" +
+	"\x10stderr_truncated\x18# \x01(\bR\x0fstderrTruncated\x12\x12\n" +
+	"\x04warm\x18$ \x01(\bR\x04warmB\f\n" +
 	"\n" +
 	"_exit_code\"U\n" +
 	"\rKilledProcess\x12\x10\n" +
@@ -6837,7 +7450,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x06_index\"1\n" +
 	"\vInputSource\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04jobs\x18\x02 \x03(\tR\x04jobs\"\x9b\x02\n" +
+	"\x04jobs\x18\x02 \x03(\tR\x04jobs\"\xd0\x02\n" +
 	"\x0eExecJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aprogram\x18\x02 \x01(\tR\aprogram\x12\x12\n" +
@@ -6845,7 +7458,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x03env\x18\x04 \x03(\v2\x1f.job.v1.ExecJobRequest.EnvEntryR\x03env\x12\x18\n" +
 	"\aworkdir\x18\x05 \x01(\tR\aworkdir\x12\x14\n" +
 	"\x05stdin\x18\x06 \x01(\bR\x05stdin\x120\n" +
-	"\bterminal\x18\a \x01(\v2\x14.job.v1.TerminalSizeR\bterminal\x1a6\n" +
+	"\bterminal\x18\a \x01(\v2\x14.job.v1.TerminalSizeR\bterminal\x123\n" +
+	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x96\x01\n" +
@@ -6853,7 +7467,27 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x04exec\x18\x01 \x01(\tR\x04exec\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12,\n" +
 	"\x06stream\x18\x03 \x01(\x0e2\x14.job.v1.OutputStreamR\x06stream\x12)\n" +
-	"\x06status\x18\x04 \x01(\v2\x11.job.v1.JobStatusR\x06status\"&\n" +
+	"\x06status\x18\x04 \x01(\v2\x11.job.v1.JobStatusR\x06status\"\x96\x01\n" +
+	"\x10ExecToEndRequest\x120\n" +
+	"\acommand\x18\x01 \x01(\v2\x16.job.v1.ExecJobRequestR\acommand\x12\x14\n" +
+	"\x05stdin\x18\x02 \x01(\tR\x05stdin\x12\x1b\n" +
+	"\traw_stdin\x18\x03 \x01(\fR\brawStdin\x12\x1d\n" +
+	"\n" +
+	"output_cap\x18\x04 \x01(\x03R\toutputCap\"\xd6\x02\n" +
+	"\x11ExecToEndResponse\x12)\n" +
+	"\x06status\x18\x02 \x01(\v2\x11.job.v1.JobStatusR\x06status\x12\x1b\n" +
+	"\x06stdout\x18\x03 \x01(\tH\x00R\x06stdout\x88\x01\x01\x12\x1b\n" +
+	"\x06stderr\x18\x04 \x01(\tH\x01R\x06stderr\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"raw_stdout\x18\x05 \x01(\fR\trawStdout\x12\x1d\n" +
+	"\n" +
+	"raw_stderr\x18\x06 \x01(\fR\trawStderr\x12.\n" +
+	"\x10stdout_truncated\x18\a \x01(\bH\x02R\x0fstdoutTruncated\x88\x01\x01\x12.\n" +
+	"\x10stderr_truncated\x18\b \x01(\bH\x03R\x0fstderrTruncated\x88\x01\x01B\t\n" +
+	"\a_stdoutB\t\n" +
+	"\a_stderrB\x13\n" +
+	"\x11_stdout_truncatedB\x13\n" +
+	"\x11_stderr_truncated\"&\n" +
 	"\x14CheckpointJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"B\n" +
 	"\x15CheckpointJobResponse\x12)\n" +
@@ -7114,7 +7748,7 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x12JOB_STATE_STOPPING\x10\x03\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x14\n" +
-	"\x10JOB_STATE_QUEUED\x10\x06*\x9b\x03\n" +
+	"\x10JOB_STATE_QUEUED\x10\x06*\xd0\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11END_REASON_EXITED\x10\x01\x12\x17\n" +
@@ -7131,7 +7765,9 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x17END_REASON_CHECKPOINTED\x10\v\x12\x18\n" +
 	"\x14END_REASON_DISK_FULL\x10\f\x12\x1c\n" +
 	"\x18END_REASON_OUTPUT_FAILED\x10\r\x12\x17\n" +
-	"\x13END_REASON_REQUEUED\x10\x0e*\xb5\x01\n" +
+	"\x13END_REASON_REQUEUED\x10\x0e\x12\x1e\n" +
+	"\x1aEND_REASON_OUT_OF_CPU_TIME\x10\x0f\x12\x13\n" +
+	"\x0fEND_REASON_IDLE\x10\x10*\xb5\x01\n" +
 	"\n" +
 	"WaitReason\x12\x1b\n" +
 	"\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -7154,7 +7790,12 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\x03Tmp\x12\x13\n" +
 	"\x0fTMP_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTMP_PRIVATE\x10\x01\x12\f\n" +
-	"\bTMP_HOST\x10\x02*F\n" +
+	"\bTMP_HOST\x10\x02*@\n" +
+	"\x05Files\x12\x15\n" +
+	"\x11FILES_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"FILES_HOST\x10\x01\x12\x10\n" +
+	"\fFILES_SYSTEM\x10\x02*F\n" +
 	"\x06OnLost\x12\x17\n" +
 	"\x13ON_LOST_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fON_LOST_FAIL\x10\x01\x12\x11\n" +
@@ -7167,10 +7808,11 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\x95\r\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\x96\x0e\n" +
 	"\n" +
 	"JobService\x127\n" +
 	"\x06RunJob\x12\x15.job.v1.RunJobRequest\x1a\x16.job.v1.RunJobResponse\x12=\n" +
+	"\bRunToEnd\x12\x17.job.v1.RunToEndRequest\x1a\x18.job.v1.RunToEndResponse\x12=\n" +
 	"\bRetryJob\x12\x17.job.v1.RetryJobRequest\x1a\x18.job.v1.RetryJobResponse\x12:\n" +
 	"\aStopJob\x12\x16.job.v1.StopJobRequest\x1a\x17.job.v1.StopJobResponse\x12C\n" +
 	"\n" +
@@ -7191,7 +7833,8 @@ const file_job_v1_job_proto_rawDesc = "" +
 	"\tListUsage\x12\x18.job.v1.ListUsageRequest\x1a\x19.job.v1.ListUsageResponse\"\x03\x90\x02\x02\x12N\n" +
 	"\fListJobFiles\x12\x1b.job.v1.ListJobFilesRequest\x1a\x1c.job.v1.ListJobFilesResponse\"\x03\x90\x02\x02\x12L\n" +
 	"\rWriteJobInput\x12\x1c.job.v1.WriteJobInputRequest\x1a\x1d.job.v1.WriteJobInputResponse\x12<\n" +
-	"\aExecJob\x12\x16.job.v1.ExecJobRequest\x1a\x17.job.v1.ExecJobResponse0\x01\x12L\n" +
+	"\aExecJob\x12\x16.job.v1.ExecJobRequest\x1a\x17.job.v1.ExecJobResponse0\x01\x12@\n" +
+	"\tExecToEnd\x12\x18.job.v1.ExecToEndRequest\x1a\x19.job.v1.ExecToEndResponse\x12L\n" +
 	"\rCheckpointJob\x12\x1c.job.v1.CheckpointJobRequest\x1a\x1d.job.v1.CheckpointJobResponse\x12C\n" +
 	"\n" +
 	"RestoreJob\x12\x19.job.v1.RestoreJobRequest\x1a\x1a.job.v1.RestoreJobResponse\x12?\n" +
@@ -7209,8 +7852,8 @@ func file_job_v1_job_proto_rawDescGZIP() []byte {
 	return file_job_v1_job_proto_rawDescData
 }
 
-var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 12)
-var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 79)
+var file_job_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 13)
+var file_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 88)
 var file_job_v1_job_proto_goTypes = []any{
 	(JobState)(0),                   // 0: job.v1.JobState
 	(EndReason)(0),                  // 1: job.v1.EndReason
@@ -7218,253 +7861,282 @@ var file_job_v1_job_proto_goTypes = []any{
 	(StartFailure)(0),               // 3: job.v1.StartFailure
 	(Network)(0),                    // 4: job.v1.Network
 	(Tmp)(0),                        // 5: job.v1.Tmp
-	(OnLost)(0),                     // 6: job.v1.OnLost
-	(NotifyOn)(0),                   // 7: job.v1.NotifyOn
-	(OutputStream)(0),               // 8: job.v1.OutputStream
-	(OutputGap_Cause)(0),            // 9: job.v1.OutputGap.Cause
-	(TraceEvent_Kind)(0),            // 10: job.v1.TraceEvent.Kind
-	(JobFile_Kind)(0),               // 11: job.v1.JobFile.Kind
-	(*Limits)(nil),                  // 12: job.v1.Limits
-	(*RunJobRequest)(nil),           // 13: job.v1.RunJobRequest
-	(*TimeoutWarning)(nil),          // 14: job.v1.TimeoutWarning
-	(*Here)(nil),                    // 15: job.v1.Here
-	(*Mount)(nil),                   // 16: job.v1.Mount
-	(*Array)(nil),                   // 17: job.v1.Array
-	(*Row)(nil),                     // 18: job.v1.Row
-	(*TerminalSize)(nil),            // 19: job.v1.TerminalSize
-	(*RunJobResponse)(nil),          // 20: job.v1.RunJobResponse
-	(*RetryJobRequest)(nil),         // 21: job.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),        // 22: job.v1.RetryJobResponse
-	(*EditJobRequest)(nil),          // 23: job.v1.EditJobRequest
-	(*EditJobResponse)(nil),         // 24: job.v1.EditJobResponse
-	(*RequeueJobRequest)(nil),       // 25: job.v1.RequeueJobRequest
-	(*RequeueJobResponse)(nil),      // 26: job.v1.RequeueJobResponse
-	(*PauseJobRequest)(nil),         // 27: job.v1.PauseJobRequest
-	(*PauseJobResponse)(nil),        // 28: job.v1.PauseJobResponse
-	(*ResumeJobRequest)(nil),        // 29: job.v1.ResumeJobRequest
-	(*ResumeJobResponse)(nil),       // 30: job.v1.ResumeJobResponse
-	(*MoveJobFirstRequest)(nil),     // 31: job.v1.MoveJobFirstRequest
-	(*MoveJobFirstResponse)(nil),    // 32: job.v1.MoveJobFirstResponse
-	(*SignalJobRequest)(nil),        // 33: job.v1.SignalJobRequest
-	(*SignalJobResponse)(nil),       // 34: job.v1.SignalJobResponse
-	(*Usage)(nil),                   // 35: job.v1.Usage
-	(*NetworkUsage)(nil),            // 36: job.v1.NetworkUsage
-	(*JobStatus)(nil),               // 37: job.v1.JobStatus
-	(*KilledProcess)(nil),           // 38: job.v1.KilledProcess
-	(*PullProgress)(nil),            // 39: job.v1.PullProgress
-	(*ArrayCounts)(nil),             // 40: job.v1.ArrayCounts
-	(*Job)(nil),                     // 41: job.v1.Job
-	(*InputSource)(nil),             // 42: job.v1.InputSource
-	(*ExecJobRequest)(nil),          // 43: job.v1.ExecJobRequest
-	(*ExecJobResponse)(nil),         // 44: job.v1.ExecJobResponse
-	(*CheckpointJobRequest)(nil),    // 45: job.v1.CheckpointJobRequest
-	(*CheckpointJobResponse)(nil),   // 46: job.v1.CheckpointJobResponse
-	(*RestoreJobRequest)(nil),       // 47: job.v1.RestoreJobRequest
-	(*RestoreJobResponse)(nil),      // 48: job.v1.RestoreJobResponse
-	(*StopJobRequest)(nil),          // 49: job.v1.StopJobRequest
-	(*StopJobResponse)(nil),         // 50: job.v1.StopJobResponse
-	(*QueryJobRequest)(nil),         // 51: job.v1.QueryJobRequest
-	(*QueryJobResponse)(nil),        // 52: job.v1.QueryJobResponse
-	(*WaitJobRequest)(nil),          // 53: job.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),         // 54: job.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),         // 55: job.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 56: job.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),        // 57: job.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),       // 58: job.v1.WatchJobsResponse
-	(*WriteJobInputRequest)(nil),    // 59: job.v1.WriteJobInputRequest
-	(*WriteJobInputResponse)(nil),   // 60: job.v1.WriteJobInputResponse
-	(*RemoveJobRequest)(nil),        // 61: job.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),       // 62: job.v1.RemoveJobResponse
-	(*StreamJobOutputRequest)(nil),  // 63: job.v1.StreamJobOutputRequest
-	(*StreamJobOutputResponse)(nil), // 64: job.v1.StreamJobOutputResponse
-	(*OutputGap)(nil),               // 65: job.v1.OutputGap
-	(*StreamJobTraceRequest)(nil),   // 66: job.v1.StreamJobTraceRequest
-	(*StreamJobTraceResponse)(nil),  // 67: job.v1.StreamJobTraceResponse
-	(*TraceEvent)(nil),              // 68: job.v1.TraceEvent
-	(*UsageSample)(nil),             // 69: job.v1.UsageSample
-	(*GetJobUsageRequest)(nil),      // 70: job.v1.GetJobUsageRequest
-	(*GetJobUsageResponse)(nil),     // 71: job.v1.GetJobUsageResponse
-	(*ListUsageRequest)(nil),        // 72: job.v1.ListUsageRequest
-	(*ListUsageResponse)(nil),       // 73: job.v1.ListUsageResponse
-	(*RunningJob)(nil),              // 74: job.v1.RunningJob
-	(*ListJobFilesRequest)(nil),     // 75: job.v1.ListJobFilesRequest
-	(*ListJobFilesResponse)(nil),    // 76: job.v1.ListJobFilesResponse
-	(*JobFile)(nil),                 // 77: job.v1.JobFile
-	(*GetInfoRequest)(nil),          // 78: job.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),         // 79: job.v1.GetInfoResponse
-	(*RemotePool)(nil),              // 80: job.v1.RemotePool
-	(*Runtime)(nil),                 // 81: job.v1.Runtime
-	nil,                             // 82: job.v1.RunJobRequest.EnvEntry
-	nil,                             // 83: job.v1.RunJobRequest.LabelsEntry
-	nil,                             // 84: job.v1.RunJobRequest.RequireEntry
-	nil,                             // 85: job.v1.RunJobRequest.InputNamesEntry
-	nil,                             // 86: job.v1.Here.VariablesEntry
-	nil,                             // 87: job.v1.Here.RlimitsEntry
-	nil,                             // 88: job.v1.Job.ValuesEntry
-	nil,                             // 89: job.v1.ExecJobRequest.EnvEntry
-	nil,                             // 90: job.v1.ListJobsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 91: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 92: google.protobuf.Timestamp
+	(Files)(0),                      // 6: job.v1.Files
+	(OnLost)(0),                     // 7: job.v1.OnLost
+	(NotifyOn)(0),                   // 8: job.v1.NotifyOn
+	(OutputStream)(0),               // 9: job.v1.OutputStream
+	(OutputGap_Cause)(0),            // 10: job.v1.OutputGap.Cause
+	(TraceEvent_Kind)(0),            // 11: job.v1.TraceEvent.Kind
+	(JobFile_Kind)(0),               // 12: job.v1.JobFile.Kind
+	(*Limits)(nil),                  // 13: job.v1.Limits
+	(*RunJobRequest)(nil),           // 14: job.v1.RunJobRequest
+	(*TimeoutWarning)(nil),          // 15: job.v1.TimeoutWarning
+	(*Here)(nil),                    // 16: job.v1.Here
+	(*Mount)(nil),                   // 17: job.v1.Mount
+	(*Array)(nil),                   // 18: job.v1.Array
+	(*Row)(nil),                     // 19: job.v1.Row
+	(*TerminalSize)(nil),            // 20: job.v1.TerminalSize
+	(*RunJobResponse)(nil),          // 21: job.v1.RunJobResponse
+	(*RunToEndRequest)(nil),         // 22: job.v1.RunToEndRequest
+	(*RunToEndResponse)(nil),        // 23: job.v1.RunToEndResponse
+	(*RetryJobRequest)(nil),         // 24: job.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),        // 25: job.v1.RetryJobResponse
+	(*EditJobRequest)(nil),          // 26: job.v1.EditJobRequest
+	(*EditJobResponse)(nil),         // 27: job.v1.EditJobResponse
+	(*RequeueJobRequest)(nil),       // 28: job.v1.RequeueJobRequest
+	(*RequeueJobResponse)(nil),      // 29: job.v1.RequeueJobResponse
+	(*PauseJobRequest)(nil),         // 30: job.v1.PauseJobRequest
+	(*PauseJobResponse)(nil),        // 31: job.v1.PauseJobResponse
+	(*ResumeJobRequest)(nil),        // 32: job.v1.ResumeJobRequest
+	(*ResumeJobResponse)(nil),       // 33: job.v1.ResumeJobResponse
+	(*MoveJobFirstRequest)(nil),     // 34: job.v1.MoveJobFirstRequest
+	(*MoveJobFirstResponse)(nil),    // 35: job.v1.MoveJobFirstResponse
+	(*SignalJobRequest)(nil),        // 36: job.v1.SignalJobRequest
+	(*SignalJobResponse)(nil),       // 37: job.v1.SignalJobResponse
+	(*Usage)(nil),                   // 38: job.v1.Usage
+	(*NetworkUsage)(nil),            // 39: job.v1.NetworkUsage
+	(*JobStatus)(nil),               // 40: job.v1.JobStatus
+	(*KilledProcess)(nil),           // 41: job.v1.KilledProcess
+	(*PullProgress)(nil),            // 42: job.v1.PullProgress
+	(*ArrayCounts)(nil),             // 43: job.v1.ArrayCounts
+	(*Job)(nil),                     // 44: job.v1.Job
+	(*InputSource)(nil),             // 45: job.v1.InputSource
+	(*ExecJobRequest)(nil),          // 46: job.v1.ExecJobRequest
+	(*ExecJobResponse)(nil),         // 47: job.v1.ExecJobResponse
+	(*ExecToEndRequest)(nil),        // 48: job.v1.ExecToEndRequest
+	(*ExecToEndResponse)(nil),       // 49: job.v1.ExecToEndResponse
+	(*CheckpointJobRequest)(nil),    // 50: job.v1.CheckpointJobRequest
+	(*CheckpointJobResponse)(nil),   // 51: job.v1.CheckpointJobResponse
+	(*RestoreJobRequest)(nil),       // 52: job.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),      // 53: job.v1.RestoreJobResponse
+	(*StopJobRequest)(nil),          // 54: job.v1.StopJobRequest
+	(*StopJobResponse)(nil),         // 55: job.v1.StopJobResponse
+	(*QueryJobRequest)(nil),         // 56: job.v1.QueryJobRequest
+	(*QueryJobResponse)(nil),        // 57: job.v1.QueryJobResponse
+	(*WaitJobRequest)(nil),          // 58: job.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),         // 59: job.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),         // 60: job.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 61: job.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),        // 62: job.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),       // 63: job.v1.WatchJobsResponse
+	(*WriteJobInputRequest)(nil),    // 64: job.v1.WriteJobInputRequest
+	(*WriteJobInputResponse)(nil),   // 65: job.v1.WriteJobInputResponse
+	(*RemoveJobRequest)(nil),        // 66: job.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),       // 67: job.v1.RemoveJobResponse
+	(*StreamJobOutputRequest)(nil),  // 68: job.v1.StreamJobOutputRequest
+	(*StreamJobOutputResponse)(nil), // 69: job.v1.StreamJobOutputResponse
+	(*OutputGap)(nil),               // 70: job.v1.OutputGap
+	(*StreamJobTraceRequest)(nil),   // 71: job.v1.StreamJobTraceRequest
+	(*StreamJobTraceResponse)(nil),  // 72: job.v1.StreamJobTraceResponse
+	(*TraceEvent)(nil),              // 73: job.v1.TraceEvent
+	(*UsageSample)(nil),             // 74: job.v1.UsageSample
+	(*GetJobUsageRequest)(nil),      // 75: job.v1.GetJobUsageRequest
+	(*GetJobUsageResponse)(nil),     // 76: job.v1.GetJobUsageResponse
+	(*ListUsageRequest)(nil),        // 77: job.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),       // 78: job.v1.ListUsageResponse
+	(*RunningJob)(nil),              // 79: job.v1.RunningJob
+	(*ListJobFilesRequest)(nil),     // 80: job.v1.ListJobFilesRequest
+	(*ListJobFilesResponse)(nil),    // 81: job.v1.ListJobFilesResponse
+	(*JobFile)(nil),                 // 82: job.v1.JobFile
+	(*GetInfoRequest)(nil),          // 83: job.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),         // 84: job.v1.GetInfoResponse
+	(*RemotePool)(nil),              // 85: job.v1.RemotePool
+	(*Runtime)(nil),                 // 86: job.v1.Runtime
+	nil,                             // 87: job.v1.RunJobRequest.EnvEntry
+	nil,                             // 88: job.v1.RunJobRequest.LabelsEntry
+	nil,                             // 89: job.v1.RunJobRequest.RequireEntry
+	nil,                             // 90: job.v1.RunJobRequest.InputNamesEntry
+	nil,                             // 91: job.v1.Here.VariablesEntry
+	nil,                             // 92: job.v1.Here.RlimitsEntry
+	nil,                             // 93: job.v1.RunToEndRequest.FilesEntry
+	nil,                             // 94: job.v1.RunToEndRequest.RawFilesEntry
+	nil,                             // 95: job.v1.RunToEndResponse.FilesEntry
+	nil,                             // 96: job.v1.RunToEndResponse.RawFilesEntry
+	nil,                             // 97: job.v1.RunToEndResponse.MissingFilesEntry
+	nil,                             // 98: job.v1.Job.ValuesEntry
+	nil,                             // 99: job.v1.ExecJobRequest.EnvEntry
+	nil,                             // 100: job.v1.ListJobsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 101: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 102: google.protobuf.Timestamp
 }
 var file_job_v1_job_proto_depIdxs = []int32{
-	82,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
-	12,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
-	91,  // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
+	87,  // 0: job.v1.RunJobRequest.env:type_name -> job.v1.RunJobRequest.EnvEntry
+	13,  // 1: job.v1.RunJobRequest.limits:type_name -> job.v1.Limits
+	101, // 2: job.v1.RunJobRequest.timeout:type_name -> google.protobuf.Duration
 	4,   // 3: job.v1.RunJobRequest.network:type_name -> job.v1.Network
 	5,   // 4: job.v1.RunJobRequest.tmp:type_name -> job.v1.Tmp
-	91,  // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
-	6,   // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
-	91,  // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
-	92,  // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
-	83,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
-	17,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
-	19,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
-	16,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
-	84,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
-	15,  // 14: job.v1.RunJobRequest.here:type_name -> job.v1.Here
-	14,  // 15: job.v1.RunJobRequest.timeout_warning:type_name -> job.v1.TimeoutWarning
-	85,  // 16: job.v1.RunJobRequest.input_names:type_name -> job.v1.RunJobRequest.InputNamesEntry
-	7,   // 17: job.v1.RunJobRequest.notify_on:type_name -> job.v1.NotifyOn
-	91,  // 18: job.v1.TimeoutWarning.before:type_name -> google.protobuf.Duration
-	86,  // 19: job.v1.Here.variables:type_name -> job.v1.Here.VariablesEntry
-	87,  // 20: job.v1.Here.rlimits:type_name -> job.v1.Here.RlimitsEntry
-	18,  // 21: job.v1.Array.rows:type_name -> job.v1.Row
-	37,  // 22: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
-	13,  // 23: job.v1.RetryJobRequest.changes:type_name -> job.v1.RunJobRequest
-	37,  // 24: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
-	13,  // 25: job.v1.EditJobRequest.changes:type_name -> job.v1.RunJobRequest
-	41,  // 26: job.v1.EditJobResponse.job:type_name -> job.v1.Job
-	91,  // 27: job.v1.RequeueJobRequest.grace:type_name -> google.protobuf.Duration
-	37,  // 28: job.v1.PauseJobResponse.status:type_name -> job.v1.JobStatus
-	37,  // 29: job.v1.ResumeJobResponse.status:type_name -> job.v1.JobStatus
-	37,  // 30: job.v1.MoveJobFirstResponse.status:type_name -> job.v1.JobStatus
-	91,  // 31: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
-	91,  // 32: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
-	36,  // 33: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
-	0,   // 34: job.v1.JobStatus.state:type_name -> job.v1.JobState
-	1,   // 35: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
-	3,   // 36: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
-	92,  // 37: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
-	92,  // 38: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
-	35,  // 39: job.v1.JobStatus.usage:type_name -> job.v1.Usage
-	40,  // 40: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
-	39,  // 41: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
-	38,  // 42: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
-	92,  // 43: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
-	91,  // 44: job.v1.JobStatus.paused_time:type_name -> google.protobuf.Duration
-	2,   // 45: job.v1.JobStatus.wait_reason:type_name -> job.v1.WaitReason
-	92,  // 46: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	13,  // 47: job.v1.Job.request:type_name -> job.v1.RunJobRequest
-	37,  // 48: job.v1.Job.status:type_name -> job.v1.JobStatus
-	37,  // 49: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
-	42,  // 50: job.v1.Job.input_sources:type_name -> job.v1.InputSource
-	88,  // 51: job.v1.Job.values:type_name -> job.v1.Job.ValuesEntry
-	89,  // 52: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
-	19,  // 53: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
-	8,   // 54: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
-	37,  // 55: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
-	37,  // 56: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
-	37,  // 57: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
-	91,  // 58: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
-	37,  // 59: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
-	0,   // 60: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
-	1,   // 61: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
-	41,  // 62: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
-	0,   // 63: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
-	1,   // 64: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
-	41,  // 65: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
-	0,   // 66: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
-	90,  // 67: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
-	92,  // 68: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
-	92,  // 69: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
-	92,  // 70: job.v1.ListJobsRequest.ended_since:type_name -> google.protobuf.Timestamp
-	41,  // 71: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
-	0,   // 72: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
-	41,  // 73: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
-	19,  // 74: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
-	8,   // 75: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
-	8,   // 76: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
-	92,  // 77: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
-	65,  // 78: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
-	37,  // 79: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
-	37,  // 80: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
-	39,  // 81: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
-	9,   // 82: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
-	68,  // 83: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
-	37,  // 84: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
-	37,  // 85: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
-	10,  // 86: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
-	92,  // 87: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
-	92,  // 88: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
-	92,  // 89: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
-	91,  // 90: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
-	91,  // 91: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
-	36,  // 92: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
-	69,  // 93: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
-	74,  // 94: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
-	12,  // 95: job.v1.RunningJob.limits:type_name -> job.v1.Limits
-	92,  // 96: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
-	69,  // 97: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
-	69,  // 98: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
-	77,  // 99: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
-	11,  // 100: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
-	92,  // 101: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
-	12,  // 102: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
-	81,  // 103: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
-	80,  // 104: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
-	13,  // 105: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
-	21,  // 106: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
-	49,  // 107: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
-	25,  // 108: job.v1.JobService.RequeueJob:input_type -> job.v1.RequeueJobRequest
-	23,  // 109: job.v1.JobService.EditJob:input_type -> job.v1.EditJobRequest
-	27,  // 110: job.v1.JobService.PauseJob:input_type -> job.v1.PauseJobRequest
-	29,  // 111: job.v1.JobService.ResumeJob:input_type -> job.v1.ResumeJobRequest
-	31,  // 112: job.v1.JobService.MoveJobFirst:input_type -> job.v1.MoveJobFirstRequest
-	33,  // 113: job.v1.JobService.SignalJob:input_type -> job.v1.SignalJobRequest
-	51,  // 114: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
-	53,  // 115: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
-	55,  // 116: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
-	57,  // 117: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
-	61,  // 118: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
-	63,  // 119: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
-	66,  // 120: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
-	70,  // 121: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
-	72,  // 122: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
-	75,  // 123: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
-	59,  // 124: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
-	43,  // 125: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
-	45,  // 126: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
-	47,  // 127: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
-	78,  // 128: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
-	20,  // 129: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
-	22,  // 130: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
-	50,  // 131: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
-	26,  // 132: job.v1.JobService.RequeueJob:output_type -> job.v1.RequeueJobResponse
-	24,  // 133: job.v1.JobService.EditJob:output_type -> job.v1.EditJobResponse
-	28,  // 134: job.v1.JobService.PauseJob:output_type -> job.v1.PauseJobResponse
-	30,  // 135: job.v1.JobService.ResumeJob:output_type -> job.v1.ResumeJobResponse
-	32,  // 136: job.v1.JobService.MoveJobFirst:output_type -> job.v1.MoveJobFirstResponse
-	34,  // 137: job.v1.JobService.SignalJob:output_type -> job.v1.SignalJobResponse
-	52,  // 138: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
-	54,  // 139: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
-	56,  // 140: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
-	58,  // 141: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
-	62,  // 142: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
-	64,  // 143: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
-	67,  // 144: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
-	71,  // 145: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
-	73,  // 146: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
-	76,  // 147: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
-	60,  // 148: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
-	44,  // 149: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
-	46,  // 150: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
-	48,  // 151: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
-	79,  // 152: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
-	129, // [129:153] is the sub-list for method output_type
-	105, // [105:129] is the sub-list for method input_type
-	105, // [105:105] is the sub-list for extension type_name
-	105, // [105:105] is the sub-list for extension extendee
-	0,   // [0:105] is the sub-list for field type_name
+	101, // 5: job.v1.RunJobRequest.retry_delay:type_name -> google.protobuf.Duration
+	7,   // 6: job.v1.RunJobRequest.on_lost:type_name -> job.v1.OnLost
+	101, // 7: job.v1.RunJobRequest.delay:type_name -> google.protobuf.Duration
+	102, // 8: job.v1.RunJobRequest.start_at:type_name -> google.protobuf.Timestamp
+	88,  // 9: job.v1.RunJobRequest.labels:type_name -> job.v1.RunJobRequest.LabelsEntry
+	18,  // 10: job.v1.RunJobRequest.array:type_name -> job.v1.Array
+	20,  // 11: job.v1.RunJobRequest.terminal:type_name -> job.v1.TerminalSize
+	17,  // 12: job.v1.RunJobRequest.mounts:type_name -> job.v1.Mount
+	89,  // 13: job.v1.RunJobRequest.require:type_name -> job.v1.RunJobRequest.RequireEntry
+	16,  // 14: job.v1.RunJobRequest.here:type_name -> job.v1.Here
+	15,  // 15: job.v1.RunJobRequest.timeout_warning:type_name -> job.v1.TimeoutWarning
+	90,  // 16: job.v1.RunJobRequest.input_names:type_name -> job.v1.RunJobRequest.InputNamesEntry
+	8,   // 17: job.v1.RunJobRequest.notify_on:type_name -> job.v1.NotifyOn
+	6,   // 18: job.v1.RunJobRequest.files:type_name -> job.v1.Files
+	101, // 19: job.v1.RunJobRequest.grace:type_name -> google.protobuf.Duration
+	101, // 20: job.v1.RunJobRequest.cpu_time:type_name -> google.protobuf.Duration
+	101, // 21: job.v1.RunJobRequest.idle_timeout:type_name -> google.protobuf.Duration
+	101, // 22: job.v1.RunJobRequest.remove_after:type_name -> google.protobuf.Duration
+	101, // 23: job.v1.TimeoutWarning.before:type_name -> google.protobuf.Duration
+	91,  // 24: job.v1.Here.variables:type_name -> job.v1.Here.VariablesEntry
+	92,  // 25: job.v1.Here.rlimits:type_name -> job.v1.Here.RlimitsEntry
+	19,  // 26: job.v1.Array.rows:type_name -> job.v1.Row
+	40,  // 27: job.v1.RunJobResponse.status:type_name -> job.v1.JobStatus
+	14,  // 28: job.v1.RunToEndRequest.job:type_name -> job.v1.RunJobRequest
+	93,  // 29: job.v1.RunToEndRequest.files:type_name -> job.v1.RunToEndRequest.FilesEntry
+	94,  // 30: job.v1.RunToEndRequest.raw_files:type_name -> job.v1.RunToEndRequest.RawFilesEntry
+	40,  // 31: job.v1.RunToEndResponse.status:type_name -> job.v1.JobStatus
+	95,  // 32: job.v1.RunToEndResponse.files:type_name -> job.v1.RunToEndResponse.FilesEntry
+	96,  // 33: job.v1.RunToEndResponse.raw_files:type_name -> job.v1.RunToEndResponse.RawFilesEntry
+	97,  // 34: job.v1.RunToEndResponse.missing_files:type_name -> job.v1.RunToEndResponse.MissingFilesEntry
+	14,  // 35: job.v1.RetryJobRequest.changes:type_name -> job.v1.RunJobRequest
+	40,  // 36: job.v1.RetryJobResponse.status:type_name -> job.v1.JobStatus
+	14,  // 37: job.v1.EditJobRequest.changes:type_name -> job.v1.RunJobRequest
+	44,  // 38: job.v1.EditJobResponse.job:type_name -> job.v1.Job
+	101, // 39: job.v1.RequeueJobRequest.grace:type_name -> google.protobuf.Duration
+	40,  // 40: job.v1.PauseJobResponse.status:type_name -> job.v1.JobStatus
+	40,  // 41: job.v1.ResumeJobResponse.status:type_name -> job.v1.JobStatus
+	40,  // 42: job.v1.MoveJobFirstResponse.status:type_name -> job.v1.JobStatus
+	101, // 43: job.v1.Usage.cpu_time:type_name -> google.protobuf.Duration
+	101, // 44: job.v1.Usage.throttled_time:type_name -> google.protobuf.Duration
+	39,  // 45: job.v1.Usage.network:type_name -> job.v1.NetworkUsage
+	0,   // 46: job.v1.JobStatus.state:type_name -> job.v1.JobState
+	1,   // 47: job.v1.JobStatus.reason:type_name -> job.v1.EndReason
+	3,   // 48: job.v1.JobStatus.start_failure:type_name -> job.v1.StartFailure
+	102, // 49: job.v1.JobStatus.started_at:type_name -> google.protobuf.Timestamp
+	102, // 50: job.v1.JobStatus.ended_at:type_name -> google.protobuf.Timestamp
+	38,  // 51: job.v1.JobStatus.usage:type_name -> job.v1.Usage
+	43,  // 52: job.v1.JobStatus.array:type_name -> job.v1.ArrayCounts
+	42,  // 53: job.v1.JobStatus.pull:type_name -> job.v1.PullProgress
+	41,  // 54: job.v1.JobStatus.killed:type_name -> job.v1.KilledProcess
+	102, // 55: job.v1.JobStatus.estimated_start_at:type_name -> google.protobuf.Timestamp
+	101, // 56: job.v1.JobStatus.paused_time:type_name -> google.protobuf.Duration
+	2,   // 57: job.v1.JobStatus.wait_reason:type_name -> job.v1.WaitReason
+	102, // 58: job.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	14,  // 59: job.v1.Job.request:type_name -> job.v1.RunJobRequest
+	40,  // 60: job.v1.Job.status:type_name -> job.v1.JobStatus
+	40,  // 61: job.v1.Job.earlier_attempts:type_name -> job.v1.JobStatus
+	45,  // 62: job.v1.Job.input_sources:type_name -> job.v1.InputSource
+	98,  // 63: job.v1.Job.values:type_name -> job.v1.Job.ValuesEntry
+	99,  // 64: job.v1.ExecJobRequest.env:type_name -> job.v1.ExecJobRequest.EnvEntry
+	20,  // 65: job.v1.ExecJobRequest.terminal:type_name -> job.v1.TerminalSize
+	101, // 66: job.v1.ExecJobRequest.timeout:type_name -> google.protobuf.Duration
+	9,   // 67: job.v1.ExecJobResponse.stream:type_name -> job.v1.OutputStream
+	40,  // 68: job.v1.ExecJobResponse.status:type_name -> job.v1.JobStatus
+	46,  // 69: job.v1.ExecToEndRequest.command:type_name -> job.v1.ExecJobRequest
+	40,  // 70: job.v1.ExecToEndResponse.status:type_name -> job.v1.JobStatus
+	40,  // 71: job.v1.CheckpointJobResponse.status:type_name -> job.v1.JobStatus
+	40,  // 72: job.v1.RestoreJobResponse.status:type_name -> job.v1.JobStatus
+	101, // 73: job.v1.StopJobRequest.grace:type_name -> google.protobuf.Duration
+	40,  // 74: job.v1.StopJobResponse.status:type_name -> job.v1.JobStatus
+	0,   // 75: job.v1.QueryJobResponse.state:type_name -> job.v1.JobState
+	1,   // 76: job.v1.QueryJobResponse.reason:type_name -> job.v1.EndReason
+	44,  // 77: job.v1.QueryJobResponse.job:type_name -> job.v1.Job
+	0,   // 78: job.v1.WaitJobResponse.state:type_name -> job.v1.JobState
+	1,   // 79: job.v1.WaitJobResponse.reason:type_name -> job.v1.EndReason
+	44,  // 80: job.v1.WaitJobResponse.job:type_name -> job.v1.Job
+	0,   // 81: job.v1.ListJobsRequest.states:type_name -> job.v1.JobState
+	100, // 82: job.v1.ListJobsRequest.labels:type_name -> job.v1.ListJobsRequest.LabelsEntry
+	102, // 83: job.v1.ListJobsRequest.since:type_name -> google.protobuf.Timestamp
+	102, // 84: job.v1.ListJobsRequest.until:type_name -> google.protobuf.Timestamp
+	102, // 85: job.v1.ListJobsRequest.ended_since:type_name -> google.protobuf.Timestamp
+	44,  // 86: job.v1.ListJobsResponse.jobs:type_name -> job.v1.Job
+	0,   // 87: job.v1.WatchJobsResponse.state:type_name -> job.v1.JobState
+	44,  // 88: job.v1.WatchJobsResponse.job:type_name -> job.v1.Job
+	20,  // 89: job.v1.WriteJobInputRequest.resize:type_name -> job.v1.TerminalSize
+	9,   // 90: job.v1.StreamJobOutputRequest.stream:type_name -> job.v1.OutputStream
+	9,   // 91: job.v1.StreamJobOutputResponse.stream:type_name -> job.v1.OutputStream
+	102, // 92: job.v1.StreamJobOutputResponse.time:type_name -> google.protobuf.Timestamp
+	70,  // 93: job.v1.StreamJobOutputResponse.gap:type_name -> job.v1.OutputGap
+	40,  // 94: job.v1.StreamJobOutputResponse.status:type_name -> job.v1.JobStatus
+	40,  // 95: job.v1.StreamJobOutputResponse.previous_attempt:type_name -> job.v1.JobStatus
+	42,  // 96: job.v1.StreamJobOutputResponse.pull:type_name -> job.v1.PullProgress
+	10,  // 97: job.v1.OutputGap.cause:type_name -> job.v1.OutputGap.Cause
+	73,  // 98: job.v1.StreamJobTraceResponse.event:type_name -> job.v1.TraceEvent
+	40,  // 99: job.v1.StreamJobTraceResponse.status:type_name -> job.v1.JobStatus
+	40,  // 100: job.v1.StreamJobTraceResponse.previous_attempt:type_name -> job.v1.JobStatus
+	11,  // 101: job.v1.TraceEvent.kind:type_name -> job.v1.TraceEvent.Kind
+	102, // 102: job.v1.TraceEvent.time:type_name -> google.protobuf.Timestamp
+	102, // 103: job.v1.TraceEvent.forked_at:type_name -> google.protobuf.Timestamp
+	102, // 104: job.v1.UsageSample.time:type_name -> google.protobuf.Timestamp
+	101, // 105: job.v1.UsageSample.cpu_time:type_name -> google.protobuf.Duration
+	101, // 106: job.v1.UsageSample.throttled_time:type_name -> google.protobuf.Duration
+	39,  // 107: job.v1.UsageSample.network:type_name -> job.v1.NetworkUsage
+	74,  // 108: job.v1.GetJobUsageResponse.samples:type_name -> job.v1.UsageSample
+	79,  // 109: job.v1.ListUsageResponse.jobs:type_name -> job.v1.RunningJob
+	13,  // 110: job.v1.RunningJob.limits:type_name -> job.v1.Limits
+	102, // 111: job.v1.RunningJob.started_at:type_name -> google.protobuf.Timestamp
+	74,  // 112: job.v1.RunningJob.previous:type_name -> job.v1.UsageSample
+	74,  // 113: job.v1.RunningJob.latest:type_name -> job.v1.UsageSample
+	82,  // 114: job.v1.ListJobFilesResponse.files:type_name -> job.v1.JobFile
+	12,  // 115: job.v1.JobFile.kind:type_name -> job.v1.JobFile.Kind
+	102, // 116: job.v1.JobFile.modified_at:type_name -> google.protobuf.Timestamp
+	13,  // 117: job.v1.GetInfoResponse.default_limits:type_name -> job.v1.Limits
+	86,  // 118: job.v1.GetInfoResponse.runtimes:type_name -> job.v1.Runtime
+	85,  // 119: job.v1.GetInfoResponse.remote_pools:type_name -> job.v1.RemotePool
+	14,  // 120: job.v1.JobService.RunJob:input_type -> job.v1.RunJobRequest
+	22,  // 121: job.v1.JobService.RunToEnd:input_type -> job.v1.RunToEndRequest
+	24,  // 122: job.v1.JobService.RetryJob:input_type -> job.v1.RetryJobRequest
+	54,  // 123: job.v1.JobService.StopJob:input_type -> job.v1.StopJobRequest
+	28,  // 124: job.v1.JobService.RequeueJob:input_type -> job.v1.RequeueJobRequest
+	26,  // 125: job.v1.JobService.EditJob:input_type -> job.v1.EditJobRequest
+	30,  // 126: job.v1.JobService.PauseJob:input_type -> job.v1.PauseJobRequest
+	32,  // 127: job.v1.JobService.ResumeJob:input_type -> job.v1.ResumeJobRequest
+	34,  // 128: job.v1.JobService.MoveJobFirst:input_type -> job.v1.MoveJobFirstRequest
+	36,  // 129: job.v1.JobService.SignalJob:input_type -> job.v1.SignalJobRequest
+	56,  // 130: job.v1.JobService.QueryJob:input_type -> job.v1.QueryJobRequest
+	58,  // 131: job.v1.JobService.WaitJob:input_type -> job.v1.WaitJobRequest
+	60,  // 132: job.v1.JobService.ListJobs:input_type -> job.v1.ListJobsRequest
+	62,  // 133: job.v1.JobService.WatchJobs:input_type -> job.v1.WatchJobsRequest
+	66,  // 134: job.v1.JobService.RemoveJob:input_type -> job.v1.RemoveJobRequest
+	68,  // 135: job.v1.JobService.StreamJobOutput:input_type -> job.v1.StreamJobOutputRequest
+	71,  // 136: job.v1.JobService.StreamJobTrace:input_type -> job.v1.StreamJobTraceRequest
+	75,  // 137: job.v1.JobService.GetJobUsage:input_type -> job.v1.GetJobUsageRequest
+	77,  // 138: job.v1.JobService.ListUsage:input_type -> job.v1.ListUsageRequest
+	80,  // 139: job.v1.JobService.ListJobFiles:input_type -> job.v1.ListJobFilesRequest
+	64,  // 140: job.v1.JobService.WriteJobInput:input_type -> job.v1.WriteJobInputRequest
+	46,  // 141: job.v1.JobService.ExecJob:input_type -> job.v1.ExecJobRequest
+	48,  // 142: job.v1.JobService.ExecToEnd:input_type -> job.v1.ExecToEndRequest
+	50,  // 143: job.v1.JobService.CheckpointJob:input_type -> job.v1.CheckpointJobRequest
+	52,  // 144: job.v1.JobService.RestoreJob:input_type -> job.v1.RestoreJobRequest
+	83,  // 145: job.v1.JobService.GetInfo:input_type -> job.v1.GetInfoRequest
+	21,  // 146: job.v1.JobService.RunJob:output_type -> job.v1.RunJobResponse
+	23,  // 147: job.v1.JobService.RunToEnd:output_type -> job.v1.RunToEndResponse
+	25,  // 148: job.v1.JobService.RetryJob:output_type -> job.v1.RetryJobResponse
+	55,  // 149: job.v1.JobService.StopJob:output_type -> job.v1.StopJobResponse
+	29,  // 150: job.v1.JobService.RequeueJob:output_type -> job.v1.RequeueJobResponse
+	27,  // 151: job.v1.JobService.EditJob:output_type -> job.v1.EditJobResponse
+	31,  // 152: job.v1.JobService.PauseJob:output_type -> job.v1.PauseJobResponse
+	33,  // 153: job.v1.JobService.ResumeJob:output_type -> job.v1.ResumeJobResponse
+	35,  // 154: job.v1.JobService.MoveJobFirst:output_type -> job.v1.MoveJobFirstResponse
+	37,  // 155: job.v1.JobService.SignalJob:output_type -> job.v1.SignalJobResponse
+	57,  // 156: job.v1.JobService.QueryJob:output_type -> job.v1.QueryJobResponse
+	59,  // 157: job.v1.JobService.WaitJob:output_type -> job.v1.WaitJobResponse
+	61,  // 158: job.v1.JobService.ListJobs:output_type -> job.v1.ListJobsResponse
+	63,  // 159: job.v1.JobService.WatchJobs:output_type -> job.v1.WatchJobsResponse
+	67,  // 160: job.v1.JobService.RemoveJob:output_type -> job.v1.RemoveJobResponse
+	69,  // 161: job.v1.JobService.StreamJobOutput:output_type -> job.v1.StreamJobOutputResponse
+	72,  // 162: job.v1.JobService.StreamJobTrace:output_type -> job.v1.StreamJobTraceResponse
+	76,  // 163: job.v1.JobService.GetJobUsage:output_type -> job.v1.GetJobUsageResponse
+	78,  // 164: job.v1.JobService.ListUsage:output_type -> job.v1.ListUsageResponse
+	81,  // 165: job.v1.JobService.ListJobFiles:output_type -> job.v1.ListJobFilesResponse
+	65,  // 166: job.v1.JobService.WriteJobInput:output_type -> job.v1.WriteJobInputResponse
+	47,  // 167: job.v1.JobService.ExecJob:output_type -> job.v1.ExecJobResponse
+	49,  // 168: job.v1.JobService.ExecToEnd:output_type -> job.v1.ExecToEndResponse
+	51,  // 169: job.v1.JobService.CheckpointJob:output_type -> job.v1.CheckpointJobResponse
+	53,  // 170: job.v1.JobService.RestoreJob:output_type -> job.v1.RestoreJobResponse
+	84,  // 171: job.v1.JobService.GetInfo:output_type -> job.v1.GetInfoResponse
+	146, // [146:172] is the sub-list for method output_type
+	120, // [120:146] is the sub-list for method input_type
+	120, // [120:120] is the sub-list for extension type_name
+	120, // [120:120] is the sub-list for extension extendee
+	0,   // [0:120] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_job_proto_init() }
@@ -7474,27 +8146,29 @@ func file_job_v1_job_proto_init() {
 	}
 	file_job_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
 	file_job_v1_job_proto_msgTypes[3].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[25].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[29].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[40].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[42].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[47].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[51].OneofWrappers = []any{
+	file_job_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[27].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[31].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[36].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[44].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[46].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[51].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[55].OneofWrappers = []any{
 		(*StreamJobOutputRequest_Offset)(nil),
 		(*StreamJobOutputRequest_TailBytes)(nil),
 		(*StreamJobOutputRequest_TailLines)(nil),
 	}
-	file_job_v1_job_proto_msgTypes[52].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[54].OneofWrappers = []any{}
-	file_job_v1_job_proto_msgTypes[55].OneofWrappers = []any{}
 	file_job_v1_job_proto_msgTypes[56].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[58].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[59].OneofWrappers = []any{}
+	file_job_v1_job_proto_msgTypes[60].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_v1_job_proto_rawDesc), len(file_job_v1_job_proto_rawDesc)),
-			NumEnums:      12,
-			NumMessages:   79,
+			NumEnums:      13,
+			NumMessages:   88,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -45,7 +45,11 @@ type Pool struct {
 	// That of its jobs by default.
 	Image string `protobuf:"bytes,13,opt,name=image,proto3" json:"image,omitempty"`
 	// It is paused because the server's state is a restored backup, until an admin resumes it.
-	Restored      bool `protobuf:"varint,14,opt,name=restored,proto3" json:"restored,omitempty"`
+	Restored bool `protobuf:"varint,14,opt,name=restored,proto3" json:"restored,omitempty"`
+	// FILES_SYSTEM if it holds all its jobs to that.
+	Files Files `protobuf:"varint,15,opt,name=files,proto3,enum=job.v1.Files" json:"files,omitempty"`
+	// How many containers of its image each node keeps ready.
+	Warm          int32 `protobuf:"varint,16,opt,name=warm,proto3" json:"warm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +180,20 @@ func (x *Pool) GetRestored() bool {
 		return x.Restored
 	}
 	return false
+}
+
+func (x *Pool) GetFiles() Files {
+	if x != nil {
+		return x.Files
+	}
+	return Files_FILES_UNSPECIFIED
+}
+
+func (x *Pool) GetWarm() int32 {
+	if x != nil {
+		return x.Warm
+	}
+	return 0
 }
 
 type ListPoolsRequest struct {
@@ -506,7 +524,7 @@ var File_job_v1_pool_proto protoreflect.FileDescriptor
 
 const file_job_v1_pool_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/pool.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\x8e\x03\n" +
+	"\x11job/v1/pool.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xc7\x03\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aruntime\x18\x02 \x01(\tR\aruntime\x12\x14\n" +
@@ -522,7 +540,9 @@ const file_job_v1_pool_proto_rawDesc = "" +
 	"\bruntimes\x18\v \x03(\tR\bruntimes\x12\x1a\n" +
 	"\bfallback\x18\f \x03(\tR\bfallback\x12\x14\n" +
 	"\x05image\x18\r \x01(\tR\x05image\x12\x1a\n" +
-	"\brestored\x18\x0e \x01(\bR\brestored\"\x12\n" +
+	"\brestored\x18\x0e \x01(\bR\brestored\x12#\n" +
+	"\x05files\x18\x0f \x01(\x0e2\r.job.v1.FilesR\x05files\x12\x12\n" +
+	"\x04warm\x18\x10 \x01(\x05R\x04warm\"\x12\n" +
 	"\x10ListPoolsRequest\"7\n" +
 	"\x11ListPoolsResponse\x12\"\n" +
 	"\x05pools\x18\x01 \x03(\v2\f.job.v1.PoolR\x05pools\"t\n" +
@@ -571,24 +591,26 @@ var file_job_v1_pool_proto_goTypes = []any{
 	(*UpdatePoolResponse)(nil),    // 4: job.v1.UpdatePoolResponse
 	(*Submission)(nil),            // 5: job.v1.Submission
 	(*SubmissionFile)(nil),        // 6: job.v1.SubmissionFile
-	(*Job)(nil),                   // 7: job.v1.Job
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(Files)(0),                    // 7: job.v1.Files
+	(*Job)(nil),                   // 8: job.v1.Job
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_job_v1_pool_proto_depIdxs = []int32{
-	0, // 0: job.v1.ListPoolsResponse.pools:type_name -> job.v1.Pool
-	0, // 1: job.v1.UpdatePoolResponse.pool:type_name -> job.v1.Pool
-	7, // 2: job.v1.Submission.job:type_name -> job.v1.Job
-	6, // 3: job.v1.Submission.inputs:type_name -> job.v1.SubmissionFile
-	8, // 4: job.v1.Submission.lease_expires_at:type_name -> google.protobuf.Timestamp
-	1, // 5: job.v1.PoolService.ListPools:input_type -> job.v1.ListPoolsRequest
-	3, // 6: job.v1.PoolService.UpdatePool:input_type -> job.v1.UpdatePoolRequest
-	2, // 7: job.v1.PoolService.ListPools:output_type -> job.v1.ListPoolsResponse
-	4, // 8: job.v1.PoolService.UpdatePool:output_type -> job.v1.UpdatePoolResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7, // 0: job.v1.Pool.files:type_name -> job.v1.Files
+	0, // 1: job.v1.ListPoolsResponse.pools:type_name -> job.v1.Pool
+	0, // 2: job.v1.UpdatePoolResponse.pool:type_name -> job.v1.Pool
+	8, // 3: job.v1.Submission.job:type_name -> job.v1.Job
+	6, // 4: job.v1.Submission.inputs:type_name -> job.v1.SubmissionFile
+	9, // 5: job.v1.Submission.lease_expires_at:type_name -> google.protobuf.Timestamp
+	1, // 6: job.v1.PoolService.ListPools:input_type -> job.v1.ListPoolsRequest
+	3, // 7: job.v1.PoolService.UpdatePool:input_type -> job.v1.UpdatePoolRequest
+	2, // 8: job.v1.PoolService.ListPools:output_type -> job.v1.ListPoolsResponse
+	4, // 9: job.v1.PoolService.UpdatePool:output_type -> job.v1.UpdatePoolResponse
+	8, // [8:10] is the sub-list for method output_type
+	6, // [6:8] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_pool_proto_init() }

@@ -241,7 +241,9 @@ type Policy struct {
 	Share *float64 `protobuf:"fixed64,26,opt,name=share,proto3,oneof" json:"share,omitempty"`
 	// The Unix account whose calls on the unix socket are this user's. It is also the default for run_as. Only one user
 	// may name an account, and none may name root.
-	LocalAccount  string `protobuf:"bytes,27,opt,name=local_account,json=localAccount,proto3" json:"local_account,omitempty"`
+	LocalAccount string `protobuf:"bytes,27,opt,name=local_account,json=localAccount,proto3" json:"local_account,omitempty"`
+	// FILES_SYSTEM holds all their jobs to that, and so refuses `here`, TMP_HOST and the runtimes ssh and winrm.
+	Files         Files `protobuf:"varint,28,opt,name=files,proto3,enum=job.v1.Files" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -463,6 +465,13 @@ func (x *Policy) GetLocalAccount() string {
 		return x.LocalAccount
 	}
 	return ""
+}
+
+func (x *Policy) GetFiles() Files {
+	if x != nil {
+		return x.Files
+	}
+	return Files_FILES_UNSPECIFIED
 }
 
 type User struct {
@@ -1010,7 +1019,7 @@ var File_job_v1_user_proto protoreflect.FileDescriptor
 
 const file_job_v1_user_proto_rawDesc = "" +
 	"\n" +
-	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xb9\t\n" +
+	"\x11job/v1/user.proto\x12\x06job.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10job/v1/job.proto\"\xde\t\n" +
 	"\x06Policy\x12 \n" +
 	"\x04role\x18\x01 \x01(\x0e2\f.job.v1.RoleR\x04role\x12#\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\r.job.v1.ScopeR\x05scope\x12\x16\n" +
@@ -1043,7 +1052,8 @@ const file_job_v1_user_proto_rawDesc = "" +
 	"\x0emax_disk_bytes\x18\x18 \x01(\x03H\fR\fmaxDiskBytes\x88\x01\x01\x12-\n" +
 	"\x10total_disk_bytes\x18\x19 \x01(\x03H\rR\x0etotalDiskBytes\x88\x01\x01\x12\x19\n" +
 	"\x05share\x18\x1a \x01(\x01H\x0eR\x05share\x88\x01\x01\x12#\n" +
-	"\rlocal_account\x18\x1b \x01(\tR\flocalAccountB\v\n" +
+	"\rlocal_account\x18\x1b \x01(\tR\flocalAccount\x12#\n" +
+	"\x05files\x18\x1c \x01(\x0e2\r.job.v1.FilesR\x05filesB\v\n" +
 	"\t_host_tmpB\v\n" +
 	"\t_max_cpusB\x13\n" +
 	"\x11_max_memory_bytesB\x1a\n" +
@@ -1143,35 +1153,37 @@ var file_job_v1_user_proto_goTypes = []any{
 	(*RenewCertificateRequest)(nil),  // 13: job.v1.RenewCertificateRequest
 	(*RenewCertificateResponse)(nil), // 14: job.v1.RenewCertificateResponse
 	(Network)(0),                     // 15: job.v1.Network
-	(*timestamppb.Timestamp)(nil),    // 16: google.protobuf.Timestamp
+	(Files)(0),                       // 16: job.v1.Files
+	(*timestamppb.Timestamp)(nil),    // 17: google.protobuf.Timestamp
 }
 var file_job_v1_user_proto_depIdxs = []int32{
 	0,  // 0: job.v1.Policy.role:type_name -> job.v1.Role
 	1,  // 1: job.v1.Policy.scope:type_name -> job.v1.Scope
 	15, // 2: job.v1.Policy.networks:type_name -> job.v1.Network
-	2,  // 3: job.v1.User.source:type_name -> job.v1.User.Source
-	3,  // 4: job.v1.User.entry:type_name -> job.v1.Policy
-	3,  // 5: job.v1.User.policy:type_name -> job.v1.Policy
-	4,  // 6: job.v1.GetSelfResponse.user:type_name -> job.v1.User
-	4,  // 7: job.v1.ListUsersResponse.users:type_name -> job.v1.User
-	3,  // 8: job.v1.SetUserRequest.entry:type_name -> job.v1.Policy
-	4,  // 9: job.v1.SetUserResponse.user:type_name -> job.v1.User
-	16, // 10: job.v1.RenewCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 11: job.v1.UserService.GetSelf:input_type -> job.v1.GetSelfRequest
-	13, // 12: job.v1.UserService.RenewCertificate:input_type -> job.v1.RenewCertificateRequest
-	7,  // 13: job.v1.UserService.ListUsers:input_type -> job.v1.ListUsersRequest
-	9,  // 14: job.v1.UserService.SetUser:input_type -> job.v1.SetUserRequest
-	11, // 15: job.v1.UserService.RemoveUser:input_type -> job.v1.RemoveUserRequest
-	6,  // 16: job.v1.UserService.GetSelf:output_type -> job.v1.GetSelfResponse
-	14, // 17: job.v1.UserService.RenewCertificate:output_type -> job.v1.RenewCertificateResponse
-	8,  // 18: job.v1.UserService.ListUsers:output_type -> job.v1.ListUsersResponse
-	10, // 19: job.v1.UserService.SetUser:output_type -> job.v1.SetUserResponse
-	12, // 20: job.v1.UserService.RemoveUser:output_type -> job.v1.RemoveUserResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	16, // 3: job.v1.Policy.files:type_name -> job.v1.Files
+	2,  // 4: job.v1.User.source:type_name -> job.v1.User.Source
+	3,  // 5: job.v1.User.entry:type_name -> job.v1.Policy
+	3,  // 6: job.v1.User.policy:type_name -> job.v1.Policy
+	4,  // 7: job.v1.GetSelfResponse.user:type_name -> job.v1.User
+	4,  // 8: job.v1.ListUsersResponse.users:type_name -> job.v1.User
+	3,  // 9: job.v1.SetUserRequest.entry:type_name -> job.v1.Policy
+	4,  // 10: job.v1.SetUserResponse.user:type_name -> job.v1.User
+	17, // 11: job.v1.RenewCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 12: job.v1.UserService.GetSelf:input_type -> job.v1.GetSelfRequest
+	13, // 13: job.v1.UserService.RenewCertificate:input_type -> job.v1.RenewCertificateRequest
+	7,  // 14: job.v1.UserService.ListUsers:input_type -> job.v1.ListUsersRequest
+	9,  // 15: job.v1.UserService.SetUser:input_type -> job.v1.SetUserRequest
+	11, // 16: job.v1.UserService.RemoveUser:input_type -> job.v1.RemoveUserRequest
+	6,  // 17: job.v1.UserService.GetSelf:output_type -> job.v1.GetSelfResponse
+	14, // 18: job.v1.UserService.RenewCertificate:output_type -> job.v1.RenewCertificateResponse
+	8,  // 19: job.v1.UserService.ListUsers:output_type -> job.v1.ListUsersResponse
+	10, // 20: job.v1.UserService.SetUser:output_type -> job.v1.SetUserResponse
+	12, // 21: job.v1.UserService.RemoveUser:output_type -> job.v1.RemoveUserResponse
+	17, // [17:22] is the sub-list for method output_type
+	12, // [12:17] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_job_v1_user_proto_init() }

@@ -19,6 +19,7 @@ import (
 	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/notify"
+	"github.com/jobd/jobd/server/internal/oneshot"
 	"github.com/jobd/jobd/server/internal/queue"
 	"github.com/jobd/jobd/server/internal/runner"
 	"github.com/jobd/jobd/server/internal/schedule"
@@ -120,6 +121,18 @@ func newServices(d *daemon) (*services, error) {
 		return nil, err
 	}
 	s.wireAdmission(d)
+	parts.Oneshots = &oneshot.Runs{
+		Admission: parts.Admission,
+		Control:   parts.Control,
+		Files:     d.files,
+		Storage:   parts.Storage,
+		Logs:      parts.Logs,
+		Collector: parts.Collector,
+		Jobs:      parts.Queue.Jobs,
+		Stops:     parts.Queue.Stops,
+		Policy:    parts.Policy,
+		Logger:    d.log,
+	}
 	parts.MetricsState = func() metrics.State { return metricsState(d, parts) }
 	return s, nil
 }

@@ -41,6 +41,7 @@ func workerConfig(c *config.Config, dir string, log *slog.Logger) (worker.Config
 		Dir:                dir,
 		CgroupParent:       c.CgroupParent,
 		Totals:             c.Totals(),
+		SystemPaths:        c.SystemPaths,
 		NoTracing:          c.NoTrace,
 		NamespacesOptional: c.Personal,
 		Bridge:             bridge,

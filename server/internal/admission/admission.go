@@ -6,6 +6,7 @@ package admission
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"log/slog"
 
@@ -60,6 +61,11 @@ func (find Finder) isRemoved(id string) bool {
 
 // Submit stores a new job. It takes over the request.
 func (s *Service) Submit(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, find Finder) (Receipt, error) {
+	return s.SubmitWithStdin(ctx, owner, request, nil, find)
+}
+
+// SubmitWithStdin is Submit for a caller that will write some bytes to the job. With other bytes, a request is no repeat.
+func (s *Service) SubmitWithStdin(ctx context.Context, owner policy.User, request *jobv1.RunJobRequest, stdin []byte, find Finder) (Receipt, error) {
 	if request.GetArray() != nil {
 		done, err := s.takeArrayTurn(ctx, owner.GetName())
 		if err != nil {
@@ -70,6 +76,9 @@ func (s *Service) Submit(ctx context.Context, owner policy.User, request *jobv1.
 	spec, err := newSpec(request)
 	if err != nil {
 		return Receipt{}, err
+	}
+	if len(stdin) > 0 {
+		spec.Fingerprint = fingerprint(&jobv1.WriteJobInputRequest{Id: hex.EncodeToString(spec.Fingerprint), Data: stdin})
 	}
 	if err := claimHere(s.config.Checker.Policy(), owner, request); err != nil {
 		return Receipt{}, err

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	jobv1 "github.com/jobd/jobd/gen/job/v1"
 	"github.com/jobd/jobd/server/internal/config"
 	"github.com/jobd/jobd/server/internal/job"
@@ -22,6 +24,8 @@ const (
 	maxInputs       = 64
 	maxRequired     = 8
 	maxDelay        = 10 * 365 * 24 * time.Hour
+
+	defaultIdleTimeout = 10 * time.Minute
 )
 
 var labelName = regexp.MustCompile(`^[\w./-]{1,64}$`)
@@ -34,11 +38,24 @@ func applyQueueing(user policy.User, r *jobv1.RunJobRequest, kind pool.Kind) err
 	}
 	r.OnLost = cmp.Or(r.GetOnLost(), onLost)
 	r.Stdin = r.GetStdin() || r.GetTerminal() != nil
-	if err := cmp.Or(applyPriority(user, r), applyGroup(r)); err != nil {
+	if err := cmp.Or(applyPriority(user, r), applyGroup(r), applyIdleTimeout(r)); err != nil {
 		return err
 	}
 	return cmp.Or(checkBounds(r), checkCombinations(r, kind), checkOutputFiles(r), checkWarning(r),
 		checkRequired(r.GetRequire()), CheckLabels(r.GetLabels()))
+}
+
+// applyIdleTimeout leaves a request with one if, and only if, it is for a live sandbox.
+func applyIdleTimeout(r *jobv1.RunJobRequest) error {
+	switch {
+	case !r.GetSandbox() && r.GetIdleTimeout() != nil:
+		return policy.Invalid("only a live sandbox has an idle timeout")
+	case r.GetSandbox() && r.GetIdleTimeout() == nil:
+		r.IdleTimeout = durationpb.New(defaultIdleTimeout)
+	case r.GetSandbox() && r.GetIdleTimeout().AsDuration() <= 0:
+		return policy.Invalid("a live sandbox's idle timeout must be above 0")
+	}
+	return nil
 }
 
 func applyGroup(r *jobv1.RunJobRequest) (err error) {
@@ -65,6 +82,7 @@ func applyPriority(user policy.User, r *jobv1.RunJobRequest) error {
 func checkBounds(r *jobv1.RunJobRequest) error {
 	delay := r.GetDelay().AsDuration()
 	retryDelay := r.GetRetryDelay().AsDuration()
+	removeAfter := r.GetRemoveAfter().AsDuration()
 	switch {
 	case max(len(r.GetName()), len(r.GetKey())) > maxText:
 		return policy.Invalid("the name or the key is longer than the limit of %d bytes", maxText)
@@ -74,7 +92,7 @@ func checkBounds(r *jobv1.RunJobRequest) error {
 		return policy.Invalid("retries must be from 0 to %d", maxRetries)
 	case jobv1.OnLost_name[int32(r.GetOnLost())] == "":
 		return policy.Invalid("on_lost is neither fail nor rerun")
-	case min(delay, retryDelay) < 0 || max(delay, retryDelay, time.Until(r.GetStartAt().AsTime())) > maxDelay:
+	case min(delay, retryDelay, removeAfter) < 0 || max(delay, retryDelay, removeAfter, time.Until(r.GetStartAt().AsTime())) > maxDelay:
 		return policy.Invalid("a delay is negative, or ends more than 10 years from now")
 	case len(slices.Concat(r.GetAfter(), r.GetAfterAny(), r.GetAfterFailure(), r.GetAfterStart())) > maxDependencies,
 		len(r.GetInputFrom()) > maxInputs:

@@ -21,6 +21,7 @@ import (
 	"github.com/jobd/jobd/server/internal/ledger"
 	"github.com/jobd/jobd/server/internal/metrics"
 	"github.com/jobd/jobd/server/internal/notify"
+	"github.com/jobd/jobd/server/internal/oneshot"
 	"github.com/jobd/jobd/server/internal/pki"
 	"github.com/jobd/jobd/server/internal/policy"
 	"github.com/jobd/jobd/server/internal/queue"
@@ -38,6 +39,7 @@ type Config struct {
 	Flows     *admission.Flows
 	Images    *admission.Images
 	Schedules *schedule.Schedules
+	Oneshots  *oneshot.Runs
 	Control   *runner.Control
 	Monitor   *runner.Monitor
 	Offers    *runner.Offers

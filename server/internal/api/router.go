@@ -22,6 +22,7 @@ type jobService struct {
 	*usageHandler
 	*inputHandler
 	*execHandler
+	*toEndHandler
 	*checkpointHandler
 	*fileHandler
 	*infoHandler
@@ -54,7 +55,9 @@ func newHandlers(c Config, open *calls) *handlers {
 	view := viewer{jobs: q.Jobs, monitor: c.Monitor}
 	walks := walker{find: find, jobs: q.Jobs, members: q.Members, monitor: c.Monitor}
 	known := knownFields{version: c.Version}
-	commands := newExecs()
+	running := newExecs()
+	inputs := &inputHandler{find: find, control: c.Control, execs: running}
+	commands := &execHandler{find: find, known: known, control: c.Control, execs: running}
 	submits := &submitHandler{find: find, known: known, admission: c.Admission, monitor: c.Monitor}
 	uploads := &uploadHandler{inputs: c.Storage.Inputs, files: c.Files, policy: c.Policy}
 	return &handlers{
@@ -84,8 +87,9 @@ func newHandlers(c Config, open *calls) *handlers {
 			&outputHandler{walks: walks, logs: c.Logs, holds: c.Holds, monitor: c.Monitor},
 			&traceHandler{walks: walks, logs: c.Logs, policy: c.Policy},
 			&usageHandler{find: find, logs: c.Logs, monitor: c.Monitor},
-			&inputHandler{find: find, control: c.Control, execs: commands},
-			&execHandler{find: find, known: known, control: c.Control, execs: commands},
+			inputs,
+			commands,
+			&toEndHandler{find: find, known: known, runs: c.Oneshots, commands: commands, inputs: inputs},
 			&checkpointHandler{find: find, known: known, control: c.Control},
 			&fileHandler{find: find, storage: c.Storage, files: c.Files},
 			&infoHandler{

@@ -31,6 +31,8 @@ var rules = map[string]rule{
 	rpc.JobServiceRetryJobProcedure:        {needs: policy.Start},
 	rpc.JobServiceWriteJobInputProcedure:   {needs: policy.Start, stream: true},
 	rpc.JobServiceExecJobProcedure:         {needs: policy.Start, stream: true},
+	rpc.JobServiceRunToEndProcedure:        {needs: policy.Start, stream: true},
+	rpc.JobServiceExecToEndProcedure:       {needs: policy.Start, stream: true},
 	rpc.JobServiceRestoreJobProcedure:      {needs: policy.Start},
 	rpc.JobServiceCheckpointJobProcedure:   {needs: policy.Stop, stream: true},
 	rpc.JobServiceStopJobProcedure:         {needs: policy.Stop},

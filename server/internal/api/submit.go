@@ -86,8 +86,16 @@ func (h *submitHandler) acknowledge(ctx context.Context, receipt admission.Recei
 		callerOf(ctx).audit("start", slices.Concat([]any{"job", receipt.ID}, job.AuditDetails(receipt.Request), details)...)
 	}
 	launched := h.monitor.AwaitLaunch(ctx, receipt.Submitted)
-	if launched.Status.GetStartFailure() == job.NotAllowed && !launched.IsArray() {
-		return nil, alreadyAudited{errorf(connect.CodePermissionDenied, "%s", launched.Status.GetMessage())}
+	if launched.IsArray() {
+		return launched.Status, nil
 	}
-	return launched.Status, nil
+	return launched.Status, refusalOf(launched.Status)
+}
+
+// refusalOf returns the error for a job whose program its owner may not run, and nil for any other.
+func refusalOf(status *job.Status) error {
+	if status.GetStartFailure() != job.NotAllowed {
+		return nil
+	}
+	return alreadyAudited{errorf(connect.CodePermissionDenied, "%s", status.GetMessage())}
 }

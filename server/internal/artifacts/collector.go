@@ -73,6 +73,13 @@ func (c *Collector) Remove(ctx context.Context, j queue.Job) error {
 	return nil
 }
 
+// Discard is Remove, but leaves the job's files for [Collector.Run] to delete.
+func (c *Collector) Discard(j queue.Job) error {
+	_, err := c.config.Queue.Removals.Hide(j)
+	c.config.Queue.Removals.Added().Notify()
+	return err
+}
+
 // Run collects garbage until ctx ends.
 func (c *Collector) Run(ctx context.Context) {
 	c.logFailure("delete removed jobs' files", c.purgeAll(ctx))
@@ -96,12 +103,16 @@ func (c *Collector) Run(ctx context.Context) {
 
 func (c *Collector) logFailure(task string, err error) { store.LogFailure(c.config.Logger, task, err) }
 
+// applyRetention removes the jobs whose time is over, by their own wish or by the server's setting.
 func (c *Collector) applyRetention(ctx context.Context) error {
+	removals := c.config.Queue.Removals
+	count, err := removals.HideExpired(time.Now())
 	retention := time.Duration(c.config.Policy().Config.Retention)
-	if retention == 0 {
-		return nil
+	if err == nil && retention > 0 {
+		var old int
+		old, err = removals.HideOld(time.Now().Add(-retention))
+		count += old
 	}
-	count, err := c.config.Queue.Removals.HideOld(time.Now().Add(-retention))
 	if count == 0 || err != nil {
 		return err
 	}

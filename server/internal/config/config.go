@@ -34,6 +34,8 @@ type Settings struct {
 
 	CgroupParent string `toml:"cgroup_parent" restart:"" placeholder:"CGROUP" help:"An existing cgroup to put jobs beneath, such as /jobs.slice (default: jobd's own)."`
 
+	SystemPaths []string `toml:"system_paths" restart:"" placeholder:"PATH" help:"More that a job with --files system may read, such as a toolchain in /opt."`
+
 	Allow       []string `toml:"allow" sep:"none" placeholder:"NAME:/PATH:/PATH" help:"The only programs and directories that a user may run. One with no role becomes an operator."`
 	AllowOrigin []string `toml:"allow_origin" placeholder:"https://HOST" help:"A web origin whose pages may call this server with their visitor's certificate."`
 

@@ -21,6 +21,7 @@ type Entry struct {
 	Networks     []Network `toml:"networks"`
 	Pools        []string  `toml:"pools"`
 	HostTmp      *bool     `toml:"host_tmp"`
+	Files        Files     `toml:"files"`
 	Consume      []string  `toml:"consume"`
 
 	Images  []string `toml:"images"`
@@ -60,6 +61,7 @@ func (e Entry) Policy() *jobv1.Policy {
 		RunAs:               e.RunAs,
 		LocalAccount:        e.LocalAccount,
 		HostTmp:             e.HostTmp,
+		Files:               e.Files.Value,
 		MaxCpus:             e.MaxCPUs,
 		MaxMemoryBytes:      (*int64)(e.MaxMemory),
 		MaxIoBytesPerSecond: (*int64)(e.MaxIO),
@@ -110,6 +112,10 @@ type (
 	Scope struct {
 		Value jobv1.Scope `toml:"-"`
 	}
+	// Files is host or system.
+	Files struct {
+		Value jobv1.Files `toml:"-"`
+	}
 	// Network is none, host or bridge.
 	Network struct {
 		Value jobv1.Network `toml:"-"`
@@ -129,6 +135,11 @@ func (s *Scope) UnmarshalText(text []byte) error {
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (n *Network) UnmarshalText(text []byte) error {
 	return parseWord(&n.Value, text, "NETWORK_", jobv1.Network_name)
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (f *Files) UnmarshalText(text []byte) error {
+	return parseWord(&f.Value, text, "FILES_", jobv1.Files_name)
 }
 
 func parseWord[T ~int32](into *T, text []byte, prefix string, names map[int32]string) error {

@@ -26,6 +26,8 @@ type Pool struct {
 	// Fallback are those that are tried, in order, while a job's own is not working.
 	Fallback []string `toml:"fallback"`
 	Image    string   `toml:"image"`
+	// Files, if it is system, holds all its jobs to that.
+	Files Files `toml:"files"`
 	// CPUs and Memory are the most that its jobs may reserve together. 0 leaves that to the host.
 	CPUs   float64 `toml:"cpus"`
 	Memory Size    `toml:"memory"`

@@ -254,7 +254,7 @@ func (p place) expected() string {
 		return `a length of time in quotes, such as "90s" or "30d"`
 	case netip.Prefix:
 		return `a subnet in quotes, such as "10.89.64.0/20"`
-	case string, UIDRange, Role, Scope, Network:
+	case string, UIDRange, Role, Scope, Network, Files:
 		return "text in quotes"
 	case bool:
 		return "true or false, with no quotes"

@@ -31,6 +31,12 @@ func AuditDetails(request *jobv1.RunJobRequest) []any {
 	if len(request.GetSecretFiles()) > 0 {
 		details = append(details, "secret_files", request.GetSecretFiles())
 	}
+	if request.GetSandbox() {
+		details = append(details, "sandbox", true)
+	}
+	if request.GetFiles() == jobv1.Files_FILES_SYSTEM {
+		details = append(details, "files", "system")
+	}
 	if request.GetHold() {
 		details = append(details, "hold", true)
 	}

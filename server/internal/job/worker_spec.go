@@ -35,6 +35,11 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 		Limits:         workerLimits(request.GetLimits()),
 		ReservesMemory: s.Reserve.Memory > 0,
 		Timeout:        request.GetTimeout().AsDuration(),
+		CPUTime:        request.GetCpuTime().AsDuration(),
+		IdleTimeout:    request.GetIdleTimeout().AsDuration(),
+		OutputCap:      request.GetOutputCap(),
+		SystemFiles:    request.GetFiles() == jobv1.Files_FILES_SYSTEM,
+		User:           request.GetUser(),
 		Network:        worker.Sharing(request.GetNetwork()),
 		Tmp:            worker.Sharing(request.GetTmp()),
 		MergeStderr:    request.GetMergeStderr(),
@@ -44,6 +49,9 @@ func (s Spec) ForWorker(runtime worker.Runtime) worker.Spec {
 		Inputs:         map[string]string{},
 		Vars:           map[string]string{},
 		Secrets:        emptySecrets(request),
+	}
+	if request.GetGrace() != nil {
+		spec.Grace = new(request.GetGrace().AsDuration())
 	}
 	if warning := request.GetTimeoutWarning(); warning != nil {
 		signal, _ := ParseSignal(warning) // admission has parsed the same

@@ -74,7 +74,7 @@ func override(p, with *jobv1.Policy) {
 // validate checks an entry's own fields.
 func (u Users) validate(p *jobv1.Policy) error {
 	unknownNetwork := slices.ContainsFunc(p.GetNetworks(), func(n jobv1.Network) bool { return n == 0 || jobv1.Network_name[int32(n)] == "" })
-	if len(p.ProtoReflect().GetUnknown()) > 0 || jobv1.Scope_name[int32(p.GetScope())] == "" || unknownNetwork {
+	if len(p.ProtoReflect().GetUnknown()) > 0 || jobv1.Scope_name[int32(p.GetScope())] == "" || unknownNetwork || jobv1.Files_name[int32(p.GetFiles())] == "" {
 		return errors.New("it has a field or a value that this server does not know")
 	}
 	if proto.Size(p) > maxEntryBytes {

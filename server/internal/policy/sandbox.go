@@ -24,6 +24,9 @@ const RestoredInFallback = "it goes on from a checkpoint that was made there"
 // It returns the runtime that would run the job now, which is none in an external pool. The spec must name its pool.
 func (p *Policy) CheckSandbox(owner User, spec job.Spec) (runtimes.Choice, error) {
 	check := sandboxCheck{policy: p, user: owner, request: spec.Request, pool: p.Config.Pools[spec.Request.GetPool()]}
+	if err := check.files(); err != nil {
+		return runtimes.Choice{}, err
+	}
 	if spec.Request.GetHere() != nil {
 		if err := check.here(); err != nil {
 			return runtimes.Choice{}, err
@@ -64,11 +67,15 @@ func (p *Policy) TrustsImage(u User, request *jobv1.RunJobRequest) bool {
 // AllowInside returns the allow-list for a command in one of a user's jobs. None applies in an image, so a user who
 // has an allow-list must still have that image listed.
 func (p *Policy) AllowInside(u User, request *jobv1.RunJobRequest) ([]string, error) {
+	check := sandboxCheck{policy: p, user: u, request: request, pool: p.Config.Pools[request.GetPool()]}
+	seesHostData := request.GetFiles() != jobv1.Files_FILES_SYSTEM && !hasImage(request)
+	if holder := check.heldToSystemBy(); holder != "" && seesHostData {
+		return nil, Denied("%s now has files = \"system\", and the job was submitted before that; start another", holder)
+	}
 	allow := u.GetPolicy().GetAllow()
 	if !hasImage(request) || len(allow) == 0 {
 		return allow, nil
 	}
-	check := sandboxCheck{policy: p, user: u, request: request, pool: p.Config.Pools[request.GetPool()]}
 	return nil, check.image()
 }
 
@@ -89,6 +96,9 @@ func (c sandboxCheck) outside() error {
 	if r.GetRuntime() != "" || asksForImage || asksForHostParts {
 		return Invalid("the pool %s is external, so this server gives its jobs no runtime, image, mounts, devices or GPUs; "+
 			"tell its consumers with labels", r.GetPool())
+	}
+	if r.GetFiles() == jobv1.Files_FILES_SYSTEM || r.GetSandbox() || r.GetUser() != "" || r.GetCpuTime().AsDuration() != 0 {
+		return Invalid("the pool %s is external, so this server can give its jobs neither --files system, a live sandbox, --user nor --cpu-time", r.GetPool())
 	}
 	if r.GetPrivate() {
 		return Invalid("the pool %s is external, and its consumers read its jobs, so it takes none that has secrets or is private; "+
@@ -131,6 +141,7 @@ func (c sandboxCheck) onNode(restore bool) (runtimes.Choice, error) {
 		Checkpoint:  restore,
 		Devices:     len(r.GetDevices()) > 0,
 		GPUs:        r.GetGpus() > 0,
+		Exec:        r.GetSandbox(),
 		JoinNetwork: r.GetNetwork() == jobv1.Network_NETWORK_BRIDGE,
 	})
 	_, down := errors.AsType[*worker.UnavailableError](err)

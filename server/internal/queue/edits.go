@@ -111,8 +111,9 @@ func applyEdit(t *txn, old Job, edit Edit, dependencies dependencyStates) {
 		WHERE seq >= $1 AND seq <= $2`,
 		old.seq, old.lastSeq(), edited.Pool, spec.Request.GetPriority(), reserve.MilliCPUs, reserve.Memory, edited.Size.GPUs,
 		edited.lane().Class, edited.needs, edited.UnreservedMemory, edited.timeout, edited.Group, edited.Group != "")
-	t.Exec(`UPDATE jobs SET waits = $2, due = $3, singleton = $4, job_name = $5 WHERE seq = $1`,
-		old.seq, dependencies.unfinished, due, spec.Request.GetSingleton(), store.StoredName(spec.Request.GetName()))
+	t.Exec(`UPDATE jobs SET waits = $2, due = $3, singleton = $4, job_name = $5, remove_after = $6 WHERE seq = $1`,
+		old.seq, dependencies.unfinished, due, spec.Request.GetSingleton(), store.StoredName(spec.Request.GetName()),
+		spec.Request.GetRemoveAfter().AsDuration())
 	t.Exec(`UPDATE pools SET head = 0 WHERE head >= $1 AND head <= $2`, old.seq, old.lastSeq()) // a consumer was shown the old spec
 
 	t.Get(`SELECT fingerprint FROM requests WHERE job = $1`, old.seq).Scan(&spec.Fingerprint)

@@ -187,12 +187,12 @@ func insertRow(t *txn, j Job, spec job.Spec) {
 	reserve := j.Size.Resources
 	t.Exec(`INSERT INTO jobs
 			(seq, root, id, size, owner, pool, created_at, priority, millicpus, memory, gpus, reserves, waits, due, needs,
-				unreserved_memory, timeout, input_bytes, number, held, job_group, gated, singleton, job_name, flow_run)
-		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)`,
+				unreserved_memory, timeout, input_bytes, number, held, job_group, gated, singleton, job_name, flow_run, remove_after)
+		VALUES ($1, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25)`,
 		j.seq, j.ID, len(spec.Members), j.Owner, j.Pool, j.CreatedAt.UnixNano(), spec.Request.GetPriority(),
 		reserve.MilliCPUs, reserve.Memory, j.Size.GPUs, j.lane().Class, j.waits, j.due, j.needs,
 		j.UnreservedMemory, j.timeout, j.InputBytes, j.Number, j.held, j.Group, j.Group != "", spec.Request.GetSingleton(),
-		store.StoredName(spec.Request.GetName()), j.FlowRun)
+		store.StoredName(spec.Request.GetName()), j.FlowRun, spec.Request.GetRemoveAfter().AsDuration())
 }
 
 // insertDetails writes a job's spec, its labels and its dependencies.

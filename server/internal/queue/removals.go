@@ -83,9 +83,20 @@ func hide(t *txn, j Job) {
 
 // HideOld hides some of the jobs that ended before a time, unless their files are still needed. It returns how many.
 func (rs *Removals) HideOld(before time.Time) (int, error) {
-	const selectOld = `SELECT seq FROM jobs {{indexedBy "jobs_ended"}} WHERE id IS NOT NULL AND ended_at > 0 AND ended_at < $1
-		AND NOT EXISTS (SELECT 1 FROM dependencies WHERE prior >= seq AND prior <= seq + size AND files = 1)
-		ORDER BY ended_at LIMIT $2`
+	return rs.hideSome(`SELECT seq FROM jobs {{indexedBy "jobs_ended"}} WHERE id IS NOT NULL AND ended_at > 0 AND ended_at < $1
+		AND `+filesUnneeded+` ORDER BY ended_at LIMIT $2`, before)
+}
+
+// HideExpired is HideOld for the jobs whose own remove_after is over by a time.
+func (rs *Removals) HideExpired(now time.Time) (int, error) {
+	return rs.hideSome(`SELECT seq FROM jobs {{indexedBy "jobs_expiring"}} WHERE remove_after > 0 AND ended_at > 0 AND id IS NOT NULL
+		AND ended_at + remove_after < $1 AND `+filesUnneeded+` ORDER BY ended_at + remove_after LIMIT $2`, now)
+}
+
+const filesUnneeded = `NOT EXISTS (SELECT 1 FROM dependencies WHERE prior >= seq AND prior <= seq + size AND files = 1)`
+
+// hideSome hides a batch of the jobs that a query selects, given a time and a limit.
+func (rs *Removals) hideSome(selectOld string, before time.Time) (int, error) {
 	s := rs.core.Store.Read()
 	if !s.Exists(selectOld, nanoseconds(before), 1) {
 		return 0, s.Err()
@@ -101,7 +112,7 @@ func (rs *Removals) HideOld(before time.Time) (int, error) {
 	return len(old), err
 }
 
-// Added is notified when another node has hidden a job whose files are on this one. It is for one receiver.
+// Added is notified when there may be more to purge on this node. It is for one receiver.
 func (rs *Removals) Added() wake.Signal { return rs.core.garbageAdded }
 
 // Pending returns some of the removals that this node has work in: it has files of the job, or no node has.

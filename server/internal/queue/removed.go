@@ -45,12 +45,16 @@ type RemovedJob struct {
 }
 
 // rememberJob stores the summary of a plain job or an array that is being hidden. It has nothing of the command or the variables.
+// A job that was to be removed from the start leaves none.
 func rememberJob(t *txn, j Job) {
 	var data []byte
 	var name string
 	t.Get(`SELECT request, name FROM requests WHERE job = $1`, j.seq).Scan(&data, &name)
 	request := &jobv1.RunJobRequest{}
 	_ = proto.Unmarshal(data, request) // a damaged job can be removed too
+	if request.GetRemoveAfter().AsDuration() > 0 {
+		return
+	}
 	summary := Details{Job: j, Spec: job.Spec{Request: &jobv1.RunJobRequest{
 		Name:     request.GetName(),
 		Pool:     j.Pool,

@@ -95,6 +95,7 @@ func (c *Control) Exec(j queue.Job, request *jobv1.ExecJobRequest) (*worker.Exec
 		Allow:    allow,
 		Stdin:    request.GetStdin(),
 		Terminal: job.TerminalSize(request.GetTerminal()),
+		Timeout:  request.GetTimeout().AsDuration(),
 	})
 }
 
@@ -102,7 +103,10 @@ func (c *Control) Exec(j queue.Job, request *jobv1.ExecJobRequest) (*worker.Exec
 func WaitExec(command *worker.Exec) (*job.Status, error) {
 	ending, err := command.Wait()
 	status := statusOf(ending)
-	status.Usage = nil // it counts toward the job's
+	if ending.Usage == (worker.Usage{}) { // it was killed with its job, or an earlier release ran it
+		status.Usage = nil
+	}
+	status.Hints = limitHints(nil, ending.Obstacles)
 	return status, err
 }
 

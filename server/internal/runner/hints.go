@@ -9,6 +9,8 @@ import (
 	"github.com/jobd/jobd/worker"
 )
 
+const systemFilesHint = "--mount, --files host or the server's system_paths shows it more"
+
 // hints names what stood in a failed job's way, and the flag that changes each thing.
 func hints(request *jobv1.RunJobRequest, status worker.Status) []string {
 	if status.Reason == worker.Checkpointed {
@@ -29,6 +31,8 @@ func notFoundHints(request *jobv1.RunJobRequest) []string {
 		return nil
 	case request.GetImage() != "" || request.GetRootfs() != "":
 		return []string{"it sees the image's files, and of the server's only what --mount gives it"}
+	case request.GetFiles() == jobv1.Files_FILES_SYSTEM && !strings.Contains(request.GetProgram(), "/"):
+		return []string{"it sees only the system's files; " + systemFilesHint}
 	case !strings.Contains(request.GetProgram(), "/"):
 		return []string{"give its full path on the server, or set --env PATH=..."}
 	}
@@ -66,6 +70,9 @@ func sandboxHints(request *jobv1.RunJobRequest, met worker.Obstacles) []string {
 	}
 	if met.NotInTmp != "" {
 		all = append(all, met.NotInTmp+" is not in its /tmp, which by default is private and empty; --tmp host gives it the server's")
+	}
+	if met.NotShown != "" {
+		all = append(all, met.NotShown+" is not among the system's files, which are all that it sees; "+systemFilesHint)
 	}
 	if met.Denied != "" {
 		all = append(all, fmt.Sprintf("it ran as %s, who may not use %s; --run-as picks another account", request.GetRunAs(), met.Denied))

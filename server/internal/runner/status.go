@@ -28,6 +28,9 @@ func statusOf(s worker.Status) *job.Status {
 		Runtime:      s.Runtime,
 		Fallback:     s.Note,
 		ImageDigest:  s.ImageDigest,
+
+		StdoutTruncated: s.StdoutTruncated,
+		StderrTruncated: s.StderrTruncated,
 	}
 	if s.ExitCode != nil {
 		status.ExitCode = new(int32(*s.ExitCode))

@@ -43,6 +43,25 @@ func (g *Group) Close() {
 func (g *Group) unified() *os.Root                 { return g.dirs[g.paths.Unified] }
 func (g *Group) of(controller Controller) *os.Root { return g.dirs[g.paths.dir(controller)] }
 
+// Share opens the group's directories for a process that will have them as its descriptors from first on. It returns
+// the paths by which that process can open the group.
+func (g *Group) Share(first int) (dirs []*os.File, paths Paths, _ error) {
+	shared := map[string]string{}
+	for path, root := range g.dirs {
+		dir, err := root.Open(".")
+		if err != nil {
+			return dirs, paths, err
+		}
+		shared[path] = "/proc/self/fd/" + strconv.Itoa(first+len(dirs))
+		dirs = append(dirs, dir)
+	}
+	paths = Paths{Unified: shared[g.paths.Unified], V1: map[Controller]string{}}
+	for controller, path := range g.paths.V1 {
+		paths.V1[controller] = shared[path]
+	}
+	return dirs, paths, nil
+}
+
 // Entry is the way into a group for a process that is about to be made.
 type Entry struct {
 	Unified *os.File   // for CLONE_INTO_CGROUP
@@ -127,10 +146,13 @@ func (g *Group) WaitEmpty() error {
 // Usage reads the group's counters. The peaks of memory are left to [Peaks].
 func (g *Group) Usage() Usage {
 	usage := g.paths.backend().usage(g)
-	usage.CPU = cpuTime(read(g.unified(), "cpu.stat"))
+	usage.CPU = g.CPUTime()
 	usage.ForksDenied = field(read(g.of(Pids), "pids.events"), "max")
 	return usage
 }
+
+// CPUTime reads only that of the group's counters.
+func (g *Group) CPUTime() time.Duration { return cpuTime(read(g.unified(), "cpu.stat")) }
 
 func cpuTime(stat string) time.Duration {
 	return time.Duration(field(stat, "usage_usec")) * time.Microsecond

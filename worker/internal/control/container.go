@@ -3,6 +3,7 @@ package control
 import (
 	"encoding/json"
 	"os"
+	"time"
 
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
@@ -66,6 +67,8 @@ const (
 type ListedSignal struct {
 	Signal
 	At int64 `json:"at"`
+	// KillHog, in place of a signal, has the command killed that holds the most memory.
+	KillHog bool `json:"kill_hog,omitempty"`
 }
 
 // Guest is what a container's pid 1 runs.
@@ -120,4 +123,5 @@ type Exec struct {
 	WorkDir  string            `json:"workdir,omitempty"`
 	Allow    []string          `json:"allow"`
 	Terminal *Size             `json:"terminal,omitempty"`
+	Timeout  time.Duration     `json:"timeout,omitempty"`
 }

@@ -52,9 +52,12 @@ type Launch struct {
 	Timeout     time.Duration
 	Warning     *Warning
 	Grace       time.Duration // after a timeout
+	CPUTime     time.Duration // 0 is unlimited
+	Live        *Live         // set for a live sandbox
 	Lease       time.Duration // the [Uptime] at which the job is killed; 0 is never
 	BootLease   time.Duration // the same moment as a [BootTime]
 	OutputLimit int64
+	OutputCap   int64 // how much of the start of each stream is kept; 0 is all
 	MergeStderr bool
 	HoldOutput  time.Duration // how long to hold for a reader that is absent; 0 never holds
 	OutputFiles OutputFiles
@@ -67,6 +70,17 @@ type Launch struct {
 	Container *Container
 	Remote    *Remote
 }
+
+// Live describes a live sandbox, which has no program.
+type Live struct {
+	IdleTimeout time.Duration
+	// MemoryLimit, unless it is 0, is where the shim kills the command that holds the most.
+	MemoryLimit int64
+}
+
+// Headroom is how far the cgroup's memory limit lies above MemoryLimit. It gives the shim time to act before the
+// kernel does, which cannot tell one command from another and, in gVisor, would kill them all.
+func (l *Live) Headroom() int64 { return max(l.MemoryLimit/4, 128<<20) }
 
 // Warning is a signal that is sent once the job has run for some time, pauses aside.
 type Warning struct {
@@ -109,6 +123,8 @@ type Command struct {
 	BootLease time.Duration `json:"boot_lease,omitempty"`
 	// Exec comes with the files of an exec.
 	Exec bool `json:"exec,omitempty"`
+	// Touch counts as a use of a live sandbox.
+	Touch bool `json:"touch,omitempty"`
 	// Checkpoint names a try at one. The job then ends as Checkpointed, or the report has Unsaved.
 	Checkpoint string `json:"checkpoint,omitempty"`
 	// Pause and Signal are for a shim whose report has Steerable.
@@ -185,6 +201,8 @@ const (
 	Expired   Cause = "expired" // its lease
 	OutOfDisk Cause = "disk-full"
 
+	OutOfCPUTime Cause = "cpu-time"
+	Idle         Cause = "idle"
 	Checkpointed Cause = "checkpointed"
 )
 
@@ -241,6 +259,8 @@ type Exit struct {
 	Unsynced string `json:"unsynced,omitempty"`
 	// Unwritten is why one of the [OutputFiles] lacks some of the output.
 	Unwritten string `json:"unwritten,omitempty"`
+	// Truncated marks, by their numbers, the streams that went past the cap on output.
+	Truncated [Stderr + 1]bool `json:"truncated,omitzero"`
 }
 
 // Leftovers are the processes that outlived the main one, and were killed.

@@ -38,6 +38,9 @@ func Init() error {
 		return err // the shim has died
 	}
 
+	if guest.Job.Program == "" {
+		return idle(files, signals)
+	}
 	pipes := files.Stdio()
 	pid := 0
 	if !guest.Stdin {
@@ -90,7 +93,14 @@ func write(name string, value any) error {
 }
 
 // begin readies a process that a runtime has started in a container, and returns the job and the process's pipes.
-func begin() (guest control.Guest, files control.Pipes, _ error) {
+func begin() (guest control.Guest, _ control.Pipes, _ error) {
+	files, err := takePipes()
+	makeThreads(spareThreads)
+	return guest, files, errors.Join(err, read(control.GuestName, &guest))
+}
+
+// takePipes shields this process from the job, and returns the pipes that it was started with.
+func takePipes() (files control.Pipes, _ error) {
 	unix.Umask(0o022)
 	sandbox.IgnoreSignals()
 	for fd := range files {
@@ -99,8 +109,7 @@ func begin() (guest control.Guest, files control.Pipes, _ error) {
 			unix.CloseOnExec(fd)
 		}
 	}
-	makeThreads(spareThreads)
-	return guest, files, errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), read(control.GuestName, &guest))
+	return files, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 }
 
 func read(name string, value any) error {

@@ -52,21 +52,13 @@ func reapEnded() bool {
 	}
 }
 
-// awaitWriters waits for the processes that an exec's command has left with its stdout or stderr, for as long as
-// they work. They run on afterwards, as the job's.
-func awaitWriters(job *sandbox.Config, files control.Pipes, stdio sandbox.Stdio, abandoned <-chan struct{}) {
-	watch := leftover.NewWatch(leftover.Config{
+// writersOf describes the processes that an exec's command may leave with its stdout or stderr.
+func writersOf(job *sandbox.Config, files control.Pipes, stdio sandbox.Stdio) leftover.Config {
+	return leftover.Config{
 		Limit:   job.Linger,
 		AsJob:   job.AsJob,
 		Stdin:   leftover.Name(stdio.In),
 		Held:    func() bool { return leftover.Full(files[control.ExecStdout], files[control.ExecStderr]) },
 		Streams: []string{leftover.Name(stdio.Out), leftover.Name(stdio.Err)},
-	})
-	for pause, waiting := watch.Step(); waiting; pause, waiting = watch.Step() {
-		select {
-		case <-time.After(pause):
-		case <-abandoned:
-			return
-		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/leftover"
 )
 
 // followSignals returns a function that sends the signals which the shim has listed since its last call.
@@ -19,6 +20,10 @@ func followSignals(main int) func() {
 				continue
 			}
 			lastSent = signal.At
+			if signal.KillHog {
+				KillHog(func(tree *leftover.Tree) bool { return tree.Entered })
+				continue
+			}
 			target := main
 			if signal.All {
 				target = -1

@@ -16,6 +16,7 @@ type process struct {
 	threads     int
 	state       byte
 	ticks       int64 // of CPU time, with that of the children that it has reaped
+	resident    int64 // pages
 
 	// The rest is set by inspect.
 	running bool  // a thread wants a CPU, or waits for a disk
@@ -61,13 +62,14 @@ func readStat(path string) (p process, found bool) {
 	first := strings.IndexByte(text, '(')
 	last := strings.LastIndexByte(text, ')')
 	fields := strings.Fields(text[last+1:])
-	if first < 0 || last < first || len(fields) < 18 {
+	if first < 0 || last < first || len(fields) < 22 {
 		return p, false
 	}
 	p.command = text[first+1 : last]
 	p.state = fields[0][0]
 	p.parent, _ = strconv.Atoi(fields[1])
 	p.threads, _ = strconv.Atoi(fields[17])
+	p.resident, _ = strconv.ParseInt(fields[21], 10, 64)
 	for _, field := range fields[11:15] {
 		ticks, _ := strconv.ParseInt(field, 10, 64)
 		p.ticks += ticks
@@ -103,6 +105,9 @@ func Descendants() []int {
 	}
 	return found
 }
+
+// Children returns the pids of this process's own children.
+func Children() []int { return childrenOf(os.Getpid()) }
 
 func childrenOf(pid int) (children []int) {
 	dir := threadsDir(pid)

@@ -143,14 +143,14 @@ func (v view) checkShown(fd int) error {
 // attachMounts puts the job's mounts among the host's files. It makes mount points only in a tmpfs
 // of its own, and follows no link, since that could lead to what [CheckTarget] guards.
 func (v view) attachMounts(m *mounter, grafts []graft) {
-	points := mountPoints{mounter: m, ours: []string{"/run", "/dev"}}
+	points := mountPoints{mounter: m, ours: []string{"/run", "/dev"}, ownRoot: v.System != nil}
 	if v.PrivateTmp {
 		points.ours = append(points.ours, "/tmp", "/var/tmp")
 	}
 	for i, g := range grafts {
 		m.do(g.target, func() error { return v.attachMount(&points, g, v.Mounts[i].ForDevice) })
 	}
-	points.seal()
+	points.sealShadows()
 }
 
 // attachMount puts a prepared mount at its target, which it makes if that is missing. Only a device's target may lie behind

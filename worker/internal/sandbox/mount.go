@@ -48,11 +48,15 @@ func (v view) mount(group *cgroup.Paths) error {
 	for _, path := range v.Hidden {
 		m.mask(path)
 	}
+	var sys graft
+	if !v.PrivateNetwork {
+		sys = m.take("/sys", "/sys", readOnly)
+	}
 
-	m.cover("/run", "755")
-	info, err := os.Lstat("/var/run")
-	if err == nil && info.IsDir() { // it is usually a link to /run
-		m.cover("/var/run", "755")
+	if v.System != nil {
+		v.enterSystemRoot(&m)
+	} else {
+		coverRun(&m)
 	}
 	v.attachTmp(&m, tmp)
 	mountDev(&m)
@@ -61,7 +65,7 @@ func (v view) mount(group *cgroup.Paths) error {
 	if v.PrivateNetwork { // a sysfs lists the interfaces of the namespace that mounted it
 		m.mount("sysfs", "/sys", inert|unix.MS_NOEXEC|unix.MS_RDONLY, "")
 	} else {
-		m.attach(m.take("/sys", "/sys", readOnly))
+		m.attach(sys)
 	}
 	for _, g := range listed {
 		g.target = cgroupView // where the next mount covers it
@@ -77,11 +81,26 @@ func (v view) mount(group *cgroup.Paths) error {
 	if v.Bridged {
 		v.replaceResolver(&m)
 	}
+	if v.System != nil {
+		dropHostRoot(&m)
+	}
 	v.attachMounts(&m, asked)
 	for _, path := range Masked {
 		m.mask(path)
 	}
+	if v.System != nil {
+		m.seal("/")
+	}
 	return m.err
+}
+
+// coverRun hides the host's sockets, and makes room for the job's own directories.
+func coverRun(m *mounter) {
+	m.cover("/run", "755")
+	info, err := os.Lstat("/var/run")
+	if err == nil && info.IsDir() { // it is usually a link to /run
+		m.cover("/var/run", "755")
+	}
 }
 
 // takeShown copies the mounts that every job gets: its directory, its inputs, the usual devices and its cgroup.

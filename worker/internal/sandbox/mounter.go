@@ -55,6 +55,11 @@ func (m *mounter) mask(path string) {
 	}
 }
 
+// seal makes one mount read-only.
+func (m *mounter) seal(dir string) {
+	m.do(dir, func() error { return unix.MountSetattr(unix.AT_FDCWD, dir, 0, &unix.MountAttr{Attr_set: readOnly}) })
+}
+
 // graft is a bind mount that is not attached yet.
 type graft struct {
 	tree   int

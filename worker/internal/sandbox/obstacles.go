@@ -16,6 +16,7 @@ type Obstacles struct {
 	Denied     string `json:"denied,omitempty"`     // a path of the job's that its account may not use
 	Unwritable string `json:"unwritable,omitempty"` // its working directory, if it may not write there
 	NotInTmp   string `json:"not_in_tmp,omitempty"` // a path of the job's that its private /tmp lacks
+	NotShown   string `json:"not_shown,omitempty"`  // a path of the job's that is not among the system's files
 	TmpBytes   int64  `json:"tmp_bytes,omitempty"`  // what it left in a /tmp that is in memory
 	Network    bool   `json:"network,omitempty"`    // it tried to reach something beyond its loopback
 }
@@ -53,6 +54,8 @@ func (f finder) pathObstacles() (o Obstacles) {
 			o.Denied = cmp.Or(o.Denied, path)
 		case errors.Is(err, fs.ErrNotExist) && inTmp && f.PrivateTmp:
 			o.NotInTmp = cmp.Or(o.NotInTmp, path)
+		case errors.Is(err, fs.ErrNotExist) && f.System != nil && !Holds(JobDir, path):
+			o.NotShown = cmp.Or(o.NotShown, path)
 		}
 	}
 	if o.Denied != "" || len(f.WorkDir) > maxPath {

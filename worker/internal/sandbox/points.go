@@ -19,6 +19,7 @@ import (
 type mountPoints struct {
 	*mounter
 	ours    []string // the job's own directories, in which anything can be made
+	ownRoot bool     // whether the root is the job's own too
 	shadows []string
 }
 
@@ -36,6 +37,9 @@ func (p *mountPoints) make(g graft, forDevice bool) (err error) {
 	parent := filepath.Dir(g.target)
 	for !exists(parent) {
 		parent = filepath.Dir(parent)
+	}
+	if p.ownRoot && unix.Access(parent, unix.W_OK) == nil { // all that is the host's there is read-only
+		return makeMountPoint(g)
 	}
 	mayShadow := parent != "/" && (forDevice || Holds(MountDir, parent))
 	if !mayShadow {
@@ -132,9 +136,9 @@ func showAgain(covered int, entry fs.DirEntry, path string) error {
 	return unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }
 
-// seal makes the shadows read-only, since a file that was made in one would be lost with the job.
-func (p *mountPoints) seal() {
+// sealShadows makes them read-only, since a file that was made in one would be lost with the job.
+func (p *mountPoints) sealShadows() {
 	for _, dir := range p.shadows {
-		p.do(dir, func() error { return unix.MountSetattr(unix.AT_FDCWD, dir, 0, &unix.MountAttr{Attr_set: readOnly}) })
+		p.seal(dir)
 	}
 }

@@ -110,6 +110,8 @@ func (f finder) missing(path string) error {
 	where := "on the server"
 	if f.Contained {
 		where = "in the image"
+	} else if f.System != nil {
+		where = "among the system's files"
 	}
 	return &ProgramError{NotFound, path + " does not exist " + where + "; check the path"}
 }

@@ -56,6 +56,7 @@ type Config struct {
 	Dir           string            // the host directory to show at JobDir
 	Inputs        map[string]string // host directories to show in InputsDir, by name
 	Hidden        []string          // host files and directories to cover
+	System        *System           // set if the job sees only the system's files
 	Mounts        []Mount
 	Nodes         []Node
 	ListedCgroups map[string]string // see [cgroup.Tree.Listed]

@@ -48,8 +48,16 @@ func (*container) terminate(job *processes) {
 
 // signal lists a signal for the container's pid 1, which alone can tell the job's main process from the rest.
 func (c *container) signal(job *processes, signal control.Signal) error {
+	return c.list(job, control.ListedSignal{Signal: signal})
+}
+
+// killHog leaves that to the container's pid 1. If it fails, the kernel ends the whole container.
+func (c *container) killHog(job *processes) { _ = c.list(job, control.ListedSignal{KillHog: true}) }
+
+func (c *container) list(job *processes, signal control.ListedSignal) error {
 	const mostListed = 256
-	c.signals = append(c.signals, control.ListedSignal{Signal: signal, At: time.Now().UnixNano()})
+	signal.At = time.Now().UnixNano()
+	c.signals = append(c.signals, signal)
 	c.signals = c.signals[max(0, len(c.signals)-mostListed):]
 	if err := writeJSON(sharedPath(control.SignalsName), c.signals); err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// helpers are the processes that the shim starts beside the job: commands of exec's, and a runtime's tools. The
+// helpers are the processes that the shim starts beside the job: the supervisors of commands, and a runtime's tools. The
 // supervisor reaps every child, so it passes their exits on through here.
 type helpers struct {
 	starts sync.WaitGroup
@@ -79,6 +79,15 @@ func (h *helpers) has(pid int) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.watched[pid] != nil
+}
+
+// kill kills the helpers that have yet to end.
+func (h *helpers) kill() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for pid := range h.watched {
+		_ = unix.Kill(pid, unix.SIGKILL) // it may just have ended
+	}
 }
 
 // close refuses further starts. If any are under way, it calls interrupt, and waits for them.

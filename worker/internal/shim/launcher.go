@@ -25,7 +25,7 @@ type launcher interface {
 	// conclude turns how the main process ended, or why there was none, into how the job did.
 	conclude(exit *control.Exit, stopped bool)
 
-	// exec runs a command inside the job, and checkpoint saves it. Both are for a job that has started.
+	// exec runs a command inside the job to its end, and checkpoint saves it. Both are for a job that has started.
 	exec(control.Pipes)
 	checkpoint() error
 }
@@ -40,6 +40,8 @@ type controller interface {
 	kill() bool
 	// signal sends a signal that a user has asked for.
 	signal(*processes, control.Signal) error
+	// killHog kills what holds the most memory in a live sandbox: a command, or what one has left running.
+	killHog(*processes)
 	// setFrozen freezes the job's processes, or thaws them.
 	setFrozen(job *processes, frozen bool) error
 	// forwards reports whether a signal that is sent to the shim goes on to the main process.

@@ -15,7 +15,7 @@ var (
 	errPaused        = errors.New("it is paused; resume it first")
 )
 
-// countdown is the job's timeout or the warning of that, which stands still during a pause. The zero value never ends.
+// countdown is a time of the job's, such as its timeout, that stands still during a pause. The zero value never ends.
 type countdown struct {
 	due  <-chan time.Time // nil unless it is running
 	end  time.Time
@@ -73,6 +73,7 @@ func (s *supervisor) setPaused(paused bool) error {
 	s.pausedAt = time.Now()
 	s.timeout.pause()
 	s.warning.pause()
+	s.live.idle.pause()
 	s.report.Update(func(r *control.Report) { r.Pause.Paused = true })
 	return nil
 }
@@ -85,6 +86,7 @@ func (s *supervisor) resume() {
 	_ = s.runtime.setFrozen(&s.processes, false) // which fails only once the processes are gone
 	s.timeout.resume()
 	s.warning.resume()
+	s.live.idle.resume()
 	lasted := time.Since(s.pausedAt)
 	s.pausedAt = time.Time{}
 	s.report.Update(func(r *control.Report) {

@@ -1,7 +1,10 @@
 package shim
 
 import (
+	"encoding/json"
 	"errors"
+	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -35,6 +38,9 @@ func (p *process) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	if err := begin(); err != nil {
 		return 0, err
 	}
+	if p.launch.Live != nil {
+		return noMain, nil
+	}
 	p.stdin = leftover.Name(stdio.In)
 	return p.config.Start(p.job.group, stdio)
 }
@@ -46,10 +52,50 @@ func (p *process) conclude(exit *control.Exit, stopped bool) {
 	}
 }
 
+// exec has a supervisor of its own run a command, and returns when that has ended.
 func (p *process) exec(files control.Pipes) {
-	guest.Serve(*p.config, files, func(command *sandbox.Config, stdio sandbox.Stdio) (int, <-chan unix.WaitStatus, error) {
-		return p.job.helpers.start(func() (int, error) { return command.Start(p.job.group, stdio) })
-	})
+	ended, err := p.startExec(files)
+	if err != nil {
+		files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
+	}
+	files.Close()
+	if err == nil {
+		<-ended
+	}
+}
+
+// startExec starts the supervisor outside the job's cgroup, whose limits a Go program might not survive.
+func (p *process) startExec(files control.Pipes) (ended <-chan unix.WaitStatus, err error) {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	more := []*os.File{theirs}
+	job := guest.HostJob{Job: *p.config}
+	if p.job.group != nil {
+		var dirs []*os.File
+		job.Cgroup = new(cgroup.Paths)
+		dirs, *job.Cgroup, err = p.job.group.Share(guest.HostCgroupFD)
+		more = append(more, dirs...)
+	}
+	if err == nil {
+		_, ended, err = p.job.helpers.start(func() (int, error) {
+			command := []string{"/proc/self/exe", "exec-on-host"}
+			return sandbox.StartTool(command, []string{"GOMAXPROCS=1"}, slices.Concat(files[:], more), cgroup.Entry{})
+		})
+	}
+	for _, file := range more {
+		_ = file.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ended, json.NewEncoder(ours).Encode(job)
+}
+
+func (*process) killHog(job *processes) {
+	guest.KillHog(func(tree *leftover.Tree) bool { return job.helpers.has(tree.Root) })
 }
 
 func (*process) checkpoint() error { return errors.ErrUnsupported }

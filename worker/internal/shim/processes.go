@@ -3,6 +3,7 @@ package shim
 import (
 	"errors"
 	"os"
+	"time"
 
 	"github.com/jobd/jobd/worker/internal/leftover"
 
@@ -10,6 +11,13 @@ import (
 
 	"github.com/jobd/jobd/worker/internal/cgroup"
 )
+
+// noMain is the main process of a live sandbox in the process runtime, which has none. The shim is then pid 1, so as
+// the target of a signal it stands for all the sandbox's processes.
+const noMain = -1
+
+// helpersGrace is how long the supervisors of commands have, once the job is gone, to tell how those ended.
+const helpersGrace = time.Second
 
 // processes are the shim's children and all beneath them. But for helpers and group, they belong to the supervisor's
 // goroutine.
@@ -89,6 +97,9 @@ func signalChildOf(parents map[int]bool, pid int, signal unix.Signal) {
 // killAll kills every process. With outsideCgroup, it does not stop at those in the job's cgroup.
 func (p *processes) killAll(outsideCgroup bool) {
 	p.killed = p.killed || p.status == nil
+	if p.main == noMain {
+		p.status = new(unix.WaitStatus(unix.SIGKILL))
+	}
 	killedCgroup := p.group != nil && p.group.Kill() == nil
 	if killedCgroup && !outsideCgroup {
 		return
@@ -99,6 +110,7 @@ func (p *processes) killAll(outsideCgroup bool) {
 // killRest kills and reaps whatever is left. Orphans come to the shim, so that is every process.
 func (p *processes) killRest(outsideCgroup bool) {
 	p.helpers.close(func() { p.killAll(outsideCgroup) })
+	defer time.AfterFunc(helpersGrace, p.helpers.kill).Stop()
 	anyLeft := p.reap(unix.WNOHANG)
 	for anyLeft {
 		p.killAll(outsideCgroup)

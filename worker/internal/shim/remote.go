@@ -151,3 +151,5 @@ func (r *remote) conclude(exit *control.Exit, _ bool) {
 func (*remote) terminal() (sandbox.Stdio, error) { return sandbox.Stdio{}, errors.ErrUnsupported }
 func (*remote) exec(files control.Pipes)         { files.Close() }
 func (*remote) checkpoint() error                { return errors.ErrUnsupported }
+
+func (*remote) killHog(*processes) {} // no remote job is a live sandbox

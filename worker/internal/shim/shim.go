@@ -124,7 +124,10 @@ func (s *shim) obey(command control.Command, files control.Pipes) {
 		s.spool.shrink(command.Shrink)
 	}
 	if command.Exec {
-		go s.launcher.exec(files)
+		go s.whileUsed(func() { s.launcher.exec(files) })
+	}
+	if command.Touch {
+		go s.whileUsed(func() {})
 	}
 	if command.Checkpoint != "" {
 		go s.runCheckpoint(command.Checkpoint)
@@ -162,6 +165,7 @@ func (s *shim) run() control.Report {
 	}
 	close(s.job.ended)
 	s.spool.drain()
+	exit.Truncated = s.spool.truncated
 	if s.spool.copies != nil {
 		exit.Unwritten = s.spool.copies.close()
 	}
@@ -247,6 +251,9 @@ func (s *shim) start() (pid int, err error) {
 	pid, err = s.launcher.start(stdio, func() error {
 		// From here on the job may have run, and must never be taken for one that did not.
 		s.began = time.Now().UnixNano()
+		if s.launch.CPUTime > 0 {
+			s.job.cpu.before = s.job.group.CPUTime() // the supervisor reads it only once it has the pid
+		}
 		return control.WriteRecord(s.dir, control.Report{Version: control.Version, StartedAt: s.began})
 	})
 	if err != nil {

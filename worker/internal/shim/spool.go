@@ -34,6 +34,11 @@ type spool struct {
 	pipes       []*os.File
 	pumps       sync.WaitGroup
 
+	// streamCap, unless it is 0, is how much of each stream goes into the log. What is counted of a stream belongs to its pump.
+	streamCap int64
+	taken     [control.Stderr + 1]int64
+	truncated [control.Stderr + 1]bool
+
 	mu        sync.Mutex // guards the rest
 	moved     sync.Cond  // signals a change of holding, heldAt or draining
 	writer    *ringlog.Writer
@@ -53,6 +58,7 @@ func newSpool(log ringlog.Log, launch *control.Launch, report *notify.Value[cont
 	s := &spool{
 		log:         log,
 		limit:       launch.OutputLimit,
+		streamCap:   launch.OutputCap,
 		holdTimeout: launch.HoldOutput,
 		report:      report,
 		writer:      log.NewWriter(launch.OutputLimit),
@@ -122,11 +128,12 @@ func (s *spool) shrink(limit int64) {
 
 // append writes to the log, and to any file. It blocks while a holding reader is too far behind, which in turn blocks the job.
 func (s *spool) append(stream uint8, data []byte) {
+	if s.copies != nil && len(data) > 0 {
+		s.copies.write(stream, data)
+	}
+	data = s.withinCap(stream, data)
 	if len(data) == 0 {
 		return
-	}
-	if s.copies != nil {
-		s.copies.write(stream, data)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -150,6 +157,17 @@ func (s *spool) append(stream uint8, data []byte) {
 	if s.syncTimer == nil {
 		s.syncTimer = time.AfterFunc(syncDelay, func() { _ = s.sync() }) // the last sync reports errors
 	}
+}
+
+// withinCap returns as much of some more output as its stream still has room for.
+func (s *spool) withinCap(stream uint8, data []byte) []byte {
+	room := s.streamCap - s.taken[stream]
+	if s.streamCap > 0 && int64(len(data)) > room {
+		data = data[:room]
+		s.truncated[stream] = true
+	}
+	s.taken[stream] += int64(len(data))
+	return data
 }
 
 // uncache drops old output from the page cache, in the background.

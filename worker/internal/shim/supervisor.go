@@ -22,8 +22,8 @@ const (
 // killPeriod is how often a job is killed again while its main process is still starting.
 const killPeriod = 100 * time.Millisecond
 
-// supervisor watches the job's processes until all are gone, and ends them at a stop, a timeout, the end of the lease
-// or an OOM kill. It knows the runtime only as a [controller].
+// supervisor watches the job's processes until all are gone, and ends them at a stop, a limit of time, the end of the
+// lease or an OOM kill. It knows the runtime only as a [controller].
 type supervisor struct {
 	processes
 
@@ -41,6 +41,8 @@ type supervisor struct {
 	runtime controller
 	oom     *cgroup.OOMWatch // nil without cgroups
 	memory  memoryWatch
+	cpu     cpuBudget
+	live    liveWatch
 
 	timeout  countdown
 	warning  countdown
@@ -104,6 +106,8 @@ func (s *supervisor) reportStopping(cause control.Cause) {
 // wait returns once all of the job's processes are gone.
 func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Exit {
 	s.runtime = runtime
+	s.cpu.limit = launch.CPUTime
+	s.live.Live = launch.Live
 
 	// A nil channel is never ready, so each of these is off until it is set.
 	var calls chan func()
@@ -132,6 +136,9 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Ex
 				s.startCountdowns(launch)
 			}
 			time.AfterFunc(signalDelay, s.takeSignals)
+			s.checkCPUTime()
+			s.restartIdle()
+			s.guardMemory()
 			s.applyStop()
 		case <-children:
 			anyLeft := s.reap(unix.WNOHANG)
@@ -153,6 +160,12 @@ func (s *supervisor) wait(launch *control.Launch, runtime controller) control.Ex
 			s.stop(request)
 		case <-s.timeout.due:
 			s.stop(control.Stop{Cause: control.TimedOut, Grace: launch.Grace})
+		case <-s.cpu.due:
+			s.checkCPUTime()
+		case <-s.live.idle.due:
+			s.stop(control.Stop{Cause: control.Idle})
+		case <-s.live.guardDue:
+			s.guardMemory()
 		case <-s.warning.due:
 			s.warning = countdown{}
 			s.warn(launch.Warning.Signal)
@@ -184,6 +197,12 @@ func (s *supervisor) startCountdowns(launch *control.Launch) {
 	s.timeout.start(launch.Timeout)
 	if launch.Warning != nil {
 		s.warning.start(launch.Warning.After)
+	}
+}
+
+func (s *supervisor) checkCPUTime() {
+	if s.cpu.usedUp(s.group) {
+		s.stop(control.Stop{Cause: control.OutOfCPUTime})
 	}
 }
 
@@ -237,6 +256,9 @@ func (s *supervisor) endedByItself() bool {
 func (s *supervisor) stop(request control.Stop) {
 	if s.main != 0 && s.endedByItself() {
 		return
+	}
+	if s.live.Live != nil { // it has no program that a grace would be for
+		request.Grace = 0
 	}
 	first := s.killAt.IsZero()
 	deadline := time.Now().Add(request.Grace)
@@ -312,6 +334,8 @@ func (s *supervisor) exit() control.Exit {
 	s.memory.finish(s.group, &exit.Usage)
 	if s.oom.Killed() {
 		exit.OOM = &control.OOM{Level: s.oom.Level()}
+	} else if s.live.outOfMemory {
+		exit.OOM = &control.OOM{Level: control.JobLevel}
 	}
 	return exit
 }

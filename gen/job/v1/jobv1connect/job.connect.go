@@ -35,6 +35,8 @@ const (
 const (
 	// JobServiceRunJobProcedure is the fully-qualified name of the JobService's RunJob RPC.
 	JobServiceRunJobProcedure = "/job.v1.JobService/RunJob"
+	// JobServiceRunToEndProcedure is the fully-qualified name of the JobService's RunToEnd RPC.
+	JobServiceRunToEndProcedure = "/job.v1.JobService/RunToEnd"
 	// JobServiceRetryJobProcedure is the fully-qualified name of the JobService's RetryJob RPC.
 	JobServiceRetryJobProcedure = "/job.v1.JobService/RetryJob"
 	// JobServiceStopJobProcedure is the fully-qualified name of the JobService's StopJob RPC.
@@ -78,6 +80,8 @@ const (
 	JobServiceWriteJobInputProcedure = "/job.v1.JobService/WriteJobInput"
 	// JobServiceExecJobProcedure is the fully-qualified name of the JobService's ExecJob RPC.
 	JobServiceExecJobProcedure = "/job.v1.JobService/ExecJob"
+	// JobServiceExecToEndProcedure is the fully-qualified name of the JobService's ExecToEnd RPC.
+	JobServiceExecToEndProcedure = "/job.v1.JobService/ExecToEnd"
 	// JobServiceCheckpointJobProcedure is the fully-qualified name of the JobService's CheckpointJob
 	// RPC.
 	JobServiceCheckpointJobProcedure = "/job.v1.JobService/CheckpointJob"
@@ -93,6 +97,12 @@ type JobServiceClient interface {
 	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
 	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
+	// Runs a job, and answers with its status and output once it has ended. It is for code that is not trusted, so these
+	// are its defaults: FILES_SYSTEM, a timeout of 10s, no grace, and an output_cap of 1 MiB.
+	//
+	// The job is stopped if the caller goes, and is removed before the answer. With a `key` it is not stopped, and stays
+	// for 10 minutes after its end, so that a repeat of the call gets the same answer.
+	RunToEnd(context.Context, *v1.RunToEndRequest) (*v1.RunToEndResponse, error)
 	// Makes a new job like one that has ended, for the same owner. Only they and admins may. Where the old
 	// job waited for one that did not succeed, the new job waits for that one's retry, and is refused if there is none.
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
@@ -140,6 +150,8 @@ type JobServiceClient interface {
 	// Runs a command inside a running job, as its account and under its limits, and streams what that
 	// writes. Nothing of it is stored, and it is killed if the call ends first. Only the owner and admins may.
 	ExecJob(context.Context, *v1.ExecJobRequest) (*connect.ServerStreamForClient[v1.ExecJobResponse], error)
+	// Is ExecJob in one call, with a default timeout of 1 minute.
+	ExecToEnd(context.Context, *v1.ExecToEndRequest) (*v1.ExecToEndResponse, error)
 	// Saves a running job's processes and ends it with END_REASON_CHECKPOINTED. After an error the job
 	// runs on. Only the owner and admins may.
 	CheckpointJob(context.Context, *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error)
@@ -164,6 +176,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceRunJobProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("RunJob")),
+			connect.WithClientOptions(opts...),
+		),
+		runToEnd: connect.NewClient[v1.RunToEndRequest, v1.RunToEndResponse](
+			httpClient,
+			baseURL+JobServiceRunToEndProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("RunToEnd")),
 			connect.WithClientOptions(opts...),
 		),
 		retryJob: connect.NewClient[v1.RetryJobRequest, v1.RetryJobResponse](
@@ -294,6 +312,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("ExecJob")),
 			connect.WithClientOptions(opts...),
 		),
+		execToEnd: connect.NewClient[v1.ExecToEndRequest, v1.ExecToEndResponse](
+			httpClient,
+			baseURL+JobServiceExecToEndProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ExecToEnd")),
+			connect.WithClientOptions(opts...),
+		),
 		checkpointJob: connect.NewClient[v1.CheckpointJobRequest, v1.CheckpointJobResponse](
 			httpClient,
 			baseURL+JobServiceCheckpointJobProcedure,
@@ -319,6 +343,7 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // jobServiceClient implements JobServiceClient.
 type jobServiceClient struct {
 	runJob          *connect.Client[v1.RunJobRequest, v1.RunJobResponse]
+	runToEnd        *connect.Client[v1.RunToEndRequest, v1.RunToEndResponse]
 	retryJob        *connect.Client[v1.RetryJobRequest, v1.RetryJobResponse]
 	stopJob         *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
 	requeueJob      *connect.Client[v1.RequeueJobRequest, v1.RequeueJobResponse]
@@ -339,6 +364,7 @@ type jobServiceClient struct {
 	listJobFiles    *connect.Client[v1.ListJobFilesRequest, v1.ListJobFilesResponse]
 	writeJobInput   *connect.Client[v1.WriteJobInputRequest, v1.WriteJobInputResponse]
 	execJob         *connect.Client[v1.ExecJobRequest, v1.ExecJobResponse]
+	execToEnd       *connect.Client[v1.ExecToEndRequest, v1.ExecToEndResponse]
 	checkpointJob   *connect.Client[v1.CheckpointJobRequest, v1.CheckpointJobResponse]
 	restoreJob      *connect.Client[v1.RestoreJobRequest, v1.RestoreJobResponse]
 	getInfo         *connect.Client[v1.GetInfoRequest, v1.GetInfoResponse]
@@ -347,6 +373,15 @@ type jobServiceClient struct {
 // RunJob calls job.v1.JobService.RunJob.
 func (c *jobServiceClient) RunJob(ctx context.Context, req *v1.RunJobRequest) (*v1.RunJobResponse, error) {
 	response, err := c.runJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RunToEnd calls job.v1.JobService.RunToEnd.
+func (c *jobServiceClient) RunToEnd(ctx context.Context, req *v1.RunToEndRequest) (*v1.RunToEndResponse, error) {
+	response, err := c.runToEnd.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -517,6 +552,15 @@ func (c *jobServiceClient) ExecJob(ctx context.Context, req *v1.ExecJobRequest) 
 	return c.execJob.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// ExecToEnd calls job.v1.JobService.ExecToEnd.
+func (c *jobServiceClient) ExecToEnd(ctx context.Context, req *v1.ExecToEndRequest) (*v1.ExecToEndResponse, error) {
+	response, err := c.execToEnd.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // CheckpointJob calls job.v1.JobService.CheckpointJob.
 func (c *jobServiceClient) CheckpointJob(ctx context.Context, req *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error) {
 	response, err := c.checkpointJob.CallUnary(ctx, connect.NewRequest(req))
@@ -550,6 +594,12 @@ type JobServiceHandler interface {
 	// here: it ends with END_REASON_START_FAILED. A program that the caller may not run is one,
 	// unless the job has to wait.
 	RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error)
+	// Runs a job, and answers with its status and output once it has ended. It is for code that is not trusted, so these
+	// are its defaults: FILES_SYSTEM, a timeout of 10s, no grace, and an output_cap of 1 MiB.
+	//
+	// The job is stopped if the caller goes, and is removed before the answer. With a `key` it is not stopped, and stays
+	// for 10 minutes after its end, so that a repeat of the call gets the same answer.
+	RunToEnd(context.Context, *v1.RunToEndRequest) (*v1.RunToEndResponse, error)
 	// Makes a new job like one that has ended, for the same owner. Only they and admins may. Where the old
 	// job waited for one that did not succeed, the new job waits for that one's retry, and is refused if there is none.
 	RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error)
@@ -597,6 +647,8 @@ type JobServiceHandler interface {
 	// Runs a command inside a running job, as its account and under its limits, and streams what that
 	// writes. Nothing of it is stored, and it is killed if the call ends first. Only the owner and admins may.
 	ExecJob(context.Context, *v1.ExecJobRequest, *connect.ServerStream[v1.ExecJobResponse]) error
+	// Is ExecJob in one call, with a default timeout of 1 minute.
+	ExecToEnd(context.Context, *v1.ExecToEndRequest) (*v1.ExecToEndResponse, error)
 	// Saves a running job's processes and ends it with END_REASON_CHECKPOINTED. After an error the job
 	// runs on. Only the owner and admins may.
 	CheckpointJob(context.Context, *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error)
@@ -617,6 +669,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceRunJobProcedure,
 		svc.RunJob,
 		connect.WithSchema(jobServiceMethods.ByName("RunJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceRunToEndHandler := connect.NewUnaryHandlerSimple(
+		JobServiceRunToEndProcedure,
+		svc.RunToEnd,
+		connect.WithSchema(jobServiceMethods.ByName("RunToEnd")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceRetryJobHandler := connect.NewUnaryHandlerSimple(
@@ -747,6 +805,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("ExecJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceExecToEndHandler := connect.NewUnaryHandlerSimple(
+		JobServiceExecToEndProcedure,
+		svc.ExecToEnd,
+		connect.WithSchema(jobServiceMethods.ByName("ExecToEnd")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceCheckpointJobHandler := connect.NewUnaryHandlerSimple(
 		JobServiceCheckpointJobProcedure,
 		svc.CheckpointJob,
@@ -770,6 +834,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case JobServiceRunJobProcedure:
 			jobServiceRunJobHandler.ServeHTTP(w, r)
+		case JobServiceRunToEndProcedure:
+			jobServiceRunToEndHandler.ServeHTTP(w, r)
 		case JobServiceRetryJobProcedure:
 			jobServiceRetryJobHandler.ServeHTTP(w, r)
 		case JobServiceStopJobProcedure:
@@ -810,6 +876,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceWriteJobInputHandler.ServeHTTP(w, r)
 		case JobServiceExecJobProcedure:
 			jobServiceExecJobHandler.ServeHTTP(w, r)
+		case JobServiceExecToEndProcedure:
+			jobServiceExecToEndHandler.ServeHTTP(w, r)
 		case JobServiceCheckpointJobProcedure:
 			jobServiceCheckpointJobHandler.ServeHTTP(w, r)
 		case JobServiceRestoreJobProcedure:
@@ -827,6 +895,10 @@ type UnimplementedJobServiceHandler struct{}
 
 func (UnimplementedJobServiceHandler) RunJob(context.Context, *v1.RunJobRequest) (*v1.RunJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.RunJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) RunToEnd(context.Context, *v1.RunToEndRequest) (*v1.RunToEndResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.RunToEnd is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) RetryJob(context.Context, *v1.RetryJobRequest) (*v1.RetryJobResponse, error) {
@@ -907,6 +979,10 @@ func (UnimplementedJobServiceHandler) WriteJobInput(context.Context, *v1.WriteJo
 
 func (UnimplementedJobServiceHandler) ExecJob(context.Context, *v1.ExecJobRequest, *connect.ServerStream[v1.ExecJobResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.ExecJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ExecToEnd(context.Context, *v1.ExecToEndRequest) (*v1.ExecToEndResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("job.v1.JobService.ExecToEnd is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) CheckpointJob(context.Context, *v1.CheckpointJobRequest) (*v1.CheckpointJobResponse, error) {

@@ -6,7 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { Job } from "./job_pb";
+import type { Files, Job } from "./job_pb";
 import { file_job_v1_job } from "./job_pb";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file job/v1/pool.proto.
  */
 export const file_job_v1_pool: GenFile = /*@__PURE__*/
-  fileDesc("ChFqb2IvdjEvcG9vbC5wcm90bxIGam9iLnYxIoQCCgRQb29sEgwKBG5hbWUYASABKAkSDwoHcnVudGltZRgCIAEoCRINCgVzbG90cxgDIAEoBRIOCgZwYXVzZWQYBCABKAgSDwoHcnVubmluZxgFIAEoBRIOCgZxdWV1ZWQYBiABKAUSDAoEY3B1cxgHIAEoARIUCgxtZW1vcnlfYnl0ZXMYCCABKAMSFQoNcmVzZXJ2ZWRfY3B1cxgJIAEoARIdChVyZXNlcnZlZF9tZW1vcnlfYnl0ZXMYCiABKAMSEAoIcnVudGltZXMYCyADKAkSEAoIZmFsbGJhY2sYDCADKAkSDQoFaW1hZ2UYDSABKAkSEAoIcmVzdG9yZWQYDiABKAgiEgoQTGlzdFBvb2xzUmVxdWVzdCIwChFMaXN0UG9vbHNSZXNwb25zZRIbCgVwb29scxgBIAMoCzIMLmpvYi52MS5Qb29sIl8KEVVwZGF0ZVBvb2xSZXF1ZXN0EgwKBG5hbWUYASABKAkSEwoGcGF1c2VkGAIgASgISACIAQESEgoFc2xvdHMYAyABKAVIAYgBAUIJCgdfcGF1c2VkQggKBl9zbG90cyIwChJVcGRhdGVQb29sUmVzcG9uc2USGgoEcG9vbBgBIAEoCzIMLmpvYi52MS5Qb29sIp8BCgpTdWJtaXNzaW9uEgoKAmlkGAEgASgJEhgKA2pvYhgCIAEoCzILLmpvYi52MS5Kb2ISJgoGaW5wdXRzGAMgAygLMhYuam9iLnYxLlN1Ym1pc3Npb25GaWxlEg0KBWxlYXNlGAQgASgFEjQKEGxlYXNlX2V4cGlyZXNfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjkKDlN1Ym1pc3Npb25GaWxlEgwKBHBhdGgYASABKAkSDAoEc2l6ZRgCIAEoAxILCgN1cmwYAyABKAkymQEKC1Bvb2xTZXJ2aWNlEkUKCUxpc3RQb29scxIYLmpvYi52MS5MaXN0UG9vbHNSZXF1ZXN0Ghkuam9iLnYxLkxpc3RQb29sc1Jlc3BvbnNlIgOQAgISQwoKVXBkYXRlUG9vbBIZLmpvYi52MS5VcGRhdGVQb29sUmVxdWVzdBoaLmpvYi52MS5VcGRhdGVQb29sUmVzcG9uc2VCMFouZ2l0aHViLmNvbS9zZWVkLTdmMjIwMjFlL2pvYmQvZ2VuL2pvYi92MTtqb2J2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_job_v1_job]);
+  fileDesc("ChFqb2IvdjEvcG9vbC5wcm90bxIGam9iLnYxIrACCgRQb29sEgwKBG5hbWUYASABKAkSDwoHcnVudGltZRgCIAEoCRINCgVzbG90cxgDIAEoBRIOCgZwYXVzZWQYBCABKAgSDwoHcnVubmluZxgFIAEoBRIOCgZxdWV1ZWQYBiABKAUSDAoEY3B1cxgHIAEoARIUCgxtZW1vcnlfYnl0ZXMYCCABKAMSFQoNcmVzZXJ2ZWRfY3B1cxgJIAEoARIdChVyZXNlcnZlZF9tZW1vcnlfYnl0ZXMYCiABKAMSEAoIcnVudGltZXMYCyADKAkSEAoIZmFsbGJhY2sYDCADKAkSDQoFaW1hZ2UYDSABKAkSEAoIcmVzdG9yZWQYDiABKAgSHAoFZmlsZXMYDyABKA4yDS5qb2IudjEuRmlsZXMSDAoEd2FybRgQIAEoBSISChBMaXN0UG9vbHNSZXF1ZXN0IjAKEUxpc3RQb29sc1Jlc3BvbnNlEhsKBXBvb2xzGAEgAygLMgwuam9iLnYxLlBvb2wiXwoRVXBkYXRlUG9vbFJlcXVlc3QSDAoEbmFtZRgBIAEoCRITCgZwYXVzZWQYAiABKAhIAIgBARISCgVzbG90cxgDIAEoBUgBiAEBQgkKB19wYXVzZWRCCAoGX3Nsb3RzIjAKElVwZGF0ZVBvb2xSZXNwb25zZRIaCgRwb29sGAEgASgLMgwuam9iLnYxLlBvb2winwEKClN1Ym1pc3Npb24SCgoCaWQYASABKAkSGAoDam9iGAIgASgLMgsuam9iLnYxLkpvYhImCgZpbnB1dHMYAyADKAsyFi5qb2IudjEuU3VibWlzc2lvbkZpbGUSDQoFbGVhc2UYBCABKAUSNAoQbGVhc2VfZXhwaXJlc19hdBgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiOQoOU3VibWlzc2lvbkZpbGUSDAoEcGF0aBgBIAEoCRIMCgRzaXplGAIgASgDEgsKA3VybBgDIAEoCTKZAQoLUG9vbFNlcnZpY2USRQoJTGlzdFBvb2xzEhguam9iLnYxLkxpc3RQb29sc1JlcXVlc3QaGS5qb2IudjEuTGlzdFBvb2xzUmVzcG9uc2UiA5ACAhJDCgpVcGRhdGVQb29sEhkuam9iLnYxLlVwZGF0ZVBvb2xSZXF1ZXN0Ghouam9iLnYxLlVwZGF0ZVBvb2xSZXNwb25zZUIwWi5naXRodWIuY29tL3NlZWQtN2YyMjAyMWUvam9iZC9nZW4vam9iL3YxO2pvYnYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_job_v1_job]);
 
 /**
  * @generated from message job.v1.Pool
@@ -105,6 +105,20 @@ export type Pool = Message<"job.v1.Pool"> & {
    * @generated from field: bool restored = 14;
    */
   restored: boolean;
+
+  /**
+   * FILES_SYSTEM if it holds all its jobs to that.
+   *
+   * @generated from field: job.v1.Files files = 15;
+   */
+  files: Files;
+
+  /**
+   * How many containers of its image each node keeps ready.
+   *
+   * @generated from field: int32 warm = 16;
+   */
+  warm: number;
 };
 
 /**

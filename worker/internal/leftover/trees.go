@@ -1,0 +1,53 @@
+package leftover
+
+import "slices"
+
+// Tree is a process whose parent is pid 1 or is outside the pid namespace, with all its descendants.
+type Tree struct {
+	Root int
+	// Entered is whether the root's parent is outside.
+	Entered bool
+	// Descendants has parents before their children.
+	Descendants []int
+
+	resident int64
+}
+
+// LargestTree returns the tree whose processes hold the most memory, or nil if pid 1 is alone.
+func LargestTree() *Tree {
+	all := listProcesses()
+	delete(all, 1)
+	trees := map[int]*Tree{}
+	depths := map[int]int{}
+	var largest *Tree
+	for pid, p := range all {
+		root, depth := p.rootAmong(all)
+		depths[pid] = depth
+		tree := trees[root.pid]
+		if tree == nil {
+			tree = &Tree{Root: root.pid, Entered: root.parent == 0}
+			trees[root.pid] = tree
+		}
+		if pid != root.pid {
+			tree.Descendants = append(tree.Descendants, pid)
+		}
+		tree.resident += p.resident
+		if largest == nil || tree.resident > largest.resident {
+			largest = tree
+		}
+	}
+	if largest != nil {
+		slices.SortFunc(largest.Descendants, func(a, b int) int { return depths[a] - depths[b] })
+	}
+	return largest
+}
+
+// rootAmong returns the furthest of p's ancestors that is among some processes, or else p, and how far above p that is.
+func (p *process) rootAmong(all map[int]*process) (root *process, depth int) {
+	root = p
+	for all[root.parent] != nil && depth < len(all) { // the listing is not of one moment, and so could have a cycle
+		root = all[root.parent]
+		depth++
+	}
+	return root, depth
+}
