@@ -36,7 +36,7 @@ func TestAJobFromAnImage(t *testing.T) {
 
 	s.jobc("run", "--pool", "tools").want(0, "old default\n", fetching)
 	s.jobc("list", "-n", "1").want(0, holding(`\(the command of `+r.host+`/tool.*\)`), anything)
-	s.jobc("run", "--pool", "tools", "--no-entrypoint", "sh", "-c", "echo $PWD $(id -u)").want(0, "/bin 65534\n", "")
+	s.jobc("run", "--pool", "tools", "--no-entrypoint", "sh", "-c", "echo $PWD $(id -u)").want(0, "/bin 0\n", "")
 	r.push("tool", tool("new"))
 	s.jobc("run", "--pool", "tools", "--", "mine").want(0, "old mine\n", "")
 	s.jobc("run", "--pool", "tools", "--pull", "--", "mine").want(0, "new mine\n", fetching)

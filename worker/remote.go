@@ -48,6 +48,7 @@ func (s *Spec) checkRemote(has Enforced) error {
 		{"a private /tmp", s.Tmp == Private && !has.Isolation},
 		{"the host's /tmp", s.Tmp == Shared && has.Isolation},
 		{"an allow-list", s.Allow != nil && s.Image == nil},
+		{"one of its image's users (--user)", s.User != ""},
 		{"mounts", len(s.Mounts) > 0},
 		{"secrets", !s.Secrets.empty()},
 		{"a terminal", s.Terminal != nil},

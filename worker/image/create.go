@@ -118,12 +118,8 @@ func describe(dir int, name string, h *tar.Header) error {
 	}
 	err := unix.Fchownat(dir, name, h.Uid, h.Gid, unix.AT_SYMLINK_NOFOLLOW)
 	if err == nil && h.Typeflag != tar.TypeSymlink { // chmod would follow it
-		// No job can use a set-ID program, so the host's disk need not hold one.
-		allowed := int64(0o777)
-		if h.Typeflag == tar.TypeDir {
-			allowed |= unix.S_ISGID | unix.S_ISVTX
-		}
-		err = unix.Fchmodat(dir, name, uint32(h.Mode&allowed), 0)
+		// A set-ID bit gives nobody anything: only root can enter a layer's directory, and a container's root is nosuid.
+		err = unix.Fchmodat(dir, name, uint32(h.Mode&0o7777), 0)
 	}
 	if err != nil {
 		return err

@@ -24,6 +24,7 @@ type Options struct {
 // manifest or index that the reference names, or for an archive that of its configuration.
 type Lease struct {
 	worker.Image
+	record  *record
 	release func()
 }
 
@@ -74,9 +75,13 @@ func (s *Store) get(ctx context.Context, ref Reference, options Options) (*Lease
 
 	if lease := s.cached(want); lease != nil {
 		_ = os.Chtimes(s.dir.namePath(ref.cacheName()), time.Time{}, time.Now()) // only the order of eviction depends on it
-		return lease, nil
+		return s.renew(ctx, want, lease, options)
 	}
+	return s.pull(ctx, want, options)
+}
 
+// pull waits for a pull of an image.
+func (s *Store) pull(ctx context.Context, want request, options Options) (*Lease, error) {
 	progress := options.Progress
 	if progress == nil {
 		progress = func(int64, int64) {}
@@ -110,4 +115,6 @@ type request struct {
 	ref   Reference
 	stamp string
 	since time.Time
+	// renewed is whether an outdated record will not do.
+	renewed bool
 }

@@ -24,7 +24,7 @@ import (
 
 func TestPull(t *testing.T) {
 	s, r := open(t, Config{}), newServer(t)
-	config := v1.Config{Entrypoint: []string{"sh", "-c"}, Cmd: []string{"true"}, Env: []string{"A=b", "UNSET"}, WorkingDir: "/app"}
+	config := v1.Config{Entrypoint: []string{"sh", "-c"}, Cmd: []string{"true"}, Env: []string{"A=b", "UNSET"}, WorkingDir: "/app", User: "app", StopSignal: "SIGINT"}
 	image := imageWith(config,
 		layerOf(tarOf(file("gzip", "1"))),
 		static.NewLayer(tarOf(file("plain", "2")), types.OCIUncompressedLayer),
@@ -34,7 +34,7 @@ func TestPull(t *testing.T) {
 	expectFiles(t, lease, "gzip=1 plain=2 zstd=3")
 	want := worker.Image{
 		Layers: lease.Layers, Digest: must(image.Digest()).String(),
-		Entrypoint: config.Entrypoint, Command: config.Cmd, Env: []string{"A=b"}, WorkDir: "/app",
+		Entrypoint: config.Entrypoint, Command: config.Cmd, Env: []string{"A=b"}, WorkDir: "/app", User: "app", StopSignal: "SIGINT",
 	}
 	if !reflect.DeepEqual(lease.Image, want) {
 		t.Errorf("got %+v, want %+v", lease.Image, want)

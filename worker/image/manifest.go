@@ -33,7 +33,8 @@ type contents struct {
 // defaults are the parts of an image's configuration that a job gets.
 type defaults struct {
 	Entrypoint, Cmd, Env []string
-	WorkingDir           string
+	WorkingDir, User     string
+	StopSignal           string
 }
 
 // manifest is an image's manifest or an index.
@@ -204,13 +205,13 @@ func (c *configuration) contents(digest string, layers []blob) (*contents, error
 // check bounds an image's command and environment, and drops what Docker would ignore of them.
 func (d *defaults) check() error {
 	size := 0
-	for _, text := range slices.Concat(d.Entrypoint, d.Cmd, d.Env, []string{d.WorkingDir}) {
+	for _, text := range slices.Concat(d.Entrypoint, d.Cmd, d.Env, []string{d.WorkingDir, d.User, d.StopSignal}) {
 		size += len(text) + 16 // each string costs memory even if it is empty
 		if size > maxDefaults {
 			return fmt.Errorf("%w: its entrypoint, command and environment are over the limit of %s", ErrTooLarge, bytesText(maxDefaults))
 		}
 		if strings.ContainsRune(text, 0) {
-			return invalid("its entrypoint, command, environment or working directory has a NUL")
+			return invalid("its entrypoint, command, environment, working directory, user or stop signal has a NUL")
 		}
 	}
 	// To Docker, a name alone unsets the variable, and an entrypoint of one empty word is none.

@@ -18,15 +18,17 @@ import (
 // maxNames bounds the records, which outlive their layers and are not counted as size.
 const maxNames = 2048
 
-// record is what a name stood for. Only its field used changes, under the store's mutex.
+// record is what a name stood for. Only its fields used and renewAfter change, under the store's mutex.
 type record struct {
-	Name   string
-	Stamp  string `json:",omitempty"` // see [Reference.stamp]
-	Digest string
-	Layers []string // keys, lowest first
+	Version int // 0 stands for 1
+	Name    string
+	Stamp   string `json:",omitempty"` // see [Reference.stamp]
+	Digest  string
+	Layers  []string // keys, lowest first
 	defaults
 
 	used, asked time.Time
+	renewAfter  time.Time // see [Store.renew]
 }
 
 // catalog knows which image each name and each pin stands for.
@@ -53,7 +55,7 @@ func (c *catalog) save(r record, name, stamp string) error {
 	c.mu.Lock()
 	old := c.names[name]
 	c.mu.Unlock()
-	unchanged := old != nil && old.Digest == r.Digest && old.Stamp == r.Stamp && slices.Equal(old.Layers, r.Layers)
+	unchanged := old != nil && old.Version == r.Version && old.Digest == r.Digest && old.Stamp == r.Stamp && slices.Equal(old.Layers, r.Layers)
 	if !unchanged {
 		data, err := json.Marshal(r)
 		if err != nil {
@@ -86,7 +88,7 @@ func (c *catalog) loadNames() error {
 		r := new(record)
 		data, _ := os.ReadFile(path)
 		info, err := entry.Info()
-		damaged := err != nil || json.Unmarshal(data, r) != nil || c.dir.namePath(r.Name) != path
+		damaged := err != nil || json.Unmarshal(data, r) != nil || r.Version > recordVersion || c.dir.namePath(r.Name) != path
 		if damaged || !c.layers.hasAll(r) {
 			c.dir.remove(path)
 			continue
@@ -126,7 +128,7 @@ func (c *catalog) cached(want request) *Lease {
 		return nil
 	}
 	current := !r.asked.Before(want.since) && r.Stamp == want.stamp
-	if !current || !c.layers.hasAll(r) {
+	if !current || (want.renewed && r.outdated()) || !c.layers.hasAll(r) {
 		return nil
 	}
 	return c.lease(r)
@@ -137,9 +139,14 @@ func (c *catalog) lease(r *record) *Lease {
 	image := worker.Image{
 		Digest:     r.Digest,
 		WorkDir:    r.WorkingDir,
+		User:       r.User,
+		StopSignal: r.StopSignal,
 		Entrypoint: slices.Clone(r.Entrypoint),
 		Command:    slices.Clone(r.Cmd),
 		Env:        slices.Clone(r.Env),
+	}
+	if r.outdated() {
+		image.User = outdatedUser
 	}
 	for _, key := range r.Layers {
 		image.Layers = append(image.Layers, c.dir.layerPath(key))
@@ -151,5 +158,5 @@ func (c *catalog) lease(r *record) *Lease {
 		defer c.mu.Unlock()
 		c.layers.release(r.Layers)
 	}
-	return &Lease{Image: image, release: sync.OnceFunc(release)}
+	return &Lease{Image: image, record: r, release: sync.OnceFunc(release)}
 }

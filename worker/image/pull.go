@@ -164,8 +164,8 @@ func (u *puller) fetch(ctx context.Context, p *pull) (*record, error) {
 		return nil, fmt.Errorf("%w: its layers are %s even before unpacking, and the image cache's limit is %s", ErrTooLarge, bytesText(total), bytesText(u.layers.maxBytes))
 	}
 
-	r := &record{Digest: image.digest, defaults: image.defaults, asked: p.asked}
-	key := hashText(p.ref.realm() + p.ref.host)
+	r := &record{Version: recordVersion, Digest: image.digest, defaults: image.defaults, asked: p.asked}
+	key := hashText(fmt.Sprint(recordVersion, " ", p.ref.realm(), p.ref.host))
 	finished := int64(0)
 	for i, b := range image.layers {
 		key = hashText(key + " " + b.digest.String() + " " + b.diffID.String())

@@ -67,7 +67,7 @@ func TestOwnersModesAndTimes(t *testing.T) {
 		base[i].ModTime = then
 	}
 	root := overlay(t, get(t, s, r.push("app", imageOf(base, []item{file("home/new", ""), file("tmp/new", "")}))))
-	for path, want := range map[string]string{"home": "7:7 2750", "tmp": "0:0 1777", "home/f": "8:8 400", "su": "0:0 755", "link": "9:9 777"} {
+	for path, want := range map[string]string{"home": "7:7 2750", "tmp": "0:0 1777", "home/f": "8:8 400", "su": "0:0 6755", "link": "9:9 777"} {
 		stat := status(root + "/" + path)
 		if got := fmt.Sprintf("%d:%d %o", stat.Uid, stat.Gid, stat.Mode&0o7777); got != want || stat.Mtim.Sec != then.Unix() {
 			t.Errorf("%s is %s from %d, want %s", path, got, stat.Mtim.Sec, want)

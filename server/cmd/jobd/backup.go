@@ -84,7 +84,7 @@ func backUp(ctx context.Context, stateDir, dest string) (count int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	c := &copier{from: stateDir, to: dest, paths: []string{"certs", "audit.log"}}
+	c := &copier{from: stateDir, to: dest, paths: []string{"certs", "audit.log", "worker/subordinate-ids.json"}}
 	err = queue.Inventory(db, func(entry queue.Entry) {
 		if !entry.IsMember {
 			count++

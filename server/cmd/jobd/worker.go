@@ -42,6 +42,7 @@ func workerConfig(c *config.Config, dir string, log *slog.Logger) (worker.Config
 		CgroupParent:       c.CgroupParent,
 		Totals:             c.Totals(),
 		SystemPaths:        c.SystemPaths,
+		SubordinateIDs:     worker.IDRange(c.SubordinateIDs),
 		NoTracing:          c.NoTrace,
 		NamespacesOptional: c.Personal,
 		Bridge:             bridge,

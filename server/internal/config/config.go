@@ -65,6 +65,7 @@ type Settings struct {
 	GVisorPlatform   string         `toml:"gvisor_platform" restart:"" name:"gvisor-platform" group:"Containers" placeholder:"NAME" help:"Such as systrap or kvm (default: runsc's own)."`
 	GVisorRoot       string         `toml:"gvisor_root" restart:"" name:"gvisor-root" group:"Containers" placeholder:"DIR" help:"Where runsc keeps its state (default: with each job's)."`
 	ImageCache       StrictSize     `toml:"image_cache" restart:"" group:"Containers" default:"20G" help:"How much of unpacked images is kept; 0 is unlimited."`
+	SubordinateIDs   UIDRange       `toml:"subordinate_ids" restart:"" name:"subordinate-ids" group:"Containers" default:"2001000000-2146999999" help:"Unused uids and gids, of which each account gets 65,536 for its images' other users."`
 	PullRetry        StrictDuration `toml:"pull_retry" group:"Containers" default:"2m" help:"How long a job waits for a registry that cannot be reached."`
 	InsecureRegistry []string       `toml:"insecure_registry" restart:"" group:"Containers" placeholder:"HOST:PORT" help:"A registry that is reached by plain HTTP."`
 
@@ -188,7 +189,7 @@ func (c *Config) complete() (err error) {
 	case time.Duration(c.ShareHalfLife) < time.Second:
 		return errors.New("--share-half-life must be at least 1s")
 	}
-	if err := cmp.Or(c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster(), c.completeLocal(),
+	if err := cmp.Or(c.checkSubordinateIDs(), c.completeRuntimes(), c.completePools(), c.completeUsers(), c.completeOrigins(), c.completeCluster(), c.completeLocal(),
 		c.completePublicURL()); err != nil {
 		return err
 	}

@@ -25,3 +25,16 @@ func (r *UIDRange) UnmarshalText(text []byte) error {
 	*r = UIDRange{First: first, Last: last}
 	return nil
 }
+
+// checkSubordinateIDs refuses a range that has no room for one account, or that could hold a user's own uid.
+func (c *Config) checkSubordinateIDs() error {
+	const block = 1 << 16
+	ids := c.SubordinateIDs
+	if ids.First < block || ids.Last-ids.First+1 < block {
+		return fmt.Errorf("--subordinate-ids must be at least %d ids, from %[1]d up", block)
+	}
+	if ids.First <= c.PrivateUIDs.Last && c.PrivateUIDs.First <= ids.Last {
+		return fmt.Errorf("--private-uids overlaps --subordinate-ids, which is %d-%d", ids.First, ids.Last)
+	}
+	return nil
+}
