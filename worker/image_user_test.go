@@ -247,12 +247,19 @@ func TestAnImagesUsersGoOnFromACheckpoint(t *testing.T) {
 			su app -c 'exec 3>out/log; echo ready; until [ -e /tmp/go ]; do sleep 0.05; done; whoami >&3; touch /data/new out/new'
 			cat out/log /etc/hosts; stat -c %U /data/new; chown 7 /data && exit 7`)
 		a := startReady(t, w, spec)
-		must(a.Checkpoint(t.Context()))
+		if status, err := a.Checkpoint(t.Context()); err != nil {
+			t.Fatal(err, status.Message, readAll(t, a, OutputOptions{}))
+		}
 		must(0, w.Close())
 		spec.Restore = a.ID()
 		a = must(w.reopen(t).Start(spec))
 		awaitState(a, Started)
-		inside(t, a, execSh("touch /tmp/go"), "")
+		if status := a.Status(); status.State != Started {
+			t.Fatal(status.Message)
+		}
+		if status, _, stderr := inside(t, a, execSh("touch /tmp/go"), ""); !status.Succeeded() && a.State() == Started {
+			t.Fatal(status.Message, stderr)
+		}
 		if output := readAll(t, a, OutputOptions{}); output != "app\nchanged\napp\n" {
 			t.Errorf("got %q", output)
 		}

@@ -100,10 +100,10 @@ func deviceAccess(device specs.LinuxDevice) (access string) {
 }
 
 // joinStage has a container take from the shim its user namespace, and what cannot be made inside that: /sys and the devices.
-func joinStage(spec *specs.Spec) {
+func joinStage(spec *specs.Spec, restore bool) {
 	spec.Linux.Devices = nil
 	for i, namespace := range spec.Linux.Namespaces {
-		if namespace.Type == specs.UserNamespace {
+		if namespace.Type == specs.UserNamespace && !restore { // CRIU can only make one anew
 			spec.Linux.Namespaces[i].Path = sandbox.UserNamespacePath
 		}
 	}
@@ -138,7 +138,7 @@ func adjustRunc(plan *driver.Plan, d *draft) dialect {
 		})
 	}
 	if d.Job.Image != nil {
-		joinStage(&d.spec)
+		joinStage(&d.spec, plan.Restore)
 	}
 	if len(plan.Launch.Cgroup.V1) > 0 { // for the controllers' mount points
 		d.spec.Mounts = append(d.spec.Mounts, mount("tmpfs", "/sys/fs/cgroup", "nodev", "noexec", "mode=755"))

@@ -238,7 +238,7 @@ func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
 }
 
 func (c *container) restore(stdio sandbox.Stdio, begin func() error) error {
-	if err := begin(); err != nil {
+	if err := cmp.Or(c.openSavedProcesses(), begin()); err != nil {
 		return err
 	}
 	if err := c.create(c.config.Restore, []*os.File{stdio.In, stdio.Out, stdio.Err}); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/sandbox"
@@ -67,6 +68,19 @@ func (c *container) saveIdentity() error {
 func withdrawKey() error {
 	path := sharedPath(control.KeyName)
 	return errors.Join(os.Truncate(path, 0), os.Remove(path))
+}
+
+// openSavedProcesses lets CRIU read a checkpoint from inside the user namespace. It is handed the directory, and those above
+// that keep everyone else out.
+func (c *container) openSavedProcesses() error {
+	dir := c.path(control.RestoredName)
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.Type().IsRegular() {
+			err = errors.Join(err, os.Chmod(filepath.Join(dir, entry.Name()), 0o644))
+		}
+	}
+	return errors.Join(err, os.Chmod(dir, 0o755))
 }
 
 // readExit returns the exit that the container's pid 1 has left in a file, if it has.
