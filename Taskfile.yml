@@ -96,6 +96,14 @@ tasks:
       - e2e/prerequisites slurm
       - go test -C e2e -tags outside -count=1 -v -timeout=20m -run 'Slurm' {{.CLI_ARGS}}
 
+  test:images:
+    desc: Install a package as root in a real Debian, and try to get out; it first makes that with debootstrap
+    interactive: true
+    cmds:
+      - e2e/prerequisites images
+      - >-
+        {{.WITH_PROGRAMS}} go test -tags outside -count=1 -v -run Debian ./worker
+
   test:outside:
     desc: Try the archive on S3 and the Kubernetes manifests; needs weed, etcd, kube-apiserver and kubectl on PATH
     deps: [prerequisites]

@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,6 +52,34 @@ func TestAJobFromAnImage(t *testing.T) {
 	s.jobc("run", "--pool", "tools", "").refused("name is empty")
 	s.jobc("pool").want(0, holding("IMAGE\n", "\ntools .*"+r.host+"/tool"), "")
 	s.stopClean()
+}
+
+func TestAnImagesUserIsTheOwnersAccountOnTheHost(t *testing.T) {
+	needContainers(t)
+	l := newLab(t, "")
+	r := newRegistry(t)
+	image := r.push("app:1", busyboxImage(v1.Config{User: "app", WorkingDir: "/srv/app"}, map[string]string{
+		"etc/passwd": "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/home/app:/bin/sh\n",
+	}))
+	s := l.serve(r.newServer(t, ""))
+	data := openDir(t)
+	for name, group := range map[string]int{"project": 64100, "jobd": 64101, "root": 0} {
+		must(0, errors.Join(os.Mkdir(data+"/"+name, 0o700), os.Chown(data+"/"+name, 0, group), os.Chmod(data+"/"+name, 0o770)))
+	}
+	const script = "echo $(whoami) $HOME $PWD; for d in project jobd root; do touch /data/$d/$USER 2>/dev/null; done; true"
+	for _, runtime := range []string{"runc", "gvisor"} {
+		run := func(user ...string) result {
+			flags := []string{"run", "--runtime", runtime, "--image", image, "--run-as", "alice", "--mount", data + ":/data"}
+			return s.jobc(slices.Concat(flags, user, []string{"sh", "-c", script})...)
+		}
+		run().want(0, "app /home/app /srv/app\n", fetching)
+		run("--user", "root").want(0, "root /root /srv/app\n", "")
+		run("--user", "alice").want(125, "", holding(`the image has no user "alice"`))
+		made := sh(t, data, "stat -c '%n %u:%g' */*; rm */*")
+		if made != "project/app 64001:64001\nproject/root 64001:64001\n" {
+			t.Errorf("%s made %q", runtime, made)
+		}
+	}
 }
 
 func TestOnePullForManyJobs(t *testing.T) {

@@ -71,6 +71,7 @@ func TestAnUpgradeFromTheFirstRelease(t *testing.T) {
 	restored := strings.TrimSpace(ann.jobc("restore", saved).want(0, anything, "").stdout)
 	s.release(restored)
 	ann.jobc("stream", restored).want(0, "memory\n", "")
+	ann.jobc("run", "--runtime", "runc", "--image", image, "id", "-u").want(0, "65534\n", fetching) // its USER was never stored
 	ann.jobc("login", "--renew").want(0, "", holding("renewed"))
 
 	(&server{state: backup}).start(t).jobc("pool").want(0, holding(`default +paused \(restored\)`), "")

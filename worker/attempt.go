@@ -94,7 +94,7 @@ func (a *Attempt) Wait(ctx context.Context) (Status, error) {
 	return a.Status(), nil
 }
 
-// Stop sends SIGTERM to the job's processes and, after grace, SIGKILL; a grace of 0 kills at once.
+// Stop sends SIGTERM, or its [Image.StopSignal], to the job's processes and, after grace, SIGKILL; a grace of 0 kills at once.
 // It returns the final status. The stop goes ahead even if ctx ends first, and a later Stop can
 // shorten the grace. Stopping an attempt that has ended is an [ErrTransition].
 func (a *Attempt) Stop(ctx context.Context, grace time.Duration) (Status, error) {

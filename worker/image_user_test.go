@@ -267,3 +267,35 @@ func TestAnImagesUsersGoOnFromACheckpoint(t *testing.T) {
 		expectOwned(t, a.Dir())
 	})
 }
+
+// Each account's containers have a quota of their own, of inotify instances and the like: that of their namespace's maker.
+func TestAContainersNamespaceIsNotRoots(t *testing.T) {
+	hostOnly(t)
+	inRuntimesThat(t, func(can Capabilities) bool { return hasImages(can) && can.Seccomp }, func(t *testing.T, w rig) {
+		a := startReady(t, w, owned("echo ready; sleep 600"))
+		pid := strings.Fields(string(must(os.ReadFile(a.manifest.Cgroup.Unified + "/cgroup.procs"))))[0]
+		namespace := must(os.Open("/proc/" + pid + "/ns/user"))
+		defer namespace.Close()
+		maker := int(must(unix.IoctlGetUint32(int(namespace.Fd()), unix.NS_GET_OWNER_UID)))
+		if first := a.manifest.IDs.First; maker < first || maker > first+65535 {
+			t.Errorf("it is %d's, and the block begins at %d", maker, first)
+		}
+	})
+}
+
+func TestAnImageThatCannotBeMappedIsRefused(t *testing.T) {
+	hostOnly(t)
+	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
+		w.image.Layers = append(w.image.Layers, mount(t, "ramfs", ""))
+		if status, _ := run(t, w, sh("true")); status.Reason != StartFailed || !strings.Contains(status.Message, "idmapped mounts") {
+			t.Errorf("%+v", status)
+		}
+	})
+}
+
+func TestAJobListensOnAnyPortOfItsOwnNetwork(t *testing.T) {
+	hostOnly(t)
+	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
+		expectOutput(t, withAccounts(t, w, ""), owned("echo served >page; busybox httpd -p 127.0.0.1:80 && busybox wget -qO- http://127.0.0.1/page; kill -9 -1"), "served\n")
+	})
+}

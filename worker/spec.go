@@ -89,7 +89,7 @@ type Spec struct {
 	// User is one of the Image's users, in place of its own: a name or a number, perhaps followed by :GROUP.
 	User string
 	// PrivateUID, unless it is 0, is the uid and only gid that the job has on the host, in place of those of
-	// RunAs. The job still goes by that account's name, unless [Host.UserNamespaces] says why not.
+	// RunAs. Outside an Image the job still goes by that account's name, unless [Host.UserNamespaces] says why not.
 	PrivateUID int
 	// Here, unless it is nil, runs the attempt outside any sandbox.
 	Here *Here
