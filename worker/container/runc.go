@@ -102,10 +102,15 @@ func deviceAccess(device specs.LinuxDevice) (access string) {
 // joinStage has a container take from the shim its user namespace, and what cannot be made inside that: /sys and the devices.
 func joinStage(spec *specs.Spec, restore bool) {
 	spec.Linux.Devices = nil
-	for i, namespace := range spec.Linux.Namespaces {
-		if namespace.Type == specs.UserNamespace && !restore { // CRIU can only make one anew
-			spec.Linux.Namespaces[i].Path = sandbox.UserNamespacePath
-		}
+	find := func(kind specs.LinuxNamespaceType) int {
+		return slices.IndexFunc(spec.Linux.Namespaces, func(n specs.LinuxNamespace) bool { return n.Type == kind })
+	}
+	if restore {
+		// CRIU can only make the user namespace anew. It leaves the host's cgroup namespace, which an exec could not join.
+		i := find(specs.CgroupNamespace)
+		spec.Linux.Namespaces = slices.Delete(spec.Linux.Namespaces, i, i+1)
+	} else {
+		spec.Linux.Namespaces[find(specs.UserNamespace)].Path = sandbox.UserNamespacePath
 	}
 	for i, m := range spec.Mounts {
 		if m.Type == "sysfs" {
