@@ -147,6 +147,11 @@ tasks:
     cmd: >-
       {{.WITH_PROGRAMS}} go test -tags outside -count=1 -timeout=30m -v -run TestAGreedyUser ./e2e -seed {{.SEED | default 1}} {{.CLI_ARGS}}
 
+  soak:snippets:
+    desc: Send 1,000 badly behaved snippets, 16 at a time, and check each verdict; SEED=N picks another run
+    deps: [prerequisites]
+    cmd: go test -tags integration -count=1 -timeout=30m -v -run TestBadSnippets ./e2e -snippets 1000 -seed {{.SEED | default 1}}
+
   lint:
     desc: Lint the Go code, the schema and the dashboard
     deps: [prerequisites]

@@ -1,0 +1,142 @@
+package worker
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+)
+
+func startSandbox(t *testing.T, w starter, spec Spec) *Attempt {
+	t.Helper()
+	a := must(w.Start(spec))
+	awaitState(a, Started)
+	return a
+}
+
+func TestACommandInALiveSandboxDiesAlone(t *testing.T) {
+	inLocalRuntimes(t, func(t *testing.T, w rig) {
+		a := startSandbox(t, w, Spec{IdleTimeout: time.Hour, Limits: w.small()})
+		bystander := must(a.Exec(ExecSpec{Program: "sh", Args: []string{"-c", "echo kept >file; echo ready; read _"}, Stdin: true}))
+		defer bystander.Close()
+		must(bufio.NewReader(bystander.Stdout).ReadString('\n'))
+		status, _, _ := inside(t, a, execSh("tail /dev/zero; exit 0"), "")
+		if expect(t, status, "stopped oom-killed 137"); !status.Obstacles.MemoryLimit || status.Usage.PeakMemoryBytes < w.small().MemoryBytes/4 {
+			t.Errorf("%+v", status)
+		}
+		must(bystander.Stdin.Write([]byte("\n")))
+		expect(t, must(bystander.Wait()), "stopped exited 0")
+
+		must(0, w.Close())
+		a = must(w.reopen(t).Attempt(a.ID()))
+		if _, stdout, _ := inside(t, a, execSh("cat file"), ""); stdout != "kept\n" {
+			t.Errorf("got %q", stdout)
+		}
+		expect(t, must(a.Stop(t.Context(), time.Hour)), "stopped cancelled")
+	})
+}
+
+func TestACommandsTimeoutTakesAllThatItStarted(t *testing.T) {
+	hostOnly(t)
+	inLocalRuntimes(t, func(t *testing.T, w rig) {
+		a := startReady(t, w, sh("echo ready; exec sleep 600"))
+		spec := execSh(`trap '' TERM; (setsid sh -c 'echo $$ >/tmp/pid; while :; do :; done' &); sleep 600`)
+		spec.Timeout = 200 * time.Millisecond
+		// On a busy machine the time can run out before the daemon has begun.
+		for {
+			status, _, _ := inside(t, a, spec, "")
+			expect(t, status, "stopped timed-out 137")
+			_, left, _ := inside(t, a, execSh("test -s /tmp/pid && { kill -0 $(cat /tmp/pid) && echo alive || echo gone; }"), "")
+			if left == "gone\n" && status.Usage.CPUTime > 50*time.Millisecond {
+				break
+			}
+			if spec.Timeout *= 2; left == "alive\n" || spec.Timeout > time.Minute {
+				t.Fatalf("the daemon is %q, and the command used %+v", left, status.Usage)
+			}
+		}
+		if a.State() != Started {
+			t.Errorf("%+v", a.Status())
+		}
+	})
+}
+
+func TestALiveSandboxEndsWhenItIsIdle(t *testing.T) {
+	hostOnly(t)
+	inLocalRuntimes(t, func(t *testing.T, w rig) {
+		for idle := 300 * time.Millisecond; ; idle *= 2 {
+			a := startSandbox(t, w, Spec{IdleTimeout: idle})
+			command, err := a.Exec(execSh(fmt.Sprintf("sleep 600 >/dev/null 2>&1 & touch began; sleep %.1f", 2*idle.Seconds())))
+			status := must(a.Wait(t.Context()))
+			if err == nil {
+				defer command.Close()
+			}
+			if _, err := os.Stat(a.Dir() + "/began"); err != nil && idle < time.Minute {
+				continue // on a busy machine the command can come too late
+			}
+			expect(t, must(command.Wait()), "stopped exited 0")
+			if expect(t, status, "stopped idle"); !status.Succeeded() || status.EndedAt.Sub(status.StartedAt) < 3*idle || !status.FilesSynced {
+				t.Errorf("%+v", status)
+			}
+			return
+		}
+	})
+}
+
+func TestMemoryThatIsNoCommandsEndsALiveSandbox(t *testing.T) {
+	hostOnly(t)
+	t.Parallel()
+	a := startSandbox(t, newWorker(t), Spec{IdleTimeout: time.Hour, Limits: Limits{MemoryBytes: 16 << 20}})
+	status, _, _ := inside(t, a, execSh("cat /dev/zero >/dev/shm/file"), "")
+	expect(t, status, "stopped oom-killed 137")
+	expect(t, must(a.Wait(t.Context())), "stopped oom-killed 137")
+}
+
+func TestCPUTimeBoundsAllProcessesTogether(t *testing.T) {
+	inLocalRuntimes(t, func(t *testing.T, w rig) {
+		spec := sh(`trap '' TERM XCPU; while :; do sh -c 'seq 1000 >/dev/null'; done`)
+		spec.CPUTime = 200 * time.Millisecond
+		status, _ := run(t, w, spec)
+		if expect(t, status, "stopped out-of-cpu-time 137"); status.Usage.CPUTime < spec.CPUTime || !strings.Contains(status.Message, "200ms") {
+			t.Errorf("%+v", status)
+		}
+	})
+}
+
+func TestWaitingUsesNoCPUTime(t *testing.T) {
+	hostOnly(t)
+	inLocalRuntimes(t, func(t *testing.T, w rig) {
+		status, _ := run(t, w, Spec{Program: "sleep", Args: []string{"0.5"}, CPUTime: 400 * time.Millisecond})
+		expect(t, status, "stopped exited 0")
+	})
+}
+
+func TestNoGraceSendsNoSIGTERM(t *testing.T) {
+	hostOnly(t)
+	w := newWorker(t)
+	for grace, want := range map[time.Duration]string{0: "stopped timed-out 137", time.Hour: "stopped timed-out 143"} {
+		status, _ := run(t, w, Spec{Program: "sleep", Args: []string{"600"}, Timeout: 100 * time.Millisecond, Grace: &grace})
+		expect(t, status, want)
+	}
+}
+
+func TestTheCapOnOutputKeepsTheStartOfEachStream(t *testing.T) {
+	hostOnly(t)
+	w := newWorker(t)
+	a := must(w.Start(with(sh("seq 1000000; printf 1234 >&2"), func(s *Spec) { s.OutputCap = 4 })))
+	status := must(a.Wait(t.Context()))
+	stdout, stderr := readAll(t, a, OutputOptions{Stream: Stdout}), readAll(t, a, OutputOptions{Stream: Stderr})
+	if stdout != "1\n2\n" || stderr != "1234" || !status.StdoutTruncated || status.StderrTruncated || !status.Succeeded() {
+		t.Errorf("got %q and %q: %+v", stdout, stderr, status)
+	}
+}
+
+func TestWhatALiveSandboxRefuses(t *testing.T) {
+	for _, spec := range []Spec{{Program: "sh"}, {Stdin: true}, {Here: &Here{}, WorkDir: "/"}, {CPUTime: -1}} {
+		if spec.IdleTimeout = time.Second; !errors.Is(spec.Check(), ErrInvalid) {
+			t.Errorf("%+v: %v", spec, spec.Check())
+		}
+	}
+}
