@@ -82,6 +82,9 @@ func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 		l.manifest.MetersExecs = l.checkpoint.manifest.MetersExecs
 		l.manifest.OOMScore = l.checkpoint.manifest.OOMScore
 	}
+	if err := l.assignIDs(); err != nil {
+		return nil, err
+	}
 	l.plan, err = l.newPlan()
 	if err != nil {
 		return nil, err
