@@ -19,8 +19,9 @@ import (
 var (
 	// initCapabilities are what the container's pid 1 needs in order to start a job that has none, and to stop it.
 	initCapabilities = []string{"CAP_CHOWN", "CAP_KILL", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID"}
-	// rootCapabilities are what it needs besides, in a user namespace, to pass on to an image's root.
-	rootCapabilities = []string{"CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_NET_BIND_SERVICE"}
+	// rootCapabilities are what it needs besides in a user namespace: four to pass on to an image's root, and one to see
+	// whether the processes that are left over under other users are at work.
+	rootCapabilities = []string{"CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_NET_BIND_SERVICE", "CAP_SYS_PTRACE"}
 )
 
 // draft is a container that a runtime has yet to adjust.

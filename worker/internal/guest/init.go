@@ -43,6 +43,7 @@ func Init() error {
 	}
 
 	if guest.Job.Program == "" {
+		allowCheckpoints(&guest.Job)
 		return idle(files, signals)
 	}
 	pipes := files.Stdio()
@@ -61,6 +62,7 @@ func Init() error {
 		}})
 		return nil
 	}
+	allowCheckpoints(&guest.Job)
 	resize := followSize(relay)
 	go relay.feed(pipes.In, resize) // the signal may come after the input that followed it
 	var terminated atomic.Bool
@@ -81,6 +83,15 @@ func Init() error {
 		exit.Obstacles = guest.Job.Obstacles()
 	}
 	return outbox.write(control.ExitName, exit)
+}
+
+// allowCheckpoints makes pid 1 dumpable again, without which CRIU cannot save a container that it has restored. It must
+// fork no more, since a child is open to the job between losing its capabilities and its exec. Pid 1 itself stays closed,
+// by the capabilities that the job lacks.
+func allowCheckpoints(job *sandbox.Config) {
+	if !job.Emulated {
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) // without it, such a checkpoint fails and says so
+	}
 }
 
 // begin readies a process that a runtime has started in a container, and returns the job and the process's pipes.
