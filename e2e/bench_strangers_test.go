@@ -47,7 +47,7 @@ func BenchmarkStrangersCode(b *testing.B) {
 	image := registry.push("busybox", busyboxImage(v1.Config{}, nil))
 	var config string
 	for _, runtime := range []string{"runc", "gvisor"} {
-		config += fmt.Sprintf("pools.%s = {runtime = %[1]q, image = %q}\npools.warm-%[1]s = {runtime = %[1]q, image = %[2]q}\n", runtime, image)
+		config += fmt.Sprintf("pools.%s = {runtime = %[1]q, image = %q}\npools.warm-%[1]s = {runtime = %[1]q, image = %[2]q, warm = 2}\n", runtime, image)
 	}
 	s := registry.serve(b, config)
 	c := s.client()

@@ -61,6 +61,11 @@ func (w *Worker) adopt(id ID) (<-chan struct{}, error) {
 		m.freeResources()
 		return nil, err
 	}
+	if found.AwaitsJob {
+		m.discardWarm()
+		close(a.done)
+		return a.done, nil
+	}
 	m.reconnect()
 	m.resumeTracing()
 	if err := w.live.register(a); err != nil {

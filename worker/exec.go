@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/go-units"
@@ -75,7 +77,7 @@ func (a *Attempt) Exec(spec ExecSpec) (*Exec, error) {
 		ours.Close()
 		return nil, fmt.Errorf("%w: %v has just ended", ErrTransition, a.id)
 	}
-	return startExec(ours, spec, a.manifest), nil
+	return a.startExec(ours, spec), nil
 }
 
 // Touch counts as a use of a live sandbox, which then waits its whole [Spec.IdleTimeout] again.
@@ -115,7 +117,7 @@ func execPipes() (ours, theirs control.Pipes, _ error) {
 }
 
 // startExec orders the command over pipes whose other ends the shim has.
-func startExec(pipes control.Pipes, spec ExecSpec, job manifest) *Exec {
+func (a *Attempt) startExec(pipes control.Pipes, spec ExecSpec) *Exec {
 	e := &Exec{
 		Stdout: &execOutput{pipe: pipes[control.ExecStdout]},
 		Stderr: &execOutput{pipe: pipes[control.ExecStderr]},
@@ -139,16 +141,46 @@ func startExec(pipes control.Pipes, spec ExecSpec, job manifest) *Exec {
 	e.sending.Lock() // until the command has been sent, so that no resize comes before it
 	go func() {
 		defer close(e.done)
+		wasStuck := a.enforceTimeout(spec.Timeout)
 		e.send(control.Order{Exec: command})
 		e.sending.Unlock()
 		last, err := e.awaitExit()
+		if wasStuck() {
+			last.Stopping = control.TimedOut
+		}
 		e.err = err
 		if err == nil {
-			e.status = execStatus(last, spec, job)
+			e.status = execStatus(last, spec, a.manifest)
 		}
 		e.releasePipes()
 	}()
 	return e
+}
+
+// enforceTimeout ends a live sandbox whose command is long past its timeout, as when an image's root has stopped the
+// command's supervisor. The function that it returns calls that off, and reports whether it has happened.
+func (a *Attempt) enforceTimeout(timeout time.Duration) (wasStuck func() bool) {
+	if timeout == 0 || !a.manifest.isSandbox() {
+		return func() bool { return false }
+	}
+	over := make(chan struct{})
+	var stuck atomic.Bool
+	go func() {
+		for wait := timeout + min(control.ExecOverdue, math.MaxInt64-timeout); !stuck.Load(); wait = control.ExecOverdue {
+			before := a.view.Get().Pause
+			select {
+			case <-over:
+				return
+			case <-time.After(wait):
+				stuck.Store(!before.Paused && a.view.Get().Pause == before) // a pause freezes the supervisor too
+			}
+		}
+		a.shim.send(control.Command{Stop: &control.Stop{Cause: control.ExecStuck}})
+	}()
+	return func() bool {
+		close(over)
+		return stuck.Load()
+	}
 }
 
 // send needs e.sending. A failure shows in the reports.

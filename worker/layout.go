@@ -98,6 +98,9 @@ type manifest struct {
 
 	CPUTime     time.Duration `json:"cpu_time,omitempty"`
 	IdleTimeout time.Duration `json:"idle_timeout,omitempty"`
+	// AwaitsJob marks a [warmContainer], and Warm an attempt that has taken one over.
+	AwaitsJob bool `json:"awaits_job,omitempty"`
+	Warm      bool `json:"warm,omitempty"`
 	// MetersExecs is false if an earlier release runs its commands, which then have neither a timeout nor a usage.
 	MetersExecs bool `json:"meters_execs,omitempty"`
 }

@@ -184,6 +184,14 @@ func (m *monitor) finalDisk(final control.Report) diskRecord {
 	return diskRecord{Kept: left.Bytes, Fault: fault}
 }
 
+// beginTrace gives a new attempt its journal, and counts its network bytes.
+func (m *monitor) beginTrace() {
+	m.journal = trace.NewJournal(m.root, m.attempt.journal.Set)
+	if m.startTracing() {
+		m.attempt.sampler.network.Store(m.scope)
+	}
+}
+
 // startTracing sends the events of the job's cgroup to the journal, and reports whether it does. A failure is only
 // logged, since outcomes never depend on the trace.
 func (m *monitor) startTracing() bool {

@@ -21,6 +21,7 @@ func (r record) status() Status {
 		Runtime:     r.Manifest.Runtime,
 		ImageDigest: r.Manifest.Image,
 		Note:        r.Manifest.Note,
+		Warm:        r.Manifest.Warm,
 		Paused:      r.Pause.Paused && r.Exit == nil,
 		PausedFor:   r.Pause.Total,
 	}
@@ -126,6 +127,8 @@ func (r record) outcome() (_ Reason, message string) {
 		return OutOfCPUTime, fmt.Sprintf("used up its %v of CPU time, and %s", r.Manifest.CPUTime, ending)
 	case r.Stopping == control.Idle:
 		return Idle, fmt.Sprintf("went unused for %v, and %s", r.Manifest.IdleTimeout, ending)
+	case r.Stopping == control.ExecStuck:
+		return Cancelled, "was stopped because a command in it could not be ended at its timeout"
 	case r.Stopping == control.Shutdown:
 		return Shutdown, "was stopped for a shutdown, and " + ending
 	case r.Stopping != "":

@@ -19,7 +19,7 @@ func (l *launcher) newPlan() (*driver.Plan, error) {
 	plan := &driver.Plan{
 		Job:         l.sandboxConfig(),
 		Home:        l.account.home,
-		Name:        l.id.String(),
+		Name:        l.name,
 		Dir:         l.home,
 		CPUs:        spec.Limits.CPUs,
 		MemoryBytes: spec.Limits.MemoryBytes,

@@ -50,6 +50,8 @@ type Spec struct {
 	Runtime Runtime
 	// Image is for a runtime with [Capabilities.Images], which needs one.
 	Image *Image
+	// WarmPool names the containers of [Worker.KeepWarm]'s of which the attempt takes one, if one fits.
+	WarmPool string
 	// Restore, if it is set, names an attempt that ended as [Checkpointed]. This one then gets a copy
 	// of its JOB_DIR, which Dir must have nothing in the way of, and goes on from its processes. The
 	// rest of the spec must be as that attempt's was, but for the timeout and the limits other than Pids.

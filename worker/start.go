@@ -13,7 +13,6 @@ import (
 
 	"github.com/jobd/jobd/worker/internal/control"
 	"github.com/jobd/jobd/worker/internal/driver"
-	"github.com/jobd/jobd/worker/internal/trace"
 )
 
 func errStartedTwice(id ID) error {
@@ -31,8 +30,12 @@ func (w *Worker) Start(spec Spec) (*Attempt, error) {
 	if _, err := os.Lstat(l.home); err == nil {
 		return nil, errStartedTwice(l.id)
 	}
+	if err := l.findWarm(); err != nil {
+		return nil, err
+	}
 	a := newAttempt(l.id, l.home, l.manifest)
 	if err := w.live.register(a); err != nil {
+		l.discardUnused()
 		return nil, err
 	}
 
@@ -55,10 +58,12 @@ type launcher struct {
 	worker  *Worker
 	spec    Spec
 	id      ID
+	name    string // by which the runtime knows it
 	home    string
 	account account
 
-	checkpoint *Attempt // the attempt that this one restores, or nil
+	checkpoint *Attempt       // the attempt that this one restores, or nil
+	warm       *warmContainer // the container that it takes over, or nil
 	manifest   manifest
 	plan       *driver.Plan
 }
@@ -70,7 +75,7 @@ func newLauncher(w *Worker, spec Spec) (*launcher, error) {
 		return nil, err
 	}
 	id := cmp.Or(spec.ID, ID{Job: rand.Text(), Attempt: 1})
-	l := &launcher{worker: w, spec: spec, id: id, home: w.dir.attempt(id), account: account}
+	l := &launcher{worker: w, spec: spec, id: id, name: id.String(), home: w.dir.attempt(id), account: account}
 	l.manifest = l.newManifest()
 	if spec.Restore != (ID{}) {
 		l.checkpoint, err = l.findCheckpoint()
@@ -142,9 +147,14 @@ func (l *launcher) newManifest() manifest {
 // launch makes what the attempt needs, and hands it to a shim. After an error nothing is left.
 func (l *launcher) launch(m *monitor) error {
 	if err := os.Mkdir(l.home, 0o700); err != nil {
+		l.discardUnused()
 		return err
 	}
-	err := l.setUp(m)
+	setUp := l.setUp
+	if l.warm != nil {
+		setUp = l.takeOverWarm
+	}
+	err := setUp(m)
 	if err == nil {
 		m.attempt.shim.conn.send(l.plan.Launch) // if the shim has died, the monitor finds out
 		return nil
@@ -154,6 +164,13 @@ func (l *launcher) launch(m *monitor) error {
 	m.freeResources()
 	m.closeFiles()
 	return errors.Join(err, os.RemoveAll(l.home))
+}
+
+// discardUnused is for a launch that fails before it has taken over its warm container, if it has one.
+func (l *launcher) discardUnused() {
+	if l.warm != nil {
+		l.warm.discardWarm()
+	}
 }
 
 // setUp writes the manifest before it makes anything outside the attempt's directory. So after a crash at any point,
@@ -199,14 +216,18 @@ func (l *launcher) setUp(m *monitor) (err error) {
 	return nil
 }
 
-// makeJobDir gives the job's account its directory, with all that is in it. No job has had that directory yet, so
-// walking it is safe.
 func (l *launcher) makeJobDir(home *os.Root) error {
 	if l.manifest.Dir == "" {
 		if err := home.Mkdir(filesName, 0o700); err != nil {
 			return err
 		}
 	}
+	return l.giveJobDir()
+}
+
+// giveJobDir gives the job's account its directory, with all that is in it. No job has had that directory yet, so
+// walking it is safe.
+func (l *launcher) giveJobDir() error {
 	owner := l.plan.Job.Account
 	return filepath.WalkDir(l.manifest.jobDir(l.home), func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || owner == nil {
@@ -226,9 +247,8 @@ func (l *launcher) makeCgroup(m *monitor) error {
 	if err := l.worker.cgroups.create(*l.manifest.Cgroup, limits, l.spec.Group, l.worker.totals); err != nil {
 		return err
 	}
-	m.journal = trace.NewJournal(m.root, m.attempt.journal.Set)
-	if m.startTracing() {
-		m.attempt.sampler.network.Store(m.scope)
+	if !l.manifest.AwaitsJob {
+		m.beginTrace()
 	}
 	return nil
 }

@@ -21,6 +21,7 @@ type Status struct {
 	ImageDigest string        // that of [Spec.Image]
 	Addresses   []netip.Addr  // if its network is [Bridged]
 	Note        string        // [Spec.Note]
+	Warm        bool          // it has a container of [Worker.KeepWarm]'s
 	Paused      bool          // see [Attempt.SetPaused]
 	PausedFor   time.Duration // the length of the pauses that are over
 

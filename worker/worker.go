@@ -82,6 +82,7 @@ type Worker struct {
 
 	// Each of these guards itself.
 	live        registry
+	warm        warmPool
 	shims       shimPool
 	init        initCopy
 	subordinate subordinateIDs
@@ -253,6 +254,7 @@ func (w *Worker) Close() (err error) {
 			a.shim.detach()
 		}
 		w.live.unreleased.Wait()
+		w.warm.close()
 		w.disk.close()
 		if w.victims != nil {
 			w.victims.close()

@@ -51,6 +51,9 @@ func (l *mountList) UnmarshalText(text []byte) error {
 // describeContainer adds what a job runs in, and what it is given there.
 func describeContainer(out sheet, request *jobv1.RunJobRequest, status *jobv1.JobStatus) {
 	out.add("Runtime", cmp.Or(status.GetRuntime(), request.GetRuntime()))
+	if status.GetWarm() {
+		out.add("Container", "warm")
+	}
 	out.add("Fell back", status.GetFallback())
 	out.add("Image", request.GetImage())
 	out.add("Digest", status.GetImageDigest())

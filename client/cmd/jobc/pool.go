@@ -57,9 +57,16 @@ func printPools(pools ...*jobv1.Pool) error {
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s\n",
 			printable(p.GetName()), state, cell(p.GetRuntime()), p.GetSlots(), p.GetRunning(), p.GetQueued(), cpus, memory,
-			cell(p.GetRuntimes()...), cell(p.GetFallback()...), cell(p.GetImage()))
+			cell(p.GetRuntimes()...), cell(p.GetFallback()...), describePoolImage(p))
 	}
 	return table.Flush()
+}
+
+func describePoolImage(pool *jobv1.Pool) string {
+	if pool.GetWarm() == 0 {
+		return cell(pool.GetImage())
+	}
+	return fmt.Sprintf("%s (%d warm)", cell(pool.GetImage()), pool.GetWarm())
 }
 
 func updatePool(ctx context.Context, s *session, request *jobv1.UpdatePoolRequest) error {

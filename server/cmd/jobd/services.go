@@ -246,6 +246,7 @@ func (s *services) wireJobs(d *daemon) (err error) {
 		Pins:       pins,
 		Secrets:    parts.Secrets,
 		Policy:     parts.Policy,
+		Defaults:   admission.Defaults,
 		Audit:      parts.Audit,
 		Metrics:    parts.Metrics,
 		Logger:     d.log,
@@ -276,6 +277,7 @@ func (s *services) wireJobs(d *daemon) (err error) {
 func (s *services) reconfigure() {
 	store.LogFailure(s.api.Logger, "take up the pools' settings", s.api.Queue.Pools.Reconfigure())
 	s.reconfigureFleets()
+	s.runner.Reconfigure()
 }
 
 // drain starts no more jobs. Those that are queued stay so, for the next start.

@@ -32,6 +32,7 @@ func (h *poolHandler) list() ([]*jobv1.Pool, error) {
 		pool.Runtimes = all.RuntimesOf(settings)
 		pool.Fallback = settings.Fallback
 		pool.Image = settings.Image
+		pool.Warm = int32(settings.Warm)
 		pool.Files = settings.Files.Value
 	}
 	return pools, err

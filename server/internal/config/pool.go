@@ -15,6 +15,7 @@ const (
 	// DefaultPool always exists.
 	DefaultPool  = "default"
 	defaultSlots = 1024
+	maxWarm      = 256
 )
 
 // Pool is a group of slots for jobs.
@@ -26,6 +27,8 @@ type Pool struct {
 	// Fallback are those that are tried, in order, while a job's own is not working.
 	Fallback []string `toml:"fallback"`
 	Image    string   `toml:"image"`
+	// Warm is how many containers of its image each node keeps ready.
+	Warm int `toml:"warm"`
 	// Files, if it is system, holds all its jobs to that.
 	Files Files `toml:"files"`
 	// CPUs and Memory are the most that its jobs may reserve together. 0 leaves that to the host.
@@ -87,6 +90,17 @@ func (c *Config) completePool(name string, pool *Pool) error {
 	}
 	if err := c.completePoolRuntimes(pool); err != nil {
 		return fmt.Errorf("pools.%s.%w", name, err)
+	}
+	return c.checkWarm(name, *pool)
+}
+
+func (c *Config) checkWarm(name string, pool Pool) error {
+	takesImages := slices.Contains(c.RuntimeNames(func(r worker.Runtime) bool { return r.Capabilities().Images }), pool.Runtime)
+	switch {
+	case pool.Warm < 0 || pool.Warm > maxWarm:
+		return fmt.Errorf("pools.%s.warm must be from 0 to %d", name, maxWarm)
+	case pool.Warm > 0 && (pool.Image == "" || !takesImages):
+		return fmt.Errorf("pools.%s.warm needs the pool to have an image, and the runtime runc or gvisor", name)
 	}
 	return nil
 }

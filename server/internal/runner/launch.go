@@ -94,21 +94,14 @@ func (l *launcher) workerSpec() (worker.Spec, error) {
 	if err != nil {
 		return worker.Spec{}, err
 	}
-	choice, err := p.CheckSandbox(owner, l.spec)
-	if err != nil {
-		return worker.Spec{}, err
-	}
-	if choice.Runtime == nil {
-		return worker.Spec{}, job.Invalid("its pool has just become external")
-	}
-	spec := p.WorkerSpec(owner, l.spec, choice)
-	spec.ID = l.id
-	l.job.Identity().Apply(&spec)
-	l.trustsImage = p.TrustsImage(owner, l.spec.Request)
-	spec.PrivateUID, err = p.PrivateUID(owner, spec.RunAs)
+	spec, err := confine(p, owner, l.spec)
 	if err != nil {
 		return spec, err
 	}
+	spec.ID = l.id
+	spec.WarmPool = l.job.Pool
+	l.job.Identity().Apply(&spec)
+	l.trustsImage = p.TrustsImage(owner, l.spec.Request)
 	if err := l.runner.diskTotals.update(owner); err != nil {
 		return spec, err
 	}
@@ -132,6 +125,20 @@ func (l *launcher) workerSpec() (worker.Spec, error) {
 		return spec, err
 	}
 	spec.GPUs, err = p.Devices(l.job.Status.GetGpus())
+	return spec, err
+}
+
+// confine checks a job against its owner's entry, and returns it for the worker, with its runtime and its uid.
+func confine(p *policy.Policy, owner policy.User, stored job.Spec) (worker.Spec, error) {
+	choice, err := p.CheckSandbox(owner, stored)
+	if err != nil {
+		return worker.Spec{}, err
+	}
+	if choice.Runtime == nil {
+		return worker.Spec{}, job.Invalid("its pool has just become external")
+	}
+	spec := p.WorkerSpec(owner, stored, choice)
+	spec.PrivateUID, err = p.PrivateUID(owner, spec.RunAs)
 	return spec, err
 }
 
@@ -232,6 +239,9 @@ func (l *launcher) handOver(spec worker.Spec) (Attempt, error) {
 	}
 	l.handedOver = time.Now()
 	attempt, err := l.config.Worker.Start(spec)
+	if err == nil {
+		l.runner.warmer.follow(l.spec, spec)
+	}
 	l.runtimeFailed = l.config.Policy().Runtimes.RecheckAfter(err)
 	if l.runtimeFailed {
 		l.config.Metrics.LaunchFailed(runtime)

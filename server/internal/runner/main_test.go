@@ -265,3 +265,5 @@ func (r *rig) want(id, pattern string) {
 		r.t.Errorf("got %q, want %q", got, pattern)
 	}
 }
+
+func (*fakeWorker) KeepWarm(string, int, worker.Spec) error { return nil }

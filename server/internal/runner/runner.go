@@ -36,6 +36,7 @@ type Worker interface {
 	Attempt(worker.ID) (Attempt, error)
 	Running() []Attempt
 	Remove(worker.ID) error
+	KeepWarm(name string, count int, like worker.Spec) error
 	ExpectedMemory() map[string]int64
 	Disk() worker.Disk
 	DiskByGroup() map[string]int64
@@ -87,10 +88,12 @@ type Config struct {
 	Secrets  *secrets.Vault
 
 	// Policy returns the one in force.
-	Policy  func() *policy.Policy
-	Audit   audit.Log
-	Metrics *metrics.Metrics
-	Logger  *slog.Logger
+	Policy func() *policy.Policy
+	// Defaults returns the limits and the account that a user's job gets if it asks for none.
+	Defaults func(*policy.Policy, policy.User) *jobv1.RunJobRequest
+	Audit    audit.Log
+	Metrics  *metrics.Metrics
+	Logger   *slog.Logger
 	// Echo gets a copy of all output, unless it is nil.
 	Echo io.Writer
 }
@@ -100,6 +103,7 @@ type Runner struct {
 	config        Config
 	pullTurns     pullTurns
 	diskTotals    diskTotals
+	warmer        *warmer
 	memoryAwaited wake.Signal
 	runs          sync.Map // of *run, by the job's id
 
@@ -116,20 +120,25 @@ func New(config Config) *Runner {
 	r := &Runner{config: config, memoryAwaited: wake.New()}
 	r.diskTotals.config = &r.config
 	r.diskTotals.left = map[string]int64{}
+	r.warmer = &warmer{config: &r.config, asked: wake.New(), latest: map[string]job.Spec{}, failures: map[string]string{}}
 	r.alive, r.close = context.WithCancel(context.Background())
 	r.accepting, r.drain = context.WithCancel(r.alive)
 	config.Claims.SetListener(r)
 	return r
 }
 
-// Run keeps the queue and the worker up to date with each other's counts of memory and disk, until ctx ends.
-// It is for a node that has a worker.
+// Run keeps the queue and the worker up to date with each other's counts of memory and disk, and the pools'
+// containers warm, until ctx ends. It is for a node that has a worker.
 func (r *Runner) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { r.diskTotals.keepCurrent(ctx) })
+	tasks.Go(func() { r.warmer.run(ctx) })
 	r.dispatchForMemory(ctx)
 	tasks.Wait()
 }
+
+// Reconfigure takes up the policy in force.
+func (r *Runner) Reconfigure() { r.warmer.asked.Notify() }
 
 // Claimed implements [queue.Listener].
 func (r *Runner) Claimed(j queue.Job) { r.begin(j, launch) }

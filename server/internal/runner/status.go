@@ -26,6 +26,7 @@ func statusOf(s worker.Status) *job.Status {
 		OutputBytes:  s.OutputBytes,
 		DiskBytes:    s.DiskBytes,
 		Runtime:      s.Runtime,
+		Warm:         s.Warm,
 		Fallback:     s.Note,
 		ImageDigest:  s.ImageDigest,
 

@@ -78,7 +78,12 @@ type Guest struct {
 	Job      sandbox.Config
 	Stdin    bool
 	Terminal *Size
+	// Warm says that this is a stand-in, to be read again once the job may start. Only then does MergeStderr count.
+	Warm, MergeStderr bool
 }
+
+// ExecOverdue is how long a command may outlast its timeout, or its caller, before its supervisor is given up on.
+const ExecOverdue = 10 * time.Second
 
 // The pipes of an exec, which are also the descriptors that a container's pid 1 begins with. Orders
 // carries [Order]s, and its end kills the command. Reports carries [Report]s.

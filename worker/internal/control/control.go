@@ -65,6 +65,9 @@ type Launch struct {
 	Terminal    *Size
 	Addresses   []string // of a bridged network; the shim only repeats them in its reports
 
+	// Warm has the shim make the Container, send one report, and wait for a second Launch with the job to run in that.
+	Warm bool
+
 	// Exactly one of these is set, and selects the runtime.
 	Process   *sandbox.Config
 	Container *Container
@@ -203,6 +206,7 @@ const (
 
 	OutOfCPUTime Cause = "cpu-time"
 	Idle         Cause = "idle"
+	ExecStuck    Cause = "exec-stuck" // a command in a live sandbox is [ExecOverdue]
 	Checkpointed Cause = "checkpointed"
 )
 

@@ -42,6 +42,13 @@ func Init() error {
 		return err // the shim has died
 	}
 
+	if guest.Warm {
+		guest, err = takeJob()
+		if err != nil {
+			files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
+			return nil
+		}
+	}
 	if guest.Job.Program == "" {
 		return idle(files, signals)
 	}

@@ -153,9 +153,11 @@ func (c *container) writeGuest(job sandbox.Config) error {
 		c.identity.IDs.Apply(&job)
 	}
 	return writeJSON(sharedPath(control.GuestName), control.Guest{
-		Job:      job,
-		Stdin:    c.launch.Stdin || c.launch.Terminal != nil,
-		Terminal: c.launch.Terminal,
+		Job:         job,
+		Stdin:       c.launch.Stdin || c.launch.Terminal != nil,
+		Terminal:    c.launch.Terminal,
+		Warm:        c.launch.Warm,
+		MergeStderr: c.launch.MergeStderr,
 	})
 }
 
@@ -182,59 +184,30 @@ func (c *container) resize(size control.Size) {
 	}
 }
 
-func (c *container) start(stdio sandbox.Stdio, begin func() error) (pid int, err error) {
+func (c *container) start(stdio sandbox.Stdio, begin func() error) (int, error) {
 	if err := c.config.Job.Give(stdio); err != nil {
 		return 0, err
 	}
 	if c.config.Restore != nil {
-		err = c.restore(stdio, begin)
-	} else {
-		err = c.run(stdio, begin)
+		return c.started(c.restore(stdio, begin))
 	}
+	gate, err := c.createAtGate(stdio)
 	if err != nil {
 		return 0, err
 	}
-	pid = int(c.main.Load())
+	return c.started(c.openGate(gate, begin))
+}
+
+// started returns the pid that stands for the container, unless there is an error, which it passes on.
+func (c *container) started(err error) (int, error) {
+	if err != nil {
+		return 0, err
+	}
+	pid := int(c.main.Load())
 	if c.launch.Terminal != nil {
 		_ = unix.Kill(pid, unix.SIGWINCH) // for a size that came meanwhile
 	}
 	return pid, nil
-}
-
-// run starts a new container, and lets the job begin once the container's pid 1 is ready.
-func (c *container) run(stdio sandbox.Stdio, begin func() error) error {
-	theirOrders, orders, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer orders.Close()
-	reports, theirReports, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer reports.Close()
-	err = c.create(c.config.Run, []*os.File{stdio.In, stdio.Out, stdio.Err, theirOrders, theirReports})
-	if err := errors.Join(err, theirOrders.Close(), theirReports.Close()); err != nil {
-		return err
-	}
-	var report control.Report
-	decoder := json.NewDecoder(reports)
-	if decoder.Decode(&report) != nil {
-		return errors.New("the container's pid 1 did not begin; jobd-shim must be linked statically")
-	}
-	if c.config.Pids > 0 { // a thread that came after the count would take one of the job's pids
-		awaitIdleThreads(int(c.main.Load()))
-	}
-	if err := cmp.Or(c.limitPids(), withdrawKey(), begin()); err != nil {
-		return err
-	}
-	// If pid 1 dies from here on, the job may have run, and how the container ends tells the rest.
-	_, _ = orders.Write([]byte{'\n'})
-	if decoder.Decode(&report) == nil && report.Exit != nil {
-		c.startObstacles = report.Exit.Obstacles
-		return report.Exit.StartError
-	}
-	return nil
 }
 
 func (c *container) restore(stdio sandbox.Stdio, begin func() error) error {
@@ -338,8 +311,30 @@ func (c *container) exec(files control.Pipes) {
 		return
 	}
 	defer lasting.Close()
+	orders := files[control.ExecOrders]
+	defer orders.Close()
+	files[control.ExecOrders] = nil
 	files.Close()
-	_, _ = lasting.Read(make([]byte, 1))
+	// An image's root can stop the command's supervisor. That must not keep a live sandbox from going idle.
+	awaitHangUp(-1, lasting, orders)
+	awaitHangUp(control.ExecOverdue, lasting)
+}
+
+// awaitHangUp waits until any of some pipes has no writer, or until a timeout that is not negative has passed.
+func awaitHangUp(timeout time.Duration, pipes ...*os.File) {
+	milliseconds := -1
+	if timeout >= 0 {
+		milliseconds = int(timeout.Milliseconds())
+	}
+	var watched []unix.PollFd
+	for _, pipe := range pipes {
+		watched = append(watched, unix.PollFd{Fd: int32(pipe.Fd())})
+	}
+	for {
+		if _, err := unix.Poll(watched, milliseconds); !errors.Is(err, unix.EINTR) {
+			return
+		}
+	}
 }
 
 // startExec returns a pipe that reaches its end when the command does.

@@ -28,15 +28,11 @@ type feeder struct {
 
 // pipe returns the job's end of its stdin.
 func (f *feeder) pipe(resize func(control.Size)) (*os.File, error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, err
+	p, err := newPipe(writeEnd)
+	if err == nil {
+		f.connect(p.ours, resize)
 	}
-	if err := unix.SetNonblock(ends[1], true); err != nil { // the job's end must block
-		return nil, err
-	}
-	f.connect(os.NewFile(uintptr(ends[1]), "pipe"), resize)
-	return os.NewFile(uintptr(ends[0]), "pipe"), nil
+	return p.theirs, err
 }
 
 // connect gives the feeder the file to write to. resize is nil unless the job has a terminal.

@@ -17,6 +17,8 @@ type launcher interface {
 
 	// prepare runs once the shim has opened all that it needs, and may hide any path from it.
 	prepare(group *cgroup.Paths) error
+	// openStdio connects the shim's input and spool to the job's streams, and returns the job's ends of them.
+	openStdio() (sandbox.Stdio, error)
 	// terminal connects the shim's input and spool to a terminal of the job's.
 	terminal() (sandbox.Stdio, error)
 	// start returns the pid of the main process: a child of the shim, whose exit ends the job. It calls begin right

@@ -78,7 +78,14 @@ func (s *shim) receiveAttempt() (*server, error) {
 		return nil, fmt.Errorf("read the launch message: %w", err)
 	}
 
-	s.launcher = newLauncher(s, fds[control.HandedDir])
+	if s.launch.Warm {
+		s.launcher, err = s.keepWarm(first)
+	} else {
+		s.launcher = newLauncher(s, fds[control.HandedDir])
+	}
+	if err != nil {
+		return nil, err
+	}
 	s.report.Set(control.Report{Version: control.Version, Addresses: s.launch.Addresses, Steerable: true})
 	s.spool = newSpool(ringlog.Log{Dir: s.dir, Name: control.OutputName}, &s.launch, &s.report)
 	s.input.report = &s.report
@@ -221,9 +228,16 @@ func (s *shim) syncResults(exit *control.Exit) {
 	}
 }
 
-func (s *shim) prepare() (err error) {
+func (s *shim) checkVersion() error {
 	if s.launch.Version != control.Version {
 		return fmt.Errorf("jobd speaks version %d and jobd-shim %d; restart jobd to finish the upgrade", s.launch.Version, control.Version)
+	}
+	return nil
+}
+
+func (s *shim) prepare() (err error) {
+	if err := s.checkVersion(); err != nil {
+		return err
 	}
 	if err := s.job.open(s.launch.Cgroup); err != nil {
 		return err
@@ -241,7 +255,7 @@ func (s *shim) start() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	stdio, err := s.openStdio()
+	stdio, err := s.launcher.openStdio()
 	if !stdio.Terminal {
 		defer stdio.Close()
 	}

@@ -74,17 +74,17 @@ func newSpool(log ringlog.Log, launch *control.Launch, report *notify.Value[cont
 
 // pipe returns the job's end of a new pipe into stream.
 func (s *spool) pipe(stream uint8) (*os.File, error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, err
+	p, err := newPipe(readEnd)
+	if err == nil {
+		s.follow(p, stream)
 	}
-	if err := unix.SetNonblock(ends[0], true); err != nil { // the job's end must block
-		return nil, err
-	}
-	ours := os.NewFile(uintptr(ends[0]), "pipe")
-	s.pipes = append(s.pipes, ours)
-	s.pumps.Go(func() { s.pump(ours, ends[0], stream) })
-	return os.NewFile(uintptr(ends[1]), "pipe"), nil
+	return p.theirs, err
+}
+
+// follow copies all that comes through a pipe into stream.
+func (s *spool) follow(p pipe, stream uint8) {
+	s.pipes = append(s.pipes, p.ours)
+	s.pumps.Go(func() { s.pump(p.ours, p.fd, stream) })
 }
 
 // pump copies one pipe into the log, until the pipe ends or [spool.drain] sets its deadline.

@@ -67,9 +67,9 @@ func newSupervisor() supervisor {
 	}
 }
 
-// open opens the job's cgroup, if it has one.
+// open opens the job's cgroup, if it has one and that is not open yet.
 func (s *supervisor) open(paths *cgroup.Paths) (err error) {
-	if paths == nil {
+	if paths == nil || s.group != nil {
 		return nil
 	}
 	s.group, err = paths.Open()
