@@ -140,3 +140,18 @@ func TestWhatALiveSandboxRefuses(t *testing.T) {
 		}
 	}
 }
+
+func TestAnImagesRootCannotKeepACommandPastItsTimeout(t *testing.T) {
+	hostOnly(t)
+	t.Parallel()
+	inRuntimesThat(t, func(can Capabilities) bool { return hasImages(can) && can.Seccomp }, func(t *testing.T, w rig) {
+		a := startSandbox(t, w, Spec{IdleTimeout: time.Hour, User: "0"})
+		spec := execSh("kill -STOP $PPID; sleep 600")
+		spec.Timeout = 2 * time.Second
+		status, _, _ := inside(t, a, spec, "")
+		expect(t, status, "stopped timed-out 137")
+		if status := must(a.Wait(t.Context())); !strings.Contains(status.Message, "could not be ended") {
+			t.Errorf("%+v", status)
+		}
+	})
+}

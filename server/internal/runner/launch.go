@@ -239,8 +239,8 @@ func (l *launcher) handOver(spec worker.Spec) (Attempt, error) {
 	}
 	l.handedOver = time.Now()
 	attempt, err := l.config.Worker.Start(spec)
-	if err == nil {
-		l.runner.warmer.follow(l.spec, spec)
+	if err == nil && l.runner.warmer.follow(l.spec, spec) {
+		l.runner.tasks.Go(func() { l.runner.warmer.refillAfter(attempt) })
 	}
 	l.runtimeFailed = l.config.Policy().Runtimes.RecheckAfter(err)
 	if l.runtimeFailed {

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// warmDelay keeps the making of a container out of the way of the job that has just taken one.
-	warmDelay = 50 * time.Millisecond
+	// warmDelay is how long a short job has the CPUs to itself, before a container is made in the place of its own.
+	warmDelay = 200 * time.Millisecond
 	// warmPeriod is how often the pools are looked at when no job comes, for containers that have died or could not be made.
 	warmPeriod = 15 * time.Second
 )
@@ -38,12 +38,12 @@ type warmer struct {
 	failures map[string]string
 }
 
-// follow takes in a job that has been launched.
-func (w *warmer) follow(spec job.Spec, launched worker.Spec) {
+// follow takes in a job that has been launched, and reports whether its pool's containers are now to be like it.
+func (w *warmer) follow(spec job.Spec, launched worker.Spec) bool {
 	request := spec.Request
 	settings := w.config.Policy().Config.Pools[request.GetPool()]
 	if settings.Warm == 0 || request.GetImage() != settings.Image || !launched.CanRunWarm() {
-		return
+		return false
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -56,6 +56,15 @@ func (w *warmer) follow(spec job.Spec, launched worker.Spec) {
 		Network:     request.GetNetwork(),
 		IdleTimeout: request.GetIdleTimeout(),
 	}}
+	return true
+}
+
+// refillAfter has the pools filled once an attempt has ended, or has turned out to be no short one.
+func (w *warmer) refillAfter(attempt Attempt) {
+	select {
+	case <-attempt.Done():
+	case <-time.After(warmDelay):
+	}
 	w.asked.Notify()
 }
 
@@ -65,7 +74,6 @@ func (w *warmer) run(ctx context.Context) {
 		w.fillAll(ctx)
 		select {
 		case <-w.asked:
-			time.Sleep(warmDelay)
 		case <-time.After(warmPeriod):
 		case <-ctx.Done():
 			return

@@ -22,6 +22,7 @@ func main() {
 		err = guest.Exec()
 	case len(args) == 1 && args[0] == "exec-on-host":
 		err = guest.ExecOnHost()
+	case len(args) == 1 && args[0] == "nothing":
 	case len(args) > 3 && args[0] == "linger":
 		var limit time.Duration
 		limit, err = time.ParseDuration(args[1])

@@ -37,6 +37,9 @@ func Init() error {
 	guest.Job.ShowLimits()
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGWINCH)
+	if guest.Warm && guest.Job.Emulated {
+		rehearse()
+	}
 	files.Report(control.Report{})
 	if _, err := files[control.ExecOrders].Read(make([]byte, 1)); err != nil {
 		return err // the shim has died

@@ -2,10 +2,12 @@ package guest
 
 import (
 	"os"
+	"os/exec"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
+	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
 // takeJob reads the job that a warm container has been given. It turns the three pipes that the container was made with
@@ -28,4 +30,10 @@ func takeJob() (guest control.Guest, _ error) {
 	}
 	defer null.Close()
 	return guest, unix.Dup3(int(null.Fd()), control.ExecStdin, 0)
+}
+
+// rehearse runs a program that does nothing. gVisor keeps the host's processes that it has made for that, and the job's
+// start then need not wait for new ones.
+func rehearse() {
+	_ = exec.Command(sandbox.GuestProgram, "nothing").Run() // a failure only costs that time
 }

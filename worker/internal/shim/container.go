@@ -207,7 +207,19 @@ func (c *container) started(err error) (int, error) {
 	if c.launch.Terminal != nil {
 		_ = unix.Kill(pid, unix.SIGWINCH) // for a size that came meanwhile
 	}
+	if c.config.Job.Emulated {
+		go c.cutShutdownShort()
+	}
 	return pid, nil
+}
+
+// cutShutdownShort kills gVisor once the job's exit is told and its output has ended. gVisor writes to the job's
+// directory straight through, so an orderly end would only add to each job's time.
+func (c *container) cutShutdownShort() {
+	c.spool.pumps.Wait()
+	if _, ended := c.readExit(control.ExitName); ended {
+		_ = c.job.group.Kill() // it ends by itself otherwise
+	}
 }
 
 func (c *container) restore(stdio sandbox.Stdio, begin func() error) error {
