@@ -37,11 +37,21 @@ func Init() error {
 	guest.Job.ShowLimits()
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGWINCH)
+	if guest.Warm && guest.Job.Emulated {
+		rehearse()
+	}
 	files.Report(control.Report{})
 	if _, err := files[control.ExecOrders].Read(make([]byte, 1)); err != nil {
 		return err // the shim has died
 	}
 
+	if guest.Warm {
+		guest, err = takeJob()
+		if err != nil {
+			files.Report(control.Report{Exit: &control.Exit{StartError: control.NewStartError(err)}})
+			return nil
+		}
+	}
 	if guest.Job.Program == "" {
 		allowCheckpoints(&guest.Job)
 		return idle(files, signals)
