@@ -14,7 +14,11 @@ func TestExec(t *testing.T) {
 		id := s.submit(in(runtime, rootfs, "--env", "A=job's", "sh", "-c", "echo private >/tmp/file; "+latch)...)
 		s.background("stream", id).expect("ready\n").Process.Kill()
 		ids = append(ids, id)
-		s.jobc("exec", "-e", "MINE", "--workdir", "/tmp", id[:8], "--", "sh", "-c", `cat file; echo "$A|$MINE|$(id -u)" >&2; exit 3`).want(3, "private\n", `job's\|passed on\|65534\n`)
+		uid := "0" // the image's user
+		if runtime == "process" {
+			uid = "65534"
+		}
+		s.jobc("exec", "-e", "MINE", "--workdir", "/tmp", id[:8], "--", "sh", "-c", `cat file; echo "$A|$MINE|$(id -u)" >&2; exit 3`).want(3, "private\n", `job's\|passed on\|`+uid+"\n")
 		s.jobc("exec", id, "no-such-program").want(127, "", `jobc: the command \(start-failed\): .*no-such-program.*\n`)
 
 		piped := s.command("exec", "-i", id, "cat")

@@ -197,7 +197,7 @@ users.old = {role = "operator", run_as = "nobody"}
 	}
 	got := []string{uidOf(ann, "--require", "name=a"), uidOf(c.issue("bob")), uidOf(ann, "--require", "name=b"), uidOf(c.issue("old")), uidOf(c.user)}
 	for _, runtime := range runtimes[1:] {
-		got = append(got, uidOf(ann, "--runtime", runtime, "--image", image, "--mount", dir+":"+dir))
+		got = append(got, uidOf(ann, "--runtime", runtime, "--image", image, "--user", "nobody", "--mount", dir+":"+dir))
 	}
 	want := strings.Fields(fmt.Sprintf("%s %s %[1]s 65534 65534 %[1]s %[1]s", got[0], got[1]))
 	if !slices.Equal(got, want) || got[0] == got[1] || !matches(`70000\d70000\d`, got[0]+got[1]) {

@@ -299,3 +299,27 @@ func TestAJobListensOnAnyPortOfItsOwnNetwork(t *testing.T) {
 		expectOutput(t, withAccounts(t, w, ""), owned("echo served >page; busybox httpd -p 127.0.0.1:80 && busybox wget -qO- http://127.0.0.1/page; kill -9 -1"), "served\n")
 	})
 }
+
+func TestAnImagesUserHasItsAccountsRightsInAMount(t *testing.T) {
+	hostOnly(t)
+	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
+		dir := hostFiles(t, ownerUID)
+		must(0, errors.Join(os.Chown(dir, ownerUID, 0), os.Chmod(dir, 0o700)))
+		spec := owned("cd /mnt; mkdir new; echo made >new/file; cat new/file groups roots anothers")
+		spec.Mounts = []Mount{{Source: dir, Target: "/mnt"}}
+		expectOutput(t, withAccounts(t, w, "app"), spec, "made\nshared\n(.*Permission denied\n){2}")
+		expectOwned(t, dir+"/new")
+	})
+}
+
+func TestALostJobsFilesAreItsOwnersToo(t *testing.T) {
+	hostOnly(t)
+	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
+		a := startReady(t, withAccounts(t, w, ""), owned("touch given; chown app . given; echo ready; sleep 600"))
+		must(0, unix.Kill(shimOf(t, w.Worker), unix.SIGKILL))
+		if status := must(a.Wait(t.Context())); status.Reason != Lost {
+			t.Errorf("%+v", status)
+		}
+		expectOwned(t, a.Dir())
+	})
+}

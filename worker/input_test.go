@@ -74,7 +74,7 @@ func TestAStopLeavesTheResultOfAJobWhoseTerminalIsHeld(t *testing.T) {
 		spec.Terminal, spec.HoldOutput, spec.Limits.OutputBytes = &TerminalSize{24, 80}, time.Hour, 1<<10
 		a := must(w.Start(spec))
 		told := fmt.Sprint("/proc/", shimOf(t, w.Worker), "/root", sandbox.SharedDir, "/", control.ExitName)
-		for _, err := os.Stat(told); err != nil && !a.State().Final(); _, err = os.Stat(told) {
+		for exit, _ := os.ReadFile(told); len(exit) == 0 && !a.State().Final(); exit, _ = os.ReadFile(told) {
 			time.Sleep(10 * time.Millisecond)
 		}
 		expect(t, must(a.Stop(t.Context(), 0)), "stopped exited 3")

@@ -16,7 +16,7 @@ const (
 	// BlockSize is how many uids, and gids, an image can use. An account has a block of as many subordinate ids.
 	BlockSize = 1 << 16
 	// maxHostGroups keeps a gid_map within the one page that the kernel takes.
-	maxHostGroups = 160
+	maxHostGroups = 128
 )
 
 // Image is what a container needs of its image, besides the layers.
@@ -49,8 +49,8 @@ type IDRange struct {
 	Size        int `json:"size"`
 }
 
-// newIdentity maps an image's user to the job's account.
-func (c *Config) newIdentity(user ImageUser) (*Identity, error) {
+// newIdentity maps an image's user to the job's account. mounts are the job's own.
+func (c *Config) newIdentity(user ImageUser, mounts []graft) (*Identity, error) {
 	id := &Identity{
 		User:       user,
 		UIDs:       blockWith(c.Image.FirstID, user.UID, c.Account.UID),
@@ -58,13 +58,25 @@ func (c *Config) newIdentity(user ImageUser) (*Identity, error) {
 		HostGroups: map[int]int{},
 	}
 	next := BlockSize
-	for _, group := range c.hostGroups() {
+	mapGroup := func(host int) (inside int) {
 		if next == user.GID {
 			next++
 		}
-		id.HostGroups[group] = next
-		id.GIDs = append(id.GIDs, IDRange{next, group, 1})
+		id.GIDs = append(id.GIDs, IDRange{next, host, 1})
 		next++
+		return next - 1
+	}
+	for _, group := range c.hostGroups() {
+		id.HostGroups[group] = mapGroup(group)
+	}
+	// gVisor opens files as the container's root, who can stand in for their owner only if their group is mapped too. The
+	// job does not join these groups, and since it is not root it cannot.
+	if c.Emulated && user.UID != 0 {
+		for _, group := range c.groupsOfOwnMounts(mounts) {
+			if !id.GIDs.hasHost(group) {
+				mapGroup(group)
+			}
+		}
 	}
 	if len(id.HostGroups) > maxHostGroups {
 		return nil, fmt.Errorf("its account is in %d groups, and a container that shares files with the host can have %d", len(id.HostGroups), maxHostGroups)
@@ -85,6 +97,17 @@ func (c *Config) hostGroups() (groups []int) {
 	return slices.Compact(groups)
 }
 
+// groupsOfOwnMounts returns the group of each mount's source that belongs to the job's account.
+func (c *Config) groupsOfOwnMounts(mounts []graft) (groups []int) {
+	for _, mount := range mounts {
+		var source unix.Stat_t
+		if unix.Fstat(mount.tree, &source) == nil && int(source.Uid) == c.Account.UID {
+			groups = append(groups, int(source.Gid))
+		}
+	}
+	return groups
+}
+
 // blockWith maps the container's ids to a block, but for one, which stands for host.
 func blockWith(first, inside, host int) IDMap {
 	below := min(inside, BlockSize)
@@ -100,6 +123,10 @@ func (m IDMap) host(inside int) int {
 		}
 	}
 	return -1
+}
+
+func (m IDMap) hasHost(id int) bool {
+	return slices.ContainsFunc(m, func(r IDRange) bool { return r.HostID <= id && id < r.HostID+r.Size })
 }
 
 func (m IDMap) text() []byte {
