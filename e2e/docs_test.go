@@ -73,6 +73,7 @@ func TestTheConsoleBlocks(t *testing.T) {
 	runConsole(t, s, "docs/files.md", `mkdir src; printf 'all:\n\tmkdir build; echo built >build/app\n' >Makefile; trap 'cat app' EXIT`, "").want(0, "STOPPED 0\nbuilt\n", anything)
 	runConsole(t, s, "docs/unattended.md", `TOKEN=abc; echo 'jobs.a = {run = "echo $API_TOKEN", secret = "API_TOKEN"}' >jobs.toml; trap 'jobc logs a' EXIT`, "").
 		want(0, holding("Run 1 succeeded", "\nnightly +admin +0 2 ", "\nabc\n"), anything)
+	runConsole(t, s, "docs/strangers.md", "", "").want(0, `42\n124\n124\n137\n42\nSTOPPED \(cancelled\)\n`, anything)
 	api := regexp.MustCompile(`(?m)^api\(\).*`).FindString(string(must(os.ReadFile("../docs/api.md"))))
 	runConsole(t, s, "docs/consumers.md", "cd ~/.config/jobc; echo text >book.txt; "+api, "").want(0, `(\{"id": ?"[0-9a-f-]{36}".*\n?){2}`, anything)
 }
