@@ -148,7 +148,7 @@ func withinJob(name, serverDir string) (string, error) {
 		}
 	}
 	if path.IsAbs(local) || slices.Contains(strings.Split(local, "/"), "..") {
-		return "", connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("%q is outside the job's directory; only what the job left in $JOB_DIR can be fetched", name))
+		return "", connect.NewError(connect.CodeInvalidArgument, fmt.Errorf("%q is outside the job's directory; only what is in $JOB_DIR can be copied", name))
 	}
 	if local == "." {
 		return "", nil

@@ -79,7 +79,7 @@ func (c *Client) upload(ctx context.Context, sources []source, places map[string
 			}
 		}
 		retrying = true
-		return c.putSources(ctx, upload, sources, &packer{
+		return c.putSources(ctx, uploadRoute(upload), sources, &packer{
 			places: places,
 			count:  meter{total: total, progress: progress},
 		})
@@ -89,11 +89,14 @@ func (c *Client) upload(ctx context.Context, sources []source, places map[string
 // DiscardUpload drops an upload that no job will take, which would otherwise count toward the user's
 // limit for an hour. One that is gone is no error. It is tried once.
 func (c *Client) DiscardUpload(ctx context.Context, upload string) error {
-	return c.callUpload(ctx, http.MethodDelete, upload, nil, nil)
+	return c.send(ctx, http.MethodDelete, uploadRoute(upload), nil, nil)
 }
 
-func (c *Client) callUpload(ctx context.Context, method, upload string, header http.Header, body io.Reader) error {
-	response, err := c.callRoute(ctx, method, url.URL{Path: "/v1/uploads/" + upload}, header, body)
+func uploadRoute(upload string) url.URL { return url.URL{Path: "/v1/uploads/" + upload} }
+
+// send calls a route whose answer has no content.
+func (c *Client) send(ctx context.Context, method string, route url.URL, header http.Header, body io.Reader) error {
+	response, err := c.callRoute(ctx, method, route, header, body)
 	if err != nil {
 		return err
 	}
@@ -101,7 +104,7 @@ func (c *Client) callUpload(ctx context.Context, method, upload string, header h
 }
 
 // putSources packs the sources while it sends them.
-func (c *Client) putSources(ctx context.Context, upload string, sources []source, p *packer) error {
+func (c *Client) putSources(ctx context.Context, route url.URL, sources []source, p *packer) error {
 	header := http.Header{"Jobd-Size": {strconv.FormatInt(p.count.total, 10)}}
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
@@ -110,7 +113,7 @@ func (c *Client) putSources(ctx context.Context, upload string, sources []source
 		w.CloseWithError(err)
 		packed <- err
 	}()
-	err := c.callUpload(ctx, http.MethodPut, upload, header, r)
+	err := c.send(ctx, http.MethodPut, route, header, r)
 	r.Close()
 	packErr := <-packed
 	if packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {

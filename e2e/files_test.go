@@ -92,7 +92,7 @@ func TestFilesMakeTheRoundTrip(t *testing.T) {
 
 	s.jobc("cp", id+":tree", "-").refused("is a directory")
 	s.jobc("cp", id+":missing", back).refused(`no such file: "missing"`)
-	s.jobc("cp", local+"/followed", id+":").refused("not ID:PATH.*--input")
+	s.jobc("cp", local+"/followed", id+":").refused("is not running")
 	s.jobc("start", "--input", local+"/missing", "true").refused("missing.*no such file")
 	s.jobc("start", "--input", local+"/tree", "--input", back+"/tree", "true").refused("would both be tree")
 	s.jobc("rm", id).want(0, "", "")
@@ -282,7 +282,7 @@ func TestUploadsLeaveRoomOnTheDisk(t *testing.T) {
 
 func TestTheFilesPage(t *testing.T) {
 	hostOnly(t)
-	runPage(t, "files.md").want(0, "bin\ngroup\nlisting\npasswd\nbin/\nbin/run\n", anything)
+	runPage(t, "files.md").want(0, "bin\ngroup\nlisting\npasswd\nbin/\nbin/run\nhello\n", anything)
 }
 
 func TestTheWordCountPage(t *testing.T) {

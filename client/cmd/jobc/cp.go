@@ -13,23 +13,50 @@ import (
 )
 
 type cpCommand struct {
-	Source string `arg:"" name:"id:path" type:"filename" help:"A job, a colon, and a path in its directory. ID: is all of that."`
-	Dest   string `arg:"" type:"filename" help:"A local file or directory, or - for stdout."`
+	Source string `arg:"" type:"filename" help:"ID:PATH, which is a job, a colon and a path in its directory; ID: is all of that. Or a local file or directory, or - for stdin."`
+	Dest   string `arg:"" type:"filename" help:"A local file or directory, or - for stdout. Or, for a local source, ID:PATH in a running job."`
 }
 
 func (cpCommand) Help() string {
-	return "A directory is copied with all that is in it, and each member of an array to DEST/INDEX. To send files to a job, start it with --input.\n\nExample:\n\n" +
-		"  jobc cp $id:report.pdf .\n  jobc cp $id: results\n  jobc cp $id:counts.txt - | head"
+	return "A directory is copied with all that is in it, and each member of an array to DEST/INDEX. Write a local source whose name has a colon as ./NAME.\n\nExample:\n\n" +
+		"  jobc cp $id:report.pdf .\n  jobc cp $id: results\n  jobc cp $id:counts.txt - | head\n  jobc cp main.py $id:src/"
 }
 
 func (c *cpCommand) Run(ctx context.Context, s *session) error {
-	id, path, found := strings.Cut(c.Source, ":")
+	sourceIsLocal := !isInJob(c.Source) || strings.HasPrefix(c.Source, "./") || strings.HasPrefix(c.Source, "../") || filepath.IsAbs(c.Source)
 	switch {
-	case !found || filepath.VolumeName(c.Source) != "":
-		return fmt.Errorf("%q is not ID:PATH; write ID: for all of a job's files, or start a job with --input to send it yours", c.Source)
+	case sourceIsLocal && isInJob(c.Dest):
+		return c.copyIn(ctx, s)
+	case !isInJob(c.Source):
+		return fmt.Errorf("%q is not ID:PATH, nor is %q; write ID: for all of a job's directory", c.Source, c.Dest)
 	case c.Dest == "":
 		return errors.New("the destination is empty; write . for the current directory")
 	}
+	return c.copyOut(ctx, s)
+}
+
+// isInJob reports whether an argument has the form ID:PATH.
+func isInJob(argument string) bool {
+	return strings.Contains(argument, ":") && filepath.VolumeName(argument) == ""
+}
+
+// copyIn sends a local path, or stdin, to a running job.
+func (c *cpCommand) copyIn(ctx context.Context, s *session) error {
+	id, path, _ := strings.Cut(c.Dest, ":")
+	if err := s.pin(ctx, &id); err != nil {
+		return err
+	}
+	if c.Source == "-" {
+		return s.WriteFile(ctx, id, path, os.Stdin, false)
+	}
+	bar := newProgressBar()
+	defer bar.clear()
+	return s.CopyTo(ctx, id, path, c.Source, bar.transfer("sent"))
+}
+
+// copyOut fetches a path of a job's.
+func (c *cpCommand) copyOut(ctx context.Context, s *session) error {
+	id, path, _ := strings.Cut(c.Source, ":")
 	if err := s.pin(ctx, &id); err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ type cli struct {
 	Top        topCommand        `cmd:"" help:"Show what running jobs consume, live."`
 	Usage      usageCommand      `cmd:"" help:"Sum what jobs have used, by user, pool or label."`
 	Dashboard  dashboardCommand  `cmd:"" help:"Open the dashboard in a browser, with no certificate to import."`
-	Cp         cpCommand         `cmd:"" help:"Fetch files from a job's directory."`
+	Cp         cpCommand         `cmd:"" help:"Fetch files from a job's directory, or copy files into a running job's."`
 	Rm         removeCommand     `cmd:"" help:"Delete jobs that have ended, with their output and files."`
 	Flow       flowCommand       `cmd:"" help:"Run a file of jobs that wait for each other, and resume it after a failure."`
 	Schedule   scheduleCommand   `cmd:"" help:"Run a program or a flow at set times."`

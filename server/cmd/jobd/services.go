@@ -259,6 +259,7 @@ func (s *services) wireJobs(d *daemon) (err error) {
 		Peers:  parts.Peers,
 		Policy: parts.Policy,
 	}
+	parts.Deliveries = &runner.Deliveries{Control: parts.Control, Uploads: parts.Files.Uploads, Disks: q.Disks}
 	parts.Offers = &runner.Offers{Consumers: q.Consumers, Jobs: q.Jobs, Policy: parts.Policy}
 	parts.Monitor = &runner.Monitor{
 		Runner:  s.runner,

@@ -46,11 +46,12 @@ type Config struct {
 	Secrets   *secrets.Vault
 	Courier   *notify.Courier
 
-	Files     *files.Store
-	Storage   *artifacts.Storage
-	Logs      *artifacts.Logs
-	Holds     *artifacts.Holds
-	Collector *artifacts.Collector
+	Files      *files.Store
+	Deliveries *runner.Deliveries
+	Storage    *artifacts.Storage
+	Logs       *artifacts.Logs
+	Holds      *artifacts.Holds
+	Collector  *artifacts.Collector
 
 	Fleets     *fleet.Fleets
 	Queue      *queue.Queue

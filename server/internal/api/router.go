@@ -42,6 +42,7 @@ type handlers struct {
 	nodes         *nodeHandler
 	users         *userHandler
 	uploads       *uploadHandler
+	deliveries    *deliveryHandler
 	forms         *formHandler
 	consumers     *consumerHandler
 	health        *healthHandler
@@ -111,6 +112,7 @@ func newHandlers(c Config, open *calls) *handlers {
 		nodes:         &nodeHandler{nodes: c.Nodes},
 		users:         &userHandler{schedules: c.Schedules, policy: c.Policy, trust: c.Trust, peers: c.Peers, calls: open},
 		uploads:       uploads,
+		deliveries:    &deliveryHandler{find: find, deliveries: c.Deliveries},
 		forms:         &formHandler{submits: submits, uploads: uploads},
 		consumers: &consumerHandler{
 			find:      find,
@@ -181,6 +183,8 @@ func (h *handlers) routes() map[string]route {
 
 		"GET /v1/jobs/{id}/files/{path...}":  h.jobs.serveFiles,
 		"GET /v1/jobs/{id}/inputs/{path...}": h.jobs.serveInputs,
+		"PUT /v1/jobs/{id}/files":            h.deliveries.put,
+		"PUT /v1/jobs/{id}/files/{path...}":  h.deliveries.put,
 		"PUT /v1/uploads/{name}":             h.uploads.put,
 		"PUT /v1/uploads/{name}/{path...}":   h.uploads.put,
 		"DELETE /v1/uploads/{name}":          h.uploads.discard,

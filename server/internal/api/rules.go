@@ -64,6 +64,8 @@ var rules = map[string]rule{
 
 	"GET /v1/jobs/{id}/files/{path...}":  {needs: policy.Stream, stream: true},
 	"GET /v1/jobs/{id}/inputs/{path...}": {needs: policy.Stream, stream: true},
+	"PUT /v1/jobs/{id}/files":            {needs: policy.Start, stream: true, bulk: true},
+	"PUT /v1/jobs/{id}/files/{path...}":  {needs: policy.Start, stream: true, bulk: true},
 	"PUT /v1/uploads/{name}":             {needs: policy.Start, stream: true, bulk: true},
 	"PUT /v1/uploads/{name}/{path...}":   {needs: policy.Start, stream: true, bulk: true},
 	"DELETE /v1/uploads/{name}":          {needs: policy.Start},

@@ -31,15 +31,23 @@ func (h *uploadHandler) put(w *response, r *http.Request) error {
 		return err
 	}
 	target := h.target(r.Context(), r.PathValue("name"))
-	announced, _ := strconv.ParseInt(r.Header.Get("Jobd-Size"), 10, 64) // it only lets a refusal come early
-	if target.Limit > 0 && announced > target.Limit {
-		return files.TooLarge(target.Limit)
+	if err := checkAnnounced(r, target.Limit); err != nil {
+		return err
 	}
 	body := newSlowBody(w, r)
 	if file.Name != "" {
 		return w.endEmpty(h.putFile(r.Context(), target, file, body))
 	}
 	return w.endEmpty(h.inputs.Stage(r.Context(), target, func(to files.Target) error { return h.files.Uploads.PutTar(to, body) }))
+}
+
+// checkAnnounced refuses, unread, a body that its sender says is past a limit. 0 is unlimited.
+func checkAnnounced(r *http.Request, limit int64) error {
+	announced, _ := strconv.ParseInt(r.Header.Get("Jobd-Size"), 10, 64) // it only lets a refusal come early
+	if limit > 0 && announced > limit {
+		return files.TooLarge(limit)
+	}
+	return nil
 }
 
 func (h *uploadHandler) target(ctx context.Context, upload string) files.Target {

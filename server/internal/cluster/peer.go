@@ -87,9 +87,14 @@ func (busyError) Unwrap() error { return ErrBusy }
 
 // Fetch calls a plain route, with no body. A refusal becomes an error, which is already explained.
 func (p *Peer) Fetch(ctx context.Context, method string, route url.URL, header http.Header) (*http.Response, error) {
+	return p.callRoute(ctx, method, route, header, nil)
+}
+
+// callRoute is [Peer.Fetch] with a body, which may be nil.
+func (p *Peer) callRoute(ctx context.Context, method string, route url.URL, header http.Header, body io.Reader) (*http.Response, error) {
 	route.Scheme = "https"
 	route.Host = p.address
-	request, err := http.NewRequestWithContext(ctx, method, route.String(), nil)
+	request, err := http.NewRequestWithContext(ctx, method, route.String(), body)
 	if err != nil {
 		return nil, p.Explain(ctx, err)
 	}

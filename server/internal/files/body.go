@@ -60,6 +60,11 @@ type File struct {
 
 // PutFile adds one file to an upload.
 func (s *Uploads) PutFile(to Target, file File, body io.Reader) error {
+	return s.put(to, func(u *unpacker) error { return u.addOne(file, body) })
+}
+
+// addOne unpacks a body that is one file.
+func (u *unpacker) addOne(file File, body io.Reader) error {
 	header := tar.Header{Typeflag: tar.TypeReg, Name: file.Name, Mode: 0o644, Size: file.Size, ModTime: file.Modified}
 	if file.Executable {
 		header.Mode = 0o755
@@ -68,9 +73,9 @@ func (s *Uploads) PutFile(to Target, file File, body io.Reader) error {
 		header.ModTime = time.Now()
 	}
 	if file.Name == "" || strings.HasSuffix(file.Name, "/") {
-		return badEntry(file.Name, "names no file; give one, or send a tar archive to the upload itself")
+		return badEntry(file.Name, "names no file; give one, or send a tar archive with no path in the URL")
 	}
-	return s.put(to, func(u *unpacker) error { return u.add(&TarEntry{Header: header}, body) })
+	return u.add(&TarEntry{Header: header}, body)
 }
 
 // unreadable explains a failure to read a body. The body's end is no failure.

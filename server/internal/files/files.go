@@ -1,6 +1,6 @@
 // Package files keeps what goes into jobs and what comes out of them. In the state directory:
 //
-//	uploads/partial/X     a PUT that is under way, or an upload that is being deleted
+//	uploads/partial/X     a PUT that is under way, to an upload or a running job, or an upload that is being deleted
 //	uploads/USER/NAME     an upload, which holds only whole files; USER is a hash
 //	inputs/UUID           a job's inputs: hard links to an upload's files, which never change
 //	files/UUID            a job's directory, or an array's, which is never given to a job
@@ -8,7 +8,7 @@
 //	merged/UUID/ID        what a job sees of an array whose members ran in several retries: hard links to their files
 //
 // Only jobd writes to uploads and inputs, so it reaches those by path. A job may be changing its
-// directory at any time, so that is read only through [os.Root].
+// directory at any time, so that is read only through [os.Root], and written to only by a [Delivery].
 //
 // A job's id is a UUID, or UUID.INDEX for a member of an array.
 package files
