@@ -23,6 +23,9 @@ import (
 // jobDir is the path at which an isolated job sees its own directory.
 const jobDir = "/run/job"
 
+// errPastTheEnd is the answer to a Range that begins after a file's last byte.
+var errPastTheEnd = errors.New("the file ends before that offset")
+
 // Progress is told, often, how many bytes of files a transfer has moved and how many it expects.
 // It may be nil.
 type Progress func(done, total int64)
@@ -54,6 +57,9 @@ func (c *Client) callRoute(ctx context.Context, method string, route url.URL, he
 		return response, err
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusRequestedRangeNotSatisfiable {
+		return nil, errPastTheEnd
+	}
 
 	var refusal struct {
 		Code    connect.Code

@@ -32,6 +32,7 @@ type cli struct {
 	Attach     attachCommand     `cmd:"" help:"Return to a job that has a stdin or a terminal."`
 	Sandbox    sandboxCommand    `cmd:"" help:"Start a job that only waits for jobc exec, and print its id."`
 	Exec       execCommand       `cmd:"" help:"Run a command inside a running job."`
+	MCP        mcpCommand        `cmd:"" help:"Let a language model run code in jobs, as an MCP server on stdin and stdout."`
 	Stop       stopCommand       `cmd:"" help:"End jobs."`
 	Pause      pauseCommand      `cmd:"" help:"Freeze running jobs, or hold queued ones."`
 	Resume     resumeCommand     `cmd:"" help:"Let paused or held jobs go on."`
