@@ -26,6 +26,11 @@ tasks:
       - rm -rf dist
       - server/deploy/package/build dist {{.PLATFORMS | default "linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64"}}
 
+  npm:
+    desc: Build the generated TypeScript client as an npm package, into dist/; VERSION=1.2.3 sets its version
+    deps: [prerequisites]
+    cmd: client/npm/build dist {{.VERSION}}
+
   demo:
     desc: Run a job on a scratch server, through jobc and through curl
     deps: [build]
@@ -95,6 +100,13 @@ tasks:
     cmds:
       - e2e/prerequisites slurm
       - go test -C e2e -tags outside -count=1 -v -timeout=20m -run 'Slurm' {{.CLI_ARGS}}
+
+  test:agents:
+    desc: Try jobc mcp with the MCP inspector, and the npm package in a project of its own; it first installs what those need
+    interactive: true
+    cmds:
+      - e2e/prerequisites agents
+      - go test -tags outside -count=1 -v -run 'TestTheMCPInspector|TestTheNPMPackage' ./e2e
 
   test:outside:
     desc: Try the archive on S3 and the Kubernetes manifests; needs weed, etcd, kube-apiserver and kubectl on PATH

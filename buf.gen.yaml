@@ -9,7 +9,7 @@ plugins:
     types: [job.v1]
   - local: client/web/node_modules/.bin/protoc-gen-es
     out: client/web/src/gen
-    opt: target=ts
+    opt: [target=ts, import_extension=js] # Node needs the extension, in the npm package
     types: [job.v1]
   # go-plugin takes the stubs of grpc-go.
   - local: [go, tool, -modfile=.tools/codegen/go.mod, protoc-gen-go-grpc]

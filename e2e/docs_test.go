@@ -19,18 +19,30 @@ func runLoggedIn(t *testing.T, s *server, script string) result {
 	return execute(t, shell)
 }
 
+// codeIn returns all of a page's blocks in one language, as one text.
+func codeIn(page, language string) (code string) {
+	for _, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile("../docs/"+page))), -1) {
+		code += block[1]
+	}
+	return code
+}
+
 // runPage runs the sh blocks of a page as one script.
 func runPage(t *testing.T, page string) result {
-	script := "set -e\n"
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile("../docs/"+page))), -1) {
-		script += block[1]
-	}
-	return runLoggedIn(t, serve(t), script)
+	return runLoggedIn(t, serve(t), "set -e\n"+codeIn(page, "sh"))
+}
+
+func TestTheAPIPagesPrograms(t *testing.T) {
+	hostOnly(t)
+	needPrograms(t, "python3", "node")
+	python := writeFile(t, t.TempDir()+"/run.py", codeIn("api.md", "python"))
+	node := writeFile(t, t.TempDir()+"/run.mjs", codeIn("api.md", "js"))
+	runLoggedIn(t, serve(t), "python3 "+python+" && node "+node).want(0, "42\n\n42\n\n", anything)
 }
 
 func TestTheAPIPage(t *testing.T) {
 	hostOnly(t)
-	runPage(t, "api.md").want(0, "1\n2\n3\n"+holding(`"succeeded": ?true`, `"jobs"`, `"KIND_EXEC"`, `"KIND_EXIT"`)+`\n\{\}`, anything)
+	runPage(t, "api.md").want(0, "1\n2\n3\n"+holding(`"succeeded": ?true`, `"jobs"`, `"KIND_EXEC"`, `"KIND_EXIT"`)+holding(`\n\{\}`, `"stdout": ?"42\\n"`, "END_REASON_CANCELLED"), anything)
 }
 
 // runConsole runs the commands of a page's console blocks, but for those that hold skip, after a prelude.
