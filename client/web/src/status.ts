@@ -11,8 +11,11 @@ export function attemptStatus(job: Job, attempt: number): JobStatus | undefined 
   return job.earlierAttempts.find((status) => status.attempt === attempt);
 }
 
-/** A job's command line. With no program, it runs its image's own command. */
-export function commandLine(request: Pick<RunJobRequest, "program" | "args" | "image" | "rootfs"> | undefined): string {
+/** A job's command line. With no program, it runs its image's own command, or is a live sandbox. */
+export function commandLine(
+  request: Pick<RunJobRequest, "program" | "args" | "image" | "rootfs" | "sandbox"> | undefined,
+): string {
+  if (request?.sandbox) return "(live sandbox)";
   const { program = "", args = [], image, rootfs } = request ?? {};
   if (program || !(image || rootfs)) return formatCommand([program, ...args]);
   return `(the command of ${printable(image || rootfs || "")}) ${formatCommand(args)}`.trimEnd();
@@ -37,6 +40,7 @@ export function outcome(status: JobStatus | undefined): [label: string, tone: To
       return ["Stopping", "warn"];
   }
   if (status?.succeeded && status.killed.some(({ working }) => working)) return ["Helpers killed", "warn"];
+  if (status?.succeeded && status.reason === EndReason.IDLE) return ["Went idle", "ok"];
   if (status?.succeeded) return ["Succeeded", "ok"];
   switch (status?.reason) {
     case EndReason.CANCELLED:
@@ -60,6 +64,8 @@ export function outcome(status: JobStatus | undefined): [label: string, tone: To
       return ["Requeued", "idle"];
     case EndReason.TIMED_OUT:
       return ["Timed out", "bad"];
+    case EndReason.OUT_OF_CPU_TIME:
+      return ["Out of CPU time", "bad"];
     case EndReason.START_FAILED:
       return ["Could not start", "bad"];
     case EndReason.LOST:

@@ -4,7 +4,7 @@ import { errorText, hasCode, jobs, poll } from "../api";
 import { printable, shortId } from "../format";
 import type { Job, RunJobRequest } from "../gen/job/v1/job_pb";
 import { href } from "../route";
-import { isFinal } from "../status";
+import { commandLine, isFinal } from "../status";
 import { useTask } from "../task";
 import { Badge } from "../ui/state";
 
@@ -31,8 +31,7 @@ export function Dependencies({ request }: { request: RunJobRequest }) {
                 {shortId(id)}
               </a>
               <span class="clip">
-                {printable(job?.request?.name || job?.request?.program || job?.request?.image || "")}{" "}
-                <span class="muted">{condition(request, id)}</span>
+                {printable(briefName(job?.request))} <span class="muted">{condition(request, id)}</span>
               </span>
             </li>
           );
@@ -91,4 +90,9 @@ function useJobs(ids: string[]): { known: Map<string, Job | null>; error: unknow
     [ids.length],
   );
   return { known, error };
+}
+
+function briefName(request: RunJobRequest | undefined): string {
+  if (!request) return "";
+  return request.name || (request.sandbox ? commandLine(request) : request.program || request.image);
 }

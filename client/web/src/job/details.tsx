@@ -12,7 +12,7 @@ import {
   printable,
   shortId,
 } from "../format";
-import { type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
+import { Files, type Job, type JobStatus, Network, OnLost, type RunJobRequest, Tmp } from "../gen/job/v1/job_pb";
 import { href } from "../route";
 import { secretFacts } from "../secrets/facts";
 import { mayRead } from "../session";
@@ -107,6 +107,7 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
     Delay: request.delay && formatDuration(millis(request.delay)),
     Sandbox: request.here && "none: it has its owner's account, directory and variables",
     "Runs as": request.runAs,
+    Removed: millis(request.removeAfter) && `${formatDuration(millis(request.removeAfter))} after its end`,
     "Starts in": request.workdir,
     "Stdout file": job.stdoutFile,
     "Stderr file": job.stderrFile,
@@ -130,6 +131,12 @@ function Request({ job, request }: { job: Job; request: RunJobRequest }) {
 
 const networks: Partial<Record<Network, string>> = { [Network.BRIDGE]: "bridged", [Network.HOST]: "the host's" };
 
+/** The default is not shown, since a remote or an external pool has files of its own. */
+function filesSeen({ files, image, rootfs }: RunJobRequest): string | undefined {
+  if (image || rootfs) return "its image's";
+  return { [Files.UNSPECIFIED]: undefined, [Files.HOST]: "the host's", [Files.SYSTEM]: "only the system's" }[files];
+}
+
 function Limits({ request }: { request: RunJobRequest }) {
   const { cpus, memoryBytes, diskBytes, ioBytesPerSecond, pids, outputBytes } = request.limits ?? {};
   const facts = {
@@ -139,7 +146,12 @@ function Limits({ request }: { request: RunJobRequest }) {
     "Disk I/O": ioBytesPerSecond ? `${formatBytes(ioBytesPerSecond)}/s` : "unlimited",
     Processes: pids ? formatCount(pids) : "unlimited",
     Time: millis(request.timeout) ? formatDuration(millis(request.timeout)) : "unlimited",
+    Grace: request.grace && (millis(request.grace) ? formatDuration(millis(request.grace)) : "none"),
+    "CPU time limit": millis(request.cpuTime) && formatDuration(millis(request.cpuTime)),
+    "Idle timeout": request.idleTimeout && formatDuration(millis(request.idleTimeout)),
     "Output kept": outputBytes ? formatBytes(outputBytes) : "all",
+    "Output cap": request.outputCap > 0 && `the first ${formatBytes(request.outputCap)} of each stream`,
+    "Files seen": filesSeen(request),
     Network: networks[request.network] ?? "none",
     "/tmp": request.tmp === Tmp.HOST ? "the host's" : "private",
   };
@@ -155,6 +167,8 @@ function Runtime({ request, status }: { request: RunJobRequest; status: JobStatu
     Image: lines([request.image]),
     [digests.length > 1 ? "Digests include" : "Digest"]: lines(digests),
     "Root directory": lines([request.rootfs]),
+    "Image's user": request.user,
+    Warm: status.warm && "its pool had kept the container ready",
     Entrypoint: request.noEntrypoint && "left out",
     Mounts: lines(request.mounts.map(({ source, target, readOnly }) => `${source}:${target}${readOnly ? ":ro" : ""}`)),
     Devices: lines(request.devices),

@@ -46,7 +46,7 @@ export function ChangesDialog({ title, verb, request, withSecrets, send, onClose
       <form class="submit changes" noValidate onSubmit={submit}>
         <Form.Provider value={{ draft, problems, change }}>
           <section aria-label="What to change">
-            <Command />
+            {!request.sandbox && <Command />}
             <Text name="name" label="Name" span={2} />
             <Text name="group" label="Group" placeholder="none" />
             <Text name="priority" label="Priority" />

@@ -28,6 +28,7 @@ export function Summary({ job, attempt }: { job: Job; attempt: number }) {
       <div role="status" class="verdict-slot">
         {status && <Verdict job={job} status={status} />}
         {status && (status.succeeded || status.array) && <Killed status={status} />}
+        {status && <Truncated job={job} status={status} />}
         {status?.fallback && (
           <p class="verdict tone-warn">
             {sentence(`it fell back to the runtime ${status.runtime}: ${status.fallback}`)}
@@ -128,6 +129,18 @@ function Killed({ status }: { status: JobStatus }) {
   );
 }
 
+/** Says which streams went past the job's output cap. */
+function Truncated({ job, status }: { job: Job; status: JobStatus }) {
+  const streams = [status.stdoutTruncated && "stdout", status.stderrTruncated && "stderr"].filter(Boolean);
+  if (streams.length === 0) return null;
+  return (
+    <p class="verdict tone-warn">
+      Only the first {formatBytes(job.request?.outputCap ?? 0)} of {streams.join(" and of ")} was kept, which is its
+      output cap.
+    </p>
+  );
+}
+
 function Pull({ pull }: { pull: PullProgress }) {
   const done = Number(pull.doneBytes);
   const total = Number(pull.totalBytes);
@@ -149,10 +162,12 @@ function explain(job: Job, status: JobStatus): string {
   if (status.reason === EndReason.CHECKPOINTED)
     return `Its processes were saved. To go on from there as a new job, run jobc restore ${jobNumber(job)}`;
   if (status.state === JobState.QUEUED) return status.waiting && `It is waiting: ${status.waiting}`;
+  if (status.reason === EndReason.IDLE)
+    return `It went unused for ${formatDuration(millis(job.request?.idleTimeout))}, and so ended`;
   if (!isFinal(status) || status.succeeded) return "";
   if (status.reason === EndReason.START_FAILED) return `It could not start: ${status.message}`;
   // Most messages lack a subject, as in "exited with code 1".
-  return status.message.replace(/^(exited|was|ran|did|passed|took) /, "It $&");
+  return status.message.replace(/^(exited|was|ran|did|passed|took|used) /, "It $&");
 }
 
 const jobId = /(?<=\bjob )([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}(?:\.\d+)?)/;

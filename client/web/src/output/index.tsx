@@ -2,7 +2,7 @@ import "@xterm/xterm/css/xterm.css";
 import "./output.css";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { errorText } from "../api";
-import { formatBytes } from "../format";
+import { formatBytes, jobNumber } from "../format";
 import { type Job, JobState } from "../gen/job/v1/job_pb";
 import { attemptStatus } from "../status";
 import { useTask } from "../task";
@@ -161,6 +161,16 @@ function laterText(job: Job, page: Page, end: Position | undefined, loaded: bool
 
 function Empty({ job, live }: { job: Job; live: Live | undefined }) {
   if (!live?.opened.value) return <Loading />;
+  if (job.request?.sandbox) {
+    return (
+      <Notice title="A live sandbox has no output">
+        <p>
+          It only waits for commands, as from <code>jobc exec {jobNumber(job)}</code>. What each writes goes to its
+          caller, and is not kept.
+        </p>
+      </Notice>
+    );
+  }
   if (live.ended.value) {
     return (
       <Notice title="No output">

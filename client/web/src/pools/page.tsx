@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { pools as service } from "../api";
 import { formatBytes, formatCount, printable, sentence } from "../format";
+import { Files } from "../gen/job/v1/job_pb";
 import type { Pool } from "../gen/job/v1/pool_pb";
 import { GroupCards } from "../groups/cards";
 import { href } from "../route";
@@ -73,6 +74,12 @@ function PoolCard({ pool, onChange }: { pool: Pool; onChange: () => void }) {
       {pool.image && (
         <p class="muted clip">
           Its jobs run from <code>{printable(pool.image)}</code> by default.
+        </p>
+      )}
+      {pool.files === Files.SYSTEM && <p class="muted">Its jobs see none of the host's files but the system's.</p>}
+      {pool.warm > 0 && (
+        <p class="muted">
+          Each node keeps {formatCount(pool.warm)} {pool.warm === 1 ? "container" : "containers"} ready.
         </p>
       )}
       <p class="toolbar">

@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { errorText, isOutage } from "../api";
-import { Network, NotifyOn, type RunJobRequest, RunJobRequestSchema } from "../gen/job/v1/job_pb";
+import { Files, Network, NotifyOn, type RunJobRequest, RunJobRequestSchema } from "../gen/job/v1/job_pb";
 import { CatchUp, Overlap, type Schedule, ScheduleSchema } from "../gen/job/v1/schedule_pb";
 import {
   parseCommand,
@@ -25,6 +25,7 @@ export const emptyDraft = {
   group: "",
   runtime: "",
   image: "",
+  user: "",
   mounts: "",
   devices: "",
   gpus: "",
@@ -35,7 +36,10 @@ export const emptyDraft = {
   timeout: "",
   io: "",
   pids: "",
+  cpuTime: "",
+  outputCap: "",
   network: "none",
+  filesSeen: "",
   array: "",
   parallel: "",
   retries: "",
@@ -102,6 +106,7 @@ export function readDraft(draft: Draft, poolImage = ""): { request: RunJobReques
     group: draft.group.trim(),
     runtime: draft.runtime,
     image: draft.image.trim(),
+    user: draft.user.trim(),
     mounts: read("mounts", parseMounts),
     devices: read("devices", (text) => text.split(/\s+/)),
     gpus: read("gpus", (text) => parseWhole(text, 0, 1000)),
@@ -113,6 +118,9 @@ export function readDraft(draft: Draft, poolImage = ""): { request: RunJobReques
       pids: read("pids", (text) => BigInt(parseWhole(text, 0, 4_000_000))),
     },
     timeout: read("timeout", (text) => durationFromMs(parseDuration(text))),
+    cpuTime: read("cpuTime", (text) => durationFromMs(parseDuration(text))),
+    outputCap: read("outputCap", parseSize),
+    files: draft.filesSeen ? Files.SYSTEM : undefined,
     network: { bridge: Network.BRIDGE, host: Network.HOST }[draft.network],
     array: range ? { range, parallel } : undefined,
     retries: read("retries", (text) => parseWhole(text, 0, 1000)),
@@ -164,6 +172,10 @@ const subjects: [keyof Draft, RegExp][] = [
   ["require", /require|no node of the pool/],
   ["after", /no such job|job's id|may wait for/],
   ["files", /upload/],
+  ["filesSeen", /--files|system's files/],
+  ["cpuTime", /cpu[- _]time/],
+  ["outputCap", /output[- _]cap/],
+  ["user", /--user|image's users?|no user/],
   ["mounts", /mount/],
   ["devices", /device/],
   ["gpus", /gpu/],

@@ -1,8 +1,8 @@
 import { signal } from "@preact/signals";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import { jobs, schedules } from "../api";
 import { formatBytes } from "../format";
-import { Network } from "../gen/job/v1/job_pb";
+import { Files, Network } from "../gen/job/v1/job_pb";
 import type { Pool } from "../gen/job/v1/pool_pb";
 import { usePools } from "../pools/live";
 import { href, navigate } from "../route";
@@ -132,6 +132,31 @@ function usePoolChoice(chosen: string): { pool: Pool | undefined; choices: Optio
   return { pool: all.find(({ name }) => name === (chosen || usual)), choices: usualFirst(usual, names) };
 }
 
+/** Offers the host's files unless the pool or the user's entry holds jobs to the system's. */
+function FilesSeen({ pool }: { pool: Pool | undefined }) {
+  const { draft } = useContext(Form);
+  const { user, info } = session.value ?? {};
+  const elsewhere = pool?.runtime === "external" || info?.remotePools.some(({ name }) => name === pool?.name);
+  if (!draft.filesSeen && (elsewhere || !info?.isolation)) return null;
+  const system = "Only the system's, or the image's";
+  const heldBy = (user?.policy?.files === Files.SYSTEM && "Your entry") || (pool?.files === Files.SYSTEM && "The pool");
+  if (heldBy)
+    return (
+      <Choice
+        name="filesSeen"
+        label="Files seen"
+        span={2}
+        options={[[draft.filesSeen, system]]}
+        hint={`${heldBy} allows no more.`}
+      />
+    );
+  const options: Option[] = [
+    ["", "The host's, or the image's"],
+    ["system", system],
+  ];
+  return <Choice name="filesSeen" label="Files seen" span={2} options={options} />;
+}
+
 function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
   const { user, info } = session.value ?? {};
   const { cpus, memoryBytes, diskBytes, ioBytesPerSecond, pids } = info?.defaultLimits ?? {};
@@ -169,6 +194,9 @@ function Fields({ pool, pools }: { pool: Pool | undefined; pools: Option[] }) {
         {networks.length > 1 && info?.isolation && !unenforced.includes("isolation") && (
           <Choice name="network" label="Network" options={networks} />
         )}
+        <Text name="cpuTime" label="CPU time" placeholder="unlimited" />
+        <Text name="outputCap" label="Output cap" placeholder="none" />
+        <FilesSeen pool={pool} />
       </section>
       <section aria-label="Array and order">
         <Text

@@ -12,7 +12,7 @@ export function SandboxOptions({ pool }: { pool: Pool | undefined }) {
   const here = !external && !info?.remotePools.some(({ name }) => name === pool?.name);
   const runtimes = pool && !external ? usualFirst(pool.runtime, pool.runtimes) : [];
   const shown = {
-    image: draft.image || runtimes.some(([, name]) => !lacks(name, "images")),
+    image: draft.image || draft.user || runtimes.some(([, name]) => !lacks(name, "images")),
     mounts: draft.mounts || (here && (isAdmin() || mounts.length > 0)),
     devices: draft.devices || (here && (isAdmin() || devices.length > 0)),
     gpus: draft.gpus || (here && Boolean(info?.gpus.length) && Boolean(maxGpus ?? isAdmin())),
@@ -29,7 +29,8 @@ export function SandboxOptions({ pool }: { pool: Pool | undefined }) {
             placeholder={pool?.image || "none"}
             hint="Such as python:3.13. With no command, its own is run."
           />
-          <Choice name="runtime" label="Runtime" span={2} options={runtimes} />
+          <Choice name="runtime" label="Runtime" options={runtimes} />
+          <Text name="user" label="Image's user" placeholder="its own" />
         </>
       )}
       {shown.mounts && <Lines name="mounts" label="Mounts" span={2} placeholder="/srv/data:/mnt/data:ro" />}
