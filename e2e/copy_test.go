@@ -91,7 +91,21 @@ func TestWhoMayCopyIntoWhichJob(t *testing.T) {
 	small.jobc("cp", file, small.sandbox()+":").want(0, "", "")
 	small.jobc("cp", file, small.sandbox()+":").refused("past their total_disk of 3MiB")
 
+	body, sender := io.Pipe()
+	copied := make(chan error, 1)
+	go func() { copied <- op.client().WriteFile(t.Context(), id, "late", body, false) }()
+	eventually(t, func() string {
+		if len(must(filepath.Glob(s.state+"/uploads/partial/*/late"))) == 0 {
+			return "the copy has not begun"
+		}
+		return ""
+	})
 	op.jobc("stop", id).want(0, anything, "")
+	sender.Close()
+	if err := <-copied; !strings.Contains(fmt.Sprint(err), "ended during the copy") {
+		t.Errorf("a copy into a job that has ended gave %v", err)
+	}
+	op.jobc("cp", id+":late", "-").refused("no such file")
 	op.jobc("cp", file, id+":").refused("is not running")
 	recorded := `"action":"copy","user":"admin","job":"` + id + `","owner":"op","path":"file","bytes":2097152`
 	if log := string(must(os.ReadFile(s.state + "/audit.log"))); !strings.Contains(log, recorded) {

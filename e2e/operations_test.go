@@ -199,6 +199,7 @@ func TestFilesThatCannotBeFetchedFailAJobOnce(t *testing.T) {
 	_, keys := startSSHD(t)
 	s := (&server{config: `pools.far = { runtime = "ssh", remote = { address = "127.0.0.1", max_fetch = "1M", ` + keys + ` } }`}).start(t)
 	id := s.submit("--pool", "far", "--on-lost", "rerun", "sh", "-c", "head -c 2000000 /dev/urandom >big")
+	s.putInto(id, "file", "").want(0, holding("run on other machines", "400"), "")
 	s.awaitOutput("Status: +FAILED|Attempt 2", "describe", id)
 	if status := s.status(id); status.GetAttempt() != 1 || !strings.Contains(status.GetMessage(), "max_fetch") {
 		t.Errorf("got %v", status)
