@@ -100,12 +100,17 @@ func deviceAccess(device specs.LinuxDevice) (access string) {
 }
 
 // joinStage has a container take from the shim its user namespace, and what cannot be made inside that: /sys and the devices.
-func joinStage(spec *specs.Spec) {
+func joinStage(spec *specs.Spec, restore bool) {
 	spec.Linux.Devices = nil
-	for i, namespace := range spec.Linux.Namespaces {
-		if namespace.Type == specs.UserNamespace {
-			spec.Linux.Namespaces[i].Path = sandbox.UserNamespacePath
-		}
+	find := func(kind specs.LinuxNamespaceType) int {
+		return slices.IndexFunc(spec.Linux.Namespaces, func(n specs.LinuxNamespace) bool { return n.Type == kind })
+	}
+	if restore {
+		// CRIU can only make the user namespace anew. It leaves the host's cgroup namespace, which an exec could not join.
+		i := find(specs.CgroupNamespace)
+		spec.Linux.Namespaces = slices.Delete(spec.Linux.Namespaces, i, i+1)
+	} else {
+		spec.Linux.Namespaces[find(specs.UserNamespace)].Path = sandbox.UserNamespacePath
 	}
 	for i, m := range spec.Mounts {
 		if m.Type == "sysfs" {
@@ -138,7 +143,7 @@ func adjustRunc(plan *driver.Plan, d *draft) dialect {
 		})
 	}
 	if d.Job.Image != nil {
-		joinStage(&d.spec)
+		joinStage(&d.spec, plan.Restore)
 	}
 	if len(plan.Launch.Cgroup.V1) > 0 { // for the controllers' mount points
 		d.spec.Mounts = append(d.spec.Mounts, mount("tmpfs", "/sys/fs/cgroup", "nodev", "noexec", "mode=755"))
