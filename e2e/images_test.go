@@ -75,6 +75,7 @@ func TestAnImagesUserIsTheOwnersAccountOnTheHost(t *testing.T) {
 		run().want(0, "app /home/app /srv/app\n", fetching)
 		run("--user", "root").want(0, "root /root /srv/app\n", "")
 		run("--user", "alice").want(125, "", holding(`the image has no user "alice"`))
+		s.jobc("run", "--runtime", runtime, "--image", image, "--workdir", "/bin", "touch", "new").want(1, "", holding("--user picks another"))
 		made := sh(t, data, "stat -c '%n %u:%g' */*; rm */*")
 		if made != "project/app 64001:64001\nproject/root 64001:64001\n" {
 			t.Errorf("%s made %q", runtime, made)

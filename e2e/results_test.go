@@ -197,7 +197,11 @@ func TestJobsGetTheUsualVariables(t *testing.T) {
 	s, rootfs := serve(t), busyboxDir(t)
 	const show = `echo $USER $LOGNAME $JOB_CPUS $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $GOMAXPROCS $PYTHONUNBUFFERED`
 	for _, runtime := range runtimes {
-		s.jobc(runIn(runtime, rootfs, "--cpus", "0.5", "sh", "-uc", show)...).want(0, "nobody nobody 1 1 1 1 1\n", "")
+		names := "root root" // the image's user
+		if runtime == "process" {
+			names = "nobody nobody"
+		}
+		s.jobc(runIn(runtime, rootfs, "--cpus", "0.5", "sh", "-uc", show)...).want(0, names+" 1 1 1 1 1\n", "")
 	}
 	s.jobc("run", "--cpus", "1", "nproc").want(0, "1\n", "")
 	s.jobc("run", "--cpus", "1", "--env", "OMP_NUM_THREADS=3", "--env", "USER=me", "sh", "-uc", show).want(0, "me nobody 1 3 3 1 1\n", "")

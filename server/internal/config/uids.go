@@ -30,6 +30,9 @@ func (r *UIDRange) UnmarshalText(text []byte) error {
 func (c *Config) checkSubordinateIDs() error {
 	const block = 1 << 16
 	ids := c.SubordinateIDs
+	if ids == (UIDRange{}) { // the worker has a default
+		return nil
+	}
 	if ids.First < block || ids.Last-ids.First+1 < block {
 		return fmt.Errorf("--subordinate-ids must be at least %d ids, from %[1]d up", block)
 	}

@@ -74,6 +74,9 @@ func sandboxHints(request *jobv1.RunJobRequest, met worker.Obstacles) []string {
 	if met.NotShown != "" {
 		all = append(all, met.NotShown+" is not among the system's files, which are all that it sees; "+systemFilesHint)
 	}
+	if request.GetImage() != "" || request.GetRootfs() != "" {
+		return append(all, imageUserHints(request, met)...)
+	}
 	if met.Denied != "" {
 		all = append(all, fmt.Sprintf("it ran as %s, who may not use %s; --run-as picks another account", request.GetRunAs(), met.Denied))
 	}
@@ -82,4 +85,19 @@ func sandboxHints(request *jobv1.RunJobRequest, met worker.Obstacles) []string {
 			request.GetRunAs(), met.Unwritable))
 	}
 	return all
+}
+
+// imageUserHints is for a job that was refused a path, which may be the image's or a mount's.
+func imageUserHints(request *jobv1.RunJobRequest, met worker.Obstacles) []string {
+	remedy := "--user picks another of the image's users"
+	if len(request.GetMounts()) > 0 {
+		remedy += fmt.Sprintf(", and in a mount it has the rights of %s, which --run-as changes", request.GetRunAs())
+	}
+	switch {
+	case met.Denied != "":
+		return []string{fmt.Sprintf("its user may not use %s; %s", met.Denied, remedy)}
+	case met.Unwritable != "":
+		return []string{fmt.Sprintf("its user may not write to %s; write to $JOB_DIR, or %s", met.Unwritable, remedy)}
+	}
+	return nil
 }

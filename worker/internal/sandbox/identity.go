@@ -115,15 +115,8 @@ func blockWith(first, inside, host int) IDMap {
 	return slices.DeleteFunc(all, func(r IDRange) bool { return r.Size <= 0 })
 }
 
-// host returns the host's id for one of the container's, or -1 if it has none.
-func (m IDMap) host(inside int) int {
-	for _, r := range m {
-		if r.ContainerID <= inside && inside < r.ContainerID+r.Size {
-			return r.HostID + inside - r.ContainerID
-		}
-	}
-	return -1
-}
+// root returns the host's id for the container's 0.
+func (m IDMap) root() int { return m[0].HostID }
 
 func (m IDMap) hasHost(id int) bool {
 	return slices.ContainsFunc(m, func(r IDRange) bool { return r.HostID <= id && id < r.HostID+r.Size })
@@ -139,7 +132,7 @@ func (m IDMap) text() []byte {
 
 // giveToRoot makes a file of the host's belong to the container's root.
 func (id *Identity) giveToRoot(path string) error {
-	return os.Lchown(path, id.UIDs.host(0), id.GIDs.host(0))
+	return os.Lchown(path, id.UIDs.root(), id.GIDs.root())
 }
 
 // Apply turns a job's config into the one that holds inside its container.

@@ -81,7 +81,7 @@ func readAccountFile(root, name string) (*accountFile, error) {
 	}
 	info, err := os.Lstat(path)
 	if err != nil || !info.Mode().IsRegular() {
-		return &accountFile{}, nil
+		return &accountFile{}, nil //nolint:nilerr // the image has no such file
 	}
 	if info.Size() > maxAccountFile {
 		return nil, fmt.Errorf("the image's %s is over the limit of 4 MiB", name)

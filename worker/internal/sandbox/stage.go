@@ -114,9 +114,9 @@ func (c *Config) Stage(s *Stage) ([]Bind, error) {
 
 // admit lets the container's root read [SharedDir], and gives it the private /tmp and /var/tmp.
 func (id *Identity) admit(privateTmp []graft) error {
-	err := errors.Join(os.Chown(SharedDir, 0, id.GIDs.host(0)), os.Chmod(SharedDir, 0o750))
+	err := errors.Join(os.Chown(SharedDir, 0, id.GIDs.root()), os.Chmod(SharedDir, 0o750))
 	for _, g := range privateTmp {
-		err = errors.Join(err, unix.Fchownat(g.tree, "", id.UIDs.host(0), id.GIDs.host(0), unix.AT_EMPTY_PATH))
+		err = errors.Join(err, unix.Fchownat(g.tree, "", id.UIDs.root(), id.GIDs.root(), unix.AT_EMPTY_PATH))
 	}
 	return err
 }
