@@ -20,11 +20,11 @@ type contestant struct {
 }
 
 // raceTrue times each contestant after a pause, and after one run that is not timed.
-func raceTrue(title string, rounds int, pause time.Duration, all []contestant) *race {
+func raceTrue(title string, rounds int, pause time.Duration, all []contestant) {
 	for _, c := range all {
 		c.run()
 	}
-	return compare(title, rounds, func(r *race, n int) {
+	compare(title, rounds, func(r *race, n int) {
 		for _, c := range all {
 			if n%c.every == 0 {
 				quiet(pause)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -31,7 +32,7 @@ func TestSystemFilesShowNothingOfTheHostsData(t *testing.T) {
 			t.Fatalf("got %q", output)
 		}
 		for name := range strings.FieldsSeq(lines[6]) {
-			if !strings.Contains(" bin data dev etc include job lib lib32 lib64 libexec libx32 local proc run sbin share sys tmp usr var ", " "+name+" ") {
+			if !slices.Contains(strings.Fields("bin data dev etc include job lib lib32 lib64 libexec libx32 local proc run sbin share sys tmp usr var"), name) {
 				t.Errorf("it sees %q", name)
 			}
 		}

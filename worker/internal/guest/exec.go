@@ -67,7 +67,7 @@ func serve(job sandbox.Config, group *cgroup.Group, files control.Pipes) error {
 	orders := json.NewDecoder(files[control.ExecOrders])
 	var first control.Order
 	if orders.Decode(&first) != nil || first.Exec == nil {
-		return nil //nolint:nilerr // the worker has given the command up
+		return nil // the worker has given the command up
 	}
 	applyExec(&job, first.Exec)
 

@@ -58,7 +58,7 @@ func syncDisk(dir string) error {
 // call runs a command of the runtime's, outside the job's limits.
 func (c *container) call(command []string) error {
 	clearRuntimeLogs()
-	_, ended, err := c.job.helpers.start(func() (int, error) { return sandbox.StartTool(command, toolEnvironment, nil, cgroup.Entry{}) })
+	ended, err := c.job.helpers.start(func() (int, error) { return sandbox.StartTool(command, toolEnvironment, nil, cgroup.Entry{}) })
 	if err != nil {
 		return err
 	}

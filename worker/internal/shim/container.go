@@ -360,7 +360,7 @@ func (c *container) startExec(files control.Pipes) (*os.File, error) {
 	}
 	defer theirs.Close()
 	passed := slices.Concat(files[:], []*os.File{theirs})
-	_, _, err = c.job.helpers.start(func() (int, error) {
+	_, err = c.job.helpers.start(func() (int, error) {
 		if c.config.PlacesItself {
 			return c.startInside(c.config.Exec, passed)
 		}

@@ -22,9 +22,9 @@ type helpers struct {
 var errEnded = errors.New("the job has ended")
 
 // start calls fork, which returns the pid of a child. The channel gets how that child ended.
-func (h *helpers) start(fork func() (int, error)) (int, <-chan unix.WaitStatus, error) {
+func (h *helpers) start(fork func() (int, error)) (<-chan unix.WaitStatus, error) {
 	if !h.beginStart() {
-		return 0, nil, errEnded
+		return nil, errEnded
 	}
 	defer h.starts.Done()
 	pid, err := fork()
@@ -42,7 +42,7 @@ func (h *helpers) start(fork func() (int, error)) (int, <-chan unix.WaitStatus, 
 	if h.starting == 0 {
 		clear(h.early)
 	}
-	return pid, ended, err
+	return ended, err
 }
 
 // beginStart counts a start, unless it is too late for one.

@@ -80,7 +80,7 @@ func (p *process) startExec(files control.Pipes) (ended <-chan unix.WaitStatus, 
 		more = append(more, dirs...)
 	}
 	if err == nil {
-		_, ended, err = p.job.helpers.start(func() (int, error) {
+		ended, err = p.job.helpers.start(func() (int, error) {
 			command := []string{"/proc/self/exe", "exec-on-host"}
 			return sandbox.StartTool(command, []string{"GOMAXPROCS=1"}, slices.Concat(files[:], more), cgroup.Entry{})
 		})
