@@ -35,6 +35,7 @@ type Attempt struct {
 	sampler       *sampler
 	checkpointing chan struct{} // holds a value during a checkpoint
 	diskBytes     atomic.Int64  // as last measured while it runs
+	touched       atomic.Bool   // since its files were last measured
 }
 
 func newAttempt(id ID, home string, m manifest) *Attempt {

@@ -56,7 +56,7 @@ func (g *diskGauge) mayWalk(now time.Time) bool {
 // That finds what the disk's free space hides, as when one job deletes while another writes.
 func (g *diskGauge) isRoutineDue(now time.Time) bool {
 	a := g.attempt
-	mayHaveWritten := a.manifest.Cgroup == nil || a.sampler.activity.busySince(g.checkedAt)
+	mayHaveWritten := a.manifest.Cgroup == nil || a.touched.Load() || a.sampler.activity.busySince(g.checkedAt)
 	return mayHaveWritten && now.Sub(g.walkEnded) >= routineFactor*g.walkTook
 }
 

@@ -4,6 +4,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 )
 
 func inGroup(name string, spec Spec) Spec { return with(spec, func(s *Spec) { s.Group.Name = name }) }
@@ -102,4 +103,16 @@ func TestASmallJobIsNotBlamedForAFullDisk(t *testing.T) {
 	if disk := w.Disk(); len(disk.Fillers) > 0 || !strings.Contains(disk.Warning(), "so none starts") {
 		t.Errorf("%+v", disk)
 	}
+}
+
+func TestWhatIsCopiedIntoAnIdleJobIsMeasured(t *testing.T) {
+	hostOnly(t)
+	t.Parallel()
+	a := startReady(t, newWorker(t), limited("head -c 8K /dev/zero >file; echo ready; exec sleep 30", Limits{DiskBytes: 1 << 20}))
+	for a.diskBytes.Load() == 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
+	must(0, os.WriteFile(a.Dir()+"/copy", make([]byte, 2<<20), 0o600))
+	a.Touch()
+	expect(t, must(a.Wait(t.Context())), "stopped disk-full 137")
 }

@@ -195,7 +195,8 @@ func (w *diskWatch) keptByGroup() map[string]int64 {
 func (w *diskWatch) check(g *diskGauge, now time.Time) {
 	g.checkedAt = now
 	g.fallen = w.fallen.Bytes
-	if g.hasRun() || g.attempt.StoredOutput() != g.output {
+	touched := g.attempt.touched.Swap(false)
+	if g.hasRun() || touched || g.attempt.StoredOutput() != g.output {
 		g.walking = true
 		w.tasks.Go(func() { w.walk(g) })
 	}

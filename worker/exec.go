@@ -80,8 +80,10 @@ func (a *Attempt) Exec(spec ExecSpec) (*Exec, error) {
 	return a.startExec(ours, spec), nil
 }
 
-// Touch counts as a use of a live sandbox, which then waits its whole [Spec.IdleTimeout] again.
+// Touch is for a caller that writes into a running attempt's directory. That is measured again, even if the attempt
+// is idle, and a live sandbox waits its whole [Spec.IdleTimeout] again.
 func (a *Attempt) Touch() {
+	a.touched.Store(true)
 	if a.manifest.isSandbox() {
 		a.shim.send(control.Command{Touch: true})
 	}
