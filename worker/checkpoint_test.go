@@ -23,11 +23,15 @@ func TestACounterGoesOnFromItsCheckpoint(t *testing.T) {
 		needCheckpoints(t, w)
 		spec := sh("echo tmp >/tmp/f; exec 3>log; i=0; until [ -e go ]; do i=$((i+1)); echo $i; echo $i >&3; sleep 0.05; done; cat /tmp/f log >/dev/stderr; exit 7")
 		spec.Limits = Limits{MemoryBytes: 256 << 20, Pids: 20}
-		a, counted := startReady(t, w, spec), ""
+		w.keepWarm(1, spec) // the other tests save a container that was made for its job
+		a, counted := startReady(t, w, inPool(spec)), ""
 		for range 2 {
 			status := must(a.Checkpoint(t.Context()))
 			if expect(t, status, "stopped checkpointed"); status.Succeeded() {
 				t.Error("it counts as a success")
+			}
+			if status.Warm != (counted == "") {
+				t.Errorf("%+v", status)
 			}
 			counted += readAll(t, a, OutputOptions{})
 			must(0, w.Close())
