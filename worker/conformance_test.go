@@ -103,7 +103,7 @@ func busybox(t *testing.T) string {
 	t.Helper()
 	program, err := exec.LookPath("busybox")
 	need(t, err)
-	dir := layer(t, map[string]string{"bin/busybox": string(must(os.ReadFile(program))), "etc/passwd": "nobody:x:65534:65534::/:\n"})
+	dir := layer(t, map[string]string{"bin/busybox": string(must(os.ReadFile(program))), "etc/passwd": "nobody:x:65534:65534:::\n"})
 	for name := range strings.FieldsSeq("sh cat cut dd echo env find grep head id kill ln ls mkdir mkfifo printf readlink seq setsid sleep sort stat stty tail timeout touch tr true wc") {
 		must(0, os.Symlink("busybox", dir+"/bin/"+name))
 	}

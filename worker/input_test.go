@@ -86,10 +86,10 @@ func TestAGivenDirectoryAndInputs(t *testing.T) {
 	inLocalRuntimes(t, func(t *testing.T, w rig) {
 		own, other := t.TempDir(), t.TempDir()
 		must(0, errors.Join(os.WriteFile(own+"/a", []byte("a"), 0o600), os.Symlink(other+"/b", own+"/link"), os.WriteFile(other+"/b", []byte("b"), 0o644), os.Chmod(other, 0o777)))
-		_, got := run(t, w, with(sh("echo $JOB_ITEM >>a; cat a $JOB_INPUTS/x/b; stat -c %u $JOB_INPUTS/x/b; touch $JOB_INPUTS/x/c 2>&1"), func(s *Spec) {
+		_, got := run(t, w, with(sh("echo $JOB_ITEM >>a; cat a $JOB_INPUTS/x/b; echo; touch $JOB_INPUTS/x/c 2>&1"), func(s *Spec) {
 			s.Dir, s.Inputs, s.Vars = own, map[string]string{"x": other}, map[string]string{"ITEM": "!"}
 		}))
-		if !strings.HasPrefix(got, "a!\nb0\n") || !strings.Contains(got, "Read-only") {
+		if !strings.HasPrefix(got, "a!\nb\n") || ownerOf(other+"/b") != "0:0" || !strings.Contains(got, "Read-only") {
 			t.Errorf("got %q", got)
 		}
 	})

@@ -22,11 +22,11 @@ func TestArgumentsArriveUnchanged(t *testing.T) {
 func TestWhatAnyJobSees(t *testing.T) {
 	inLocalRuntimes(t, func(t *testing.T, w rig) {
 		try(t, w, 0, map[string]string{
-			"id -un; id -G; echo $PPID; pwd; ls -A; echo a >f; cat f":                   "nobody\n65534\n1\n/run/job\na\n",
-			"ls -A /tmp; echo a >/tmp/f; tail -n +3 /proc/net/dev | wc -l":              "1\n",
-			"echo $HOME $JOB_DIR $JOB_ATTEMPT $LANG; ls /proc/$$/fd; cat; exit":         "/run/job /run/job 1 C.UTF-8\n0\n1\n2\n",
-			"grep -E '^Cap(Inh|Prm|Eff|Bnd)' /proc/self/status; echo a >/etc/passwd":    `(Cap\w+:\t0+\n){4}.*Permission denied\n`,
-			"kill -KILL 1; cat /proc/1/environ 2>&1 | grep -c MAXPROCS; ls /.jobd/exit": `.*not permitted\n+0\n.*(denied|No such file.*)\n`,
+			"id -un; id -G; echo $PPID; pwd; ls -A; echo a >f; cat f":                    "nobody\n65534\n1\n/run/job\na\n",
+			"ls -A /tmp; echo a >/tmp/f; tail -n +3 /proc/net/dev | wc -l":               "1\n",
+			"echo $HOME $JOB_DIR $JOB_ATTEMPT $LANG; ls /proc/$$/fd; cat; exit":          "/run/job /run/job 1 C.UTF-8\n0\n1\n2\n",
+			"grep -E '^Cap(Inh|Prm|Eff|Bnd)' /proc/self/status; echo a >/etc/passwd":     `(Cap\w+:\t0+\n){4}.*Permission denied\n`,
+			"kill -KILL 1; cat /proc/1/environ 2>&1 | grep -c MAXPROCS; cat /.jobd/exit": `.*not permitted\n+0\n.*(denied|No such file.*)\n`,
 		})
 		a := must(w.Start(sh("echo a >/dev/stdout; echo b >/dev/stderr; printf '\\377\\000'; head -c 3000000 /dev/zero >&2")))
 		if out, errs := readAll(t, a, OutputOptions{Stream: Stdout}), readAll(t, a, OutputOptions{Stream: Stderr}); out != "a\n\xff\x00" || errs != "b\n"+string(make([]byte, 3e6)) {
