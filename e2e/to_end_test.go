@@ -54,8 +54,8 @@ func testRunToEnd(t *testing.T, u user) {
 	wantFields(t, u.post("RunToEnd", `{
 		"job": {"program": "./run", "timeout": "300s"}, "stdin": "typed\n", "rawFiles": {"in/raw": "/w=="},
 		"files": {"run": "#!/bin/sh\ncat; cat in/raw >&2; echo é >text; truncate -s 9M large; ln -s /etc/passwd link; exit 3"},
-		"resultFiles": ["text", "in/raw", "large", "in", "link", "none"]}`),
-		`{"stdout": "typed\n", "stderr": "\ufffd", "rawStdout": null, "rawStderr": "/w==", "stdoutTruncated": false, "files": {"text": "é\n"}, "rawFiles": {"in/raw": "/w=="}}`)
+		"resultFiles": ["./text", "in//raw", ".", "large", "in", "link", "none"]}`),
+		`{"stdout": "typed\n", "stderr": "\ufffd", "rawStdout": null, "rawStderr": "/w==", "stdoutTruncated": false, "files": {"./text": "é\n"}, "rawFiles": {"in//raw": "/w=="}}`)
 
 	c := u.client()
 	large := strings.Repeat("é", 400_000)
@@ -139,6 +139,19 @@ func TestRunToEndKeepsNothing(t *testing.T) {
 	if log := string(must(os.ReadFile(s.state + "/audit.log"))); strings.Count(log, `"action":"start"`) != 3 {
 		t.Errorf("the audit log is %s", log)
 	}
+}
+
+func TestAQueuedRunUnderAKeyGetsItsStdinAfterItsCallerHasGone(t *testing.T) {
+	hostOnly(t)
+	s := serve(t)
+	request := &jobv1.RunToEndRequest{Job: shellJob("cat"), Stdin: "typed"}
+	request.Job.Key, request.Job.Hold = "once", true
+	ctx, hangUp := context.WithCancel(t.Context())
+	go s.client().RunToEnd(ctx, request)
+	s.awaitOutput("QUEUED", "list")
+	hangUp()
+	s.jobc("resume", "1").want(0, anything, anything)
+	s.jobc("logs", "1").want(0, "typed", anything)
 }
 
 func TestRunToEndUnderAKeyOutlastsACrash(t *testing.T) {

@@ -146,7 +146,7 @@ func (a *Attempt) startExec(pipes control.Pipes, spec ExecSpec) *Exec {
 		wasStuck := a.enforceTimeout(spec.Timeout)
 		e.send(control.Order{Exec: command})
 		e.sending.Unlock()
-		last, err := e.awaitExit()
+		last, err := e.awaitExit(func() { wasStuck() })
 		if wasStuck() {
 			last.Stopping = control.TimedOut
 		}
@@ -179,10 +179,10 @@ func (a *Attempt) enforceTimeout(timeout time.Duration) (wasStuck func() bool) {
 		}
 		a.shim.send(control.Command{Stop: &control.Stop{Cause: control.ExecStuck}})
 	}()
-	return func() bool {
+	return sync.OnceValue(func() bool {
 		close(over)
 		return stuck.Load()
-	}
+	})
 }
 
 // send needs e.sending. A failure shows in the reports.
@@ -190,13 +190,17 @@ func (e *Exec) send(order control.Order) {
 	_ = json.NewEncoder(e.ours[control.ExecOrders]).Encode(order) //nolint:errchkjson // see above
 }
 
-// awaitExit reads the command's reports, and returns one that says how it ended.
-func (e *Exec) awaitExit() (control.Report, error) {
+// awaitExit reads the command's reports, and returns one that says how it ended. It calls draining if the command has
+// ended, and that report waits for the caller to read the output.
+func (e *Exec) awaitExit(draining func()) (control.Report, error) {
 	var last control.Report
 	var err error
 	reports := json.NewDecoder(e.ours[control.ExecReports])
 	for err == nil && last.Exit == nil {
 		err = reports.Decode(&last)
+		if last.Draining {
+			draining()
+		}
 	}
 	switch {
 	case err == nil && last.Exit.StartError != nil:

@@ -304,7 +304,7 @@ func TestAnImagesUserHasItsAccountsRightsInAMount(t *testing.T) {
 	hostOnly(t)
 	inRuntimesThat(t, hasImages, func(t *testing.T, w rig) {
 		dir := hostFiles(t, ownerUID)
-		must(0, errors.Join(os.Chown(dir, ownerUID, 0), os.Chmod(dir, 0o700)))
+		must(0, errors.Join(os.Chown(dir, ownerUID, ownerUID), os.Chmod(dir, 0o700)))
 		spec := owned("cd /mnt; mkdir new; echo made >new/file; cat new/file groups roots anothers")
 		spec.Mounts = []Mount{{Source: dir, Target: "/mnt"}}
 		expectOutput(t, withAccounts(t, w, "app"), spec, "made\nshared\n(.*Permission denied\n){2}")

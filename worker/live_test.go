@@ -4,10 +4,13 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jobd/jobd/worker/internal/control"
 )
 
 func startSandbox(t *testing.T, w starter, spec Spec) *Attempt {
@@ -154,4 +157,53 @@ func TestAnImagesRootCannotKeepACommandPastItsTimeout(t *testing.T) {
 			t.Errorf("%+v", status)
 		}
 	})
+}
+
+func TestACommandThatHasExitedDoesNotTimeOut(t *testing.T) {
+	hostOnly(t)
+	t.Parallel()
+	a := startSandbox(t, newWorker(t), Spec{IdleTimeout: time.Hour})
+	spec := execSh("while :; do echo; sleep 0.05; done & exit 3")
+	spec.Timeout = 2 * time.Second
+	status, _, _ := inside(t, a, spec, "")
+	expect(t, status, "stopped exited 3")
+}
+
+func TestAnUnreadTerminalDoesNotEndItsSandbox(t *testing.T) {
+	hostOnly(t)
+	t.Parallel()
+	a := startSandbox(t, newWorker(t), Spec{IdleTimeout: time.Hour})
+	command := must(a.Exec(ExecSpec{Program: "yes", Terminal: &TerminalSize{24, 80}, Timeout: 500 * time.Millisecond}))
+	defer command.Close()
+	select {
+	case <-a.Done():
+		t.Fatalf("%+v", a.Status())
+	case <-time.After(control.ExecOverdue + time.Second):
+	}
+	must(io.Copy(io.Discard, command.Stdout))
+	expect(t, must(command.Wait()), "stopped timed-out 137")
+}
+
+func TestForksThatShareMemoryAreNoHog(t *testing.T) {
+	hostOnly(t)
+	a := startSandbox(t, newWorker(t), Spec{IdleTimeout: time.Hour, Limits: Limits{MemoryBytes: 128 << 20}})
+	forks := execSh("text=$(seq 1500000); for i in $(seq 30); do (sleep 600; :) >/dev/null 2>&1 & done; echo ready; read _")
+	forks.Stdin = true
+	bystander := must(a.Exec(forks))
+	defer bystander.Close()
+	must(bufio.NewReader(bystander.Stdout).ReadString('\n'))
+	status, _, _ := inside(t, a, execSh("tail /dev/zero"), "")
+	expect(t, status, "stopped oom-killed 137")
+	must(bystander.Stdin.Write([]byte("\n")))
+	expect(t, must(bystander.Wait()), "stopped exited 0")
+}
+
+func TestAStopUnderPtraceIsNoExit(t *testing.T) {
+	hostOnly(t)
+	w := newWorker(t)
+	args := []string{"-c", "import ctypes, os; ctypes.CDLL(None).ptrace(0, 0, 0, 0); os.kill(os.getpid(), 10)"}
+	status, _ := run(t, w, Spec{Program: "python3", Args: args, Timeout: 500 * time.Millisecond, Grace: new(time.Duration(0))})
+	expect(t, status, "stopped timed-out 137")
+	status, _, _ = inside(t, startSandbox(t, w, Spec{IdleTimeout: time.Hour}), ExecSpec{Program: "python3", Args: args, Timeout: 500 * time.Millisecond}, "")
+	expect(t, status, "stopped timed-out 137")
 }

@@ -18,11 +18,11 @@ import (
 const bootTimeout = time.Minute
 
 // CanRunWarm reports whether a container that [Worker.KeepWarm] has made could take the spec. One that shows the job
-// more than its image, its directory and its /tmp could not.
+// more than its image, its directory and its /tmp could not, nor could one with a network, whose settings would grow old.
 func (s Spec) CanRunWarm() bool {
 	isContainer := s.Image != nil && s.Runtime != nil && !s.Runtime.Capabilities().Remote
 	showsMore := len(s.Mounts)+len(s.Inputs)+len(s.Secrets.Files) > 0 || !s.Devices.empty() || !s.GPUs.empty() || s.Tmp == Shared
-	return isContainer && !showsMore && s.Network != Bridged && s.Restore == ID{}
+	return isContainer && !showsMore && s.Network != Bridged && s.Network != Shared && s.Restore == ID{}
 }
 
 // shape is the same for two attempts if, and only if, each can run in a container that was made for the other.
@@ -36,7 +36,7 @@ func (l *launcher) shape() shape {
 	limits.DiskBytes = 0
 	text, _ := json.Marshal([]any{ //nolint:errchkjson // these are all plain values
 		spec.Runtime.Name(), spec.Image.Layers, l.plan.Job.Image.User, l.plan.Job.Account, spec.Group,
-		limits, l.manifest.OOMScore, l.manifest.isSandbox(), l.plan.Job.PrivateNetwork,
+		limits, l.manifest.OOMScore, l.manifest.isSandbox(),
 	})
 	return shape(text)
 }

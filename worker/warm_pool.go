@@ -7,7 +7,7 @@ import (
 )
 
 // KeepWarm keeps up to count containers ready under a name, and returns once it has that many. An attempt with that
-// [Spec.WarmPool] takes one if it has the same runtime, image, user, account, group, limits and network as like.
+// [Spec.WarmPool] takes one if it has the same runtime, image, user, account, group and limits as like.
 //
 // If there are as many already, the oldest that was made for other attempts gives way, so the containers come to follow
 // demand. With a count of 0, like is not looked at. The caller keeps the image's layers until KeepWarm has returned.

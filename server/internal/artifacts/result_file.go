@@ -14,6 +14,14 @@ import (
 
 // ReadResult returns one regular file of a plain job's, wherever that is. A file of more than limit bytes is a [files.ErrLimit].
 func (s *Storage) ReadResult(ctx context.Context, j queue.Job, path string, limit int64) (content []byte, _ error) {
+	asked, err := files.In("", path)
+	if err != nil {
+		return nil, err
+	}
+	path = asked.Path() // a peer would answer any other spelling with a redirect
+	if path == "." {
+		return nil, files.ErrDirectory
+	}
 	read := func(file io.Reader) (err error) {
 		content, err = io.ReadAll(io.LimitReader(file, limit+1))
 		if int64(len(content)) > limit {
@@ -39,11 +47,14 @@ func (s *Storage) ReadResult(ctx context.Context, j queue.Job, path string, limi
 			return err
 		}
 		defer answer.Body.Close()
+		if answer.StatusCode != http.StatusOK {
+			return peer.Explain(ctx, fmt.Errorf("it answered %s", answer.Status))
+		}
 		if answer.Header.Get("Content-Type") == "application/x-tar" {
 			return files.ErrDirectory
 		}
 		return read(peer.Body(ctx, answer))
 	}
-	err := s.Results.Read(ctx, j, Reader{Local: local, Remote: remote})
+	err = s.Results.Read(ctx, j, Reader{Local: local, Remote: remote})
 	return content, err
 }

@@ -91,12 +91,17 @@ func (r *Runs) upload(ctx context.Context, owner policy.User, request *jobv1.Run
 // the job if need be, and removes it.
 func (r *Run) Finish(ctx context.Context) (*jobv1.RunToEndResponse, error) {
 	ended, err := r.wait(ctx)
-	if err != nil {
+	switch {
+	case err == nil:
+		defer r.remove(ended)
+		return r.answer(ctx, ended)
+	case !r.repeatable:
 		r.abandon(ctx)
-		return nil, err
+	case len(r.stdin) > 0 && ctx.Err() != nil:
+		// The job runs on, and must not time out for want of its stdin. Until then the call counts among its user's.
+		_ = r.feed(context.WithoutCancel(ctx)) // a repeat tries again
 	}
-	defer r.remove(ended)
-	return r.answer(ctx, ended)
+	return nil, err
 }
 
 // wait returns the job once it has ended. If its stdin cannot be delivered, it fails, since the job would wait in vain.
@@ -131,9 +136,6 @@ func (r *Run) feed(ctx context.Context) error {
 
 // abandon stops and removes a job whose result nobody will come for.
 func (r *Run) abandon(ctx context.Context) {
-	if r.repeatable {
-		return
-	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
 	ended, err := r.runs.Stops.Stop(ctx, r.Job, 0)

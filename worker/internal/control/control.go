@@ -234,6 +234,7 @@ type Report struct {
 	Unsaved   Unsaved        `json:"unsaved,omitzero"`
 	Steerable bool           `json:"steerable,omitempty"` // the shim knows Pause and Signal
 	Pause     PauseState     `json:"pause,omitzero"`
+	Draining  bool           `json:"draining,omitempty"` // an exec's command has ended, and its terminal's output waits to be read
 	Exit      *Exit          `json:"exit,omitempty"`
 }
 

@@ -87,6 +87,9 @@ func (c *command) wait(timeout time.Duration, writers leftover.Config) (*control
 			c.killAll()
 			return c.exit(true), ""
 		case <-timeoutDue:
+			if c.status != nil { // it ended in time, and the timeout only cuts the wait for its writers short
+				return c.exit(c.wasHog()), ""
+			}
 			c.killAll()
 			return c.exit(false), control.TimedOut
 		case <-c.abandoned:
@@ -101,7 +104,7 @@ func (c *command) reap() (anyLeft bool) {
 	for {
 		var status unix.WaitStatus
 		pid, err := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, nil)
-		if pid == c.pid && c.status == nil {
+		if pid == c.pid && c.status == nil && !status.Stopped() { // a child that has asked to be traced reports its stops
 			c.status = &status
 		}
 		if pid <= 0 && !errors.Is(err, unix.EINTR) {

@@ -88,6 +88,9 @@ func serve(job sandbox.Config, group *cgroup.Group, files control.Pipes) error {
 	}()
 
 	report.Exit, report.Stopping = c.wait(first.Exec.Timeout, writersOf(&job, files, relay.stdio))
+	if first.Exec.Terminal != nil {
+		files.Report(control.Report{StartedAt: report.StartedAt, Draining: true})
+	}
 	relay.finish()
 	files.Report(report)
 	return nil

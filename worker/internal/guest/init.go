@@ -190,7 +190,8 @@ func obey(signals <-chan os.Signal, stop unix.Signal, terminated *atomic.Bool, r
 // reapUntil collects children, up to one that has not been collected yet.
 func reapUntil(pid int) (status unix.WaitStatus) {
 	for {
-		if ended, _ := unix.Wait4(-1, &status, unix.WALL, nil); ended == pid {
+		ended, _ := unix.Wait4(-1, &status, unix.WALL, nil)
+		if ended == pid && !status.Stopped() { // a child that has asked to be traced reports its stops
 			return status
 		}
 	}

@@ -1,6 +1,13 @@
 package leftover
 
-import "slices"
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+)
 
 // Tree is a process whose parent is pid 1 or is outside the pid namespace, with all its descendants.
 type Tree struct {
@@ -10,7 +17,7 @@ type Tree struct {
 	// Descendants has parents before their children.
 	Descendants []int
 
-	resident int64
+	resident int64 // pages
 }
 
 // LargestTree returns the tree whose processes hold the most memory, or nil if pid 1 is alone.
@@ -20,18 +27,22 @@ func LargestTree() *Tree {
 	trees := map[int]*Tree{}
 	depths := map[int]int{}
 	var largest *Tree
-	for pid, p := range all {
+	largestFirst := slices.SortedFunc(maps.Values(all), func(a, b *process) int { return cmp.Compare(b.resident, a.resident) })
+	for _, p := range largestFirst {
+		pid := p.pid
 		root, depth := p.rootAmong(all)
 		depths[pid] = depth
 		tree := trees[root.pid]
 		if tree == nil {
 			tree = &Tree{Root: root.pid, Entered: root.parent == 0}
 			trees[root.pid] = tree
+			tree.resident = p.resident // which is quick to read even for a hog
+		} else {
+			tree.resident += p.ownPages() // since forks share most of theirs
 		}
 		if pid != root.pid {
 			tree.Descendants = append(tree.Descendants, pid)
 		}
-		tree.resident += p.resident
 		if largest == nil || tree.resident > largest.resident {
 			largest = tree
 		}
@@ -50,4 +61,16 @@ func (p *process) rootAmong(all map[int]*process) (root *process, depth int) {
 		depth++
 	}
 	return root, depth
+}
+
+// ownPages returns the pages that p has written and shares with no other process or, where the kernel does not say, all
+// that it has.
+func (p *process) ownPages() int64 {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.pid)) // gVisor has none
+	_, rest, _ := strings.Cut(string(text), "Private_Dirty:")
+	var kib int64
+	if _, err := fmt.Sscan(rest, &kib); err != nil {
+		return p.resident
+	}
+	return kib << 10 / int64(os.Getpagesize())
 }

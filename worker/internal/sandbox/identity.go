@@ -49,8 +49,8 @@ type IDRange struct {
 	Size        int `json:"size"`
 }
 
-// newIdentity maps an image's user to the job's account. mounts are the job's own.
-func (c *Config) newIdentity(user ImageUser, mounts []graft) (*Identity, error) {
+// newIdentity maps an image's user to the job's account.
+func (c *Config) newIdentity(user ImageUser) (*Identity, error) {
 	id := &Identity{
 		User:       user,
 		UIDs:       blockWith(c.Image.FirstID, user.UID, c.Account.UID),
@@ -58,25 +58,15 @@ func (c *Config) newIdentity(user ImageUser, mounts []graft) (*Identity, error) 
 		HostGroups: map[int]int{},
 	}
 	next := BlockSize
-	mapGroup := func(host int) (inside int) {
+	// No other group of the host's may be mapped: the container's root, which gVisor opens files as, could make a
+	// set-group-ID program of it.
+	for _, group := range c.hostGroups() {
 		if next == user.GID {
 			next++
 		}
-		id.GIDs = append(id.GIDs, IDRange{next, host, 1})
+		id.HostGroups[group] = next
+		id.GIDs = append(id.GIDs, IDRange{next, group, 1})
 		next++
-		return next - 1
-	}
-	for _, group := range c.hostGroups() {
-		id.HostGroups[group] = mapGroup(group)
-	}
-	// gVisor opens files as the container's root, who can stand in for their owner only if their group is mapped too. The
-	// job does not join these groups, and since it is not root it cannot.
-	if c.Emulated && user.UID != 0 {
-		for _, group := range c.groupsOfOwnMounts(mounts) {
-			if !id.GIDs.hasHost(group) {
-				mapGroup(group)
-			}
-		}
 	}
 	if len(id.HostGroups) > maxHostGroups {
 		return nil, fmt.Errorf("its account is in %d groups, and a container that shares files with the host can have %d", len(id.HostGroups), maxHostGroups)
@@ -97,17 +87,6 @@ func (c *Config) hostGroups() (groups []int) {
 	return slices.Compact(groups)
 }
 
-// groupsOfOwnMounts returns the group of each mount's source that belongs to the job's account.
-func (c *Config) groupsOfOwnMounts(mounts []graft) (groups []int) {
-	for _, mount := range mounts {
-		var source unix.Stat_t
-		if unix.Fstat(mount.tree, &source) == nil && int(source.Uid) == c.Account.UID {
-			groups = append(groups, int(source.Gid))
-		}
-	}
-	return groups
-}
-
 // blockWith maps the container's ids to a block, but for one, which stands for host.
 func blockWith(first, inside, host int) IDMap {
 	below := min(inside, BlockSize)
@@ -117,10 +96,6 @@ func blockWith(first, inside, host int) IDMap {
 
 // root returns the host's id for the container's 0.
 func (m IDMap) root() int { return m[0].HostID }
-
-func (m IDMap) hasHost(id int) bool {
-	return slices.ContainsFunc(m, func(r IDRange) bool { return r.HostID <= id && id < r.HostID+r.Size })
-}
 
 func (m IDMap) text() []byte {
 	var text []byte

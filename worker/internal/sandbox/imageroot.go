@@ -17,8 +17,7 @@ import (
 // imageRoot builds a container's root at [RootDir]: an overlay of the image's layers, each seen through the container's ids.
 type imageRoot struct {
 	view
-	stage  *Stage
-	mounts []graft // the job's own
+	stage *Stage
 
 	changes, scratch string   // the paths of descriptors, which are short and need no quoting
 	layers           []string // likewise, highest first
@@ -70,7 +69,7 @@ func (r *imageRoot) identify(m *mounter) {
 		return
 	}
 	m.drop(preview)
-	r.stage.Identity, m.err = r.newIdentity(user, r.mounts)
+	r.stage.Identity, m.err = r.newIdentity(user)
 }
 
 // mapLayers makes the container's user namespace, and shows each layer's owners as the host's ids for them.

@@ -82,7 +82,7 @@ func (c *Config) Stage(s *Stage) ([]Bind, error) {
 	m.do(s.Init, func() error { // the state directory may be on a mount that allows no programs
 		return unix.MountSetattr(init.tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NOEXEC})
 	})
-	root := &imageRoot{view: v, stage: s, mounts: asked}
+	root := &imageRoot{view: v, stage: s}
 	root.take(&m)
 
 	m.mount("tmpfs", StageDir, inert, "mode=711") // the runtime passes through it as the container's root

@@ -28,6 +28,7 @@ type liveWatch struct {
 
 	guardDue    <-chan time.Time // the next reading of its memory
 	killedAt    time.Time
+	neededThen  int64 // its memory at that kill
 	killsInARow int
 	outOfMemory bool // whether the shim has ended it for that
 }
@@ -77,10 +78,12 @@ func (s *supervisor) guardMemory() {
 	}
 
 	needed := s.group.Memory().Needed
+	// Memory that has gone on growing this far is another command's, and the kernel would soon end them all.
+	urgent := needed > w.MemoryLimit+w.Headroom()/2 && needed > w.neededThen+w.Headroom()/8
 	switch {
 	case needed <= w.MemoryLimit:
 		w.killsInARow = 0
-	case w.killsInARow > 0 && time.Since(w.killedAt) < releaseTime:
+	case w.killsInARow > 0 && time.Since(w.killedAt) < releaseTime && !urgent:
 	case w.killsInARow == mostKillsInARow:
 		w.outOfMemory = true
 		s.kill()
@@ -88,6 +91,7 @@ func (s *supervisor) guardMemory() {
 	default:
 		s.runtime.killHog(&s.processes)
 		w.killedAt = time.Now()
+		w.neededThen = needed
 		w.killsInARow++
 	}
 	room := w.MemoryLimit + w.Headroom()/4 - needed

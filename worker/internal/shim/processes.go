@@ -40,6 +40,7 @@ func (p *processes) reap(options int) (anyLeft bool) {
 			continue
 		case err != nil || pid == 0:
 			return err == nil
+		case status.Stopped(): // a child that has asked to be traced reports its stops
 		case pid == p.main && p.status == nil:
 			p.status = &status
 		default:
