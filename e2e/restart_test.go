@@ -138,8 +138,8 @@ func TestNothingIsLeftOver(t *testing.T) {
 	s.signal(syscall.SIGQUIT) // which lists the goroutines
 	dump := s.stderr.String()
 	ours := slices.DeleteFunc(strings.Split(dump, "\n\n"), func(stack string) bool { return !regexp.MustCompile(`(?m)^github.com/\S*/jobd/`).MatchString(stack) })
-	if len(ours) != 14 || strings.Contains(dump, "ServeHTTP") {
-		t.Errorf("want only those that trace, recheck calls, watch runtimes, machines, memory (2) and the disk (2), commit, wipe, keep time (2), notify and keep tidy, got %q", ours)
+	if len(ours) != 15 || strings.Contains(dump, "ServeHTTP") {
+		t.Errorf("want only those that trace, recheck calls, watch runtimes, machines, memory (2) and the disk (2), commit, wipe, keep time (2), notify, keep containers warm and keep tidy, got %q", ours)
 	}
 	s.restart()
 	s.stop()
