@@ -57,6 +57,12 @@ func newCommand() (*command, error) {
 	return c, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 }
 
+// release leaves to pid 1 whatever is still running. It must come before this process exits: gVisor kills the whole
+// container if a process ends beneath a subreaper that is exiting and has no parent.
+func (c *command) release() {
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0) // it cannot fail where setting it has worked
+}
+
 // wait returns how the command ended, and why it was stopped if so. After the main process it waits for those that
 // writers describes, for as long as they work. They run on afterwards, as the job's.
 func (c *command) wait(timeout time.Duration, writers leftover.Config) (*control.Exit, control.Cause) {

@@ -64,6 +64,7 @@ func serve(job sandbox.Config, group *cgroup.Group, files control.Pipes) error {
 	if err != nil {
 		return err
 	}
+	defer c.release()
 	orders := json.NewDecoder(files[control.ExecOrders])
 	var first control.Order
 	if orders.Decode(&first) != nil || first.Exec == nil {

@@ -87,6 +87,9 @@ func Init() error {
 		exit.Leftovers = left
 		_ = outbox.write(control.LingerName, exit) // without it, a kill is reported as the main process's
 	})
+	if guest.Job.Emulated { // this process may die with an exec's supervisor; see [command.release]
+		_ = outbox.write(control.LingerName, exit)
+	}
 	_ = unix.Kill(-1, unix.SIGKILL)
 	defer relay.finish() // which may have to wait for a reader, so the exit is told first
 	if exit.Code != 0 {
