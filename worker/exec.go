@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
 	"github.com/jobd/jobd/worker/internal/control"
@@ -221,7 +220,7 @@ func (e *Exec) awaitExit(draining func()) (control.Report, error) {
 func execStatus(last control.Report, spec ExecSpec, job manifest) Status {
 	status := record{Report: last, Manifest: manifest{Runtime: job.Runtime, Timeout: spec.Timeout}}.status()
 	if status.Reason == OOMKilled {
-		limit := units.BytesSize(float64(job.MemoryLimits[control.JobLevel]))
+		limit := describeBytes(job.MemoryLimits[control.JobLevel])
 		status.Message = "was killed because its sandbox reached the memory limit of " + limit + ", and it held the most"
 	}
 	return status

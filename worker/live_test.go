@@ -56,7 +56,8 @@ func TestACommandsTimeoutTakesAllThatItStarted(t *testing.T) {
 			if left == "gone\n" && status.Usage.CPUTime > 50*time.Millisecond {
 				break
 			}
-			if spec.Timeout *= 2; left == "alive\n" || spec.Timeout > time.Minute {
+			spec.Timeout *= 2
+			if left == "alive\n" || spec.Timeout > time.Minute {
 				t.Fatalf("the daemon is %q, and the command used %+v", left, status.Usage)
 			}
 		}
@@ -138,7 +139,8 @@ func TestTheCapOnOutputKeepsTheStartOfEachStream(t *testing.T) {
 
 func TestWhatALiveSandboxRefuses(t *testing.T) {
 	for _, spec := range []Spec{{Program: "sh"}, {Stdin: true}, {Here: &Here{}, WorkDir: "/"}, {CPUTime: -1}} {
-		if spec.IdleTimeout = time.Second; !errors.Is(spec.Check(), ErrInvalid) {
+		spec.IdleTimeout = time.Second
+		if !errors.Is(spec.Check(), ErrInvalid) {
 			t.Errorf("%+v: %v", spec, spec.Check())
 		}
 	}

@@ -30,7 +30,7 @@ func Init() error {
 	if err != nil {
 		return err
 	}
-	outbox, err := openOutbox()
+	exits, err := newExitWriter()
 	if err != nil {
 		return err
 	}
@@ -85,17 +85,17 @@ func Init() error {
 	config := leftover.Config{Limit: guest.Job.Linger, AsJob: guest.Job.AsJob, Stdin: leftover.Name(relay.stdio.In)}
 	exit.Leftovers = awaitLeftovers(config, &terminated, func(left control.Leftovers) {
 		exit.Leftovers = left
-		_ = outbox.write(control.LingerName, exit) // without it, a kill is reported as the main process's
+		_ = exits.write(control.LingerName, exit) // without it, a kill is reported as the main process's
 	})
 	if guest.Job.Emulated { // this process may die with an exec's supervisor; see [command.release]
-		_ = outbox.write(control.LingerName, exit)
+		_ = exits.write(control.LingerName, exit)
 	}
 	_ = unix.Kill(-1, unix.SIGKILL)
 	defer relay.finish() // which may have to wait for a reader, so the exit is told first
 	if exit.Code != 0 {
 		exit.Obstacles = guest.Job.Obstacles()
 	}
-	return outbox.write(control.ExitName, exit)
+	return exits.write(control.ExitName, exit)
 }
 
 // allowCheckpoints makes pid 1 dumpable again, without which CRIU cannot save a container that it has restored. It must

@@ -8,18 +8,18 @@ import (
 	"github.com/jobd/jobd/worker/internal/sandbox"
 )
 
-// outbox is how a container's pid 1 tells the shim of the job's exit.
-type outbox struct{ key control.Key }
+// exitWriter is how a container's pid 1 tells the shim of the job's exit.
+type exitWriter struct{ key control.Key }
 
-// openOutbox must be called before pid 1 reports that it is ready, since the shim then removes the key.
-func openOutbox() (outbox, error) {
+// newExitWriter must be called before pid 1 reports that it is ready, since the shim then removes the key.
+func newExitWriter() (exitWriter, error) {
 	key, err := os.ReadFile(sandbox.GuestDir + "/" + control.KeyName)
-	return outbox{key}, err
+	return exitWriter{key}, err
 }
 
 // write overwrites the start of a file in one step, since this process may be killed at any moment.
-func (o outbox) write(name string, exit control.Exit) error {
-	line, err := o.key.Seal(name, exit)
+func (w exitWriter) write(name string, exit control.Exit) error {
+	line, err := w.key.Seal(name, exit)
 	if err != nil {
 		return err
 	}
